@@ -1,0 +1,112 @@
+//! Matching a request to a call site.
+
+use std::fmt;
+
+use http::Method;
+use percent_encoding::percent_decode_str;
+
+use crate::policy::UpstreamPolicy;
+
+/// A route of one upstream. Zero stands for the calls that match none.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RouteId(pub usize);
+
+/// A path prefix, in whole segments. `*` or `{name}` stands for any one segment.
+///
+/// Segments are compared decoded and empty ones are skipped, as most servers do, so that another
+/// spelling of a path does not slip past its route's limits.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PathPattern {
+    text: String,
+    segments: Vec<Segment>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Segment {
+    Any,
+    Exact(Vec<u8>),
+}
+
+fn segments(path: &str) -> impl Iterator<Item = &str> {
+    path.split('/').filter(|segment| !segment.is_empty())
+}
+
+impl PathPattern {
+    pub fn new(text: &str) -> Self {
+        let segment = |text: &str| {
+            if text == "*" || (text.starts_with('{') && text.ends_with('}')) {
+                Segment::Any
+            } else {
+                Segment::Exact(percent_decode_str(text).collect())
+            }
+        };
+        Self { text: text.to_owned(), segments: segments(text).map(segment).collect() }
+    }
+
+    pub fn matches(&self, path: &str) -> bool {
+        let mut given = segments(path);
+        self.segments.iter().all(|wanted| match (wanted, given.next()) {
+            (_, None) => false,
+            (Segment::Any, Some(_)) => true,
+            (Segment::Exact(bytes), Some(text)) => {
+                percent_decode_str(text).eq(bytes.iter().copied())
+            }
+        })
+    }
+
+    /// Whether every path that `other` matches is matched by this pattern too.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.segments.len() <= other.segments.len()
+            && self.segments.iter().zip(&other.segments).all(|(a, b)| *a == Segment::Any || a == b)
+    }
+}
+
+impl fmt::Display for PathPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl UpstreamPolicy {
+    /// The route for a path as the caller wrote it, after the upstream's name.
+    pub fn route_for(&self, method: &Method, path: &str) -> RouteId {
+        let found = self.routes.iter().position(|route| {
+            (route.methods.is_empty() || route.methods.contains(method)) && route.path.matches(path)
+        });
+        RouteId(found.map_or(0, |index| index + 1))
+    }
+
+    pub fn route(&self, id: RouteId) -> Option<&crate::policy::RoutePolicy> {
+        self.routes.get(id.0.checked_sub(1)?)
+    }
+
+    pub fn calls_on(&self, id: RouteId) -> &crate::policy::CallPolicy {
+        self.route(id).map_or(&self.calls, |route| &route.calls)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_matches_whole_segments_as_a_prefix() {
+        let slots = PathPattern::new("/v1/slots");
+        for path in ["/v1/slots", "/v1/slots/", "/v1/slots/7", "//v1//slots", "/v1/%73lots"] {
+            assert!(slots.matches(path), "{path}");
+        }
+        for path in ["/v1", "/v1/slotsx", "/v2/slots", "/x/v1/slots", ""] {
+            assert!(!slots.matches(path), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_wildcard_stands_for_one_segment() {
+        for pattern in ["/orders/*/track", "/orders/{id}/track"].map(PathPattern::new) {
+            assert!(pattern.matches("/orders/5512/track"));
+            assert!(!pattern.matches("/orders/track"));
+            assert!(pattern.covers(&PathPattern::new("/orders/1/track/now")));
+            assert!(!pattern.covers(&PathPattern::new("/orders")));
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! The listeners, connection pools and admin API of herdguard.

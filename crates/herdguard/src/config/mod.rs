@@ -1,0 +1,5 @@
+//! Reading and checking the configuration.
+
+mod model;
+
+pub use model::*;

@@ -1,5 +1,88 @@
 //! Reading and checking the configuration.
+//!
+//! Text becomes a tree that remembers where each value stood (`yaml`). Each file of `sections`
+//! reads its part of that tree through a `Reader`, which collects mistakes and carries on, so
+//! that one run reports them all.
 
+mod address;
+mod error;
+mod excerpt;
+mod expand;
 mod model;
+mod reader;
+mod sections;
+mod source;
+mod spelling;
+pub mod units;
+mod worst_case;
+mod yaml;
 
+use std::path::{Path, PathBuf};
+
+pub use error::{ConfigError, Mistake, Warning};
 pub use model::*;
+pub use spelling::Spelled;
+pub use worst_case::WorstCase;
+
+use reader::Reader;
+use source::Source;
+
+/// Settings from the command line, as typed. They win over the file's.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Overrides {
+    /// Each is `NAME=URL`. It adds an upstream, or replaces the URL of one that is in the file.
+    pub upstreams: Vec<String>,
+    pub listen: Option<String>,
+    pub admin: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Loaded {
+    pub config: Config,
+    pub warnings: Vec<Warning>,
+}
+
+/// The files that are looked for, in this order, when none is named.
+pub const FILE_NAMES: [&str; 2] = ["herdguard.yaml", "herdguard.yml"];
+
+/// The configuration file in the current folder, if there is one.
+pub fn default_path() -> Option<PathBuf> {
+    // A dangling link counts, as running without the limits that it should lead to is worse.
+    FILE_NAMES.into_iter().map(PathBuf::from).find(|path| path.symlink_metadata().is_ok())
+}
+
+/// The `env` that reads this process's variables.
+pub fn process_env(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
+}
+
+/// Reads the file at `path`, if there is one. `env` gives the value of each `${VAR}`.
+pub fn load(
+    path: Option<&Path>,
+    overrides: &Overrides,
+    env: &dyn Fn(&str) -> Option<String>,
+) -> Result<Loaded, ConfigError> {
+    let source = path.map(Source::read).transpose()?.unwrap_or_default();
+    read(&source, overrides, env)
+}
+
+/// Reads `text` as if it were the file `name`, from whose folder relative paths start.
+pub fn parse(
+    name: &str,
+    text: &str,
+    overrides: &Overrides,
+    env: &dyn Fn(&str) -> Option<String>,
+) -> Result<Loaded, ConfigError> {
+    read(&Source::new(Path::new(name), text)?, overrides, env)
+}
+
+fn read(
+    source: &Source,
+    overrides: &Overrides,
+    env: &dyn Fn(&str) -> Option<String>,
+) -> Result<Loaded, ConfigError> {
+    let root = yaml::parse(source)?;
+    let mut reader = Reader::new(source, &root, env);
+    let config = sections::read(&mut reader, &root, overrides);
+    reader.finish().map(|warnings| Loaded { config, warnings })
+}

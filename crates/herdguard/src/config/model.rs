@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_core::policy::UpstreamPolicy;
-use url::Url;
+use url::{Position, Url};
+
+use super::excerpt::without_keys;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
@@ -35,6 +37,14 @@ pub struct UpstreamConfig {
     /// A connection this old is not used again, so that a change of address is followed.
     pub connection_max_age: Duration,
     pub policy: Arc<UpstreamPolicy>,
+}
+
+impl UpstreamConfig {
+    /// The URL for reports and logs, less any path segment that looks like an API key.
+    pub fn display_url(&self) -> String {
+        let path = without_keys(self.url.path().trim_end_matches('/'));
+        format!("{}{path}", &self.url[..Position::BeforePath])
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

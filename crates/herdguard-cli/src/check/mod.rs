@@ -1,0 +1,44 @@
+//! `herdguard check`.
+
+mod policy;
+mod report;
+mod text;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use herdguard::config::{self, Overrides};
+
+use crate::output::{self, Exit};
+use report::{Refusal, Report};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The configuration file [default: ./herdguard.yaml]
+    file: Option<PathBuf>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> ExitCode {
+    // With no file there is nothing to check, so the usual name is tried and reported as missing.
+    let path = args.file.or_else(config::default_path).unwrap_or(config::FILE_NAMES[0].into());
+    let exit = match config::load(Some(&path), &Overrides::default(), &config::process_env) {
+        Ok(loaded) => {
+            let exit = if loaded.warnings.is_empty() { Exit::Clean } else { Exit::Findings };
+            let report = Report::new(&loaded);
+            if args.json {
+                output::json(exit, &report)
+            } else {
+                output::result(exit, |out| text::write(out, &path, &report, &loaded.warnings))
+            }
+        }
+        Err(error) if args.json => output::json(Exit::CouldNotRun, &Refusal::new(&error)),
+        Err(error) => {
+            output::config_error(&error);
+            Exit::CouldNotRun
+        }
+    };
+    exit.into()
+}

@@ -1,0 +1,130 @@
+//! The report of `check`. Its JSON form is a public interface.
+
+use std::net::SocketAddr;
+
+use herdguard::config::units::format_duration;
+use herdguard::config::{ConfigError, Loaded, Mistake, UpstreamConfig, Warning, WorstCase};
+use herdguard_core::policy::{RoutePolicy, UpstreamPolicy};
+use serde::Serialize;
+
+use super::policy::Policy;
+
+#[derive(Serialize)]
+struct Finding {
+    rule: &'static str,
+    message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<usize>,
+}
+
+impl From<&Warning> for Finding {
+    fn from(warning: &Warning) -> Self {
+        let Warning { rule, message, file, line } = warning.clone();
+        Self { rule, message, file, line }
+    }
+}
+
+impl From<&Mistake> for Finding {
+    fn from(mistake: &Mistake) -> Self {
+        let (message, file) = (mistake.summary(), mistake.file.clone());
+        Self { rule: mistake.rule, message, file, line: mistake.line }
+    }
+}
+
+/// The report on a configuration that cannot be used.
+#[derive(Serialize)]
+pub struct Refusal {
+    findings: Vec<Finding>,
+}
+
+impl Refusal {
+    pub fn new(error: &ConfigError) -> Self {
+        Self { findings: error.mistakes().iter().map(Finding::from).collect() }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    findings: Vec<Finding>,
+    pub listen: SocketAddr,
+    pub admin: SocketAddr,
+    /// `token` or `none`.
+    pub auth: &'static str,
+    pub upstreams: Vec<Upstream>,
+}
+
+impl Report {
+    pub fn new(Loaded { config, warnings }: &Loaded) -> Self {
+        Self {
+            findings: warnings.iter().map(Finding::from).collect(),
+            listen: config.listen,
+            admin: config.admin,
+            auth: if config.token.is_some() { "token" } else { "none" },
+            upstreams: config.upstreams.iter().map(Upstream::new).collect(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Upstream {
+    pub name: String,
+    pub url: String,
+    pub listen: Option<SocketAddr>,
+    pub policy: Policy,
+    pub worst_case: Worst,
+    pub routes: Vec<Route>,
+}
+
+impl Upstream {
+    fn new(upstream: &UpstreamConfig) -> Self {
+        let policy = &upstream.policy;
+        Self {
+            name: upstream.name.clone(),
+            url: upstream.display_url(),
+            listen: upstream.listen,
+            policy: Policy::new(&policy.calls, &policy.limits),
+            worst_case: WorstCase::of_upstream(policy).into(),
+            routes: policy.routes.iter().map(|route| Route::new(policy, route)).collect(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Route {
+    pub name: String,
+    pub path: String,
+    /// Empty means every method.
+    pub methods: Vec<String>,
+    pub policy: Policy,
+    pub worst_case: Worst,
+}
+
+impl Route {
+    fn new(upstream: &UpstreamPolicy, route: &RoutePolicy) -> Self {
+        Self {
+            name: route.name.clone(),
+            path: route.path.to_string(),
+            methods: route.methods.iter().map(ToString::to_string).collect(),
+            policy: Policy::new(&route.calls, &route.limits),
+            worst_case: WorstCase::of_route(upstream, route).into(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Worst {
+    pub attempts: u8,
+    pub wait: String,
+    wait_seconds: f64,
+    /// `None` means no limit.
+    pub calls_per_day: Option<u64>,
+}
+
+impl From<WorstCase> for Worst {
+    fn from(WorstCase { attempts, wait, calls_per_day }: WorstCase) -> Self {
+        let wait_seconds = wait.as_secs_f64();
+        Self { attempts, wait: format_duration(wait), wait_seconds, calls_per_day }
+    }
+}

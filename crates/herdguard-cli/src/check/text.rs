@@ -1,0 +1,62 @@
+//! The report of `check`, for people.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use herdguard::config::Warning;
+
+use super::policy::Policy;
+use super::report::{Report, Worst};
+
+pub fn write(
+    out: &mut dyn Write,
+    path: &Path,
+    report: &Report,
+    warnings: &[Warning],
+) -> io::Result<()> {
+    writeln!(out, "listen: {}\nadmin: {}\nauth: {}", report.listen, report.admin, report.auth)?;
+    for upstream in &report.upstreams {
+        writeln!(out, "\nupstream {}: {}", upstream.name, upstream.url)?;
+        if let Some(address) = upstream.listen {
+            writeln!(out, "  listen: {address}")?;
+        }
+        write_policy(out, "  ", &upstream.policy, &upstream.worst_case)?;
+        for route in &upstream.routes {
+            let methods: String = route.methods.iter().map(|method| format!("{method} ")).collect();
+            writeln!(out, "\n  route {}: {methods}{}", route.name, route.path)?;
+            write_policy(out, "    ", &route.policy, &route.worst_case)?;
+        }
+    }
+    // The verdict comes last, where it is still on the screen.
+    writeln!(out)?;
+    for warning in warnings {
+        writeln!(out, "warning: {warning}")?;
+    }
+    match warnings.len() {
+        0 => writeln!(out, "{} is valid", path.display()),
+        1 => writeln!(out, "{} is valid, with 1 warning", path.display()),
+        count => writeln!(out, "{} is valid, with {count} warnings", path.display()),
+    }
+}
+
+fn write_policy(
+    out: &mut dyn Write,
+    indent: &str,
+    policy: &Policy,
+    worst: &Worst,
+) -> io::Result<()> {
+    let policy = serde_saphyr::to_string(policy).map_err(io::Error::other)?;
+    let calls = worst.calls_per_day.map_or("no limit: set `rate`".to_owned(), with_commas);
+    let worst = format!(
+        "worst case:\n  attempts per call  {}\n  longest wait       {}\n  calls a day        {calls}",
+        worst.attempts, worst.wait
+    );
+    policy.lines().chain(worst.lines()).try_for_each(|line| writeln!(out, "{indent}{line}"))
+}
+
+fn with_commas(number: u64) -> String {
+    match number / 1000 {
+        0 => number.to_string(),
+        thousands => format!("{},{:03}", with_commas(thousands), number % 1000),
+    }
+}

@@ -1,0 +1,137 @@
+//! What is wrong with a configuration, or unwise in it.
+
+use std::error::Error;
+use std::fmt;
+
+use miette::{Diagnostic, LabeledSpan, SourceCode};
+
+use super::excerpt::Excerpt;
+use super::source::Span;
+
+/// A setting that works, but probably not as its author hopes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Warning {
+    pub rule: &'static str,
+    pub message: String,
+    pub file: Option<String>,
+    pub line: Option<usize>,
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_place(f, self.file.as_deref(), self.line)?;
+        write!(f, "{} [{}]", self.message, self.rule)
+    }
+}
+
+fn write_place(f: &mut fmt::Formatter<'_>, file: Option<&str>, line: Option<usize>) -> fmt::Result {
+    file.zip(line).map_or(Ok(()), |(file, line)| write!(f, "{file}:{line}: "))
+}
+
+/// A mistake as the code that finds it describes it, before its line is looked up.
+pub(super) struct Fault {
+    pub rule: &'static str,
+    pub message: String,
+    pub help: Option<String>,
+    pub span: Option<Span>,
+    /// What the excerpt may print in place of the span. Nothing is printed unless it is given.
+    pub shown: Option<String>,
+    pub in_flag: bool,
+}
+
+impl Fault {
+    pub fn new(rule: &'static str, message: impl Into<String>) -> Self {
+        Self { rule, message: message.into(), help: None, span: None, shown: None, in_flag: false }
+    }
+
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+}
+
+/// One reason why a configuration cannot be used. No part of it holds a secret.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Mistake {
+    pub rule: &'static str,
+    pub message: String,
+    pub help: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<usize>,
+    pub(super) excerpt: Option<Excerpt>,
+}
+
+impl Mistake {
+    /// What is wrong and what to do about it, on one line.
+    pub fn summary(&self) -> String {
+        match &self.help {
+            Some(help) => format!("{}; {help}", self.message),
+            None => self.message.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl Error for Mistake {}
+
+impl Diagnostic for Mistake {
+    fn help<'a>(&'a self) -> Option<Box<dyn fmt::Display + 'a>> {
+        Some(Box::new(self.help.as_ref()?))
+    }
+
+    fn source_code(&self) -> Option<&dyn SourceCode> {
+        Some(self.excerpt.as_ref()?)
+    }
+
+    fn labels(&self) -> Option<Box<dyn Iterator<Item = LabeledSpan> + '_>> {
+        Some(Box::new(std::iter::once(self.excerpt.as_ref()?.label())))
+    }
+}
+
+/// The mistakes in a configuration, in the order of their lines. There is at least one.
+///
+/// `Display` lists them one to a line, and each is a related diagnostic with its own excerpt.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ConfigError {
+    mistakes: Vec<Mistake>,
+}
+
+impl ConfigError {
+    pub(super) fn new(mut mistakes: Vec<Mistake>) -> Self {
+        mistakes.sort_by_key(|mistake| mistake.line.unwrap_or(usize::MAX));
+        Self { mistakes }
+    }
+
+    pub fn mistakes(&self) -> &[Mistake] {
+        &self.mistakes
+    }
+}
+
+impl From<Mistake> for ConfigError {
+    fn from(mistake: Mistake) -> Self {
+        Self::new(vec![mistake])
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, mistake) in self.mistakes.iter().enumerate() {
+            f.write_str(if index == 0 { "" } else { "\n" })?;
+            write_place(f, mistake.file.as_deref(), mistake.line)?;
+            f.write_str(&mistake.summary())?;
+        }
+        Ok(())
+    }
+}
+
+impl Error for ConfigError {}
+
+impl Diagnostic for ConfigError {
+    fn related<'a>(&'a self) -> Option<Box<dyn Iterator<Item = &'a dyn Diagnostic> + 'a>> {
+        Some(Box::new(self.mistakes.iter().map(|mistake| mistake as &dyn Diagnostic)))
+    }
+}

@@ -1,0 +1,64 @@
+//! The top level.
+
+use std::time::Duration;
+
+use super::listeners::Listeners;
+use super::{Section, access, upstreams};
+use crate::config::address::{host_name, loopback};
+use crate::config::reader::Reader;
+use crate::config::units::{parse_count, span_of_time};
+use crate::config::yaml::Node;
+use crate::config::{Config, Overrides};
+
+pub(super) const SECTION: Section = Section {
+    place: "at the top level",
+    example: "upstreams: {courier: https://api.courier.example}",
+    keys: &[&[
+        "listen",
+        "admin",
+        "auth",
+        "allowed_hosts",
+        "workers",
+        "drain",
+        "defaults",
+        "upstreams",
+    ]],
+};
+
+/// The result means something only if the reader finishes without a mistake.
+pub(in crate::config) fn read(reader: &mut Reader, root: &Node, overrides: &Overrides) -> Config {
+    let fields = reader.mapping(root, &SECTION);
+    let auth = fields.section("auth");
+    let token = auth.and_then(|node| access::token(reader, node));
+
+    let mut listeners = Listeners::new(auth.is_some());
+    let flag = |flag, text: &Option<String>| text.as_ref().map(|text| Node::flag(flag, text));
+    let (listen, admin) = (flag("--listen", &overrides.listen), flag("--admin", &overrides.admin));
+    let listen = listen.as_ref().or(fields.get("listen"));
+    let admin = admin.as_ref().or(fields.get("admin"));
+    let (default_listen, default_admin) = (loopback(7480), loopback(7481));
+    // Defaults take their ports first, so that a clash is shown at an address that was written.
+    if listen.is_none() {
+        listeners.add_default("`listen`", default_listen);
+    }
+    if admin.is_none() {
+        listeners.add_default("`admin`", default_admin);
+    }
+    let listen = listen.and_then(|node| listeners.add(reader, "`listen`", node));
+    let admin = admin.and_then(|node| listeners.add(reader, "`admin`", node));
+
+    let allowed_hosts = fields.section("allowed_hosts").map(|node| reader.values(node, host_name));
+    let mut config = Config {
+        listen: listen.unwrap_or(default_listen),
+        admin: admin.unwrap_or(default_admin),
+        token,
+        allowed_hosts: allowed_hosts.unwrap_or_default(),
+        workers: None,
+        drain: Duration::from_secs(30),
+        upstreams: upstreams::read(reader, &fields, &overrides.upstreams, &mut listeners),
+    };
+    let workers = |text: &str| parse_count(text, 1..=256).map(Some);
+    reader.set(&mut config.workers, fields.get("workers"), workers);
+    reader.set(&mut config.drain, fields.get("drain"), span_of_time);
+    config
+}

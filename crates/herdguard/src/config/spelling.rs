@@ -1,0 +1,111 @@
+//! Settings that are one of a few words, and the nearest word to a misspelt one.
+
+use herdguard_core::policy::{Backoff, Meaning, NonIdempotent, OnEmptyBudget, Preset};
+
+use super::units::Invalid;
+
+/// A setting whose every value has a word in the configuration.
+pub trait Spelled: Copy + 'static {
+    const ALL: &'static [Self];
+
+    fn spelling(self) -> &'static str;
+}
+
+macro_rules! spelled_by_name {
+    ($($type:ty),*) => {$(
+        impl Spelled for $type {
+            const ALL: &'static [Self] = &<$type>::ALL;
+
+            fn spelling(self) -> &'static str {
+                self.name()
+            }
+        }
+    )*};
+}
+
+spelled_by_name!(Backoff, Meaning, Preset);
+
+impl Spelled for NonIdempotent {
+    const ALL: &'static [Self] = &[Self::Unsent, Self::Keyed, Self::Always];
+
+    fn spelling(self) -> &'static str {
+        match self {
+            Self::Unsent => "unsent",
+            Self::Keyed => "keyed",
+            Self::Always => "always",
+        }
+    }
+}
+
+impl Spelled for OnEmptyBudget {
+    const ALL: &'static [Self] = &[Self::StopRetrying, Self::OpenBreaker];
+
+    fn spelling(self) -> &'static str {
+        match self {
+            Self::StopRetrying => "stop-retrying",
+            Self::OpenBreaker => "open-breaker",
+        }
+    }
+}
+
+/// The form in which words are compared.
+pub(super) fn fold(word: &str) -> String {
+    word.to_lowercase().replace(['_', ' '], "-")
+}
+
+pub(super) fn choice<T: Spelled>(text: &str) -> Result<T, Invalid> {
+    let word = fold(text);
+    let found = T::ALL.iter().copied().find(|each| each.spelling() == word);
+    found.ok_or_else(|| not_among(text, T::ALL.iter().map(|each| each.spelling())))
+}
+
+pub(super) fn switch(text: &str) -> Result<bool, Invalid> {
+    match fold(text).as_str() {
+        "on" | "true" | "yes" => Ok(true),
+        "off" | "false" | "no" => Ok(false),
+        _ => Err(Invalid::new("is not a mapping or `off`")),
+    }
+}
+
+pub(super) fn not_among<'a>(text: &str, words: impl Iterator<Item = &'a str> + Clone) -> Invalid {
+    let all = format!("the choices are {}", listed(words.clone()));
+    Invalid::new("is not one of the choices").help(match nearest(text, words) {
+        Some(word) => format!("did you mean `{word}`? ({all})"),
+        None => all,
+    })
+}
+
+pub(super) fn listed<'a>(words: impl Iterator<Item = &'a str>) -> String {
+    words.collect::<Vec<_>>().join(", ")
+}
+
+/// The word that is a slip of the fingers away, or else one that holds or is held by the text.
+pub(super) fn nearest<'a>(text: &str, words: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    if text.len() > 64 {
+        return None;
+    }
+    let text = fold(text);
+    let score = |word: &'a str| {
+        let folded = fold(word);
+        let distance = strsim::damerau_levenshtein(&text, &folded);
+        let slip = distance <= (text.len().max(folded.len()) + 2) / 3;
+        let part = text.len() >= 3 && (folded.contains(&text) || text.contains(&folded));
+        (slip || part).then_some((!slip, distance, word))
+    };
+    words.filter_map(score).min().map(|(.., word)| word)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_nearest_word_is_offered_only_when_it_is_near() {
+        let near = |text| nearest(text, ["attempts", "cap", "retry", "probe_max"].into_iter());
+        assert_eq!(near("atempts"), Some("attempts"));
+        assert_eq!(near("max_attempts"), Some("attempts"));
+        assert_eq!(near("retries"), Some("retry"));
+        assert_eq!(near("probeMax"), Some("probe_max"));
+        assert_eq!(near("colour"), None);
+    }
+}

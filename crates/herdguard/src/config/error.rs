@@ -102,7 +102,9 @@ pub struct ConfigError {
 
 impl ConfigError {
     pub(super) fn new(mut mistakes: Vec<Mistake>) -> Self {
-        mistakes.sort_by_key(|mistake| mistake.line.unwrap_or(usize::MAX));
+        mistakes.sort_by_key(|mistake| {
+            (mistake.line.unwrap_or(usize::MAX), mistake.excerpt.as_ref().map(Excerpt::column))
+        });
         Self { mistakes }
     }
 

@@ -40,6 +40,10 @@ impl Excerpt {
         Self { file, line, column, text, fault }
     }
 
+    pub fn column(&self) -> usize {
+        self.column
+    }
+
     pub fn label(&self) -> LabeledSpan {
         LabeledSpan::new_primary_with_span(None, self.fault)
     }
@@ -100,6 +104,15 @@ pub(super) fn quotable(text: &str) -> String {
         Some((scheme, _)) if scheme.chars().all(is_name_char) => text.split_at(scheme.len() + 3),
         _ => ("", text),
     };
+    // A port that is no number is a password, cut short by a comma or a comment before its `@`.
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+    let port = authority.rsplit_once(':').filter(|_| !authority.ends_with(']'));
+    if !scheme.is_empty()
+        && !rest.contains('@')
+        && port.is_some_and(|(_, port)| port.parse::<u16>().is_err())
+    {
+        return format!("{}{GAP}", shorten(scheme, MAX_SHOWN));
+    }
     let query = rest.find(['?', '#']).unwrap_or(rest.len());
     let (credentials, start) = rest.rfind('@').map_or(("", 0), |at| (GAP, at));
     // An `@` after a `?` may end a password or be part of a query, so neither side is safe.
@@ -140,6 +153,7 @@ mod tests {
         for (url, shown) in [
             ("https://user:p@ss/w@host/v1", "https://…@host/v1"),
             ("user:pass@host", "…@host"),
+            ("https://user:pass", "https://…"),
             ("https://user:pa?ss@host", "https://…"),
             ("https://host/v1?key=abc", "https://host/v1?…"),
             ("https://host/bot123456:ABCdefGHIjklMNO/send", "https://host/…/send"),

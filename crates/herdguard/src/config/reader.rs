@@ -90,7 +90,12 @@ impl<'a> Reader<'a> {
     pub fn report_at(&mut self, node: &Node, fault: Fault) {
         let shown = match node.value {
             Value::Text(_) => self.shown(node),
-            _ => Some(quotable(&node.key)).filter(|key| self.stands_at(key, node.span)),
+            _ if self.stands_at(&node.key, node.span) => Some(quotable(&node.key)),
+            // An item of a list has no key to point at, only its start.
+            _ => {
+                let span = node.span.map(|span| Span { end: span.start, ..span });
+                return self.report(Fault { span, shown: Some(String::new()), ..fault });
+            }
         };
         self.report(Fault { span: node.span, shown, in_flag: node.span.is_none(), ..fault });
     }
@@ -103,14 +108,15 @@ impl<'a> Reader<'a> {
     }
 
     fn stands_at(&self, text: &str, span: Option<Span>) -> bool {
-        let written = span.and_then(|span| self.source.text().get(span.start..span.end));
-        written.is_some_and(|written| written.trim_matches(['"', '\'']) == text)
+        span.is_some_and(|span| self.source.at(span).trim_matches(['"', '\'']) == text)
     }
 
     /// The value as it was written, and so with no variable expanded, if it is safe to print.
     fn shown(&self, node: &Node) -> Option<String> {
-        let secret = node.span.is_some_and(|span| self.secrets.contains(&span));
-        node.written().filter(|_| !secret).map(quotable)
+        // A value that runs over several lines may have swallowed a wrongly indented secret.
+        let hidden =
+            |span| self.secrets.contains(&span) || self.source.at(span).trim().contains('\n');
+        node.written().filter(|_| !node.span.is_some_and(hidden)).map(str::trim).map(quotable)
     }
 
     pub fn invalid(&mut self, node: &Node, invalid: Invalid) {
@@ -234,7 +240,9 @@ impl<'a> Reader<'a> {
             } else if seen.insert(entry.name()) {
                 distinct.push(entry);
             } else {
-                let message = format!("`{}` is given twice", quotable(entry.name()));
+                let key =
+                    self.shown(&entry.key).map_or("a key".to_owned(), |key| format!("`{key}`"));
+                let message = format!("{key} is given twice");
                 let fault =
                     Fault::new("duplicate-key", message).help("merge the two, or remove one");
                 self.report_at(&entry.key, fault);
@@ -310,12 +318,16 @@ fn find_secrets(node: &Node, depth: usize, inside: bool, found: &mut HashSet<Spa
             items.iter().for_each(|item| find_secrets(item, depth + 1, inside, found));
         }
         Value::Map(entries) => {
-            for entry in entries {
-                // A token that has lost its key, or has a comma in it, parses as a key.
-                if inside && entry.value.is_empty() {
-                    found.extend(entry.key.span);
+            // Within braces, what follows a comma in a token or a URL parses as a bare key.
+            let mut after_secret = false;
+            for Entry { key, value } in entries {
+                find_secrets(value, depth + 1, inside, found);
+                if !value.is_empty() {
+                    after_secret = value.span.is_some_and(|span| found.contains(&span))
+                        || value.written().is_some_and(|text| text.contains("://"));
+                } else if inside || after_secret {
+                    found.extend(key.span);
                 }
-                find_secrets(&entry.value, depth + 1, inside, found);
             }
         }
     }

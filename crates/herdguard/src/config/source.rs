@@ -42,6 +42,8 @@ impl Source {
     pub fn new(path: &Path, text: &str) -> Result<Self, ConfigError> {
         Self::check_size(path, text.len())?;
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        // Text copied from a web page has no-break spaces, which YAML would take for letters.
+        let text = text.replace('\u{a0}', " ");
         let newlines = text.match_indices('\n').map(|(at, _)| at).collect();
         Ok(Self { path: Some(path.to_owned()), text, newlines })
     }
@@ -60,6 +62,10 @@ impl Source {
 
     pub fn text(&self) -> &str {
         &self.text
+    }
+
+    pub fn at(&self, span: Span) -> &str {
+        self.text.get(span.start..span.end).unwrap_or_default()
     }
 
     pub fn name(&self) -> Option<String> {

@@ -88,7 +88,7 @@ pub(super) fn nearest<'a>(text: &str, words: impl Iterator<Item = &'a str>) -> O
     let score = |word: &'a str| {
         let folded = fold(word);
         let distance = strsim::damerau_levenshtein(&text, &folded);
-        let slip = distance <= (text.len().max(folded.len()) + 2) / 3;
+        let slip = distance <= text.len().max(folded.len()).div_ceil(3);
         let part = text.len() >= 3 && (folded.contains(&text) || text.contains(&folded));
         (slip || part).then_some((!slip, distance, word))
     };

@@ -71,9 +71,18 @@ pub(super) fn parse(source: &Source) -> Result<Node, ConfigError> {
             enforce_alias_anchor_ratio: false,
         },
     };
-    match serde_saphyr::from_str_with_options(source.text(), options) {
-        Ok(raw) => Ok(build(raw, &"".into(), source.text())),
-        Err(error) => Err(source.locate(explain(&error, source)).into()),
+    // Reading every document lets an empty one pass, such as a last `---` starts.
+    let documents: Vec<_> = serde_saphyr::from_str_multiple_with_options(source.text(), options)
+        .map_err(|error| source.locate(explain(&error, source)))?;
+    let mut roots = documents.into_iter().map(|raw| build(raw, &"".into(), source.text()));
+    match (roots.next(), roots.next()) {
+        (Some(root), None) => Ok(root),
+        (None, _) => Ok(Node { key: "".into(), span: None, value: Value::Empty }),
+        (_, Some(Node { span, .. })) => {
+            let fault = Fault::new("syntax", "a second YAML document starts here")
+                .help("remove the `---` above it");
+            Err(source.locate(Fault { span, shown: Some(String::new()), ..fault }).into())
+        }
     }
 }
 
@@ -129,10 +138,7 @@ fn explain(error: &Error, source: &Source) -> Fault {
             Fault::new("too-large", "the file is too large or too deep, with its aliases expanded")
                 .help("the limits are 250,000 keys and values, 16MiB of text and 16 levels")
         }
-        Error::MultipleDocuments { .. } => {
-            Fault::new("syntax", "the file holds more than one YAML document")
-                .help("remove the `---` between them")
-        }
+
         // The library's own words for these would quote the value, which may be a token.
         Error::UnsupportedTag { .. } | Error::RoboticsTagDisabled { .. } => {
             syntax("`!` starts a tag, and tags are not supported").help(quote)
@@ -143,8 +149,16 @@ fn explain(error: &Error, source: &Source) -> Fault {
         other => {
             let fault = syntax(&UserMessageFormatter.format_message(other));
             let line = format!("{before}{after}");
-            if line.trim_start_matches(' ').starts_with('\t') {
+            let any_line_starts =
+                |mark| source.text().lines().any(|line| line.trim_start().starts_with(mark));
+            if any_line_starts("```") {
+                fault.help("remove the Markdown ``` lines")
+            } else if any_line_starts("//") {
+                fault.help("start comments with `#`, not `//`")
+            } else if line.trim_start_matches(' ').starts_with('\t') {
                 fault.help("indent with spaces, not tabs")
+            } else if line.contains("]:") {
+                fault.help("put quotes around an IPv6 address: \"[::1]:7480\"")
             } else if line.contains("${") || line.contains("/{") {
                 fault.help("inside { } or [ ], put quotes around a value with braces: \"${VAR}\"")
             } else {

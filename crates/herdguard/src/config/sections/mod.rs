@@ -69,5 +69,8 @@ impl Section {
 /// Says where a key belongs, if it is valid anywhere.
 fn home_of(key: &str) -> Option<String> {
     let places: Vec<_> = ALL.iter().filter(|each| each.has(key)).map(|each| each.place).collect();
-    (!places.is_empty()).then(|| format!("`{key}` belongs {}", places.join(" or ")))
+    Some(match places.split_last()? {
+        (only, []) => format!("`{key}` belongs {only}"),
+        (last, others) => format!("`{key}` belongs {} or {last}", others.join(", ")),
+    })
 }

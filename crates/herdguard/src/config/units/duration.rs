@@ -70,6 +70,9 @@ pub(in crate::config) fn positive_duration(text: &str) -> Result<Duration, Inval
 
 pub fn format_duration(duration: Duration) -> String {
     let mut left = duration.as_millis();
+    if (1000..60_000).contains(&left) {
+        return format!("{}s", left as f64 / 1000.0);
+    }
     let mut text = String::new();
     for (unit, words) in UNITS {
         let count = left / u128::from(unit);

@@ -5,6 +5,8 @@ mod frequency;
 mod number;
 mod percent;
 mod size;
+#[cfg(test)]
+mod tests;
 
 pub use duration::{format_duration, parse_duration};
 pub use frequency::{format_frequency, parse_rate};

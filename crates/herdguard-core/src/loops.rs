@@ -1,0 +1,178 @@
+//! The loop guard: holds one request that keeps failing, and lets all others through.
+
+use std::time::Duration;
+
+use crate::policy::LoopPolicy;
+use crate::refusal::Reason;
+use crate::request::Fingerprint;
+use crate::table::Table;
+use crate::time::Time;
+
+const FIRST_HOLD: Duration = Duration::from_secs(1);
+
+/// A request that comes again this soon after it failed is the caller's own retry.
+const JUST_FAILED: Duration = Duration::from_secs(10);
+
+/// How long a request is remembered after its last attempt or hold. It is also the span over
+/// which repeats are counted, where `max_repeats` gives none.
+const MEMORY: Duration = Duration::from_secs(60);
+
+/// A request sent this often, that has recovered this often, is popular and its API flaky. It
+/// will meet five failures in a row by chance, so it takes `FLAKY_FACTOR` times as many.
+const FLAKY_SENDS: u64 = 20;
+const FLAKY_RECOVERIES: u8 = 3;
+const FLAKY_FACTOR: u32 = 3;
+
+/// The requests of one route.
+#[derive(Debug)]
+pub(crate) struct Loops(Table<Record>);
+
+#[derive(Debug, Default)]
+struct Record {
+    expires: Time,
+    /// Set from a failure until the next answer.
+    failed_at: Option<Time>,
+    failures: u32,
+    held_until: Time,
+    /// How many times the hold has doubled.
+    doublings: u8,
+    /// Calls sent, and runs of failures that ended, until `counted_until`.
+    sends: u64,
+    recoveries: u8,
+    counted_until: Time,
+}
+
+impl Record {
+    fn hold(&self, policy: &LoopPolicy) -> Duration {
+        FIRST_HOLD.saturating_mul(2u32.saturating_pow(self.doublings.into())).min(policy.hold_max)
+    }
+
+    fn is_stuck(&self, policy: &LoopPolicy) -> bool {
+        let flaky = self.sends >= FLAKY_SENDS && self.recoveries >= FLAKY_RECOVERIES;
+        self.failures >= policy.after.saturating_mul(if flaky { FLAKY_FACTOR } else { 1 })
+    }
+
+    fn hold_from(&mut self, now: Time, policy: &LoopPolicy) {
+        self.held_until = self.held_until.max(now + self.hold(policy));
+        self.expires = self.expires.max(self.held_until + MEMORY);
+    }
+
+    fn release(&mut self) -> bool {
+        (self.failures, self.doublings) = (0, 0);
+        std::mem::take(&mut self.held_until) > Time::ZERO
+    }
+}
+
+/// What a failure did to its request's record.
+pub(crate) struct Failure {
+    /// It is not a repeat of an earlier failure, so it is news to the breaker.
+    pub is_first: bool,
+    pub in_a_row: u32,
+    pub held_until: Option<Time>,
+}
+
+impl Loops {
+    pub fn new() -> Self {
+        Self(Table::new())
+    }
+
+    fn get(&self, request: Fingerprint, now: Time) -> Option<&Record> {
+        self.0.get(request).filter(|record| record.expires > now)
+    }
+
+    fn record(&mut self, request: Fingerprint, now: Time) -> &mut Record {
+        let worth = |record: &Record| {
+            let (held, failing) = (record.held_until > Time::ZERO, record.failed_at.is_some());
+            let repeats = record.sends.max(record.failures.into()).min(FLAKY_SENDS);
+            (record.expires > now).then_some((held, repeats, failing, record.expires))
+        };
+        let record = self.0.entry(request, worth, Record::default);
+        if record.expires <= now {
+            *record = Record::default();
+        }
+        record.expires = record.expires.max(now + MEMORY);
+        record
+    }
+
+    pub fn just_failed(&self, request: Fingerprint, now: Time) -> bool {
+        self.get(request, now).is_some_and(|record| {
+            record.failed_at.is_some_and(|at| now < at.max(record.held_until) + JUST_FAILED)
+        })
+    }
+
+    pub fn check(
+        &self,
+        request: Fingerprint,
+        first_attempt: bool,
+        now: Time,
+        policy: &LoopPolicy,
+    ) -> Result<(), (Reason, Time)> {
+        let Some(record) = self.get(request, now) else { return Ok(()) };
+        if record.held_until > now {
+            return Err((Reason::Loop { failures: record.failures }, record.held_until));
+        }
+        match policy.max_repeats {
+            Some(most) if first_attempt && record.counted_until > now => {
+                let refusal = (Reason::Repeats { most }, record.counted_until);
+                if record.sends >= most.count { Err(refusal) } else { Ok(()) }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns how many calls have sent this request in the current span.
+    pub fn on_send(
+        &mut self,
+        request: Fingerprint,
+        first_attempt: bool,
+        now: Time,
+        policy: &LoopPolicy,
+    ) -> u64 {
+        let record = self.record(request, now);
+        if record.counted_until <= now {
+            (record.sends, record.recoveries) = (0, 0);
+            record.counted_until = now + policy.max_repeats.map_or(MEMORY, |most| most.per);
+            record.expires = record.expires.max(record.counted_until);
+        }
+        record.sends += u64::from(first_attempt);
+        // The next hold starts as the trial leaves, so only one copy gets through, and a trial
+        // that never reports back leaves nothing to clean up.
+        if record.held_until > Time::ZERO {
+            record.doublings = record.doublings.saturating_add(1);
+            record.hold_from(now, policy);
+        }
+        record.sends
+    }
+
+    pub fn on_failure(&mut self, request: Fingerprint, now: Time, policy: &LoopPolicy) -> Failure {
+        let record = self.record(request, now);
+        let is_first = record.failed_at.replace(now).is_none();
+        record.failures = record.failures.saturating_add(1);
+        let held_until = record.is_stuck(policy).then(|| {
+            record.hold_from(now, policy);
+            record.held_until
+        });
+        Failure { is_first, in_a_row: record.failures, held_until }
+    }
+
+    /// Returns whether the request had been held.
+    pub fn on_answer(&mut self, request: Fingerprint, now: Time) -> bool {
+        if self.get(request, now).is_none_or(|record| record.failed_at.is_none()) {
+            return false;
+        }
+        let record = self.record(request, now);
+        record.failed_at = None;
+        record.recoveries = record.recoveries.saturating_add(1);
+        record.release()
+    }
+
+    /// The outage explains the failures, so the holds go. Each request stays marked as failing:
+    /// if it is stuck after all, it must not count towards the breaker a second time.
+    pub fn on_outage_end(&mut self, mut released: impl FnMut(Fingerprint)) {
+        for (request, record) in self.0.iter_mut() {
+            if record.release() {
+                released(request);
+            }
+        }
+    }
+}

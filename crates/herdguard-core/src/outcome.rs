@@ -1,0 +1,99 @@
+//! What became of one attempt.
+
+use std::time::Duration;
+
+use crate::policy::{Meaning, RetryOn};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Answered(Answer),
+    Failed(Fault),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Answer {
+    pub status: u16,
+    pub meaning: Meaning,
+    /// The least wait that the provider asks for.
+    pub wait: Option<Duration>,
+    pub should_retry: Option<bool>,
+}
+
+/// A failure with no response.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    Connect,
+    ConnectTimeout,
+    /// A certificate or protocol error, which a retry would only meet again.
+    Tls,
+    Reset,
+    Timeout,
+}
+
+impl Fault {
+    /// Whether the upstream certainly saw no byte of the request.
+    pub fn is_unsent(self) -> bool {
+        matches!(self, Self::Connect | Self::ConnectTimeout | Self::Tls)
+    }
+
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Connect => "connect",
+            Self::Tls => "tls",
+            Self::Reset => "reset",
+            Self::ConnectTimeout | Self::Timeout => "timeout",
+        }
+    }
+}
+
+impl Answer {
+    /// What a status means with no rule and no hint.
+    pub fn plain(status: u16) -> Self {
+        let meaning = match status {
+            429 => Meaning::RateLimit,
+            400..=499 | 501 | 505 => Meaning::ClientError,
+            500..=599 => Meaning::Failure,
+            _ => Meaning::Success,
+        };
+        Self { status, meaning, wait: None, should_retry: None }
+    }
+}
+
+impl Outcome {
+    pub fn status(status: u16) -> Self {
+        Self::Answered(Answer::plain(status))
+    }
+
+    /// Whether `retry.when`, or the provider, asks for a retry. Safety is a separate question.
+    pub fn asks_for_retry(self, when: &[RetryOn]) -> bool {
+        let listed = |condition| when.contains(&condition);
+        match self {
+            Self::Failed(Fault::Connect | Fault::ConnectTimeout) => listed(RetryOn::Connect),
+            Self::Failed(Fault::Tls) => false,
+            Self::Failed(Fault::Reset) => listed(RetryOn::Reset),
+            Self::Failed(Fault::Timeout) => listed(RetryOn::Timeout),
+            Self::Answered(answer) => {
+                let by_status = listed(RetryOn::Status(answer.status));
+                let by_meaning = match answer.meaning {
+                    Meaning::Success | Meaning::OutOfCredit => return false,
+                    Meaning::ClientError => false,
+                    Meaning::Failure => listed(RetryOn::ServerError),
+                    Meaning::RateLimit => listed(RetryOn::Status(429)),
+                };
+                answer.should_retry.unwrap_or(by_status || by_meaning)
+            }
+        }
+    }
+
+    /// Whether the request did not get what it came for and the caller is likely to try again.
+    /// A 404 is an answer; a 429 is not.
+    pub fn is_failure(self, when: &[RetryOn]) -> bool {
+        match self {
+            Self::Answered(Answer { meaning: Meaning::Success, .. }) => false,
+            Self::Answered(Answer { meaning: Meaning::ClientError, .. }) => {
+                self.asks_for_retry(when)
+            }
+            _ => true,
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The rate limit: in any span T at most `limit × T + burst` attempts leave.
+
+use std::time::Duration;
+
+use crate::policy::RateLimit;
+use crate::time::{Time, nanos};
+
+impl RateLimit {
+    /// The time between attempts at the limit, rounded up so that the limit is never passed.
+    pub fn interval(&self) -> Duration {
+        Duration::from_nanos(nanos(self.limit.per).div_ceil(self.limit.count.max(1)).max(1))
+    }
+
+    /// How far ahead of an even pace the burst lets attempts run.
+    pub fn tolerance(&self) -> Duration {
+        times(self.interval(), self.burst.saturating_sub(1))
+    }
+}
+
+pub(crate) fn times(span: Duration, count: u64) -> Duration {
+    Duration::from_nanos(nanos(span).saturating_mul(count))
+}
+
+/// The generic cell rate algorithm. Unlike a window, it has no edge to burst across.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Meter {
+    interval: Duration,
+    tolerance: Duration,
+    /// When the next attempt would be due if all had left at an even pace.
+    due: Time,
+}
+
+impl Meter {
+    pub fn new(limit: &RateLimit) -> Self {
+        Self { interval: limit.interval(), tolerance: limit.tolerance(), due: Time::ZERO }
+    }
+
+    /// When an attempt with `ahead` others before it can leave.
+    pub fn ready_at(&self, now: Time, ahead: usize) -> Time {
+        (self.due.max(now) + times(self.interval, ahead as u64) - self.tolerance).max(now)
+    }
+
+    pub fn take(&mut self, at: Time) {
+        self.due = self.due.max(at) + self.interval;
+    }
+}

@@ -1,0 +1,119 @@
+"""Runs the real binary in a folder of its own, on ports that the system picks."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from harness.client import Answer, Connection, call
+from harness.messages import Fields
+from harness.waiting import PATIENCE, wait_for
+
+ROOT = Path(__file__).resolve().parents[2]
+ANY_PORT = "127.0.0.1:0"
+
+
+def binary() -> Path:
+    path = Path(os.environ.get("HERDGUARD_BIN") or ROOT / "target/release/herdguard").resolve()
+    if not path.is_file():
+        raise FileNotFoundError(f"no {path}; run `cargo build --release` or set HERDGUARD_BIN")
+    return path
+
+
+def forget_proxies() -> None:
+    """A proxy named in the environment would take loopback calls off this machine."""
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        del os.environ[name]
+
+
+class Guard:
+    """One `herdguard serve`. With no `config`, its folder has no configuration file."""
+
+    def __init__(
+        self,
+        config: Mapping[str, object] | None = None,
+        args: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self._command = [str(binary()), "serve", *args]
+        for flag in ("--listen", "--admin"):
+            if flag not in args:
+                self._command += [flag, ANY_PORT]
+        self._env = {**os.environ, **(env or {})}
+        self._temporary = tempfile.TemporaryDirectory(prefix="herdguard-")
+        self.folder = Path(self._temporary.name)
+        self._log_file = self.folder / "output.log"
+        if config is not None:
+            self.write_config(config)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        self._temporary.cleanup()
+
+    def write_config(self, config: Mapping[str, object]) -> None:
+        (self.folder / "herdguard.yaml").write_text(json.dumps(config, indent=2))
+
+    def start(self) -> None:
+        """Also restarts a guard that has ended: in the same folder, with a new log and ports."""
+        with self._log_file.open("wb") as log:
+            self.process = subprocess.Popen(
+                self._command,
+                cwd=self.folder,
+                env=self._env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    def signal(self, number: signal.Signals) -> None:
+        self.process.send_signal(number)
+
+    def wait(self) -> int:
+        return self.process.wait(PATIENCE)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.wait()
+
+    @property
+    def log(self) -> str:
+        return self._log_file.read_text(errors="replace")
+
+    def wait_for_log(self, pattern: str) -> re.Match[str]:
+        def find() -> re.Match[str] | None:
+            ended = self.process.poll() is not None
+            match = re.search(pattern, self.log)
+            if ended and not match:
+                raise RuntimeError(f"the guard ended before logging {pattern!r}:\n{self.log}")
+            return match
+
+        return wait_for(find, f"the guard to log {pattern!r}")
+
+    def listener(self, name: str) -> str:
+        """The URL of `calls`, `admin` or an upstream's own port, once that is open."""
+        return self.wait_for_log(rf"listening for {re.escape(name)} on (http://\S+)\s")[1]
+
+    @property
+    def url(self) -> str:
+        return self.listener("calls")
+
+    @property
+    def admin_url(self) -> str:
+        return self.listener("admin")
+
+    def connect(self) -> Connection:
+        return Connection(self.url)
+
+    def call(
+        self, target: str, method: str = "GET", headers: Fields = (), body: bytes | None = None
+    ) -> Answer:
+        return call(self.url, target, method, headers, body)

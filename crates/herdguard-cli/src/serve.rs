@@ -4,8 +4,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use herdguard::config::{self, Overrides};
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 
 use crate::output::{self, Exit};
+
+/// The most lines that wait to be written.
+const LOG_LINES: usize = 8192;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,14 +30,36 @@ pub struct Args {
 pub fn run(args: Args) -> ExitCode {
     let path = args.config.or_else(config::default_path);
     let overrides = Overrides { upstreams: args.upstreams, listen: args.listen, admin: args.admin };
-    match config::load(path.as_deref(), &overrides, &config::process_env) {
-        Ok(loaded) => {
-            output::warnings(&loaded.warnings);
-            Exit::Clean.into()
-        }
+    let loaded = match config::load(path.as_deref(), &overrides, &config::process_env) {
+        Ok(loaded) => loaded,
         Err(error) => {
             output::config_error(&error);
+            return Exit::CouldNotRun.into();
+        }
+    };
+    output::warnings(&loaded.warnings);
+
+    let log = start_log();
+    let served = herdguard_proxy::serve(&loaded.config);
+    drop(log);
+    match served {
+        Ok(()) => Exit::Clean.into(),
+        Err(error) => {
+            output::note(&format!("error: {error}"));
             Exit::CouldNotRun.into()
         }
     }
+}
+
+/// The log has a thread of its own, so that a stderr which nobody reads loses lines and does not
+/// stop calls. Dropping the result flushes it.
+fn start_log() -> WorkerGuard {
+    let (writer, guard) =
+        NonBlockingBuilder::default().buffered_lines_limit(LOG_LINES).finish(std::io::stderr());
+    tracing_subscriber::fmt()
+        .with_writer(writer)
+        .with_ansi(output::colour())
+        .with_target(false)
+        .init();
+    guard
 }

@@ -1,1 +1,25 @@
-//! The listeners, connection pools and admin API of herdguard.
+//! The proxy: listeners, connection pools, TLS and the admin API.
+//!
+//! One thread accepts connections and serves the admin API. Each worker thread has a runtime and
+//! connection pools of its own, so a call stays on one thread and shares only the policy state.
+//!
+//! This crate is an internal part of herdguard, and its API may change in any release.
+
+mod access;
+mod admin;
+mod answer;
+mod attempt;
+mod body;
+mod caller;
+mod forward;
+mod headers;
+mod journal;
+mod listener;
+mod rewrite;
+mod server;
+mod settings;
+mod tunnel;
+mod upstream;
+mod worker;
+
+pub use server::{ServeError, serve};

@@ -1,0 +1,261 @@
+//! A request's body, kept while it streams so that a retry can send the same bytes.
+
+use std::cell::RefCell;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use http::HeaderMap;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Frame, SizeHint};
+use tokio::time::{Instant, timeout_at};
+
+use super::{BoxError, CallerBody};
+
+/// How long a body may take to arrive before it is streamed. The loop guard has to see a body
+/// before it is sent, and a caller that streams must not be held up.
+const READ_AHEAD_TIME: Duration = Duration::from_millis(100);
+
+/// Read ahead at least this far, so that a small replay buffer does not blind the loop guard.
+const LEAST_READ_AHEAD: u64 = 64 * 1024;
+
+/// Over all calls.
+const MOST_KEPT: u64 = 256 << 20;
+static KEPT: AtomicU64 = AtomicU64::new(0);
+
+/// A share of `MOST_KEPT`.
+#[derive(Default)]
+pub struct Allowance(u64);
+
+impl Allowance {
+    /// Returns whether the total is still within bounds.
+    fn add(&mut self, bytes: usize) -> bool {
+        self.0 += bytes as u64;
+        KEPT.fetch_add(bytes as u64, Relaxed) + bytes as u64 <= MOST_KEPT
+    }
+}
+
+impl Drop for Allowance {
+    fn drop(&mut self) {
+        if self.0 > 0 {
+            KEPT.fetch_sub(self.0, Relaxed);
+        }
+    }
+}
+
+pub enum Upload<B = CallerBody> {
+    Whole { bytes: Bytes, fits: bool, _allowance: Allowance },
+    Streamed(Rc<RefCell<Stream<B>>>),
+}
+
+pub struct Stream<B> {
+    source: B,
+    /// All that the source has given, until it outgrows the limit and has been sent.
+    kept: BytesMut,
+    allowance: Allowance,
+    limit: u64,
+    length: Option<u64>,
+    outgrown: bool,
+    trailers: Option<HeaderMap>,
+    /// Only the body with this number may read.
+    reader: u32,
+    state: Progress,
+}
+
+/// How far the current attempt has got.
+#[derive(Debug, Clone, Copy)]
+pub struct Progress {
+    pub at: Instant,
+    pub started: bool,
+    pub finished: bool,
+    /// It is waiting for the caller, and not for the upstream.
+    pub starved: bool,
+    pub broken: bool,
+}
+
+impl Progress {
+    fn new() -> Self {
+        Self { at: Instant::now(), started: false, finished: false, starved: false, broken: false }
+    }
+}
+
+impl<B: Body<Data = Bytes> + Unpin> Upload<B> {
+    /// Reads what comes promptly. Also returns the bytes that identify the body, if it could tell.
+    pub async fn read(mut source: B, limit: u64) -> Result<(Self, Option<Bytes>), B::Error> {
+        let mut allowance = Allowance::default();
+        if source.is_end_stream() {
+            let upload = Self::Whole { bytes: Bytes::new(), fits: true, _allowance: allowance };
+            return Ok((upload, Some(Bytes::new())));
+        }
+        let length = source.size_hint().exact();
+        let ahead = limit.max(LEAST_READ_AHEAD) as usize;
+        let deadline = Instant::now() + READ_AHEAD_TIME;
+        let (mut kept, mut trailers, mut ended, mut room) = (BytesMut::new(), None, false, true);
+        while !ended && room && kept.len() <= ahead {
+            let Ok(frame) = timeout_at(deadline, source.frame()).await else { break };
+            match frame.transpose()?.map(Frame::into_data) {
+                Some(Ok(data)) => {
+                    room = allowance.add(data.len());
+                    kept.extend_from_slice(&data);
+                }
+                Some(Err(frame)) => (trailers, ended) = (frame.into_trailers().ok(), true),
+                None => ended = true,
+            }
+            ended |= source.is_end_stream();
+        }
+
+        // The same identity however the bytes were split on their way here.
+        let long = kept
+            .get(..ahead)
+            .filter(|_| kept.len() > ahead)
+            .map(|start| Bytes::from([start, &length.unwrap_or(0).to_le_bytes()].concat()));
+        let fits = room && length.unwrap_or(0).max(kept.len() as u64) <= limit;
+        if ended && trailers.is_none() {
+            let bytes = kept.freeze();
+            let identity = long.unwrap_or_else(|| bytes.clone());
+            return Ok((Self::Whole { bytes, fits, _allowance: allowance }, Some(identity)));
+        }
+        let identity = long.or_else(|| ended.then(|| Bytes::copy_from_slice(&kept)));
+        let (outgrown, reader, state) = (!fits, 0, Progress::new());
+        let stream =
+            Stream { source, kept, allowance, limit, length, outgrown, trailers, reader, state };
+        Ok((Self::Streamed(Rc::new(RefCell::new(stream))), identity))
+    }
+
+    /// The body for a new attempt, from its first byte.
+    pub fn body(&self) -> Outgoing<B> {
+        match self {
+            Self::Whole { bytes, .. } => Outgoing::Whole(bytes.clone()),
+            Self::Streamed(stream) => {
+                self.detach();
+                stream.borrow_mut().state = Progress::new();
+                let reader = stream.borrow().reader;
+                Outgoing::Streamed { stream: Rc::clone(stream), reader, sent: 0 }
+            }
+        }
+    }
+
+    /// Stops the last attempt from reading on, which could outgrow the buffer before the retry.
+    pub fn detach(&self) {
+        if let Self::Streamed(stream) = self {
+            stream.borrow_mut().reader += 1;
+        }
+    }
+
+    /// Whether another attempt may send it. One that never began to send has used nothing up.
+    pub fn is_replayable(&self, unsent: bool) -> bool {
+        match self {
+            Self::Whole { fits, .. } => *fits || unsent,
+            Self::Streamed(stream) => {
+                let Stream { outgrown, state, .. } = &*stream.borrow();
+                !state.broken && (!outgrown || !state.started)
+            }
+        }
+    }
+
+    /// `None` for a body that is all here.
+    pub fn progress(&self) -> Option<Progress> {
+        match self {
+            Self::Whole { .. } => None,
+            Self::Streamed(stream) => Some(stream.borrow().state),
+        }
+    }
+}
+
+/// One attempt's view of an [`Upload`].
+pub enum Outgoing<B = CallerBody> {
+    Whole(Bytes),
+    Streamed { stream: Rc<RefCell<Stream<B>>>, reader: u32, sent: u64 },
+}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
+    fn poll_next(
+        &mut self,
+        sent: u64,
+        task: &mut Context<'_>,
+    ) -> Poll<Result<Option<Frame<Bytes>>, BoxError>> {
+        if let Some(unsent) = self.kept.get(sent as usize..).filter(|rest| !rest.is_empty()) {
+            let unsent = Bytes::copy_from_slice(unsent);
+            return Poll::Ready(Ok(Some(Frame::data(unsent))));
+        }
+        if self.outgrown {
+            (self.kept, self.allowance) = Default::default();
+        }
+        if self.trailers.is_none() {
+            let frame = ready!(Pin::new(&mut self.source).poll_frame(task));
+            match frame.transpose().map_err(Into::into)?.map(Frame::into_data) {
+                Some(Ok(data)) => {
+                    self.outgrown = self.outgrown
+                        || sent + data.len() as u64 > self.limit
+                        || !self.allowance.add(data.len());
+                    if !self.outgrown {
+                        self.kept.extend_from_slice(&data);
+                    }
+                    return Poll::Ready(Ok(Some(Frame::data(data))));
+                }
+                Some(Err(frame)) => self.trailers = frame.into_trailers().ok(),
+                None => {}
+            }
+        }
+        Poll::Ready(Ok(self.trailers.clone().map(Frame::trailers)))
+    }
+}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for Outgoing<B> {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let (mut stream, reader, sent) = match self.get_mut() {
+            Self::Whole(bytes) if bytes.is_empty() => return Poll::Ready(None),
+            Self::Whole(bytes) => return Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
+            Self::Streamed { stream, reader, sent } => (stream.borrow_mut(), *reader, sent),
+        };
+        // An error here would close the connection, whose response may yet be the caller's.
+        if stream.reader != reader {
+            return Poll::Pending;
+        }
+        if stream.state.finished {
+            return Poll::Ready(None);
+        }
+        stream.state.started = true;
+        let polled = stream.poll_next(*sent, task);
+        stream.state.starved = polled.is_pending();
+        let frame = ready!(polled);
+        stream.state.at = Instant::now();
+        stream.state.broken = frame.is_err();
+        match frame.as_ref().map(|frame| frame.as_ref().and_then(Frame::data_ref)) {
+            Ok(Some(data)) => {
+                *sent += data.len() as u64;
+                stream.state.finished = stream.length == Some(*sent);
+            }
+            Ok(None) => stream.state.finished = true,
+            Err(_) => {}
+        }
+        Poll::Ready(frame.transpose())
+    }
+
+    fn is_end_stream(&self) -> bool {
+        matches!(self, Self::Whole(bytes) if bytes.is_empty())
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Self::Streamed { stream, sent, .. } => match stream.borrow().length {
+                Some(length) => SizeHint::with_exact(length.saturating_sub(*sent)),
+                None => SizeHint::default(),
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+#[path = "upload_tests.rs"]
+mod tests;

@@ -1,0 +1,129 @@
+//! The few headers that do not pass through as they came.
+
+use http::header::{
+    CONNECTION, CONTENT_LENGTH, HOST, HeaderName, HeaderValue, TRANSFER_ENCODING, UPGRADE, VIA,
+};
+use http::{HeaderMap, Version};
+
+const ATTEMPTS: HeaderName = HeaderName::from_static("herdguard-attempts");
+const NUMBERS: [&str; 11] = ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9", "10"];
+
+fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
+    values.flat_map(|value| value.split(',')).map(str::trim)
+}
+
+pub fn is_websocket(headers: &HeaderMap) -> bool {
+    tokens(headers, UPGRADE).any(|token| token.eq_ignore_ascii_case("websocket"))
+        && tokens(headers, CONNECTION).any(|token| token.eq_ignore_ascii_case("upgrade"))
+}
+
+/// Copies the headers that go beyond this hop, in their order, which `HeaderMap::remove` would
+/// not keep.
+fn end_to_end(from: &HeaderMap, into: &mut HeaderMap, also_drop: impl Fn(&str) -> bool) {
+    let websocket = is_websocket(from);
+    let names_others =
+        tokens(from, CONNECTION).any(|name| !name.eq_ignore_ascii_case("keep-alive"));
+    let chunked = from.contains_key(TRANSFER_ENCODING);
+    for (name, value) in from {
+        let dropped = match name.as_str() {
+            "upgrade" => !websocket,
+            "connection" | "keep-alive" | "proxy-connection" | "te" => true,
+            "proxy-authorization" | "proxy-authenticate" => true,
+            // hyper undoes only the chunking, so any other coding is still on the bytes.
+            "transfer-encoding" => value.as_bytes().eq_ignore_ascii_case(b"chunked"),
+            "content-length" => chunked,
+            other => {
+                other.starts_with("herdguard-")
+                    || also_drop(other)
+                    || (names_others
+                        && tokens(from, CONNECTION).any(|named| named.eq_ignore_ascii_case(other)))
+            }
+        };
+        if !dropped {
+            into.append(name, value.clone());
+        }
+    }
+    if websocket {
+        into.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    }
+}
+
+pub fn for_upstream(
+    from: &HeaderMap,
+    version: Version,
+    host: &HeaderValue,
+    streamed: bool,
+) -> HeaderMap {
+    let mut headers = HeaderMap::with_capacity(from.len() + 2);
+    headers.insert(HOST, host.clone());
+    end_to_end(from, &mut headers, |name| {
+        matches!(name, "host" | "forwarded" | "x-forwarded-for" | "x-real-ip")
+    });
+    // Without this hyper would take a GET of unknown length to have no body.
+    if streamed && !headers.contains_key(CONTENT_LENGTH) {
+        headers.entry(TRANSFER_ENCODING).or_insert(HeaderValue::from_static("chunked"));
+    }
+    let via = if version == Version::HTTP_10 { "1.0 herdguard" } else { "1.1 herdguard" };
+    headers.append(VIA, HeaderValue::from_static(via));
+    headers
+}
+
+pub fn for_caller(from: &HeaderMap) -> HeaderMap {
+    let mut headers = HeaderMap::with_capacity(from.len() + 1);
+    end_to_end(from, &mut headers, |_| false);
+    headers
+}
+
+/// Says how many attempts were made, and whether SDKs should leave the failure at that.
+pub fn mark(headers: &mut HeaderMap, attempts: u8, final_failure: bool) {
+    let number = NUMBERS.get(usize::from(attempts)).map(|text| HeaderValue::from_static(text));
+    headers.insert(ATTEMPTS, number.unwrap_or_else(|| u16::from(attempts).into()));
+    if final_failure {
+        headers.insert("x-should-retry", HeaderValue::from_static("false"));
+        headers.insert("stripe-should-retry", HeaderValue::from_static("false"));
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    pub fn headers(pairs: &[(&str, &str)]) -> HeaderMap {
+        pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+    }
+
+    fn names(headers: &HeaderMap) -> Vec<&str> {
+        headers.iter().map(|(name, _)| name.as_str()).collect()
+    }
+
+    #[test]
+    fn only_end_to_end_headers_are_sent_on_and_in_order() {
+        let from = headers(&[
+            ("connection", "close, X-Hop"),
+            ("b", "1"),
+            ("x-hop", "1"),
+            ("host", "guard"),
+            ("upgrade", "h2c"),
+            ("herdguard-token", "t"),
+            ("x-forwarded-for", "10.0.0.1"),
+            ("a", "1"),
+            ("a", "2"),
+        ]);
+        let sent = for_upstream(&from, Version::HTTP_11, &HeaderValue::from_static("api"), false);
+        assert_eq!(names(&sent), ["host", "b", "a", "a", "via"]);
+        assert_eq!(sent[HOST], "api");
+    }
+
+    #[test]
+    fn a_length_beside_chunking_is_not_believed() {
+        let from = headers(&[("content-length", "5"), ("transfer-encoding", "chunked")]);
+        assert!(for_caller(&from).is_empty());
+    }
+
+    #[test]
+    fn a_websocket_upgrade_is_kept() {
+        let from = headers(&[("connection", "keep-alive, Upgrade"), ("upgrade", "WebSocket")]);
+        assert!(is_websocket(&for_caller(&from)));
+    }
+}

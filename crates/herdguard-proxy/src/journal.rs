@@ -1,0 +1,108 @@
+//! Tells the operator, in the log, what the guard has decided.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use herdguard::config::units::format_duration;
+use herdguard::driver::{Context, Observer};
+use herdguard_core::{Event, EventKind, Outcome, Trip};
+use parking_lot::Mutex;
+use tracing::{info, warn};
+
+/// An incident makes thousands of events a second, so each kind has a ration of lines.
+const SPAN: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Journal {
+    /// By upstream and kind of event, both of which are finite.
+    rations: Mutex<HashMap<String, HashMap<&'static str, Ration>>>,
+}
+
+struct Ration {
+    until: Instant,
+    used: u32,
+    left_out: u64,
+}
+
+impl Observer for Journal {
+    fn observe(&self, event: &Event, context: &Context<'_>) {
+        let (kind, lines) = match event.kind {
+            EventKind::Ended { outcome: Some(Outcome::Failed(fault)), .. } => (fault.code(), 1),
+            EventKind::Refused(refusal) => (refusal.reason.code(), 1),
+            EventKind::BudgetEmpty => ("budget-empty", 1),
+            EventKind::BreakerOpened(_) => ("opened", 20),
+            EventKind::BreakerClosed { .. } => ("closed", 20),
+            EventKind::Held { .. } => ("held", 10),
+            EventKind::Repeating { .. } => ("repeating", 10),
+            EventKind::ProviderPaused { .. } => ("provider-paused", 1),
+            EventKind::OutOfCredit => ("out-of-credit", 1),
+            _ => return,
+        };
+        let Some(left_out) = self.take_line(context.upstream, kind, lines) else { return };
+        let line = format!("{}: {}", context.place(event), describe(event, &context.request()));
+        match event.kind {
+            EventKind::BreakerClosed { .. } => info!("{line}"),
+            _ if left_out > 0 => warn!("{line} (and {left_out} more like it since the last line)"),
+            _ => warn!("{line}"),
+        }
+    }
+}
+
+impl Journal {
+    /// If a line may be written, returns how many were left out before it.
+    fn take_line(&self, upstream: &str, kind: &'static str, lines: u32) -> Option<u64> {
+        let (now, mut rations) = (Instant::now(), self.rations.lock());
+        if !rations.contains_key(upstream) {
+            rations.insert(upstream.to_owned(), HashMap::new());
+        }
+        let unused = Ration { until: now, used: 0, left_out: 0 };
+        let ration = rations.get_mut(upstream)?.entry(kind).or_insert(unused);
+        if ration.until <= now {
+            (ration.until, ration.used) = (now + SPAN, 0);
+        }
+        if ration.used >= lines {
+            ration.left_out += 1;
+            return None;
+        }
+        ration.used += 1;
+        Some(std::mem::take(&mut ration.left_out))
+    }
+}
+
+fn describe(event: &Event, request: &str) -> String {
+    let rounded = |span: Duration| {
+        format_duration(Duration::from_millis((span.as_millis() as u64).div_ceil(100) * 100))
+    };
+    match event.kind {
+        EventKind::Ended { outcome: Some(Outcome::Failed(fault)), .. } => {
+            format!("{request} failed: {}", fault.code())
+        }
+        EventKind::Refused(refusal) => {
+            format!("refused {request} ({}): {}", refusal.reason.code(), refusal.reason)
+        }
+        EventKind::BudgetEmpty => format!("the retry budget is empty, so {request} is not retried"),
+        EventKind::BreakerOpened(Trip::FailureRate { failures, calls }) => {
+            format!("the breaker opened: {failures} of the last {calls} calls failed")
+        }
+        EventKind::BreakerOpened(Trip::Run { failures }) => {
+            format!("the breaker opened: {failures} calls in a row failed")
+        }
+        EventKind::BreakerOpened(Trip::BudgetEmpty) => {
+            "the breaker opened: the retry budget is empty".to_owned()
+        }
+        EventKind::BreakerClosed { outage } => {
+            format!("the breaker closed after {}", rounded(outage))
+        }
+        EventKind::Held { failures, until } => {
+            let hold = rounded(until.since(event.at));
+            format!("holding {request} for {hold}: it failed {failures} times in a row")
+        }
+        EventKind::Repeating { sends } => format!("{request} keeps repeating: sent {sends} times"),
+        EventKind::ProviderPaused { until } => {
+            let pause = rounded(until.since(event.at));
+            format!("the provider asked to wait at {request}; its account is paused for {pause}")
+        }
+        EventKind::OutOfCredit => format!("the account is out of credit, at {request}"),
+        other => format!("{request}: {other:?}"),
+    }
+}

@@ -1,0 +1,84 @@
+//! Accepting connections, up to a limit.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::http1::Builder;
+use hyper_util::rt::TokioTimer;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::server::ServeError;
+
+const BACKLOG: u32 = 4096;
+const LARGEST_HEAD: usize = 64 * 1024;
+
+/// Also the idle time between requests. It is longer than clients keep a connection, since one
+/// that the guard closes as a client reuses it is a network error.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// Accepting fails when descriptors run out, and trying again at once would spin.
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+pub struct Listener {
+    socket: TcpListener,
+    purpose: String,
+}
+
+impl Listener {
+    pub fn bind(address: SocketAddr, purpose: &str) -> Result<Self, ServeError> {
+        let listen = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(cfg!(unix))?;
+            socket.bind(address)?;
+            socket.listen(BACKLOG)
+        };
+        let purpose = purpose.to_owned();
+        match listen() {
+            Ok(socket) => Ok(Self { socket, purpose }),
+            Err(cause) => Err(ServeError::Listen { address, purpose, cause }),
+        }
+    }
+
+    pub fn announce(&self) {
+        if let Ok(address) = self.socket.local_addr() {
+            tracing::info!("listening for {} on http://{address}", self.purpose);
+        }
+    }
+
+    /// Hands over each connection with one of the permits in `room`.
+    pub async fn accept(
+        self,
+        room: Arc<Semaphore>,
+        mut serve: impl FnMut(TcpStream, OwnedSemaphorePermit),
+    ) {
+        let mut failing = false;
+        while let Ok(permit) = Arc::clone(&room).acquire_owned().await {
+            match self.socket.accept().await {
+                Ok((socket, _)) => {
+                    failing = false;
+                    // It fails only on a socket that is already closed.
+                    let _ = socket.set_nodelay(true);
+                    serve(socket, permit);
+                }
+                Err(error) => {
+                    if !std::mem::replace(&mut failing, true) {
+                        tracing::warn!("cannot accept a connection for {}: {error}", self.purpose);
+                    }
+                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                }
+            }
+        }
+    }
+}
+
+/// The limits that every listener puts on a request's head.
+pub fn http1() -> Builder {
+    let mut builder = Builder::new();
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_header_size(LARGEST_HEAD);
+    builder
+}

@@ -1,0 +1,61 @@
+//! An upgraded connection: bytes both ways, until either side closes or both fall silent.
+
+use std::cell::Cell;
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Response;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep_until};
+
+use crate::body::{Download, Reply};
+
+/// Returns the 101 for the caller, after which the two connections are joined.
+pub fn open(caller: OnUpgrade, reply: Reply, idle: Duration) -> Response<Download> {
+    let (head, connection) = reply.into_upgrade();
+    let mut response = Response::from_parts(head, Download::from(Bytes::new()));
+    let upstream = hyper::upgrade::on(&mut response);
+    spawn_local(async move {
+        let active_at = Cell::new(Instant::now());
+        let joined = async {
+            let (caller, upstream) =
+                tokio::try_join!(caller, upstream).map_err(io::Error::other)?;
+            drop(connection);
+            let (from_caller, to_caller) = split(TokioIo::new(caller));
+            let (from_upstream, to_upstream) = split(TokioIo::new(upstream));
+            tokio::try_join!(
+                pump(from_caller, to_upstream, &active_at),
+                pump(from_upstream, to_caller, &active_at)
+            )
+        };
+        let silence = async {
+            while active_at.get().elapsed() < idle {
+                sleep_until(active_at.get() + idle).await;
+            }
+        };
+        tokio::select! {
+            _ = joined => {}
+            () = silence => {}
+        }
+    });
+    response
+}
+
+async fn pump(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    active_at: &Cell<Instant>,
+) -> io::Result<()> {
+    let mut buffer = Vec::with_capacity(16 * 1024);
+    while from.read_buf(&mut buffer).await? > 0 {
+        to.write_all(&buffer).await?;
+        to.flush().await?;
+        buffer.clear();
+        active_at.set(Instant::now());
+    }
+    to.shutdown().await
+}

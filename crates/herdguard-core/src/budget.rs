@@ -9,7 +9,7 @@ pub(crate) struct Budget(Tally);
 
 impl Budget {
     pub fn new() -> Self {
-        Self(Tally::new(BUDGET_WINDOW))
+        Self(Tally::at_least(BUDGET_WINDOW))
     }
 
     pub fn record_send(&mut self, now: Time, is_retry: bool) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::breaker::Pass;
 use crate::jitter::Jitter;
 use crate::policy::{MAX_ATTEMPTS, NonIdempotent};
-use crate::refusal::Refusal;
+use crate::refusal::{Reason, Refusal};
 use crate::request::{Idempotency, Request};
 use crate::time::Time;
 
@@ -43,6 +43,8 @@ pub struct Call {
     pub(crate) last_delay: Duration,
     /// When its wait for an outage ends, once it has begun one.
     pub(crate) outage_until: Option<Time>,
+    /// What last kept it waiting for admission.
+    pub(crate) waited_for: Option<Reason>,
     pub(crate) in_breaker_line: bool,
     pub(crate) in_limit_line: Option<LimitLine>,
     pub(crate) holds_slots: bool,

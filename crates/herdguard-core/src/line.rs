@@ -19,6 +19,10 @@ impl Line {
         self.0.front().copied()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = CallId> {
+        self.0.iter().copied()
+    }
+
     /// How many older calls are waiting.
     pub fn ahead_of(&self, call: CallId) -> usize {
         self.0.partition_point(|&waiting| waiting < call)

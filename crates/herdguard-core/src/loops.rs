@@ -47,9 +47,12 @@ impl Record {
         FIRST_HOLD.saturating_mul(2u32.saturating_pow(self.doublings.into())).min(policy.hold_max)
     }
 
+    fn is_flaky(&self) -> bool {
+        self.sends >= FLAKY_SENDS && self.recoveries >= FLAKY_RECOVERIES
+    }
+
     fn is_stuck(&self, policy: &LoopPolicy) -> bool {
-        let flaky = self.sends >= FLAKY_SENDS && self.recoveries >= FLAKY_RECOVERIES;
-        self.failures >= policy.after.saturating_mul(if flaky { FLAKY_FACTOR } else { 1 })
+        self.failures >= policy.after.saturating_mul(if self.is_flaky() { FLAKY_FACTOR } else { 1 })
     }
 
     fn hold_from(&mut self, now: Time, policy: &LoopPolicy) {
@@ -94,8 +97,11 @@ impl Loops {
         record
     }
 
+    /// A flaky request is exempt until it is held. Its next copy is most likely another caller's,
+    /// and charging those to the budget would leave none for retries.
     pub fn just_failed(&self, request: Fingerprint, now: Time) -> bool {
-        self.get(request, now).is_some_and(|record| {
+        let suspect = |record: &&Record| !record.is_flaky() || record.held_until > Time::ZERO;
+        self.get(request, now).filter(suspect).is_some_and(|record| {
             record.failed_at.is_some_and(|at| now < at.max(record.held_until) + JUST_FAILED)
         })
     }

@@ -21,6 +21,12 @@ impl Tally {
         Self { width, newest: 0, buckets: [[0; 2]; BUCKETS], totals: [0; 2] }
     }
 
+    /// One that forgets nothing within `span`. A plain one covers only nine tenths of it just
+    /// after it slides.
+    pub fn at_least(span: Duration) -> Self {
+        Self { width: nanos(span).div_ceil(BUCKETS as u64 - 1).max(1), ..Self::new(span) }
+    }
+
     pub fn add(&mut self, now: Time, flagged: bool) {
         self.slide(now);
         let count = &mut self.buckets[self.newest as usize % BUCKETS][usize::from(flagged)];

@@ -28,6 +28,8 @@ const LEAD_IN: usize = 32;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mark {
     Pending,
+    /// In flight, but its request has failed before, so another failure would not count.
+    PendingRepeat,
     Success,
     Failure,
     Neutral,
@@ -59,11 +61,11 @@ impl History {
         Self { recent: Tally::new(SPAN), last, trail, next: 0, run_from: 0 }
     }
 
-    pub fn on_send(&mut self) -> u64 {
+    pub fn on_send(&mut self, failed_before: bool) -> u64 {
         if self.trail.len() == TRAIL {
             self.trail.pop_front();
         }
-        self.trail.push_back(Mark::Pending);
+        self.trail.push_back(if failed_before { Mark::PendingRepeat } else { Mark::Pending });
         self.next += 1;
         self.next - 1
     }
@@ -116,7 +118,8 @@ impl History {
     }
 
     fn judge_run(&self, place: usize, failures: u64, calls: u64) -> Finding {
-        let breaks = |mark: &Mark| matches!(mark, Mark::Pending | Mark::Success);
+        let breaks =
+            |mark: &Mark| matches!(mark, Mark::Pending | Mark::PendingRepeat | Mark::Success);
         let start = self.trail.range(..place).rposition(breaks).map_or(0, |before| before + 1);
         let end =
             self.trail.range(place..).position(breaks).map_or(self.trail.len(), |n| place + n);

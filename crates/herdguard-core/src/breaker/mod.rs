@@ -144,15 +144,25 @@ impl Breaker {
     }
 
     /// An attempt that passed `check` is leaving.
-    pub fn on_send(&mut self, now: Time, usual: &Usual, policy: &BreakerPolicy) -> Pass {
+    pub fn on_send(
+        &mut self,
+        failed_before: bool,
+        now: Time,
+        usual: &Usual,
+        policy: &BreakerPolicy,
+    ) -> Pass {
         let (serial, probe) = match &mut self.state {
-            State::Closed => (self.history.on_send(), false),
+            State::Closed => (self.history.on_send(failed_before), false),
             State::Open(outage) => {
                 (outage.on_probe(now, usual.overdue(), policy, &mut self.jitter), true)
             }
             State::Recovering(ramp) => {
+                let serial = self.history.on_send(failed_before);
                 ramp.on_send(now, policy);
-                (self.history.on_send(), false)
+                if failed_before {
+                    ramp.watch(serial, now + usual.overdue());
+                }
+                (serial, false)
             }
         };
         Pass { epoch: self.epoch, serial, probe }
@@ -178,7 +188,11 @@ impl Breaker {
                 return up.then(|| self.close(now, usual, policy))?;
             }
             State::Recovering(ramp) => {
-                ramp.on_end(matches!(sign, Sign::Success | Sign::Answer), sign == Sign::Failure);
+                ramp.on_end(
+                    pass.serial,
+                    matches!(sign, Sign::Success | Sign::Answer),
+                    sign == Sign::Failure,
+                );
             }
         }
         let mark = match sign {

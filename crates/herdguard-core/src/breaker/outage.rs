@@ -60,7 +60,7 @@ impl Outage {
     /// When this call may probe, with `ahead` older calls waiting. The calls with least to lose,
     /// and most to tell, get the first chance.
     pub fn turn_of(&self, call: &Applicant, ahead: usize, now: Time) -> Time {
-        let grace = self.interval / 8;
+        let grace = (self.interval / 8).max(Duration::from_millis(1));
         if self.probing.is_some_and(|(_, lapses)| now < lapses) {
             return self.probe_at.max(now + grace);
         }

@@ -12,12 +12,18 @@ const QUIET: Duration = Duration::from_secs(10);
 /// Even a quiet upstream's queue leaves this many calls a second.
 const SLOWEST_PACE: f64 = 10.0;
 
+/// How many repeats can be overdue without taking up the ramp. More than a few is a slow API.
+const MOST_SUSPECTS: usize = 8;
+
 #[derive(Debug)]
 pub(super) struct Ramp {
     pub outage_since: Time,
     started: Time,
     limit: u32,
     in_flight: u32,
+    /// Repeats in flight, and when each is overdue and gives up its slot. Two stuck requests that
+    /// hang would otherwise fill a new ramp until they timed out.
+    suspects: Vec<(u64, Time)>,
     successes: u32,
     pressed_at: Time,
     /// With `breaker.wait`, the time between attempts at twice the usual rate.
@@ -41,6 +47,7 @@ impl Ramp {
             started: now,
             limit: ((usual_concurrency / 8.0) as u32).saturating_add(2),
             in_flight: 0,
+            suspects: Vec::new(),
             successes: 0,
             pressed_at: now,
             pace: (!policy.wait.is_zero()).then_some(pace),
@@ -50,8 +57,15 @@ impl Ramp {
 
     /// When the call may leave; `Time::NEVER` means once another has left or ended.
     pub fn turn_of(&mut self, ahead: usize, now: Time) -> Time {
-        let full = ahead > 0 || self.in_flight >= self.limit;
-        let turn = if full { Time::NEVER } else { self.next_send.max(now) };
+        let lapses = || self.suspects.iter().map(|&(_, lapses)| lapses);
+        let lapsed = lapses().filter(|&at| at <= now).count() as u32;
+        let turn = if ahead > 0 {
+            Time::NEVER
+        } else if self.in_flight.saturating_sub(lapsed) >= self.limit {
+            lapses().filter(|&at| at > now).min().unwrap_or(Time::NEVER)
+        } else {
+            self.next_send.max(now)
+        };
         if turn > now {
             self.pressed_at = now;
         }
@@ -69,7 +83,14 @@ impl Ramp {
         }
     }
 
-    pub fn on_end(&mut self, answered: bool, failed: bool) {
+    pub fn watch(&mut self, serial: u64, lapses: Time) {
+        if self.suspects.len() < MOST_SUSPECTS {
+            self.suspects.push((serial, lapses));
+        }
+    }
+
+    pub fn on_end(&mut self, serial: u64, answered: bool, failed: bool) {
+        self.suspects.retain(|&(suspect, _)| suspect != serial);
         self.in_flight = self.in_flight.saturating_sub(1);
         self.successes = self.successes.saturating_add(answered.into());
         self.limit = (self.limit.saturating_add(answered.into()) - u32::from(failed)).max(1);

@@ -22,7 +22,9 @@ const MANY_REPEATS: u64 = 100;
 
 /// Why an attempt is not leaving now.
 enum Stop {
-    Wait(Time),
+    Wait(Reason, Time),
+    /// Only a retry waits for this, so it is never the reason for a refusal.
+    WaitForBudget(Time),
     Refuse(Reason, Option<Time>),
     NoBudget,
     TooLate,
@@ -49,7 +51,11 @@ impl Turn<'_> {
                 Some(step) => return step,
                 None => Step::Done { final_failure: true },
             },
-            Err(Stop::Wait(until)) => return Step::Wait { until },
+            Err(Stop::Wait(reason, until)) => {
+                self.call.waited_for = Some(reason);
+                return Step::Wait { until };
+            }
+            Err(Stop::WaitForBudget(until)) => return Step::Wait { until },
             Err(Stop::Refuse(reason, retry_at)) if self.call.is_first_attempt() => {
                 let wait = retry_at.map(|at| at.since(self.now));
                 let refusal = Refusal::new(reason, wait, &mut self.call.jitter);
@@ -68,7 +74,8 @@ impl Turn<'_> {
     }
 
     fn check(&mut self, since: Time) -> Check {
-        if self.now >= self.call.deadline && !self.call.is_first_attempt() {
+        let expired = self.now >= self.call.deadline;
+        if !self.call.is_first_attempt() && (expired || !self.call.replayable) {
             return Err(Stop::TooLate);
         }
         let patience = self.patience(since + self.route.policy.wait);
@@ -81,7 +88,11 @@ impl Turn<'_> {
         for scope in [Scope::Route, Scope::Upstream] {
             self.check_rate(scope, patience)?;
         }
-        self.check_budget()
+        match self.call.waited_for {
+            // An attempt with no time left would be paid for, and its answer thrown away.
+            Some(reason) if expired => Err(Stop::Refuse(reason, Some(self.now + SOON))),
+            _ => self.check_budget(),
+        }
     }
 
     /// The latest that the call can leave. One that waits out an outage may take that long over
@@ -112,7 +123,7 @@ impl Turn<'_> {
                 let spread = self.call.jitter.up_to(retry.base.min(patience.since(end)));
                 // Other accounts are not paused, and must not queue behind this one.
                 self.leave_lines();
-                Err(Stop::Wait(end + spread))
+                Err(Stop::Wait(Reason::ProviderPause, end + spread))
             }
             Err(pause::Blocked::Until(end)) => Err(Stop::Refuse(Reason::ProviderPause, Some(end))),
             Err(pause::Blocked::ByTest) => {
@@ -142,7 +153,7 @@ impl Turn<'_> {
                 Err(breaker::Blocked::Hushed { turn }) if turn >= patience => return Ok(()),
                 Err(breaker::Blocked::Hushed { turn }) => {
                     self.leave_lines();
-                    return Err(Stop::Wait(turn));
+                    return Err(Stop::Wait(Reason::BreakerOpen, turn));
                 }
                 Err(breaker::Blocked::Open { turn, next_probe }) => {
                     (Reason::BreakerOpen, turn, outage_patience, next_probe)
@@ -158,7 +169,7 @@ impl Turn<'_> {
         self.call.in_breaker_line = true;
         self.call.outage_until = waits_until;
         self.leave_limit_line();
-        Err(Stop::Wait(turn.min(patience)))
+        Err(Stop::Wait(reason, turn.min(patience)))
     }
 
     fn check_slots(&mut self, scope: Scope, patience: Time) -> Check {
@@ -166,7 +177,7 @@ impl Turn<'_> {
         if self.limiter(scope).has_slot_for(id) {
             Ok(())
         } else if self.now < patience && self.queue(LimitLine::Slots(scope)) {
-            Err(Stop::Wait(patience))
+            Err(Stop::Wait(Reason::Concurrency, patience))
         } else {
             Err(Stop::Refuse(Reason::Concurrency, Some(self.now + SOON)))
         }
@@ -179,7 +190,7 @@ impl Turn<'_> {
         if ready <= now {
             Ok(())
         } else if ready <= patience && self.queue(LimitLine::Rate(scope)) {
-            Err(Stop::Wait(ready))
+            Err(Stop::Wait(Reason::Rate, ready))
         } else {
             Err(Stop::Refuse(Reason::Rate, Some(ready)))
         }
@@ -203,7 +214,7 @@ impl Turn<'_> {
         match self.call.outage_until {
             Some(until) if self.now + BUDGET_RECHECK < until => {
                 self.leave_lines();
-                Err(Stop::Wait(self.now + BUDGET_RECHECK))
+                Err(Stop::WaitForBudget(self.now + BUDGET_RECHECK))
             }
             _ => Err(Stop::NoBudget),
         }
@@ -236,7 +247,9 @@ impl Turn<'_> {
         route.budget.record_send(now, call.repeat || !first);
         route.pauses.on_send(call.request.credential, call.id);
         let breaker = route.policy.breaker.as_ref();
-        let pass = breaker.map(|policy| route.breaker.on_send(now, &route.usual, policy));
+        let failed_before = call.repeat || (!first && call.request.fingerprint.is_some());
+        let pass =
+            breaker.map(|policy| route.breaker.on_send(failed_before, now, &route.usual, policy));
         let loops = call.request.fingerprint.zip(route.policy.loops.as_ref());
         let sends = loops.map(|(request, policy)| route.loops.on_send(request, first, now, policy));
         call.phase = Phase::InFlight { sent: now, pass };

@@ -113,6 +113,7 @@ impl Upstream {
             jitter: self.jitter.fork(),
             last_delay: Duration::ZERO,
             outage_until: None,
+            waited_for: None,
             in_breaker_line: false,
             in_limit_line: None,
             holds_slots: false,

@@ -10,6 +10,9 @@ use crate::outcome::{Answer, Fault, Outcome};
 use crate::policy::Meaning;
 use crate::time::Time;
 
+/// Even a backoff of zero ends in the future, as every wait does.
+const LEAST_DELAY: Duration = Duration::from_nanos(1);
+
 /// How a call came to its end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
@@ -154,6 +157,10 @@ impl Turn<'_> {
         let Some(change) = change else { return };
         self.emit(change);
         self.route.usual.interrupt();
+        if let EventKind::BreakerOpened(_) = change {
+            // A ramp's queue sleeps behind its head, but any of these may have to be the probe.
+            self.outbox.wakeups.extend(self.route.breaker.line.iter().skip(1));
+        }
         if let EventKind::BreakerClosed { .. } = change {
             let (at, route, kind) = (self.now, self.call.request.route, EventKind::Released);
             let events = &mut self.outbox.events;
@@ -197,7 +204,7 @@ impl Turn<'_> {
         call.last_delay =
             backoff.delay(base, cap, call.attempts().into(), call.last_delay, &mut call.jitter);
         let hinted = hint.map(|hint| hint + call.jitter.up_to(base.max(hint / 5).min(cap)));
-        let from = self.now + call.last_delay.max(hinted.unwrap_or_default());
+        let from = self.now + call.last_delay.max(hinted.unwrap_or(LEAST_DELAY));
         if from < call.deadline { Ok(from) } else { Err(NoRetry { final_failure: retried }) }
     }
 

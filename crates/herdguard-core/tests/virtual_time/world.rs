@@ -1,0 +1,536 @@
+//! A discrete-event driver. Like a real one, it polls a call only when its timer fires or the
+//! upstream wakes it, so a lost wake-up shows as a late call and a busy loop as a panic.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+pub use herdguard_core::policy::*;
+pub use herdguard_core::*;
+
+pub const LATENCY: Duration = ms(100);
+
+/// More polls of one call at one instant can only be calls that wake each other for ever.
+const BUSY: u32 = 1000;
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+/// Points in time are written in milliseconds.
+pub fn at(millis: u64) -> Time {
+    Time::ZERO + ms(millis)
+}
+
+pub fn policy(change: impl FnOnce(&mut CallPolicy)) -> UpstreamPolicy {
+    let mut policy = UpstreamPolicy::default();
+    change(&mut policy.calls);
+    policy
+}
+
+pub fn per_second(count: u64, burst: u64) -> RateLimit {
+    RateLimit { limit: Frequency { count, per: secs(1) }, burst }
+}
+
+pub fn route(path: &str, calls: CallPolicy, limits: Limits) -> RoutePolicy {
+    let (name, path) = (path.to_owned(), PathPattern::new(path));
+    RoutePolicy { name, path, methods: Vec::new(), cost: 1, calls, limits }
+}
+
+/// A uniform draw from 0 to 1.
+pub fn draw(dice: &mut Jitter) -> f64 {
+    dice.up_to(secs(1)).as_secs_f64()
+}
+
+/// The most of these times that fall within any one span.
+pub fn peak(times: impl IntoIterator<Item = Time>, span: Duration) -> usize {
+    let mut times: Vec<_> = times.into_iter().collect();
+    times.sort();
+    let from = |(n, &start): (usize, &Time)| times.partition_point(|&t| t < start + span) - n;
+    times.iter().enumerate().map(from).max().unwrap_or(0)
+}
+
+/// Whether every span T holds at most `limit × T + burst` of these times.
+pub fn within_rate(times: impl IntoIterator<Item = Time>, rate: RateLimit) -> bool {
+    let mut times: Vec<_> = times.into_iter().collect();
+    times.sort();
+    times.iter().enumerate().all(|(first, &start)| {
+        times[first..].iter().zip(1u64..).all(|(end, count)| {
+            u128::from(count.saturating_sub(rate.burst)) * rate.limit.per.as_nanos()
+                <= u128::from(rate.limit.count) * end.since(start).as_nanos()
+        })
+    })
+}
+
+/// What the API does with one attempt.
+#[derive(Debug, Clone, Copy)]
+pub struct Reply {
+    pub outcome: Outcome,
+    pub latency: Duration,
+}
+
+impl Reply {
+    pub fn after(self, latency: Duration) -> Self {
+        Self { latency, ..self }
+    }
+}
+
+pub fn answer(answer: Answer) -> Reply {
+    Reply { outcome: Outcome::Answered(answer), latency: LATENCY }
+}
+
+pub fn status(code: u16) -> Reply {
+    answer(Answer::plain(code))
+}
+
+pub fn fault(fault: Fault) -> Reply {
+    Reply { outcome: Outcome::Failed(fault), latency: LATENCY }
+}
+
+pub fn hang() -> Reply {
+    status(200).after(Duration::MAX)
+}
+
+/// The first attempts to arrive get these replies, and all later ones get the last.
+pub fn script(replies: &[Reply]) -> impl Api + use<> {
+    let (replies, mut seen) = (replies.to_vec(), 0);
+    move |_: &Attempt, _: &mut Jitter| {
+        seen += 1;
+        replies[seen.min(replies.len()) - 1]
+    }
+}
+
+/// 503 during these milliseconds, and 200 otherwise.
+pub fn outage(span: Range<u64>) -> impl Api {
+    move |attempt: &Attempt, _: &mut Jitter| {
+        status(if (at(span.start)..at(span.end)).contains(&attempt.at) { 503 } else { 200 })
+    }
+}
+
+pub trait Api: FnMut(&Attempt, &mut Jitter) -> Reply + 'static {}
+impl<F: FnMut(&Attempt, &mut Jitter) -> Reply + 'static> Api for F {}
+
+#[derive(Debug, Clone, Default)]
+pub struct Caller {
+    pub request: Request,
+    pub gives_up: Option<Duration>,
+    /// Calls again after a pause in this range, whatever the result, until this time.
+    pub loops: Option<(Range<Duration>, Time)>,
+    pub unreplayable: bool,
+    /// How long each attempt's connection takes to be ready.
+    pub handshake: Duration,
+    /// How long the response's body takes, and whether it then breaks off.
+    pub body: Duration,
+    pub cut_off: bool,
+}
+
+pub fn get(url: u64) -> Caller {
+    let request = Request { fingerprint: Some(Fingerprint(url)), ..Request::default() };
+    Caller { request, ..Caller::default() }
+}
+
+pub fn post(url: u64) -> Caller {
+    get(url).with(|request| request.idempotency = Idempotency::Unsafe)
+}
+
+impl Caller {
+    pub fn with(mut self, change: impl FnOnce(&mut Request)) -> Self {
+        change(&mut self.request);
+        self
+    }
+
+    pub fn on_route(self, route: usize) -> Self {
+        self.with(|request| request.route = RouteId(route))
+    }
+
+    pub fn giving_up(self, after: Duration) -> Self {
+        Self { gives_up: Some(after), ..self }
+    }
+
+    pub fn looping(self, pause: Range<Duration>, until: Time) -> Self {
+        Self { loops: Some((pause, until)), ..self }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Attempt {
+    /// Its call's place in `World::calls`.
+    pub call: usize,
+    pub number: u8,
+    pub url: u64,
+    pub route: usize,
+    pub at: Time,
+    /// When it was written, after its handshake.
+    pub departs: Time,
+    pub deadline: Time,
+    pub outcome: Option<Outcome>,
+    /// When it gave its concurrency slot back.
+    pub released: Time,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum End {
+    Done { last: Outcome, final_failure: bool },
+    Refused(Refusal),
+    HungUp,
+}
+
+#[derive(Debug)]
+pub struct Record {
+    pub caller: Caller,
+    pub began: Time,
+    pub ended: Time,
+    pub end: Option<End>,
+    pub attempts: u8,
+    call: Option<Call>,
+    attempt: Option<usize>,
+    last: Option<Outcome>,
+    /// The time of the one timer that counts. A call has none unless it is waiting.
+    timer: Option<Time>,
+    polls: (Time, u32),
+}
+
+impl Record {
+    pub fn url(&self) -> u64 {
+        self.caller.request.fingerprint.map_or(0, |url| url.0)
+    }
+
+    pub fn served(&self) -> bool {
+        matches!(self.end, Some(End::Done { last: Outcome::Answered(answer), .. })
+            if answer.meaning == Meaning::Success)
+    }
+
+    pub fn refused(&self) -> Option<&'static str> {
+        match self.end {
+            Some(End::Refused(refusal)) => Some(refusal.reason.code()),
+            _ => None,
+        }
+    }
+
+    pub fn is_final(&self) -> bool {
+        matches!(self.end, Some(End::Done { final_failure: true, .. }))
+    }
+
+    pub fn took(&self) -> Duration {
+        self.ended.since(self.began)
+    }
+}
+
+enum Happening {
+    Arrive(usize),
+    Timer(usize),
+    Wake(usize),
+    Reply(usize, Outcome),
+    BodyEnds(usize),
+    HangUp(usize),
+    Stall(Duration),
+}
+
+pub struct World {
+    pub guard: Upstream,
+    pub now: Time,
+    pub calls: Vec<Record>,
+    pub sends: Vec<Attempt>,
+    pub events: Vec<Event>,
+    /// How late every timer fires.
+    pub lateness: Duration,
+    api: Box<dyn Api>,
+    dice: Jitter,
+    agenda: BTreeMap<(Time, u64), Happening>,
+    planned: u64,
+    open_calls: BTreeMap<CallId, usize>,
+}
+
+impl World {
+    pub fn new(
+        policy: &UpstreamPolicy,
+        api: impl FnMut(&Attempt, &mut Jitter) -> Reply + 'static,
+    ) -> Self {
+        Self::seeded(policy, 1, api)
+    }
+
+    pub fn seeded(
+        policy: &UpstreamPolicy,
+        seed: u64,
+        api: impl FnMut(&Attempt, &mut Jitter) -> Reply + 'static,
+    ) -> Self {
+        Self {
+            guard: Upstream::new(policy, seed),
+            now: Time::ZERO,
+            calls: Vec::new(),
+            sends: Vec::new(),
+            events: Vec::new(),
+            lateness: Duration::ZERO,
+            api: Box::new(api),
+            dice: Jitter::new(!seed),
+            agenda: BTreeMap::new(),
+            planned: 0,
+            open_calls: BTreeMap::new(),
+        }
+    }
+
+    pub fn set_api(&mut self, api: impl FnMut(&Attempt, &mut Jitter) -> Reply + 'static) {
+        self.api = Box::new(api);
+    }
+
+    /// Plans a call, and returns its place in `calls`.
+    pub fn call(&mut self, when: Time, caller: Caller) -> usize {
+        self.calls.push(Record {
+            caller,
+            began: when,
+            ended: Time::NEVER,
+            end: None,
+            attempts: 0,
+            call: None,
+            attempt: None,
+            last: None,
+            timer: None,
+            polls: (when, 0),
+        });
+        self.plan(when, Happening::Arrive(self.calls.len() - 1));
+        self.calls.len() - 1
+    }
+
+    /// Plans calls `gap` apart. `caller` is given a URL that no other call has.
+    pub fn stream(
+        &mut self,
+        from: Time,
+        count: u32,
+        gap: Duration,
+        caller: impl Fn(u64) -> Caller,
+    ) -> Range<usize> {
+        let first = self.calls.len();
+        for n in 0..count {
+            self.call(from + gap * n, caller(self.fresh_url()));
+        }
+        first..self.calls.len()
+    }
+
+    /// As `stream`, with random arrivals at this mean rate a second.
+    pub fn poisson(&mut self, rate: f64, until: Time, caller: impl Fn(u64) -> Caller) {
+        let mut when = self.now;
+        loop {
+            when += Duration::from_secs_f64(-(1.0 - draw(&mut self.dice)).ln() / rate);
+            if when >= until {
+                return;
+            }
+            self.call(when, caller(self.fresh_url()));
+        }
+    }
+
+    /// Lower numbers are left for tests to name.
+    fn fresh_url(&self) -> u64 {
+        1000 + self.calls.len() as u64
+    }
+
+    pub fn poll_early(&mut self, when: Time, call: usize) {
+        self.plan(when, Happening::Wake(call));
+    }
+
+    /// Steps the clock, as a frozen process sees it: all that fell due happens at the end.
+    pub fn stall(&mut self, when: Time, span: Duration) {
+        self.plan(when, Happening::Stall(span));
+    }
+
+    /// Runs until nothing is left to happen, when the guard must be holding nothing.
+    pub fn run(&mut self) {
+        self.run_until(Time::NEVER);
+        assert!(self.open_calls.is_empty(), "calls never ended: {:?}", self.open_calls);
+        assert_eq!(self.guard.load(), Load::default());
+    }
+
+    pub fn run_until(&mut self, end: Time) {
+        while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 < end) {
+            let ((when, _), happening) = next.remove_entry();
+            self.handle(when, happening);
+            self.events.extend(self.guard.take_events());
+            for id in self.guard.take_wakeups().collect::<Vec<_>>() {
+                let call = *self.open_calls.get(&id).expect("a finished call was woken");
+                self.plan(self.now, Happening::Wake(call));
+            }
+        }
+    }
+
+    pub fn breaker(&self) -> BreakerState {
+        self.guard.breaker_state(RouteId(0)).unwrap()
+    }
+
+    pub fn times(&self, wanted: impl Fn(EventKind) -> bool) -> Vec<Time> {
+        self.events.iter().filter(|event| wanted(event.kind)).map(|event| event.at).collect()
+    }
+
+    pub fn openings(&self) -> Vec<Time> {
+        self.times(|kind| matches!(kind, EventKind::BreakerOpened(_)))
+    }
+
+    pub fn closings(&self) -> Vec<Time> {
+        self.times(|kind| matches!(kind, EventKind::BreakerClosed { .. }))
+    }
+
+    pub fn probes(&self) -> Vec<Time> {
+        self.times(|kind| matches!(kind, EventKind::Sent { probe: true, .. }))
+    }
+
+    pub fn send_times(&self) -> Vec<Time> {
+        self.sends.iter().map(|send| send.at).collect()
+    }
+
+    pub fn sent_in(&self, millis: Range<u64>) -> usize {
+        let span = at(millis.start)..at(millis.end);
+        self.sends.iter().filter(|send| span.contains(&send.at)).count()
+    }
+
+    pub fn served(&self, calls: Range<usize>) -> usize {
+        self.calls[calls].iter().filter(|call| call.served()).count()
+    }
+
+    pub fn failed(&self) -> usize {
+        self.calls.len() - self.served(0..self.calls.len())
+    }
+
+    fn plan(&mut self, when: Time, happening: Happening) {
+        self.planned += 1;
+        self.agenda.insert((when, self.planned), happening);
+    }
+
+    fn handle(&mut self, when: Time, happening: Happening) {
+        // A timer that was replaced, or whose call has ended, must not move the clock.
+        let live = match happening {
+            Happening::Timer(n) => self.calls[n].timer == Some(when),
+            Happening::Wake(n) => self.calls[n].timer.is_some(),
+            Happening::Reply(n, _) | Happening::HangUp(n) => self.calls[n].end.is_none(),
+            Happening::Arrive(_) | Happening::BodyEnds(_) | Happening::Stall(_) => true,
+        };
+        if !live {
+            return;
+        }
+        self.now = self.now.max(when);
+        match happening {
+            Happening::Arrive(n) => self.arrive(n),
+            Happening::Timer(n) | Happening::Wake(n) => self.poll(n),
+            Happening::Reply(n, outcome) => self.report(n, outcome),
+            Happening::BodyEnds(n) => {
+                let cut_off = self.calls[n].caller.cut_off;
+                self.finish(n, if cut_off { Ending::CutOff } else { Ending::Left });
+            }
+            Happening::HangUp(n) => {
+                self.end(n, End::HungUp);
+                self.finish(n, Ending::Left);
+            }
+            Happening::Stall(span) => self.now += span,
+        }
+    }
+
+    fn arrive(&mut self, n: usize) {
+        let record = &mut self.calls[n];
+        let mut call = self.guard.begin(record.caller.request, self.now);
+        if record.caller.unreplayable {
+            call.forbid_replay();
+        }
+        self.open_calls.insert(call.id(), n);
+        (record.began, record.call) = (self.now, Some(call));
+        if let Some(patience) = record.caller.gives_up {
+            self.plan(self.now + patience, Happening::HangUp(n));
+        }
+        self.poll(n);
+    }
+
+    fn poll(&mut self, n: usize) {
+        let record = &mut self.calls[n];
+        record.polls = (self.now, if record.polls.0 == self.now { record.polls.1 + 1 } else { 1 });
+        assert!(record.polls.1 < BUSY, "call {n} is in a busy loop at {:?}", self.now);
+        let step = self.guard.poll(record.call.as_mut().unwrap(), self.now);
+        self.obey(n, step);
+    }
+
+    fn report(&mut self, n: usize, outcome: Outcome) {
+        let record = &mut self.calls[n];
+        self.sends[record.attempt.unwrap()].outcome = Some(outcome);
+        let had_answer = matches!(record.last, Some(Outcome::Answered(_)));
+        if matches!(outcome, Outcome::Answered(_)) || !had_answer {
+            record.last = Some(outcome);
+        }
+        let step = self.guard.report(record.call.as_mut().unwrap(), outcome, self.now);
+        assert!(matches!(step, Step::Wait { .. } | Step::Done { .. }), "{step:?} from report");
+        if let Step::Wait { .. } = step {
+            self.release(n);
+        }
+        self.obey(n, step);
+    }
+
+    fn obey(&mut self, n: usize, step: Step) {
+        match step {
+            Step::Send { attempt, deadline } => self.send(n, attempt, deadline),
+            Step::Wait { until } => {
+                assert!(self.now < until && until < Time::NEVER, "{step:?} at {:?}", self.now);
+                let fires = until + self.lateness;
+                if self.calls[n].timer.replace(fires) != Some(fires) {
+                    self.plan(fires, Happening::Timer(n));
+                }
+            }
+            Step::Refuse(refusal) => {
+                assert_eq!(self.calls[n].attempts, 0, "a call was refused after it was sent");
+                self.end(n, End::Refused(refusal));
+                self.finish(n, Ending::Left);
+            }
+            Step::Done { final_failure } => {
+                let last = self.calls[n].last.expect("a call was done with nothing to return");
+                self.end(n, End::Done { last, final_failure });
+                self.plan(self.now + self.calls[n].caller.body, Happening::BodyEnds(n));
+            }
+        }
+    }
+
+    fn send(&mut self, n: usize, number: u8, deadline: Time) {
+        let record = &mut self.calls[n];
+        record.attempts += 1;
+        assert_eq!(number, record.attempts);
+        (record.timer, record.attempt) = (None, Some(self.sends.len()));
+        let connected = self.now + record.caller.handshake;
+        let attempt = Attempt {
+            call: n,
+            number,
+            url: record.url(),
+            route: record.caller.request.route.0,
+            at: self.now,
+            departs: self.guard.depart(record.call.as_ref().unwrap(), connected),
+            deadline,
+            outcome: None,
+            released: Time::NEVER,
+        };
+        let reply = (self.api)(&attempt, &mut self.dice);
+        match attempt.departs + reply.latency {
+            due if due <= deadline => self.plan(due, Happening::Reply(n, reply.outcome)),
+            _ => self.plan(deadline, Happening::Reply(n, Outcome::Failed(Fault::Timeout))),
+        }
+        self.sends.push(attempt);
+    }
+
+    fn release(&mut self, n: usize) {
+        if let Some(attempt) = self.calls[n].attempt.take() {
+            self.sends[attempt].released = self.now;
+        }
+    }
+
+    fn end(&mut self, n: usize, end: End) {
+        let record = &mut self.calls[n];
+        (record.end, record.ended, record.timer) = (Some(end), self.now, None);
+    }
+
+    fn finish(&mut self, n: usize, ending: Ending) {
+        self.release(n);
+        let mut call = self.calls[n].call.take().unwrap();
+        self.guard.finish(&mut call, ending, self.now);
+        self.open_calls.remove(&call.id());
+        if let Some((pause, until)) = self.calls[n].caller.loops.clone() {
+            let next = self.now + self.dice.between(pause.start, pause.end);
+            if next < until {
+                self.call(next, self.calls[n].caller.clone());
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+"""Fixtures. Whatever they start is stopped when the test ends, in reverse order."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness.certs import Authority
+from harness.guard import Guard, forget_proxies
+from harness.handlers import reply
+from harness.mock import MockApi, reserve_port
+from harness.tap import Tap
+
+pytest.register_assert_rewrite("support")
+forget_proxies()
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("authority"))
+
+
+@pytest.fixture
+def start_api(stack, authority):
+    """Starts a mock. `tls` is a server context, or `None` for plain HTTP."""
+    trusted = authority.server()
+
+    def start(handler=None, tls=trusted, reserved=None):
+        return stack.enter_context(MockApi(handler or reply(200, b"ok"), tls, reserved))
+
+    return start
+
+
+@pytest.fixture
+def api(start_api):
+    """An HTTPS mock that answers 200 until its `handler` is replaced."""
+    return start_api()
+
+
+@pytest.fixture
+def closed_port(stack):
+    """A bound socket that refuses connections, so that no other server can be behind its port."""
+    return stack.enter_context(reserve_port())
+
+
+@pytest.fixture
+def start_guard(stack):
+    """Starts a guard from a whole configuration, arguments and environment."""
+
+    def check_log(guard):
+        # pytest shows this only for a test that fails.
+        print(guard.log)
+        assert "panicked" not in guard.log
+
+    def start(config=None, args=(), env=None):
+        guard = stack.enter_context(Guard(config, args, env))
+        stack.callback(check_log, guard)
+        return guard
+
+    return start
+
+
+@pytest.fixture
+def serve(start_guard, api, authority):
+    """Starts a guard whose upstream `api` is the mock. Keywords are the upstream's keys, and `top`
+    holds top-level keys. Backoff is short unless a test sets it."""
+
+    def serve(top=None, **upstream):
+        defaults = {"tls": {"ca_file": str(authority.ca_file)}, "retry": {"base": "10ms"}}
+        upstreams = {"api": {"url": api.url, **upstream}}
+        return start_guard({"defaults": defaults, "upstreams": upstreams, **(top or {})})
+
+    return serve
+
+
+@pytest.fixture
+def start_tap(stack):
+    return lambda url: stack.enter_context(Tap(url))
+
+
+@pytest.fixture
+def background(stack):
+    """Threads for calls that must be in progress while the test does something else."""
+    pool = ThreadPoolExecutor(100)
+    stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+    return pool

@@ -1,0 +1,50 @@
+//! Where state outlives a process, or is shared between processes.
+
+mod location;
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use herdguard_core::exchange::{Ask, Reply};
+
+pub use location::{Location, RedisLocation};
+
+pub type Exchange<'a> = Pin<Box<dyn Future<Output = Result<Reply, StoreError>> + Send + 'a>>;
+
+/// One instance's handle on a store. [`herdguard_core::exchange`] has the contract.
+pub trait Store: Send + Sync {
+    /// The caller gives up after [`Store::patience`] by dropping the future.
+    fn exchange<'a>(&'a self, upstream: &'a str, ask: &'a Ask) -> Exchange<'a>;
+
+    /// Whether other instances may be using it, so that [`Ask::fleet`] applies.
+    fn is_shared(&self) -> bool;
+
+    /// How long an exchange may take before the store counts as down.
+    fn patience(&self) -> Duration;
+}
+
+/// Its text is for the operator, and never holds a password.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    /// Unreachable, full or read-only. It may mend, so the guard carries on and tries again.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Damaged, in a newer format or in use by another process. The guard does not start on it.
+    #[error("{0}")]
+    Refused(String),
+}
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// A fresh random id for each process.
+    pub instance: String,
+    /// A folder that does not exist is not made or locked until there is something to write.
+    pub lazy: bool,
+}
+
+/// Fails only with [`StoreError::Refused`]. A store that is unreachable, full or read-only still
+/// opens, and its exchanges fail until it mends.
+pub async fn open(location: &Location, _options: Options) -> Result<Arc<dyn Store>, StoreError> {
+    Err(StoreError::Refused(format!("this build cannot open {location}")))
+}

@@ -1,0 +1,129 @@
+//! One quota's counter, and each instance's part in it.
+
+use std::collections::BTreeMap;
+
+use super::{LARGEST, SavedQuota, add, after, cap};
+use crate::exchange::{Counter, QuotaAsk, QuotaReply, SETTLE};
+
+#[derive(Debug, Clone, Default)]
+pub struct Quota {
+    counter: Counter,
+    end: u64,
+    /// These outlive a death, as an instance that was only cut off states its `taken` again.
+    parts: BTreeMap<String, Part>,
+    restored: Restored,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Part {
+    taken: u64,
+    held: u64,
+    has_restored: bool,
+}
+
+/// What instances have told this generation about a counter that was lost.
+#[derive(Debug, Clone, Copy, Default)]
+struct Restored {
+    reserved: u64,
+    drift: u64,
+    by: u32,
+    awaited: u32,
+    began: u64,
+}
+
+pub fn apply(
+    quotas: &mut BTreeMap<String, Quota>,
+    instance: &str,
+    ask: &QuotaAsk,
+    now: u64,
+) -> Option<QuotaReply> {
+    if !(ask.start..cap(ask.end)).contains(&now) {
+        return None;
+    }
+    let quota = quotas.entry(ask.id.clone()).or_default();
+    if quota.end <= now {
+        let generation = now.max(add(quota.counter.generation, 1));
+        let counter = Counter { generation, since: now, ..Counter::default() };
+        *quota = Quota { counter, ..Quota::default() };
+    }
+    quota.end = cap(ask.end);
+    Some(quota.apply(instance, ask, now))
+}
+
+impl Quota {
+    fn apply(&mut self, instance: &str, ask: &QuotaAsk, now: u64) -> QuotaReply {
+        let mut part = self.parts.remove(instance).unwrap_or_default();
+        let taken = cap(ask.taken);
+        if let Some(seen) = ask.seen.filter(|seen| cap(seen.generation) != self.counter.generation)
+        {
+            self.restore(seen, ask.seen_by, now);
+            // A repeat means that the reply was lost, and with it a grant that has to go back.
+            if !part.has_restored {
+                part = Part { taken, held: 0, has_restored: true };
+                self.restored.by = self.restored.by.saturating_add(1);
+            }
+        }
+        let counter = &mut self.counter;
+        counter.reserved = cap((counter.reserved + taken).saturating_sub(part.taken));
+        (part.taken, part.held) = (taken, ask.held.min(taken));
+        let held = self.parts.values().fold(part.held, |sum, other| add(sum, other.held));
+
+        if let Some(used) = ask.set_used {
+            (counter.reserved, counter.drift, counter.since) = (add(used, held), 0, ask.start);
+        }
+        if let Some(used) = ask.provider_used {
+            let unseen = cap(used).saturating_sub(counter.reserved.saturating_sub(held));
+            counter.reserved = add(counter.reserved, unseen);
+            counter.drift = add(counter.drift, unseen);
+            counter.since = ask.start;
+        }
+
+        let Restored { by, awaited, began, .. } = self.restored;
+        let restoring = by < awaited && (began..after(began, SETTLE)).contains(&now);
+        let room = ask.ceiling.map_or(LARGEST, cap).saturating_sub(counter.reserved);
+        let offer = ask.want.min(room);
+        let granted = if restoring || offer < cap(ask.least) { 0 } else { offer };
+        counter.reserved += granted;
+        (part.taken, part.held) = (add(part.taken, granted), add(part.held, granted));
+        self.parts.insert(instance.to_owned(), part);
+        QuotaReply { granted, counter: *counter, held: add(held, granted), restoring }
+    }
+
+    fn restore(&mut self, seen: Counter, seen_by: u32, now: u64) {
+        let Self { counter, restored, .. } = self;
+        if restored.by == 0 {
+            restored.began = now;
+        }
+        restored.awaited = restored.awaited.max(seen_by);
+        for (figure, most, seen) in [
+            (&mut counter.reserved, &mut restored.reserved, cap(seen.reserved)),
+            (&mut counter.drift, &mut restored.drift, cap(seen.drift)),
+        ] {
+            *figure = add(*figure, seen.saturating_sub(*most));
+            *most = seen.max(*most);
+        }
+        counter.since = counter.since.min(seen.since);
+    }
+
+    pub fn release(&mut self, instance: &str) {
+        if let Some(part) = self.parts.get_mut(instance) {
+            part.held = 0;
+        }
+    }
+
+    pub fn forget(&mut self, instance: &str) {
+        self.parts.remove(instance);
+    }
+
+    pub fn saved(&self, instance: &str) -> SavedQuota {
+        let taken = self.parts.get(instance).map_or(0, |part| part.taken);
+        SavedQuota { counter: self.counter, end: self.end, taken }
+    }
+
+    pub fn from_saved(saved: SavedQuota, instance: &str) -> Self {
+        let counter = Counter { reserved: cap(saved.counter.reserved), ..saved.counter };
+        let part = Part { taken: cap(saved.taken), ..Part::default() };
+        let parts = BTreeMap::from([(instance.to_owned(), part)]);
+        Self { counter, end: saved.end, parts, restored: Restored::default() }
+    }
+}

@@ -38,6 +38,11 @@ def poisson(rate: float, seconds: float, rng: random.Random) -> list[float]:
     return offsets
 
 
+def scatter(count: int, start: float, end: float, rng: random.Random) -> list[float]:
+    """Poisson arrivals, given that exactly `count` of them fall in the span."""
+    return sorted(rng.uniform(start, end) for _ in range(count))
+
+
 async def play(
     schedule: Iterable[tuple[float, str]], start: float, timeout: float
 ) -> list[int | None]:

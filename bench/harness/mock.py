@@ -86,6 +86,8 @@ class Exchange:
     async def reset(self) -> None:
         """Takes the whole request, then breaks the connection with a TCP reset."""
         await self.read_all()
+        if self.writer.is_closing():
+            return
         no_linger = struct.pack("ii", 1, 0)
         raw = self.writer.get_extra_info("socket")
         raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)

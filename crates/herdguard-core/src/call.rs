@@ -20,6 +20,8 @@ pub enum Step {
     Send { attempt: u8, deadline: Time },
     /// Poll again at this time, or sooner if the upstream wakes the call.
     Wait { until: Time },
+    /// As `Wait`, but for the store: an exchange is due, and its reply will wake the call.
+    NeedLease { until: Time },
     /// Nothing was sent, and nothing will be.
     Refuse(Refusal),
     /// Give the caller the last response, or the last fault if there was none. `final_failure`
@@ -32,6 +34,8 @@ pub enum Step {
 #[derive(Debug)]
 pub struct Call {
     pub(crate) id: CallId,
+    /// Where its route's state is.
+    pub(crate) slot: usize,
     pub(crate) request: Request,
     /// The caller's own retry of a request that just failed.
     pub(crate) repeat: bool,
@@ -47,6 +51,7 @@ pub struct Call {
     pub(crate) waited_for: Option<Reason>,
     pub(crate) in_breaker_line: bool,
     pub(crate) in_limit_line: Option<LimitLine>,
+    pub(crate) awaits_store_since: Option<Time>,
     pub(crate) holds_slots: bool,
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::outcome::Outcome;
+use crate::policy::Per;
 use crate::refusal::Refusal;
 use crate::request::Fingerprint;
 use crate::route::RouteId;
@@ -53,12 +54,31 @@ pub enum EventKind {
         until: Time,
     },
     OutOfCredit,
+    ManualPause {
+        paused: bool,
+    },
+    /// The provider has counted this many more units than the guard had.
+    Drift {
+        per: Per,
+        units: u64,
+    },
+    StoreDown,
+    StoreUp {
+        outage: Duration,
+    },
 }
 
 /// Why a breaker opened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Trip {
-    FailureRate { failures: u64, calls: u64 },
-    Run { failures: u32 },
+    FailureRate {
+        failures: u64,
+        calls: u64,
+    },
+    Run {
+        failures: u32,
+    },
     BudgetEmpty,
+    /// Another instance's breaker opened, and this one has no success to set against it.
+    Fleet,
 }

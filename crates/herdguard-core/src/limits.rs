@@ -1,64 +1,215 @@
-//! The concurrency and rate limits of one upstream or one route, with their queues.
+//! The concurrency, rate and quota limits of one upstream or one route.
+
+use std::time::Duration;
 
 use crate::call::CallId;
+use crate::exchange::{Ask, FleetAsk, FleetReply, Reply};
 use crate::line::Line;
-use crate::policy::Limits;
+use crate::link::{Link, StoreClock};
+use crate::policy::{Limits, Per, RateLimit};
+use crate::quota::lease::Lease;
 use crate::rate::Meter;
+use crate::slots::Slots;
 use crate::time::Time;
+use crate::turns::{HORIZON, Turn, Turns};
+
+#[derive(Debug, Default)]
+pub(crate) struct Limiter {
+    /// The route's name, or nothing for the upstream. The store's ids begin with it.
+    scope: String,
+    pub slots: Slots,
+    rates: Vec<Rate>,
+    pub rate_line: Line,
+    pub leases: Vec<Lease>,
+}
 
 #[derive(Debug)]
-pub(crate) struct Limiter {
-    concurrency: Option<u32>,
-    pub in_flight: u32,
-    pub slot_line: Line,
-    meters: Vec<Meter>,
-    /// The same limits again, applied once a connection is ready. Slow handshakes would otherwise
+struct Rate {
+    /// It leaves the count out, so that instances agree on it while a new count rolls out.
+    id: String,
+    limit: RateLimit,
+    alone: Meter,
+    /// In a fleet, these take the place of `alone`.
+    turns: Option<Turns>,
+    /// The same limit again, applied once a connection is ready. Slow handshakes would otherwise
     /// bunch up attempts that were admitted evenly.
-    departures: Vec<Meter>,
-    pub rate_line: Line,
+    departures: Meter,
+}
+
+/// When the rate lets a call leave.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Readiness {
+    pub at: Time,
+    /// `at` is a turn that the store granted, which is wasted if no call waits for it.
+    pub granted: bool,
+    /// If set, `at` is only the earliest, and the store is worth asking from this time on.
+    pub ask_at: Option<Time>,
 }
 
 impl Limiter {
-    pub fn new(limits: &Limits) -> Self {
-        let meters: Vec<_> = limits.rates.iter().map(Meter::new).collect();
-        Self {
-            concurrency: limits.concurrency,
-            in_flight: 0,
-            slot_line: Line::default(),
-            departures: meters.clone(),
-            meters,
-            rate_line: Line::default(),
+    pub fn named(scope: &str) -> Self {
+        Self { scope: scope.to_owned(), ..Self::default() }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.scope
+    }
+
+    /// Keeps what has been spent, wherever the new limits have a counterpart of an old one.
+    pub fn configure(&mut self, limits: &Limits, now: Time, link: &Link) {
+        self.slots.set_limit(limits.concurrency, link.terms.shared);
+        if link.is_down() {
+            self.slots.share_among(link.size);
+        }
+        let mut old = std::mem::take(&mut self.rates);
+        for limit in &limits.rates {
+            let twins = self.rates.iter().filter(|rate| rate.limit.limit.per == limit.limit.per);
+            let id = format!("{}/{}ms/{}", self.scope, limit.limit.per.as_millis(), twins.count());
+            let before = old.iter().position(|rate| rate.id == id).map(|n| old.swap_remove(n));
+            self.rates.push(match before {
+                Some(rate) if rate.limit == *limit => rate,
+                before => Rate::new(id, limit, before, now, link),
+            });
+        }
+        for lease in &mut self.leases {
+            let quota = limits.quotas.iter().find(|quota| quota.per == lease.quota.per);
+            lease.reconfigure(quota, now, link.clock);
+        }
+        for quota in &limits.quotas {
+            if self.leases.iter().all(|lease| lease.quota.per != quota.per) {
+                self.leases.push(Lease::new(quota));
+            }
         }
     }
 
-    /// Free slots are kept for the older calls that wait for them.
-    pub fn has_slot_for(&self, call: CallId) -> bool {
-        let taken = self.in_flight as usize + self.slot_line.ahead_of(call);
-        self.concurrency.is_none_or(|limit| taken < limit as usize)
+    pub fn lease(&mut self, per: Per) -> Option<&mut Lease> {
+        self.leases.iter_mut().find(|lease| lease.quota.per == per && !lease.retired)
     }
 
-    /// When the rate lets this call leave, after the older ones that wait.
-    pub fn rate_ready_at(&self, call: CallId, now: Time) -> Time {
+    /// After the older calls that wait.
+    pub fn rate_readiness(&mut self, call: CallId, now: Time) -> Readiness {
         let ahead = self.rate_line.ahead_of(call);
-        self.meters.iter().map(|meter| meter.ready_at(now, ahead)).max().unwrap_or(now)
+        let mut ready = Readiness { at: now, granted: false, ask_at: None };
+        for Rate { alone, turns, .. } in &mut self.rates {
+            let (at, granted) = match turns.as_mut().map(|turns| (turns.turn(now, ahead), turns)) {
+                None => (alone.ready_at(now, ahead), false),
+                Some((Turn::Granted(at), _)) => (at, true),
+                Some((Turn::Share(at), _)) => (at, false),
+                Some((Turn::Unknown(at), turns)) => {
+                    ready.ask_at = ready.ask_at.max(Some(turns.worth_asking_at()));
+                    (at, false)
+                }
+            };
+            if at > ready.at {
+                (ready.at, ready.granted) = (at, granted);
+            }
+        }
+        ready
     }
 
-    pub fn take(&mut self, now: Time) {
-        self.in_flight += 1;
-        self.meters.iter_mut().for_each(|meter| meter.take(now));
-    }
-
-    /// Returns the call whose turn it is.
-    pub fn release(&mut self) -> Option<CallId> {
-        self.in_flight = self.in_flight.saturating_sub(1);
-        self.slot_line.head()
+    /// Returns whether a lease has run low.
+    pub fn take(&mut self, cost: u64, now: Time) -> bool {
+        self.slots.take();
+        for rate in &mut self.rates {
+            match &mut rate.turns {
+                Some(turns) => turns.take(),
+                None => rate.alone.take(now),
+            }
+        }
+        self.leases.iter_mut().fold(false, |low, lease| lease.spend(cost, now) | low)
     }
 
     pub fn departure_at(&self, now: Time) -> Time {
-        self.departures.iter().map(|meter| meter.ready_at(now, 0)).max().unwrap_or(now)
+        self.rates.iter().map(|rate| rate.departures.ready_at(now, 0)).max().unwrap_or(now)
     }
 
     pub fn book_departure(&mut self, at: Time) {
-        self.departures.iter_mut().for_each(|meter| meter.take(at));
+        self.rates.iter_mut().for_each(|rate| rate.departures.take(at));
+    }
+
+    /// Adds this limiter's part, and returns how soon it wants to ask again.
+    pub fn ask(&mut self, ask: &mut Ask, now: Time, link: &Link) -> Option<Duration> {
+        for lease in &mut self.leases {
+            let id = quota_id(&self.scope, lease);
+            ask.quotas.extend(lease.ask(id, ask.leaving, now, link));
+        }
+        let fleet = ask.fleet.as_mut()?;
+        let coming = if self.scope.is_empty() { link.line.len() } else { 0 };
+        fleet.slots.extend(self.slots.ask(self.scope.clone(), coming));
+
+        // Turns from one limit would lapse while the calls wait for a slower one.
+        let turns = self.rates.iter().filter_map(|rate| rate.turns.as_ref());
+        let all_near = turns.map(Turns::worth_asking_at).all(|at| at <= now + HORIZON / 2);
+        let waiting = if all_near && !ask.leaving { self.rate_line.len() } else { 0 };
+        let beats = self.rates.iter_mut().filter_map(|rate| {
+            let (ask, beat) = rate.turns.as_mut()?.ask(rate.id.clone(), waiting, now, link);
+            fleet.rates.push(ask);
+            beat
+        });
+        beats.min()
+    }
+
+    /// Takes this limiter's part of a reply, and returns the drift that it found.
+    pub fn absorb_quotas(
+        &mut self,
+        ask: &Ask,
+        reply: &Reply,
+        now: Time,
+        link: &Link,
+    ) -> Vec<(Per, u64)> {
+        let mut drifts = Vec::new();
+        for lease in &mut self.leases {
+            let id = quota_id(&self.scope, lease);
+            let found = ask.quotas.iter().zip(&reply.quotas).find(|(ask, _)| ask.id == id);
+            if let Some((ask, Some(reply))) = found {
+                drifts.push((lease.quota.per, lease.absorb(ask, reply, now, link)));
+            }
+            link.clock.into_iter().for_each(|clock| lease.set_clock(now, clock));
+        }
+        drifts.retain(|&(_, units)| units > 0);
+        drifts
+    }
+
+    pub fn absorb_fleet(&mut self, ask: &FleetAsk, reply: &FleetReply, clock: StoreClock) {
+        let mut slots = ask.slots.iter().zip(&reply.slots);
+        if let Some((_, &leased)) = slots.find(|(ask, _)| ask.id == self.scope) {
+            self.slots.lease(leased);
+        }
+        let resume = clock.to_local(reply.resume_at);
+        for rate in &mut self.rates {
+            let found = ask.rates.iter().zip(&reply.rates).find(|(ask, _)| ask.id == rate.id);
+            if let Some((turns, (ask, reply))) = rate.turns.as_mut().zip(found) {
+                turns.absorb(ask, reply, resume, clock);
+            }
+        }
+    }
+
+    pub fn start_shares(&mut self, last_grant: Time, link: &Link) {
+        self.slots.share_among(link.size);
+        let turns = self.rates.iter_mut().filter_map(|rate| rate.turns.as_mut());
+        turns.for_each(|turns| turns.share_from(last_grant, link));
+    }
+
+    /// The calls that a reply may have let through. The rest follow as these leave.
+    pub fn heads(&self) -> impl Iterator<Item = CallId> {
+        self.slots.line.head().into_iter().chain(self.rate_line.head())
+    }
+}
+
+fn quota_id(scope: &str, lease: &Lease) -> String {
+    format!("{scope}/{}", lease.quota.per.name())
+}
+
+impl Rate {
+    fn new(id: String, limit: &RateLimit, before: Option<Self>, now: Time, link: &Link) -> Self {
+        let mut alone = Meter::new(limit);
+        if let Some(before) = before {
+            alone.inherit(&before.alone, now);
+        }
+        let mut turns = link.terms.shared.then(|| Turns::new(limit));
+        if let Some(turns) = turns.as_mut().filter(|_| link.is_down()) {
+            turns.share_from(now, link);
+        }
+        Self { id, limit: *limit, alone, turns, departures: Meter::new(limit) }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::exchange::NoticeKind;
 use crate::policy::LoopPolicy;
 use crate::refusal::Reason;
 use crate::request::Fingerprint;
@@ -170,6 +171,27 @@ impl Loops {
         record.failed_at = None;
         record.recoveries = record.recoveries.saturating_add(1);
         record.release()
+    }
+
+    pub fn hold_on(&self, request: Fingerprint, now: Time) -> Option<(NoticeKind, Time)> {
+        let &Record { failures, doublings, held_until, .. } = self.get(request, now)?;
+        (held_until > now).then_some((NoticeKind::Hold { failures, doublings }, held_until))
+    }
+
+    /// Takes on another instance's hold. With no failures it only marks the request as failing.
+    pub fn adopt(&mut self, request: Fingerprint, counts: (u32, u8), until: Time, now: Time) {
+        let record = self.record(request, now);
+        record.failed_at = Some(now);
+        if counts.0 > 0 {
+            record.failures = record.failures.max(counts.0);
+            record.doublings = record.doublings.max(counts.1);
+            record.held_until = record.held_until.max(until);
+            record.expires = record.expires.max(until + MEMORY);
+        }
+    }
+
+    pub fn held(&mut self, now: Time) -> usize {
+        self.0.iter_mut().filter(|(_, record)| record.held_until > now).count()
     }
 
     /// The outage explains the failures, so the holds go. Each request stays marked as failing:

@@ -1,10 +1,8 @@
 //! The provider's pause: one caller is told to wait, so all on that account do.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use crate::call::CallId;
-use crate::policy::MAX_PAUSE;
 use crate::request::Credential;
 use crate::time::Time;
 
@@ -37,17 +35,19 @@ impl Pause {
 }
 
 impl Pauses {
-    /// Returns the pause's end, if this hint began or lengthened it.
-    pub fn start(&mut self, credential: Credential, now: Time, hint: Duration) -> Option<Time> {
-        let end = now + hint.min(MAX_PAUSE);
+    /// Returns whether this began or lengthened the pause.
+    pub fn start(&mut self, credential: Credential, now: Time, end: Time, then_test: bool) -> bool {
         match self.0.get(&credential) {
-            Some(pause) if pause.end() >= end => return None,
+            Some(pause) if pause.end() >= end => return false,
             None if self.0.len() >= MAX_PAUSES => self.make_room(now),
             _ => {}
         }
-        let pause = if hint > MAX_PAUSE { Pause::ThenTest(end) } else { Pause::Until(end) };
-        self.0.insert(credential, pause);
-        Some(end)
+        self.0.insert(credential, if then_test { Pause::ThenTest(end) } else { Pause::Until(end) });
+        true
+    }
+
+    pub fn count(&self, now: Time) -> usize {
+        self.0.values().filter(|pause| pause.end() > now).count()
     }
 
     fn make_room(&mut self, now: Time) {

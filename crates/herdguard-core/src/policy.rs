@@ -6,6 +6,8 @@ use http::Method;
 
 pub use crate::backoff::Backoff;
 pub use crate::classify::rules::{Condition, Meaning, Preset, Rule};
+pub use crate::quota::money::Money;
+pub use crate::quota::policy::{MAX_UNITS, OnLimit, Overage, Per, Period, Quota};
 pub use crate::route::PathPattern;
 
 /// The most attempts that any call can make, whatever the settings say.
@@ -35,7 +37,7 @@ impl Default for UpstreamPolicy {
     fn default() -> Self {
         Self {
             calls: CallPolicy::default(),
-            limits: Limits { concurrency: Some(256), rates: Vec::new() },
+            limits: Limits { concurrency: Some(256), ..Limits::default() },
             routes: Vec::new(),
         }
     }
@@ -59,6 +61,8 @@ pub struct RoutePolicy {
 pub struct Limits {
     pub concurrency: Option<u32>,
     pub rates: Vec<RateLimit>,
+    /// At most one for each [`Per`].
+    pub quotas: Vec<Quota>,
 }
 
 /// The settings that a route can override.

@@ -40,6 +40,11 @@ impl Meter {
         (self.due.max(now) + times(self.interval, ahead as u64) - self.tolerance).max(now)
     }
 
+    /// Carries on from another meter, owing no more than the new limit's whole burst.
+    pub fn inherit(&mut self, old: &Self, now: Time) {
+        self.due = old.due.min(now + self.tolerance + self.interval);
+    }
+
     pub fn take(&mut self, at: Time) {
         self.due = self.due.max(at) + self.interval;
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::jitter::Jitter;
-use crate::policy::Frequency;
+use crate::policy::{Frequency, Per};
 
 /// Some clients sleep for whatever `Retry-After` says, so a longer one would hang them.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -20,6 +20,7 @@ pub struct Refusal {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
+    ManualPause,
     Loop { failures: u32 },
     Repeats { most: Frequency },
     ProviderPause,
@@ -27,6 +28,8 @@ pub enum Reason {
     Recovering,
     Concurrency,
     Rate,
+    Quota { per: Per, limit: u64, max_spend: bool },
+    Store,
 }
 
 impl Refusal {
@@ -44,17 +47,19 @@ impl Reason {
     pub fn code(self) -> &'static str {
         match self {
             Self::Loop { .. } | Self::Repeats { .. } => "loop",
-            Self::ProviderPause => "paused",
+            Self::ManualPause | Self::ProviderPause => "paused",
             Self::BreakerOpen | Self::Recovering => "breaker",
             Self::Concurrency => "concurrency",
             Self::Rate => "rate",
+            Self::Quota { .. } => "quota",
+            Self::Store => "store",
         }
     }
 
     /// 429 where the caller asks too much, 503 where the upstream cannot serve it.
     pub fn status(self) -> u16 {
         match self {
-            Self::BreakerOpen | Self::Recovering | Self::Concurrency => 503,
+            Self::BreakerOpen | Self::Recovering | Self::Concurrency | Self::Store => 503,
             _ => 429,
         }
     }
@@ -83,6 +88,16 @@ impl fmt::Display for Reason {
             }
             Self::Concurrency => f.write_str(
                 "as many calls are in progress as concurrency.limit allows, and none ended in time",
+            ),
+            Self::ManualPause => f.write_str(
+                "an operator has paused it; `herdguard resume` lets calls through again",
+            ),
+            Self::Quota { per, limit, max_spend } => {
+                let overage = if *max_spend { ", and so is overage.max_spend" } else { "" };
+                write!(f, "this {}'s quota of {limit} is spent{overage}", per.name())
+            }
+            Self::Store => f.write_str(
+                "the store is not answering, so the call cannot be counted against the quota",
             ),
             Self::Rate => f.write_str("calls are arriving faster than rate.limit allows"),
         }

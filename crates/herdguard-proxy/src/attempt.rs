@@ -51,7 +51,9 @@ impl Attempts<'_> {
         let start = Instant::now();
         let connect_by = deadline.min(start + self.policy.timeout.connect);
         let mut connection = self.pool.connection(self.endpoint, connect_by).await?;
-        call.departure().await;
+        if timeout_at(deadline, call.departure()).await.is_err() {
+            return Err(Failure::new(Fault::ConnectTimeout, "no time was left to send").into());
+        }
         let mut request = self.request();
         let response = loop {
             let sent = connection.sender.try_send_request(request);
@@ -113,7 +115,10 @@ impl Attempts<'_> {
                 return Ok(response);
             }
             if limit() <= Instant::now() {
-                let starved = self.upload.progress().is_some_and(|progress| progress.starved);
+                let starved = self
+                    .upload
+                    .progress()
+                    .is_some_and(|progress| progress.starved && progress.at.elapsed() >= idle);
                 let detail = format!("timed out after {:.1?}", start.elapsed());
                 let timeout = Failure::new(Fault::Timeout, detail).into();
                 return Err(if starved { Stopped::Caller } else { timeout });

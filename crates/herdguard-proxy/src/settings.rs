@@ -51,7 +51,7 @@ impl Settings {
             let endpoint = Endpoint::new(upstream, &mut clients)
                 .map_err(|problem| ServeError::Upstream { name: name.clone(), problem })?;
             let policy = Arc::clone(&upstream.policy);
-            let guard = Guard::new(&name, policy, random_seed()?, Arc::clone(observer));
+            let guard = Guard::new(&name, policy, random_seed()?, Arc::clone(observer), None);
             let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
             targets.insert(name, Target { id, url: upstream.url.clone(), endpoint, guard });
         }

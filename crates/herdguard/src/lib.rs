@@ -6,3 +6,5 @@
 pub mod config;
 #[doc(hidden)]
 pub mod driver;
+#[doc(hidden)]
+pub mod store;

@@ -157,7 +157,7 @@ fn share(failures: u64, calls: u64) -> f64 {
 }
 
 /// By multiplication, since logarithms differ between platforms.
-fn run_needed(failure_rate: f64) -> u32 {
+pub(super) fn run_needed(failure_rate: f64) -> u32 {
     let mut chance = 1.0;
     let unexplained = (1..=LONGEST_RUN).find(|_| {
         chance *= failure_rate;

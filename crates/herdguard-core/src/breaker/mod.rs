@@ -4,12 +4,14 @@
 
 mod history;
 mod outage;
+mod peers;
 mod ramp;
 
 use std::time::Duration;
 
 use self::history::{Finding, History, Mark};
 use self::outage::Outage;
+use self::peers::Peers;
 use self::ramp::Ramp;
 use crate::call::CallId;
 use crate::event::{EventKind, Trip};
@@ -21,6 +23,7 @@ use crate::usual::Usual;
 
 /// The longest that new attempts hold back for the verdict on a suspected outage.
 const LONGEST_HUSH: Duration = Duration::from_millis(500);
+const SHORTEST_HUSH: Duration = Duration::from_millis(20);
 
 #[derive(Debug)]
 pub(crate) struct Breaker {
@@ -29,6 +32,7 @@ pub(crate) struct Breaker {
     epoch: u64,
     history: History,
     hush_until: Time,
+    peers: Peers,
     jitter: Jitter,
     pub line: Line,
 }
@@ -61,9 +65,18 @@ pub(crate) struct Applicant {
 
 /// Why a call cannot pass yet. `turn` is when to ask again, unless woken sooner.
 pub(crate) enum Blocked {
-    Hushed { turn: Time },
-    Open { turn: Time, next_probe: Time },
-    Recovering { turn: Time },
+    Hushed {
+        turn: Time,
+    },
+    Open {
+        turn: Time,
+        next_probe: Time,
+    },
+    /// It could probe, if the fleet gives it the turn.
+    NeedsProbe,
+    Recovering {
+        turn: Time,
+    },
 }
 
 /// An attempt's receipt, to be handed back with its result.
@@ -96,6 +109,7 @@ impl Breaker {
             epoch: 0,
             history: History::new(),
             hush_until: Time::ZERO,
+            peers: Peers::default(),
             jitter,
             line: Line::default(),
         }
@@ -127,6 +141,11 @@ impl Breaker {
             State::Closed => (self.hush_until, Blocked::Hushed { turn: self.hush_until }),
             State::Open(outage) => {
                 let turn = outage.turn_of(call, ahead, now);
+                let peers = &mut self.peers;
+                if turn <= now && peers.outage_since.is_some() && now >= peers.probe_granted_until {
+                    peers.wants_probe = true;
+                    return Err(Blocked::NeedsProbe);
+                }
                 (turn, Blocked::Open { turn, next_probe: outage.next_probe(now) })
             }
             State::Recovering(ramp) => {
@@ -137,7 +156,20 @@ impl Breaker {
         if turn > now { Err(blocked) } else { Ok(()) }
     }
 
-    fn settle(&mut self, now: Time, policy: &BreakerPolicy) {
+    pub fn probe_at(&self) -> Option<Time> {
+        match &self.state {
+            State::Open(outage) => Some(outage.probe_at),
+            _ => None,
+        }
+    }
+
+    /// For a breaker that has been switched off.
+    pub fn reset(&mut self) {
+        self.enter(State::Closed);
+        self.peers = Peers::default();
+    }
+
+    pub fn settle(&mut self, now: Time, policy: &BreakerPolicy) {
         if matches!(&self.state, State::Recovering(r) if r.is_over(self.line.len(), now, policy)) {
             self.state = State::Closed;
         }
@@ -152,8 +184,15 @@ impl Breaker {
         policy: &BreakerPolicy,
     ) -> Pass {
         let (serial, probe) = match &mut self.state {
-            State::Closed => (self.history.on_send(failed_before), false),
+            State::Closed => {
+                if self.peers.starts_test() {
+                    self.hush_until =
+                        now + (usual.latency() * 2).clamp(SHORTEST_HUSH, LONGEST_HUSH);
+                }
+                (self.history.on_send(failed_before), false)
+            }
             State::Open(outage) => {
+                self.peers.probe_granted_until = Time::ZERO;
                 (outage.on_probe(now, usual.overdue(), policy, &mut self.jitter), true)
             }
             State::Recovering(ramp) => {
@@ -180,12 +219,19 @@ impl Breaker {
         if pass.epoch != self.epoch {
             return None;
         }
+        self.peers.record(pass, sign, sent);
         match &mut self.state {
+            State::Closed if sign == Sign::Failure && self.peers.doubts() => {
+                let change = self.open(Trip::Fleet, now, policy);
+                self.peers.announce = false;
+                return change;
+            }
             State::Closed => {}
             State::Open(outage) => {
                 outage.on_probe_end(pass.serial, now, matches!(sign, Sign::Answer | Sign::Nothing));
                 let up = outage.is_answering(sign == Sign::Answer) || sign == Sign::Success;
-                return up.then(|| self.close(now, usual, policy))?;
+                up.then(|| self.peers.on_close(sent))?;
+                return self.close(now, usual, policy);
             }
             State::Recovering(ramp) => {
                 ramp.on_end(
@@ -221,6 +267,7 @@ impl Breaker {
         };
         let outage = Outage::new(since, now, policy, &mut self.jitter);
         self.enter(State::Open(outage));
+        self.peers.announce = true;
         Some(EventKind::BreakerOpened(trip))
     }
 

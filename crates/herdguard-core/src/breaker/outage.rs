@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Applicant;
+use crate::exchange::ProbeAsk;
 use crate::jitter::Jitter;
 use crate::policy::BreakerPolicy;
 use crate::time::Time;
@@ -14,12 +15,14 @@ const ANSWERS_TO_CLOSE: u8 = 3;
 #[derive(Debug)]
 pub(super) struct Outage {
     pub since: Time,
-    probe_at: Time,
+    pub probe_at: Time,
     interval: Duration,
     /// The probe in flight, and when it has hung for so long that another may go.
     probing: Option<(u64, Time)>,
     probes: u64,
     answers: u8,
+    /// Another instance's recovery has already earned this one a probe.
+    heard_of_recovery: bool,
     /// Whether a call that is not a repeat has asked since the last probe.
     fresh_call_seen: bool,
     /// Calls that arrived since `counted_from`, to stand in for an unknown usual rate.
@@ -37,6 +40,7 @@ impl Outage {
             probing: None,
             probes: 0,
             answers: 0,
+            heard_of_recovery: false,
             fresh_call_seen: false,
             arrivals: 0,
             counted_from: now,
@@ -60,7 +64,7 @@ impl Outage {
     /// When this call may probe, with `ahead` older calls waiting. The calls with least to lose,
     /// and most to tell, get the first chance.
     pub fn turn_of(&self, call: &Applicant, ahead: usize, now: Time) -> Time {
-        let grace = (self.interval / 8).max(Duration::from_millis(1));
+        let grace = self.grace();
         if self.probing.is_some_and(|(_, lapses)| now < lapses) {
             return self.probe_at.max(now + grace);
         }
@@ -81,6 +85,41 @@ impl Outage {
         }
     }
 
+    /// A small part of the time between probes.
+    pub fn grace(&self) -> Duration {
+        (self.interval / 8).max(Duration::from_millis(1))
+    }
+
+    pub fn is_probing(&self) -> bool {
+        self.probing.is_some()
+    }
+
+    pub fn probe_terms(
+        &self,
+        now: Time,
+        overdue: Duration,
+        policy: &BreakerPolicy,
+        jitter: &mut Jitter,
+    ) -> ProbeAsk {
+        let interval = interval(now.since(self.since), policy, jitter);
+        ProbeAsk { interval, lapse: overdue.max(policy.probe_max) }
+    }
+
+    /// Keeps to the fleet's schedule. An instance that has probed in vain lets the others go
+    /// first, as the fault may be its own.
+    pub fn follow(&mut self, fleet_probe_at: Time, denied: bool, now: Time, fleet_size: u32) {
+        let yields = self.probes > 0 && fleet_size > 1;
+        let turn = if yields { fleet_probe_at + self.grace() * 2 } else { fleet_probe_at };
+        self.probe_at = self.probe_at.max(turn).max(if denied { now + self.grace() } else { turn });
+    }
+
+    /// Only once, or an instance that is broken on its own would probe as fast as it could.
+    pub fn hear_of_recovery(&mut self, now: Time) {
+        if !std::mem::replace(&mut self.heard_of_recovery, true) {
+            self.probe_at = self.probe_at.min(now);
+        }
+    }
+
     pub fn on_probe(
         &mut self,
         now: Time,
@@ -89,8 +128,9 @@ impl Outage {
         jitter: &mut Jitter,
     ) -> u64 {
         self.probes += 1;
-        self.probing = Some((self.probes, now + overdue.max(policy.probe_max)));
-        self.interval = interval(now.since(self.since), policy, jitter);
+        let terms = self.probe_terms(now, overdue, policy, jitter);
+        self.probing = Some((self.probes, now + terms.lapse));
+        self.interval = terms.interval;
         self.probe_at = now + self.interval;
         self.fresh_call_seen = false;
         self.probes

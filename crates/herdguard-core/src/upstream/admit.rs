@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Turn, Upstream};
 use crate::breaker::{self, Applicant};
-use crate::call::{Call, LimitLine, Phase, Scope, Step};
+use crate::call::{Call, Phase, Scope, Step};
 use crate::event::{EventKind, Trip};
 use crate::pause;
 use crate::policy::OnEmptyBudget;
@@ -12,7 +12,7 @@ use crate::refusal::{Reason, Refusal};
 use crate::time::Time;
 
 /// What a refusal advises when nothing says how long the cause will last.
-const SOON: Duration = Duration::from_secs(1);
+pub(super) const SOON: Duration = Duration::from_secs(1);
 
 /// How often a call that waited out an outage looks whether the budget has refilled.
 const BUDGET_RECHECK: Duration = Duration::from_millis(100);
@@ -21,8 +21,9 @@ const BUDGET_RECHECK: Duration = Duration::from_millis(100);
 const MANY_REPEATS: u64 = 100;
 
 /// Why an attempt is not leaving now.
-enum Stop {
+pub(super) enum Stop {
     Wait(Reason, Time),
+    NeedLease(Reason, Time),
     /// Only a retry waits for this, so it is never the reason for a refusal.
     WaitForBudget(Time),
     Refuse(Reason, Option<Time>),
@@ -30,7 +31,7 @@ enum Stop {
     TooLate,
 }
 
-type Check = Result<(), Stop>;
+pub(super) type Check = Result<(), Stop>;
 
 impl Upstream {
     /// Asks what the call should do now. Polling early is harmless.
@@ -52,8 +53,13 @@ impl Turn<'_> {
                 None => Step::Done { final_failure: true },
             },
             Err(Stop::Wait(reason, until)) => {
+                self.leave_store_line();
                 self.call.waited_for = Some(reason);
                 return Step::Wait { until };
+            }
+            Err(Stop::NeedLease(reason, until)) => {
+                self.call.waited_for = Some(reason);
+                return Step::NeedLease { until };
             }
             Err(Stop::WaitForBudget(until)) => return Step::Wait { until },
             Err(Stop::Refuse(reason, retry_at)) if self.call.is_first_attempt() => {
@@ -79,14 +85,22 @@ impl Turn<'_> {
             return Err(Stop::TooLate);
         }
         let patience = self.patience(since + self.route.policy.wait);
+        if self.link.is_stale(self.now) {
+            self.await_store(Reason::Store, self.now)?;
+        }
+        if self.link.is_paused() {
+            return Err(Stop::Refuse(Reason::ManualPause, None));
+        }
         self.check_loop()?;
         self.check_pause(since, patience)?;
         self.check_breaker(patience)?;
+        // Before the queues, so that no call waits, or uses a turn, only to find the quota spent.
+        self.check_quota()?;
         for scope in [Scope::Route, Scope::Upstream] {
-            self.check_slots(scope, patience)?;
+            self.check_slots(scope, since, patience)?;
         }
         for scope in [Scope::Route, Scope::Upstream] {
-            self.check_rate(scope, patience)?;
+            self.check_rate(scope, since, patience)?;
         }
         match self.call.waited_for {
             // An attempt with no time left would be paid for, and its answer thrown away.
@@ -155,6 +169,10 @@ impl Turn<'_> {
                     self.leave_lines();
                     return Err(Stop::Wait(Reason::BreakerOpen, turn));
                 }
+                Err(breaker::Blocked::NeedsProbe) => {
+                    self.await_store(Reason::BreakerOpen, self.now)?;
+                    (Reason::BreakerOpen, self.now + SOON, outage_patience, self.now + SOON)
+                }
                 Err(breaker::Blocked::Open { turn, next_probe }) => {
                     (Reason::BreakerOpen, turn, outage_patience, next_probe)
                 }
@@ -170,40 +188,6 @@ impl Turn<'_> {
         self.call.outage_until = waits_until;
         self.leave_limit_line();
         Err(Stop::Wait(reason, turn.min(patience)))
-    }
-
-    fn check_slots(&mut self, scope: Scope, patience: Time) -> Check {
-        let id = self.call.id;
-        if self.limiter(scope).has_slot_for(id) {
-            Ok(())
-        } else if self.now < patience && self.queue(LimitLine::Slots(scope)) {
-            Err(Stop::Wait(Reason::Concurrency, patience))
-        } else {
-            Err(Stop::Refuse(Reason::Concurrency, Some(self.now + SOON)))
-        }
-    }
-
-    /// A call that cannot leave in time is refused at once, not after a useless wait.
-    fn check_rate(&mut self, scope: Scope, patience: Time) -> Check {
-        let (id, now) = (self.call.id, self.now);
-        let ready = self.limiter(scope).rate_ready_at(id, now);
-        if ready <= now {
-            Ok(())
-        } else if ready <= patience && self.queue(LimitLine::Rate(scope)) {
-            Err(Stop::Wait(Reason::Rate, ready))
-        } else {
-            Err(Stop::Refuse(Reason::Rate, Some(ready)))
-        }
-    }
-
-    fn queue(&mut self, line: LimitLine) -> bool {
-        if self.call.in_limit_line != Some(line) {
-            self.leave_limit_line();
-        }
-        let id = self.call.id;
-        let joined = self.limit_line(line).join(id);
-        self.call.in_limit_line = joined.then_some(line);
-        joined
     }
 
     fn check_budget(&mut self) -> Check {
@@ -241,8 +225,10 @@ impl Turn<'_> {
         self.leave_lines();
         let (now, first) = (self.now, attempt == 1);
         let (call, route) = (&mut *self.call, &mut *self.route);
-        self.limiter.take(now);
-        route.limiter.take(now);
+        if self.limiter.take(route.cost, now) | route.limiter.take(route.cost, now) {
+            self.link.want_by(now);
+        }
+        self.link.touch();
         call.holds_slots = true;
         route.budget.record_send(now, call.repeat || !first);
         route.pauses.on_send(call.request.credential, call.id);
@@ -256,6 +242,7 @@ impl Turn<'_> {
         let deadline = (now + route.policy.timeout.attempt).min(call.deadline);
 
         self.emit(EventKind::Sent { attempt, probe: pass.is_some_and(|pass| pass.probe) });
+        self.post_hold();
         if first && sends == Some(MANY_REPEATS) {
             self.emit(EventKind::Repeating { sends: MANY_REPEATS });
         }

@@ -5,9 +5,10 @@ use std::time::Duration;
 use super::{Turn, Upstream};
 use crate::breaker::{BreakerState, Pass, Sign};
 use crate::call::{Call, Phase, Step};
-use crate::event::{Event, EventKind};
+use crate::event::EventKind;
+use crate::exchange::NoticeKind;
 use crate::outcome::{Answer, Fault, Outcome};
-use crate::policy::Meaning;
+use crate::policy::{MAX_PAUSE, Meaning};
 use crate::time::Time;
 
 /// Even a backoff of zero ends in the future, as every wait does.
@@ -31,6 +32,10 @@ impl Upstream {
             return Step::Done { final_failure: false };
         };
         let mut turn = self.turn(call, now);
+        if matches!(outcome, Outcome::Failed(fault) if fault.is_unsent()) {
+            let leases = turn.limiter.leases.iter_mut().chain(&mut turn.route.limiter.leases);
+            leases.for_each(|lease| lease.refund(turn.route.cost, sent));
+        }
         let telling = !turn.is_hasty_timeout(outcome, now.since(sent));
         turn.learn(telling.then_some(outcome), sent, pass);
         match turn.plan_retry(outcome) {
@@ -127,10 +132,11 @@ impl Turn<'_> {
         if answer.meaning == Meaning::OutOfCredit {
             self.emit(EventKind::OutOfCredit);
         }
-        let pause =
-            answer.wait.and_then(|hint| self.route.pauses.start(credential, self.now, hint));
-        if let Some(until) = pause {
+        let Some(hint) = answer.wait else { return };
+        let (until, then_test) = (self.now + hint.min(MAX_PAUSE), hint > MAX_PAUSE);
+        if self.route.pauses.start(credential, self.now, until, then_test) {
             self.emit(EventKind::ProviderPaused { until });
+            self.post(NoticeKind::Pause { then_test }, credential.0, until);
         }
     }
 
@@ -141,32 +147,40 @@ impl Turn<'_> {
         let failure = self.route.loops.on_failure(request, self.now, policy);
         if let Some(until) = failure.held_until {
             self.emit(EventKind::Held { failures: failure.in_a_row, until });
+            self.post_hold();
+        } else if failure.is_first && self.link.terms.shared {
+            self.notices.post_first_failure(self.call.slot, request, self.now, self.link.size);
         }
         failure.is_first
     }
 
     fn count_answer(&mut self) {
-        let request = self.call.request.fingerprint;
-        if request.is_some_and(|request| self.route.loops.on_answer(request, self.now)) {
+        let Some(request) = self.call.request.fingerprint else { return };
+        if self.route.loops.on_answer(request, self.now) {
             self.emit(EventKind::Released);
+            self.post(NoticeKind::Release, request.0, self.now);
         }
     }
 
     pub(super) fn on_breaker_change(&mut self, change: Option<EventKind>) {
-        self.outbox.wakeups.extend(self.route.breaker.line.head());
-        let Some(change) = change else { return };
-        self.emit(change);
-        self.route.usual.interrupt();
-        if let EventKind::BreakerOpened(_) = change {
-            // A ramp's queue sleeps behind its head, but any of these may have to be the probe.
-            self.outbox.wakeups.extend(self.route.breaker.line.iter().skip(1));
+        let about = (self.call.request.route, self.call.request.fingerprint);
+        self.route.on_breaker_change(change, about, self.now, self.outbox, self.link);
+    }
+
+    fn post(&mut self, kind: NoticeKind, key: u64, until: Time) {
+        if self.link.terms.shared {
+            self.notices.post(self.call.slot, kind, key, until);
+            self.link.want_by(self.now);
         }
-        if let EventKind::BreakerClosed { .. } = change {
-            let (at, route, kind) = (self.now, self.call.request.route, EventKind::Released);
-            let events = &mut self.outbox.events;
-            self.route.loops.on_outage_end(|request| {
-                events.push(Event { at, route, request: Some(request), kind });
-            });
+    }
+
+    /// Tells the fleet of the hold on this call's request, if there is one.
+    pub(super) fn post_hold(&mut self) {
+        let Some(request) = self.call.request.fingerprint.filter(|_| self.link.terms.shared) else {
+            return;
+        };
+        if let Some((kind, until)) = self.route.loops.hold_on(request, self.now) {
+            self.post(kind, request.0, until);
         }
     }
 

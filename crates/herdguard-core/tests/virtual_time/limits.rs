@@ -1,7 +1,7 @@
 use crate::world::*;
 
 fn limited(concurrency: Option<u32>, rates: &[RateLimit], reply: Reply) -> World {
-    let limits = Limits { concurrency, rates: rates.to_vec() };
+    let limits = Limits { concurrency, rates: rates.to_vec(), ..Limits::default() };
     World::new(&UpstreamPolicy { limits, ..UpstreamPolicy::default() }, script(&[reply]))
 }
 

@@ -56,7 +56,7 @@ prop_compose! {
 prop_compose! {
     fn limits()(concurrency in option::of(1..8u32), rates in vec((1..40u64, 1..6u64), 0..3)) -> Limits {
         let rates = rates.into_iter().map(|(count, burst)| per_second(count, burst)).collect();
-        Limits { concurrency, rates }
+        Limits { concurrency, rates, ..Limits::default() }
     }
 }
 

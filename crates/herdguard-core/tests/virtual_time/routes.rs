@@ -38,8 +38,8 @@ fn a_route_overrides_the_retry_policy() {
 
 #[test]
 fn a_routes_limits_apply_as_well_as_the_upstreams() {
-    let slots = |limit| Limits { concurrency: Some(limit), rates: Vec::new() };
-    let burst = |burst| Limits { concurrency: None, rates: vec![per_second(10, burst)] };
+    let slots = |limit| Limits { concurrency: Some(limit), ..Limits::default() };
+    let burst = |burst| Limits { rates: vec![per_second(10, burst)], ..Limits::default() };
     for policy in [with_route(slots(1), slots(3)), with_route(burst(1), burst(3))] {
         let mut world = World::new(&policy, script(&[status(200)]));
         world.stream(at(0), 4, ms(0), |url| get(url).on_route(1));

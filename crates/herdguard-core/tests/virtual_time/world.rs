@@ -465,7 +465,7 @@ impl World {
     fn obey(&mut self, n: usize, step: Step) {
         match step {
             Step::Send { attempt, deadline } => self.send(n, attempt, deadline),
-            Step::Wait { until } => {
+            Step::Wait { until } | Step::NeedLease { until } => {
                 assert!(self.now < until && until < Time::NEVER, "{step:?} at {:?}", self.now);
                 let fires = until + self.lateness;
                 if self.calls[n].timer.replace(fires) != Some(fires) {

@@ -53,6 +53,7 @@ pub enum Upload<B = CallerBody> {
 
 pub struct Stream<B> {
     source: B,
+    ended: bool,
     /// All that the source has given, until it outgrows the limit and has been sent.
     kept: BytesMut,
     allowance: Allowance,
@@ -120,8 +121,18 @@ impl<B: Body<Data = Bytes> + Unpin> Upload<B> {
         }
         let identity = long.or_else(|| ended.then(|| Bytes::copy_from_slice(&kept)));
         let (outgrown, reader, state) = (!fits, 0, Progress::new());
-        let stream =
-            Stream { source, kept, allowance, limit, length, outgrown, trailers, reader, state };
+        let stream = Stream {
+            source,
+            ended,
+            kept,
+            allowance,
+            limit,
+            length,
+            outgrown,
+            trailers,
+            reader,
+            state,
+        };
         Ok((Self::Streamed(Rc::new(RefCell::new(stream))), identity))
     }
 
@@ -184,7 +195,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
         if self.outgrown {
             (self.kept, self.allowance) = Default::default();
         }
-        if self.trailers.is_none() {
+        if !self.ended {
             let frame = ready!(Pin::new(&mut self.source).poll_frame(task));
             match frame.transpose().map_err(Into::into)?.map(Frame::into_data) {
                 Some(Ok(data)) => {
@@ -199,6 +210,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
                 Some(Err(frame)) => self.trailers = frame.into_trailers().ok(),
                 None => {}
             }
+            self.ended = true;
         }
         Poll::Ready(Ok(self.trailers.clone().map(Frame::trailers)))
     }

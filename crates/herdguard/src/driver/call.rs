@@ -44,16 +44,18 @@ impl Call {
                 let step = self.guard.transition(Some(&self.subject), |state, now| {
                     let step = state.upstream.poll(&mut self.call, now);
                     // Under the same lock as the poll, so that no wake-up falls between them.
-                    if let Step::Wait { .. } = step {
+                    if let Step::Wait { .. } | Step::NeedLease { .. } = step {
                         state.sleepers.insert(self.call.id(), task.waker().clone());
                         self.has_slept = true;
                     }
                     step
                 });
                 let until = match step {
-                    Step::Wait { until } => self.guard.clock.instant(until),
+                    Step::Wait { until } | Step::NeedLease { until } => {
+                        self.guard.shared.clock.instant(until)
+                    }
                     Step::Send { deadline, .. } => {
-                        let deadline = self.guard.clock.instant(deadline);
+                        let deadline = self.guard.shared.clock.instant(deadline);
                         return Poll::Ready(Next::Send { deadline });
                     }
                     Step::Refuse(refusal) => return Poll::Ready(Next::Refuse(refusal)),
@@ -75,7 +77,7 @@ impl Call {
             Some(state.upstream.depart(&self.call, now)).filter(|&at| at > now)
         });
         if let Some(at) = later {
-            sleep_until(self.guard.clock.instant(at)).await;
+            sleep_until(self.guard.shared.clock.instant(at)).await;
         }
     }
 

@@ -15,6 +15,8 @@ pub struct Context<'a> {
     pub policy: &'a UpstreamPolicy,
     /// The request whose call set the event off.
     pub subject: Option<&'a Subject>,
+    /// For `StoreDown`, the cause.
+    pub detail: Option<&'a str>,
 }
 
 /// Enough of a request to name it later. Most calls never are, so the name is made on demand.

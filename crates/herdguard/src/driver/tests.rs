@@ -19,7 +19,7 @@ fn guard(concurrency: u32) -> (Arc<Guard>, Arc<Recorder>) {
     let mut policy = UpstreamPolicy::default();
     policy.limits.concurrency = Some(concurrency);
     let recorder = Arc::new(Recorder::default());
-    (Guard::new("api", Arc::new(policy), 1, recorder.clone()), recorder)
+    (Guard::new("api", Arc::new(policy), 1, recorder.clone(), None), recorder)
 }
 
 async fn call(guard: Arc<Guard>, status: u16, takes: Duration) -> Next {
@@ -69,6 +69,6 @@ async fn a_call_dropped_at_any_moment_sends_no_more_and_holds_nothing() {
         sleep(Duration::from_secs(60)).await;
         assert_eq!(recorder.0.lock().len(), events);
         assert_eq!(guard.load(), Load::default());
-        assert!(guard.state.lock().sleepers.is_empty());
+        assert!(guard.shared.state.lock().sleepers.is_empty());
     }
 }

@@ -1,0 +1,162 @@
+//! What a breaker tells the fleet, and what it makes of the fleet's news.
+//!
+//! Each instance's own breaker decides for it. The fleet adds two things: its failures count
+//! together, so that twelve instances do not each need a run of their own, and it hands out the
+//! one probe. An instance that has succeeded since an outage began ignores that outage, so one
+//! with a broken network cannot shut the others off.
+
+use super::history::run_needed;
+use super::outage::Outage;
+use super::{Breaker, Pass, Sign, State};
+use crate::event::{EventKind, Trip};
+use crate::exchange::{BreakerAsk, BreakerReply, SharedOutage};
+use crate::link::{Link, StoreClock};
+use crate::policy::BreakerPolicy;
+use crate::time::Time;
+use crate::usual::Usual;
+
+#[derive(Debug, Default)]
+pub(super) struct Peers {
+    successes: u32,
+    failures: u32,
+    trailing: u32,
+    /// Whether the last result that counts was a success, and when the latest success was sent.
+    last_succeeded: Option<bool>,
+    success_sent: Time,
+    /// When the fleet's outage began, if there is one and the store is up.
+    pub outage_since: Option<Time>,
+    /// An attempt has gone to see whether the fleet's outage is ours too.
+    tested: bool,
+    well: bool,
+    pub announce: bool,
+    pub wants_probe: bool,
+    pub probe_granted_until: Time,
+}
+
+impl Peers {
+    /// The fleet has an outage that this instance has neither met nor disproved.
+    pub fn doubts(&self) -> bool {
+        self.outage_since.is_some_and(|since| self.success_sent < since)
+    }
+
+    /// Whether this attempt is the one to settle the doubt.
+    pub fn starts_test(&mut self) -> bool {
+        self.doubts() && !std::mem::replace(&mut self.tested, true)
+    }
+
+    pub fn record(&mut self, pass: Pass, sign: Sign, sent: Time) {
+        match sign {
+            Sign::Success => {
+                (self.successes, self.trailing) = (self.successes.saturating_add(1), 0);
+                (self.last_succeeded, self.success_sent) =
+                    (Some(true), self.success_sent.max(sent));
+                self.well |= self.outage_since.is_some() && !self.doubts();
+            }
+            Sign::Failure => {
+                self.failures = self.failures.saturating_add(1);
+                self.trailing = self.trailing.saturating_add(1);
+                self.last_succeeded = Some(false);
+                self.announce |= pass.probe;
+            }
+            _ => {}
+        }
+    }
+
+    pub fn on_close(&mut self, sent: Time) {
+        (self.last_succeeded, self.success_sent) = (Some(true), self.success_sent.max(sent));
+        (self.well, self.announce) = (true, false);
+    }
+}
+
+impl Breaker {
+    pub fn ask(
+        &mut self,
+        route: &str,
+        now: Time,
+        usual: &Usual,
+        policy: &BreakerPolicy,
+        clock: Option<StoreClock>,
+    ) -> BreakerAsk {
+        use std::mem::take;
+        let peers = &mut self.peers;
+        let outage = match &self.state {
+            State::Open(outage) => Some(outage),
+            _ => None,
+        };
+        let opened = outage.zip(clock).filter(|_| peers.announce).map(|(outage, clock)| {
+            let [since, probe_at] = [outage.since, outage.probe_at].map(|at| clock.to_store(at));
+            SharedOutage { since, probe_at }
+        });
+        let wants_probe = take(&mut peers.wants_probe);
+        BreakerAsk {
+            route: route.to_owned(),
+            successes: take(&mut peers.successes),
+            failures: take(&mut peers.failures),
+            trailing: take(&mut peers.trailing),
+            well: take(&mut peers.well),
+            opened,
+            is_open: outage.is_some(),
+            probing: outage.is_some_and(|o| o.is_probing() || now < peers.probe_granted_until),
+            probe: outage
+                .filter(|_| wants_probe)
+                .map(|outage| outage.probe_terms(now, usual.overdue(), policy, &mut self.jitter)),
+        }
+    }
+
+    pub fn absorb(
+        &mut self,
+        (ask, reply): (&BreakerAsk, &BreakerReply),
+        now: Time,
+        policy: &BreakerPolicy,
+        link: &Link,
+    ) -> Option<EventKind> {
+        let clock = link.clock?;
+        let shared = reply.outage.map(|o| (clock.to_local(o.since), clock.to_local(o.probe_at)));
+        let ended = self.peers.outage_since.is_some() && shared.is_none();
+        self.peers.outage_since = shared.map(|(since, _)| since);
+        self.peers.tested &= shared.is_some();
+        self.peers.announce &= ask.opened.is_none();
+
+        if let State::Open(outage) = &mut self.state {
+            match shared {
+                Some(_) if reply.probe_granted => {
+                    self.peers.probe_granted_until = now + outage.grace();
+                }
+                Some(_) if now < self.peers.probe_granted_until => {}
+                Some((_, probe_at)) => outage.follow(probe_at, ask.probe.is_some(), now, link.size),
+                None if ended => outage.hear_of_recovery(now),
+                None => {}
+            }
+            return None;
+        }
+        let failing = self.peers.last_succeeded != Some(true);
+        match shared {
+            Some((since, probe_at)) if failing && self.peers.doubts() => {
+                let mut outage = Outage::new(since, now, policy, &mut self.jitter);
+                outage.probe_at = probe_at;
+                self.enter(State::Open(outage));
+                Some(EventKind::BreakerOpened(Trip::Fleet))
+            }
+            // Alone, its own history knows better: it reads runs in the order of sending.
+            _ if link.size > 1
+                && ask.trailing > 0
+                && failing
+                && reply.run >= run_needed(f64::from(reply.failure_rate) / 1e6) =>
+            {
+                self.open(Trip::Run { failures: reply.run }, now, policy)
+            }
+            _ => None,
+        }
+    }
+
+    /// Without a store each instance probes for itself.
+    pub fn lose_fleet(&mut self) {
+        self.peers.outage_since = None;
+        self.peers.announce = true;
+    }
+
+    pub fn has_urgent_news(&self) -> bool {
+        let is_open = matches!(self.state, State::Open(_));
+        self.peers.well || (self.peers.announce && is_open)
+    }
+}

@@ -1,0 +1,135 @@
+//! An instance's standing with its store: when to ask next, and what it last heard.
+
+mod clock;
+
+use std::time::Duration;
+
+pub(crate) use self::clock::{StoreClock, timestamp};
+use crate::exchange::ManualPause;
+use crate::line::Line;
+use crate::time::Time;
+
+/// How often an instance with calls exchanges news, however many calls it has.
+pub(crate) const BUSY_BEAT: Duration = Duration::from_millis(50);
+
+/// How often an idle one says that it is alive.
+pub(crate) const IDLE_BEAT: Duration = Duration::from_secs(1);
+
+/// No attempt leaves on older news of the fleet than this, while the store is up.
+const STALE: Duration = Duration::from_millis(100);
+
+/// What the driver knows of the store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Terms {
+    /// Whether other instances use it too.
+    pub shared: bool,
+    /// The longest that an exchange takes before it fails.
+    pub patience: Duration,
+    /// How many instances to assume until the store has said.
+    pub fleet_size: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Health {
+    Untried,
+    Up,
+    Down { since: Time },
+}
+
+#[derive(Debug)]
+pub(crate) struct Link {
+    pub terms: Terms,
+    pub health: Health,
+    pub clock: Option<StoreClock>,
+    pub size: u32,
+    pub rank: u32,
+    pub serial: u64,
+    /// When the last exchange began, and when the last that succeeded did.
+    pub asked: Time,
+    pub news_from: Time,
+    due: Time,
+    nudged: bool,
+    pub pause: ManualPause,
+    /// The operator's word, until the store has it.
+    pub set_pause: Option<bool>,
+    /// The calls that wait for the next reply.
+    pub line: Line,
+}
+
+impl Link {
+    pub fn new(terms: Terms) -> Self {
+        Self {
+            terms,
+            health: Health::Untried,
+            clock: None,
+            size: if terms.shared { terms.fleet_size.max(1) } else { 1 },
+            rank: 0,
+            serial: 0,
+            asked: Time::ZERO,
+            news_from: Time::ZERO,
+            due: Time::ZERO,
+            nudged: false,
+            pause: ManualPause::default(),
+            set_pause: None,
+            line: Line::default(),
+        }
+    }
+
+    /// Stands in where there is no store, which is like one that is always down.
+    pub fn absent() -> Self {
+        let terms = Terms { shared: false, patience: Duration::ZERO, fleet_size: 1 };
+        Self { health: Health::Down { since: Time::ZERO }, due: Time::NEVER, ..Self::new(terms) }
+    }
+
+    pub fn is_down(&self) -> bool {
+        matches!(self.health, Health::Down { .. })
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.set_pause.unwrap_or(self.pause.paused)
+    }
+
+    pub fn is_stale(&self, now: Time) -> bool {
+        match (self.health, self.clock) {
+            (Health::Untried, _) => true,
+            (Health::Up, Some(clock)) => self.terms.shared && now > clock.heard + STALE,
+            _ => false,
+        }
+    }
+
+    pub fn due(&self) -> Time {
+        self.due
+    }
+
+    /// Brings the next exchange forward. A store that is down is tried at its own pace.
+    pub fn want_by(&mut self, at: Time) {
+        if !self.is_down() {
+            self.insist_on(at);
+        }
+    }
+
+    pub fn insist_on(&mut self, at: Time) {
+        self.nudged |= at < self.due;
+        self.due = self.due.min(at);
+    }
+
+    /// Something has happened that the fleet should hear of, though not at once.
+    pub fn touch(&mut self) {
+        if self.terms.shared {
+            self.want_by(self.asked + BUSY_BEAT);
+        }
+    }
+
+    pub fn take_nudge(&mut self) -> bool {
+        std::mem::take(&mut self.nudged)
+    }
+
+    pub fn begin_exchange(&mut self, now: Time) {
+        (self.asked, self.due) = (now, Time::NEVER);
+        self.serial += 1;
+    }
+
+    pub fn put_off(&mut self, until: Time) {
+        self.due = until;
+    }
+}

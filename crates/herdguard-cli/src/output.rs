@@ -68,6 +68,19 @@ pub fn diagnostic(diagnostic: &dyn Diagnostic) {
 
 pub fn config_error(error: &ConfigError) {
     error.mistakes().iter().for_each(|mistake| diagnostic(mistake));
+    error.omission().iter().for_each(|omission| note(omission));
+}
+
+pub fn with_commas(number: u64) -> String {
+    match number / 1000 {
+        0 => number.to_string(),
+        thousands => format!("{},{:03}", with_commas(thousands), number % 1000),
+    }
+}
+
+/// `4999.85 RUB`, or the amount alone.
+pub fn money(amount: &str, currency: Option<&str>) -> String {
+    currency.map_or_else(|| amount.to_owned(), |currency| format!("{amount} {currency}"))
 }
 
 pub fn warnings(warnings: &[Warning]) {

@@ -13,6 +13,7 @@ upstreams:
   courier:
     url: https://api.courier.example/v1
     rate: [0.5/s, 1000/hour]
+    quota: [90000/day, {limit: 900000, timezone: asia/tokyo, on_limit: allow, overage: {price: 0.1, max_spend: 0.3}}]
     loops: {max_repeats: 100}
     presets: [shopify, github]
     classify:
@@ -68,7 +69,7 @@ fn a_valid_file_exits_0_with_its_policy_and_worst_case() {
         "    calls a day        24,100",
         "  route reserve: POST /slots",
         "      longest wait       2.5s",
-        "    calls a day        no limit: set `rate`",
+        "    calls a day        no limit: set `rate` or `quota`",
         "herdguard.yaml is valid",
     ] {
         assert!(ran.stdout.lines().any(|each| each == line), "{line}\n{}", ran.stdout);
@@ -82,6 +83,8 @@ fn the_json_report_keeps_its_shape() {
         "listen": "127.0.0.1:7480",
         "admin": "127.0.0.1:7481",
         "auth": "none",
+        "store": "herdguard-data",
+        "fleet_size": 10,
         "upstreams": [{
             "name": "a",
             "url": "https://a.example",
@@ -104,12 +107,15 @@ fn the_json_report_keeps_its_shape() {
                 },
                 "concurrency": {"limit": 256},
                 "rate": [],
+                "quota": [],
                 "wait": "1s",
                 "presets": ["anthropic", "github", "google", "openai"],
                 "classify": [],
             },
+            "usage": [],
             "worst_case": {
                 "attempts": 3, "wait": "1m30s", "wait_seconds": 90.0, "calls_per_day": null,
+                "cost_per_day": [],
             },
             "routes": [],
         }],
@@ -137,6 +143,37 @@ fn the_token_is_never_printed() {
         let ran = check(VALID, args);
         assert!(ran.stdout.contains("https://bot.example/…") && !ran.stdout.contains("hunter2"));
     }
+}
+
+#[test]
+fn quotas_are_shown_with_their_cost_and_without_their_credentials() {
+    let text = "\
+store: redis://:hunter2@cache.internal/2
+upstreams:
+  a:
+    url: https://a.example
+    quota:
+      limit: 100000
+      on_limit: allow
+      overage: {price: 950, per: 1000, currency: RUB, max_spend: 5000}
+      usage: {url: /usage?key=hunter2, used: /n, headers: {X-Key: hunter2}}
+    routes: [{name: r, path: /r, cost: 5}]
+";
+    let ran = check(text, &[]);
+    for line in [
+        "store: redis://cache.internal:6379/2",
+        "    calls a day        105,263",
+        "    cost a day         4999.85 RUB",
+        "    cost: 5",
+        "      calls a day        21,052",
+    ] {
+        assert!(ran.stdout.lines().any(|each| each == line), "{line}\n{}", ran.stdout);
+    }
+    assert!(ran.stdout.contains("https://a.example/usage") && !ran.stdout.contains("hunter2"));
+    let ran = check(text, &["--json"]);
+    let cost = json!([{"amount": "4999.85", "currency": "RUB"}]);
+    assert_eq!(ran.json()["upstreams"][0]["worst_case"]["cost_per_day"], cost);
+    assert!(!ran.stdout.contains("hunter2"));
 }
 
 #[test]

@@ -263,6 +263,9 @@ fn a_file_that_is_or_would_grow_too_large_is_refused() {
 fn a_flood_of_mistakes_is_cut_short() {
     let text: String = (0..5000).map(|n| format!("key{n}: 1\n")).collect();
     assert_eq!(error(&text).mistakes().len(), 50);
+    assert!(error(&text).to_string().ends_with("mend them to see the rest"));
+    let fifty: String = (0..50).map(|n| format!("key{n}: 1\n")).collect();
+    assert_eq!(error(&fifty).omission(), None);
 }
 
 const SAMPLE: &str = "\

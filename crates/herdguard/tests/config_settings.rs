@@ -278,6 +278,7 @@ fn the_worst_case_takes_the_tightest_rate_and_the_most_patient_route() {
         "routes: [{name: r, path: /r, rate: 1/min, retry: {attempts: 7}, timeout: {total: 5m}}]",
     );
     let worst = |calls| WorstCase {
+        cost_per_day: Vec::new(),
         attempts: 7,
         wait: Duration::from_secs(300),
         calls_per_day: Some(calls),

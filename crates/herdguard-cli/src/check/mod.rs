@@ -1,6 +1,7 @@
 //! `herdguard check`.
 
 mod policy;
+mod quota;
 mod report;
 mod text;
 
@@ -34,7 +35,10 @@ pub fn run(args: Args) -> ExitCode {
                 output::result(exit, |out| text::write(out, &path, &report, &loaded.warnings))
             }
         }
-        Err(error) if args.json => output::json(Exit::CouldNotRun, &Refusal::new(&error)),
+        Err(error) if args.json => {
+            error.omission().iter().for_each(|omission| output::note(omission));
+            output::json(Exit::CouldNotRun, &Refusal::new(&error))
+        }
         Err(error) => {
             output::config_error(&error);
             Exit::CouldNotRun

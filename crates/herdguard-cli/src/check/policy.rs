@@ -9,6 +9,8 @@ use herdguard_core::policy::{
 use serde::{Serialize, Serializer};
 use serde_saphyr::{FlowMap, FlowSeq};
 
+use super::quota::Quota;
+
 /// The flow wrappers keep a section to one line of YAML, and leave no trace in JSON.
 #[derive(Serialize)]
 pub struct Policy {
@@ -19,6 +21,7 @@ pub struct Policy {
     #[serde(skip_serializing_if = "Option::is_none")]
     concurrency: Option<FlowMap<Concurrency>>,
     rate: FlowSeq<Vec<Rate>>,
+    quota: Vec<FlowMap<Quota>>,
     wait: String,
     presets: FlowSeq<Vec<&'static str>>,
     classify: Vec<FlowMap<Classify>>,
@@ -34,6 +37,7 @@ impl Policy {
             loops: OrOff(calls.loops.as_ref().map(|loops| FlowMap(loops.into()))),
             concurrency: limits.concurrency.map(|limit| FlowMap(Concurrency { limit })),
             rate: FlowSeq(limits.rates.iter().map(Rate::from).collect()),
+            quota: limits.quotas.iter().map(|quota| FlowMap(quota.into())).collect(),
             wait: format_duration(calls.wait),
             presets: FlowSeq(presets),
             classify: rules.iter().map(|rule| FlowMap(rule.into())).collect(),

@@ -3,11 +3,13 @@
 use std::net::SocketAddr;
 
 use herdguard::config::units::format_duration;
-use herdguard::config::{ConfigError, Loaded, Mistake, UpstreamConfig, Warning, WorstCase};
+use herdguard::config::{Charge, ConfigError, Loaded, Mistake, UpstreamConfig, Warning, WorstCase};
+use herdguard::store::Location;
 use herdguard_core::policy::{RoutePolicy, UpstreamPolicy};
 use serde::Serialize;
 
 use super::policy::Policy;
+use super::quota::Usage;
 
 #[derive(Serialize)]
 struct Finding {
@@ -52,6 +54,12 @@ pub struct Report {
     pub admin: SocketAddr,
     /// `token` or `none`.
     pub auth: &'static str,
+    /// Without its login.
+    pub store: String,
+    pub fleet_size: u32,
+    /// Whether `fleet_size` applies.
+    #[serde(skip)]
+    pub shared: bool,
     pub upstreams: Vec<Upstream>,
 }
 
@@ -62,6 +70,9 @@ impl Report {
             listen: config.listen,
             admin: config.admin,
             auth: if config.token.is_some() { "token" } else { "none" },
+            store: config.store.to_string(),
+            fleet_size: config.fleet_size,
+            shared: matches!(config.store, Location::Redis(_)),
             upstreams: config.upstreams.iter().map(Upstream::new).collect(),
         }
     }
@@ -73,6 +84,7 @@ pub struct Upstream {
     pub url: String,
     pub listen: Option<SocketAddr>,
     pub policy: Policy,
+    pub usage: Vec<Usage>,
     pub worst_case: Worst,
     pub routes: Vec<Route>,
 }
@@ -85,6 +97,7 @@ impl Upstream {
             url: upstream.display_url(),
             listen: upstream.listen,
             policy: Policy::new(&policy.calls, &policy.limits),
+            usage: upstream.usage.iter().map(Usage::from).collect(),
             worst_case: WorstCase::of_upstream(policy).into(),
             routes: policy.routes.iter().map(|route| Route::new(policy, route)).collect(),
         }
@@ -97,6 +110,7 @@ pub struct Route {
     pub path: String,
     /// Empty means every method.
     pub methods: Vec<String>,
+    pub cost: u64,
     pub policy: Policy,
     pub worst_case: Worst,
 }
@@ -107,6 +121,7 @@ impl Route {
             name: route.name.clone(),
             path: route.path.to_string(),
             methods: route.methods.iter().map(ToString::to_string).collect(),
+            cost: route.cost,
             policy: Policy::new(&route.calls, &route.limits),
             worst_case: WorstCase::of_route(upstream, route).into(),
         }
@@ -120,11 +135,24 @@ pub struct Worst {
     wait_seconds: f64,
     /// `None` means no limit.
     pub calls_per_day: Option<u64>,
+    pub cost_per_day: Vec<Cost>,
+}
+
+#[derive(Serialize)]
+pub struct Cost {
+    /// `None` means no limit.
+    pub amount: Option<String>,
+    pub currency: Option<String>,
 }
 
 impl From<WorstCase> for Worst {
-    fn from(WorstCase { attempts, wait, calls_per_day }: WorstCase) -> Self {
+    fn from(WorstCase { attempts, wait, calls_per_day, cost_per_day }: WorstCase) -> Self {
+        let cost = |Charge { amount, currency }| Cost {
+            amount: amount.map(|amount| amount.to_string()),
+            currency,
+        };
+        let cost_per_day = cost_per_day.into_iter().map(cost).collect();
         let wait_seconds = wait.as_secs_f64();
-        Self { attempts, wait: format_duration(wait), wait_seconds, calls_per_day }
+        Self { attempts, wait: format_duration(wait), wait_seconds, calls_per_day, cost_per_day }
     }
 }

@@ -4,9 +4,11 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use herdguard::config::Warning;
+use serde_saphyr::FlowMap;
 
 use super::policy::Policy;
-use super::report::{Report, Worst};
+use super::report::{Cost, Report, Worst};
+use crate::output::{money, with_commas};
 
 pub fn write(
     out: &mut dyn Write,
@@ -15,15 +17,24 @@ pub fn write(
     warnings: &[Warning],
 ) -> io::Result<()> {
     writeln!(out, "listen: {}\nadmin: {}\nauth: {}", report.listen, report.admin, report.auth)?;
+    writeln!(out, "store: {}", report.store)?;
+    if report.shared {
+        writeln!(out, "fleet_size: {}", report.fleet_size)?;
+    }
     for upstream in &report.upstreams {
         writeln!(out, "\nupstream {}: {}", upstream.name, upstream.url)?;
         if let Some(address) = upstream.listen {
             writeln!(out, "  listen: {address}")?;
         }
+        for usage in &upstream.usage {
+            let usage = serde_saphyr::to_string(&FlowMap(usage)).map_err(io::Error::other)?;
+            writeln!(out, "  usage: {}", usage.trim_end())?;
+        }
         write_policy(out, "  ", &upstream.policy, &upstream.worst_case)?;
         for route in &upstream.routes {
             let methods: String = route.methods.iter().map(|method| format!("{method} ")).collect();
             writeln!(out, "\n  route {}: {methods}{}", route.name, route.path)?;
+            writeln!(out, "    cost: {}", route.cost)?;
             write_policy(out, "    ", &route.policy, &route.worst_case)?;
         }
     }
@@ -46,17 +57,16 @@ fn write_policy(
     worst: &Worst,
 ) -> io::Result<()> {
     let policy = serde_saphyr::to_string(policy).map_err(io::Error::other)?;
-    let calls = worst.calls_per_day.map_or("no limit: set `rate`".to_owned(), with_commas);
-    let worst = format!(
+    let calls =
+        worst.calls_per_day.map_or("no limit: set `rate` or `quota`".to_owned(), with_commas);
+    let mut text = format!(
         "worst case:\n  attempts per call  {}\n  longest wait       {}\n  calls a day        {calls}",
         worst.attempts, worst.wait
     );
-    policy.lines().chain(worst.lines()).try_for_each(|line| writeln!(out, "{indent}{line}"))
-}
-
-fn with_commas(number: u64) -> String {
-    match number / 1000 {
-        0 => number.to_string(),
-        thousands => format!("{},{:03}", with_commas(thousands), number % 1000),
+    for Cost { amount, currency } in &worst.cost_per_day {
+        let cost = amount.as_ref().map(|amount| money(amount, currency.as_deref()));
+        let cost = cost.as_deref().unwrap_or("no limit: set `overage.max_spend`");
+        text += &format!("\n  cost a day         {cost}");
     }
+    policy.lines().chain(text.lines()).try_for_each(|line| writeln!(out, "{indent}{line}"))
 }

@@ -98,24 +98,32 @@ impl Diagnostic for Mistake {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ConfigError {
     mistakes: Vec<Mistake>,
+    cut_short: bool,
 }
 
 impl ConfigError {
-    pub(super) fn new(mut mistakes: Vec<Mistake>) -> Self {
+    pub(super) fn new(mut mistakes: Vec<Mistake>, cut_short: bool) -> Self {
         mistakes.sort_by_key(|mistake| {
             (mistake.line.unwrap_or(usize::MAX), mistake.excerpt.as_ref().map(Excerpt::column))
         });
-        Self { mistakes }
+        Self { mistakes, cut_short }
     }
 
     pub fn mistakes(&self) -> &[Mistake] {
         &self.mistakes
     }
+
+    /// What to say after the list, if there were more mistakes than it holds.
+    pub fn omission(&self) -> Option<String> {
+        let shown = self.mistakes.len();
+        self.cut_short
+            .then(|| format!("only {shown} mistakes are shown; mend them to see the rest"))
+    }
 }
 
 impl From<Mistake> for ConfigError {
     fn from(mistake: Mistake) -> Self {
-        Self::new(vec![mistake])
+        Self::new(vec![mistake], false)
     }
 }
 
@@ -126,7 +134,7 @@ impl fmt::Display for ConfigError {
             write_place(f, mistake.file.as_deref(), mistake.line)?;
             f.write_str(&mistake.summary())?;
         }
-        Ok(())
+        self.omission().map_or(Ok(()), |note| write!(f, "\n{note}"))
     }
 }
 

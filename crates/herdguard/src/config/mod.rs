@@ -17,12 +17,13 @@ pub mod units;
 mod worst_case;
 mod yaml;
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 pub use error::{ConfigError, Mistake, Warning};
 pub use model::*;
-pub use spelling::Spelled;
-pub use worst_case::WorstCase;
+pub use spelling::{Spelled, nearest};
+pub use worst_case::{Charge, WorstCase};
 
 use reader::Reader;
 use source::Source;
@@ -45,6 +46,8 @@ pub struct Loaded {
 /// The files that are looked for, in this order, when none is named.
 pub const FILE_NAMES: [&str; 2] = ["herdguard.yaml", "herdguard.yml"];
 
+pub const DEFAULT_ADMIN: SocketAddr = address::loopback(7481);
+
 /// The configuration file in the current folder, if there is one.
 pub fn default_path() -> Option<PathBuf> {
     // A dangling link counts, as running without the limits that it should lead to is worse.
@@ -64,6 +67,35 @@ pub fn load(
 ) -> Result<Loaded, ConfigError> {
     let source = path.map(Source::read).transpose()?.unwrap_or_default();
     read(&source, overrides, env)
+}
+
+/// The file's `admin`, if it has one.
+pub fn load_admin_address(
+    path: &Path,
+    env: &dyn Fn(&str) -> Option<String>,
+) -> Result<Option<SocketAddr>, ConfigError> {
+    load_part(path, env, sections::admin_address)
+}
+
+/// The file's `auth.token`, if it has one.
+pub fn load_admin_token(
+    path: &Path,
+    env: &dyn Fn(&str) -> Option<String>,
+) -> Result<Option<Secret>, ConfigError> {
+    load_part(path, env, sections::admin_token)
+}
+
+/// An operator's shell seldom has all of the service's variables, so the rest goes unchecked.
+fn load_part<T>(
+    path: &Path,
+    env: &dyn Fn(&str) -> Option<String>,
+    read: fn(&mut Reader, &yaml::Node) -> T,
+) -> Result<T, ConfigError> {
+    let source = Source::read(path)?;
+    let root = yaml::parse(&source)?;
+    let mut reader = Reader::new(&source, &root, env);
+    let part = read(&mut reader, &root);
+    reader.finish().map(|_| part)
 }
 
 /// Reads `text` as if it were the file `name`, from whose folder relative paths start.

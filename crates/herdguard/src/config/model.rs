@@ -6,10 +6,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use herdguard_core::policy::UpstreamPolicy;
+use herdguard_core::policy::{Per, UpstreamPolicy};
+use http::{HeaderMap, HeaderName};
 use url::{Position, Url};
 
 use super::excerpt::without_keys;
+use crate::store::Location;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
@@ -23,7 +25,21 @@ pub struct Config {
     pub workers: Option<usize>,
     /// How long calls in progress may take to finish once the guard is told to stop.
     pub drain: Duration,
+    pub store: Location,
+    /// Whether the file names the store. The default one is not made until it is needed.
+    pub store_is_written: bool,
+    /// The number of instances assumed by a guard that has not yet reached a shared store.
+    pub fleet_size: u32,
     pub upstreams: Vec<UpstreamConfig>,
+}
+
+impl Config {
+    pub fn has_quota(&self) -> bool {
+        self.upstreams.iter().any(|UpstreamConfig { policy, .. }| {
+            let routes = policy.routes.iter().map(|route| &route.limits);
+            routes.chain([&policy.limits]).any(|limits| !limits.quotas.is_empty())
+        })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -37,13 +53,69 @@ pub struct UpstreamConfig {
     /// A connection this old is not used again, so that a change of address is followed.
     pub connection_max_age: Duration,
     pub policy: Arc<UpstreamPolicy>,
+    /// At most one for each of the upstream's own quotas.
+    pub usage: Vec<UsageConfig>,
 }
 
 impl UpstreamConfig {
     /// The URL for reports and logs, less any path segment that looks like an API key.
     pub fn display_url(&self) -> String {
-        let path = without_keys(self.url.path().trim_end_matches('/'));
-        format!("{}{path}", &self.url[..Position::BeforePath])
+        display_url(&self.url)
+    }
+}
+
+fn display_url(url: &Url) -> String {
+    let path = without_keys(url.path().trim_end_matches('/'));
+    format!("{}{path}", &url[..Position::BeforePath])
+}
+
+/// Where the provider's own count for the quota of period `per` can be read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct UsageConfig {
+    pub per: Per,
+    pub endpoint: Option<UsageEndpoint>,
+    /// A header of ordinary responses.
+    pub header: Option<(Figure, HeaderName)>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct UsageEndpoint {
+    /// Its query may hold a key.
+    pub url: Url,
+    pub every: Duration,
+    pub figure: Figure,
+    /// A JSON pointer to the figure.
+    pub pointer: String,
+    pub headers: HeaderMap,
+}
+
+impl UsageEndpoint {
+    /// The URL for reports and logs, less its query and any segment that looks like an API key.
+    pub fn display_url(&self) -> String {
+        display_url(&self.url)
+    }
+}
+
+impl fmt::Debug for UsageEndpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UsageEndpoint").field("url", &self.display_url()).finish_non_exhaustive()
+    }
+}
+
+/// Which way a provider counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Figure {
+    Used,
+    Remaining,
+}
+
+impl Figure {
+    /// The units used, of a quota of `limit`, if the provider says `count`.
+    pub fn used(self, count: u64, limit: u64) -> u64 {
+        match self {
+            Self::Used => count,
+            Self::Remaining => limit.saturating_sub(count),
+        }
     }
 }
 

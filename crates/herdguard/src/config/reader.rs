@@ -25,6 +25,8 @@ pub(super) struct Reader<'a> {
     mistakes: Vec<Mistake>,
     /// Includes repeats and those that there was no room for.
     faults: usize,
+    /// A mistake was found that there was no room for.
+    cut_short: bool,
     warnings: Vec<Warning>,
     warned: HashSet<(&'static str, Option<Span>)>,
 }
@@ -57,12 +59,12 @@ impl<'a> Reader<'a> {
         let mut secrets = HashSet::new();
         find_secrets(root, 0, false, &mut secrets);
         let (mistakes, warnings, warned) = Default::default();
-        Self { source, env, secrets, mistakes, faults: 0, warnings, warned }
+        Self { source, env, secrets, mistakes, faults: 0, cut_short: false, warnings, warned }
     }
 
     pub fn finish(mut self) -> Result<Vec<Warning>, ConfigError> {
         if !self.mistakes.is_empty() {
-            return Err(ConfigError::new(self.mistakes));
+            return Err(ConfigError::new(self.mistakes, self.cut_short));
         }
         self.warnings.sort_by_key(|warning| warning.line);
         Ok(self.warnings)
@@ -84,6 +86,8 @@ impl<'a> Reader<'a> {
         let seen = self.mistakes.iter().any(|old| old.line == line && old.message == fault.message);
         if !seen && self.mistakes.len() < MAX_MISTAKES {
             self.mistakes.push(self.source.locate(fault));
+        } else {
+            self.cut_short |= !seen;
         }
     }
 
@@ -267,6 +271,7 @@ impl<'a> Reader<'a> {
     fn unknown_key(&mut self, entry: &Entry, section: &Section) {
         if self.mistakes.len() >= MAX_MISTAKES {
             self.faults += 1;
+            self.cut_short = true;
             return;
         }
         // With no space after its colon, a key swallows its value.
@@ -302,10 +307,12 @@ fn prefix(node: &Node) -> String {
     if node.key.is_empty() { String::new() } else { format!("{}: ", quotable(&node.key)) }
 }
 
-/// Finds what is under the top-level `auth`, or under a key that suggests a secret at any level,
-/// since wrong indentation can put a token anywhere.
+/// Finds what is under the top-level `auth` or `store`, under `headers`, or under a key that
+/// suggests a secret at any level, since wrong indentation can put a token anywhere.
 fn find_secrets(node: &Node, depth: usize, inside: bool, found: &mut HashSet<Span>) {
-    let inside = inside || (depth == 1 && &*node.key == "auth");
+    let inside = inside
+        || (depth == 1 && ["auth", "store"].contains(&&*node.key))
+        || (depth > 2 && &*node.key == "headers");
     match &node.value {
         Value::Empty => {}
         Value::Text(_) => {

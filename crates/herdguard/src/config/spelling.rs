@@ -1,6 +1,8 @@
 //! Settings that are one of a few words, and the nearest word to a misspelt one.
 
-use herdguard_core::policy::{Backoff, Meaning, NonIdempotent, OnEmptyBudget, Preset};
+use herdguard_core::policy::{
+    Backoff, Meaning, NonIdempotent, OnEmptyBudget, OnLimit, Per, Preset,
+};
 
 use super::units::Invalid;
 
@@ -23,7 +25,18 @@ macro_rules! spelled_by_name {
     )*};
 }
 
-spelled_by_name!(Backoff, Meaning, Preset);
+spelled_by_name!(Backoff, Meaning, Per, Preset);
+
+impl Spelled for OnLimit {
+    const ALL: &'static [Self] = &[Self::Block, Self::Allow];
+
+    fn spelling(self) -> &'static str {
+        match self {
+            Self::Block => "block",
+            Self::Allow => "allow",
+        }
+    }
+}
 
 impl Spelled for NonIdempotent {
     const ALL: &'static [Self] = &[Self::Unsent, Self::Keyed, Self::Always];
@@ -80,7 +93,7 @@ pub(super) fn listed<'a>(words: impl Iterator<Item = &'a str>) -> String {
 }
 
 /// The word that is a slip of the fingers away, or else one that holds or is held by the text.
-pub(super) fn nearest<'a>(text: &str, words: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+pub fn nearest<'a>(text: &str, words: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     if text.len() > 64 {
         return None;
     }

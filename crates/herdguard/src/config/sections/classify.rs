@@ -108,7 +108,7 @@ fn header(text: &str) -> Result<HeaderName, Invalid> {
     })
 }
 
-fn pointer(text: &str) -> Result<String, Invalid> {
+pub(super) fn pointer(text: &str) -> Result<String, Invalid> {
     let escaped = text.split('~').skip(1).all(|rest| rest.starts_with(['0', '1']));
     if text.starts_with('/') && escaped {
         return Ok(text.to_owned());

@@ -8,6 +8,7 @@ use super::breaker::Breaker;
 use super::classify::Classify;
 use super::limits::LimitSettings;
 use super::loops::Loops;
+use super::quota::Quotas;
 use super::retry::Retry;
 use super::timeout;
 use crate::config::error::Fault;
@@ -15,8 +16,18 @@ use crate::config::reader::{Fields, Reader};
 use crate::config::units::{format_duration, span_of_time};
 use crate::config::yaml::Node;
 
-pub(super) const POLICY_KEYS: &[&str] =
-    &["timeout", "retry", "breaker", "loops", "concurrency", "rate", "wait", "presets", "classify"];
+pub(super) const POLICY_KEYS: &[&str] = &[
+    "timeout",
+    "retry",
+    "breaker",
+    "loops",
+    "concurrency",
+    "rate",
+    "quota",
+    "wait",
+    "presets",
+    "classify",
+];
 
 /// The policy so far. Its keys are compared with each other only in `finish`, as a lower level
 /// may yet mend a pair that disagrees.
@@ -27,6 +38,7 @@ pub(super) struct Layer<'n> {
     breaker: Breaker<'n>,
     loops: Loops,
     limits: LimitSettings,
+    pub quotas: Quotas<'n>,
     wait: Duration,
     classify: Classify,
 }
@@ -40,6 +52,7 @@ impl<'n> Layer<'n> {
             breaker: Breaker::default(),
             loops: Loops::default(),
             limits: LimitSettings::built_in(),
+            quotas: Quotas::default(),
             wait: calls.wait,
             classify: Classify::default(),
         }
@@ -47,7 +60,7 @@ impl<'n> Layer<'n> {
 
     /// A route starts with no limits of its own, since the upstream's apply to it anyway.
     pub fn for_route(&self) -> Self {
-        Self { limits: LimitSettings::default(), ..self.clone() }
+        Self { limits: LimitSettings::default(), quotas: Quotas::default(), ..self.clone() }
     }
 
     pub fn apply(&mut self, reader: &mut Reader, fields: &Fields<'n>) {
@@ -64,6 +77,9 @@ impl<'n> Layer<'n> {
             self.loops.apply(reader, node);
         }
         self.limits.apply(reader, fields);
+        if let Some(node) = fields.section("quota") {
+            self.quotas.apply(reader, node);
+        }
         self.classify.apply(reader, fields);
         reader.set(&mut self.wait, fields.get("wait"), span_of_time);
     }
@@ -77,7 +93,7 @@ impl<'n> Layer<'n> {
             wait: self.wait,
             classify: self.classify.finish(),
         };
-        (calls, self.limits.finish())
+        (calls, self.limits.finish(self.quotas.finish(reader)))
     }
 }
 

@@ -1,6 +1,6 @@
 //! `rate` and `concurrency`.
 
-use herdguard_core::policy::{Limits, RateLimit, UpstreamPolicy};
+use herdguard_core::policy::{Limits, Quota, RateLimit, UpstreamPolicy};
 
 use super::Section;
 use crate::config::error::Fault;
@@ -71,10 +71,11 @@ impl LimitSettings {
         self.rates.first().copied().filter(|_| self.rates.len() == 1)
     }
 
-    pub fn finish(self) -> Limits {
+    pub fn finish(self, quotas: Vec<Quota>) -> Limits {
         let rate =
             |Rate { limit, burst }| RateLimit { burst: burst.unwrap_or(limit.burst), ..limit };
-        Limits { concurrency: self.concurrency, rates: self.rates.into_iter().map(rate).collect() }
+        let rates = self.rates.into_iter().map(rate).collect();
+        Limits { concurrency: self.concurrency, rates, quotas }
     }
 
     pub fn bytes(&self) -> usize {

@@ -10,14 +10,16 @@ mod layer;
 mod limits;
 mod listeners;
 mod loops;
+mod quota;
 mod retry;
 mod root;
 mod routes;
 mod timeout;
 mod tls;
 mod upstreams;
+mod usage;
 
-pub(super) use root::read;
+pub(super) use root::{admin_address, admin_token, read};
 
 use super::spelling::{listed, nearest};
 
@@ -30,7 +32,7 @@ pub(super) struct Section {
     keys: &'static [&'static [&'static str]],
 }
 
-const ALL: [&Section; 13] = [
+const ALL: [&Section; 16] = [
     &root::SECTION,
     &access::SECTION,
     &upstreams::SECTION,
@@ -42,6 +44,9 @@ const ALL: [&Section; 13] = [
     &loops::SECTION,
     &limits::RATE,
     &limits::CONCURRENCY,
+    &quota::SECTION,
+    &quota::OVERAGE,
+    &usage::SECTION,
     &classify::SECTION,
     &tls::SECTION,
 ];

@@ -1,14 +1,16 @@
 //! The top level.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::listeners::Listeners;
 use super::{Section, access, upstreams};
-use crate::config::address::{host_name, loopback};
+use crate::config::address::{host_name, listener, loopback};
 use crate::config::reader::Reader;
-use crate::config::units::{parse_count, span_of_time};
+use crate::config::units::{Invalid, parse_count, span_of_time};
 use crate::config::yaml::Node;
-use crate::config::{Config, Overrides};
+use crate::config::{Config, DEFAULT_ADMIN, Overrides, Secret};
+use crate::store::Location;
 
 pub(super) const SECTION: Section = Section {
     place: "at the top level",
@@ -20,6 +22,8 @@ pub(super) const SECTION: Section = Section {
         "allowed_hosts",
         "workers",
         "drain",
+        "store",
+        "fleet_size",
         "defaults",
         "upstreams",
     ]],
@@ -36,7 +40,7 @@ pub(in crate::config) fn read(reader: &mut Reader, root: &Node, overrides: &Over
     let (listen, admin) = (flag("--listen", &overrides.listen), flag("--admin", &overrides.admin));
     let listen = listen.as_ref().or(fields.get("listen"));
     let admin = admin.as_ref().or(fields.get("admin"));
-    let (default_listen, default_admin) = (loopback(7480), loopback(7481));
+    let (default_listen, default_admin) = (loopback(7480), DEFAULT_ADMIN);
     // Defaults take their ports first, so that a clash is shown at an address that was written.
     if listen.is_none() {
         listeners.add_default("`listen`", default_listen);
@@ -48,6 +52,7 @@ pub(in crate::config) fn read(reader: &mut Reader, root: &Node, overrides: &Over
     let admin = admin.and_then(|node| listeners.add(reader, "`admin`", node));
 
     let allowed_hosts = fields.section("allowed_hosts").map(|node| reader.values(node, host_name));
+    let folder = reader.folder();
     let mut config = Config {
         listen: listen.unwrap_or(default_listen),
         admin: admin.unwrap_or(default_admin),
@@ -55,10 +60,35 @@ pub(in crate::config) fn read(reader: &mut Reader, root: &Node, overrides: &Over
         allowed_hosts: allowed_hosts.unwrap_or_default(),
         workers: None,
         drain: Duration::from_secs(30),
+        store: Location::Folder(folder.join("herdguard-data")),
+        store_is_written: fields.get("store").is_some(),
+        fleet_size: 10,
         upstreams: upstreams::read(reader, &fields, &overrides.upstreams, &mut listeners),
     };
     let workers = |text: &str| parse_count(text, 1..=256).map(Some);
     reader.set(&mut config.workers, fields.get("workers"), workers);
     reader.set(&mut config.drain, fields.get("drain"), span_of_time);
+    let store = |text: &str| {
+        Location::parse(text, folder).map_err(|why| Invalid::new(format!("cannot be used: {why}")))
+    };
+    reader.set(&mut config.store, fields.get("store"), store);
+    let instances = |text: &str| parse_count(text, 1..=100_000);
+    reader.set(&mut config.fleet_size, fields.get("fleet_size"), instances);
     config
+}
+
+pub(in crate::config) fn admin_address(reader: &mut Reader, root: &Node) -> Option<SocketAddr> {
+    let node = lone_key(reader, root, "admin")?;
+    reader.value(node, listener)
+}
+
+pub(in crate::config) fn admin_token(reader: &mut Reader, root: &Node) -> Option<Secret> {
+    let node = lone_key(reader, root, "auth").filter(|node| !node.is_empty())?;
+    access::token(reader, node)
+}
+
+/// Blind to what the other keys are.
+fn lone_key<'n>(reader: &mut Reader, root: &'n Node, key: &str) -> Option<&'n Node> {
+    let entries = reader.entries(root, SECTION.example);
+    entries.into_iter().find(|entry| entry.name() == key).map(|entry| &entry.value)
 }

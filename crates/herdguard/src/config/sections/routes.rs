@@ -1,11 +1,12 @@
 //! `routes`.
 
-use herdguard_core::policy::{PathPattern, RoutePolicy};
+use herdguard_core::policy::{PathPattern, Quota, RoutePolicy};
 use http::Method;
 
-use super::Section;
 use super::layer::{Allowance, Layer, POLICY_KEYS};
+use super::{Section, quota, usage};
 use crate::config::address::name;
+use crate::config::error::Fault;
 use crate::config::reader::Reader;
 use crate::config::spelling::{listed, nearest};
 use crate::config::units::Invalid;
@@ -14,7 +15,7 @@ use crate::config::yaml::Node;
 pub(super) const SECTION: Section = Section {
     place: "in a route",
     example: "routes: [{name: reserve, path: /v1/slots}]",
-    keys: &[&["name", "path", "methods"], POLICY_KEYS],
+    keys: &[&["name", "path", "methods", "cost"], POLICY_KEYS],
 };
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
@@ -41,6 +42,7 @@ pub(super) fn read<'n>(
     reader: &mut Reader,
     node: &'n Node,
     upstream: &Layer<'n>,
+    quotas: &[Quota],
     allowance: &mut Allowance,
 ) -> Vec<RoutePolicy> {
     let mut routes = Vec::new();
@@ -48,7 +50,7 @@ pub(super) fn read<'n>(
         if !allowance.covers(reader, upstream) {
             break;
         }
-        let Some(route) = route(reader, item, upstream, &routes) else { continue };
+        let Some(route) = route(reader, item, upstream, quotas, &routes) else { continue };
         if let Some(earlier) = shadow(&route, &routes) {
             let message = format!(
                 "no call reaches route `{}`, as `{}` matches first; move it above that route",
@@ -65,6 +67,7 @@ fn route<'n>(
     reader: &mut Reader,
     node: &'n Node,
     upstream: &Layer<'n>,
+    quotas: &[Quota],
     earlier: &[RoutePolicy],
 ) -> Option<RoutePolicy> {
     let fields = reader.mapping(node, &SECTION);
@@ -82,11 +85,27 @@ fn route<'n>(
     let methods =
         methods.map(|node| reader.some_values(node, "for every method, leave it out", method));
 
-    let mut layer = upstream.for_route();
+    let mut layer = upstream.clone();
     layer.apply(reader, &fields);
+    usage::refuse(reader, layer.quotas.take_usage());
     let (calls, limits) = layer.finish(reader);
+    let cost = fields.get("cost").and_then(|node| cost(reader, node, quotas, &limits.quotas));
     let methods = methods.unwrap_or_default();
-    Some(RoutePolicy { name: name?, path: path?, methods, cost: 1, calls, limits })
+    Some(RoutePolicy { name: name?, path: path?, methods, cost: cost.unwrap_or(1), calls, limits })
+}
+
+fn cost(reader: &mut Reader, node: &Node, upstream: &[Quota], own: &[Quota]) -> Option<u64> {
+    let cost = reader.value(node, quota::units)?;
+    let ceilings = upstream.iter().chain(own).filter_map(|each| Some((each.ceiling()?, each.per)));
+    if let Some((most, per)) = ceilings.min_by_key(|&(most, _)| most).filter(|at| cost > at.0) {
+        let message = format!(
+            "`cost` is above the {most} units that the quota allows each {}, so no call could leave",
+            per.name()
+        );
+        reader
+            .report_at(node, Fault::new("conflict", message).help("lower it, or raise the limit"));
+    }
+    Some(cost)
 }
 
 /// The first of the earlier routes that, between them, take every call that `route` matches.

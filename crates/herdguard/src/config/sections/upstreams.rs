@@ -8,7 +8,7 @@ use herdguard_core::policy::UpstreamPolicy;
 use super::layer::{Allowance, Layer, POLICY_KEYS};
 use super::listeners::Listeners;
 use super::tls::Tls;
-use super::{Section, home_of, routes};
+use super::{Section, home_of, routes, usage};
 use crate::config::UpstreamConfig;
 use crate::config::address::{name, upstream_url};
 use crate::config::error::Fault;
@@ -72,6 +72,7 @@ pub(super) fn read(
     if let Some(node) = root.section("defaults") {
         let fields = reader.mapping(node, &DEFAULTS);
         defaults.apply(reader, &fields);
+        usage::refuse(reader, defaults.layer.quotas.take_usage());
     }
 
     let faults = reader.faults();
@@ -99,17 +100,29 @@ pub(super) fn read(
         }
         let mut settings = defaults.clone();
         settings.apply(reader, &fields);
-        let Settings { layer, tls, connection_max_age } = settings;
-        let routes = fields.section("routes");
-        let routes = routes.map(|node| routes::read(reader, node, &layer, &mut allowance));
+        let Settings { mut layer, tls, connection_max_age } = settings;
+        let usage = layer.quotas.take_usage();
+        let inherited = layer.for_route();
         let (calls, limits) = layer.finish(reader);
+        let routes = fields.section("routes");
+        let routes = routes
+            .map(|node| routes::read(reader, node, &inherited, &limits.quotas, &mut allowance));
         let policy = Arc::new(UpstreamPolicy { calls, limits, routes: routes.unwrap_or_default() });
 
         let Some(node) = url else { continue };
         let Some(url) = reader.value(node, upstream_url) else { continue };
         listeners.check_target(reader, node, &url);
         let tls = tls.finish(reader, &url, fields.section("tls"));
-        upstreams.push(UpstreamConfig { name, url, tls, listen, connection_max_age, policy });
+        let usage = usage.iter().map(|&(per, node)| usage::read(reader, node, per, &url)).collect();
+        upstreams.push(UpstreamConfig {
+            name,
+            url,
+            tls,
+            listen,
+            connection_max_age,
+            policy,
+            usage,
+        });
     }
     upstreams
 }

@@ -2,6 +2,7 @@
 
 mod duration;
 mod frequency;
+mod money;
 mod number;
 mod percent;
 mod size;
@@ -10,6 +11,7 @@ mod tests;
 
 pub use duration::{format_duration, parse_duration};
 pub use frequency::{format_frequency, parse_rate};
+pub use money::parse_money;
 pub use number::parse_count;
 pub use percent::{format_percent, parse_percent};
 pub use size::{format_size, parse_size};

@@ -11,6 +11,7 @@ mod breaker;
 mod budget;
 mod call;
 mod classify;
+pub mod detect;
 mod event;
 pub mod exchange;
 mod jitter;

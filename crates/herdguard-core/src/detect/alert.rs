@@ -1,0 +1,191 @@
+//! What a detector reports.
+
+use std::time::Duration;
+
+use crate::event::Trip;
+use crate::policy::Money;
+use crate::quota::usage::Usage;
+use crate::route::RouteId;
+use crate::time::Time;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Rule {
+    RetryWaves,
+    RunawayLoop,
+    RateSpike,
+    Timeouts,
+    BreakerOpen,
+    BudgetEmpty,
+    QuotaPace,
+    QuotaLow,
+    QuotaSpent,
+    UsageDrift,
+    OutOfCredit,
+    StoreDown,
+}
+
+impl Rule {
+    pub const ALL: [Self; 12] = [
+        Self::RetryWaves,
+        Self::RunawayLoop,
+        Self::RateSpike,
+        Self::Timeouts,
+        Self::BreakerOpen,
+        Self::BudgetEmpty,
+        Self::QuotaPace,
+        Self::QuotaLow,
+        Self::QuotaSpent,
+        Self::UsageDrift,
+        Self::OutOfCredit,
+        Self::StoreDown,
+    ];
+
+    /// The spelling in the configuration and in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RetryWaves => "retry-waves",
+            Self::RunawayLoop => "runaway-loop",
+            Self::RateSpike => "rate-spike",
+            Self::Timeouts => "timeouts",
+            Self::BreakerOpen => "breaker-open",
+            Self::BudgetEmpty => "budget-empty",
+            Self::QuotaPace => "quota-pace",
+            Self::QuotaLow => "quota-low",
+            Self::QuotaSpent => "quota-spent",
+            Self::UsageDrift => "usage-drift",
+            Self::OutOfCredit => "out-of-credit",
+            Self::StoreDown => "store-down",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Change {
+    Fired(Alert),
+    Resolved(Alert),
+}
+
+/// One incident. Its rule, route and key tell it from every other of the same upstream.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Alert {
+    /// Zero for the rules that watch the whole upstream.
+    pub route: RouteId,
+    /// The same on every instance of a fleet: a fingerprint, a quota's place in `Per::ALL`, or 0.
+    pub key: u64,
+    /// When the trouble began, which is before the alert fired.
+    pub since: Time,
+    /// The request at fault, or one that shows the trouble.
+    pub request: Option<String>,
+    pub evidence: Evidence,
+}
+
+/// The numbers behind an alert, kept up to date while it fires. Rates are calls a second, and
+/// `lasted` runs from `since` to the last sign of trouble, so it leaves out the wait to resolve.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Evidence {
+    RetryWaves {
+        waves: u64,
+        period: Duration,
+        /// The calls in the largest wave.
+        peak: u64,
+        lasted: Duration,
+    },
+    RunawayLoop {
+        /// The calls that the caller made.
+        count: u64,
+        rate: f64,
+        failing: bool,
+        /// The attempts that left, the guard's own retries included.
+        sent: u64,
+        /// The calls that the guard refused.
+        saved: u64,
+        /// What those would have cost at the overage price.
+        money_saved: Option<Cost>,
+        lasted: Duration,
+    },
+    RateSpike {
+        /// The latest rate, which is back down in a resolved alert unless `accepted`.
+        rate: f64,
+        peak: f64,
+        baseline: f64,
+        calls: u64,
+        /// It resolved because the level has lasted long enough to be the new baseline.
+        accepted: bool,
+        lasted: Duration,
+    },
+    Timeouts {
+        /// The longest run.
+        in_a_row: u64,
+        total: u64,
+        lasted: Duration,
+    },
+    BreakerOpen {
+        /// Why it first opened.
+        trip: Trip,
+        openings: u64,
+        refused: u64,
+        probes: u64,
+        lasted: Duration,
+    },
+    BudgetEmpty {
+        /// The retries that were due and not made.
+        denied: u64,
+        lasted: Duration,
+    },
+    QuotaPace {
+        usage: Usage,
+    },
+    QuotaLow {
+        usage: Usage,
+    },
+    QuotaSpent {
+        usage: Usage,
+        refused: u64,
+    },
+    /// The units that the provider counted and the guard did not send are in `usage.drift`.
+    UsageDrift {
+        usage: Usage,
+    },
+    OutOfCredit {
+        /// The responses that said so.
+        responses: u64,
+        lasted: Duration,
+    },
+    StoreDown {
+        /// The `detail` that came with the event: the store's error.
+        detail: Option<String>,
+        refused: u64,
+        lasted: Duration,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cost {
+    pub amount: Money,
+    pub currency: Option<String>,
+}
+
+impl Alert {
+    pub fn rule(&self) -> Rule {
+        self.evidence.rule()
+    }
+}
+
+impl Evidence {
+    pub fn rule(&self) -> Rule {
+        match self {
+            Self::RetryWaves { .. } => Rule::RetryWaves,
+            Self::RunawayLoop { .. } => Rule::RunawayLoop,
+            Self::RateSpike { .. } => Rule::RateSpike,
+            Self::Timeouts { .. } => Rule::Timeouts,
+            Self::BreakerOpen { .. } => Rule::BreakerOpen,
+            Self::BudgetEmpty { .. } => Rule::BudgetEmpty,
+            Self::QuotaPace { .. } => Rule::QuotaPace,
+            Self::QuotaLow { .. } => Rule::QuotaLow,
+            Self::QuotaSpent { .. } => Rule::QuotaSpent,
+            Self::UsageDrift { .. } => Rule::UsageDrift,
+            Self::OutOfCredit { .. } => Rule::OutOfCredit,
+            Self::StoreDown { .. } => Rule::StoreDown,
+        }
+    }
+}

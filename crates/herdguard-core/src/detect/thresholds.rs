@@ -1,0 +1,234 @@
+//! The detectors' settings. Any value is safe: one that makes no sense is clamped where it is used.
+
+use std::time::Duration;
+
+use super::Rule;
+use crate::policy::Percent;
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+/// `None` switches a rule off.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Thresholds {
+    pub retry_waves: Option<RetryWaves>,
+    pub runaway_loop: Option<RunawayLoop>,
+    pub rate_spike: Option<RateSpike>,
+    pub timeouts: Option<Timeouts>,
+    pub breaker_open: Option<BreakerOpen>,
+    pub budget_empty: Option<BudgetEmpty>,
+    pub quota_pace: Option<QuotaPace>,
+    pub quota_low: Option<QuotaLow>,
+    pub quota_spent: Option<QuotaSpent>,
+    pub usage_drift: Option<UsageDrift>,
+    pub out_of_credit: Option<OutOfCredit>,
+    pub store_down: Option<StoreDown>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RetryWaves {
+    /// Evenly spaced bursts that make an alert, from 3 to 16.
+    pub waves: u32,
+    /// The fewest calls that make a burst.
+    pub min_size: u32,
+    /// The span in which those bursts must fall.
+    pub window: Duration,
+    pub clear_after: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RunawayLoop {
+    /// Calls of one request that fail in a row, within `within`.
+    pub failures: u32,
+    /// Calls of one request within `within`, whatever becomes of them.
+    pub repeats: u32,
+    pub within: Duration,
+    pub clear_after: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct RateSpike {
+    /// How many times the baseline the rate must be.
+    pub factor: f64,
+    /// Calls a second below which nothing is a spike.
+    pub floor: f64,
+    /// The span over which the rate is taken.
+    pub window: Duration,
+    /// The span of the mean that it is compared with.
+    pub baseline: Duration,
+    /// A level that lasts this long becomes the baseline.
+    pub accept_after: Duration,
+    pub clear_after: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Timeouts {
+    /// Attempts that time out in a row, within `within`.
+    pub count: u32,
+    pub within: Duration,
+    pub clear_after: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct BreakerOpen {
+    /// How long it must have been open.
+    pub after: Duration,
+    pub clear_after: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct BudgetEmpty {
+    /// Retries denied within `within`.
+    pub count: u32,
+    pub within: Duration,
+    pub clear_after: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct QuotaPace {
+    /// The forecast for the period's end, as a share of the limit.
+    pub projected: Percent,
+    /// The share of the limit that must be used before a forecast is believed.
+    pub min_used: Percent,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct QuotaLow {
+    /// The share of the limit that is left.
+    pub left: Percent,
+}
+
+/// A quota is spent or it is not, so there is nothing to set.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct QuotaSpent {}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct UsageDrift {
+    /// The drift, as a share of the units used.
+    pub share: Percent,
+    pub min_units: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct OutOfCredit {
+    pub clear_after: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct StoreDown {
+    /// How long it must have been down.
+    pub after: Duration,
+    pub clear_after: Duration,
+}
+
+impl Thresholds {
+    pub fn switch_off(&mut self, rule: Rule) {
+        match rule {
+            Rule::RetryWaves => self.retry_waves = None,
+            Rule::RunawayLoop => self.runaway_loop = None,
+            Rule::RateSpike => self.rate_spike = None,
+            Rule::Timeouts => self.timeouts = None,
+            Rule::BreakerOpen => self.breaker_open = None,
+            Rule::BudgetEmpty => self.budget_empty = None,
+            Rule::QuotaPace => self.quota_pace = None,
+            Rule::QuotaLow => self.quota_low = None,
+            Rule::QuotaSpent => self.quota_spent = None,
+            Rule::UsageDrift => self.usage_drift = None,
+            Rule::OutOfCredit => self.out_of_credit = None,
+            Rule::StoreDown => self.store_down = None,
+        }
+    }
+}
+
+impl Default for Thresholds {
+    fn default() -> Self {
+        Self {
+            retry_waves: Some(RetryWaves::default()),
+            runaway_loop: Some(RunawayLoop::default()),
+            rate_spike: Some(RateSpike::default()),
+            timeouts: Some(Timeouts::default()),
+            breaker_open: Some(BreakerOpen::default()),
+            budget_empty: Some(BudgetEmpty::default()),
+            quota_pace: Some(QuotaPace::default()),
+            quota_low: Some(QuotaLow::default()),
+            quota_spent: Some(QuotaSpent::default()),
+            usage_drift: Some(UsageDrift::default()),
+            out_of_credit: Some(OutOfCredit::default()),
+            store_down: Some(StoreDown::default()),
+        }
+    }
+}
+
+impl Default for RetryWaves {
+    fn default() -> Self {
+        Self { waves: 3, min_size: 10, window: secs(300), clear_after: secs(60) }
+    }
+}
+
+impl Default for RunawayLoop {
+    fn default() -> Self {
+        Self { failures: 12, repeats: 40, within: secs(20), clear_after: secs(60) }
+    }
+}
+
+impl Default for RateSpike {
+    fn default() -> Self {
+        Self {
+            factor: 3.0,
+            floor: 5.0,
+            window: secs(60),
+            baseline: secs(15 * 60),
+            accept_after: secs(60 * 60),
+            clear_after: secs(60),
+        }
+    }
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { count: 5, within: secs(60), clear_after: secs(60) }
+    }
+}
+
+impl Default for BreakerOpen {
+    fn default() -> Self {
+        Self { after: secs(3), clear_after: secs(30) }
+    }
+}
+
+impl Default for BudgetEmpty {
+    fn default() -> Self {
+        Self { count: 10, within: secs(60), clear_after: secs(60) }
+    }
+}
+
+impl Default for QuotaPace {
+    fn default() -> Self {
+        Self { projected: Percent::whole(110), min_used: Percent::whole(10) }
+    }
+}
+
+impl Default for QuotaLow {
+    fn default() -> Self {
+        Self { left: Percent::whole(10) }
+    }
+}
+
+impl Default for UsageDrift {
+    fn default() -> Self {
+        Self { share: Percent::whole(5), min_units: 100 }
+    }
+}
+
+impl Default for OutOfCredit {
+    fn default() -> Self {
+        Self { clear_after: secs(60) }
+    }
+}
+
+impl Default for StoreDown {
+    fn default() -> Self {
+        Self { after: secs(5), clear_after: secs(30) }
+    }
+}

@@ -1,14 +1,24 @@
 //! Where state outlives a process, or is shared between processes.
 
 mod location;
+mod memory;
+mod redis;
+mod sqlite;
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use herdguard_core::exchange::{Ask, Reply};
+use herdguard_core::ledger::micros;
 
+pub use self::redis::RedisStore;
 pub use location::{Location, RedisLocation};
+pub use memory::MemoryStore;
+pub use sqlite::SqliteStore;
+
+/// Microseconds since 1970.
+pub type Clock = Arc<dyn Fn() -> u64 + Send + Sync>;
 
 pub type Exchange<'a> = Pin<Box<dyn Future<Output = Result<Reply, StoreError>> + Send + 'a>>;
 
@@ -45,6 +55,19 @@ pub struct Options {
 
 /// Fails only with [`StoreError::Refused`]. A store that is unreachable, full or read-only still
 /// opens, and its exchanges fail until it mends.
-pub async fn open(location: &Location, _options: Options) -> Result<Arc<dyn Store>, StoreError> {
-    Err(StoreError::Refused(format!("this build cannot open {location}")))
+pub async fn open(location: &Location, options: Options) -> Result<Arc<dyn Store>, StoreError> {
+    Ok(match location {
+        Location::Folder(folder) => {
+            Arc::new(SqliteStore::open(folder, options, system_clock()).await?)
+        }
+        Location::Redis(redis) => Arc::new(RedisStore::open(redis, &options.instance).await?),
+    })
+}
+
+pub fn system_clock() -> Clock {
+    Arc::new(|| SystemTime::UNIX_EPOCH.elapsed().map_or(0, micros))
+}
+
+fn overtaken() -> StoreError {
+    StoreError::Unavailable("a later exchange reached the store first".into())
 }

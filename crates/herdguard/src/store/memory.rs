@@ -1,0 +1,52 @@
+//! A store that lasts as long as the process. Its handles behave as a fleet.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use herdguard_core::exchange::Ask;
+use herdguard_core::ledger::Ledger;
+use parking_lot::Mutex;
+
+use super::{Clock, Exchange, Store, overtaken};
+
+#[derive(Clone)]
+pub struct MemoryStore {
+    ledgers: Arc<Mutex<BTreeMap<String, Ledger>>>,
+    clock: Clock,
+    instance: String,
+}
+
+impl MemoryStore {
+    pub fn new(clock: Clock) -> Self {
+        Self { ledgers: Arc::default(), clock, instance: String::new() }
+    }
+
+    /// The same store, as `instance` uses it.
+    pub fn handle(&self, instance: &str) -> Self {
+        Self { instance: instance.to_owned(), ..self.clone() }
+    }
+
+    /// Loses everything, as a Redis does that restarts empty.
+    pub fn forget(&self) {
+        self.ledgers.lock().clear();
+    }
+}
+
+impl Store for MemoryStore {
+    fn exchange<'a>(&'a self, upstream: &'a str, ask: &'a Ask) -> Exchange<'a> {
+        Box::pin(async move {
+            let mut ledgers = self.ledgers.lock();
+            let ledger = ledgers.entry(upstream.to_owned()).or_default();
+            ledger.apply(&self.instance, ask, (self.clock)()).ok_or_else(overtaken)
+        })
+    }
+
+    fn is_shared(&self) -> bool {
+        true
+    }
+
+    fn patience(&self) -> Duration {
+        Duration::from_millis(200)
+    }
+}

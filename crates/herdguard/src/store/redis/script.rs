@@ -1,0 +1,64 @@
+//! The Lua script that applies an exchange, and the keys that it works on.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use herdguard_core::exchange::{Ask, MEMBER_TTL, OUTAGE_TTL, SETTLE, SILENCE, STARVED};
+use herdguard_core::ledger::{LARGEST, NOTICES_KEPT, NOTICES_READ, micros};
+
+pub const FORMAT: u64 = 1;
+pub const FORMAT_KEY: &str = "herdguard:format";
+
+/// Long enough that a slow rate is remembered while a whole fleet is stopped for a night.
+const SOFT_TTL: Duration = Duration::from_secs(24 * 3600);
+
+pub static SOURCE: LazyLock<String> = LazyLock::new(|| {
+    let constants = [
+        ("FORMAT", FORMAT),
+        ("LARGEST", LARGEST),
+        ("MEMBER_TTL", micros(MEMBER_TTL)),
+        ("SETTLE", micros(SETTLE)),
+        ("SILENCE", micros(SILENCE)),
+        ("STARVED", micros(STARVED)),
+        ("OUTAGE_TTL", micros(OUTAGE_TTL)),
+        ("NOTICES_KEPT", NOTICES_KEPT as u64),
+        ("NOTICES_READ", NOTICES_READ as u64),
+    ];
+    let mut source = constants.map(|(name, value)| format!("local {name} = {value}\n")).concat();
+    source += &format!("local SOFT_TTL_MS = '{}'\n", SOFT_TTL.as_millis());
+    source
+        + concat!(
+            include_str!("script/records.lua"),
+            include_str!("script/members.lua"),
+            include_str!("script/durable.lua"),
+            include_str!("script/fleet.lua"),
+            include_str!("script/exchange.lua"),
+        )
+});
+
+pub static HASH: LazyLock<String> =
+    LazyLock::new(|| redis::Script::new(&SOURCE).get_hash().to_owned());
+
+/// The part of an upstream's keys that Cluster hashes. It cannot be empty or hold a brace.
+pub fn tag(upstream: &str) -> String {
+    if upstream.is_empty() {
+        return "%".into();
+    }
+    upstream.replace('%', "%25").replace('{', "%7B").replace('}', "%7D")
+}
+
+pub fn keys(tag: &str, ask: &Ask) -> Vec<String> {
+    let fixed = ["state", "live", "heard", "ids", "waiting", "notices"];
+    let quotas = ask.quotas.iter().map(|quota| format!("herdguard:{{{tag}}}:quota:{}", quota.id));
+    fixed.iter().map(|name| format!("herdguard:{{{tag}}}:{name}")).chain(quotas).collect()
+}
+
+/// The script's reason for refusing the store. Each server version wraps it in its own words.
+pub fn refusal(error: &redis::RedisError) -> Option<String> {
+    let text = format!("{} {}", error.code()?, error.detail().unwrap_or_default());
+    if let Some((_, rest)) = text.split_once("HERDGUARD-REFUSED<") {
+        return Some(rest.rsplit_once('>').map_or(rest, |(why, _)| why).to_owned());
+    }
+    text.contains("WRONGTYPE")
+        .then(|| "a key under `herdguard:` has a type that herdguard did not give it".to_owned())
+}

@@ -1,0 +1,108 @@
+//! The tables, and a ledger's rows in them.
+
+use std::collections::BTreeMap;
+
+use herdguard_core::exchange::{Counter, ManualPause};
+use herdguard_core::ledger::{LARGEST, Saved, SavedQuota};
+use rusqlite::{Connection, Row, params};
+
+use super::database::Problem;
+
+pub const SCHEMA: &str = "
+CREATE TABLE quotas (
+    upstream   TEXT NOT NULL,
+    quota      TEXT NOT NULL,
+    generation INTEGER NOT NULL,
+    reserved   INTEGER NOT NULL,
+    drift      INTEGER NOT NULL,
+    since      INTEGER NOT NULL,
+    ends       INTEGER NOT NULL,
+    instance   TEXT NOT NULL,
+    taken      INTEGER NOT NULL,
+    PRIMARY KEY (upstream, quota)
+) STRICT, WITHOUT ROWID;
+CREATE TABLE pauses (
+    upstream TEXT NOT NULL PRIMARY KEY,
+    paused   INTEGER NOT NULL,
+    version  INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE TABLE claims (
+    upstream TEXT NOT NULL,
+    claim    TEXT NOT NULL,
+    won_at   INTEGER NOT NULL,
+    PRIMARY KEY (upstream, claim)
+) STRICT, WITHOUT ROWID;
+";
+
+pub fn read(connection: &Connection, instance: &str) -> Result<BTreeMap<String, Saved>, Problem> {
+    let mut found = BTreeMap::<String, Saved>::new();
+    let mut each = |table: &str, read: &dyn Fn(&Row, &mut Saved) -> Result<(), Problem>| {
+        let mut statement = connection.prepare(&format!("SELECT * FROM {table}"))?;
+        let mut rows = statement.query([])?;
+        while let Some(row) = rows.next()? {
+            read(row, found.entry(row.get("upstream")?).or_default())?;
+        }
+        Ok::<_, Problem>(())
+    };
+    each("quotas", &|row, saved| {
+        saved.quotas.insert(row.get("quota")?, quota(row, instance)?);
+        Ok(())
+    })?;
+    each("pauses", &|row, saved| {
+        let paused = figure(row, "paused", 1)? == 1;
+        saved.pause = ManualPause { paused, version: figure(row, "version", LARGEST)? };
+        Ok(())
+    })?;
+    each("claims", &|row, saved| {
+        saved.claims.insert(row.get("claim")?, figure(row, "won_at", LARGEST)?);
+        Ok(())
+    })?;
+    Ok(found)
+}
+
+fn quota(row: &Row, instance: &str) -> Result<SavedQuota, Problem> {
+    let figure = |column| figure(row, column, LARGEST);
+    let counter = Counter {
+        generation: figure("generation")?,
+        reserved: figure("reserved")?,
+        drift: figure("drift")?,
+        since: figure("since")?,
+    };
+    let (taken, is_ours) = (figure("taken")?, row.get::<_, String>("instance")? == instance);
+    Ok(SavedQuota { counter, end: figure("ends")?, taken: if is_ours { taken } else { 0 } })
+}
+
+fn figure(row: &Row, column: &str, most: u64) -> Result<u64, Problem> {
+    let value: i64 = row.get(column)?;
+    let figure = u64::try_from(value).ok().filter(|&figure| figure <= most);
+    figure.ok_or_else(|| Problem::Damaged(format!("`{column}` cannot be {value}")))
+}
+
+/// Writes all of the upstream's rows, which also puts right a commit that failed and yet landed.
+pub fn write(
+    connection: &mut Connection,
+    upstream: &str,
+    instance: &str,
+    saved: &Saved,
+) -> rusqlite::Result<()> {
+    let transaction = connection.transaction()?;
+    for (id, SavedQuota { counter, end, taken }) in &saved.quotas {
+        let Counter { generation, reserved, drift, since } = counter;
+        transaction
+            .prepare_cached("REPLACE INTO quotas VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+            .execute(params![
+                upstream, id, generation, reserved, drift, since, end, instance, taken
+            ])?;
+    }
+    transaction.prepare_cached("REPLACE INTO pauses VALUES (?, ?, ?)")?.execute(params![
+        upstream,
+        saved.pause.paused,
+        saved.pause.version
+    ])?;
+    for (name, won_at) in &saved.claims {
+        transaction
+            .prepare_cached("REPLACE INTO claims VALUES (?, ?, ?)")?
+            .execute(params![upstream, name, won_at])?;
+    }
+    transaction.commit()
+}

@@ -21,6 +21,8 @@ const DRAFT: &str = "herdguard.db.new";
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"HGRD");
 const FORMAT: i64 = 1;
 
+const FOREIGN: &str = "it is another program's database";
+
 pub struct Database {
     connection: Connection,
     folder: PathBuf,
@@ -104,7 +106,7 @@ fn check_headers(folder: &Path) -> Result<(), Problem> {
         return damaged("it is not a SQLite database");
     }
     if header.get(68..72) != Some(&APPLICATION_ID.to_be_bytes()) {
-        return damaged("it is another program's database");
+        return damaged(FOREIGN);
     }
     // SQLite would take such a log for an empty one, and the counts in it would be forgotten.
     match head(&folder.join(LOG), 3) {
@@ -138,6 +140,11 @@ fn connect(
         return Err(Problem::Disk("it is read-only".into()));
     }
 
+    // The log may hold a later header than the one that was checked.
+    let owner: i32 = connection.query_row("PRAGMA application_id", [], |row| row.get(0))?;
+    if owner != APPLICATION_ID {
+        return Err(Problem::Damaged(FOREIGN.into()));
+    }
     match connection.query_row("PRAGMA user_version", [], |row| row.get(0))? {
         FORMAT => {}
         format if format > FORMAT => return Err(Problem::Newer(format)),

@@ -3,6 +3,7 @@
 mod check;
 mod output;
 mod serve;
+mod steer;
 
 use std::process::ExitCode;
 
@@ -22,11 +23,24 @@ enum Command {
     Serve(serve::Args),
     /// Validate a configuration, and print its effective policy and worst case
     Check(check::Args),
+    /// Show the upstreams, quotas and store of a running guard
+    Status(steer::StatusArgs),
+    /// Refuse every call to an upstream, until it is resumed
+    Pause(steer::PauseArgs),
+    /// Let calls to a paused upstream through again
+    Resume(steer::PauseArgs),
+    /// Correct a quota of a running guard
+    #[command(subcommand)]
+    Quota(steer::QuotaCommand),
 }
 
 fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
         Command::Check(args) => check::run(args),
+        Command::Status(args) => steer::status(args),
+        Command::Pause(args) => steer::set_paused(args, true),
+        Command::Resume(args) => steer::set_paused(args, false),
+        Command::Quota(command) => steer::quota(command),
     }
 }

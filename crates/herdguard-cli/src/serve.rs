@@ -30,7 +30,12 @@ pub struct Args {
 pub fn run(args: Args) -> ExitCode {
     let path = args.config.or_else(config::default_path);
     let overrides = Overrides { upstreams: args.upstreams, listen: args.listen, admin: args.admin };
-    let loaded = match config::load(path.as_deref(), &overrides, &config::process_env) {
+    // A file that goes missing fails a reload, where looking for it afresh would drop its limits.
+    let load = move || {
+        let path = path.clone().or_else(config::default_path);
+        config::load(path.as_deref(), &overrides, &config::process_env)
+    };
+    let loaded = match load() {
         Ok(loaded) => loaded,
         Err(error) => {
             output::config_error(&error);
@@ -40,7 +45,7 @@ pub fn run(args: Args) -> ExitCode {
     output::warnings(&loaded.warnings);
 
     let log = start_log();
-    let served = herdguard_proxy::serve(&loaded.config);
+    let served = herdguard_proxy::serve(loaded.config, load);
     drop(log);
     match served {
         Ok(()) => Exit::Clean.into(),

@@ -97,6 +97,16 @@ impl<'a> OwnAnswer<'a> {
         Self { upstream, ..Self::new(StatusCode::BAD_REQUEST, "bad-request", message) }
     }
 
+    /// An error of the admin API, about `upstream`.
+    pub fn admin(
+        status: StatusCode,
+        code: &'static str,
+        upstream: &'a str,
+        message: String,
+    ) -> Self {
+        Self { upstream: Some(upstream), ..Self::new(status, code, message) }
+    }
+
     pub fn denied(denied: Denied) -> Self {
         let (status, code, message) = match denied {
             Denied::Token => (

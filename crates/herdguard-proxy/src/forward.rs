@@ -8,6 +8,7 @@ use herdguard_core::{Ending, Fault, HttpRequest, Outcome};
 use http::header::HOST;
 use http::{HeaderMap, Method, Request, Response, StatusCode, Version, request};
 use hyper::upgrade::OnUpgrade;
+use tokio::time::Instant;
 
 use crate::answer::OwnAnswer;
 use crate::attempt::{Attempts, Stopped};
@@ -46,7 +47,7 @@ fn find_target<'a>(
     }
     settings.access.check_caller(&head.headers).map_err(OwnAnswer::denied)?;
     let (name, prefix) = match port {
-        Port::Own(name) => (&**name, 0),
+        Port::Own(port) => (settings.name_on(*port).unwrap_or_default(), 0),
         Port::Shared => {
             let name = head.uri.path().split('/').nth(1).unwrap_or_default();
             (name, name.len() + 1)
@@ -109,8 +110,12 @@ async fn forward<'a>(
             Next::Refuse(refusal) => return Err(OwnAnswer::refusal(name, refusal)),
             Next::Done { final_failure } => break final_failure,
         };
+        let asked_at = Instant::now();
         let outcome = match attempts.send(&mut call, deadline).await {
             Ok((reply, answer)) => {
+                for meter in &target.meters {
+                    meter.read_header(&target.guard, &reply.head.headers, asked_at);
+                }
                 last_reply = Some(reply);
                 Outcome::Answered(answer)
             }

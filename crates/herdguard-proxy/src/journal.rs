@@ -36,12 +36,18 @@ impl Observer for Journal {
             EventKind::Repeating { .. } => ("repeating", 10),
             EventKind::ProviderPaused { .. } => ("provider-paused", 1),
             EventKind::OutOfCredit => ("out-of-credit", 1),
+            EventKind::ManualPause { .. } => ("manual-pause", 20),
+            EventKind::Drift { .. } => ("drift", 1),
+            EventKind::StoreDown => ("store-down", 5),
+            EventKind::StoreUp { .. } => ("store-up", 5),
             _ => return,
         };
         let Some(left_out) = self.take_line(context.upstream, kind, lines) else { return };
-        let line = format!("{}: {}", context.place(event), describe(event, &context.request()));
+        let line = format!("{}: {}", context.place(event), describe(event, context));
         match event.kind {
-            EventKind::BreakerClosed { .. } => info!("{line}"),
+            EventKind::BreakerClosed { .. }
+            | EventKind::ManualPause { paused: false }
+            | EventKind::StoreUp { .. } => info!("{line}"),
             _ if left_out > 0 => warn!("{line} (and {left_out} more like it since the last line)"),
             _ => warn!("{line}"),
         }
@@ -69,7 +75,8 @@ impl Journal {
     }
 }
 
-fn describe(event: &Event, request: &str) -> String {
+fn describe(event: &Event, context: &Context<'_>) -> String {
+    let request = context.request();
     let rounded = |span: Duration| {
         format_duration(Duration::from_millis((span.as_millis() as u64).div_ceil(100) * 100))
     };
@@ -90,6 +97,9 @@ fn describe(event: &Event, request: &str) -> String {
         EventKind::BreakerOpened(Trip::BudgetEmpty) => {
             "the breaker opened: the retry budget is empty".to_owned()
         }
+        EventKind::BreakerOpened(Trip::Fleet) => {
+            "the breaker opened: the API is failing for another instance".to_owned()
+        }
         EventKind::BreakerClosed { outage } => {
             format!("the breaker closed after {}", rounded(outage))
         }
@@ -103,6 +113,17 @@ fn describe(event: &Event, request: &str) -> String {
             format!("the provider asked to wait at {request}; its account is paused for {pause}")
         }
         EventKind::OutOfCredit => format!("the account is out of credit, at {request}"),
+        EventKind::ManualPause { paused: true } => "paused by the operator".to_owned(),
+        EventKind::ManualPause { paused: false } => "resumed by the operator".to_owned(),
+        EventKind::Drift { per, units } => format!(
+            "the provider counts {units} more units this {} than the guard did; \
+             look for calls that bypass it",
+            per.name()
+        ),
+        EventKind::StoreDown => {
+            format!("the store is down: {}", context.detail.unwrap_or("no answer"))
+        }
+        EventKind::StoreUp { outage } => format!("the store is back after {}", rounded(outage)),
         other => format!("{request}: {other:?}"),
     }
 }

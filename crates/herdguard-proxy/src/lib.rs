@@ -1,7 +1,8 @@
 //! The proxy: listeners, connection pools, TLS and the admin API.
 //!
-//! One thread accepts connections and serves the admin API. Each worker thread has a runtime and
-//! connection pools of its own, so a call stays on one thread and shares only the policy state.
+//! One thread accepts connections, serves the admin API and talks to the store. Each worker thread
+//! has a runtime and connection pools of its own, so a call stays on one thread and shares only
+//! the policy state.
 //!
 //! This crate is an internal part of herdguard, and its API may change in any release.
 
@@ -12,14 +13,19 @@ mod attempt;
 mod body;
 mod caller;
 mod forward;
+mod guards;
 mod headers;
 mod journal;
 mod listener;
+mod ports;
+mod reload;
 mod rewrite;
 mod server;
 mod settings;
 mod tunnel;
 mod upstream;
+mod usage;
 mod worker;
 
+pub use admin::{Client, ClientError, wire};
 pub use server::{ServeError, serve};

@@ -3,27 +3,33 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use herdguard::config::Config;
 use herdguard::config::units::format_duration;
-use herdguard::driver::Observer;
+use herdguard::config::{Config, ConfigError, Loaded};
+use herdguard::store::StoreError;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::{Semaphore, mpsc, watch};
-use tokio::task::JoinSet;
-use tracing::{info, warn};
+use tokio::sync::watch;
+use tokio::task::LocalSet;
+use tokio::time::sleep;
+use tracing::{error, info, warn};
 
 use crate::admin;
-use crate::journal::Journal;
+use crate::guards::Guards;
 use crate::listener::Listener;
-use crate::settings::{Port, Settings};
-use crate::worker::{Accepted, Worker};
-
-const MOST_CONNECTIONS: u32 = 50_000;
+use crate::ports::{MOST_CONNECTIONS, Ports};
+use crate::reload::{self, Load};
+use crate::settings::{Settings, Ways};
+use crate::usage::Pollers;
+use crate::worker::Worker;
 
 /// More threads than this would only split the pools further: each serves tens of thousands of
 /// calls a second.
 const MOST_DEFAULT_WORKERS: usize = 8;
+
+const RETIRE_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
@@ -31,6 +37,8 @@ pub enum ServeError {
     Listen { address: SocketAddr, purpose: String, cause: io::Error },
     #[error("upstream {name}: {problem}")]
     Upstream { name: String, problem: String },
+    #[error(transparent)]
+    Store(#[from] StoreError),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
 }
@@ -48,84 +56,153 @@ pub(crate) struct Shared {
     pub stopping: watch::Sender<bool>,
 }
 
-/// Runs the proxy until it is told to stop and has drained.
-pub fn serve(config: &Config) -> Result<(), ServeError> {
+/// What the main thread keeps from one version of the settings to the next.
+struct Server {
+    config: Config,
+    shared: Arc<Shared>,
+    ports: Ports,
+    pollers: Pollers,
+}
+
+/// Runs the proxy until it is told to stop and has drained. On SIGHUP it calls `reload`.
+pub fn serve(
+    config: Config,
+    reload: impl Fn() -> Result<Loaded, ConfigError> + Send + Sync + 'static,
+) -> Result<(), ServeError> {
     // The usual soft limit of 1,024 descriptors is two for each of only 500 calls.
-    if let Err(error) = rlimit::increase_nofile_limit(u64::from(MOST_CONNECTIONS) * 3) {
+    if let Err(error) = rlimit::increase_nofile_limit(MOST_CONNECTIONS as u64 * 3) {
         warn!("cannot raise the limit on open files: {error}");
     }
-    let observer: Arc<dyn Observer> = Arc::new(Journal::default());
-    let settings = ArcSwap::from_pointee(Settings::new(config, &observer)?);
-    let shared = Arc::new(Shared { settings, stopping: watch::Sender::new(false) });
-
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let count = config.workers.unwrap_or(cores.min(MOST_DEFAULT_WORKERS));
-    let workers = (0..count).map(|_| Worker::spawn(Arc::clone(&shared)));
-    let (senders, threads): (Vec<_>, Vec<_>) = workers.collect::<io::Result<_>>()?;
-
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(run(config, shared, senders));
+    let result = LocalSet::new().block_on(&runtime, run(config, Arc::new(reload)));
     runtime.shutdown_background();
-    for thread in threads {
-        // A panic has printed its own message.
-        let _ = thread.join();
-    }
     result
 }
 
-async fn run(
-    config: &Config,
-    shared: Arc<Shared>,
-    workers: Vec<mpsc::UnboundedSender<Accepted>>,
-) -> Result<(), ServeError> {
-    let mut stop = Stop::listen()?;
-    let mut listeners = vec![(Listener::bind(config.listen, "calls")?, Port::Shared)];
-    for upstream in &config.upstreams {
-        if let Some(address) = upstream.listen {
-            let port = Port::Own(upstream.name.as_str().into());
-            listeners.push((Listener::bind(address, &upstream.name)?, port));
-        }
-    }
-    let admin = Listener::bind(config.admin, "admin")?;
-
-    for upstream in &config.upstreams {
-        info!("guarding /{} -> {}", upstream.name, upstream.display_url());
-    }
-    listeners.iter().for_each(|(listener, _)| listener.announce());
-    admin.announce();
-    tokio::spawn(admin::serve(admin, Arc::clone(&shared)));
-
-    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS as usize));
-    let mut accepting = JoinSet::new();
-    for (listener, port) in listeners {
-        let mut turns = workers.clone().into_iter().cycle();
-        accepting.spawn(listener.accept(Arc::clone(&room), move |socket, permit| {
-            if let (Ok(socket), Some(worker)) = (socket.into_std(), turns.next()) {
-                // It fails only once the worker has stopped.
-                let _ = worker.send(Accepted { socket, port: port.clone(), permit });
+async fn run(config: Config, load: Load) -> Result<(), ServeError> {
+    let (mut stop, mut hangup) = (Stop::listen()?, signal(SignalKind::hangup())?);
+    let ways = Ways::all(&config)?;
+    let mut guards = Guards::open(&config).await?;
+    let mut threads = Vec::new();
+    let served = async {
+        let mut server = Server::start(config, ways, &mut guards, &mut threads).await?;
+        loop {
+            tokio::select! {
+                () = stop.asked() => break,
+                _ = hangup.recv() => tokio::select! {
+                    () = stop.asked() => break,
+                    reloaded = server.reload(&load, &mut guards) => match reloaded {
+                        Ok(()) => info!("reloaded"),
+                        Err(why) => why.lines().for_each(|line| error!("not reloaded: {line}")),
+                    },
+                },
+                () = sleep(RETIRE_EVERY) => guards.retire_idle().await,
             }
-        }));
-    }
-
-    stop.asked().await;
-    info!("stopping; calls in progress have {} to finish", format_duration(config.drain));
-    accepting.shutdown().await;
-    shared.stopping.send_replace(true);
-    let open = || MOST_CONNECTIONS as usize - room.available_permits();
-    let drained = async {
-        while open() > 0 {
-            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
         }
+        Ok::<_, ServeError>(server.drain(&mut stop).await)
     };
+    let cut = served.await;
+    // Calls that were cut must be gone before what is left of the leases goes back. A panic has
+    // printed its own message.
+    let join = move || threads.into_iter().for_each(|thread| drop(thread.join()));
+    let _ = tokio::task::spawn_blocking(join).await;
     tokio::select! {
-        _ = tokio::time::timeout(config.drain, drained) => {}
+        () = guards.leave_all() => {}
         () = stop.asked() => {}
     }
-    match open() {
+    match cut? {
         0 => info!("stopped"),
         open => warn!("stopped, and cut {open} open connections"),
     }
     Ok(())
+}
+
+impl Server {
+    async fn start(
+        config: Config,
+        ways: Vec<Ways>,
+        guards: &mut Guards,
+        threads: &mut Vec<JoinHandle<()>>,
+    ) -> Result<Self, ServeError> {
+        guards.start_new(&config).await?;
+        let settings = ArcSwap::from_pointee(Settings::empty(&config));
+        let shared = Arc::new(Shared { settings, stopping: watch::Sender::new(false) });
+
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let mut workers = Vec::new();
+        for _ in 0..config.workers.unwrap_or(cores.min(MOST_DEFAULT_WORKERS)) {
+            let (worker, thread) = Worker::spawn(Arc::clone(&shared))?;
+            workers.push(worker);
+            threads.push(thread);
+        }
+        let mut ports = Ports::new(workers);
+        let calls = Listener::bind(config.listen, "calls")?;
+        let own = ports.bind(&config)?;
+        let admin = Listener::bind(config.admin, "admin")?;
+
+        announce(&config, None);
+        ports.open_shared(calls);
+        let names = ports.switch(&config, own);
+        shared.settings.store(Arc::new(Settings::new(&config, ways, guards.adopt(&config), names)));
+        admin.announce();
+        tokio::spawn(admin::serve(admin, Arc::clone(&shared)));
+        let mut pollers = Pollers::default();
+        pollers.follow(&shared);
+        Ok(Self { config, shared, ports, pollers })
+    }
+
+    /// All that can fail comes before the first change.
+    async fn reload(&mut self, load: &Load, guards: &mut Guards) -> Result<(), String> {
+        let (config, ways) = reload::read(load, &self.config).await?;
+        let bound = self.ports.bind(&config).map_err(|error| error.to_string())?;
+        guards.start_new(&config).await.map_err(|error| error.to_string())?;
+
+        announce(&config, Some(&self.config));
+        if self.config.token.is_some() && config.token.is_none() {
+            // A listener that is closed may have been a public one.
+            self.ports.forget_closed();
+        }
+        let names = self.ports.switch(&config, bound);
+        let settings = Settings::new(&config, ways, guards.adopt(&config), names);
+        self.shared.settings.store(Arc::new(settings));
+        self.pollers.follow(&self.shared);
+        self.config = config;
+        Ok(())
+    }
+
+    /// Gives the number of connections that were still open, and so are cut.
+    async fn drain(self, stop: &mut Stop) -> usize {
+        let Self { config, shared, mut ports, pollers } = self;
+        info!("stopping; calls in progress have {} to finish", format_duration(config.drain));
+        drop(pollers);
+        ports.close().await;
+        shared.stopping.send_replace(true);
+        let drained = async {
+            while ports.connections() > 0 {
+                sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::select! {
+            _ = tokio::time::timeout(config.drain, drained) => {}
+            () = stop.asked() => {}
+        }
+        ports.connections()
+    }
+}
+
+/// Logs the upstreams that are new, moved or gone.
+fn announce(config: &Config, before: Option<&Config>) {
+    let before = before.map(|before| before.upstreams.as_slice()).unwrap_or_default();
+    for new in &config.upstreams {
+        if !before.iter().any(|old| old.name == new.name && old.url == new.url) {
+            info!("guarding /{} -> {}", new.name, new.display_url());
+        }
+    }
+    for old in before {
+        if config.upstreams.iter().all(|new| new.name != old.name) {
+            info!("no longer guarding /{}", old.name);
+        }
+    }
 }
 
 /// SIGTERM and SIGINT.

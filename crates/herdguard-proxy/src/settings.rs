@@ -1,19 +1,22 @@
 //! The configuration in the form that serving a call needs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use herdguard::config::Config;
-use herdguard::driver::{Guard, Observer, random_seed};
+use herdguard::config::{Config, UpstreamConfig};
+use herdguard::driver::Guard;
+use herdguard::store::Location;
 use http::Uri;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
 use crate::access::Access;
+use crate::guards::{Lent, Loan};
 use crate::server::ServeError;
 use crate::upstream::{Endpoint, TlsClients};
+use crate::usage::Meter;
 
 /// The most names that a 404 lists.
 const NAMES_LISTED: usize = 50;
@@ -21,6 +24,9 @@ const NAMES_LISTED: usize = 50;
 pub struct Settings {
     pub access: Access,
     targets: BTreeMap<String, Target>,
+    /// The upstream behind each [`Port::Own`].
+    ports: HashMap<u64, String>,
+    pub store: Location,
     pub names: String,
     /// The longest `timeout.idle`: how long a caller may leave its response unread.
     pub longest_idle: Duration,
@@ -30,30 +36,67 @@ pub struct Target {
     /// Unique in the process, to key the workers' pools.
     pub id: u64,
     pub url: Url,
+    pub display_url: String,
     pub endpoint: Endpoint,
+    pub meters: Vec<Meter>,
     pub guard: Arc<Guard>,
+    _loan: Loan,
+}
+
+/// The ways to one upstream's provider: the part of the settings that reads files, and can fail.
+pub struct Ways {
+    endpoint: Endpoint,
+    meters: Vec<Meter>,
 }
 
 /// Which kind of listener a connection came in on.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub enum Port {
     Shared,
-    Own(Arc<str>),
+    Own(u64),
+}
+
+impl Ways {
+    /// In the order of the upstreams.
+    pub fn all(config: &Config) -> Result<Vec<Self>, ServeError> {
+        let mut clients = TlsClients::default();
+        let ways = |upstream: &UpstreamConfig| {
+            let failed = |problem| ServeError::Upstream { name: upstream.name.clone(), problem };
+            let endpoint = Endpoint::new(&upstream.url, upstream, &mut clients).map_err(failed)?;
+            Ok(Self { endpoint, meters: Meter::all(upstream, &mut clients).map_err(failed)? })
+        };
+        config.upstreams.iter().map(ways).collect()
+    }
 }
 
 impl Settings {
-    pub fn new(config: &Config, observer: &Arc<dyn Observer>) -> Result<Self, ServeError> {
+    /// For the workers to start on, before there are listeners.
+    pub fn empty(config: &Config) -> Self {
+        Self::new(config, Vec::new(), Vec::new(), HashMap::new())
+    }
+
+    /// `ways` and `guards` are in the order of the upstreams.
+    pub fn new(
+        config: &Config,
+        ways: Vec<Ways>,
+        guards: Vec<Lent>,
+        ports: HashMap<u64, String>,
+    ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let mut clients = TlsClients::default();
         let mut targets = BTreeMap::new();
-        for upstream in &config.upstreams {
-            let name = upstream.name.clone();
-            let endpoint = Endpoint::new(upstream, &mut clients)
-                .map_err(|problem| ServeError::Upstream { name: name.clone(), problem })?;
-            let policy = Arc::clone(&upstream.policy);
-            let guard = Guard::new(&name, policy, random_seed()?, Arc::clone(observer), None);
-            let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-            targets.insert(name, Target { id, url: upstream.url.clone(), endpoint, guard });
+        for ((upstream, ways), Lent { guard, loan }) in
+            config.upstreams.iter().zip(ways).zip(guards)
+        {
+            let target = Target {
+                id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+                url: upstream.url.clone(),
+                display_url: upstream.display_url(),
+                endpoint: ways.endpoint,
+                meters: ways.meters,
+                guard,
+                _loan: loan,
+            };
+            targets.insert(upstream.name.clone(), target);
         }
         let mut names: Vec<_> =
             targets.keys().take(NAMES_LISTED).map(|n| format!("/{n}")).collect();
@@ -64,11 +107,20 @@ impl Settings {
             upstream.policy.routes.iter().map(|route| &route.calls).chain([&upstream.policy.calls])
         });
         let longest_idle = policies.map(|calls| calls.timeout.idle).max().unwrap_or_default();
-        Ok(Self { access: Access::new(config), targets, names: names.join(", "), longest_idle })
+        let (access, store) = (Access::new(config), config.store.clone());
+        Self { access, targets, ports, store, names: names.join(", "), longest_idle }
     }
 
     pub fn target(&self, name: &str) -> Option<&Target> {
         self.targets.get(name)
+    }
+
+    pub fn targets(&self) -> impl Iterator<Item = (&str, &Target)> + Clone {
+        self.targets.iter().map(|(name, target)| (name.as_str(), target))
+    }
+
+    pub fn name_on(&self, port: u64) -> Option<&str> {
+        self.ports.get(&port).map(String::as_str)
     }
 }
 

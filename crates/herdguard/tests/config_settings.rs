@@ -221,7 +221,8 @@ fn the_encoding_and_line_endings_make_no_difference() {
         text.chars().map(|latin1| latin1 as u8).collect(),
     ] {
         fs::write(&path, bytes).unwrap();
-        assert_eq!(config::load(Some(&path), &Overrides::default(), &env).unwrap(), loaded(text));
+        let plain = config::parse(path.to_str().unwrap(), text, &Overrides::default(), &env);
+        assert_eq!(config::load(Some(&path), &Overrides::default(), &env).unwrap(), plain.unwrap());
     }
 }
 

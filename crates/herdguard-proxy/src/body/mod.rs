@@ -5,6 +5,7 @@ mod download;
 mod unread;
 mod upload;
 
+pub use self::decode::decode;
 pub use self::download::{Download, Reply};
 pub use self::unread::CallerBody;
 pub use self::upload::{Outgoing, Upload};

@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::{AbortHandle, spawn_local};
 use tokio_rustls::TlsConnector;
 use tower_service::Service;
-use url::Position;
+use url::{Position, Url};
 
 use super::TlsClients;
 use crate::body::Outgoing;
@@ -44,8 +44,12 @@ pub struct Failure {
 }
 
 impl Endpoint {
-    pub fn new(config: &UpstreamConfig, clients: &mut TlsClients) -> Result<Self, String> {
-        let url = &config.url;
+    /// The host of `url`, reached with the connection settings of `config`.
+    pub fn new(
+        url: &Url,
+        config: &UpstreamConfig,
+        clients: &mut TlsClients,
+    ) -> Result<Self, String> {
         let unusable = |error: &dyn Error| format!("its host cannot be used: {error}");
         let tls = if url.scheme() == "https" {
             let name = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();

@@ -1,18 +1,27 @@
 //! The admin API.
 
+mod client;
+mod status;
+mod steer;
+pub mod wire;
+
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
-use axum::response::Response;
-use axum::routing::get;
-use http::header::WWW_AUTHENTICATE;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, StatusCode};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
+use serde::Serialize;
 use tokio::sync::Semaphore;
 
+pub use self::client::{Client, ClientError};
+use self::steer::Action;
 use crate::access::Denied;
 use crate::answer::OwnAnswer;
 use crate::listener::{self, Listener};
@@ -22,6 +31,19 @@ const MOST_CONNECTIONS: usize = 1024;
 
 pub async fn serve(listener: Listener, shared: Arc<Shared>) {
     let router = Router::new()
+        .route("/api/status", get(report))
+        .route(
+            "/api/upstreams/{name}/pause",
+            post(|state, request| act(state, request, |_| Action::Pause)),
+        )
+        .route(
+            "/api/upstreams/{name}/resume",
+            post(|state, request| act(state, request, |_| Action::Resume)),
+        )
+        .route(
+            "/api/upstreams/{name}/quota",
+            post(|state, request| act(state, request, Action::SetUsed)),
+        )
         .fallback(async || (StatusCode::NOT_FOUND, "not found\n"))
         .layer(middleware::from_fn_with_state(Arc::clone(&shared), authorise))
         // Probes cannot always send a token, and these tell nothing.
@@ -46,6 +68,32 @@ async fn authorise(State(shared): State<Arc<Shared>>, request: Request, next: Ne
         response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
     }
     response
+}
+
+async fn report(State(shared): State<Arc<Shared>>) -> Response {
+    json(StatusCode::OK, &status::status(&shared.settings.load()))
+}
+
+async fn act(
+    State(shared): State<Arc<Shared>>,
+    request: Request,
+    action: fn(Body) -> Action,
+) -> Response {
+    let (head, body) = request.into_parts();
+    let name = head.uri.path().split('/').nth(3).unwrap_or_default();
+    steer::act(&shared.settings.load_full(), name, action(body)).await
+}
+
+fn json(status: StatusCode, body: &impl Serialize) -> Response {
+    let headers = [
+        (CONTENT_TYPE, "application/json"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (CACHE_CONTROL, "no-store"),
+    ];
+    match serde_json::to_string_pretty(body) {
+        Ok(text) => (status, headers, text + "\n").into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
 }
 
 async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {

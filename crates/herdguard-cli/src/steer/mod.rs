@@ -1,0 +1,100 @@
+//! `herdguard status`, `pause`, `resume` and `quota`: looking at and steering a running guard.
+
+mod reach;
+mod table;
+
+use std::process::ExitCode;
+
+use herdguard::config::units::parse_count;
+use herdguard_core::policy::MAX_UNITS;
+use herdguard_proxy::wire::SetUsed;
+
+use crate::output::{self, Exit, with_commas};
+use reach::Reach;
+
+#[derive(clap::Args)]
+pub struct StatusArgs {
+    /// Print the status as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+#[derive(clap::Args)]
+pub struct PauseArgs {
+    /// The upstream
+    name: String,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+#[derive(clap::Subcommand)]
+pub enum QuotaCommand {
+    /// Set how much of the current period's quota is used, as when starting mid-month
+    Set(SetArgs),
+}
+
+#[derive(clap::Args)]
+pub struct SetArgs {
+    /// The upstream
+    name: String,
+    /// The units used so far in this period
+    #[arg(value_parser = units, allow_negative_numbers = true)]
+    used: u64,
+    /// Which quota, if there are several
+    #[arg(long, value_parser = ["hour", "day", "month"], ignore_case = true)]
+    per: Option<String>,
+    /// Set the quota of this route, and not the upstream's
+    #[arg(long)]
+    route: Option<String>,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+fn units(text: &str) -> Result<u64, String> {
+    parse_count(text, 0..=MAX_UNITS).map_err(|invalid| match invalid.help {
+        Some(help) => format!("it {}; {help}", invalid.problem),
+        None => format!("it {}", invalid.problem),
+    })
+}
+
+pub fn status(args: StatusArgs) -> ExitCode {
+    args.reach.run(|client| {
+        let (status, json) = client.status()?;
+        Ok(output::result(Exit::Clean, |out| match args.json {
+            true => out.write_all(&json),
+            false => table::write(out, &status),
+        }))
+    })
+}
+
+pub fn set_paused(args: PauseArgs, paused: bool) -> ExitCode {
+    args.reach.run(|client| {
+        let answer = client.set_paused(&args.name, paused)?;
+        if let Some(error) = &answer.store_error {
+            output::note(&format!(
+                "warning: until the store is back this holds on this instance only, and a restart \
+                 would undo it: {error}"
+            ));
+        }
+        let name = &answer.name;
+        Ok(output::result(Exit::Clean, |out| match paused {
+            true => {
+                writeln!(out, "paused {name}; `herdguard resume {name}` lets calls through again")
+            }
+            false => writeln!(out, "resumed {name}"),
+        }))
+    })
+}
+
+pub fn quota(QuotaCommand::Set(args): QuotaCommand) -> ExitCode {
+    let SetArgs { name, used, per, route, reach } = args;
+    reach.run(|client| {
+        let quota = client.set_used(&name, &SetUsed { used, per, route })?.quota;
+        let place = table::place(&name, quota.route.as_deref());
+        let [used, limit] = [quota.used.unwrap_or(used), quota.limit].map(with_commas);
+        let line = format!("{place} has used {used} of {limit} this {}", quota.per);
+        Ok(output::result(Exit::Clean, |out| writeln!(out, "{line}")))
+    })
+}

@@ -1,0 +1,113 @@
+//! The status, for people.
+
+use std::io::{self, Write};
+
+use herdguard_proxy::wire::{Health, Quota, Status, Store};
+use jiff::Timestamp;
+
+use crate::output::{money, with_commas};
+
+const UNKNOWN: &str = "-";
+
+pub fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
+    let (mut calls, mut quotas, mut notes) = (Vec::new(), Vec::new(), Vec::new());
+    for upstream in &status.upstreams {
+        let row = |route: Option<&str>, health: &Health, [in_flight, waiting, url]: [String; 3]| {
+            let state = match health.provider_pauses {
+                _ if upstream.paused => "paused",
+                0 => "active",
+                _ => "provider pause",
+            };
+            let (place, breaker) = (place(&upstream.name, route), health.breaker.clone());
+            [place, state.to_owned(), breaker, in_flight, waiting, health.held.to_string(), url]
+        };
+        let load =
+            [upstream.in_flight.to_string(), upstream.waiting.to_string(), upstream.url.clone()];
+        calls.push(row(None, &upstream.health, load));
+        let routes = upstream.routes.iter();
+        calls.extend(routes.map(|route| row(Some(&route.name), &route.health, Default::default())));
+
+        for quota in &upstream.quotas {
+            let place = place(&upstream.name, quota.route.as_deref());
+            notes.extend(outlook(quota).map(|note| format!("{place}, this {}: {note}", quota.per)));
+            let counts = [quota.used, Some(quota.limit), quota.remaining, quota.drift];
+            let [used, limit, left, drift] = counts.map(|n| n.map_or(UNKNOWN.into(), with_commas));
+            let spend = quota.spend.as_ref().map_or(UNKNOWN.into(), |spend| priced(spend, quota));
+            let resets = quota.resets_at.as_ref().map_or(UNKNOWN.into(), |at| local(at, quota));
+            quotas.push([place, quota.per.clone(), used, limit, left, drift, spend, resets]);
+        }
+    }
+    columns(out, ["UPSTREAM", "STATE", "BREAKER", "IN FLIGHT", "WAITING", "HELD", "URL"], calls)?;
+    if !quotas.is_empty() {
+        writeln!(out)?;
+        columns(
+            out,
+            ["QUOTA", "PER", "USED", "LIMIT", "LEFT", "DRIFT", "SPEND", "RESETS"],
+            quotas,
+        )?;
+    }
+    writeln!(out)?;
+    notes.iter().try_for_each(|note| writeln!(out, "{note}"))?;
+    writeln!(out, "store: {}", store(&status.store))
+}
+
+/// `courier`, or `courier/reserve` on a route.
+pub fn place(upstream: &str, route: Option<&str>) -> String {
+    route.map_or_else(|| upstream.to_owned(), |route| format!("{upstream}/{route}"))
+}
+
+/// Nothing, for a quota that will last.
+fn outlook(quota: &Quota) -> Option<String> {
+    let forecast = quota.forecast.as_ref()?;
+    let mut note = match &forecast.runs_out_at {
+        Some(at) => {
+            let [pace, lasting] = [forecast.per_day, forecast.affordable_per_day].map(with_commas);
+            format!(
+                "at {pace} a day it runs out on {}; {lasting} a day would last",
+                local(at, quota)
+            )
+        }
+        None if quota.remaining == Some(0) => "the limit is reached".to_owned(),
+        None => return None,
+    };
+    if forecast.overage > 0 {
+        note += &format!("; expect {} over the limit", with_commas(forecast.overage));
+        note.extend(forecast.spend.iter().map(|spend| format!(", for {}", priced(spend, quota))));
+    }
+    Some(note)
+}
+
+fn priced(amount: &str, quota: &Quota) -> String {
+    money(amount, quota.currency.as_deref())
+}
+
+/// In the provider's time zone, where a reset falls on a round hour.
+fn local(at: &str, quota: &Quota) -> String {
+    let zoned = at.parse::<Timestamp>().and_then(|at| at.in_tz(&quota.timezone));
+    zoned.map_or_else(|_| at.to_owned(), |at| at.strftime("%Y-%m-%d %H:%M %Z").to_string())
+}
+
+fn store(Store { location, shared, healthy, error, fleet_size }: &Store) -> String {
+    match (healthy, error, fleet_size) {
+        (false, Some(error), _) => format!("{location} is down: {error}"),
+        (false, None, _) => format!("{location} is down"),
+        (true, _, 2..) if *shared => format!("{location}, shared by {fleet_size} instances"),
+        (true, ..) => location.clone(),
+    }
+}
+
+fn columns<const N: usize>(
+    out: &mut dyn Write,
+    head: [&str; N],
+    mut rows: Vec<[String; N]>,
+) -> io::Result<()> {
+    rows.insert(0, head.map(String::from));
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or_default());
+    rows.iter().try_for_each(|row| {
+        let padded = |(cell, width): (&String, usize)| {
+            cell.clone() + &" ".repeat(width + 2 - cell.chars().count())
+        };
+        writeln!(out, "{}", row.iter().zip(widths).map(padded).collect::<String>().trim_end())
+    })
+}

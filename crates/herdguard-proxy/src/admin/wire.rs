@@ -1,0 +1,102 @@
+//! The JSON of the admin API, which is a public interface. Times are RFC 3339 in UTC, and money is
+//! a decimal string.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub store: Store,
+    pub upstreams: Vec<Upstream>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Store {
+    /// The folder, or the URL without its login.
+    pub location: String,
+    pub shared: bool,
+    pub healthy: bool,
+    pub error: Option<String>,
+    pub fleet_size: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Upstream {
+    pub name: String,
+    pub url: String,
+    pub paused: bool,
+    pub in_flight: u32,
+    pub waiting: usize,
+    /// Of the calls that match no route.
+    #[serde(flatten)]
+    pub health: Health,
+    pub quotas: Vec<Quota>,
+    pub routes: Vec<Route>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Route {
+    pub name: String,
+    #[serde(flatten)]
+    pub health: Health,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Health {
+    /// `closed`, `open`, `recovering` or `off`.
+    pub breaker: String,
+    pub held: usize,
+    pub provider_pauses: usize,
+}
+
+/// The figures from `used` on are `None` until the store has been reached.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Quota {
+    pub route: Option<String>,
+    pub per: String,
+    pub limit: u64,
+    pub timezone: String,
+    pub on_limit: String,
+    pub currency: Option<String>,
+    pub max_spend: Option<String>,
+    pub used: Option<u64>,
+    pub remaining: Option<u64>,
+    pub drift: Option<u64>,
+    pub resets_at: Option<String>,
+    pub spend: Option<String>,
+    pub forecast: Option<Forecast>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Forecast {
+    pub per_day: u64,
+    pub affordable_per_day: u64,
+    pub projected: u64,
+    pub runs_out_at: Option<String>,
+    pub overage: u64,
+    pub spend: Option<String>,
+}
+
+/// The answer to a pause or a resume.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Paused {
+    pub name: String,
+    pub paused: bool,
+    /// If not, it holds on this instance alone until the store is back.
+    pub stored: bool,
+    pub store_error: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SetUsed {
+    pub used: u64,
+    pub per: Option<String>,
+    pub route: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct UsedSet {
+    pub name: String,
+    pub quota: Quota,
+}

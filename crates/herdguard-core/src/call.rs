@@ -53,6 +53,8 @@ pub struct Call {
     pub(crate) in_limit_line: Option<LimitLine>,
     pub(crate) awaits_store_since: Option<Time>,
     pub(crate) holds_slots: bool,
+    /// What its last attempt was charged, which a reload can make differ from its route's cost.
+    pub(crate) charged: u64,
 }
 
 #[derive(Debug, Clone, Copy)]

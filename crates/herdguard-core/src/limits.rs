@@ -59,7 +59,7 @@ impl Limiter {
     pub fn configure(&mut self, limits: &Limits, now: Time, link: &Link) {
         self.slots.set_limit(limits.concurrency, link.terms.shared);
         if link.is_down() {
-            self.slots.share_among(link.size);
+            self.slots.share_among(link.seat.size);
         }
         let mut old = std::mem::take(&mut self.rates);
         for limit in &limits.rates {
@@ -171,21 +171,21 @@ impl Limiter {
     }
 
     pub fn absorb_fleet(&mut self, ask: &FleetAsk, reply: &FleetReply, clock: StoreClock) {
+        let resume_at = reply.resume_at;
         let mut slots = ask.slots.iter().zip(&reply.slots);
         if let Some((_, &leased)) = slots.find(|(ask, _)| ask.id == self.scope) {
             self.slots.lease(leased);
         }
-        let resume = clock.to_local(reply.resume_at);
         for rate in &mut self.rates {
             let found = ask.rates.iter().zip(&reply.rates).find(|(ask, _)| ask.id == rate.id);
             if let Some((turns, (ask, reply))) = rate.turns.as_mut().zip(found) {
-                turns.absorb(ask, reply, resume, clock);
+                turns.absorb(ask, reply, resume_at, clock);
             }
         }
     }
 
     pub fn start_shares(&mut self, last_grant: Time, link: &Link) {
-        self.slots.share_among(link.size);
+        self.slots.share_among(link.seat.size);
         let turns = self.rates.iter_mut().filter_map(|rate| rate.turns.as_mut());
         turns.for_each(|turns| turns.share_from(last_grant, link));
     }

@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::exchange::{RateAsk, RateReply};
-use crate::link::{BUSY_BEAT, Link, StoreClock};
+use crate::link::{BUSY_BEAT, Link, Seat, StoreClock};
 use crate::policy::RateLimit;
 use crate::rate::times;
 use crate::time::{Time, nanos};
@@ -30,12 +30,21 @@ const MARGIN: Duration = Duration::from_millis(50);
 /// wastes some, which the fleet then lacks.
 const BUSY_RATE: u128 = 100;
 
+/// A slow limit's turn lasts at least this part of its spacing, as a lost one takes long to replace.
+const LIFE_PART: u32 = 100;
+
+/// A burst is made of past turns, which can be older than the process, where a [`Time`] cannot
+/// go. So the times kept here are all this much later than the driver's.
+const HEAD_START: Duration = Duration::from_secs(366 * 24 * 3600);
+
 #[derive(Debug)]
 pub(crate) struct Turns {
     limit: RateLimit,
     runs: VecDeque<Run>,
     /// The fleet's first free turn when last heard of, on the store's clock and on ours.
     next_free: (u64, Time),
+    /// The last share that was used, which the store's next turn must keep its distance from.
+    last_share: Option<Time>,
     /// The turns taken since `counted_from`.
     taken: u64,
     counted_from: Time,
@@ -59,6 +68,10 @@ pub(crate) enum Turn {
     Unknown(Time),
 }
 
+fn shifted(clock: StoreClock) -> StoreClock {
+    StoreClock { heard: clock.heard + HEAD_START, ..clock }
+}
+
 impl Run {
     fn skip(&mut self, turns: u64) {
         self.first += times(self.spacing, turns);
@@ -75,12 +88,21 @@ impl Turns {
     pub fn new(limit: &RateLimit) -> Self {
         let (runs, next_free) = (VecDeque::new(), (0, Time::ZERO));
         let (counted_from, asked_life) = Default::default();
-        Self { limit: *limit, runs, next_free, taken: 0, counted_from, asked_life }
+        Self {
+            limit: *limit,
+            runs,
+            next_free,
+            last_share: None,
+            taken: 0,
+            counted_from,
+            asked_life,
+        }
     }
 
     /// The spacing of turns, and how long each lasts, if that must be at least `least`.
     fn shape(&self, least: Duration) -> (Duration, Duration) {
         let tolerance = self.limit.tolerance();
+        let least = least.max((self.limit.interval() / LIFE_PART).min(HORIZON));
         let life = (tolerance - (tolerance / 2).min(MARGIN)).max(least);
         (self.limit.interval() + least.saturating_sub(tolerance), life)
     }
@@ -97,22 +119,24 @@ impl Turns {
 
     /// The turn of a call with `ahead` others before it.
     pub fn turn(&mut self, now: Time, ahead: usize) -> Turn {
+        let now = now + HEAD_START;
         self.expire(now);
         let mut ahead = ahead as u64;
         for run in &self.runs {
             if ahead < run.count {
-                let at = run.first + times(run.spacing, ahead);
+                let at = run.first + times(run.spacing, ahead) - HEAD_START;
                 return if run.is_share { Turn::Share(at) } else { Turn::Granted(at) };
             }
             ahead -= run.count;
         }
         let oldest = self.next_free.1.max(now - self.shape(SHORTEST_LIFE).1);
-        Turn::Unknown(oldest + times(self.limit.interval(), ahead))
+        Turn::Unknown(oldest + times(self.limit.interval(), ahead) - HEAD_START)
     }
 
     pub fn take(&mut self) {
         self.taken += 1;
         if let Some(run) = self.runs.front_mut() {
+            self.last_share = run.is_share.then_some(run.first);
             run.skip(1);
         }
     }
@@ -120,7 +144,7 @@ impl Turns {
     /// When asking for turns is next worth while. Waiting for half the horizon to come free keeps
     /// a saturated fleet from asking at every turn.
     pub fn worth_asking_at(&self) -> Time {
-        self.next_free.1 - HORIZON / 2
+        self.next_free.1 - HORIZON / 2 - HEAD_START
     }
 
     /// Also returns how soon to ask again, if it is fetching ahead.
@@ -131,6 +155,7 @@ impl Turns {
         now: Time,
         link: &Link,
     ) -> (RateAsk, Option<Duration>) {
+        let now = now + HEAD_START;
         self.expire(now);
         let round_trip = link.clock.map_or(Duration::ZERO, |clock| clock.round_trip);
         let least = (SHORTEST_LIFE + round_trip * 2).min(HORIZON);
@@ -148,10 +173,12 @@ impl Turns {
         let needed_life = if busy { life.min(HORIZON) } else { (life / 2).min(MARGIN / 2) };
 
         let held = self.runs.iter().fold(0u64, |sum, run| sum.saturating_add(run.count));
+        let after_share = (self.last_share.zip(link.clock))
+            .map_or(0, |(share, clock)| shifted(clock).to_store(share + spacing));
         let ask = RateAsk {
             id,
             spacing,
-            next_free: self.next_free.0,
+            next_free: self.next_free.0.max(after_share),
             want: (waiting as u64).saturating_add(ahead).saturating_sub(held),
             look_back: life.saturating_sub(needed_life.max(least)),
             horizon: HORIZON,
@@ -159,7 +186,9 @@ impl Turns {
         (ask, busy.then_some(beat))
     }
 
-    pub fn absorb(&mut self, ask: &RateAsk, reply: &RateReply, resume: Time, clock: StoreClock) {
+    pub fn absorb(&mut self, ask: &RateAsk, reply: &RateReply, resume_at: u64, clock: StoreClock) {
+        let clock = shifted(clock);
+        let resume = clock.to_local(resume_at);
         self.next_free = (reply.next_free, clock.to_local(reply.next_free).max(resume));
         // Shares end where the store's turns begin again.
         let last_share = resume - ask.spacing;
@@ -183,15 +212,19 @@ impl Turns {
     /// Starts on this instance's share, from after the last turn that the store can have granted.
     pub fn share_from(&mut self, last_grant: Time, link: &Link) {
         let (spacing, life) = self.shape(SHORTEST_LIFE);
-        let alone = link.size == 1 || link.clock.is_none();
+        let (last_grant, clock) = (last_grant + HEAD_START, link.clock.map(shifted));
+        let Seat { rank, size } = link.seat;
+        let alone = size == 1 || clock.is_none();
+        self.runs.retain(|run| !run.is_share);
         let mut from = if alone { last_grant } else { last_grant + HORIZON + spacing };
-        from = from.max(link.clock.map_or(from, |clock| clock.to_local(self.next_free.0)));
+        from = from.max(clock.map_or(from, |clock| clock.to_local(self.next_free.0)));
+        from = from.max(self.last_share.map_or(from, |share| share + spacing));
         if let Some(run) = self.runs.back() {
             from = from.max(run.first + times(run.spacing, run.count.saturating_sub(1)) + spacing);
         }
-        let cycle = times(spacing, link.size.into());
-        let on_store = link.clock.map_or(0, |clock| clock.to_store(from));
-        let (ours, length) = (u128::from(link.rank) * spacing.as_nanos(), cycle.as_nanos().max(1));
+        let cycle = times(spacing, size.into());
+        let on_store = clock.map_or(0, |clock| clock.to_store(from));
+        let (ours, length) = (u128::from(rank) * spacing.as_nanos(), cycle.as_nanos().max(1));
         let until_ours = (ours + length - u128::from(on_store) * 1000 % length) % length;
         let first = if alone { from } else { from + Duration::from_nanos(until_ours as u64) };
         self.runs.push_back(Run { first, spacing: cycle, count: u64::MAX, life, is_share: true });

@@ -22,7 +22,7 @@ pub(super) struct Peers {
     trailing: u32,
     /// Whether the last result that counts was a success, and when the latest success was sent.
     last_succeeded: Option<bool>,
-    success_sent: Time,
+    success_sent: Option<Time>,
     /// When the fleet's outage began, if there is one and the store is up.
     pub outage_since: Option<Time>,
     /// An attempt has gone to see whether the fleet's outage is ours too.
@@ -36,7 +36,7 @@ pub(super) struct Peers {
 impl Peers {
     /// The fleet has an outage that this instance has neither met nor disproved.
     pub fn doubts(&self) -> bool {
-        self.outage_since.is_some_and(|since| self.success_sent < since)
+        self.outage_since.is_some_and(|since| self.success_sent < Some(since))
     }
 
     /// Whether this attempt is the one to settle the doubt.
@@ -49,7 +49,7 @@ impl Peers {
             Sign::Success => {
                 (self.successes, self.trailing) = (self.successes.saturating_add(1), 0);
                 (self.last_succeeded, self.success_sent) =
-                    (Some(true), self.success_sent.max(sent));
+                    (Some(true), self.success_sent.max(Some(sent)));
                 self.well |= self.outage_since.is_some() && !self.doubts();
             }
             Sign::Failure => {
@@ -63,7 +63,7 @@ impl Peers {
     }
 
     pub fn on_close(&mut self, sent: Time) {
-        (self.last_succeeded, self.success_sent) = (Some(true), self.success_sent.max(sent));
+        (self.last_succeeded, self.success_sent) = (Some(true), self.success_sent.max(Some(sent)));
         (self.well, self.announce) = (true, false);
     }
 }

@@ -5,7 +5,7 @@ mod clock;
 use std::time::Duration;
 
 pub(crate) use self::clock::{StoreClock, timestamp};
-use crate::exchange::ManualPause;
+use crate::exchange::{ManualPause, SETTLE};
 use crate::line::Line;
 use crate::time::Time;
 
@@ -36,13 +36,22 @@ pub(crate) enum Health {
     Down { since: Time },
 }
 
+/// Which share is this instance's while the store is down.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Seat {
+    pub rank: u32,
+    pub size: u32,
+}
+
 #[derive(Debug)]
 pub(crate) struct Link {
     pub terms: Terms,
     pub health: Health,
     pub clock: Option<StoreClock>,
     pub size: u32,
-    pub rank: u32,
+    pub seat: Seat,
+    /// Since when the store has named fewer instances than `seat` allows for.
+    shrunk_at: Option<Time>,
     pub serial: u64,
     /// When the last exchange began, and when the last that succeeded did.
     pub asked: Time,
@@ -58,12 +67,14 @@ pub(crate) struct Link {
 
 impl Link {
     pub fn new(terms: Terms) -> Self {
+        let size = if terms.shared { terms.fleet_size.max(1) } else { 1 };
         Self {
             terms,
             health: Health::Untried,
             clock: None,
-            size: if terms.shared { terms.fleet_size.max(1) } else { 1 },
-            rank: 0,
+            size,
+            seat: Seat { rank: 0, size },
+            shrunk_at: None,
             serial: 0,
             asked: Time::ZERO,
             news_from: Time::ZERO,
@@ -79,6 +90,23 @@ impl Link {
     pub fn absent() -> Self {
         let terms = Terms { shared: false, patience: Duration::ZERO, fleet_size: 1 };
         Self { health: Health::Down { since: Time::ZERO }, due: Time::NEVER, ..Self::new(terms) }
+    }
+
+    /// Returns whether the seat has changed. A store that has lost its members names too few
+    /// until they have all found it again, so a smaller fleet is believed only once it has lasted.
+    pub fn hear_of_fleet(&mut self, seat: Seat, settling: bool, now: Time) -> bool {
+        if !settling || seat.size > self.size {
+            self.size = seat.size;
+        }
+        let is_guess = self.serial == 1 && !settling;
+        if seat.size < self.seat.size && !is_guess {
+            let since = *self.shrunk_at.get_or_insert(now);
+            if settling || now < since + SETTLE {
+                return false;
+            }
+        }
+        self.shrunk_at = None;
+        std::mem::replace(&mut self.seat, seat) != seat
     }
 
     pub fn is_down(&self) -> bool {

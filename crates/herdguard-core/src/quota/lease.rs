@@ -179,9 +179,11 @@ impl Lease {
     /// store should hear of it.
     pub fn observe(&mut self, used: u64, asked: Time, now: Time, link: &Link) -> bool {
         self.roll(now, link.clock);
-        let settled = self.term.is_some_and(|term| {
+        let settled = self.term.zip(link.clock).is_some_and(|(term, clock)| {
             let length = term.period.end.duration_since(term.period.start).unsigned_abs();
-            asked >= term.starts + (length / UNSETTLED_PART).min(LONGEST_UNSETTLED)
+            // On the store's clock, as ours does not reach back before the process began.
+            let age = clock.to_store(asked).saturating_sub(micros_of(term.period.start));
+            Duration::from_micros(age) >= (length / UNSETTLED_PART).min(LONGEST_UNSETTLED)
         });
         let started_late = self
             .last

@@ -229,7 +229,7 @@ impl Turn<'_> {
             self.link.want_by(now);
         }
         self.link.touch();
-        call.holds_slots = true;
+        (call.holds_slots, call.charged) = (true, route.cost);
         route.budget.record_send(now, call.repeat || !first);
         route.pauses.on_send(call.request.credential, call.id);
         let breaker = route.policy.breaker.as_ref();

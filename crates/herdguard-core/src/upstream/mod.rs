@@ -185,6 +185,7 @@ impl Upstream {
             in_limit_line: None,
             awaits_store_since: None,
             holds_slots: false,
+            charged: 0,
         };
         route.breaker.on_arrival(repeat);
         self.link.touch();

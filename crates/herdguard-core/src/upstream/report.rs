@@ -34,7 +34,7 @@ impl Upstream {
         let mut turn = self.turn(call, now);
         if matches!(outcome, Outcome::Failed(fault) if fault.is_unsent()) {
             let leases = turn.limiter.leases.iter_mut().chain(&mut turn.route.limiter.leases);
-            leases.for_each(|lease| lease.refund(turn.route.cost, sent));
+            leases.for_each(|lease| lease.refund(turn.call.charged, sent));
         }
         let telling = !turn.is_hasty_timeout(outcome, now.since(sent));
         turn.learn(telling.then_some(outcome), sent, pass);

@@ -9,12 +9,13 @@ use super::{Route, Upstream};
 use crate::event::{Event, EventKind};
 use crate::exchange::{Ask, FleetAsk, FleetReply, Reply};
 use crate::limits::Limiter;
-use crate::link::{BUSY_BEAT, Health, IDLE_BEAT, StoreClock};
+use crate::link::{BUSY_BEAT, Health, IDLE_BEAT, Seat, StoreClock};
 use crate::route::RouteId;
 use crate::time::Time;
 
 /// How soon a store that failed is tried again. It must be well within `SETTLE`.
 const RETRY: Duration = Duration::from_millis(250);
+const FIRST_RETRY: Duration = Duration::from_millis(20);
 
 impl Upstream {
     pub fn exchange_due(&self) -> Time {
@@ -86,15 +87,13 @@ impl Upstream {
     fn absorb_fleet(&mut self, ask: &FleetAsk, reply: &FleetReply, was: Health, clock: StoreClock) {
         let (now, link) = (clock.heard, &mut self.link);
         let settling = reply.resume_at > clock.reading;
-        // While the fleet settles, the store has not yet met all of it again.
-        if !settling || was == Health::Untried {
-            (link.size, link.rank) = (reply.size.max(1), reply.rank);
-        }
+        let seat = Seat { rank: reply.rank, size: reply.size.max(1) };
+        let moved = link.hear_of_fleet(seat, settling, now);
         // An instance that never missed the store must keep to its share as well.
         let joins_in = settling && !self.settling && !matches!(was, Health::Down { .. });
         self.settling = settling;
         for limiter in limiters(&mut self.limiter, &mut self.routes) {
-            if joins_in {
+            if joins_in || (settling && moved) {
                 limiter.start_shares(now, link);
             }
             limiter.absorb_fleet(ask, reply, clock);
@@ -136,6 +135,8 @@ impl Upstream {
 
     /// The exchange failed, or took longer than the store's patience.
     pub fn miss(&mut self, now: Time) {
+        // Until the store hears that this instance is on its share, it gives those turns to others.
+        let retry = if self.link.is_down() { RETRY } else { FIRST_RETRY };
         if !self.link.is_down() {
             self.link.health = Health::Down { since: now };
             self.emit(now, RouteId(0), EventKind::StoreDown);
@@ -144,7 +145,7 @@ impl Upstream {
             }
             self.routes.iter_mut().for_each(|route| route.breaker.lose_fleet());
         }
-        self.link.put_off(now + self.jitter.between(RETRY / 2, RETRY));
+        self.link.put_off(now.max(self.link.asked + self.jitter.between(retry / 2, retry)));
         self.wake_for_store();
     }
 

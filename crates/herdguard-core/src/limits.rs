@@ -9,7 +9,7 @@ use crate::link::{Link, StoreClock};
 use crate::policy::{Limits, Per, RateLimit};
 use crate::quota::lease::Lease;
 use crate::rate::Meter;
-use crate::slots::Slots;
+use crate::slots::{Demand, Slots};
 use crate::time::Time;
 use crate::turns::{HORIZON, Turn, Turns};
 
@@ -128,14 +128,21 @@ impl Limiter {
     }
 
     /// Adds this limiter's part, and returns how soon it wants to ask again.
-    pub fn ask(&mut self, ask: &mut Ask, now: Time, link: &Link) -> Option<Duration> {
+    pub fn ask(
+        &mut self,
+        ask: &mut Ask,
+        awaiting_turns: usize,
+        now: Time,
+        link: &Link,
+    ) -> Option<Duration> {
         for lease in &mut self.leases {
             let id = quota_id(&self.scope, lease);
             ask.quotas.extend(lease.ask(id, ask.leaving, now, link));
         }
         let fleet = ask.fleet.as_mut()?;
         let coming = if self.scope.is_empty() { link.line.len() } else { 0 };
-        fleet.slots.extend(self.slots.ask(self.scope.clone(), coming));
+        let demand = Demand { coming, awaiting_turns };
+        fleet.slots.extend(self.slots.ask(self.scope.clone(), demand, link.is_down()));
 
         // Turns from one limit would lapse while the calls wait for a slower one.
         let turns = self.rates.iter().filter_map(|rate| rate.turns.as_ref());
@@ -173,8 +180,8 @@ impl Limiter {
     pub fn absorb_fleet(&mut self, ask: &FleetAsk, reply: &FleetReply, clock: StoreClock) {
         let resume_at = reply.resume_at;
         let mut slots = ask.slots.iter().zip(&reply.slots);
-        if let Some((_, &leased)) = slots.find(|(ask, _)| ask.id == self.scope) {
-            self.slots.lease(leased);
+        if let Some((ask, &leased)) = slots.find(|(ask, _)| ask.id == self.scope) {
+            self.slots.absorb(ask, leased);
         }
         for rate in &mut self.rates {
             let found = ask.rates.iter().zip(&reply.rates).find(|(ask, _)| ask.id == rate.id);

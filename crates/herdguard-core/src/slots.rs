@@ -5,6 +5,16 @@ use crate::call::CallId;
 use crate::exchange::SlotsAsk;
 use crate::line::Line;
 
+const SPARE_FOR_TURNS: usize = 2;
+
+/// The calls that will want a slot and are not in its line.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Demand {
+    /// They have yet to reach this check.
+    pub coming: usize,
+    pub awaiting_turns: usize,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Slots {
     limit: Option<u32>,
@@ -13,6 +23,8 @@ pub(crate) struct Slots {
     pub in_flight: u32,
     /// The most in flight since the last exchange, counting only what left since.
     peak: u32,
+    /// The fleet had too few at the last exchange, so asking at once would be told the same.
+    pub was_denied: bool,
     pub line: Line,
 }
 
@@ -47,18 +59,27 @@ impl Slots {
         self.leased.is_some_and(|leased| leased > self.in_flight)
     }
 
-    /// `coming` calls have yet to reach this check. Slots that it does not state are given up.
-    pub fn ask(&mut self, id: String, coming: usize) -> Option<SlotsAsk> {
+    /// Slots that it does not state are given up, unless they are its share of a store that is
+    /// down, which no reply will give back.
+    pub fn ask(&mut self, id: String, demand: Demand, is_share: bool) -> Option<SlotsAsk> {
         let (limit, leased) = self.limit.zip(self.leased)?;
-        let waiting = u32::try_from(self.line.len() + coming).unwrap_or(u32::MAX);
+        let waiting = u32::try_from(self.line.len() + demand.coming).unwrap_or(u32::MAX);
         let need = self.in_flight.saturating_add(waiting).min(limit);
         let peak = std::mem::take(&mut self.peak);
-        let want = need.max(peak.saturating_add(peak.div_ceil(2))).min(limit);
-        self.leased = Some(leased.min(want));
-        Some(SlotsAsk { id, limit, holding: leased.min(want).max(self.in_flight), need, want })
+        // A turn is short, and can lapse while its call fetches a slot.
+        let soon = need.saturating_add(demand.awaiting_turns.min(SPARE_FOR_TURNS) as u32);
+        let want = soon.max(peak.saturating_add(peak.div_ceil(2))).min(limit);
+        let kept = if is_share { leased } else { leased.min(want) };
+        self.leased = Some(kept);
+        Some(SlotsAsk { id, limit, holding: kept.max(self.in_flight), need, want })
     }
 
-    pub fn lease(&mut self, slots: u32) {
+    pub fn absorb(&mut self, ask: &SlotsAsk, slots: u32) {
+        self.was_denied = slots < ask.need;
+        self.lease(slots);
+    }
+
+    fn lease(&mut self, slots: u32) {
         self.leased = self.leased.and(self.limit).map(|limit| slots.min(limit));
     }
 

@@ -247,6 +247,7 @@ impl Breaker {
             _ => Mark::Neutral,
         };
         match self.history.record(pass.serial, mark, now, policy) {
+            Finding::Tripped(trip) if self.peers.explain_away(trip, policy) => {}
             Finding::Tripped(trip) => return self.open(trip, now, policy),
             // On a busy upstream most of an outage's calls leave while the first are failing.
             Finding::Suspect if self.hush_until <= now => {

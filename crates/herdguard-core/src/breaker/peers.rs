@@ -11,7 +11,7 @@ use super::{Breaker, Pass, Sign, State};
 use crate::event::{EventKind, Trip};
 use crate::exchange::{BreakerAsk, BreakerReply, SharedOutage};
 use crate::link::{Link, StoreClock};
-use crate::policy::BreakerPolicy;
+use crate::policy::{BreakerPolicy, Percent};
 use crate::time::Time;
 use crate::usual::Usual;
 
@@ -27,6 +27,8 @@ pub(super) struct Peers {
     pub outage_since: Option<Time>,
     /// An attempt has gone to see whether the fleet's outage is ours too.
     tested: bool,
+    /// In millionths, if there are other instances and the store is up.
+    failure_rate: Option<u32>,
     well: bool,
     pub announce: bool,
     pub wants_probe: bool,
@@ -37,6 +39,16 @@ impl Peers {
     /// The fleet has an outage that this instance has neither met nor disproved.
     pub fn doubts(&self) -> bool {
         self.outage_since.is_some_and(|since| self.success_sent < Some(since))
+    }
+
+    /// Each instance sees a small sample, so in a fleet one of them soon meets a bad one by chance.
+    /// It is believed if the fleet's results agree, or if it is halfway from the threshold to 100%.
+    pub fn explain_away(&self, trip: Trip, policy: &BreakerPolicy) -> bool {
+        let Trip::FailureRate { failures, calls } = trip else { return false };
+        let threshold = policy.failure_rate.millionths();
+        let beyond_chance = threshold.midpoint(Percent::whole(100).millionths());
+        self.failure_rate.is_some_and(|rate| rate < threshold)
+            && !Percent::from_millionths(beyond_chance).reached_by(failures, calls)
     }
 
     /// Whether this attempt is the one to settle the doubt.
@@ -114,6 +126,7 @@ impl Breaker {
         let shared = reply.outage.map(|o| (clock.to_local(o.since), clock.to_local(o.probe_at)));
         let ended = self.peers.outage_since.is_some() && shared.is_none();
         self.peers.outage_since = shared.map(|(since, _)| since);
+        self.peers.failure_rate = (link.size > 1).then_some(reply.failure_rate);
         self.peers.tested &= shared.is_some();
         self.peers.announce &= ask.opened.is_none();
 
@@ -151,7 +164,7 @@ impl Breaker {
 
     /// Without a store each instance probes for itself.
     pub fn lose_fleet(&mut self) {
-        self.peers.outage_since = None;
+        (self.peers.outage_since, self.peers.failure_rate) = (None, None);
         self.peers.announce = true;
     }
 

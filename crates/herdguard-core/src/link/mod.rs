@@ -52,6 +52,8 @@ pub(crate) struct Link {
     pub seat: Seat,
     /// Since when the store has named fewer instances than `seat` allows for.
     shrunk_at: Option<Time>,
+    /// The fleet is keeping to its shares while it finds its store again.
+    pub settling: bool,
     pub serial: u64,
     /// When the last exchange began, and when the last that succeeded did.
     pub asked: Time,
@@ -75,6 +77,7 @@ impl Link {
             size,
             seat: Seat { rank: 0, size },
             shrunk_at: None,
+            settling: false,
             serial: 0,
             asked: Time::ZERO,
             news_from: Time::ZERO,

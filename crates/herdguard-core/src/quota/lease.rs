@@ -238,10 +238,13 @@ impl Lease {
         let drift_before = self.last.map_or(0, |last| last.counter.drift);
         // A store that is still being restored has not met the whole fleet again.
         let known = self.last.filter(|_| reply.restoring).map_or(0, |last| last.fleet_size);
+        // One that was rolled back shows too little until the others have stated their parts.
+        let doubted = link.settling && ask.set_used.is_none();
+        let used_before = self.last.filter(|_| doubted).map_or(0, |last| last.others_used);
         self.last = Some(Heard {
             counter: reply.counter,
             fleet_size: link.size.max(known),
-            others_used: reply.used().saturating_sub(ask.taken - ask.held),
+            others_used: reply.used().saturating_sub(ask.taken - ask.held).max(used_before),
             others_held: reply.held.saturating_sub(ask.held.saturating_add(reply.granted)),
             restoring: reply.restoring,
         });

@@ -39,8 +39,6 @@ pub struct Upstream {
     routes: Vec<Route>,
     routing: Routing,
     link: Link,
-    /// The fleet is keeping to its shares while it finds its store again.
-    settling: bool,
     notices: Notices,
     jitter: Jitter,
     next_call: u64,
@@ -145,7 +143,6 @@ impl Upstream {
             routes: Vec::new(),
             routing: Routing([].into()),
             link,
-            settling: false,
             notices: Notices::default(),
             jitter: Jitter::new(seed),
             next_call: 0,

@@ -68,9 +68,9 @@ impl Turn<'_> {
             return Ok(());
         }
         if slots.is_shared() {
+            let knows = slots.was_denied || self.link.asked > since;
             patience = self.shared_patience(since, patience);
-            let asked_since = self.link.asked > since;
-            self.link.want_by(if asked_since { self.link.asked + SLOTS_RECHECK } else { self.now });
+            self.link.want_by(if knows { self.link.asked + SLOTS_RECHECK } else { self.now });
         }
         if self.now < patience && self.queue(LimitLine::Slots(scope)) {
             Err(Stop::Wait(Reason::Concurrency, patience))

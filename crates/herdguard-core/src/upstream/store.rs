@@ -40,8 +40,10 @@ impl Upstream {
             fleet: link.terms.shared.then(|| FleetAsk { was_down, ..FleetAsk::default() }),
             ..Ask::default()
         };
+        let awaiting_turns =
+            limiters(&mut self.limiter, &mut self.routes).map(|l| l.rate_line.len()).sum();
         for limiter in limiters(&mut self.limiter, &mut self.routes) {
-            if let Some(beat) = limiter.ask(&mut ask, now, link) {
+            if let Some(beat) = limiter.ask(&mut ask, awaiting_turns, now, link) {
                 link.want_by(now + beat);
             }
         }
@@ -90,8 +92,8 @@ impl Upstream {
         let seat = Seat { rank: reply.rank, size: reply.size.max(1) };
         let moved = link.hear_of_fleet(seat, settling, now);
         // An instance that never missed the store must keep to its share as well.
-        let joins_in = settling && !self.settling && !matches!(was, Health::Down { .. });
-        self.settling = settling;
+        let joins_in = settling && !link.settling && !matches!(was, Health::Down { .. });
+        link.settling = settling;
         for limiter in limiters(&mut self.limiter, &mut self.routes) {
             if joins_in || (settling && moved) {
                 limiter.start_shares(now, link);

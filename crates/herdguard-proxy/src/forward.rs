@@ -91,7 +91,8 @@ async fn forward<'a>(
     request.timeout = timeout;
     drop(identity);
 
-    let subject = Subject::new(head.method.clone(), head.uri.clone(), prefix.len());
+    let subject = Subject::new(head.method.clone(), head.uri.clone(), prefix.len())
+        .traced(head.headers.get("traceparent").cloned());
     let mut call = target.guard.begin(request, subject);
     let attempts = Attempts {
         head: &head,

@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use herdguard::config::{Config, UpstreamConfig};
-use herdguard::driver::{Guard, Link, Observer, random_seed};
+use herdguard::driver::{Guard, Link, random_seed};
 use herdguard::store::{self, Options};
 use tokio::task::JoinSet;
 
-use crate::journal::Journal;
+use crate::reporters::Reporters;
 use crate::server::ServeError;
 
 pub struct Guards {
     link: Link,
-    observer: Arc<dyn Observer>,
+    pub reporters: Arc<Reporters>,
     /// Includes upstreams that a reload removed, until their calls have ended. One that comes
     /// back meanwhile takes up its old state, as the store cannot tell two guards of it apart.
     by_name: HashMap<String, Lent>,
@@ -35,7 +35,7 @@ impl Guards {
         let lazy = !config.store_is_written && !config.has_quota();
         let store = store::open(&config.store, Options { instance, lazy }).await?;
         let link = Link { store, fleet_size: config.fleet_size };
-        Ok(Self { link, observer: Arc::new(Journal::default()), by_name: HashMap::new() })
+        Ok(Self { link, reporters: Arc::new(Reporters::open(config)?), by_name: HashMap::new() })
     }
 
     /// Starts the guards that `config` lacks, and waits until they have heard from the store.
@@ -43,7 +43,8 @@ impl Guards {
         let mut started = Vec::new();
         for upstream in &config.upstreams {
             if !self.by_name.contains_key(&upstream.name) {
-                let (policy, observer) = (Arc::clone(&upstream.policy), Arc::clone(&self.observer));
+                let policy = Arc::clone(&upstream.policy);
+                let observer = self.reporters.watch(&upstream.name);
                 let link = Some(self.link.clone());
                 let guard = Guard::new(&upstream.name, policy, random_seed()?, observer, link);
                 started.push(Arc::clone(&guard));
@@ -58,6 +59,7 @@ impl Guards {
 
     /// Puts the policies of `config` into force, and gives the guards in its order.
     pub fn adopt(&mut self, config: &Config) -> Vec<Lent> {
+        self.reporters.configure(config);
         let lend = |upstream: &UpstreamConfig| {
             let lent = self.by_name.get_mut(&upstream.name)?;
             if *lent.guard.policy() != *upstream.policy {
@@ -78,6 +80,7 @@ impl Guards {
     }
 
     pub async fn leave_all(self) {
+        self.reporters.stop().await;
         leave(self.by_name.into_values()).await;
     }
 }

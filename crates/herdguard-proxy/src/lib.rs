@@ -7,18 +7,23 @@
 //! This crate is an internal part of herdguard, and its API may change in any release.
 
 mod access;
+mod access_log;
 mod admin;
+pub mod alerts;
 mod answer;
 mod attempt;
 mod body;
 mod caller;
+mod dashboard;
 mod forward;
 mod guards;
 mod headers;
 mod journal;
 mod listener;
+mod metrics;
 mod ports;
 mod reload;
+mod reporters;
 mod rewrite;
 mod server;
 mod settings;

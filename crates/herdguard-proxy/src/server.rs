@@ -21,6 +21,7 @@ use crate::guards::Guards;
 use crate::listener::Listener;
 use crate::ports::{MOST_CONNECTIONS, Ports};
 use crate::reload::{self, Load};
+use crate::reporters::Reporters;
 use crate::settings::{Settings, Ways};
 use crate::usage::Pollers;
 use crate::worker::Worker;
@@ -37,6 +38,8 @@ pub enum ServeError {
     Listen { address: SocketAddr, purpose: String, cause: io::Error },
     #[error("upstream {name}: {problem}")]
     Upstream { name: String, problem: String },
+    #[error("{0}")]
+    Reporter(String),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error("cannot start: {0}")]
@@ -54,6 +57,7 @@ fn advice(cause: &io::Error) -> &'static str {
 pub(crate) struct Shared {
     pub settings: ArcSwap<Settings>,
     pub stopping: watch::Sender<bool>,
+    pub reporters: Arc<Reporters>,
 }
 
 /// What the main thread keeps from one version of the settings to the next.
@@ -126,7 +130,8 @@ impl Server {
     ) -> Result<Self, ServeError> {
         guards.start_new(&config).await?;
         let settings = ArcSwap::from_pointee(Settings::empty(&config));
-        let shared = Arc::new(Shared { settings, stopping: watch::Sender::new(false) });
+        let (stopping, reporters) = (watch::Sender::new(false), Arc::clone(&guards.reporters));
+        let shared = Arc::new(Shared { settings, stopping, reporters });
 
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut workers = Vec::new();
@@ -144,6 +149,7 @@ impl Server {
         ports.open_shared(calls);
         let names = ports.switch(&config, own);
         shared.settings.store(Arc::new(Settings::new(&config, ways, guards.adopt(&config), names)));
+        shared.reporters.start(&shared);
         admin.announce();
         tokio::spawn(admin::serve(admin, Arc::clone(&shared)));
         let mut pollers = Pollers::default();

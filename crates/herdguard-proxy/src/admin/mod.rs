@@ -26,6 +26,7 @@ use crate::access::Denied;
 use crate::answer::OwnAnswer;
 use crate::listener::{self, Listener};
 use crate::server::Shared;
+use crate::{alerts, dashboard, metrics};
 
 const MOST_CONNECTIONS: usize = 1024;
 
@@ -44,6 +45,9 @@ pub async fn serve(listener: Listener, shared: Arc<Shared>) {
             "/api/upstreams/{name}/quota",
             post(|state, request| act(state, request, Action::SetUsed)),
         )
+        .merge(alerts::routes())
+        .merge(metrics::routes())
+        .merge(dashboard::routes())
         .fallback(async || (StatusCode::NOT_FOUND, "not found\n"))
         .layer(middleware::from_fn_with_state(Arc::clone(&shared), authorise))
         // Probes cannot always send a token, and these tell nothing.
@@ -84,7 +88,7 @@ async fn act(
     steer::act(&shared.settings.load_full(), name, action(body)).await
 }
 
-fn json(status: StatusCode, body: &impl Serialize) -> Response {
+pub(crate) fn json(status: StatusCode, body: &impl Serialize) -> Response {
     let headers = [
         (CONTENT_TYPE, "application/json"),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),

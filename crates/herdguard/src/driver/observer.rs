@@ -2,7 +2,7 @@
 
 use herdguard_core::Event;
 use herdguard_core::policy::UpstreamPolicy;
-use http::{Method, Uri};
+use http::{HeaderValue, Method, Uri};
 
 /// Receives every decision. It runs on the call's own task, so it must not block.
 pub trait Observer: Send + Sync {
@@ -25,12 +25,26 @@ pub struct Subject {
     method: Method,
     uri: Uri,
     prefix: usize,
+    traceparent: Option<HeaderValue>,
 }
 
 impl Subject {
     /// The first `prefix` bytes of the path only chose the upstream.
     pub fn new(method: Method, uri: Uri, prefix: usize) -> Self {
-        Self { method, uri, prefix }
+        Self { method, uri, prefix, traceparent: None }
+    }
+
+    pub fn traced(self, traceparent: Option<HeaderValue>) -> Self {
+        Self { traceparent, ..self }
+    }
+
+    /// The caller's W3C trace context, as it was sent.
+    pub fn traceparent(&self) -> Option<&str> {
+        self.traceparent.as_ref()?.to_str().ok()
+    }
+
+    pub fn method(&self) -> &Method {
+        &self.method
     }
 
     /// The method, path and query, without secrets.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use herdguard_core::exchange::Claim;
 use herdguard_core::policy::{Per, UpstreamPolicy};
-use herdguard_core::{RouteId, Snapshot};
+use herdguard_core::{RouteId, Snapshot, Time};
 use tokio::time::Instant;
 
 use super::Guard;
@@ -39,6 +39,11 @@ impl Guard {
         });
         sleepers.into_values().for_each(std::task::Waker::wake);
         Arc::new(Self { policy, routing, shared: Arc::clone(&self.shared) })
+    }
+
+    /// The present, on the clock that this guard's events are timed by.
+    pub fn now(&self) -> Time {
+        self.shared.clock.now()
     }
 
     pub fn status(&self) -> Status {

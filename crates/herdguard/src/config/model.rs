@@ -30,7 +30,14 @@ pub struct Config {
     pub store_is_written: bool,
     /// The number of instances assumed by a guard that has not yet reached a shared store.
     pub fleet_size: u32,
+    pub access_log: Option<AccessLogTarget>,
     pub upstreams: Vec<UpstreamConfig>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum AccessLogTarget {
+    Stdout,
+    File(PathBuf),
 }
 
 impl Config {

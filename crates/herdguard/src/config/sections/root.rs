@@ -1,15 +1,17 @@
 //! The top level.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use super::listeners::Listeners;
 use super::{Section, access, upstreams};
 use crate::config::address::{host_name, listener, loopback};
 use crate::config::reader::Reader;
+use crate::config::spelling::switch;
 use crate::config::units::{Invalid, parse_count, span_of_time};
 use crate::config::yaml::Node;
-use crate::config::{Config, DEFAULT_ADMIN, Overrides, Secret};
+use crate::config::{AccessLogTarget, Config, DEFAULT_ADMIN, Overrides, Secret};
 use crate::store::Location;
 
 pub(super) const SECTION: Section = Section {
@@ -24,6 +26,7 @@ pub(super) const SECTION: Section = Section {
         "drain",
         "store",
         "fleet_size",
+        "access_log",
         "defaults",
         "upstreams",
     ]],
@@ -63,6 +66,7 @@ pub(in crate::config) fn read(reader: &mut Reader, root: &Node, overrides: &Over
         store: Location::Folder(folder.join("herdguard-data")),
         store_is_written: fields.get("store").is_some(),
         fleet_size: 10,
+        access_log: None,
         upstreams: upstreams::read(reader, &fields, &overrides.upstreams, &mut listeners),
     };
     let workers = |text: &str| parse_count(text, 1..=256).map(Some);
@@ -74,7 +78,20 @@ pub(in crate::config) fn read(reader: &mut Reader, root: &Node, overrides: &Over
     reader.set(&mut config.store, fields.get("store"), store);
     let instances = |text: &str| parse_count(text, 1..=100_000);
     reader.set(&mut config.fleet_size, fields.get("fleet_size"), instances);
+    reader.set(&mut config.access_log, fields.get("access_log"), |text| access_log(text, folder));
     config
+}
+
+fn access_log(text: &str, folder: &Path) -> Result<Option<AccessLogTarget>, Invalid> {
+    match switch(text) {
+        Ok(false) => Ok(None),
+        _ if text.eq_ignore_ascii_case("stdout") => Ok(Some(AccessLogTarget::Stdout)),
+        Err(_) if !text.eq_ignore_ascii_case("stderr") => {
+            Ok(Some(AccessLogTarget::File(folder.join(text).components().collect())))
+        }
+        _ => Err(Invalid::new("is not a place for the access log")
+            .help("write `stdout`, a file such as `./access.log`, or `off`")),
+    }
 }
 
 pub(in crate::config) fn admin_address(reader: &mut Reader, root: &Node) -> Option<SocketAddr> {

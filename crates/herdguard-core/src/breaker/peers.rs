@@ -15,6 +15,9 @@ use crate::policy::{BreakerPolicy, Percent};
 use crate::time::Time;
 use crate::usual::Usual;
 
+/// How many replies the steady failure rate is a mean of.
+const STEADY_OVER: f64 = 32.0;
+
 #[derive(Debug, Default)]
 pub(super) struct Peers {
     successes: u32,
@@ -29,6 +32,7 @@ pub(super) struct Peers {
     tested: bool,
     /// In millionths, if there are other instances and the store is up.
     failure_rate: Option<u32>,
+    steady_rate: f64,
     well: bool,
     pub announce: bool,
     pub wants_probe: bool,
@@ -42,13 +46,28 @@ impl Peers {
     }
 
     /// Each instance sees a small sample, so in a fleet one of them soon meets a bad one by chance.
-    /// It is believed if the fleet's results agree, or if it is halfway from the threshold to 100%.
+    /// A failure rate is believed if the fleet's agrees, or if it is halfway from there to 100%.
     pub fn explain_away(&self, trip: Trip, policy: &BreakerPolicy) -> bool {
-        let Trip::FailureRate { failures, calls } = trip else { return false };
         let threshold = policy.failure_rate.millionths();
-        let beyond_chance = threshold.midpoint(Percent::whole(100).millionths());
-        self.failure_rate.is_some_and(|rate| rate < threshold)
-            && !Percent::from_millionths(beyond_chance).reached_by(failures, calls)
+        match (trip, self.failure_rate) {
+            (Trip::FailureRate { failures, calls }, Some(rate)) => {
+                let beyond_chance = threshold.midpoint(Percent::whole(100).millionths());
+                rate < threshold
+                    && !Percent::from_millionths(beyond_chance).reached_by(failures, calls)
+            }
+            (Trip::Run { failures }, Some(_)) => failures < self.run_needed(),
+            _ => false,
+        }
+    }
+
+    fn hear_failure_rate(&mut self, rate: u32, fleet_size: u32) {
+        self.failure_rate = (fleet_size > 1).then_some(rate);
+        self.steady_rate += (f64::from(rate) - self.steady_rate) / STEADY_OVER;
+    }
+
+    /// The fleet's rate swings widely, and a run that follows a lucky spell is still only chance.
+    fn run_needed(&self) -> u32 {
+        run_needed(self.steady_rate.max(self.failure_rate.unwrap_or(0).into()) / 1e6)
     }
 
     /// Whether this attempt is the one to settle the doubt.
@@ -126,7 +145,7 @@ impl Breaker {
         let shared = reply.outage.map(|o| (clock.to_local(o.since), clock.to_local(o.probe_at)));
         let ended = self.peers.outage_since.is_some() && shared.is_none();
         self.peers.outage_since = shared.map(|(since, _)| since);
-        self.peers.failure_rate = (link.size > 1).then_some(reply.failure_rate);
+        self.peers.hear_failure_rate(reply.failure_rate, link.size);
         self.peers.tested &= shared.is_some();
         self.peers.announce &= ask.opened.is_none();
 
@@ -154,7 +173,7 @@ impl Breaker {
             _ if link.size > 1
                 && ask.trailing > 0
                 && failing
-                && reply.run >= run_needed(f64::from(reply.failure_rate) / 1e6) =>
+                && reply.run >= self.peers.run_needed() =>
             {
                 self.open(Trip::Run { failures: reply.run }, now, policy)
             }

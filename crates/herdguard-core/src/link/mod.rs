@@ -15,7 +15,7 @@ pub(crate) const BUSY_BEAT: Duration = Duration::from_millis(50);
 /// How often an idle one says that it is alive.
 pub(crate) const IDLE_BEAT: Duration = Duration::from_secs(1);
 
-/// No attempt leaves on older news of the fleet than this, while the store is up.
+/// No attempt starts on its checks with older news of the fleet than this, while the store is up.
 const STALE: Duration = Duration::from_millis(100);
 
 /// What the driver knows of the store.

@@ -85,7 +85,9 @@ impl Turn<'_> {
             return Err(Stop::TooLate);
         }
         let patience = self.patience(since + self.route.policy.wait);
-        if self.link.is_stale(self.now) {
+        // A queued call has had its news. More would cost it its turn, or a second wait on a
+        // store that has frozen.
+        if self.call.in_limit_line.is_none() && self.link.is_stale(self.now) {
             self.await_store(Reason::Store, self.now)?;
         }
         if self.link.is_paused() {

@@ -8,153 +8,10 @@ use std::time::Duration;
 pub use herdguard_core::policy::*;
 pub use herdguard_core::*;
 
-pub const LATENCY: Duration = ms(100);
+pub use crate::cast::*;
 
 /// More polls of one call at one instant can only be calls that wake each other for ever.
 const BUSY: u32 = 1000;
-
-pub const fn ms(millis: u64) -> Duration {
-    Duration::from_millis(millis)
-}
-
-pub const fn secs(seconds: u64) -> Duration {
-    Duration::from_secs(seconds)
-}
-
-/// Points in time are written in milliseconds.
-pub fn at(millis: u64) -> Time {
-    Time::ZERO + ms(millis)
-}
-
-pub fn policy(change: impl FnOnce(&mut CallPolicy)) -> UpstreamPolicy {
-    let mut policy = UpstreamPolicy::default();
-    change(&mut policy.calls);
-    policy
-}
-
-pub fn per_second(count: u64, burst: u64) -> RateLimit {
-    RateLimit { limit: Frequency { count, per: secs(1) }, burst }
-}
-
-pub fn route(path: &str, calls: CallPolicy, limits: Limits) -> RoutePolicy {
-    let (name, path) = (path.to_owned(), PathPattern::new(path));
-    RoutePolicy { name, path, methods: Vec::new(), cost: 1, calls, limits }
-}
-
-/// A uniform draw from 0 to 1.
-pub fn draw(dice: &mut Jitter) -> f64 {
-    dice.up_to(secs(1)).as_secs_f64()
-}
-
-/// The most of these times that fall within any one span.
-pub fn peak(times: impl IntoIterator<Item = Time>, span: Duration) -> usize {
-    let mut times: Vec<_> = times.into_iter().collect();
-    times.sort();
-    let from = |(n, &start): (usize, &Time)| times.partition_point(|&t| t < start + span) - n;
-    times.iter().enumerate().map(from).max().unwrap_or(0)
-}
-
-/// Whether every span T holds at most `limit × T + burst` of these times.
-pub fn within_rate(times: impl IntoIterator<Item = Time>, rate: RateLimit) -> bool {
-    let mut times: Vec<_> = times.into_iter().collect();
-    times.sort();
-    times.iter().enumerate().all(|(first, &start)| {
-        times[first..].iter().zip(1u64..).all(|(end, count)| {
-            u128::from(count.saturating_sub(rate.burst)) * rate.limit.per.as_nanos()
-                <= u128::from(rate.limit.count) * end.since(start).as_nanos()
-        })
-    })
-}
-
-/// What the API does with one attempt.
-#[derive(Debug, Clone, Copy)]
-pub struct Reply {
-    pub outcome: Outcome,
-    pub latency: Duration,
-}
-
-impl Reply {
-    pub fn after(self, latency: Duration) -> Self {
-        Self { latency, ..self }
-    }
-}
-
-pub fn answer(answer: Answer) -> Reply {
-    Reply { outcome: Outcome::Answered(answer), latency: LATENCY }
-}
-
-pub fn status(code: u16) -> Reply {
-    answer(Answer::plain(code))
-}
-
-pub fn fault(fault: Fault) -> Reply {
-    Reply { outcome: Outcome::Failed(fault), latency: LATENCY }
-}
-
-pub fn hang() -> Reply {
-    status(200).after(Duration::MAX)
-}
-
-/// The first attempts to arrive get these replies, and all later ones get the last.
-pub fn script(replies: &[Reply]) -> impl Api + use<> {
-    let (replies, mut seen) = (replies.to_vec(), 0);
-    move |_: &Attempt, _: &mut Jitter| {
-        seen += 1;
-        replies[seen.min(replies.len()) - 1]
-    }
-}
-
-/// 503 during these milliseconds, and 200 otherwise.
-pub fn outage(span: Range<u64>) -> impl Api {
-    move |attempt: &Attempt, _: &mut Jitter| {
-        status(if (at(span.start)..at(span.end)).contains(&attempt.at) { 503 } else { 200 })
-    }
-}
-
-pub trait Api: FnMut(&Attempt, &mut Jitter) -> Reply + 'static {}
-impl<F: FnMut(&Attempt, &mut Jitter) -> Reply + 'static> Api for F {}
-
-#[derive(Debug, Clone, Default)]
-pub struct Caller {
-    pub request: Request,
-    pub gives_up: Option<Duration>,
-    /// Calls again after a pause in this range, whatever the result, until this time.
-    pub loops: Option<(Range<Duration>, Time)>,
-    pub unreplayable: bool,
-    /// How long each attempt's connection takes to be ready.
-    pub handshake: Duration,
-    /// How long the response's body takes, and whether it then breaks off.
-    pub body: Duration,
-    pub cut_off: bool,
-}
-
-pub fn get(url: u64) -> Caller {
-    let request = Request { fingerprint: Some(Fingerprint(url)), ..Request::default() };
-    Caller { request, ..Caller::default() }
-}
-
-pub fn post(url: u64) -> Caller {
-    get(url).with(|request| request.idempotency = Idempotency::Unsafe)
-}
-
-impl Caller {
-    pub fn with(mut self, change: impl FnOnce(&mut Request)) -> Self {
-        change(&mut self.request);
-        self
-    }
-
-    pub fn on_route(self, route: usize) -> Self {
-        self.with(|request| request.route = RouteId(route))
-    }
-
-    pub fn giving_up(self, after: Duration) -> Self {
-        Self { gives_up: Some(after), ..self }
-    }
-
-    pub fn looping(self, pause: Range<Duration>, until: Time) -> Self {
-        Self { loops: Some((pause, until)), ..self }
-    }
-}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Attempt {
@@ -238,6 +95,8 @@ pub struct World {
     pub events: Vec<Event>,
     /// How late every timer fires.
     pub lateness: Duration,
+    /// When the guard started, and what its own clock showed then. `None` while it is dead.
+    started: Option<(Time, Time)>,
     api: Box<dyn Api>,
     dice: Jitter,
     agenda: BTreeMap<(Time, u64), Happening>,
@@ -265,6 +124,7 @@ impl World {
             sends: Vec::new(),
             events: Vec::new(),
             lateness: Duration::ZERO,
+            started: Some((Time::ZERO, Time::ZERO)),
             api: Box::new(api),
             dice: Jitter::new(!seed),
             agenda: BTreeMap::new(),
@@ -344,15 +204,61 @@ impl World {
     }
 
     pub fn run_until(&mut self, end: Time) {
-        while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 < end) {
-            let ((when, _), happening) = next.remove_entry();
-            self.handle(when, happening);
-            self.events.extend(self.guard.take_events());
-            for id in self.guard.take_wakeups().collect::<Vec<_>>() {
-                let call = *self.open_calls.get(&id).expect("a finished call was woken");
-                self.plan(self.now, Happening::Wake(call));
-            }
+        while self.next_at() < end {
+            self.step();
         }
+    }
+
+    pub fn next_at(&self) -> Time {
+        self.agenda.first_key_value().map_or(Time::NEVER, |(key, _)| key.0)
+    }
+
+    pub fn step(&mut self) {
+        let ((when, _), happening) = self.agenda.pop_first().unwrap();
+        self.handle(when, happening);
+        self.follow_up();
+    }
+
+    /// Takes the events and wake-ups of the guard's last transition.
+    pub fn follow_up(&mut self) {
+        let at = self.now;
+        self.events.extend(self.guard.take_events().map(|event| Event { at, ..event }));
+        for id in self.guard.take_wakeups().collect::<Vec<_>>() {
+            let call = *self.open_calls.get(&id).expect("a finished call was woken");
+            self.plan(self.now, Happening::Wake(call));
+        }
+    }
+
+    pub fn wake_all(&mut self) {
+        for call in self.open_calls.values().copied().collect::<Vec<_>>() {
+            self.plan(self.now, Happening::Wake(call));
+        }
+    }
+
+    /// Its calls are lost, as are those that arrive before the next `start`.
+    pub fn crash(&mut self) {
+        self.started = None;
+        for n in std::mem::take(&mut self.open_calls).into_values() {
+            self.release(n);
+            self.end(n, End::HungUp);
+            self.calls[n].call = None;
+        }
+    }
+
+    pub fn start(&mut self, guard: Upstream, clock: Time) {
+        (self.guard, self.started) = (guard, Some((self.now, clock)));
+    }
+
+    /// What the guard's own clock shows.
+    pub fn clock(&self) -> Time {
+        let (started, clock) = self.started.unwrap();
+        clock + self.now.since(started)
+    }
+
+    /// When the guard's own clock shows this.
+    pub fn when(&self, shown: Time) -> Time {
+        let (started, clock) = self.started.unwrap();
+        if shown == Time::NEVER { shown } else { started + shown.since(clock) }
     }
 
     pub fn breaker(&self) -> BreakerState {
@@ -403,13 +309,15 @@ impl World {
             Happening::Timer(n) => self.calls[n].timer == Some(when),
             Happening::Wake(n) => self.calls[n].timer.is_some(),
             Happening::Reply(n, _) | Happening::HangUp(n) => self.calls[n].end.is_none(),
-            Happening::Arrive(_) | Happening::BodyEnds(_) | Happening::Stall(_) => true,
+            Happening::BodyEnds(n) => self.calls[n].call.is_some(),
+            Happening::Arrive(_) | Happening::Stall(_) => true,
         };
         if !live {
             return;
         }
         self.now = self.now.max(when);
         match happening {
+            Happening::Arrive(n) if self.started.is_none() => self.end(n, End::HungUp),
             Happening::Arrive(n) => self.arrive(n),
             Happening::Timer(n) | Happening::Wake(n) => self.poll(n),
             Happening::Reply(n, outcome) => self.report(n, outcome),
@@ -426,8 +334,8 @@ impl World {
     }
 
     fn arrive(&mut self, n: usize) {
-        let record = &mut self.calls[n];
-        let mut call = self.guard.begin(record.caller.request, self.now);
+        let (clock, record) = (self.clock(), &mut self.calls[n]);
+        let mut call = self.guard.begin(record.caller.request, clock);
         if record.caller.unreplayable {
             call.forbid_replay();
         }
@@ -440,21 +348,21 @@ impl World {
     }
 
     fn poll(&mut self, n: usize) {
-        let record = &mut self.calls[n];
+        let (clock, record) = (self.clock(), &mut self.calls[n]);
         record.polls = (self.now, if record.polls.0 == self.now { record.polls.1 + 1 } else { 1 });
         assert!(record.polls.1 < BUSY, "call {n} is in a busy loop at {:?}", self.now);
-        let step = self.guard.poll(record.call.as_mut().unwrap(), self.now);
+        let step = self.guard.poll(record.call.as_mut().unwrap(), clock);
         self.obey(n, step);
     }
 
     fn report(&mut self, n: usize, outcome: Outcome) {
-        let record = &mut self.calls[n];
+        let (clock, record) = (self.clock(), &mut self.calls[n]);
         self.sends[record.attempt.unwrap()].outcome = Some(outcome);
         let had_answer = matches!(record.last, Some(Outcome::Answered(_)));
         if matches!(outcome, Outcome::Answered(_)) || !had_answer {
             record.last = Some(outcome);
         }
-        let step = self.guard.report(record.call.as_mut().unwrap(), outcome, self.now);
+        let step = self.guard.report(record.call.as_mut().unwrap(), outcome, clock);
         assert!(matches!(step, Step::Wait { .. } | Step::Done { .. }), "{step:?} from report");
         if let Step::Wait { .. } = step {
             self.release(n);
@@ -464,8 +372,9 @@ impl World {
 
     fn obey(&mut self, n: usize, step: Step) {
         match step {
-            Step::Send { attempt, deadline } => self.send(n, attempt, deadline),
+            Step::Send { attempt, deadline } => self.send(n, attempt, self.when(deadline)),
             Step::Wait { until } | Step::NeedLease { until } => {
+                let until = self.when(until);
                 assert!(self.now < until && until < Time::NEVER, "{step:?} at {:?}", self.now);
                 let fires = until + self.lateness;
                 if self.calls[n].timer.replace(fires) != Some(fires) {
@@ -486,18 +395,19 @@ impl World {
     }
 
     fn send(&mut self, n: usize, number: u8, deadline: Time) {
-        let record = &mut self.calls[n];
+        let (clock, record) = (self.clock(), &mut self.calls[n]);
         record.attempts += 1;
         assert_eq!(number, record.attempts);
         (record.timer, record.attempt) = (None, Some(self.sends.len()));
-        let connected = self.now + record.caller.handshake;
+        let connected = clock + record.caller.handshake;
+        let departs = self.guard.depart(record.call.as_ref().unwrap(), connected);
         let attempt = Attempt {
             call: n,
             number,
             url: record.url(),
             route: record.caller.request.route.0,
             at: self.now,
-            departs: self.guard.depart(record.call.as_ref().unwrap(), connected),
+            departs: self.now + departs.since(clock),
             deadline,
             outcome: None,
             released: Time::NEVER,
@@ -524,7 +434,7 @@ impl World {
     fn finish(&mut self, n: usize, ending: Ending) {
         self.release(n);
         let mut call = self.calls[n].call.take().unwrap();
-        self.guard.finish(&mut call, ending, self.now);
+        self.guard.finish(&mut call, ending, self.clock());
         self.open_calls.remove(&call.id());
         if let Some((pause, until)) = self.calls[n].caller.loops.clone() {
             let next = self.now + self.dice.between(pause.start, pause.end);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use herdguard_core::policy::*;
 use herdguard_core::*;
 
-use crate::world::Attempt;
+use super::Attempt;
 
 pub const LATENCY: Duration = ms(100);
 

@@ -3,7 +3,6 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod breaker;
-mod cast;
 mod fleet;
 mod hints;
 mod incidents;

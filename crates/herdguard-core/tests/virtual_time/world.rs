@@ -8,7 +8,11 @@ use std::time::Duration;
 pub use herdguard_core::policy::*;
 pub use herdguard_core::*;
 
-pub use crate::cast::*;
+pub use self::cast::*;
+
+// By path, so that other test binaries can include this file alone.
+#[path = "cast.rs"]
+mod cast;
 
 /// More polls of one call at one instant can only be calls that wake each other for ever.
 const BUSY: u32 = 1000;

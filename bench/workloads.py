@@ -5,13 +5,13 @@ import contextlib
 import random
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
 import openai
 
+from figures import Figure, Workloads
 from harness import load
 from harness.certs import Authority
 from harness.guard import Guard
@@ -21,20 +21,6 @@ from harness.stacked import ask_with_stacked_retries
 
 LATENCY = 0.1
 CALLER_TIMEOUT = 40.0
-
-
-@dataclass(frozen=True)
-class Figure:
-    name: str
-    value: float
-    at_least: float | None = None
-    at_most: float | None = None
-
-    @property
-    def met(self) -> bool:
-        too_low = self.at_least is not None and self.value < self.at_least
-        too_high = self.at_most is not None and self.value > self.at_most
-        return not (too_low or too_high)
 
 
 @contextlib.contextmanager
@@ -52,6 +38,13 @@ def orders(base: str, offsets: list[float]) -> list[tuple[float, str]]:
     return [(offset, f"{base}/orders/{number}") for number, offset in enumerate(offsets)]
 
 
+def outage_offsets(rng: random.Random) -> list[float]:
+    # The target is a count from a trace with 490 of 1,230 requests in the outage. Free Poisson
+    # traffic puts 450 to 550 there, which would decide the result more than the guard does.
+    phases = ((150, 0, 3), (490, 3, 13), (590, 13, 25))
+    return [offset for phase in phases for offset in load.scatter(*phase, rng)]
+
+
 def outage(
     seed: int, *, policy: Mapping[str, object], most_failed: int, most_after: int
 ) -> list[Figure]:
@@ -64,11 +57,7 @@ def outage(
             await exchange.respond(503 if down <= exchange.request.at < up else 200)
 
         api.handler = handle
-        # The target is a count from a trace with 490 of 1,230 requests in the outage. Free Poisson
-        # traffic puts 450 to 550 there, which would decide the result more than the guard does.
-        rng = random.Random(seed)
-        phases = ((150, 0, 3), (490, 3, 13), (590, 13, 25))
-        offsets = [offset for phase in phases for offset in load.scatter(*phase, rng)]
+        offsets = outage_offsets(random.Random(seed))
         statuses = asyncio.run(load.play(orders(base, offsets), start, CALLER_TIMEOUT))
     times = [call.at for call in api.ledger]
     return [
@@ -145,7 +134,7 @@ def stacked(_seed: int) -> list[Figure]:
     return [Figure("calls", len(api.ledger), at_most=5)]
 
 
-WORKLOADS: dict[str, Callable[[int], list[Figure]]] = {
+WORKLOADS: Workloads = {
     "outage": partial(outage, policy={}, most_failed=587, most_after=100),
     "outage-wait": partial(
         outage, policy={"breaker": {"wait": "25s"}}, most_failed=0, most_after=125

@@ -27,8 +27,15 @@ class Authority:
 
     def client(self, name: str) -> dict[str, str]:
         """Issues a client certificate, and returns the `tls` settings that name its files."""
+        return self._issue(name, self._folder)
+
+    def server_files(self, folder: Path) -> dict[str, str]:
+        """The same for a server on loopback that is another program."""
+        return self._issue("127.0.0.1", folder)
+
+    def _issue(self, name: str, folder: Path) -> dict[str, str]:
         cert = self._ca.issue_cert(name)
-        cert_file, key_file = self._folder / f"{name}.pem", self._folder / f"{name}.key"
+        cert_file, key_file = folder / f"{name}.pem", folder / f"{name}.key"
         cert.cert_chain_pems[0].write_to_path(cert_file)
         cert.private_key_pem.write_to_path(key_file)
         return {"cert_file": str(cert_file), "key_file": str(key_file)}

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from harness.client import Answer, Connection, call
 from harness.messages import Fields
@@ -32,15 +32,19 @@ def forget_proxies() -> None:
 
 
 class Guard:
-    """One `herdguard serve`. With no `config`, its folder has no configuration file."""
+    """One `herdguard serve`. With no `config`, its folder has no configuration file.
+
+    A `wrapper` is a command that prepares the process and then becomes the guard.
+    """
 
     def __init__(
         self,
         config: Mapping[str, object] | None = None,
         args: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
+        wrapper: Sequence[str] = (),
     ) -> None:
-        self._command = [str(binary()), "serve", *args]
+        self._command = [*wrapper, str(binary()), "serve", *args]
         for flag in ("--listen", "--admin"):
             if flag not in args:
                 self._command += [flag, ANY_PORT]
@@ -84,6 +88,34 @@ class Guard:
         self.process.kill()
         self.wait()
 
+    def restart(self) -> None:
+        """With a clean stop."""
+        self.signal(signal.SIGTERM)
+        if self.wait() != 0:
+            raise RuntimeError(f"the guard did not stop cleanly:\n{self.log}")
+        self.start()
+
+    def reload(self) -> bool:
+        """Whether it took the file."""
+
+        def verdicts() -> list[str]:
+            return re.findall(r"(?:not )?reloaded\b", self.log)
+
+        self.listener("calls")
+        before = len(verdicts())
+        self.signal(signal.SIGHUP)
+        return wait_for(lambda: verdicts()[before:], "the reload")[-1] == "reloaded"
+
+    def command(self, *args: str) -> subprocess.CompletedProcess[str]:
+        """Runs `status`, `pause` or the like against this guard."""
+        command = [str(binary()), *args, "--admin", self.admin_url.removeprefix("http://")]
+        return subprocess.run(
+            command, cwd=self.folder, capture_output=True, text=True, timeout=PATIENCE
+        )
+
+    def status(self) -> Any:
+        return call(self.admin_url, "/api/status").json()
+
     @property
     def log(self) -> str:
         return self._log_file.read_text(errors="replace")
@@ -117,3 +149,13 @@ class Guard:
         self, target: str, method: str = "GET", headers: Fields = (), body: bytes | None = None
     ) -> Answer:
         return call(self.url, target, method, headers, body)
+
+
+def wait_for_fleet(guards: Sequence[Guard]) -> None:
+    """Until each has reached the store, and counts these guards and no others."""
+
+    def joined(guard: Guard) -> bool:
+        store = guard.status()["store"]
+        return bool(store["healthy"] and store["fleet_size"] == len(guards))
+
+    wait_for(lambda: all(map(joined, guards)), "the guards to find each other")

@@ -21,7 +21,7 @@ class Tap(MockApi):
             writer.write(exchange.request.head + await exchange.read_all())
             head = await reader.readuntil(b"\r\n\r\n")
             line, headers = parse_head(head)
-            self.statuses.append((exchange.request.path, int(line.split(" ")[1])))
+            self.statuses.append((exchange.request.target, int(line.split(" ")[1])))
             body = b"".join([piece async for piece in read_body(reader, headers)])
             await exchange.write(head + body)
         finally:

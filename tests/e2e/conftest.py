@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.certs import Authority
-from harness.guard import Guard, forget_proxies
+from harness.guard import Guard, forget_proxies, wait_for_fleet
 from harness.handlers import reply
 from harness.mock import MockApi, reserve_port
+from harness.redis_server import RedisServer
 from harness.tap import Tap
 
 pytest.register_assert_rewrite("support")
@@ -58,8 +59,8 @@ def start_guard(stack):
         print(guard.log)
         assert "panicked" not in guard.log
 
-    def start(config=None, args=(), env=None):
-        guard = stack.enter_context(Guard(config, args, env))
+    def start(config=None, args=(), env=None, wrapper=()):
+        guard = stack.enter_context(Guard(config, args, env, wrapper))
         stack.callback(check_log, guard)
         return guard
 
@@ -77,6 +78,30 @@ def serve(start_guard, api, authority):
         return start_guard({"defaults": defaults, "upstreams": upstreams, **(top or {})})
 
     return serve
+
+
+@pytest.fixture
+def redis(stack):
+    return stack.enter_context(RedisServer())
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store(request):
+    """Runs the test on each store. The folder is within the guard's own."""
+    return request.getfixturevalue("redis").url if request.param == "redis" else "data"
+
+
+@pytest.fixture
+def serve_fleet(serve, request):
+    """Starts like guards on `store`, or on `redis`, and waits until each knows of the others."""
+
+    def serve_fleet(size, store=None, **upstream):
+        top = {"store": store or request.getfixturevalue("redis").url}
+        guards = [serve(top, **upstream) for _ in range(size)]
+        wait_for_fleet(guards)
+        return guards
+
+    return serve_fleet
 
 
 @pytest.fixture

@@ -1,0 +1,56 @@
+"""Callers that keep guards busy while something else is done to them."""
+
+import http.client
+import itertools
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import Self
+
+from harness.client import call
+from harness.waiting import PATIENCE, wait_for
+
+LONGEST_RUN = 90.0
+NO_ANSWER = "no answer"
+
+
+class Callers:
+    """A thread for each URL calls distinct paths of `upstream`, one after another.
+
+    A result is the refusal's code, or else the status, or `NO_ANSWER`.
+    """
+
+    def __init__(self, urls: Sequence[str], upstream: str = "api", pause: float = 0.01) -> None:
+        self._results: list[str | int] = []
+        self._numbers = itertools.count()
+        self._upstream, self._pause = upstream, pause
+        self._stopping = threading.Event()
+        self._threads = [threading.Thread(target=self._run, args=[url]) for url in urls]
+
+    def __enter__(self) -> Self:
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join(PATIENCE)
+
+    @property
+    def results(self) -> Counter[str | int]:
+        return Counter(self._results.copy())
+
+    def wait_for_more(self, count: int, result: str | int = 200) -> None:
+        goal = self._results.count(result) + count
+        wait_for(lambda: self._results.count(result) >= goal, f"{count} more of {result}", 45)
+
+    def _run(self, url: str) -> None:
+        end = time.monotonic() + LONGEST_RUN
+        while not self._stopping.wait(self._pause) and time.monotonic() < end:
+            try:
+                answer = call(url, f"/{self._upstream}/load/{next(self._numbers)}")
+                self._results.append(answer.refused or answer.status)
+            except (OSError, http.client.HTTPException):
+                self._results.append(NO_ANSWER)

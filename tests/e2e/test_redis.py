@@ -1,0 +1,134 @@
+"""Ways to reach Redis, and what a fleet does when it fails."""
+
+import pytest
+
+from harness import redis_groups
+from harness.callers import NO_ANSWER, Callers
+from harness.guard import wait_for_fleet
+from harness.load import peak
+from harness.quotas import monthly
+from harness.redis_server import RedisServer
+from harness.stamps import StampingApi
+from harness.waiting import wait_for
+from support import (
+    assert_refused,
+    call_anew,
+    quota_of,
+    settled_call,
+    spend,
+    spend_all,
+    succeeds,
+    wait_for_store,
+    wait_for_used,
+)
+
+FAULTS = {
+    "killed": (RedisServer.kill, RedisServer.start),
+    "frozen": (RedisServer.freeze, RedisServer.thaw),
+}
+
+
+@pytest.mark.parametrize("tls", [False, True], ids=["plain", "tls"])
+def test_a_fleet_logs_in_with_a_password(stack, serve_fleet, api, authority, tls):
+    server = RedisServer(password="p@ss/w:rd?", authority=authority if tls else None)
+    guards = serve_fleet(2, stack.enter_context(server).url, quota=monthly(20))
+    spend(guards[0], 12)
+    spend_all(*guards)
+    assert len(api.ledger) == 20
+
+
+def test_a_redis_whose_certificate_is_not_trusted_is_not_used(stack, serve, api, authority):
+    redis = stack.enter_context(RedisServer(authority=authority))
+    guard = serve({"store": f"rediss://{redis.address}"}, quota=monthly(20))
+    guard.wait_for_log("(?i)certificate")
+    assert (redis.ask("DBSIZE"), api.ledger) == (0, [])
+
+
+def test_a_guard_starts_without_redis_and_joins_when_it_is_up(start_guard, start_api, redis):
+    redis.kill()
+    url = start_api(tls=None).url
+    upstreams = {"api": {"url": url, "quota": monthly(10)}, "free": url}
+    guard = start_guard({"store": redis.url, "upstreams": upstreams})
+    assert_refused(call_anew(guard), 503, "store")
+    assert call_anew(guard, "free").status == 200
+    assert not guard.status()["store"]["healthy"]
+    redis.start()
+    spend(guard, 10)
+    assert_refused(settled_call(guard), 429, "quota")
+
+
+@pytest.mark.parametrize(("fail", "mend"), FAULTS.values(), ids=FAULTS)
+def test_the_rate_holds_and_calls_flow_while_redis_is_down(stack, serve_fleet, redis, fail, mend):
+    api = stack.enter_context(StampingApi())
+    guards = serve_fleet(3, url=api.url, rate={"limit": "20/s", "burst": 5})
+    with Callers([guard.url for guard in guards] * 4) as callers:
+        callers.wait_for_more(20)
+        fail(redis)
+        callers.wait_for_more(40)
+        mend(redis)
+        wait_for_fleet(guards)
+        callers.wait_for_more(50)
+    assert peak(api.arrivals) <= 25
+    assert callers.results.keys() <= {200, "rate"}
+
+
+def test_a_quota_runs_on_its_lease_and_then_refuses_while_redis_is_frozen(serve, api, redis):
+    guard = serve({"store": redis.url}, quota=monthly(1000))
+    spend(guard, 20)
+    redis.freeze()
+    answers = [call_anew(guard) for _ in range(10)]
+    assert_refused(answers[-1], 503, "store")
+    assert len(api.ledger) <= 25
+    redis.thaw()
+    spend(guard, 5)
+    wait_for_used(guard, len(api.ledger))
+
+
+def test_a_redis_that_restarts_empty_is_given_back_the_count_and_the_pause(
+    serve, serve_fleet, api, redis
+):
+    guards = serve_fleet(2, quota=monthly(100))
+    for guard in guards:
+        spend(guard, 30)
+    succeeds(guards[0], "pause", "api")
+    redis.kill()
+    for guard in guards:
+        wait_for_store(guard, healthy=False)
+    redis.start()
+    wait_for_fleet(guards)
+
+    newcomer = serve({"store": redis.url}, quota=monthly(100))
+    assert_refused(call_anew(newcomer), 429, "paused")
+    wait_for_used(newcomer, 60)
+    succeeds(newcomer, "resume", "api")
+    spend_all(newcomer, *guards)
+    assert len(api.ledger) == 100
+
+
+def test_a_redis_that_restarts_empty_under_load_lets_nothing_over(stack, serve_fleet, redis):
+    api = stack.enter_context(StampingApi())
+    guards = serve_fleet(3, url=api.url, quota=monthly(1000))
+    with Callers([guard.url for guard in guards] * 2) as callers:
+        callers.wait_for_more(300)
+        redis.kill()
+        redis.start()
+        callers.wait_for_more(300)
+    spend_all(*guards)
+    assert 940 <= len(api.arrivals) <= 1000
+
+
+@pytest.mark.parametrize("topology", [redis_groups.sentinel, redis_groups.cluster])
+def test_the_quota_outlives_the_primary_and_the_guards_recover(stack, serve_fleet, topology):
+    group, api = stack.enter_context(topology()), stack.enter_context(StampingApi())
+    guards = serve_fleet(2, group.url, url=api.url, quota=monthly(1000))
+    with Callers([guard.url for guard in guards] * 2, pause=0.02) as callers:
+        callers.wait_for_more(300)
+        primary, replica = group.pair_holding("herdguard:{api}:state")
+        primary.kill()
+        redis_groups.wait_for_promotion(replica)
+        callers.wait_for_more(100)
+    wait_for_fleet(guards)
+    wait_for(lambda: quota_of(guards[0])["used"] >= 400, "the count")
+    spend_all(*guards)
+    assert 940 <= len(api.arrivals) <= 1000
+    assert NO_ANSWER not in callers.results

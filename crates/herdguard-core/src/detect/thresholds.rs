@@ -168,7 +168,7 @@ impl Default for RetryWaves {
 
 impl Default for RunawayLoop {
     fn default() -> Self {
-        Self { failures: 12, repeats: 40, within: secs(20), clear_after: secs(60) }
+        Self { failures: 12, repeats: 25, within: secs(15), clear_after: secs(60) }
     }
 }
 

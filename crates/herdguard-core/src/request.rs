@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Method};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -66,10 +67,25 @@ impl HttpRequest<'_> {
                 .params()
                 .filter(|(name, _)| !ignored(name))
                 .fold(0u64, |sum, (_, pair)| sum.wrapping_add(chain(1, pair.as_bytes())));
-            let parts = [self.method.as_str().as_bytes(), self.path.as_bytes(), body];
-            Fingerprint(parts.into_iter().fold(credential.0 ^ query, chain))
+            let head = [self.method.as_str().as_bytes(), self.path.as_bytes()];
+            Fingerprint(self.chain_body(head.into_iter().fold(credential.0 ^ query, chain), body))
         });
         Request { route, fingerprint, credential, idempotency: self.idempotency(), timeout: None }
+    }
+
+    /// Leaves out a multipart body's boundary, which clients draw at random for each call.
+    fn chain_body(&self, hash: u64, body: &[u8]) -> u64 {
+        let boundary = self.headers.get(CONTENT_TYPE).and_then(|kind| {
+            let (_, rest) = kind.to_str().ok()?.split_once("boundary=")?;
+            rest.split(';').next().map(|text| text.trim().trim_matches('"'))
+        });
+        let Some(boundary) = boundary.filter(|text| !text.is_empty()) else {
+            return chain(hash, body);
+        };
+        let is_boundary = |line: &[u8]| {
+            line.strip_prefix(b"--").is_some_and(|rest| rest.starts_with(boundary.as_bytes()))
+        };
+        body.split(|&byte| byte == b'\n').filter(|line| !is_boundary(line)).fold(hash, chain)
     }
 
     /// Each parameter's name, and the whole `name=value`.
@@ -82,9 +98,9 @@ impl HttpRequest<'_> {
         let headers = self.headers.iter().filter(|(name, _)| is_credential_header(name.as_str()));
         let params = self.params().filter(|(name, _)| is_credential_param(name));
         let values = headers
-            .map(|(_, value)| stable_part(value.as_bytes()))
-            .chain(params.map(|(_, pair)| pair.as_bytes()));
-        Credential(values.fold(0u64, |sum, value| sum.wrapping_add(chain(2, value))))
+            .map(|(_, value)| account_in(value.as_bytes()))
+            .chain(params.map(|(_, pair)| chain(2, pair.as_bytes())));
+        Credential(values.fold(0, u64::wrapping_add))
     }
 
     fn idempotency(&self) -> Idempotency {
@@ -99,9 +115,16 @@ impl HttpRequest<'_> {
 }
 
 /// A signed request has a new `Authorization` every time. Only the key's id names the account.
-fn stable_part(value: &[u8]) -> &[u8] {
+fn account_in(value: &[u8]) -> u64 {
+    if let Some(params) = value.strip_prefix(b"OAuth ").filter(|rest| rest.contains(&b',')) {
+        let params = params.split(|&byte| byte == b',').map(<[u8]>::trim_ascii);
+        let names = |param: &&[u8]| {
+            param.starts_with(b"oauth_consumer_key=") || param.starts_with(b"oauth_token=")
+        };
+        return params.filter(names).fold(2, chain);
+    }
     let signed = value.starts_with(b"AWS4-HMAC-SHA256 ");
-    value.split(|&byte| signed && byte == b'/').next().unwrap_or(value)
+    chain(2, value.split(|&byte| signed && byte == b'/').next().unwrap_or(value))
 }
 
 #[cfg(test)]
@@ -141,10 +164,11 @@ mod tests {
             describe("GET", "/track/1", &[], "{}"),
             describe("GET", "/track/1", &[("authorization", "Bearer a")], ""),
             describe("GET", "/track/1", &[("x-api-key", "b")], ""),
+            describe("GET", "/track/1", &[("api_key", "c")], ""),
         ];
         all.sort_by_key(|request| request.fingerprint);
         all.dedup_by_key(|request| request.fingerprint);
-        assert_eq!(all.len(), 8);
+        assert_eq!(all.len(), 9);
     }
 
     #[test]
@@ -156,6 +180,24 @@ mod tests {
             credential("/", &[("authorization", "AWS4-HMAC-SHA256 Credential=K/1, Signature=a")]),
             credential("/", &[("authorization", "AWS4-HMAC-SHA256 Credential=K/1, Signature=b")]),
         );
+    }
+
+    #[test]
+    fn a_new_nonce_or_boundary_does_not_make_a_new_request() {
+        let signed = |token: &str, nonce: &str| {
+            let value = format!("OAuth oauth_nonce=\"{nonce}\", oauth_token=\"{token}\"");
+            describe("GET", "/", &[("authorization", &value)], "").fingerprint
+        };
+        assert_eq!(signed("a", "1"), signed("a", "2"));
+        assert_ne!(signed("a", "1"), signed("b", "1"));
+
+        let upload = |file: &str, boundary: &str| {
+            let kind = format!("multipart/form-data; boundary={boundary}");
+            let body = format!("--{boundary}\r\n\r\n{file}\r\n--{boundary}--\r\n");
+            describe("POST", "/", &[("content-type", &kind)], &body).fingerprint
+        };
+        assert_eq!(upload("a", "x1"), upload("a", "x2"));
+        assert_ne!(upload("a", "x1"), upload("b", "x1"));
     }
 
     #[test]

@@ -28,7 +28,23 @@ enum Segment {
 }
 
 fn segments(path: &str) -> impl Iterator<Item = &str> {
-    path.split('/').filter(|segment| !segment.is_empty())
+    let bare = path.split('/').filter_map(|segment| segment.split(';').next());
+    bare.filter(|segment| !segment.is_empty())
+}
+
+/// The path with `.` and `..` resolved, if it has any.
+fn without_dots(path: &str) -> Option<String> {
+    let is = |segment: &str, dots: &str| percent_decode_str(segment).eq(dots.bytes());
+    segments(path).find(|segment| is(segment, ".") || is(segment, ".."))?;
+    let mut kept = Vec::new();
+    for segment in segments(path).filter(|segment| !is(segment, ".")) {
+        if is(segment, "..") {
+            kept.pop();
+        } else {
+            kept.push(segment);
+        }
+    }
+    Some(kept.join("/"))
 }
 
 impl PathPattern {
@@ -70,6 +86,8 @@ impl fmt::Display for PathPattern {
 impl UpstreamPolicy {
     /// The route for a path as the caller wrote it, after the upstream's name.
     pub fn route_for(&self, method: &Method, path: &str) -> RouteId {
+        let resolved = self.routes.first().and_then(|_| without_dots(path));
+        let path = resolved.as_deref().unwrap_or(path);
         let found = self.routes.iter().position(|route| {
             (route.methods.is_empty() || route.methods.contains(method)) && route.path.matches(path)
         });
@@ -98,6 +116,14 @@ mod tests {
         for path in ["/v1", "/v1/slotsx", "/v2/slots", "/x/v1/slots", ""] {
             assert!(!slots.matches(path), "{path}");
         }
+    }
+
+    #[test]
+    fn dots_and_parameters_do_not_slip_past_a_route() {
+        for path in ["/./slots", "/x/../slots", "/%2e/slots;a", "/../slots"] {
+            assert!(PathPattern::new("/slots").matches(&without_dots(path).unwrap()), "{path}");
+        }
+        assert_eq!(without_dots("/a.b/..c"), None);
     }
 
     #[test]

@@ -11,9 +11,14 @@ const LONGEST_LABEL: usize = 200;
 /// A longer run of letters and digits looks like a key, whatever it is called.
 const LONGEST_PLAIN_WORD: usize = 19;
 
+/// So does one of this length that keeps switching between the two, unlike a tracking number.
+const SHORTEST_KEY: usize = 16;
+const KEY_SWITCHES: usize = 6;
+
 /// `name` is in lower case, as `HeaderName` keeps it.
 pub(crate) fn is_credential_header(name: &str) -> bool {
-    let by_ending = ["-key", "apikey", "-token", "-secret"].iter().any(|end| name.ends_with(end));
+    let mut starts = ["key", "token", "secret"].iter().filter_map(|end| name.strip_suffix(end));
+    let by_ending = starts.any(|start| start.ends_with(['-', '_']) || start.ends_with("api"));
     let per_request =
         || ["idempotency", "websocket", "csrf", "xsrf"].iter().any(|word| name.contains(word));
     matches!(name, "authorization" | "token" | "stripe-account") || (by_ending && !per_request())
@@ -21,25 +26,44 @@ pub(crate) fn is_credential_header(name: &str) -> bool {
 
 /// An exact list: a `page_token` taken for a credential would slip past a provider's pause.
 pub(crate) fn is_credential_param(name: &str) -> bool {
-    ["key", "api_key", "api-key", "apikey", "token", "access_token", "api_token", "appid", "app_id"]
-        .iter()
-        .any(|known| known.eq_ignore_ascii_case(name))
+    [
+        "key",
+        "api_key",
+        "api-key",
+        "apikey",
+        "token",
+        "access_key",
+        "access_token",
+        "api_token",
+        "appid",
+        "app_id",
+    ]
+    .iter()
+    .any(|known| known.eq_ignore_ascii_case(name))
 }
 
 /// A wide net: hiding too much costs little.
 fn is_secret_name(name: &str) -> bool {
     let name = percent_decode_str(name).decode_utf8_lossy().to_ascii_lowercase();
     let words = [
-        "key", "token", "secret", "pass", "pwd", "psw", "auth", "sig", "cred", "session", "jwt",
+        "key", "token", "secret", "pass", "pw", "psw", "auth", "sig", "cred", "session", "jwt",
         "code", "hash", "hmac", "otp", "bearer", "appid", "app_id", "url", "uri", "hook",
     ];
     words.iter().any(|word| name.contains(word))
 }
 
 fn looks_secret(value: &str) -> bool {
-    let longest_word = value.split(|c: char| !c.is_ascii_alphanumeric()).map(str::len).max();
+    let words = || value.split(|c: char| !c.is_ascii_alphanumeric());
+    let switches = |text: &str, kind: fn(&u8) -> bool| {
+        text.as_bytes().windows(2).filter(|pair| kind(&pair[0]) != kind(&pair[1])).count()
+    };
+    let random = |word: &str| {
+        word.len() >= SHORTEST_KEY && switches(word, u8::is_ascii_digit) >= KEY_SWITCHES
+    };
     let mixed_case = value.contains(char::is_uppercase) && value.contains(char::is_lowercase);
-    longest_word > Some(LONGEST_PLAIN_WORD) || (value.len() >= 32 && mixed_case)
+    let has_digit = value.contains(|c: char| c.is_ascii_digit());
+    words().any(|word| word.len() > LONGEST_PLAIN_WORD || random(word))
+        || (mixed_case && (value.len() >= 32 || (has_digit && value.len() > LONGEST_PLAIN_WORD)))
 }
 
 /// Names a request for a log or an alert, such as `GET /track/5512?api_key=***`. The result is
@@ -51,7 +75,7 @@ pub fn label(method: &Method, path: &str, query: &str) -> String {
         path.split('/').map(|part| if looks_secret(part) { HIDDEN } else { part }).collect();
     text.push_str(if path.is_empty() { "/" } else { "" });
     text.push_str(&segments.join("/"));
-    for (index, pair) in query.split('&').filter(|pair| !pair.is_empty()).enumerate() {
+    for (index, pair) in query.split(['&', ';']).filter(|pair| !pair.is_empty()).enumerate() {
         text.push(if index == 0 { '?' } else { '&' });
         match pair.split_once('=') {
             Some((name, _)) if looks_secret(name) => text.push_str(HIDDEN),
@@ -93,6 +117,9 @@ mod tests {
     #[test]
     fn a_key_is_hidden_under_any_name_and_in_the_path() {
         assert_eq!(get("/t?k=0123456789abcdef01234567"), "GET /t?k=***");
+        assert_eq!(get("/t?a=1;api_key=x&pw=y"), "GET /t?a=1&api_key=***&pw=***");
+        assert_eq!(get("/1/k3x9q2m7w1z8p4ab?k=Zk3-9fQ_x81LmP0a-7TyUw"), "GET /1/***?k=***");
+        assert_eq!(get("/track/1Z999AA10123456784"), "GET /track/1Z999AA10123456784");
         assert_eq!(get("/t?0123456789abcdef01234567"), "GET /t?***");
         assert_eq!(get("/bot12345:AAAA-bbbb_CCCC-dddd_EEEE-ffff_GGGG/send"), "GET /***/send");
     }

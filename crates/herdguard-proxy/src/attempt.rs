@@ -9,6 +9,7 @@ use herdguard_core::policy::CallPolicy;
 use herdguard_core::{Answer, Fault, classify, reads_body};
 use http::header::CONTENT_TYPE;
 use http::{Request, StatusCode, Uri, request};
+use hyper::body::Body;
 use tokio::time::{Instant, timeout_at};
 
 use crate::body::{Outgoing, Reply, Upload};
@@ -21,7 +22,7 @@ const READ_AHEAD_TIME: Duration = Duration::from_secs(1);
 /// All that the attempts of one call have in common.
 pub struct Attempts<'a> {
     pub head: &'a request::Parts,
-    pub uri: Uri,
+    pub uri: &'a Uri,
     pub upload: &'a Upload,
     pub endpoint: &'a Endpoint,
     pub pool: Rc<Pool>,
@@ -34,6 +35,8 @@ pub enum Stopped {
     Upstream(Failure),
     /// The caller's body broke off or stalled.
     Caller,
+    /// The caller's own deadline passed while it was still sending its body.
+    SlowCaller,
 }
 
 impl From<Failure> for Stopped {
@@ -84,9 +87,9 @@ impl Attempts<'_> {
         *request.uri_mut() = self.uri.clone();
         // These carry the letter case of the header names.
         *request.extensions_mut() = head.extensions.clone();
-        let streamed = self.upload.progress().is_some();
+        let length = request.body().size_hint().exact();
         *request.headers_mut() =
-            headers::for_upstream(&head.headers, head.version, &self.endpoint.host, streamed);
+            headers::for_upstream(&head.headers, head.version, &self.endpoint.host, length);
         request
     }
 
@@ -115,13 +118,12 @@ impl Attempts<'_> {
                 return Ok(response);
             }
             if limit() <= Instant::now() {
-                let starved = self
-                    .upload
-                    .progress()
-                    .is_some_and(|progress| progress.starved && progress.at.elapsed() >= idle);
                 let detail = format!("timed out after {:.1?}", start.elapsed());
-                let timeout = Failure::new(Fault::Timeout, detail).into();
-                return Err(if starved { Stopped::Caller } else { timeout });
+                return Err(match self.upload.progress().filter(|progress| progress.starved) {
+                    Some(progress) if progress.at.elapsed() >= idle => Stopped::Caller,
+                    Some(_) => Stopped::SlowCaller,
+                    None => Failure::new(Fault::Timeout, detail).into(),
+                });
             }
         }
     }

@@ -96,7 +96,7 @@ async fn forward<'a>(
     let mut call = target.guard.begin(request, subject);
     let attempts = Attempts {
         head: &head,
-        uri,
+        uri: &uri,
         upload: &upload,
         endpoint: &target.endpoint,
         pool: worker.pool(target),
@@ -106,7 +106,14 @@ async fn forward<'a>(
     let (mut last_reply, mut last_failure) = (None::<Reply>, None);
     let mut sent = false;
     let final_failure = loop {
-        let deadline = match call.admitted().await {
+        let next = tokio::select! {
+            biased;
+            next = call.admitted() => next,
+            () = upload.breaks_off() => {
+                return Err(bad_request(BROKEN_BODY).after(call.attempts(), sent));
+            }
+        };
+        let deadline = match next {
             Next::Send { deadline } => deadline,
             Next::Refuse(refusal) => return Err(OwnAnswer::refusal(name, refusal)),
             Next::Done { final_failure } => break final_failure,
@@ -121,8 +128,13 @@ async fn forward<'a>(
                 Outcome::Answered(answer)
             }
             Err(Stopped::Upstream(failure)) => Outcome::Failed(last_failure.insert(failure).fault),
-            Err(Stopped::Caller) => {
-                let answer = bad_request(BROKEN_BODY).after(call.attempts(), true);
+            Err(stopped) => {
+                let late = Failure::new(Fault::Timeout, "the request's body was still arriving");
+                let answer = match stopped {
+                    Stopped::SlowCaller => OwnAnswer::fault(name, &late),
+                    _ => bad_request(BROKEN_BODY),
+                };
+                let answer = answer.after(call.attempts(), true);
                 call.end(Ending::BadRequest);
                 return Err(answer);
             }
@@ -143,7 +155,7 @@ async fn forward<'a>(
     // The upstream's version would tell the caller to close its own connection.
     reply.head.version = Version::HTTP_11;
     reply.head.headers = headers::for_caller(&reply.head.headers);
-    Rewriter { upstream: &target.url, host: head.headers.get(HOST), prefix }
+    Rewriter { upstream: &target.url, host: head.headers.get(HOST), prefix, asked: uri.path() }
         .apply(&mut reply.head.headers);
     headers::mark(&mut reply.head.headers, call.attempts(), final_failure);
     Ok(match upgrade.filter(|_| reply.head.status == StatusCode::SWITCHING_PROTOCOLS) {

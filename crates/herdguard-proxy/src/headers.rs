@@ -8,6 +8,17 @@ use http::{HeaderMap, Version};
 const ATTEMPTS: HeaderName = HeaderName::from_static("herdguard-attempts");
 const NUMBERS: [&str; 11] = ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9", "10"];
 
+/// Headers that carry a caller's address.
+const ADDRESSES: [&str; 7] = [
+    "forwarded",
+    "x-forwarded-for",
+    "x-real-ip",
+    "x-client-ip",
+    "true-client-ip",
+    "cf-connecting-ip",
+    "x-envoy-external-address",
+];
+
 fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
     let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
     values.flat_map(|value| value.split(',')).map(str::trim)
@@ -53,16 +64,17 @@ pub fn for_upstream(
     from: &HeaderMap,
     version: Version,
     host: &HeaderValue,
-    streamed: bool,
+    length: Option<u64>,
 ) -> HeaderMap {
     let mut headers = HeaderMap::with_capacity(from.len() + 2);
     headers.insert(HOST, host.clone());
-    end_to_end(from, &mut headers, |name| {
-        matches!(name, "host" | "forwarded" | "x-forwarded-for" | "x-real-ip")
-    });
-    // Without this hyper would take a GET of unknown length to have no body.
-    if streamed && !headers.contains_key(CONTENT_LENGTH) {
-        headers.entry(TRANSFER_ENCODING).or_insert(HeaderValue::from_static("chunked"));
+    end_to_end(from, &mut headers, |name| name == "host" || ADDRESSES.contains(&name));
+    // hyper would send no length for an empty body, and no body for a GET of unknown length.
+    if from.contains_key(TRANSFER_ENCODING) && !headers.contains_key(TRANSFER_ENCODING) {
+        match length {
+            Some(length) => headers.insert(CONTENT_LENGTH, length.into()),
+            None => headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked")),
+        };
     }
     let via = if version == Version::HTTP_10 { "1.0 herdguard" } else { "1.1 herdguard" };
     headers.append(VIA, HeaderValue::from_static(via));
@@ -110,7 +122,7 @@ pub mod tests {
             ("a", "1"),
             ("a", "2"),
         ]);
-        let sent = for_upstream(&from, Version::HTTP_11, &HeaderValue::from_static("api"), false);
+        let sent = for_upstream(&from, Version::HTTP_11, &HeaderValue::from_static("api"), Some(0));
         assert_eq!(names(&sent), ["host", "b", "a", "a", "via"]);
         assert_eq!(sent[HOST], "api");
     }

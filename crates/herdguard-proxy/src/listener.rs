@@ -41,8 +41,12 @@ impl Listener {
         }
     }
 
+    pub fn address(&self) -> std::io::Result<SocketAddr> {
+        self.socket.local_addr()
+    }
+
     pub fn announce(&self) {
-        if let Ok(address) = self.socket.local_addr() {
+        if let Ok(address) = self.address() {
             tracing::info!("listening for {} on http://{address}", self.purpose);
         }
     }

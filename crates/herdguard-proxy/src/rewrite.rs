@@ -11,6 +11,8 @@ pub struct Rewriter<'a> {
     pub host: Option<&'a HeaderValue>,
     /// `/courier`, or nothing on an upstream's own port.
     pub prefix: &'a str,
+    /// The path that the upstream was asked for.
+    pub asked: &'a str,
 }
 
 impl Rewriter<'_> {
@@ -42,7 +44,13 @@ impl Rewriter<'_> {
                     rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
                 (true, self.is_upstream(scheme, authority).then_some(rest)?)
             }
-            _ => (false, url.starts_with('/').then_some(url)?),
+            _ if url.starts_with('/') => (false, url),
+            // Resolved by the caller, it could climb out of the prefix and into another upstream.
+            _ if url.contains("..") && url.parse::<Url>().is_err() => {
+                let resolved = self.upstream.join(self.asked).ok()?.join(url).ok()?;
+                return self.url(resolved.as_str()).or(Some(resolved.into()));
+            }
+            _ => return None,
         };
         let below_base = rest
             .strip_prefix(self.upstream.path().trim_end_matches('/'))
@@ -98,8 +106,13 @@ mod tests {
     fn rewritten(upstream: &str, name: &str, value: &str) -> String {
         let mut headers = headers(&[(name, value)]);
         let host = HeaderValue::from_static("guard:1");
-        Rewriter { upstream: &upstream.parse().unwrap(), host: Some(&host), prefix: "/api" }
-            .apply(&mut headers);
+        Rewriter {
+            upstream: &upstream.parse().unwrap(),
+            host: Some(&host),
+            prefix: "/api",
+            asked: "/v1/a/b",
+        }
+        .apply(&mut headers);
         headers[name].to_str().unwrap().to_owned()
     }
 
@@ -110,6 +123,8 @@ mod tests {
             ("HTTPS://A.example:443/v1", "http://guard:1/api"),
             ("//a.example/v1?q", "http://guard:1/api?q"),
             ("/v1/x?to=https://b.example", "/api/x?to=https://b.example"),
+            ("../c", "http://guard:1/api/c"),
+            ("../../other", "https://a.example/other"),
             ("/login", "https://a.example/login"),
         ] {
             assert_eq!(rewritten("https://a.example/v1/", "location", given), expected);

@@ -10,13 +10,11 @@ use arc_swap::ArcSwap;
 use herdguard::config::units::format_duration;
 use herdguard::config::{Config, ConfigError, Loaded};
 use herdguard::store::StoreError;
-use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::LocalSet;
 use tokio::time::sleep;
 use tracing::{error, info, warn};
 
-use crate::admin;
 use crate::guards::Guards;
 use crate::listener::Listener;
 use crate::ports::{MOST_CONNECTIONS, Ports};
@@ -25,6 +23,7 @@ use crate::reporters::Reporters;
 use crate::settings::{Settings, Ways};
 use crate::usage::Pollers;
 use crate::worker::Worker;
+use crate::{admin, signals};
 
 /// More threads than this would only split the pools further: each serves tens of thousands of
 /// calls a second.
@@ -66,6 +65,7 @@ struct Server {
     shared: Arc<Shared>,
     ports: Ports,
     pollers: Pollers,
+    addresses: [SocketAddr; 2],
 }
 
 /// Runs the proxy until it is told to stop and has drained. On SIGHUP it calls `reload`.
@@ -73,37 +73,51 @@ pub fn serve(
     config: Config,
     reload: impl Fn() -> Result<Loaded, ConfigError> + Send + Sync + 'static,
 ) -> Result<(), ServeError> {
+    block_on(async { run(config, signals::listen(Arc::new(reload))?, drop).await })
+}
+
+pub(crate) fn block_on(
+    server: impl Future<Output = Result<(), ServeError>>,
+) -> Result<(), ServeError> {
     // The usual soft limit of 1,024 descriptors is two for each of only 500 calls.
     if let Err(error) = rlimit::increase_nofile_limit(MOST_CONNECTIONS as u64 * 3) {
         warn!("cannot raise the limit on open files: {error}");
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = LocalSet::new().block_on(&runtime, run(config, Arc::new(reload)));
+    let result = LocalSet::new().block_on(&runtime, server);
     runtime.shutdown_background();
     result
 }
 
-async fn run(config: Config, load: Load) -> Result<(), ServeError> {
-    let (mut stop, mut hangup) = (Stop::listen()?, signal(SignalKind::hangup())?);
+/// `listening` is given the addresses for calls and for admin.
+pub(crate) async fn run(
+    config: Config,
+    orders: mpsc::UnboundedReceiver<Order>,
+    listening: impl FnOnce([SocketAddr; 2]),
+) -> Result<(), ServeError> {
+    let mut orders = Orders { incoming: orders, reload: None };
     let ways = Ways::all(&config)?;
     let mut guards = Guards::open(&config).await?;
     let mut threads = Vec::new();
     let served = async {
         let mut server = Server::start(config, ways, &mut guards, &mut threads).await?;
+        listening(server.addresses);
         loop {
             tokio::select! {
-                () = stop.asked() => break,
-                _ = hangup.recv() => tokio::select! {
-                    () = stop.asked() => break,
-                    reloaded = server.reload(&load, &mut guards) => match reloaded {
-                        Ok(()) => info!("reloaded"),
-                        Err(why) => why.lines().for_each(|line| error!("not reloaded: {line}")),
-                    },
-                },
+                order = orders.next() => {
+                    let Order::Reload(load) = order else { break };
+                    tokio::select! {
+                        () = orders.stop() => break,
+                        reloaded = server.reload(&load, &mut guards) => match reloaded {
+                            Ok(()) => info!("reloaded"),
+                            Err(why) => why.lines().for_each(|line| error!("not reloaded: {line}")),
+                        },
+                    }
+                }
                 () = sleep(RETIRE_EVERY) => guards.retire_idle().await,
             }
         }
-        Ok::<_, ServeError>(server.drain(&mut stop).await)
+        Ok::<_, ServeError>(server.drain(&mut orders).await)
     };
     let cut = served.await;
     // Calls that were cut must be gone before what is left of the leases goes back. A panic has
@@ -112,7 +126,7 @@ async fn run(config: Config, load: Load) -> Result<(), ServeError> {
     let _ = tokio::task::spawn_blocking(join).await;
     tokio::select! {
         () = guards.leave_all() => {}
-        () = stop.asked() => {}
+        () = orders.stop() => {}
     }
     match cut? {
         0 => info!("stopped"),
@@ -144,6 +158,7 @@ impl Server {
         let calls = Listener::bind(config.listen, "calls")?;
         let own = ports.bind(&config)?;
         let admin = Listener::bind(config.admin, "admin")?;
+        let addresses = [calls.address()?, admin.address()?];
 
         announce(&config, None);
         ports.open_shared(calls);
@@ -154,7 +169,7 @@ impl Server {
         tokio::spawn(admin::serve(admin, Arc::clone(&shared)));
         let mut pollers = Pollers::default();
         pollers.follow(&shared);
-        Ok(Self { config, shared, ports, pollers })
+        Ok(Self { config, shared, ports, pollers, addresses })
     }
 
     /// All that can fail comes before the first change.
@@ -177,8 +192,8 @@ impl Server {
     }
 
     /// Gives the number of connections that were still open, and so are cut.
-    async fn drain(self, stop: &mut Stop) -> usize {
-        let Self { config, shared, mut ports, pollers } = self;
+    async fn drain(self, orders: &mut Orders) -> usize {
+        let Self { config, shared, mut ports, pollers, .. } = self;
         info!("stopping; calls in progress have {} to finish", format_duration(config.drain));
         drop(pollers);
         ports.close().await;
@@ -190,7 +205,7 @@ impl Server {
         };
         tokio::select! {
             _ = tokio::time::timeout(config.drain, drained) => {}
-            () = stop.asked() => {}
+            () = orders.stop() => {}
         }
         ports.connections()
     }
@@ -211,18 +226,28 @@ fn announce(config: &Config, before: Option<&Config>) {
     }
 }
 
-/// SIGTERM and SIGINT.
-struct Stop(Signal, Signal);
+pub(crate) enum Order {
+    Stop,
+    Reload(Load),
+}
 
-impl Stop {
-    fn listen() -> io::Result<Self> {
-        Ok(Self(signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
+struct Orders {
+    incoming: mpsc::UnboundedReceiver<Order>,
+    /// One that came while another was under way.
+    reload: Option<Load>,
+}
+
+impl Orders {
+    async fn next(&mut self) -> Order {
+        match self.reload.take() {
+            Some(load) => Order::Reload(load),
+            None => self.incoming.recv().await.unwrap_or(Order::Stop),
+        }
     }
 
-    async fn asked(&mut self) {
-        tokio::select! {
-            _ = self.0.recv() => {}
-            _ = self.1.recv() => {}
+    async fn stop(&mut self) {
+        while let Some(Order::Reload(load)) = self.incoming.recv().await {
+            self.reload = Some(load);
         }
     }
 }

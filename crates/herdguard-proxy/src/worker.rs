@@ -1,6 +1,6 @@
 //! A thread that serves callers, with a runtime and connection pools of its own.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
@@ -16,16 +16,19 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::task::{LocalSet, spawn_local};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use crate::body::CallerBody;
-use crate::caller::CallerStream;
 use crate::server::Shared;
 use crate::settings::{Port, Settings, Target};
+use crate::socket::{Side, Socket};
 use crate::upstream::Pool;
 use crate::{forward, listener};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
+
+/// A caller that connected just before a stop has this long to send its request.
+const FIRST_REQUEST: Duration = Duration::from_secs(1);
 
 /// A connection on its way to a worker. Its permit is what bounds the channel.
 pub struct Accepted {
@@ -84,10 +87,13 @@ impl Worker {
 
     async fn serve(self: Rc<Self>, Accepted { socket, port, permit }: Accepted) {
         let Ok(socket) = TcpStream::from_std(socket) else { return };
-        let stream = CallerStream::new(socket, self.settings().longest_idle, permit);
+        let stream =
+            Socket::new(socket, Side::Caller { _counted: permit }, self.settings().longest_idle);
+        let (opened, used) = (Instant::now(), Cell::new(false));
         let (worker, port) = (&*self, &port);
         // Boxed, so that an idle connection does not carry a call's worth of memory.
         let service = service_fn(|request: http::Request<Incoming>| {
+            used.set(true);
             let response = forward::handle(worker, port, request.map(CallerBody::from));
             Box::pin(async { Ok::<_, Infallible>(response.await) })
         });
@@ -104,6 +110,9 @@ impl Worker {
             biased;
             _ = &mut connection => return,
             _ = stopping.wait_for(|&stopping| stopping) => {}
+        }
+        if !used.get() && timeout_at(opened + FIRST_REQUEST, &mut connection).await.is_ok() {
+            return;
         }
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;

@@ -15,6 +15,8 @@ pub fn decode<'a>(headers: &HeaderMap, body: &'a [u8], limit: usize) -> Option<C
         "identity" => return Some(body.into()),
         "gzip" | "x-gzip" => Box::new(GzDecoder::new(body)),
         "deflate" => Box::new(ZlibDecoder::new(body)),
+        // This marks a "large window" of up to 1 GiB, which is no part of HTTP's Brotli.
+        "br" if body.first().is_some_and(|byte| byte & 0x7f == 0x11) => return None,
         "br" => Box::new(brotli_decompressor::Decompressor::new(body, 4096)),
         _ => return None,
     };

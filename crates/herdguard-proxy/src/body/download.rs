@@ -59,7 +59,7 @@ impl Reply {
     /// Gives the connection back if the exchange on it is over.
     pub fn release_connection(&mut self, upload: &Upload) {
         if self.rest.is_none() {
-            release(self.connection.take(), upload);
+            release(self.connection.take(), upload, false);
         }
     }
 
@@ -75,18 +75,27 @@ impl Reply {
         upload: Upload,
         idle: Duration,
     ) -> Response<Download> {
-        self.release_connection(&upload);
+        let accepted = self.head.status.is_success();
+        if self.rest.is_none() {
+            release(self.connection.take(), &upload, accepted);
+        }
         let Self { head, start, trailers, rest, connection } = self;
-        let stream = rest.map(|body| Stream { body, connection, upload, idle, timer: None });
+        let stream =
+            rest.map(|body| Stream { body, connection, upload, accepted, idle, timer: None });
         let call = Some(call);
         Response::from_parts(head, Download { start, trailers, stream, call, error: None })
     }
 }
 
-/// A connection on which the request is still being written cannot take another.
-fn release(connection: Option<Connection>, upload: &Upload) {
+/// A server may accept an upload before it has read it, and must then get all of it. But a
+/// connection on which a request is still being written cannot take another.
+fn release(connection: Option<Connection>, upload: &Upload, accepted: bool) {
+    let Some(mut connection) = connection else { return };
+    if accepted {
+        connection.let_finish();
+    }
     if upload.progress().is_none_or(|progress| progress.finished) {
-        connection.into_iter().for_each(Connection::release);
+        connection.release();
     }
 }
 
@@ -102,6 +111,7 @@ struct Stream {
     body: Incoming,
     connection: Option<Connection>,
     upload: Upload,
+    accepted: bool,
     idle: Duration,
     /// Made when the body first keeps us waiting, with whether it is timing the present wait.
     timer: Option<(Pin<Box<Sleep>>, bool)>,
@@ -158,7 +168,7 @@ impl Body for Download {
             Ok(frame) => {
                 let data = frame.as_ref().is_some_and(Frame::is_data);
                 if !data || stream.body.is_end_stream() {
-                    release(stream.connection.take(), &stream.upload);
+                    release(stream.connection.take(), &stream.upload, stream.accepted);
                     this.stream = None;
                 }
                 Poll::Ready(frame.map(Ok))

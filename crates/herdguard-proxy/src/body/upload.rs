@@ -1,6 +1,7 @@
 //! A request's body, kept while it streams so that a retry can send the same bytes.
 
 use std::cell::RefCell;
+use std::future::{pending, poll_fn};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -156,6 +157,27 @@ impl<B: Body<Data = Bytes> + Unpin> Upload<B> {
         }
     }
 
+    /// Reads on between attempts, as far as the buffer allows, and ends if the body breaks off.
+    /// hyper notices that a caller has hung up only once its body has been read.
+    pub async fn breaks_off(&self) {
+        let Self::Streamed(stream) = self else { return pending().await };
+        poll_fn(|task| {
+            let stream = &mut *stream.borrow_mut();
+            while !stream.ended && !stream.outgrown {
+                match ready!(Pin::new(&mut stream.source).poll_frame(task)).transpose() {
+                    Err(_) => return Poll::Ready(()),
+                    Ok(frame) => {
+                        let data = stream.accept(frame, stream.kept.len() as u64);
+                        // It has not been sent, so it is kept even though it does not fit.
+                        stream.kept.extend(data.filter(|_| stream.outgrown));
+                    }
+                }
+            }
+            Poll::Pending
+        })
+        .await;
+    }
+
     /// Whether another attempt may send it. One that never began to send has used nothing up.
     pub fn is_replayable(&self, unsent: bool) -> bool {
         match self {
@@ -182,6 +204,27 @@ pub enum Outgoing<B = CallerBody> {
     Streamed { stream: Rc<RefCell<Stream<B>>>, reader: u32, sent: u64 },
 }
 
+impl<B> Stream<B> {
+    /// Takes the source's next frame, after `before` bytes, and keeps its data if there is room.
+    fn accept(&mut self, frame: Option<Frame<Bytes>>, before: u64) -> Option<Bytes> {
+        let data = match frame.map(Frame::into_data) {
+            Some(Ok(data)) => data,
+            last => {
+                self.trailers = last.and_then(|frame| frame.err()?.into_trailers().ok());
+                self.ended = true;
+                return None;
+            }
+        };
+        self.outgrown = self.outgrown
+            || before + data.len() as u64 > self.limit
+            || !self.allowance.add(data.len());
+        if !self.outgrown {
+            self.kept.extend_from_slice(&data);
+        }
+        Some(data)
+    }
+}
+
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
     fn poll_next(
         &mut self,
@@ -197,20 +240,9 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
         }
         if !self.ended {
             let frame = ready!(Pin::new(&mut self.source).poll_frame(task));
-            match frame.transpose().map_err(Into::into)?.map(Frame::into_data) {
-                Some(Ok(data)) => {
-                    self.outgrown = self.outgrown
-                        || sent + data.len() as u64 > self.limit
-                        || !self.allowance.add(data.len());
-                    if !self.outgrown {
-                        self.kept.extend_from_slice(&data);
-                    }
-                    return Poll::Ready(Ok(Some(Frame::data(data))));
-                }
-                Some(Err(frame)) => self.trailers = frame.into_trailers().ok(),
-                None => {}
+            if let Some(data) = self.accept(frame.transpose().map_err(Into::into)?, sent) {
+                return Poll::Ready(Ok(Some(Frame::data(data))));
             }
-            self.ended = true;
         }
         Poll::Ready(Ok(self.trailers.clone().map(Frame::trailers)))
     }

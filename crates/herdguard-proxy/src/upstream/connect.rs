@@ -20,6 +20,7 @@ use url::{Position, Url};
 
 use super::TlsClients;
 use crate::body::Outgoing;
+use crate::socket::{Side, Socket};
 
 const LARGEST_HEAD: usize = 256 * 1024;
 
@@ -31,6 +32,8 @@ pub struct Endpoint {
     origin: Uri,
     pub host: HeaderValue,
     pub max_age: Duration,
+    /// How long a write may stall. It ends only what no call is waiting on any more.
+    patience: Duration,
     tcp: HttpConnector,
     tls: Option<(TlsConnector, ServerName<'static>)>,
 }
@@ -67,6 +70,7 @@ impl Endpoint {
             origin: url[..Position::BeforePath].parse().map_err(|error| unusable(&error))?,
             host: host.parse().map_err(|error| unusable(&error))?,
             max_age: config.connection_max_age,
+            patience: longest_wait(config),
             tcp,
             tls,
         })
@@ -80,24 +84,30 @@ impl Endpoint {
         };
         let tcp = self.tcp.clone().call(self.origin.clone()).await.map_err(|e| unsent(&e))?;
         let started = match &self.tls {
-            None => start(tcp.into_inner()).await,
+            None => start(tcp.into_inner(), self.patience).await,
             Some((tls, name)) => {
-                start(tls.connect(name.clone(), tcp.into_inner()).await.map_err(|e| unsent(&e))?)
-                    .await
+                let stream = tls.connect(name.clone(), tcp.into_inner()).await;
+                start(stream.map_err(|error| unsent(&error))?, self.patience).await
             }
         };
         started.map_err(|error| unsent(&error))
     }
 }
 
+fn longest_wait(config: &UpstreamConfig) -> Duration {
+    let all = config.policy.routes.iter().map(|route| &route.calls).chain([&config.policy.calls]);
+    all.map(|calls| calls.timeout.attempt + calls.timeout.idle).max().unwrap_or_default()
+}
+
 async fn start(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    patience: Duration,
 ) -> hyper::Result<(SendRequest<Outgoing>, AbortHandle)> {
     let (sender, connection) = Builder::new()
         .preserve_header_case(true)
         .title_case_headers(true)
         .max_buf_size(LARGEST_HEAD)
-        .handshake(TokioIo::new(stream))
+        .handshake(TokioIo::new(Socket::new(stream, Side::Upstream, patience)))
         .await?;
     Ok((sender, spawn_local(connection.with_upgrades()).abort_handle()))
 }

@@ -28,6 +28,8 @@ pub struct Connection {
     pub sender: SendRequest<Outgoing>,
     pub reused: bool,
     task: AbortHandle,
+    /// What it was sent has been accepted, so its task is left to finish writing it.
+    lingers: bool,
     pool: Weak<Pool>,
     retires: Instant,
     usable_until: Instant,
@@ -46,7 +48,7 @@ impl Pool {
                 tokio::task::yield_now().await;
             }
             if connection.sender.is_ready() {
-                connection.reused = true;
+                (connection.reused, connection.lingers) = (true, false);
                 return Ok(connection);
             }
         }
@@ -56,7 +58,15 @@ impl Pool {
         };
         let (sender, task) = opened?;
         let (pool, retires) = (Rc::downgrade(self), Instant::now() + endpoint.max_age);
-        Ok(Connection { sender, reused: false, task, pool, retires, usable_until: retires })
+        Ok(Connection {
+            sender,
+            reused: false,
+            task,
+            lingers: false,
+            pool,
+            retires,
+            usable_until: retires,
+        })
     }
 
     fn take_idle(&self, now: Instant) -> Option<Connection> {
@@ -77,6 +87,10 @@ impl Connection {
         now < self.usable_until && !self.sender.is_closed()
     }
 
+    pub fn let_finish(&mut self) {
+        self.lingers = true;
+    }
+
     /// Returns it to its pool, once its exchange is complete.
     pub fn release(mut self) {
         let Some(pool) = self.pool.upgrade() else { return };
@@ -90,6 +104,8 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.task.abort();
+        if !self.lingers {
+            self.task.abort();
+        }
     }
 }

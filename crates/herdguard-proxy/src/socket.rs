@@ -1,0 +1,97 @@
+//! Sockets on either side, with the few habits that hyper needs from them.
+
+use std::io::{self, ErrorKind, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Sleep, sleep};
+
+/// Fails a write that makes no progress, or a peer that stops reading would hold it for ever.
+pub struct Socket<S> {
+    stream: S,
+    side: Side,
+    patience: Duration,
+    stalled: Option<Pin<Box<Sleep>>>,
+}
+
+pub enum Side {
+    /// It counts as an open connection for as long as it lives, upgraded or not.
+    Caller {
+        _counted: OwnedSemaphorePermit,
+    },
+    Upstream,
+}
+
+impl<S> Socket<S> {
+    pub fn new(stream: S, side: Side, patience: Duration) -> Self {
+        Self { stream, side, patience, stalled: None }
+    }
+
+    fn watch<T>(
+        &mut self,
+        task: &mut Context<'_>,
+        written: Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        // A server that turns an upload down answers and closes without reading it. Failing the
+        // write would lose that answer, so the read is left to find it, or the error.
+        let turned_down = matches!((&self.side, &written), (Side::Upstream, Poll::Ready(Err(error)))
+            if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset));
+        if written.is_ready() && !turned_down {
+            self.stalled = None;
+            return written;
+        }
+        let patience = self.patience;
+        ready!(self.stalled.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(task));
+        Poll::Ready(Err(ErrorKind::TimedOut.into()))
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Socket<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        match ready!(Pin::new(&mut self.stream).poll_read(task, buffer)) {
+            // Many servers close without TLS's goodbye. HTTP's own framing shows a short body.
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
+            read => Poll::Ready(read),
+        }
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.stream).poll_write(task, bytes);
+        self.watch(task, written)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.stream).poll_write_vectored(task, slices);
+        self.watch(task, written)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let flushed = Pin::new(&mut self.stream).poll_flush(task);
+        self.watch(task, flushed)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(task)
+    }
+}

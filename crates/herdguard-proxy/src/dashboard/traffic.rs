@@ -1,0 +1,103 @@
+//! Calls counted by the second. Only seconds with a call take room.
+
+use std::collections::VecDeque;
+
+use herdguard_core::Time;
+use serde::Serialize;
+
+/// How many whole seconds the page can look back.
+pub const KEPT: u64 = 15 * 60;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Counts {
+    pub offered: u32,
+    /// Attempts, so retries count.
+    pub sent: u32,
+    pub refused: u32,
+}
+
+#[derive(Default)]
+pub struct Traffic(VecDeque<(u64, Counts)>);
+
+pub fn second_of(time: Time) -> u64 {
+    time.since(Time::ZERO).as_secs()
+}
+
+impl Counts {
+    pub const NONE: Self = Self { offered: 0, sent: 0, refused: 0 };
+
+    fn add(&mut self, more: Self) {
+        self.offered = self.offered.saturating_add(more.offered);
+        self.sent = self.sent.saturating_add(more.sent);
+        self.refused = self.refused.saturating_add(more.refused);
+    }
+}
+
+impl Traffic {
+    pub fn count(&mut self, at: Time, counts: Counts) {
+        let second = second_of(at);
+        match self.0.back_mut() {
+            // Threads report out of order by a moment, which is not worth a search.
+            Some((last, sum)) if *last >= second => sum.add(counts),
+            _ => {
+                self.forget(at);
+                self.0.push_back((second, counts));
+            }
+        }
+    }
+
+    pub fn forget(&mut self, now: Time) {
+        let oldest = second_of(now).saturating_sub(KEPT);
+        while self.0.pop_front_if(|(second, _)| *second < oldest).is_some() {}
+        if self.0.is_empty() {
+            self.0.shrink_to_fit();
+        }
+    }
+
+    /// Over the last `seconds`, the unfinished one included.
+    pub fn total(&self, now: Time, seconds: u64) -> Counts {
+        let (before, mut total) = (second_of(now).saturating_sub(seconds), Counts::NONE);
+        let recent = self.0.iter().rev().take_while(|(second, _)| *second > before);
+        recent.for_each(|(_, counts)| total.add(*counts));
+        total
+    }
+
+    /// Each of the last `seconds`, oldest first. The unfinished one would draw a false drop.
+    pub fn series(&self, now: Time, seconds: u64) -> Vec<Counts> {
+        let end = second_of(now);
+        let at = |second| {
+            let index = self.0.binary_search_by_key(&second, |(second, _)| *second).ok()?;
+            self.0.get(index).map(|(_, counts)| *counts)
+        };
+        (end.saturating_sub(seconds)..end).map(|second| at(second).unwrap_or_default()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ONE: Counts = Counts { offered: 1, ..Counts::NONE };
+
+    fn at(second: u64) -> Time {
+        Time::from_nanos(second * 1_000_000_000)
+    }
+
+    #[test]
+    fn a_series_has_zeros_for_quiet_seconds_and_leaves_out_the_unfinished_one() {
+        let mut traffic = Traffic::default();
+        [10, 10, 12, 11, 14].into_iter().for_each(|second| traffic.count(at(second), ONE));
+        let offered: Vec<_> = traffic.series(at(14), 5).iter().map(|each| each.offered).collect();
+        assert_eq!(offered, [0, 2, 0, 2, 0]);
+        assert_eq!(traffic.total(at(14), 3).offered, 3);
+    }
+
+    #[test]
+    fn a_busy_upstream_keeps_a_quarter_of_an_hour_and_an_idle_one_nothing() {
+        let mut traffic = Traffic::default();
+        (0..5000).for_each(|second| traffic.count(at(second), ONE));
+        assert_eq!(traffic.0.len() as u64, KEPT + 1);
+        traffic.forget(at(5000 + KEPT));
+        assert_eq!(traffic.0.capacity(), 0);
+    }
+}

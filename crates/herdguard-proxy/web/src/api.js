@@ -1,0 +1,67 @@
+/** The admin API, and the parts of its JSON that the page reads. */
+
+/**
+ * @typedef {{breaker: string, held: number, provider_pauses: number}} Health
+ * @typedef {{per_day: number, affordable_per_day: number, projected: number,
+ *   runs_out_at: string?, overage: number, spend: string?}} Forecast
+ * @typedef {{route: string?, per: string, limit: number, on_limit: string, currency: string?,
+ *   used: number?, remaining: number?, drift: number?, spend: string?, forecast: Forecast?}} Quota
+ * @typedef {Health & {name: string, url: string, paused: boolean, in_flight: number,
+ *   waiting: number, quotas: Quota[], routes: (Health & {name: string})[]}} Upstream
+ * @typedef {{version: string, upstreams: Upstream[],
+ *   store: {shared: boolean, healthy: boolean, error: string?, fleet_size: number}}} Status
+ *
+ * @typedef {{rule: string, upstream: string, route: string?, request: string?, summary: string,
+ *   action: string, advice: string, started_at: string, ended_at: string?}} Alert
+ * @typedef {{firing: Alert[], recent: Alert[]}} Alerts
+ *
+ * @typedef {{offered: number, sent: number, refused: number}} Counts
+ * @typedef {{now: number, callers: string, charts_problem: string?,
+ *   last_minute: Record<string, Counts>}} Overview
+ * @typedef {{id: string, request: string, failures: number?, refused: number, wait: number}} Hold
+ * @typedef {{route: string, per: string, start: number, end: number, since: number, at: number,
+ *   samples: [number, number][]}} Burn
+ * @typedef {{traffic: {end: number, offered: number[], sent: number[], refused: number[]},
+ *   outages: [number, number?][], held: Hold[], burns: Burn[]}} History
+ */
+
+const PATIENCE_MS = 10_000;
+
+/**
+ * @param {string} path
+ * @param {string} [method]
+ */
+async function ask(path, method = "GET") {
+  // A relative URL would inherit a login typed into the address bar, which fetch rejects.
+  const url = new URL(path, location.origin + location.pathname);
+  const signal = AbortSignal.timeout(PATIENCE_MS);
+  const response = await fetch(url, { method, signal, cache: "no-store" }).catch(() => {
+    throw new Error("the guard does not answer");
+  });
+  if (response.status === 401) throw new Error("the guard needs its token; reload to sign in");
+  if (response.ok) return response.json();
+  const body = await response.json().catch(() => null);
+  throw new Error(body?.error?.message ?? `the answer was HTTP ${response.status}`);
+}
+
+/** @returns {Promise<[Status, Alerts, Overview]>} */
+export function fetchAll() {
+  return Promise.all([ask("api/status"), ask("api/alerts"), ask("api/dashboard/overview")]);
+}
+
+/**
+ * @param {string} name
+ * @returns {Promise<History>}
+ */
+export function fetchHistory(name) {
+  return ask(`api/dashboard/upstreams/${encodeURIComponent(name)}`);
+}
+
+/**
+ * @param {string} name
+ * @param {"pause" | "resume"} action
+ * @returns {Promise<{stored: boolean}>}
+ */
+export function steer(name, action) {
+  return ask(`api/upstreams/${encodeURIComponent(name)}/${action}`, "POST");
+}

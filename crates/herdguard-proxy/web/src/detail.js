@@ -1,0 +1,73 @@
+/** The chosen upstream. */
+
+/** @import {History, Hold, Overview} from "./api.js" */
+/** @import {Row} from "./health.js" */
+import { announce, find, list, write } from "./dom.js";
+import { count, duration, plural } from "./format.js";
+import { showQuota } from "./quota.js";
+import { showTraffic } from "./traffic.js";
+
+/**
+ * @param {Row["upstream"]} upstream
+ * @param {string} callers The address in the configuration.
+ */
+function showEmpty({ name, url }, callers) {
+  const address = callers.replace(/^(0\.0\.0\.0|\[::\])(?=:)/, location.hostname);
+  const anyPort = address.endsWith(":0");
+  write(find("#empty-from"), url);
+  write(find("#empty-to"), `http://${address.replace(/:0$/, ":PORT")}/${name}`);
+  const port = anyPort ? "PORT is in the guard's log, after “listening for calls”. " : "";
+  write(find("#empty-note"), `${port}Paths, headers and API keys stay as they are. If the guard `
+    + "has a token, send it as Herdguard-Token. The chart starts with the first call.");
+}
+
+/**
+ * @param {Hold[]} holds
+ * @param {number} held The guard's own count, which can include requests that have no name here.
+ */
+function showHeld(holds, held) {
+  const rows = holds.toSorted((a, b) => a.request.localeCompare(b.request));
+  list(find("#held"), "#held-row", rows, (hold) => hold.id, (row, hold) => {
+    const why = hold.failures === null ? "Over max_repeats"
+      : `${plural(hold.failures, "failure")} in a row`;
+    write(find("code", row), hold.request);
+    write(find(".why", row), why);
+    write(find(".count", row), count(hold.refused));
+    write(find(".next", row), hold.wait > 0 ? `in ${duration(Math.ceil(hold.wait))}` : "next call");
+  });
+  find("#held-table").hidden = !rows.length;
+  const none = "None. A request that keeps failing is held here, while all others pass.";
+  const more = held - rows.length;
+  write(find("#held-note"), more > 0 ? `${count(more)} not listed.` : rows.length ? "" : none);
+}
+
+/**
+ * @param {Row} row
+ * @param {History} history
+ * @param {Overview} overview
+ */
+export function showDetail({ upstream, minute, held, troubles, state }, history, overview) {
+  const { name, url, paused, in_flight, waiting } = upstream;
+  write(find("#name"), name);
+  write(find("#about"), `${url} · ${count(in_flight)} in flight · ${count(waiting)} waiting`);
+  const conditions = troubles.length ? troubles : [state];
+  list(find("#conditions"), "#condition-row", conditions, ({ text }) => text, (item, each) => {
+    write(item, each.text, each.tone);
+  });
+  const button = find("#steer");
+  write(button, paused ? "Resume" : "Pause");
+  button.classList.toggle("primary", paused);
+  Object.assign(button.dataset, { name, action: paused ? "resume" : "pause" });
+
+  const problem = overview.charts_problem;
+  announce(find("#no-charts"), problem ? `This build has no charts, as uPlot could not be fetched `
+    + `(${problem}). Build herdguard again where npm works.` : "", "warn");
+  find("#licence").hidden = Boolean(problem);
+
+  find("#empty").hidden = Boolean(minute);
+  find("#traffic").hidden = !minute;
+  if (minute) showTraffic(history);
+  else showEmpty(upstream, overview.callers);
+  showQuota(name, upstream.quotas, history.burns);
+  showHeld(history.held, held);
+}

@@ -1,0 +1,74 @@
+/** The lists of upstreams and of alerts. */
+
+/** @import {Alert, Alerts} from "./api.js" */
+/** @import {Row} from "./health.js" */
+import { announce, find, linkTo, list, write } from "./dom.js";
+import { count, duration, moment, parseTime } from "./format.js";
+import { ruleTitle, toneOf } from "./health.js";
+
+const MOST_UPSTREAMS = 50;
+const FILTER_ABOVE = 6;
+const MOST_ALERTS = 20;
+
+/**
+ * @param {Row[]} rows
+ * @param {string} chosen
+ */
+export function showUpstreams(rows, chosen) {
+  const filter = /** @type {HTMLInputElement} */ (find("#filter"));
+  filter.hidden = rows.length <= FILTER_ABOVE && !filter.value;
+  const wanted = filter.value.trim().toLowerCase();
+  const matches = rows.filter((row) => row.upstream.name.toLowerCase().includes(wanted));
+  const focused = document.activeElement?.closest("#upstreams li")?.getAttribute("data-key");
+  const shown = matches.filter(
+    ({ upstream: { name } }, index) => index < MOST_UPSTREAMS || [chosen, focused].includes(name),
+  );
+  list(find("#upstreams"), "#upstream-row", shown, (row) => row.upstream.name, (item, row) => {
+    const { upstream: { name }, minute, state } = row;
+    linkTo(find("a", item), name);
+    find("a", item).setAttribute("aria-current", String(name === chosen));
+    write(find(".name", item), name);
+    write(find(".state", item), state.text, state.tone);
+    write(find(".calls", item), minute ? `${count(minute.sent)} sent` : "");
+    write(find(".refusals", item), minute?.refused ? `${count(minute.refused)} refused` : "");
+  });
+  const cut = `Showing ${shown.length} of ${count(matches.length)}, the worst first.`;
+  const note = !matches.length ? "No upstream matches." : shown.length < matches.length ? cut : "";
+  announce(find("#upstreams-note"), note);
+}
+
+/** @param {Alert} alert */
+function keyOf({ rule, upstream, route, request, started_at }) {
+  return JSON.stringify([rule, upstream, route, request, started_at]);
+}
+
+/**
+ * @param {Alerts} alerts
+ * @param {number} now
+ */
+export function showAlerts({ firing, recent }, now) {
+  /** @type {(a: Alert, b: Alert) => number} */
+  const newest = (a, b) => parseTime(b.ended_at ?? b.started_at)
+    - parseTime(a.ended_at ?? a.started_at);
+  const over = recent.filter((alert) => alert.ended_at);
+  const all = [...firing.toSorted(newest), ...over.sort(newest)];
+  list(find("#alerts"), "#alert-row", all.slice(0, MOST_ALERTS), keyOf, (item, alert) => {
+    const { upstream, route, started_at, ended_at } = alert;
+    const began = parseTime(started_at);
+    const lasted = duration((ended_at ? parseTime(ended_at) : now) - began);
+    write(find(".rule", item), ruleTitle(alert.rule));
+    write(find("a", item), route ? `${upstream}/${route}` : upstream);
+    linkTo(find("a", item), upstream);
+    write(find(".badge", item), ended_at ? "Over" : "Firing", ended_at ? "good" : toneOf(alert));
+    write(find(".what", item), alert.summary);
+    write(find(".when", item), `Details · from ${moment(began)}, for ${lasted}`);
+    find(".request", item).hidden = !alert.request;
+    write(find("code", item), alert.request ?? "");
+    write(find(".action", item), alert.action);
+    write(find(".advice", item), alert.advice);
+  });
+  write(find("#alerts-count"), firing.length ? `${count(firing.length)} firing` : "");
+  const cut = all.length > MOST_ALERTS ? `Showing ${MOST_ALERTS} of ${count(all.length)}.` : "";
+  const none = "None yet. Retry waves, loops, outages and quota trouble will show here.";
+  write(find("#alerts-note"), all.length ? cut : none);
+}

@@ -1,0 +1,64 @@
+//! Every metric. The names are a public interface, listed in `docs/metrics.md`.
+
+use super::page::Metric;
+
+pub const OUTBOUND: Metric =
+    ("outbound_http_requests", "Attempts that left for the upstream, counted when they end.");
+pub const UNSENT_ATTEMPTS: Metric =
+    ("herdguard_unsent_attempts", "Attempts that got no connection.");
+pub const DURATION: Metric = (
+    "herdguard_attempt_duration_seconds",
+    "Time from the start of an attempt that left to its response's head or its fault.",
+);
+pub const CALLS: Metric = ("herdguard_calls", "Calls that callers offered.");
+pub const REPEATS: Metric = (
+    "herdguard_repeated_calls",
+    "Calls that were a caller's own retry of a request that had just failed.",
+);
+pub const RETRIES: Metric = ("herdguard_retries", "Retries that the guard made.");
+pub const RETRIES_DENIED: Metric =
+    ("herdguard_retries_denied", "Retries that were due when the retry budget was empty.");
+pub const REFUSALS: Metric = ("herdguard_refusals", "Calls that the guard refused.");
+pub const BREAKER_OPENS: Metric = ("herdguard_breaker_opens", "Times that the breaker opened.");
+pub const HOLDS: Metric = ("herdguard_holds", "Times that the loop guard put a request on hold.");
+pub const BREAKER_STATE: Metric =
+    ("herdguard_breaker_state", "1 for the state that the breaker is in.");
+pub const HELD: Metric = ("herdguard_held_requests", "Requests that the loop guard is holding.");
+pub const PROVIDER_PAUSES: Metric =
+    ("herdguard_provider_paused_accounts", "Accounts that the provider has asked to wait.");
+pub const IN_FLIGHT: Metric = ("herdguard_in_flight_calls", "Calls in progress at the upstream.");
+pub const WAITING: Metric =
+    ("herdguard_waiting_calls", "Calls queued for a limit, the breaker or the store.");
+pub const PAUSED: Metric = ("herdguard_paused", "1 while an operator has paused the upstream.");
+pub const QUOTA_LIMIT: Metric = ("herdguard_quota_limit_units", "The quota for one period.");
+pub const QUOTA_USED: Metric = (
+    "herdguard_quota_used_units",
+    "Units that the whole fleet has used in this period, drift included.",
+);
+pub const QUOTA_DRIFT: Metric =
+    ("herdguard_quota_drift_units", "Units that the provider counted and the fleet did not send.");
+pub const QUOTA_FORECAST: Metric =
+    ("herdguard_quota_forecast_units", "The fleet's demand by the period's end, at its mean pace.");
+pub const QUOTA_RESET: Metric =
+    ("herdguard_quota_reset_timestamp_seconds", "When the period ends.");
+pub const QUOTA_RUNS_OUT: Metric = (
+    "herdguard_quota_runs_out_timestamp_seconds",
+    "When the limit will be reached, if that is within the period.",
+);
+pub const SPEND: Metric =
+    ("herdguard_quota_spend", "What the fleet's overage has cost in this period.");
+pub const SPEND_FORECAST: Metric =
+    ("herdguard_quota_forecast_spend", "What the fleet's overage will cost by the period's end.");
+pub const MAX_SPEND: Metric =
+    ("herdguard_quota_max_spend", "The most that overage may cost in one period.");
+pub const STORE_UP: Metric = ("herdguard_store_up", "1 while the store answers this instance.");
+pub const FLEET_SIZE: Metric = ("herdguard_fleet_size", "Instances that share the store.");
+pub const ALERTS_FIRING: Metric =
+    ("herdguard_alerts_firing", "Alerts that are firing on this instance.");
+pub const DELIVERIES: Metric =
+    ("herdguard_alert_deliveries", "Alert messages, by what became of them.");
+pub const PENDING: Metric =
+    ("herdguard_alert_pending_messages", "Alert messages that are waiting to be delivered.");
+pub const LOG_DROPS: Metric =
+    ("herdguard_access_log_dropped_lines", "Access log lines that could not be written.");
+pub const BUILD: Metric = ("herdguard_build_info", "Always 1, with the version as a label.");

@@ -1,0 +1,138 @@
+//! Reading the counters and the guards' state. Gauges are read here, so they cost calls nothing.
+
+use herdguard_core::detect::Rule;
+use herdguard_core::policy::{Money, Quota, UpstreamPolicy};
+use herdguard_core::{BreakerState, RouteId, Snapshot, Usage};
+
+use super::counters::RouteCounters;
+use super::labels::{REASONS, RESULTS, UNSENT};
+use super::names;
+use super::page::{Labels, Page};
+use crate::access_log;
+use crate::alerts::{DeliveryCounts, Report};
+use crate::server::Shared;
+
+const BREAKER_STATES: [(BreakerState, &str); 3] = [
+    (BreakerState::Closed, "closed"),
+    (BreakerState::Open, "open"),
+    (BreakerState::Recovering, "recovering"),
+];
+
+/// It follows the settings in force, so what a reload removed is left out.
+pub fn read(shared: &Shared) -> Page {
+    let mut page = Page::default();
+    let firing = shared.reporters.alerts.firing();
+    let (mut store_up, mut fleet_size) = (true, 1);
+    for (name, target) in shared.settings.load().targets() {
+        if let Some(counters) = shared.reporters.metrics.counters(name) {
+            counters.routes().iter().for_each(|route| counts(&mut page, name, route));
+        }
+        let status = target.guard.status();
+        store_up &= status.state.store_down.is_none() && status.store_error.is_none();
+        fleet_size = fleet_size.max(status.state.fleet_size);
+        state(&mut page, name, target.guard.policy(), &status.state);
+        alerts(&mut page, name, &firing);
+    }
+    deliveries(&mut page, &shared.reporters.alerts.delivery_counts());
+    page.gauge(names::STORE_UP, &[], store_up);
+    page.gauge(names::FLEET_SIZE, &[], fleet_size);
+    page.counter(names::LOG_DROPS, &[], access_log::dropped_lines());
+    page.gauge(names::BUILD, &[("version", env!("CARGO_PKG_VERSION"))], 1);
+    page
+}
+
+fn counts(page: &mut Page, target: &str, counters: &RouteCounters) {
+    let (target, route) = (("target", target), ("route", counters.name.as_str()));
+    for (metric, count) in [
+        (names::CALLS, &counters.calls),
+        (names::REPEATS, &counters.repeats),
+        (names::RETRIES, &counters.retries),
+        (names::RETRIES_DENIED, &counters.retries_denied),
+        (names::BREAKER_OPENS, &counters.breaker_opens),
+        (names::HOLDS, &counters.holds),
+    ] {
+        page.counter(metric, &[target, route], count.get());
+    }
+    for (metric, label, values, counts) in [
+        (names::OUTBOUND, "result", &RESULTS[..], &counters.results[..]),
+        (names::UNSENT_ATTEMPTS, "fault", &UNSENT, &counters.unsent),
+        (names::REFUSALS, "reason", &REASONS, &counters.refusals),
+    ] {
+        for (value, count) in values.iter().zip(counts) {
+            page.counter(metric, &[target, route, (label, value)], count.get());
+        }
+    }
+    page.histogram(names::DURATION, &[target, route], &counters.durations);
+}
+
+fn state(page: &mut Page, target: &str, policy: &UpstreamPolicy, state: &Snapshot) {
+    let target = ("target", target);
+    page.gauge(names::IN_FLIGHT, &[target], state.load.in_flight);
+    page.gauge(names::WAITING, &[target], state.load.waiting as f64);
+    page.gauge(names::PAUSED, &[target], state.paused);
+    for (id, now) in (0..).map(RouteId).zip(&state.routes) {
+        let settings = policy.route(id);
+        let route = ("route", settings.map_or("", |route| &route.name));
+        page.gauge(names::HELD, &[target, route], now.held as f64);
+        page.gauge(names::PROVIDER_PAUSES, &[target, route], now.provider_pauses as f64);
+        if policy.calls_on(id).breaker.is_some() {
+            for (each, name) in BREAKER_STATES {
+                let labels = [target, route, ("state", name)];
+                page.gauge(names::BREAKER_STATE, &labels, now.breaker == each);
+            }
+        }
+        for each in &settings.map_or(&policy.limits, |route| &route.limits).quotas {
+            let usage =
+                state.quotas.iter().find(|(at, usage)| *at == id && usage.quota.per == each.per);
+            let labels = [target, route, ("per", each.per.name())];
+            quota(page, &labels, each, usage.map(|(_, usage)| usage));
+        }
+    }
+}
+
+/// Until the store has been reached there is no `usage`, and a zero in its place would be false.
+fn quota(page: &mut Page, labels: &Labels<'_>, quota: &Quota, usage: Option<&Usage>) {
+    let overage = quota.overage.as_ref();
+    let currency = overage.and_then(|overage| overage.currency.as_deref()).unwrap_or_default();
+    let priced = [labels, &[("currency", currency)]].concat();
+    page.gauge(names::QUOTA_LIMIT, labels, quota.limit as f64);
+    if let Some(most) = overage.and_then(|overage| overage.max_spend) {
+        page.gauge(names::MAX_SPEND, &priced, amount(most));
+    }
+    let Some(usage) = usage else { return };
+    let forecast = usage.forecast();
+    page.gauge(names::QUOTA_USED, labels, usage.used as f64);
+    page.gauge(names::QUOTA_DRIFT, labels, usage.drift as f64);
+    page.gauge(names::QUOTA_FORECAST, labels, forecast.projected as f64);
+    page.gauge(names::QUOTA_RESET, labels, usage.period.end.as_second() as f64);
+    if let Some(at) = forecast.runs_out_at {
+        page.gauge(names::QUOTA_RUNS_OUT, labels, at.as_second() as f64);
+    }
+    if let Some((overage, spend)) = overage.zip(quota.spend(usage.used)) {
+        page.gauge(names::SPEND, &priced, amount(spend));
+        page.gauge(names::SPEND_FORECAST, &priced, amount(overage.cost_of(forecast.overage)));
+    }
+}
+
+fn amount(money: Money) -> f64 {
+    money.billionths() as f64 / 1e9
+}
+
+fn alerts(page: &mut Page, target: &str, firing: &[Report]) {
+    for rule in Rule::ALL.map(Rule::name) {
+        let count = firing.iter().filter(|alert| alert.upstream == target && alert.rule == rule);
+        let labels = [("target", target), ("rule", rule)];
+        page.gauge(names::ALERTS_FIRING, &labels, count.count() as f64);
+    }
+}
+
+fn deliveries(page: &mut Page, channels: &[DeliveryCounts]) {
+    for &DeliveryCounts { channel, delivered, failed, dropped, pending } in channels {
+        let channel = ("channel", channel);
+        for (result, count) in [("delivered", delivered), ("failed", failed), ("dropped", dropped)]
+        {
+            page.counter(names::DELIVERIES, &[channel, ("result", result)], count);
+        }
+        page.gauge(names::PENDING, &[channel], pending as f64);
+    }
+}

@@ -1,0 +1,73 @@
+"""The shipped rules and dashboard, against Prometheus's own tools."""
+
+import json
+import re
+
+from harness.handlers import by_path, reply
+from harness.quotas import monthly
+from harness.waiting import wait_for
+from scraping import MONITORING, Prometheus, promtool
+
+RULES = (MONITORING / "alerts.yaml").read_text()
+DASHBOARD = json.loads((MONITORING / "grafana-dashboard.json").read_text())
+TOKEN = "sesame"
+
+
+def queries(title=None):
+    """With the variables filled in as Grafana would for all upstreams."""
+    return [
+        target["expr"].replace("$target", ".+").replace("$__rate_interval", "1m")
+        for panel in DASHBOARD["panels"]
+        for target in panel["targets"]
+        if title in (None, panel["title"])
+    ]
+
+
+def test_the_rules_pass_their_cases_and_each_alert_has_one():
+    promtool("check", "rules", "alerts.yaml")
+    promtool("test", "rules", "alerts.test.yaml")
+    cases = (MONITORING / "alerts.test.yaml").read_text()
+    assert set(re.findall(r"alert: (\w+)", RULES)) == set(re.findall(r'alertname="(\w+)"', cases))
+
+
+def test_prometheus_scrapes_a_fleet_and_every_query_has_data(
+    serve, api, start_api, redis, stack, tmp_path
+):
+    api.handler = by_path({"/stuck": reply(500)}, otherwise=reply(200))
+    alerts = {"webhook": start_api(tls=None).url}
+    top = {"store": redis.url, "auth": {"token": TOKEN}, "alerts": alerts}
+    overage = {"price": 1, "currency": "EUR", "max_spend": 100}
+    quota = monthly(100_000, on_limit="allow", overage=overage)
+    guards = [serve(top, quota=quota, breaker={"failure_rate": "100%"}) for _ in range(2)]
+    prometheus = Prometheus(stack, tmp_path, guards, TOKEN)
+    wait_for(lambda: prometheus.values("up") == [1, 1], "both guards to be scraped", 45)
+
+    empty = set(queries())
+
+    def all_have_data():
+        for guard in guards:
+            for path in ("/api/fine", *["/api/stuck"] * 3):
+                guard.call(path, headers={"Herdguard-Token": TOKEN})
+        empty.difference_update([query for query in empty if prometheus.values(query)])
+        return not empty and prometheus.values('ALERTS{alertname="HerdguardRunawayLoop"}')
+
+    try:
+        wait_for(all_have_data, "every query to have data, and the loop's alert to fire", 45)
+    finally:
+        print("without data:", empty)
+
+    (used,) = queries("Quota used")
+    wait_for(
+        lambda: prometheus.values(used) == [len(api.ledger) / 100_000],
+        "the fleet's use to be counted once",
+    )
+    wait_for(
+        lambda: prometheus.values("sum(outbound_http_requests_total)") == [len(api.ledger)],
+        "the instances' attempts to add up",
+    )
+    # A misspelt name or label in a rule would be silent for ever.
+    for selector in set(re.findall(r"(?<![:\w])(?:herdguard|outbound)_\w+(?:\{.*?\})?", RULES)):
+        assert prometheus.values(selector), selector
+    rules = [rule for group in prometheus.get("rules")["groups"] for rule in group["rules"]]
+    assert {rule["health"] for rule in rules} == {"ok"}
+    assert prometheus.get("label/target/values") == ["api"]

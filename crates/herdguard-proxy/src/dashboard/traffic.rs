@@ -54,11 +54,11 @@ impl Traffic {
         }
     }
 
-    /// Over the last `seconds`, the unfinished one included.
+    /// The sum of [`Self::series`].
     pub fn total(&self, now: Time, seconds: u64) -> Counts {
-        let (before, mut total) = (second_of(now).saturating_sub(seconds), Counts::NONE);
-        let recent = self.0.iter().rev().take_while(|(second, _)| *second > before);
-        recent.for_each(|(_, counts)| total.add(*counts));
+        let (end, mut total) = (second_of(now), Counts::NONE);
+        let recent = self.0.iter().rev().take_while(|(second, _)| second + seconds >= end);
+        recent.filter(|(second, _)| *second < end).for_each(|(_, counts)| total.add(*counts));
         total
     }
 
@@ -89,7 +89,7 @@ mod tests {
         [10, 10, 12, 11, 14].into_iter().for_each(|second| traffic.count(at(second), ONE));
         let offered: Vec<_> = traffic.series(at(14), 5).iter().map(|each| each.offered).collect();
         assert_eq!(offered, [0, 2, 0, 2, 0]);
-        assert_eq!(traffic.total(at(14), 3).offered, 3);
+        assert_eq!(traffic.total(at(14), 3).offered, 2);
     }
 
     #[test]

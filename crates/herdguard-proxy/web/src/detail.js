@@ -49,7 +49,8 @@ function showHeld(holds, held) {
 export function showDetail({ upstream, minute, held, troubles, state }, history, overview) {
   const { name, url, paused, in_flight, waiting } = upstream;
   write(find("#name"), name);
-  write(find("#about"), `${url} · ${count(in_flight)} in flight · ${count(waiting)} waiting`);
+  const load = [`${count(in_flight)}\u00a0in\u00a0flight`, `${count(waiting)}\u00a0waiting`];
+  write(find("#about"), `${url} · ${load.join(" · ")}`);
   const conditions = troubles.length ? troubles : [state];
   list(find("#conditions"), "#condition-row", conditions, ({ text }) => text, (item, each) => {
     write(item, each.text, each.tone);

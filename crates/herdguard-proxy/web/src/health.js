@@ -11,6 +11,9 @@ import { plural, sum } from "./format.js";
 
 const ORDER = ["bad", "warn", "good", "idle"];
 
+/** Rate and concurrency limits refuse calls with no state to show for it, and no alert. */
+const WORRYING_SHARE_REFUSED = 0.1;
+
 /** These rules give notice; the others mean that calls are going wrong now. */
 const WARNINGS = ["quota-pace", "quota-low", "usage-drift"];
 
@@ -75,6 +78,9 @@ export function assess(status, alerts, overview) {
     const held = sum([upstream, ...upstream.routes].map((place) => place.held));
     const firing = alerts.firing.filter((alert) => alert.upstream === upstream.name);
     const troubles = troublesOf(upstream, held, firing);
+    if (!troubles.length && minute && minute.refused > minute.offered * WORRYING_SHARE_REFUSED) {
+      troubles.push({ tone: "warn", text: "Many calls refused" });
+    }
     /** @type {Condition} */
     const calm = minute?.offered ? { tone: "good", text: "OK" }
       : { tone: "idle", text: minute ? "Idle" : "No calls yet" };

@@ -121,9 +121,10 @@ def test_a_reload_reopens_a_rotated_file(serve):
 
 def test_a_reload_turns_the_log_on_and_off_and_a_bad_path_keeps_the_old_file(serve):
     guard = serve()
-    for setting in ("access.log", "missing/access.log", "off"):
+    for setting, count in (("access.log", 1), ("missing/access.log", 2), ("off", 2)):
         reload_with(guard, setting)
         guard.call(f"/api/{setting}")
+        lines_of(guard, count)
     guard.wait_for_log("cannot open the access log .*missing/access.log")
     guard.restart()
     logged = [line["request"] for line in lines_of(guard, 2)]

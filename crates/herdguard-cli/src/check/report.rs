@@ -3,7 +3,9 @@
 use std::net::SocketAddr;
 
 use herdguard::config::units::format_duration;
-use herdguard::config::{Charge, ConfigError, Loaded, Mistake, UpstreamConfig, Warning, WorstCase};
+use herdguard::config::{
+    Channel, Charge, ConfigError, Loaded, Mistake, UpstreamConfig, Warning, WorstCase,
+};
 use herdguard::store::Location;
 use herdguard_core::policy::{RoutePolicy, UpstreamPolicy};
 use serde::Serialize;
@@ -60,6 +62,8 @@ pub struct Report {
     /// Whether `fleet_size` applies.
     #[serde(skip)]
     pub shared: bool,
+    /// By kind alone, as the rest of a channel is secret.
+    pub alert_channels: Vec<&'static str>,
     pub upstreams: Vec<Upstream>,
 }
 
@@ -73,6 +77,7 @@ impl Report {
             store: config.store.to_string(),
             fleet_size: config.fleet_size,
             shared: matches!(config.store, Location::Redis(_)),
+            alert_channels: config.alerts.channels.iter().map(Channel::kind).collect(),
             upstreams: config.upstreams.iter().map(Upstream::new).collect(),
         }
     }

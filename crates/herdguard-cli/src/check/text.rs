@@ -21,6 +21,9 @@ pub fn write(
     if report.shared {
         writeln!(out, "fleet_size: {}", report.fleet_size)?;
     }
+    if !report.alert_channels.is_empty() {
+        writeln!(out, "alerts: {}", report.alert_channels.join(", "))?;
+    }
     for upstream in &report.upstreams {
         writeln!(out, "\nupstream {}: {}", upstream.name, upstream.url)?;
         if let Some(address) = upstream.listen {

@@ -1,5 +1,6 @@
 //! An alert in words. Its JSON form is a public interface: the admin API's and the webhook's.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,4 +41,45 @@ pub struct DeliveryCounts {
     pub dropped: u64,
     /// Messages that are waiting now.
     pub pending: u64,
+}
+
+/// What tells one alert from every other, on every instance and across restarts.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Id {
+    pub upstream: String,
+    pub rule: String,
+    pub route: Option<String>,
+    pub key: u64,
+}
+
+impl Report {
+    /// `courier`, or `courier/reserve` for an alert on a route.
+    pub(super) fn place(&self) -> String {
+        match &self.route {
+            Some(route) => format!("{}/{route}", self.upstream),
+            None => self.upstream.clone(),
+        }
+    }
+
+    pub(super) fn resolved(self) -> Self {
+        Self { status: Status::Resolved, ended_at: Some(rfc3339(Timestamp::now())), ..self }
+    }
+
+    /// For an alert whose end no detector saw.
+    pub(super) fn resolved_because(self, why: &str) -> Self {
+        Self { summary: format!("{why} Before that: {}", self.summary), ..self.resolved() }
+    }
+}
+
+/// Of a fixed width, so that the text sorts as the time does.
+pub(super) fn rfc3339(time: Timestamp) -> String {
+    format!("{time:.3}")
+}
+
+#[cfg(test)]
+pub(super) fn example(upstream: &str, key: u64) -> (Id, Report) {
+    let request = Some(format!("GET /track/{key}"));
+    let report = Report { upstream: upstream.into(), request, ..super::sample::report() };
+    let report = Report { rule: "runaway-loop".into(), ..report };
+    (Id { upstream: upstream.into(), rule: report.rule.clone(), route: None, key }, report)
 }

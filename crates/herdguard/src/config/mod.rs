@@ -5,6 +5,7 @@
 //! that one run reports them all.
 
 mod address;
+mod channels;
 mod error;
 mod excerpt;
 mod expand;
@@ -20,6 +21,7 @@ mod yaml;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+pub use channels::*;
 pub use error::{ConfigError, Mistake, Warning};
 pub use model::*;
 pub use spelling::{Spelled, nearest};

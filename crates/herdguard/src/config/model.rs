@@ -6,10 +6,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use herdguard_core::detect::Thresholds;
 use herdguard_core::policy::{Per, UpstreamPolicy};
 use http::{HeaderMap, HeaderName};
 use url::{Position, Url};
 
+use super::AlertsConfig;
 use super::excerpt::without_keys;
 use crate::store::Location;
 
@@ -31,6 +33,7 @@ pub struct Config {
     /// The number of instances assumed by a guard that has not yet reached a shared store.
     pub fleet_size: u32,
     pub access_log: Option<AccessLogTarget>,
+    pub alerts: AlertsConfig,
     pub upstreams: Vec<UpstreamConfig>,
 }
 
@@ -62,6 +65,8 @@ pub struct UpstreamConfig {
     pub policy: Arc<UpstreamPolicy>,
     /// At most one for each of the upstream's own quotas.
     pub usage: Vec<UsageConfig>,
+    /// The top-level `alerts.rules`, with its own laid on them.
+    pub thresholds: Thresholds,
 }
 
 impl UpstreamConfig {

@@ -307,8 +307,9 @@ fn prefix(node: &Node) -> String {
     if node.key.is_empty() { String::new() } else { format!("{}: ", quotable(&node.key)) }
 }
 
-/// Finds what is under the top-level `auth` or `store`, under `headers`, or under a key that
-/// suggests a secret at any level, since wrong indentation can put a token anywhere.
+/// Finds what is under the top-level `auth` or `store`, under `headers`, in an alert channel,
+/// or under a key that suggests a secret at any level, since wrong indentation can put a token
+/// anywhere.
 fn find_secrets(node: &Node, depth: usize, inside: bool, found: &mut HashSet<Span>) {
     let inside = inside
         || (depth == 1 && ["auth", "store"].contains(&&*node.key))
@@ -328,7 +329,10 @@ fn find_secrets(node: &Node, depth: usize, inside: bool, found: &mut HashSet<Spa
             // Within braces, what follows a comma in a token or a URL parses as a bare key.
             let mut after_secret = false;
             for Entry { key, value } in entries {
-                find_secrets(value, depth + 1, inside, found);
+                let in_channel = depth == 1
+                    && &*node.key == "alerts"
+                    && !["rules", "group_interval"].contains(&&*value.key);
+                find_secrets(value, depth + 1, inside || in_channel, found);
                 if !value.is_empty() {
                     after_secret = value.span.is_some_and(|span| found.contains(&span))
                         || value.written().is_some_and(|text| text.contains("://"));

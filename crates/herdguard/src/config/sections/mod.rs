@@ -4,6 +4,8 @@
 //! [`ALL`], and add its key to its parent's.
 
 mod access;
+mod alert_rules;
+mod alerts;
 mod breaker;
 mod classify;
 mod layer;
@@ -32,7 +34,7 @@ pub(super) struct Section {
     keys: &'static [&'static [&'static str]],
 }
 
-const ALL: [&Section; 16] = [
+const ALL: [&Section; 17] = [
     &root::SECTION,
     &access::SECTION,
     &upstreams::SECTION,
@@ -49,6 +51,7 @@ const ALL: [&Section; 16] = [
     &usage::SECTION,
     &classify::SECTION,
     &tls::SECTION,
+    &alerts::SECTION,
 ];
 
 impl Section {

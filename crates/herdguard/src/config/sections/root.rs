@@ -4,8 +4,10 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
+use herdguard_core::detect::Thresholds;
+
 use super::listeners::Listeners;
-use super::{Section, access, upstreams};
+use super::{Section, access, alert_rules, alerts, upstreams};
 use crate::config::address::{host_name, listener, loopback};
 use crate::config::reader::Reader;
 use crate::config::spelling::switch;
@@ -27,6 +29,7 @@ pub(super) const SECTION: Section = Section {
         "store",
         "fleet_size",
         "access_log",
+        "alerts",
         "defaults",
         "upstreams",
     ]],
@@ -56,6 +59,20 @@ pub(in crate::config) fn read(reader: &mut Reader, root: &Node, overrides: &Over
 
     let allowed_hosts = fields.section("allowed_hosts").map(|node| reader.values(node, host_name));
     let folder = reader.folder();
+    let default_store = folder.join("herdguard-data");
+    let mut store = Location::Folder(default_store.clone());
+    reader.set(&mut store, fields.get("store"), |text| {
+        Location::parse(text, folder).map_err(|why| Invalid::new(format!("cannot be used: {why}")))
+    });
+    let spool = match &store {
+        Location::Folder(folder) => folder.join("alerts"),
+        Location::Redis(_) => default_store.join("alerts"),
+    };
+    let alerts = fields.section("alerts").map(|node| reader.mapping(node, &alerts::SECTION));
+    let (alerts, mut rules) = (alerts.unwrap_or_default(), Thresholds::default());
+    if let Some(node) = alerts.section("rules") {
+        alert_rules::apply(&mut rules, reader, node);
+    }
     let mut config = Config {
         listen: listen.unwrap_or(default_listen),
         admin: admin.unwrap_or(default_admin),
@@ -63,19 +80,16 @@ pub(in crate::config) fn read(reader: &mut Reader, root: &Node, overrides: &Over
         allowed_hosts: allowed_hosts.unwrap_or_default(),
         workers: None,
         drain: Duration::from_secs(30),
-        store: Location::Folder(folder.join("herdguard-data")),
+        store,
         store_is_written: fields.get("store").is_some(),
         fleet_size: 10,
         access_log: None,
-        upstreams: upstreams::read(reader, &fields, &overrides.upstreams, &mut listeners),
+        alerts: alerts::read(reader, &alerts, spool),
+        upstreams: upstreams::read(reader, &fields, &overrides.upstreams, &rules, &mut listeners),
     };
     let workers = |text: &str| parse_count(text, 1..=256).map(Some);
     reader.set(&mut config.workers, fields.get("workers"), workers);
     reader.set(&mut config.drain, fields.get("drain"), span_of_time);
-    let store = |text: &str| {
-        Location::parse(text, folder).map_err(|why| Invalid::new(format!("cannot be used: {why}")))
-    };
-    reader.set(&mut config.store, fields.get("store"), store);
     let instances = |text: &str| parse_count(text, 1..=100_000);
     reader.set(&mut config.fleet_size, fields.get("fleet_size"), instances);
     reader.set(&mut config.access_log, fields.get("access_log"), |text| access_log(text, folder));

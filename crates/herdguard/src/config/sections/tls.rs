@@ -79,7 +79,7 @@ impl<'n> Tls<'n> {
     }
 }
 
-fn readable(folder: &Path, text: &str) -> Result<PathBuf, Invalid> {
+pub(super) fn readable(folder: &Path, text: &str) -> Result<PathBuf, Invalid> {
     let path = folder.join(text);
     // The kind comes first, as opening a named pipe would block.
     let opened = fs::metadata(&path).and_then(|metadata| {

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use herdguard_core::detect::Thresholds;
 use herdguard_core::policy::UpstreamPolicy;
 
 use super::layer::{Allowance, Layer, POLICY_KEYS};
 use super::listeners::Listeners;
 use super::tls::Tls;
-use super::{Section, home_of, routes, usage};
+use super::{Section, alert_rules, home_of, routes, usage};
 use crate::config::UpstreamConfig;
 use crate::config::address::{name, upstream_url};
 use crate::config::error::Fault;
@@ -22,7 +23,7 @@ const CONNECTION_KEYS: &[&str] = &["tls", "connection_max_age"];
 pub(super) const SECTION: Section = Section {
     place: "in an upstream",
     example: "courier: {url: https://api.courier.example}",
-    keys: &[&["url", "listen", "routes"], CONNECTION_KEYS, POLICY_KEYS],
+    keys: &[&["url", "listen", "routes", "alerts"], CONNECTION_KEYS, POLICY_KEYS],
 };
 
 pub(super) const DEFAULTS: Section = Section {
@@ -66,6 +67,7 @@ pub(super) fn read(
     reader: &mut Reader,
     root: &Fields,
     flags: &[String],
+    rules: &Thresholds,
     listeners: &mut Listeners,
 ) -> Vec<UpstreamConfig> {
     let mut defaults = Settings::built_in();
@@ -108,6 +110,12 @@ pub(super) fn read(
         let routes = routes
             .map(|node| routes::read(reader, node, &inherited, &limits.quotas, &mut allowance));
         let policy = Arc::new(UpstreamPolicy { calls, limits, routes: routes.unwrap_or_default() });
+        let mut thresholds = rules.clone();
+        let alerts = fields.section("alerts");
+        let alerts = alerts.map(|node| reader.mapping(node, &alert_rules::IN_UPSTREAM));
+        if let Some(node) = alerts.and_then(|alerts| alerts.section("rules")) {
+            alert_rules::apply(&mut thresholds, reader, node);
+        }
 
         let Some(node) = url else { continue };
         let Some(url) = reader.value(node, upstream_url) else { continue };
@@ -122,6 +130,7 @@ pub(super) fn read(
             connection_max_age,
             policy,
             usage,
+            thresholds,
         });
     }
     upstreams

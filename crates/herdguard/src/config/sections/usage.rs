@@ -101,7 +101,7 @@ fn interval(text: &str) -> Result<Duration, Invalid> {
     }
 }
 
-fn headers(reader: &mut Reader, node: &Node) -> HeaderMap {
+pub(super) fn headers(reader: &mut Reader, node: &Node) -> HeaderMap {
     let mut map = HeaderMap::new();
     for entry in reader.entries(node, "headers: {Authorization: \"Bearer ${KEY}\"}") {
         // With no space after its colon, a name holds the credential too, so it is never shown.

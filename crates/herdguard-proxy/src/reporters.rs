@@ -56,6 +56,7 @@ impl Reporters {
     /// Starts the background work, on the main thread.
     pub fn start(&self, shared: &Arc<Shared>) {
         self.alerts.start(shared);
+        self.dashboard.start(shared);
     }
 
     /// After the drain, while the guards can still reach the store.

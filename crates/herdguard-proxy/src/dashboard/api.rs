@@ -24,7 +24,6 @@ fn wall_clock() -> f64 {
 /// The last minute of each upstream that has ever been called.
 pub async fn overview(State(shared): State<Arc<Shared>>) -> Json<Value> {
     let (dashboard, settings) = (&shared.reporters.dashboard, shared.settings.load());
-    dashboard.start(&shared);
     let minutes = settings.targets().filter_map(|(name, target)| {
         let history = dashboard.history(name)?;
         let records = history.records.lock();

@@ -10,7 +10,7 @@ mod traffic;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::{Arc, Once, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use axum::Router;
@@ -32,17 +32,11 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 
+#[derive(Default)]
 pub struct Dashboard {
     /// Each guard owns its history, which so lasts through a reload and ends with the guard.
     histories: Mutex<HashMap<String, Weak<History>>>,
     callers: Mutex<Option<SocketAddr>>,
-    started: Once,
-}
-
-impl Default for Dashboard {
-    fn default() -> Self {
-        Self { histories: Mutex::default(), callers: Mutex::default(), started: Once::new() }
-    }
 }
 
 impl Dashboard {
@@ -59,7 +53,7 @@ impl Dashboard {
 
     /// Keeps the histories up to date while nobody has the page open.
     pub fn start(&self, shared: &Arc<Shared>) {
-        self.started.call_once(|| drop(tokio::spawn(sample(Arc::downgrade(shared)))));
+        tokio::spawn(sample(Arc::downgrade(shared)));
     }
 
     fn history(&self, upstream: &str) -> Option<Arc<History>> {

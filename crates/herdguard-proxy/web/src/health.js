@@ -58,7 +58,9 @@ function troublesOf(upstream, held, firing) {
   found.push(...upstream.quotas.flatMap(quotaTroubles));
   for (const alert of firing) {
     if (found.some(({ rule }) => rule === alert.rule)) continue;
-    found.push({ tone: toneOf(alert), text: ruleTitle(alert.rule), rule: alert.rule });
+    // That alert goes on for a while after the breaker has closed, in case it opens again.
+    if (alert.rule === "breaker-open") found.push({ tone: "warn", text: "Breaker was open" });
+    else found.push({ tone: toneOf(alert), text: ruleTitle(alert.rule), rule: alert.rule });
   }
   const distinct = [...new Map(found.map((each) => [each.text, each])).values()];
   return distinct.sort((a, b) => ORDER.indexOf(a.tone) - ORDER.indexOf(b.tone));

@@ -3,7 +3,7 @@
 /** @import {Alert, Alerts} from "./api.js" */
 /** @import {Row} from "./health.js" */
 import { announce, find, linkTo, list, write } from "./dom.js";
-import { count, duration, moment, parseTime } from "./format.js";
+import { count, duration, parseTime } from "./format.js";
 import { ruleTitle, toneOf } from "./health.js";
 
 const MOST_UPSTREAMS = 50;
@@ -38,6 +38,9 @@ export function showUpstreams(rows, chosen) {
 }
 
 /** @param {Alert} alert */
+const lastChange = (alert) => parseTime(alert.ended_at ?? alert.started_at);
+
+/** @param {Alert} alert */
 function keyOf({ rule, upstream, route, request, started_at }) {
   return JSON.stringify([rule, upstream, route, request, started_at]);
 }
@@ -48,20 +51,18 @@ function keyOf({ rule, upstream, route, request, started_at }) {
  */
 export function showAlerts({ firing, recent }, now) {
   /** @type {(a: Alert, b: Alert) => number} */
-  const newest = (a, b) => parseTime(b.ended_at ?? b.started_at)
-    - parseTime(a.ended_at ?? a.started_at);
+  const newest = (a, b) => lastChange(b) - lastChange(a);
   const over = recent.filter((alert) => alert.ended_at);
   const all = [...firing.toSorted(newest), ...over.sort(newest)];
   list(find("#alerts"), "#alert-row", all.slice(0, MOST_ALERTS), keyOf, (item, alert) => {
-    const { upstream, route, started_at, ended_at } = alert;
-    const began = parseTime(started_at);
-    const lasted = duration((ended_at ? parseTime(ended_at) : now) - began);
+    const { upstream, route, ended_at } = alert;
+    const when = `${ended_at ? "ended" : "began"} ${duration(now - lastChange(alert))} ago`;
     write(find(".rule", item), ruleTitle(alert.rule));
     write(find("a", item), route ? `${upstream}/${route}` : upstream);
     linkTo(find("a", item), upstream);
     write(find(".badge", item), ended_at ? "Over" : "Firing", ended_at ? "good" : toneOf(alert));
     write(find(".what", item), alert.summary);
-    write(find(".when", item), `Details · from ${moment(began)}, for ${lasted}`);
+    write(find(".when", item), `Details · ${when}`);
     find(".request", item).hidden = !alert.request;
     write(find("code", item), alert.request ?? "");
     write(find(".action", item), alert.action);

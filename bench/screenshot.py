@@ -1,0 +1,104 @@
+"""Plays a minute's incident against the binary, and photographs the dashboard for the README."""
+
+import argparse
+import contextlib
+import itertools
+import math
+import random
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from pathlib import Path
+
+from harness.browser import chromium
+from harness.guard import ROOT, Guard, forget_proxies
+from harness.handlers import by_path, reply
+from harness.mock import MockApi
+
+SECONDS = 60
+OUTAGE = range(12, 26)
+LOOP_FROM = 40
+STEPS_A_SECOND = 10
+LIMIT = 100_000
+LARGEST_FILE = 250_000
+
+# Calls a second.
+RATES = {"courier": 20, "geocoder": 6, "payments": 3, "sms": 1}
+
+
+def play(guard: Guard, courier: MockApi, done: threading.Event) -> None:
+    """The courier is down for a while, and its callers try harder. Then one order gets stuck."""
+    chance, numbers, began = random.Random(1), itertools.count(), time.monotonic()
+    healthy = by_path({"/track/5512": reply(500)}, reply(200))
+    with guard.connect() as connection:
+        for step in range(2 * SECONDS * STEPS_A_SECOND):
+            now = step / STEPS_A_SECOND
+            if done.wait(began + now - time.monotonic()):
+                return
+            down = int(now) in OUTAGE
+            courier.handler = reply(503) if down else healthy
+            rates = dict(RATES)
+            if down:
+                rates["courier"] += round(35 * math.sin(math.pi * (now - OUTAGE[0]) / len(OUTAGE)))
+            targets = [
+                f"/{name}/orders/{next(numbers)}"
+                for name, rate in rates.items()
+                for _ in range(
+                    round(
+                        rate / STEPS_A_SECOND * chance.uniform(0.4, 1.6) + chance.uniform(-0.5, 0.5)
+                    )
+                )
+            ]
+            if now >= LOOP_FROM:
+                targets += ["/courier/track/5512?api_key=example"] * chance.randint(3, 5)
+            for target in targets:
+                connection.request(target)
+                connection.answer()
+
+
+@contextlib.contextmanager
+def incident() -> Iterator[Guard]:
+    """Gives the guard a minute in, with the calls still coming."""
+    with MockApi(reply(200), None) as courier, MockApi(reply(200), None) as others:
+        overage = {"price": 9.5, "per": 1000, "currency": "USD", "max_spend": 500}
+        quota = {"limit": LIMIT, "per": "month", "on_limit": "allow", "overage": overage}
+        upstreams: dict[str, object] = dict.fromkeys(RATES, others.url)
+        upstreams["courier"] = {"url": courier.url, "quota": quota}
+        # One thread makes all the calls, so a long backoff would stall them.
+        defaults = {"retry": {"base": "5ms"}, "breaker": {"probe_max": "2s"}}
+        with Guard({"defaults": defaults, "upstreams": upstreams}) as guard:
+            used = min(0.95, 1.15 * datetime.now(UTC).day / 31) * LIMIT
+            guard.command("quota", "set", "courier", str(round(used))).check_returncode()
+            with ThreadPoolExecutor(1) as pool:
+                done = threading.Event()
+                playing = pool.submit(play, guard, courier, done)
+                try:
+                    time.sleep(SECONDS)
+                    yield guard
+                finally:
+                    done.set()
+                playing.result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, default=ROOT / "docs/images/dashboard.png")
+    output: Path = parser.parse_args().output
+    forget_proxies()
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": 1280, "height": 800}, color_scheme="light")
+        with incident() as guard:
+            page.goto(guard.admin_url)
+            page.get_by_label("1 min", exact=True).check()
+            page.locator("#alerts li", has_text="Runaway loop").wait_for()
+            image = page.screenshot(full_page=True)
+    if len(image) > LARGEST_FILE:
+        raise SystemExit(f"the image has {len(image)} bytes, over the {LARGEST_FILE} allowed")
+    output.write_bytes(image)
+    print(f"{output}: {len(image)} bytes")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,278 @@
+"""The dashboard in headless Chromium. Every test also fails on a console error, or on a request
+to another origin."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from harness.browser import chromium
+from harness.client import call
+from harness.handlers import by_path, reply
+from harness.waiting import PATIENCE, wait_for
+from support import NO_RETRIES, SLOW_PROBES, call_anew, open_breaker, spend, succeeds
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+PRICED = {"limit": 1000, "on_limit": "allow", "overage": {"price": 2, "currency": "EUR"}}
+
+HAS_COLOUR = """(canvas, name) => {
+  const probe = document.createElement("i");
+  probe.style.color = `var(--${name})`;
+  document.body.append(probe);
+  const rgb = getComputedStyle(probe).color.match(/\\d+/g).map(Number);
+  probe.remove();
+  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  return data.some((_, at) => at % 4 === 0 && rgb.every((v, n) => Math.abs(data[at + n] - v) < 4));
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(browser, stack):
+    """Opens a guard's page. `allowed` matches the console errors that the test provokes. It
+    depends on `stack` so that pages close before their guards stop."""
+    visits = []
+
+    def visit(guard, allowed=None, **options):
+        page, errors, urls = browser.new_page(**options), [], []
+        page.on("console", lambda line: line.type == "error" and errors.append(line.text))
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        page.on("request", lambda request: urls.append(request.url))
+        visits.append((page, guard.admin_url, allowed, errors, urls))
+        page.goto(guard.admin_url)
+        expect(page.locator("#link")).to_have_text("Live")
+        return page
+
+    yield visit
+    for page, *_ in visits:
+        page.close()
+    for _, origin, allowed, errors, urls in visits:
+        assert [each for each in errors if not (allowed and re.search(allowed, each))] == []
+        assert [url for url in urls if not url.startswith(f"{origin}/")] == []
+
+
+def hold(guard, target):
+    assert any(guard.call(target).refused == "loop" for _ in range(30))
+
+
+def wait_for_colour(page, chart, name):
+    canvas = page.locator(f"{chart} canvas")
+    wait_for(lambda: canvas.evaluate(HAS_COLOUR, name), f"{name} to be drawn in {chart}")
+
+
+def wait_for_refresh(page):
+    # The second poll begins only once the first has been drawn.
+    for _ in range(2):
+        page.wait_for_event("request", lambda request: request.url.endswith("/api/status"))
+
+
+def tab_to(page, selector):
+    for _ in range(20):
+        page.keyboard.press("Tab")
+        if page.locator(f"{selector}:focus").count():
+            return
+    raise AssertionError(f"Tab never reached {selector}")
+
+
+def history(guard):
+    return call(guard.admin_url, "/api/dashboard/upstreams/api").json()
+
+
+def test_with_no_calls_it_shows_a_url_that_works(start_guard, start_api, closed_port, visit):
+    # The reserved port is not listening, so the guard can share it.
+    listen = ["--listen", f"127.0.0.1:{closed_port.getsockname()[1]}"]
+    guard = start_guard({"upstreams": {"api": start_api(tls=None).url}}, listen)
+    page = visit(guard)
+    expect(page.locator("#headline")).to_have_text("Waiting for the first call")
+    expect(page.locator("#empty-to")).to_have_text(f"{guard.url}/api")
+    assert guard.call("/api/orders").status == 200
+    expect(page.locator("#headline")).to_have_text("All clear")
+    expect(page.locator("#empty")).to_be_hidden()
+    expect(page.locator("#sent")).to_have_text("1")
+
+
+def test_an_outage_shows_up_with_its_counts_span_and_alert(serve, api, visit):
+    guard = serve(retry=NO_RETRIES, breaker=SLOW_PROBES)
+    page = visit(guard)
+    open_breaker(guard, api)
+    sent = len(api.ledger)
+    for number in range(9):
+        assert guard.call(f"/api/later/{number}").refused == "breaker"
+    expect(page.locator("#headline")).to_have_text("api needs attention")
+    expect(page.locator("#conditions")).to_contain_text("Breaker open")
+    for name, count in {"offered": sent + 10, "sent": sent, "refused": 10}.items():
+        expect(page.locator(f"#{name}")).to_have_text(str(count))
+    wait_for_colour(page, "#traffic-chart", "bad")
+    expect(page.locator("#alerts li", has_text="Breaker open on api")).to_contain_text("Firing")
+
+
+def test_calls_refused_by_a_rate_limit_are_not_all_clear(serve, visit):
+    guard = serve(rate="1/hour")
+    assert [call_anew(guard).refused for _ in range(3)] == [None, "rate", "rate"]
+    expect(visit(guard).locator("#troubles")).to_have_text("api: Many calls refused")
+
+
+def test_a_build_without_charts_says_why_and_shows_the_rest(serve, visit):
+    guard = serve(quota=PRICED)
+    spend(guard, 2)
+    page = visit(guard)
+    overview = call(guard.admin_url, "/api/dashboard/overview").json()
+    assert overview["charts_problem"] is None
+    overview["charts_problem"] = "cannot run npm"
+    page.route("**/overview", lambda route: route.fulfill(json=overview))
+    page.reload()
+    expect(page.locator("#no-charts")).to_contain_text("cannot run npm")
+    expect(page.locator("#sent")).to_have_text("2")
+    expect(page.locator("canvas")).to_have_count(0)
+    page.unroute_all(behavior="wait")
+
+
+def test_a_span_ends_when_a_reload_turns_the_breaker_off(serve, api):
+    guard = serve(retry=NO_RETRIES, breaker=SLOW_PROBES)
+    open_breaker(guard, api)
+    [(opened, closed)] = history(guard)["outages"]
+    assert closed is None
+    guard.write_config({"upstreams": {"api": {"url": api.url, "breaker": "off"}}})
+    assert guard.reload()
+    [(opened, closed)] = history(guard)["outages"]
+    assert closed > opened
+
+
+def test_a_held_request_is_named_until_it_is_answered(serve, api):
+    api.handler = by_path({"/track/5512": reply(500)}, reply(200))
+    guard, target = serve(retry=NO_RETRIES), "/api/track/5512?api_key=hunter2"
+    hold(guard, target)
+    [held] = history(guard)["held"]
+    assert (held["request"], held["refused"]) == ("GET /track/5512?api_key=***", 1)
+    api.handler = reply(200)
+    wait_for(lambda: guard.call(target).status == 200, "the trial")
+    assert history(guard)["held"] == []
+
+
+def test_html_in_a_request_stays_text(serve, api, visit):
+    api.handler = reply(500)
+    guard = serve(retry=NO_RETRIES, breaker="off")
+    page = visit(guard)
+    markup = "<img/src=x/onerror=f()>"
+    # A raw angle bracket gets no further than the HTTP parser. Quotes and entities do.
+    assert guard.call(f"/api/{markup}").status == 400
+    assert guard.call(f"/api/a?q={markup}").status == 400
+    # Longer segments would be hidden as keys.
+    targets = ["/%3Cb%3E/%3Cimg%3E?q=%3Ci%3E", "/\"onfocus='x'/&lt;b&gt;?q='x'&lt"]
+    for target in targets:
+        hold(guard, f"/api{target}")
+        expect(page.locator("#held").get_by_text(f"GET {target}", exact=True)).to_be_visible()
+
+    # An alert can also quote what no URL can hold, such as the store's error.
+    alert = dict.fromkeys(["rule", "route", "request", "summary", "action", "advice"], markup)
+    alert |= {"upstream": "api", "started_at": "2026-01-01T00:00:00Z", "ended_at": None}
+    page.route("**/api/alerts", lambda route: route.fulfill(json={"firing": [alert], "recent": []}))
+    expect(page.locator("#alerts .what")).to_have_text([markup])
+    expect(page.locator("main img, main [onfocus], #held b, #held i")).to_have_count(0)
+    page.unroute_all(behavior="wait")
+
+
+def test_the_keyboard_pauses_and_resumes_behind_a_token(serve, visit):
+    guard, token = serve({"auth": {"token": "s3cret"}}), {"Herdguard-Token": "s3cret"}
+    for path in ("/", "/assets/main.js", "/api/dashboard/overview"):
+        assert call(guard.admin_url, path).status == 401
+    page = visit(guard, http_credentials={"username": "any", "password": "s3cret"})
+    button = page.locator("#steer")
+    tab_to(page, "#steer")
+    for key in ("Enter", "Escape"):
+        page.keyboard.press(key)
+    wait_for_refresh(page)
+    assert guard.call("/api/orders", headers=token).status == 200
+
+    for key in ("Enter", "Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(button).to_have_text("Resume")
+    assert guard.call("/api/orders", headers=token).refused == "paused"
+    expect(button).to_be_focused()
+    page.keyboard.press("Space")
+    expect(button).to_have_text("Pause")
+    assert guard.call("/api/orders", headers=token).status == 200
+
+
+def test_among_a_thousand_upstreams_trouble_comes_first_and_focus_stays(start_guard, api, visit):
+    guard = start_guard({"upstreams": {f"api-{number:03}": api.url for number in range(1000)}})
+    page = visit(guard)
+    links = page.locator("#upstreams a")
+    expect(links).to_have_count(50)
+    tab_to(page, "a[href='#/api-003']")
+    for name in ("api-003", "api-777"):
+        succeeds(guard, "pause", name)
+    expect(page.locator("#headline")).to_have_text("2 of 1,000 upstreams need attention")
+    expect(links.nth(1)).to_contain_text("api-777")
+    expect(links.first).to_be_focused()
+    expect(page.locator("#name")).to_have_text("api-000")
+    page.keyboard.press("Enter")
+    expect(page.locator("#name")).to_have_text("api-003")
+    page.get_by_label("Filter upstreams").fill("99")
+    expect(links).to_have_count(19)
+
+
+def test_a_quota_shows_its_cost_and_burn_down(serve, visit):
+    guard = serve(quota=[PRICED, "5000/day"])
+    succeeds(guard, "quota", "set", "api", "1200", "--per", "month")
+    page = visit(guard)
+    expect(page.locator("#conditions")).to_contain_text("Over quota")
+    expect(page.locator("#figures")).to_contain_text("400 EUR so far")
+    expect(page.locator("#quota-facts")).to_contain_text("0 of 1,000")
+    wait_for_colour(page, "#quota-chart", "accent")
+    page.locator("#quota-choice").select_option("5,000 a day")
+    wait_for_refresh(page)
+    expect(page.locator("#quota-facts")).to_contain_text("5,000 of 5,000")
+
+
+def test_a_phone_needs_no_sideways_scroll(serve, api, visit):
+    api.handler = reply(500)
+    guard = serve(retry=NO_RETRIES, quota=PRICED)
+    page = visit(guard, viewport={"width": 375, "height": 700})
+    hold(guard, "/api/" + "/".join(["orders"] * 40))
+    expect(page.locator("#held code")).to_be_visible()
+    expect(page.locator("canvas")).to_have_count(2)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    assert page.locator("#traffic-chart canvas").bounding_box()["width"] < 375
+
+
+def test_the_theme_follows_the_system_until_one_is_chosen(serve, visit):
+    guard = serve()
+    spend(guard, 3)
+    page = visit(guard, color_scheme="dark")
+    body, light, dark = page.locator("body"), "rgb(244, 245, 247)", "rgb(14, 17, 22)"
+    expect(body).to_have_css("background-color", dark)
+    wait_for_colour(page, "#traffic-chart", "line")
+    page.get_by_label("Theme").select_option("Light")
+    expect(body).to_have_css("background-color", light)
+    wait_for_colour(page, "#traffic-chart", "line")
+    page.reload()
+    expect(body).to_have_css("background-color", light)
+
+
+def test_a_lost_connection_is_shown_until_the_guard_is_back(start_guard, api, closed_port, visit):
+    admin = ["--admin", f"127.0.0.1:{closed_port.getsockname()[1]}"]
+    guard = start_guard({"upstreams": {"api": api.url}}, admin)
+    page = visit(guard, allowed="net::ERR_")
+    guard.kill()
+    expect(page.get_by_role("alert")).to_contain_text("Connection lost")
+    expect(page.locator("#steer")).to_be_disabled()
+    guard.start()
+    expect(page.locator("#lost")).to_be_hidden()
+    expect(page.locator("#steer")).to_be_enabled()
+
+
+def test_the_page_allows_no_framing_and_no_inline_script_and_carries_the_licence(serve):
+    guard = serve()
+    policy = call(guard.admin_url, "/").headers["Content-Security-Policy"]
+    assert {"default-src 'none'", "script-src 'self'", "frame-ancestors 'none'"} <= set(
+        policy.split("; ")
+    )
+    assert b"MIT License" in call(guard.admin_url, "/assets/uplot-licence.txt").body
+    assert call(guard.admin_url, "/api/dashboard/upstreams/nope").status == 404

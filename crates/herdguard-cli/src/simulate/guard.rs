@@ -1,0 +1,55 @@
+//! The guard's settings for a run: the defaults, or one upstream of a configuration.
+
+use herdguard::config::{self, Overrides, UpstreamConfig};
+use herdguard::store::Location;
+use herdguard_sim::scenario::Scenario;
+use herdguard_sim::{Guard, Policy};
+
+use super::Args;
+use crate::output::{self, with_commas};
+
+/// Every instance exchanges with the ledger, and each exchange looks at every instance.
+const MAX_SHARED_WORK: u64 = 100_000_000;
+
+/// The settings and a phrase that names them, or `None` once their mistakes have been shown.
+pub fn load(args: &Args, scenario: &Scenario) -> Result<Option<(Guard, String)>, String> {
+    let Some(path) = &args.config else {
+        return Ok(Some((Guard::default(), "default settings".to_owned())));
+    };
+    let loaded = config::load(Some(path), &Overrides::default(), &config::process_env);
+    let Ok(loaded) = loaded.inspect_err(output::config_error) else { return Ok(None) };
+    output::warnings(&loaded.warnings);
+    let upstream = choose(&loaded.config.upstreams, args.upstream.as_deref())?;
+
+    let shared = matches!(loaded.config.store, Location::Redis(_));
+    let is_played = args.policy.is_empty() || args.policy.contains(&Policy::Guard.name().into());
+    let work = u64::from(scenario.instances).pow(2) * scenario.duration.as_secs();
+    if shared && is_played && work > MAX_SHARED_WORK {
+        let [work, most] = [work, MAX_SHARED_WORK].map(with_commas);
+        return Err(format!(
+            "with a shared store, instances² × seconds may be at most {most}, and this run has \
+             {work}; lower `instances` or `duration`"
+        ));
+    }
+    let store = if shared { ", with a shared store" } else { "" };
+    let (policy, thresholds) = (upstream.policy.clone(), upstream.thresholds.clone());
+    let settings = format!("the settings of {}{store}", upstream.name);
+    Ok(Some((Guard { policy, thresholds, shared }, settings)))
+}
+
+fn choose<'a>(all: &'a [UpstreamConfig], name: Option<&str>) -> Result<&'a UpstreamConfig, String> {
+    let names = || all.iter().map(|upstream| upstream.name.as_str());
+    let listed = names().collect::<Vec<_>>().join(", ");
+    match (name, all) {
+        (None, [only]) => Ok(only),
+        (_, []) => Err("the configuration has no upstream".to_owned()),
+        (None, _) => Err(format!("choose an upstream with --upstream: {listed}")),
+        (Some(name), _) => all.iter().find(|upstream| upstream.name == name).ok_or_else(|| {
+            let help = match config::nearest(name, names()) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => format!("it has {listed}"),
+            };
+            format!("the configuration has no upstream `{name}`; {help}")
+        }),
+    }
+}

@@ -1,0 +1,226 @@
+//! `herdguard simulate`, on the real executable.
+#![cfg(test)]
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const SMALL: &str = "\
+duration: 1m
+instances: 4
+traffic: {rate: 20/s, path: /v1/track}
+api:
+  capacity: 100/s
+outages:
+  - {at: 10s, lasts: 5s, fault: 503}
+";
+
+struct Folder(TempDir);
+
+impl Folder {
+    fn with(files: &[(&str, &str)]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+        Self(folder)
+    }
+
+    /// The stream that should have been written to. The other must be empty.
+    fn run(&self, args: &str, code: i32) -> String {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_herdguard"));
+        command.arg("simulate").args(args.split(' ')).current_dir(self.0.path());
+        let ran = command.output().unwrap();
+        let [out, errors] = [ran.stdout, ran.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert_eq!(ran.status.code(), Some(code), "{errors}");
+        let (wanted, other) = if code == 0 { (out, errors) } else { (errors, out) };
+        assert_eq!(other, "");
+        wanted
+    }
+
+    fn results<const N: usize>(&self, args: &str) -> [Value; N] {
+        let mut report: Value =
+            serde_json::from_str(&self.run(&format!("{args} --json"), 0)).unwrap();
+        serde_json::from_value::<Vec<Value>>(report["results"].take()).unwrap().try_into().unwrap()
+    }
+}
+
+fn built_in<const N: usize>(args: &str) -> [Value; N] {
+    Folder::with(&[]).results(args)
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap()
+}
+
+fn alert<'a>(result: &'a Value, rule: &str) -> &'a Value {
+    result["alerts"].as_array().unwrap().iter().find(|alert| alert["rule"] == rule).unwrap()
+}
+
+fn guarded(scenario: &str, config: &str) -> Value {
+    let folder = Folder::with(&[("s.yaml", scenario), ("c.yaml", config)]);
+    let [guard] = folder.results("s.yaml --config c.yaml --policy guard");
+    guard
+}
+
+#[test]
+fn fixed_retries_keep_the_api_down_and_the_guard_has_it_back_within_15_s() {
+    let storm = Folder::with(&[]).run("retry-storm --print", 0);
+    for (seed, capacity) in [(1, 100), (2, 100), (3, 80), (4, 130)] {
+        let text = storm.replace("capacity: 100/s", &format!("capacity: {capacity}/s"));
+        let args = format!("s.yaml --policy fixed,guard --seed {seed}");
+        let [fixed, guard] = Folder::with(&[("s.yaml", &text)]).results(&args);
+        assert_eq!(fixed["recovery_ms"], Value::Null);
+        assert!(number(&fixed["wasted_calls"]) > 10_000.0);
+        assert!(number(&guard["recovery_ms"]) <= 15_000.0, "{}", guard["recovery_ms"]);
+        assert!(number(&alert(&guard, "breaker-open")["at_ms"]) < 75_000.0);
+    }
+}
+
+#[test]
+fn the_collapse_is_not_scripted_and_an_api_with_room_has_none() {
+    let roomy = Folder::with(&[]).run("retry-storm --print", 0).replace("100/s", "1000/s");
+    let [fixed] = Folder::with(&[("s.yaml", &roomy)]).results("s.yaml --policy fixed");
+    assert_eq!((&fixed["recovery_ms"], &fixed["wasted_calls"]), (&json!(0), &json!(0)));
+}
+
+#[test]
+fn a_loop_with_no_bound_runs_up_a_bill_unless_it_is_guarded() {
+    let [bare, guard] = built_in("runaway-loop --policy none,guard");
+    let looped = |result: &Value| number(&result["calls"]) - number(&result["requests"]);
+    assert!((41_000.0..42_500.0).contains(&looped(&bare)));
+    assert!(looped(&guard) < 400.0);
+    assert_ne!(bare["cost"]["amount"], "0");
+    assert_eq!(guard["cost"], json!({"amount": "0", "currency": "RUB"}));
+    let alert = alert(&guard, "runaway-loop");
+    assert!(number(&alert["at_ms"]) <= 310_000.0);
+    assert!(alert["request"].as_str().unwrap().starts_with("GET /v1/track/"));
+}
+
+#[test]
+fn a_herd_returns_as_one_unless_it_has_jitter() {
+    let [none, fixed, jitter] = built_in("herd --policy none,fixed,full-jitter");
+    assert_eq!(none["failed"], 1000);
+    assert!(number(&fixed["peak_per_second"]) >= 10_000.0);
+    assert!(number(&jitter["peak_per_second"]) < 2000.0);
+}
+
+#[test]
+fn contention_names_the_strategies_as_the_configuration_does() {
+    let results: [Value; 5] = built_in("contention --clients 3");
+    let names = ["none", "exponential", "equal-jitter", "full-jitter", "decorrelated-jitter"];
+    for (result, name) in results.iter().zip(names) {
+        let (calls, time) = (&result["calls"], &result["completion_ms"]);
+        assert_eq!(*result, json!({"strategy": name, "calls": calls, "completion_ms": time}));
+        assert!((3.0..=6.0).contains(&number(calls)));
+    }
+}
+
+#[test]
+fn the_same_seed_gives_the_same_output_and_every_policy_the_same_requests() {
+    let folder = Folder::with(&[("s.yaml", SMALL)]);
+    assert_eq!(folder.run("s.yaml --seed 7", 0), folder.run("s.yaml --seed 7", 0));
+    let results: [Value; 8] = folder.results("s.yaml --seed 7");
+    assert_eq!(results, folder.results("s.yaml --seed 7"));
+    assert_ne!(results, folder.results("s.yaml --seed 8"));
+    assert_eq!(folder.results("s.yaml --seed 7 --policy guard"), [results[7].clone()]);
+    for result in &results {
+        assert_eq!(result["requests"], results[0]["requests"]);
+        let series: f64 = result["series"]["calls"].as_array().unwrap().iter().map(number).sum();
+        assert_eq!(series, number(&result["calls"]));
+    }
+}
+
+#[test]
+fn a_rate_holds_for_the_fleet_only_with_a_shared_store() {
+    let config = "upstreams: {api: {url: 'https://api.example', rate: 5/s}}\n";
+    let calls = |config: &str| number(&guarded(SMALL, config)["calls"]);
+    assert!(calls(config) > 900.0);
+    assert!((230.0..=301.0).contains(&calls(&format!("{config}store: redis://store.example"))));
+}
+
+#[test]
+fn a_shared_quota_stops_at_its_spending_cap_and_raises_its_alert() {
+    let config = "\
+store: redis://store.example
+upstreams:
+  api:
+    url: https://api.example
+    quota: {limit: 200, on_limit: allow, overage: {price: 1, max_spend: 100, currency: EUR}}
+    routes: [{name: track, path: /v1/track, cost: 2}]
+";
+    let guard = guarded(SMALL, config);
+    assert!((145.0..=150.0).contains(&number(&guard["calls"])), "{}", guard["calls"]);
+    assert_eq!(guard["cost"]["amount"], (number(&guard["calls"]) * 2.0 - 200.0).to_string());
+    assert!(number(&alert(&guard, "quota-spent")["at_ms"]) < 20_000.0);
+}
+
+#[test]
+fn the_guards_quota_starts_with_what_the_scenario_has_left() {
+    let scenario = SMALL.replace("instances: 4", "billing: {left: 50, price: 1}");
+    let guard =
+        guarded(&scenario, "upstreams: {api: {url: 'https://api.example', quota: 9000/day}}");
+    assert_eq!((&guard["calls"], &guard["cost"]["amount"]), (&json!(50), &json!("0")));
+}
+
+#[test]
+fn a_client_behind_the_guard_can_leave_the_retries_to_it() {
+    let config =
+        "upstreams: {api: {url: 'https://api.example', retry: {attempts: 1}, breaker: off}}";
+    assert!(number(&guarded(SMALL, config)["amplification"]) > 1.1);
+    let trusting = format!("{SMALL}client: {{retries_behind_guard: false}}");
+    assert_eq!(guarded(&trusting, config)["amplification"], 1.0);
+}
+
+#[test]
+fn flags_that_cannot_be_met_are_refused_with_the_way_out() {
+    let config = "upstreams: {courier: 'https://a.example', maps: 'https://b.example'}";
+    let folder = Folder::with(&[("s.yaml", SMALL), ("c.yaml", config)]);
+    for (args, wanted) in [
+        ("s.yaml --config c.yaml", "--upstream: courier, maps"),
+        ("s.yaml --config c.yaml --upstream corier", "did you mean `courier`?"),
+        ("retry-strom", "did you mean `retry-storm`?"),
+        ("c.yaml", "give it with --config"),
+        ("s.yaml --clients 5", "only for `contention`"),
+        ("contention --html x.html", "--html is not for `contention`"),
+        ("s.yaml --html no/x.html", "its folder does not exist"),
+        ("s.yaml --svg ./s.yaml", "it is an input"),
+    ] {
+        let errors = folder.run(args, 2);
+        assert!(errors.contains(wanted), "{args}: {errors}");
+    }
+    let chosen = folder.run("s.yaml --config c.yaml --upstream maps --policy guard", 0);
+    assert!(chosen.contains("the settings of maps"));
+}
+
+#[test]
+fn a_mistake_is_shown_at_its_line() {
+    for (old, new, wanted) in [
+        ("capacity", "capacty", "5: unknown key `capacty`; did you mean `capacity`?"),
+        ("1m", "60", "1: duration: `60` is ambiguous: it has no unit; write `60s` or `60ms`"),
+        ("503", "hagn", "7: fault: `hagn` is not one of the choices; did you mean `hang`?"),
+        ("20/s", "0/s", "3: rate: `0/s` must be above zero"),
+        ("instances: 4", "instances:", "2: instances: the value is missing"),
+        ("instances: 4", "instances: 9999", "2: instances: `9999` is out of range"),
+        ("instances: 4", "client: {attempts: 11}", "2: attempts: `11` is out of range; write 1 to"),
+        ("instances: 4", "client: {base: 1m}", "2: `base` (1m) is above `cap` (8s)"),
+        ("instances: 4", "client: 3", "2: expected keys and values"),
+        ("20/s", "1000000/s", "1: the run has 60,000,000 requests"),
+        ("at: 10s", "at: 2m", "7: at: the run is over at 1m"),
+        (", lasts: 5s", "", "7: `lasts` is missing"),
+        ("503}", "503}\n  - {at: 12s, lasts: 1s, fault: hang}", "8: this outage overlaps"),
+        ("  capacity", "\tcapacity", "5: this is not valid YAML; indent with spaces"),
+    ] {
+        let errors = Folder::with(&[("s.yaml", &SMALL.replace(old, new))]).run("s.yaml", 2);
+        assert!(errors.starts_with(&format!("s.yaml:{wanted}")), "{new}: {errors}");
+    }
+}
+
+#[test]
+fn a_file_from_windows_in_other_units_gives_the_same_result() {
+    let typed = SMALL.replace("1m", "60 seconds").replace("20/s", "1200 per minute");
+    let typed = format!("\u{feff}{}---\r\n", typed.replace('\n', "\r\n"));
+    let folder = Folder::with(&[("s.yaml", SMALL), ("typed.yaml", &typed)]);
+    let result = |file| folder.results::<1>(&format!("{file} --policy fixed"));
+    assert_eq!(result("typed.yaml"), result("s.yaml"));
+}

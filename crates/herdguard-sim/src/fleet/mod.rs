@@ -1,0 +1,194 @@
+//! Drives the cores of many instances, jumping from one moment at which something is due to the
+//! next. It is to virtual time what `herdguard::driver` is to tokio.
+
+mod link;
+mod requests;
+mod timers;
+
+use std::collections::BTreeMap;
+use std::iter::Peekable;
+use std::time::Duration;
+
+use herdguard_core::ledger::Ledger;
+use herdguard_core::policy::{Rule, UpstreamPolicy};
+use herdguard_core::{CallId, Event, Fault, Request, Terms, Time, Upstream};
+use slab::Slab;
+
+use self::link::Link;
+use self::requests::Open;
+use self::timers::{Owner, Timers};
+
+/// Where the async driver's clock starts too, so that the core can look back from it.
+pub const START: Time = Time::from_nanos(400 * 24 * 3600 * 1_000_000_000);
+
+/// Bounds the memory of a run.
+pub const MAX_OPEN: usize = 1_000_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "more than {MAX_OPEN} requests were in progress at once; \
+     lower `traffic.rate`, `client.timeout` or `client.attempts`"
+)]
+pub struct TooManyOpen;
+
+/// A piece of work that the calling code wants done, however many calls that takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Arrival {
+    pub at: Time,
+    pub instance: usize,
+    /// Equal keys are the same request.
+    pub key: u64,
+    pub kind: Kind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Steady,
+    /// Its first attempt stands for a call that was open, and is reset at once.
+    Disconnected,
+    /// The core bounds the attempts of a call, but not how often a loop makes a new one.
+    Looping {
+        group: usize,
+        pause: Duration,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reply {
+    Status(u16),
+    Fault(Fault),
+}
+
+/// The code that calls the core.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Caller {
+    /// How long it waits for one call before it hangs up.
+    pub patience: Option<Duration>,
+    /// How many calls it makes for one request, `delay` apart, whatever they fail with.
+    pub calls: u8,
+    pub delay: Duration,
+}
+
+impl Caller {
+    /// Makes one call, and waits for its end.
+    pub const PATIENT: Self = Self { patience: None, calls: 1, delay: Duration::ZERO };
+}
+
+/// All that lies outside the instances.
+pub trait World {
+    /// When an attempt is answered, and how. Nobody waits for that beyond `deadline`.
+    fn attempt(&mut self, request: &Arrival, now: Time, deadline: Time) -> (Time, Reply);
+
+    /// A decision of one instance's core, and the key of the request that set it off.
+    fn observe(&mut self, instance: usize, event: Event, key: Option<u64>);
+
+    fn begin(&mut self, request: &Arrival);
+
+    fn end(&mut self, request: &Arrival, served: bool, now: Time);
+}
+
+pub struct Setup<'a> {
+    pub policy: &'a UpstreamPolicy,
+    /// One for each instance.
+    pub seeds: &'a [u64],
+    pub store: Option<Terms>,
+    pub caller: Caller,
+    /// Every request, but for its fingerprint.
+    pub request: Request,
+}
+
+pub struct Fleet<W> {
+    pub world: W,
+    now: Time,
+    instances: Vec<Instance>,
+    ledgers: Vec<Ledger>,
+    open: Slab<Open>,
+    timers: Timers,
+    caller: Caller,
+    request: Request,
+    rules: Vec<Rule>,
+}
+
+struct Instance {
+    core: Upstream,
+    /// The calls that the core may wake, and their places in `open`.
+    sleepers: BTreeMap<CallId, usize>,
+    link: Option<Link>,
+}
+
+impl<W: World> Fleet<W> {
+    pub fn new(setup: &Setup, world: W) -> Self {
+        let Setup { policy, seeds, store, caller, request } = *setup;
+        let instance = |(index, &seed)| Instance {
+            core: match store {
+                Some(terms) => Upstream::with_store(policy, seed, terms),
+                None => Upstream::new(policy, seed),
+            },
+            sleepers: BTreeMap::new(),
+            link: store.map(|terms| Link::new(index, terms.shared)),
+        };
+        let ledgers = store.map_or(0, |terms| if terms.shared { 1 } else { seeds.len() });
+        let mut fleet = Self {
+            world,
+            now: START,
+            instances: seeds.iter().enumerate().map(instance).collect(),
+            ledgers: vec![Ledger::default(); ledgers],
+            open: Slab::new(),
+            timers: Timers::default(),
+            caller,
+            request,
+            rules: policy.calls_on(request.route).classify.clone(),
+        };
+        (0..seeds.len()).for_each(|index| fleet.plan_exchange(index));
+        fleet
+    }
+
+    /// Plays all that is due before `end`. The arrivals must be in order.
+    pub fn run_until(
+        &mut self,
+        end: Time,
+        arrivals: &mut Peekable<impl Iterator<Item = Arrival>>,
+    ) -> Result<(), TooManyOpen> {
+        loop {
+            let next_timer = self.timers.next_at();
+            if let Some(arrival) = arrivals.next_if(|next| next.at <= next_timer && next.at < end) {
+                if self.open.len() >= MAX_OPEN {
+                    return Err(TooManyOpen);
+                }
+                self.now = arrival.at;
+                self.arrive(arrival);
+            } else if next_timer < end
+                && let Some((ticket, owner)) = self.timers.pop()
+            {
+                self.now = next_timer;
+                match owner {
+                    Owner::Request(place) => self.resume(place as usize, ticket),
+                    Owner::Link(index) => self.move_link(index as usize, ticket),
+                }
+            } else {
+                self.now = end;
+                return Ok(());
+            }
+        }
+    }
+
+    /// Looks at an instance's core, or changes it, as an operator would.
+    pub fn steer<T>(&mut self, index: usize, change: impl FnOnce(&mut Upstream, Time) -> T) -> T {
+        let result = change(&mut self.instances[index].core, self.now);
+        self.follow_up(index, None);
+        result
+    }
+
+    fn follow_up(&mut self, index: usize, key: Option<u64>) {
+        let Instance { core, sleepers, .. } = &mut self.instances[index];
+        for event in core.take_events() {
+            self.world.observe(index, event, key);
+        }
+        for place in core.take_wakeups().filter_map(|id| sleepers.remove(&id)) {
+            self.open[place].ticket = self.timers.set(self.now, Owner::Request(place as u32));
+        }
+        if core.take_nudge() {
+            self.plan_exchange(index);
+        }
+    }
+}

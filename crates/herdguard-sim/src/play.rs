@@ -1,0 +1,128 @@
+//! One scenario under one policy.
+
+use std::time::Duration;
+
+use herdguard_core::detect::Cost;
+use herdguard_core::policy::UpstreamPolicy;
+use herdguard_core::{Event, Fault, HttpRequest, Request, RouteId, Terms, Time};
+use http::HeaderMap;
+
+use crate::alerts::Alerts;
+use crate::api::Api;
+use crate::dice::Dice;
+use crate::fleet::{Arrival, Fleet, Kind, Reply, START, Setup, TooManyOpen, World};
+use crate::policy::{Guard, Policy};
+use crate::record::{Record, Results};
+use crate::scenario::{Billing, Scenario, Traffic};
+use crate::traffic::Arrivals;
+
+/// How often the detectors are asked, as in the proxy.
+const TICK: Duration = Duration::from_secs(1);
+
+/// The simulated store always answers, so this only has to be longer than a round trip.
+const STORE_PATIENCE: Duration = Duration::from_millis(200);
+
+struct Stage<'a> {
+    scenario: &'a Scenario,
+    api: Api<'a>,
+    record: Record<'a>,
+    alerts: Alerts<'a>,
+    /// Calls that made a connection.
+    billed: u64,
+}
+
+/// `progress` is told of each second that has been played.
+pub fn play(
+    scenario: &Scenario,
+    policy: Policy,
+    guard: &Guard,
+    seed: u64,
+    progress: &mut dyn FnMut(),
+) -> Result<Results, TooManyOpen> {
+    let mut dice = Dice::new(seed);
+    let mut arrivals = Arrivals::new(scenario, dice.seed()).peekable();
+    let api = Api::new(scenario.api, &scenario.outages, dice.seed());
+    let seeds: Vec<_> = (0..scenario.instances.max(1)).map(|_| dice.seed()).collect();
+
+    let (settings, caller) = policy.settings(&scenario.client, guard);
+    let (has_quota, shared) = (has_quota(&settings), policy == Policy::Guard && guard.shared);
+    let terms = Terms { shared, patience: STORE_PATIENCE, fleet_size: scenario.instances };
+    let store = (shared || has_quota).then_some(terms);
+    let request = describe(&scenario.traffic, &settings);
+    let alerts = Alerts::new(seeds.len(), &guard.thresholds, &settings, &scenario.traffic);
+    let mut fleet = Fleet::new(
+        &Setup { policy: &settings, seeds: &seeds, store, caller, request },
+        Stage { scenario, api, record: Record::new(scenario), alerts, billed: 0 },
+    );
+    if let (Policy::Guard, Some(billing), Some(plan)) = (policy, &scenario.billing, guard.plan()) {
+        let used = plan.limit.saturating_sub(billing.left);
+        for index in 0..if shared { 1 } else { seeds.len() } {
+            fleet.steer(index, |core, now| core.set_used(RouteId(0), plan.per, Some(used), now));
+        }
+    }
+
+    let (mut now, end) = (START, START + scenario.duration);
+    while now < end {
+        now = end.min(now + TICK);
+        fleet.run_until(now, &mut arrivals)?;
+        for index in 0..seeds.len() {
+            let quotas =
+                has_quota.then(|| fleet.steer(index, |core, now| core.snapshot(now).quotas));
+            fleet.world.alerts.tick(index, now, &quotas.unwrap_or_default());
+        }
+        progress();
+    }
+    let Stage { record, alerts, billed, .. } = fleet.world;
+    Ok(Results { alerts: alerts.fired(), cost: cost(scenario, guard, billed), ..record.finish() })
+}
+
+fn has_quota(policy: &UpstreamPolicy) -> bool {
+    let routes = policy.routes.iter().map(|route| &route.limits);
+    routes.chain([&policy.limits]).any(|limits| !limits.quotas.is_empty())
+}
+
+fn describe(Traffic { method, path, .. }: &Traffic, policy: &UpstreamPolicy) -> Request {
+    let route = policy.route_for(method, path);
+    let request = HttpRequest { method, path, query: "", headers: &HeaderMap::new(), body: None };
+    request.describe(route, policy.calls_on(route))
+}
+
+/// By the scenario's price, or else by the guard's. Every policy is billed alike.
+fn cost(scenario: &Scenario, guard: &Guard, calls: u64) -> Option<Cost> {
+    let Billing { left, price } = scenario.billing.clone().or_else(|| {
+        let plan = guard.plan()?;
+        Some(Billing { left: plan.limit, price: plan.overage.clone()? })
+    })?;
+    let route = guard.policy.route(describe(&scenario.traffic, &guard.policy).route);
+    let units = calls.saturating_mul(route.map_or(1, |route| route.cost));
+    Some(Cost { amount: price.cost_of(units.saturating_sub(left)), currency: price.currency })
+}
+
+impl World for Stage<'_> {
+    fn attempt(&mut self, request: &Arrival, now: Time, deadline: Time) -> (Time, Reply) {
+        let own_trouble = match request.kind {
+            Kind::Looping { group, .. } => self.scenario.loops.get(group).map(|each| each.trouble),
+            Kind::Steady | Kind::Disconnected => None,
+        };
+        let (at, reply) = match own_trouble.filter(|trouble| now < START + trouble.end()) {
+            Some(trouble) => self.api.fail(trouble.fault, now),
+            None => self.api.call(now),
+        };
+        self.record.count(now, |counts| counts.calls += 1);
+        self.record.results.wasted += u64::from(reply == Reply::Status(200) && at > deadline);
+        self.billed += u64::from(reply != Reply::Fault(Fault::Connect));
+        (at, reply)
+    }
+
+    fn observe(&mut self, instance: usize, event: Event, key: Option<u64>) {
+        self.alerts.observe(instance, event, key);
+    }
+
+    fn begin(&mut self, request: &Arrival) {
+        self.record.begin(request);
+    }
+
+    fn end(&mut self, request: &Arrival, served: bool, now: Time) {
+        self.record.end(request, served, now);
+    }
+}

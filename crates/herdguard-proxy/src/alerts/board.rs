@@ -58,7 +58,7 @@ impl Watch {
         let rules = self.thresholds.lock();
         let clear_after = match Rule::ALL.into_iter().find(|rule| rule.name() == id.rule) {
             Some(Rule::RetryWaves) => rules.retry_waves.map(|rule| rule.clear_after),
-            Some(Rule::RunawayLoop) => rules.runaway_loop.map(|rule| rule.clear_after),
+            Some(Rule::RunawayLoop) => rules.runaway_loop.map(|it| it.clear_after.max(it.within)),
             Some(Rule::RateSpike) => rules.rate_spike.map(|rule| rule.clear_after),
             Some(Rule::Timeouts) => rules.timeouts.map(|rule| rule.clear_after),
             Some(Rule::BreakerOpen) => rules.breaker_open.map(|it| it.after + it.clear_after),

@@ -171,7 +171,7 @@ impl Fleet {
         if self.seat.is_some() || fleet_size as usize <= SEATS.len() {
             return Duration::ZERO;
         }
-        wait_in_line(self.place * f64::from(fleet_size), of_store && self.others_seated)
+        wait_in_line(self.place * f64::from(fleet_size), self.others_seated, of_store)
     }
 }
 
@@ -181,10 +181,15 @@ fn was_left_open(age: Duration, outage: Duration) -> bool {
 }
 
 /// Those with seats may have died, or may not see the trouble, so everyone speaks in the end. The
-/// wait grows with the square of the rank, so the number who have spoken grows with the root of
-/// the time, and not with the fleet.
-fn wait_in_line(rank: f64, probably_told: bool) -> Duration {
-    let seconds = if probably_told { 60.0 + 30.0 * rank * rank } else { 3.0 * rank * rank };
+/// wait grows with a power of the rank, so the number who have spoken grows with a root of the
+/// time, and not with the fleet.
+fn wait_in_line(rank: f64, others_seated: bool, of_store: bool) -> Duration {
+    let seconds = match (others_seated, of_store) {
+        (true, true) => 60.0 + 30.0 * rank.powi(2),
+        (true, false) => 3.0 * rank.powi(2),
+        // It has never reached the store, and may well be alone.
+        (false, _) => rank.powi(3) / 20.0,
+    };
     Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
 }
 
@@ -245,11 +250,11 @@ mod tests {
 
     #[test]
     fn without_a_store_few_of_a_thousand_speak_in_ten_minutes() {
-        let speakers = |probably_told| {
-            let waits = (0..1000).map(|rank| wait_in_line(f64::from(rank), probably_told));
+        let speakers = |(seated, of_store)| {
+            let waits = (0..1000).map(|rank| wait_in_line(f64::from(rank), seated, of_store));
             waits.filter(|wait| wait.as_secs() < 600).count()
         };
-        assert_eq!((speakers(true), speakers(false)), (5, 15));
+        assert_eq!([(true, true), (true, false), (false, true)].map(speakers), [5, 15, 23]);
     }
 
     #[test]

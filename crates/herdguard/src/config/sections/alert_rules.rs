@@ -1,5 +1,7 @@
 //! `alerts.rules`, at the top level and in an upstream.
 
+use std::time::Duration;
+
 use herdguard_core::detect::Thresholds;
 use herdguard_core::policy::Percent;
 
@@ -63,7 +65,7 @@ rules! {
     "rate-spike" => rate_spike {
         factor: factor,
         floor: calls_a_second,
-        window: positive_duration,
+        window: rate_window,
         baseline: positive_duration,
         accept_after: positive_duration,
         clear_after: positive_duration
@@ -91,7 +93,7 @@ rules! {
 }
 
 fn count(text: &str) -> Result<u32, Invalid> {
-    parse_count(text, 1..=1_000_000)
+    parse_count(text, 1..=1000)
 }
 
 fn several(text: &str) -> Result<u32, Invalid> {
@@ -110,8 +112,15 @@ fn factor(text: &str) -> Result<f64, Invalid> {
     factor.ok_or_else(|| Invalid::new("is not a number above 1 and up to 1000"))
 }
 
+fn rate_window(text: &str) -> Result<Duration, Invalid> {
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
+    let window = Some(positive_duration(text)?).filter(|window| allowed.contains(window));
+    window.ok_or_else(|| Invalid::new("is not between 1s and 1d"))
+}
+
 fn calls_a_second(text: &str) -> Result<f64, Invalid> {
-    let rate = parse_rate(text).map_err(|invalid| invalid.help("write a rate, such as `5/s`"))?;
+    let rate = parse_rate(text).or_else(|_| parse_rate(&format!("{text}/s")));
+    let rate = rate.map_err(|invalid| invalid.help("write a rate, such as `5/s`"))?;
     Ok(rate.limit.count as f64 / rate.limit.per.as_secs_f64())
 }
 

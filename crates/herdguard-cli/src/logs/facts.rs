@@ -1,0 +1,105 @@
+//! What the terminal and the page both say.
+
+use herdguard_logs::LONGEST_LINE;
+use herdguard_logs::report::{Count, Finding, Moment, Report, Timeline};
+
+use crate::output::{money, with_commas};
+
+const NAMED: usize = 5;
+
+pub fn counted(count: u64, thing: &str) -> String {
+    format!("{} {thing}{}", with_commas(count), if count == 1 { "" } else { "s" })
+}
+
+fn span(start: &Moment, end: &Moment) -> String {
+    if start.date == end.date {
+        format!("{start} to {}", end.clock)
+    } else {
+        format!("{start} to {end}")
+    }
+}
+
+pub fn verdict(report: &Report) -> String {
+    match (report.findings.len() as u64, report.findings_omitted) {
+        (0, _) => "No findings".to_owned(),
+        (found, 0) => counted(found, "finding"),
+        (found, omitted) => format!("{}, and {omitted} more left out", counted(found, "finding")),
+    }
+}
+
+pub fn scope(report: &Report) -> String {
+    let files = match &report.files[..] {
+        [file] => file.name.clone(),
+        files => counted(files.len() as u64, "file"),
+    };
+    let mut formats: Vec<_> = report.files.iter().filter_map(|file| file.format).collect();
+    formats.sort_unstable();
+    formats.dedup();
+    let (calls, span) = (counted(report.calls, "call"), span(&report.start, &report.end));
+    format!("{calls} in {files} ({}), {span}", formats.join(", "))
+}
+
+/// What became of the lines.
+pub fn lines(report: &Report) -> String {
+    let (lines, why) = (&report.lines, report.lines.unused_because);
+    let mut text =
+        format!("{} read, {} used", counted(lines.total, "line"), with_commas(lines.used));
+    if lines.filtered > 0 {
+        text += &format!(", {} filtered out", with_commas(lines.filtered));
+    }
+    let too_long = format!("longer than {} KiB", LONGEST_LINE / 1024);
+    let reasons = [
+        (why.no_time, "with no time"),
+        (why.no_call, "not about a call"),
+        (why.too_long, &too_long),
+        (why.stray_time, "with a stray time"),
+    ];
+    let reasons = reasons.iter().filter(|(count, _)| *count > 0);
+    let reasons: Vec<_> =
+        reasons.map(|(count, why)| format!("{} {why}", with_commas(*count))).collect();
+    if !reasons.is_empty() {
+        text +=
+            &format!(", {} could not be used ({})", with_commas(lines.unused), reasons.join(", "));
+    }
+    text
+}
+
+fn listed(counts: &[Count]) -> impl Iterator<Item = String> {
+    counts.iter().take(NAMED).map(|count| format!("{} ({})", count.name, with_commas(count.calls)))
+}
+
+/// Each fact's name, and its lines.
+pub fn of(finding: &Finding) -> Vec<(&'static str, Vec<String>)> {
+    let calls = format!(
+        "{} at {:.1}/s, {} failed",
+        with_commas(finding.calls),
+        finding.rate_per_second,
+        with_commas(finding.failed)
+    );
+    let sources = listed(&finding.top_sources).collect::<Vec<_>>().join(", ");
+    let sources = match finding.source_count {
+        0 => "not named in the log".to_owned(),
+        1 => format!("one: {sources}"),
+        count @ ..=NAMED => format!("{count}: {sources}"),
+        count => format!("{count}: {sources}, …"),
+    };
+    let cost = finding.cost.iter().map(|cost| money(&cost.amount, cost.currency.as_deref()));
+    let mut facts = vec![
+        ("upstream", finding.upstream.iter().cloned().collect()),
+        ("when", vec![span(&finding.start, &finding.end)]),
+        ("calls", vec![calls]),
+        ("period", finding.period_seconds.iter().map(|period| format!("{period} s")).collect()),
+        ("top keys", listed(&finding.top_keys).collect()),
+        ("sources", vec![sources]),
+        ("cost", cost.collect()),
+        ("first at", vec![format!("{}:{}", finding.file, finding.line)]),
+        ("fix", vec![finding.fix.to_owned()]),
+    ];
+    facts.retain(|(_, lines)| !lines.is_empty());
+    facts
+}
+
+/// Where a moment is on a timeline, in steps.
+pub fn steps_to(timeline: &Timeline, moment: &Moment) -> f64 {
+    (moment.nanos - timeline.start.nanos) as f64 / 1e9 / timeline.step_seconds
+}

@@ -1,0 +1,138 @@
+//! Turns sorted records into calls. A program may log one call on several lines, and seldom says
+//! that a call is a retry, so each record is set against the last of the same request.
+
+use std::io;
+
+use memchr::memmem::Finder;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::parse::Outcome;
+use crate::read::Log;
+use crate::spool::Record;
+use crate::{MILLISECOND, SECOND};
+
+/// The requests whose last call is remembered. A newer one takes the place of an older.
+const REMEMBERED: usize = 1 << 15;
+
+/// A line that announces a retry this soon after a failure is about that failure.
+const SAME_CALL: i64 = 20 * MILLISECOND;
+
+/// A call that comes later than this after a failure is a new one.
+const LONGEST_DELAY: i64 = 120 * SECOND;
+
+pub(crate) struct Call<'a> {
+    pub record: Record<'a>,
+    pub request: Option<u64>,
+    /// The part of the request's name that comes from its loose pairs.
+    pub loose: &'a [u8],
+    pub identified: bool,
+    pub failed: bool,
+    pub repeat: bool,
+    /// This is a further line about a call that has been counted.
+    pub echo: bool,
+    /// The failures of this request in a row, up to the call before.
+    pub failed_before: u32,
+    /// The time since that call, if it failed and this is not just the next poll.
+    pub gap: Option<i64>,
+}
+
+impl Call<'_> {
+    pub fn timed_out(&self) -> bool {
+        self.record.facts.outcome == Outcome::Timeout
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Last {
+    request: u64,
+    at: i64,
+    failed_in_a_row: u32,
+    /// In milliseconds, from its last success to the call after.
+    polled_every: u32,
+    announced_retry: bool,
+}
+
+/// Plays the calls from `since` to `until`, and returns how many records that was.
+pub(crate) fn play(
+    log: &Log,
+    (since, until): (i64, i64),
+    mut each: impl FnMut(&Call<'_>),
+) -> io::Result<u64> {
+    let loose_key = log.loose_key.as_ref().map(Finder::new);
+    let mut lasts = vec![Last::default(); REMEMBERED];
+    // The latest failure of any request that no retry has been announced for.
+    let mut unanswered = None;
+    let mut records = 0;
+    log.spool.play(|record| {
+        let Record { at, facts, .. } = record;
+        if at < since || at > until {
+            return;
+        }
+        records += 1;
+        if facts.outcome == Outcome::Starting && log.starts_are_echoed {
+            return;
+        }
+        let loose = loose_key.as_ref().map_or(&[][..], |name| pair(record.loose, name));
+        let request = match loose {
+            [] => (!record.key.is_empty()).then_some(record.hash),
+            _ => Some(xxh3_64_with_seed(loose, record.hash)),
+        };
+        // A line with a result of its own is a call, even if it is also a retry.
+        let announces = facts.retry && (facts.outcome == Outcome::Unstated || facts.delay_ms > 0);
+        let identified = facts.identified || !loose.is_empty();
+        let mut call = Call {
+            record,
+            request,
+            loose,
+            identified,
+            failed: facts.outcome.is_failure()
+                || (facts.retry && facts.outcome == Outcome::Unstated),
+            repeat: facts.retry,
+            echo: false,
+            failed_before: 0,
+            gap: None,
+        };
+        if announces && !identified {
+            call.echo = unanswered.take().is_some_and(|failure| at - failure <= SAME_CALL);
+        } else if call.failed && !announces {
+            unanswered = Some(at);
+        }
+        if let Some(request) = request.filter(|_| !call.echo) {
+            lasts[request as usize % REMEMBERED].follow(request, announces, &mut call);
+        }
+        each(&call);
+    })?;
+    Ok(records)
+}
+
+fn pair<'a>(pairs: &'a [u8], name: &Finder<'_>) -> &'a [u8] {
+    let Some(start) = name.find(pairs) else { return &[] };
+    let length = pairs[start + 1..].iter().take_while(|&&byte| byte != b' ').count();
+    &pairs[start..=start + length]
+}
+
+impl Last {
+    fn follow(&mut self, request: u64, announces: bool, call: &mut Call<'_>) {
+        let Record { at, facts, .. } = call.record;
+        let gap = at - self.at;
+        if self.request != request || gap > LONGEST_DELAY {
+            *self = Self { request, ..Self::default() };
+        } else if self.failed_in_a_row == 0 {
+            self.polled_every = (gap / MILLISECOND) as u32;
+        } else {
+            let soon = if facts.whole_second { SECOND } else { SAME_CALL };
+            if announces && !self.announced_retry && gap <= soon {
+                (call.echo, call.failed_before) = (true, self.failed_in_a_row - 1);
+                self.announced_retry = true;
+                return;
+            }
+            let usual = i64::from(self.polled_every) * MILLISECOND;
+            let is_poll = (gap - usual).abs() < usual / 5;
+            call.failed_before = self.failed_in_a_row;
+            call.gap = (!is_poll).then_some(gap);
+            call.repeat |= !is_poll;
+        }
+        self.failed_in_a_row = if call.failed { self.failed_in_a_row.saturating_add(1) } else { 0 };
+        (self.at, self.announced_retry) = (at, announces);
+    }
+}

@@ -1,0 +1,228 @@
+//! The first playing: the detectors say when there was trouble.
+
+use std::time::Duration;
+
+use herdguard_core::detect::thresholds::RateSpike;
+use herdguard_core::detect::{Alert, Change, Detectors, Evidence, LoggedCall, Thresholds};
+use herdguard_core::{Fingerprint, Time};
+
+use crate::calls::{self, Call};
+use crate::fixed_delay;
+use crate::parse::Outcome;
+use crate::read::Log;
+use crate::when::Steps;
+use crate::{Error, Options, SECOND, seconds};
+
+const MOST_ALERTS: usize = 10_000;
+const TIMELINE_STEPS: i64 = 360;
+
+/// A span of trouble, not yet counted.
+#[derive(Debug)]
+pub(crate) struct Suspect {
+    pub upstream: u8,
+    pub start: i64,
+    pub end: i64,
+    pub kind: Kind,
+}
+
+#[derive(Debug)]
+pub(crate) enum Kind {
+    Loop { requests: Vec<u64>, failing: bool },
+    Waves { waves: u64, period: Duration, peak: u64 },
+    FixedDelay { delays: Vec<u32>, stated: bool },
+    Spike { baseline: f64 },
+    Timeouts { in_a_row: u64 },
+}
+
+pub(crate) struct Survey {
+    pub range: (i64, i64),
+    /// The times of the first and last calls in the range.
+    pub span: (i64, i64),
+    pub records: u64,
+    pub calls: u64,
+    pub timeline: Steps,
+    /// In order of their starts.
+    pub suspects: Vec<Suspect>,
+    pub alerts_dropped: u64,
+}
+
+/// Watches the calls to one upstream. Only the guard's own log tells upstreams apart.
+struct Watch {
+    detectors: Detectors,
+    fixed_delay: fixed_delay::Detector,
+    next_tick: i64,
+    last_timed_out: bool,
+}
+
+#[derive(Default)]
+struct Alerts {
+    kept: Vec<(u8, Alert)>,
+    dropped: u64,
+}
+
+impl Alerts {
+    fn add(&mut self, upstream: u8, alert: Alert) {
+        if self.kept.len() < MOST_ALERTS {
+            self.kept.push((upstream, alert));
+        } else {
+            self.dropped += 1;
+        }
+    }
+}
+
+fn time(nanos: i64) -> Time {
+    Time::from_nanos(nanos.unsigned_abs())
+}
+
+/// A guard learns its baseline for six minutes, which may be all of a log. So a short log is
+/// given shorter spans.
+fn thresholds(span: i64) -> Thresholds {
+    let usual = RateSpike::default();
+    let share = |share: i64, least: u64, most: Duration| {
+        Duration::from_nanos((span / share).unsigned_abs()).clamp(Duration::from_secs(least), most)
+    };
+    let (window, baseline) = (share(20, 5, usual.window), share(8, 15, usual.baseline));
+    Thresholds {
+        rate_spike: Some(RateSpike { window, baseline, ..usual }),
+        ..Thresholds::default()
+    }
+}
+
+impl Watch {
+    /// Ticks each second, and ever more seldom through a silence, so a gap of years costs little.
+    fn advance(&mut self, now: i64, upstream: u8, alerts: &mut Alerts) {
+        let mut step = SECOND;
+        while self.next_tick <= now {
+            for change in self.detectors.tick(time(self.next_tick), &[]) {
+                if let Change::Resolved(alert) = change {
+                    alerts.add(upstream, alert);
+                }
+            }
+            self.next_tick += step.min((now - self.next_tick).max(SECOND));
+            step = step.saturating_mul(2);
+        }
+    }
+
+    fn observe(&mut self, call: &Call<'_>) {
+        self.fixed_delay.observe(call);
+        if call.echo {
+            return;
+        }
+        // A bare retry line is no answer, so it must not end a run of timeouts.
+        let facts = call.record.facts;
+        if !(facts.retry && facts.outcome == Outcome::Unstated) {
+            self.last_timed_out = call.timed_out();
+        }
+        let logged = LoggedCall {
+            at: time(call.record.at),
+            request: call.request.map(Fingerprint),
+            repeat: call.repeat,
+            failed: call.failed,
+            timeout: self.last_timed_out,
+        };
+        // Requests are named in the second playing.
+        self.detectors.observe_logged(logged, &String::new);
+    }
+}
+
+pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
+    let (first, last) = log.span;
+    let since =
+        options.since.map_or(first, |since| log.calendar.resolve(since, log.span).max(first));
+    let until =
+        options.until.map_or(last, |until| log.calendar.resolve(until, (since, last)).min(last));
+    let out_of_range = || {
+        let [first, last] = [first, last].map(|at| log.calendar.moment(at).exact);
+        Error::OutOfRange { first, last }
+    };
+    if since > until {
+        return Err(out_of_range());
+    }
+    let thresholds = thresholds(until - since);
+    let mut watches: Vec<Option<Watch>> = log.upstreams.iter().map(|_| None).collect();
+    let (mut timeline, mut alerts) = (Steps::new(since, until, TIMELINE_STEPS), Alerts::default());
+    let (mut span, mut count) = (None, 0);
+    let records = calls::play(log, (since, until), |call| {
+        let (at, upstream) = (call.record.at, call.record.upstream);
+        let watch = watches[usize::from(upstream)].get_or_insert_with(|| Watch {
+            detectors: Detectors::new(&thresholds),
+            fixed_delay: fixed_delay::Detector::default(),
+            next_tick: at + SECOND,
+            last_timed_out: false,
+        });
+        watch.advance(at, upstream, &mut alerts);
+        watch.observe(call);
+        span.get_or_insert((at, at)).1 = at;
+        if !call.echo {
+            timeline.add(at, call.failed);
+            count += 1;
+        }
+    })?;
+    let span = span.ok_or_else(out_of_range)?;
+
+    let mut suspects = Vec::new();
+    for (upstream, watch) in (0..=u8::MAX).zip(watches) {
+        let Some(mut watch) = watch else { continue };
+        // The last burst is only known to be over after a little quiet.
+        watch.advance(span.1 + 4 * SECOND, upstream, &mut alerts);
+        watch.detectors.firing().iter().for_each(|alert| alerts.add(upstream, alert.clone()));
+        suspects.extend(watch.fixed_delay.finish().into_iter().map(|episode| {
+            let fixed_delay::Episode { start, end, delays, stated, .. } = episode;
+            Suspect { upstream, start, end, kind: Kind::FixedDelay { delays, stated } }
+        }));
+    }
+    alerts.kept.sort_by_key(|(_, alert)| alert.since);
+    for suspect in alerts.kept.iter().filter_map(|(upstream, alert)| suspect(*upstream, alert)) {
+        if !suspects.iter_mut().rev().any(|earlier| earlier.absorbs(&suspect)) {
+            suspects.push(suspect);
+        }
+    }
+    suspects.sort_by_key(|suspect| suspect.start);
+    let (range, alerts_dropped) = ((since, until), alerts.dropped);
+    Ok(Survey { range, span, records, calls: count, timeline, suspects, alerts_dropped })
+}
+
+fn suspect(upstream: u8, alert: &Alert) -> Option<Suspect> {
+    let (kind, lasted) = match alert.evidence {
+        Evidence::RunawayLoop { failing, lasted, .. } => {
+            (Kind::Loop { requests: vec![alert.key], failing }, lasted)
+        }
+        // It lasts until the middle of the last wave.
+        Evidence::RetryWaves { waves, period, peak, lasted } => {
+            (Kind::Waves { waves, period, peak }, lasted + (period / 2).min(Duration::from_secs(3)))
+        }
+        Evidence::RateSpike { baseline, lasted, .. } => (Kind::Spike { baseline }, lasted),
+        Evidence::Timeouts { in_a_row, lasted, .. } => (Kind::Timeouts { in_a_row }, lasted),
+        _ => return None,
+    };
+    let [start, end] = [alert.since, alert.since + lasted].map(|at| at.as_nanos() as i64);
+    Some(Suspect { upstream, start, end, kind })
+}
+
+impl Suspect {
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.upstream == other.upstream && self.start <= other.end && other.start <= self.end
+    }
+
+    pub fn seconds(&self) -> f64 {
+        seconds(self.end - self.start)
+    }
+
+    /// Requests that fail in a loop together are one incident. One that succeeds stays apart, as
+    /// it may yet turn out to be a poll.
+    fn absorbs(&mut self, later: &Self) -> bool {
+        let overlaps = self.overlaps(later);
+        let (Kind::Loop { requests, failing }, Kind::Loop { requests: more, failing: also }) =
+            (&mut self.kind, &later.kind)
+        else {
+            return false;
+        };
+        let together = *failing || later.start - self.start < 30 * SECOND;
+        let joins = overlaps && failing == also && together && requests.len() < 64;
+        if joins {
+            requests.extend(more);
+            self.end = self.end.max(later.end);
+        }
+        joins
+    }
+}

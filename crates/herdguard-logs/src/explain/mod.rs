@@ -1,0 +1,170 @@
+//! The second playing: counts what happened in each suspect span, and keeps those that the whole
+//! log bears out.
+
+mod tally;
+mod words;
+
+use std::cmp::Reverse;
+
+use self::tally::Tally;
+use crate::detect::{Kind, Survey, Suspect};
+use crate::read::Log;
+use crate::report::{Cost, Finding, Lines, Report, Rule};
+use crate::{Error, Options, SECOND, calls, seconds};
+
+const MOST_FINDINGS: usize = 200;
+
+/// A request that succeeds from the start of a log, no faster than this, is a poll.
+const FASTEST_POLL: f64 = 5.0;
+
+/// An endpoint that more sources than this call is popular, and not one program's bug.
+const FEW_SOURCES: usize = 3;
+
+/// A spike's mean must be this many times the mean before it, and last this many seconds.
+const SPIKE_FACTOR: f64 = 2.5;
+const SHORTEST_SPIKE: f64 = 10.0;
+const FEWEST_TIMEOUTS: u64 = 5;
+
+struct Case<'a> {
+    suspect: &'a Suspect,
+    tally: Tally,
+    /// The upstream's calls before the suspect's start.
+    calls_before: u64,
+}
+
+pub(crate) fn report(log: &Log, survey: Survey, options: &Options) -> Result<Report, Error> {
+    let (mut findings, mut omitted) = (Vec::new(), survey.alerts_dropped);
+    let mut close = |case: Case<'_>| {
+        if case.stands(&survey) {
+            findings.extend(case.finding(log, options));
+        }
+        if findings.len() > MOST_FINDINGS {
+            findings.sort_by_key(|finding: &Finding| Reverse(finding.calls));
+            findings.pop();
+            omitted += 1;
+        }
+    };
+    if !survey.suspects.is_empty() {
+        let (mut coming, mut open) = (survey.suspects.iter().peekable(), Vec::<Case<'_>>::new());
+        let mut so_far = vec![0; log.upstreams.len()];
+        calls::play(log, survey.range, |call| {
+            let at = call.record.at;
+            while let Some(suspect) = coming.next_if(|suspect| suspect.start <= at) {
+                let calls_before = so_far[usize::from(suspect.upstream)];
+                open.push(Case { suspect, tally: Tally::default(), calls_before });
+            }
+            while let Some(over) = open.iter().position(|case| case.suspect.end < at) {
+                close(open.swap_remove(over));
+            }
+            open.iter_mut().for_each(|case| case.tally.add(case.suspect, call));
+            so_far[usize::from(call.record.upstream)] += u64::from(!call.echo);
+        })?;
+        open.into_iter().for_each(&mut close);
+    }
+    findings.sort_by_key(|finding| (finding.rule, finding.start.nanos));
+    let lines = Lines {
+        used: survey.records,
+        filtered: log.lines.filtered + log.lines.used.saturating_sub(survey.records),
+        first_unused: log.lines.first_unused.clone(),
+        ..log.lines
+    };
+    Ok(Report {
+        findings,
+        findings_omitted: omitted,
+        start: log.calendar.moment(survey.span.0),
+        end: log.calendar.moment(survey.span.1),
+        calls: survey.calls,
+        lines,
+        files: log.files.clone(),
+        warnings: log.warnings.clone(),
+        timeline: survey.timeline.finish(&log.calendar),
+    })
+}
+
+fn thousandths(number: f64) -> f64 {
+    (number * 1000.0).round() / 1000.0
+}
+
+impl Case<'_> {
+    /// A log shows less of a request than the guard sees, but it does show what came next.
+    fn stands(&self, survey: &Survey) -> bool {
+        let Self { suspect, tally, .. } = self;
+        let rate = tally.calls as f64 / suspect.seconds().max(1.0);
+        let before = seconds(suspect.start - survey.span.0);
+        match &suspect.kind {
+            Kind::Loop { failing, requests } => {
+                let from_the_start = before < 20.0;
+                if tally.identified * 2 >= tally.calls {
+                    return *failing
+                        || !from_the_start
+                        || rate / requests.len() as f64 > FASTEST_POLL;
+                }
+                // With no id, these may be many requests to one endpoint.
+                let in_waves = |other: &Suspect| {
+                    matches!(other.kind, Kind::Waves { .. }) && other.overlaps(suspect)
+                };
+                tally.sources.len() <= FEW_SOURCES
+                    && !survey.suspects.iter().any(in_waves)
+                    && (*failing || (!from_the_start && tally.bodied == 0))
+            }
+            // The short baseline of a short log can fall between two batches.
+            Kind::Spike { baseline } => {
+                let usual = if before > 1800.0 {
+                    *baseline
+                } else {
+                    self.calls_before as f64 / before.max(1.0)
+                };
+                suspect.seconds() >= SHORTEST_SPIKE && rate >= usual * SPIKE_FACTOR
+            }
+            Kind::Timeouts { .. } => tally.calls >= FEWEST_TIMEOUTS,
+            Kind::Waves { .. } | Kind::FixedDelay { .. } => true,
+        }
+    }
+
+    fn finding(self, log: &Log, options: &Options) -> Option<Finding> {
+        let Self { suspect, tally, .. } = self;
+        let (start, file, line) = tally.first?;
+        let (lasted, (top_keys, keys)) = (tally.last - start, tally.top_keys());
+        let (rule, period) = match &suspect.kind {
+            Kind::Loop { .. } => {
+                let gaps = tally.calls.saturating_sub(keys as u64).max(1);
+                (Rule::RunawayLoop, Some(seconds(lasted) * keys as f64 / gaps as f64))
+            }
+            Kind::Waves { period, .. } => (Rule::RetryWaves, Some(period.as_secs_f64())),
+            Kind::FixedDelay { delays, .. } => {
+                (Rule::FixedDelay, delays.first().map(|&ms| f64::from(ms) / 1000.0))
+            }
+            Kind::Spike { .. } => (Rule::RateSpike, None),
+            Kind::Timeouts { .. } => (Rule::Timeouts, None),
+        };
+        let mut finding = Finding {
+            rule,
+            message: String::new(),
+            fix: words::fix(rule),
+            file: log.files.get(file as usize)?.name.clone(),
+            line,
+            upstream: log
+                .upstreams
+                .get(usize::from(suspect.upstream))
+                .filter(|name| !name.is_empty())
+                .cloned(),
+            start: log.calendar.moment(start),
+            end: log.calendar.moment(tally.last),
+            duration_seconds: thousandths(seconds(lasted)),
+            calls: tally.calls,
+            failed: tally.failed,
+            rate_per_second: thousandths(tally.calls as f64 / seconds(lasted.max(SECOND))),
+            period_seconds: period.map(thousandths),
+            top_keys,
+            source_count: tally.sources.len(),
+            top_sources: tally.top_sources(&log.sources),
+            cost: options.price.as_ref().map(|price| Cost {
+                amount: price.cost_of(tally.sent).to_string(),
+                currency: price.currency.clone(),
+            }),
+            close_up: tally.close_up.map(|steps| steps.finish(&log.calendar)),
+        };
+        finding.message = words::message(&suspect.kind, &finding, keys);
+        Some(finding)
+    }
+}

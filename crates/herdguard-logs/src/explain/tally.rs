@@ -1,0 +1,121 @@
+//! Counts the calls of one suspect.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+
+use crate::calls::Call;
+use crate::detect::{Kind, Suspect};
+use crate::report::Count;
+use crate::when::Steps;
+use crate::{SECOND, redact};
+
+const TOP: usize = 10;
+const WAYS: usize = 4;
+const SETS: usize = 512;
+
+/// The detector names only a few loops at once. A request that has failed this often in a row
+/// while they run is one more.
+const LOOPING: u32 = 12;
+
+#[derive(Default)]
+pub(super) struct Tally {
+    /// The time, file and line of the first call.
+    pub first: Option<(i64, u32, u64)>,
+    pub last: i64,
+    pub calls: u64,
+    pub failed: u64,
+    pub sent: u64,
+    pub identified: u64,
+    pub bodied: u64,
+    pub close_up: Option<Steps>,
+    pub sources: HashMap<u16, u64>,
+    keys: Vec<Key>,
+}
+
+/// A place in a table of the commonest keys. A newcomer takes the place and the weight of the
+/// lightest in its set, so a common key gets in however late it comes.
+#[derive(Default, Clone)]
+struct Key {
+    request: u64,
+    weight: u64,
+    /// Since it came in, so never more than the truth.
+    calls: u64,
+    name: Vec<u8>,
+}
+
+impl Tally {
+    pub fn add(&mut self, suspect: &Suspect, call: &Call<'_>) {
+        let record = &call.record;
+        if call.echo || record.upstream != suspect.upstream {
+            return;
+        }
+        let belongs = match &suspect.kind {
+            Kind::Loop { requests, failing } => {
+                call.request.is_some_and(|request| requests.contains(&request))
+                    || (*failing && call.identified && call.failed_before >= LOOPING)
+            }
+            Kind::Waves { period, .. } => {
+                let shown = (period.as_secs() as i64 * 10).clamp(20, 1200) * SECOND;
+                let steps =
+                    || Steps::new(suspect.start, suspect.end.min(suspect.start + shown), 240);
+                self.close_up.get_or_insert_with(steps).add(record.at, call.failed);
+                call.failed || call.repeat
+            }
+            Kind::FixedDelay { .. } => call.repeat || record.facts.delay_ms > 0,
+            Kind::Spike { .. } => true,
+            Kind::Timeouts { .. } => call.timed_out(),
+        };
+        if !belongs {
+            return;
+        }
+        self.first.get_or_insert((record.at, record.file, record.line));
+        self.last = record.at;
+        self.calls += 1;
+        self.failed += u64::from(call.failed);
+        self.sent += u64::from(!record.facts.unsent);
+        self.identified += u64::from(call.identified);
+        self.bodied += u64::from(record.facts.bodied);
+        if record.source != 0 {
+            *self.sources.entry(record.source).or_default() += 1;
+        }
+        if let Some(request) = call.request {
+            self.add_key(request, call);
+        }
+    }
+
+    fn add_key(&mut self, request: u64, call: &Call<'_>) {
+        self.keys.resize(SETS * WAYS, Key::default());
+        let set = &mut self.keys[request as usize % SETS * WAYS..][..WAYS];
+        let Some(key) = set.iter_mut().min_by_key(|key| (key.request != request, key.weight))
+        else {
+            return;
+        };
+        if key.request != request {
+            (key.request, key.calls) = (request, 0);
+            call.record.key.clone_into(&mut key.name);
+            key.name.extend_from_slice(call.loose);
+        }
+        key.weight += 1;
+        key.calls += 1;
+    }
+
+    /// The commonest keys, and how many keys the table holds.
+    pub fn top_keys(&self) -> (Vec<Count>, usize) {
+        let mut keys: Vec<_> = self.keys.iter().filter(|key| key.calls > 0).collect();
+        keys.sort_by_key(|key| (Reverse(key.calls), &key.name));
+        let count = |key: &&Key| Count {
+            name: redact::key(&String::from_utf8_lossy(&key.name)),
+            calls: key.calls,
+        };
+        (keys.iter().take(TOP).map(count).collect(), keys.len())
+    }
+
+    pub fn top_sources(&self, names: &[String]) -> Vec<Count> {
+        let named = |(&source, &calls): (&u16, &u64)| (Reverse(calls), &names[usize::from(source)]);
+        let mut sources: Vec<_> = self.sources.iter().map(named).collect();
+        sources.sort();
+        let count = |(Reverse(calls), name): (_, &String)| Count { name: name.clone(), calls };
+        sources.into_iter().take(TOP).map(count).collect()
+    }
+}

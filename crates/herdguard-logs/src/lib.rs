@@ -1,0 +1,87 @@
+//! Reads logs, and explains the retry storms and runaway loops in them.
+//!
+//! Each line is parsed once, into a record. Records are sorted by time in runs, which spill to a
+//! temporary file, so any order of lines and any number of keys take the same memory. They are
+//! then played twice: to the detectors, which say when there was trouble, and again to count what
+//! happened in those spans.
+//!
+//! This crate is an internal part of herdguard, and its API may change in any release.
+
+mod calls;
+mod detect;
+mod explain;
+mod fixed_delay;
+mod parse;
+mod read;
+mod redact;
+pub mod report;
+mod spool;
+mod when;
+
+use std::io::{self, Read};
+
+use herdguard_core::policy::Overage;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+pub use self::read::LONGEST_LINE;
+pub use self::redact::printable;
+use self::report::Report;
+pub use self::when::Bound;
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub since: Option<Bound>,
+    pub until: Option<Bound>,
+    /// If there are any, a line must contain one of them.
+    pub matches: Vec<String>,
+    /// The field or query parameter that names a request, in place of the ones found.
+    pub key: Option<String>,
+    /// For times that state no zone, and for the report.
+    pub zone: TimeZone,
+    pub price: Option<Overage>,
+    /// Gives the year to dates that have none.
+    pub now: Timestamp,
+}
+
+/// A log that is not open yet, as there may be more of them than a process can hold open.
+pub struct Input<'a> {
+    pub name: String,
+    pub open: Box<dyn FnOnce() -> io::Result<Box<dyn Read + 'a>> + 'a>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {file}: {cause}")]
+    Read { file: String, cause: io::Error },
+    #[error("cannot use a temporary file: {0}; set TMPDIR to a folder with free space")]
+    Spool(#[from] io::Error),
+    #[error("nothing understood: the input is empty")]
+    Empty,
+    #[error(
+        "nothing understood: no line has both a time and a URL, key=value pairs or a retry\n  \
+         {}:{}: {}", .0.file, .0.line, .0.text
+    )]
+    NothingUnderstood(report::Sample),
+    #[error("no line contains the text given with --match")]
+    NoMatch,
+    #[error("no line has a field or query parameter named `{0}`; check --key")]
+    NoSuchKey(String),
+    #[error("no call is within --since and --until; the log runs from {first} to {last}")]
+    OutOfRange { first: String, last: String },
+}
+
+pub fn analyse(inputs: Vec<Input<'_>>, options: &Options) -> Result<Report, Error> {
+    let log = read::read(inputs, options)?;
+    let survey = detect::survey(&log, options)?;
+    explain::report(&log, survey, options)
+}
+
+/// Times are nanoseconds since 1970.
+const SECOND: i64 = 1_000_000_000;
+const MILLISECOND: i64 = SECOND / 1000;
+const DAY: i64 = 86_400 * SECOND;
+
+fn seconds(nanos: i64) -> f64 {
+    nanos as f64 / SECOND as f64
+}

@@ -1,0 +1,112 @@
+//! Reads a JSON object's fields as they stream past, at any depth, without building it.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::io::Write;
+
+use serde::Deserialize;
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+use super::names::Role;
+use super::{Format, Parser};
+
+impl Parser {
+    pub(super) fn object(&mut self, text: &str) {
+        self.line.format = Format::Json;
+        let mut reader = serde_json::Deserializer::from_str(text);
+        // A line that was cut short still gives the fields before the cut.
+        let _ = Field { parser: self, name: "", role: Role::Other }.deserialize(&mut reader);
+    }
+}
+
+#[derive(Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+struct Field<'a> {
+    parser: &'a mut Parser,
+    name: &'a str,
+    role: Role,
+}
+
+impl Field<'_> {
+    fn shown<E>(self, value: impl fmt::Display) -> Result<(), E> {
+        let mut buffer = [0; 32];
+        let mut free = &mut buffer[..];
+        if self.role == Role::Noise || write!(free, "{value}").is_err() {
+            self.parser.line.has_pairs = true;
+            return Ok(());
+        }
+        let length = 32 - free.len();
+        self.parser.field(self.name, self.role, str::from_utf8(&buffer[..length]).unwrap_or(""), 0);
+        Ok(())
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Field<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<(), D::Error> {
+        reader.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Field<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        self.parser.line.failure |= self.role == Role::Error;
+        // What is within `trace` or `auth` is as much noise as they are.
+        if self.role == Role::Noise && self.name != "req" {
+            return IgnoredAny.visit_map(map).map(drop);
+        }
+        while let Some(Name(name)) = map.next_key()? {
+            let role = match self.parser.names.meaning(&name).role {
+                Role::Id if name == "id" && matches!(self.name, "req" | "request") => Role::Noise,
+                role => role,
+            };
+            map.next_value_seed(Field { parser: self.parser, name: &name, role })?;
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<(), A::Error> {
+        IgnoredAny.visit_seq(list).map(drop)
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<(), E> {
+        match self.role {
+            Role::Wrapped => {
+                self.parser.line.format = Format::Text;
+                value.clone_into(&mut self.parser.line.wrapped);
+            }
+            // Docker's wrapper has it on every line, so it does not make one a call.
+            _ if self.name == "stream" => {}
+            role => self.parser.field(self.name, role, value, 0),
+        }
+        Ok(())
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<(), E> {
+        self.shown(value)
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<(), E> {
+        self.shown(value)
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<(), E> {
+        self.shown(value)
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<(), E> {
+        self.shown(value)
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+}

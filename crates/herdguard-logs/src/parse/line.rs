@@ -1,0 +1,266 @@
+//! What has been learnt of one line, whatever its format.
+
+use memchr::{memchr, memchr2};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::stamp::Stamp;
+
+/// Query parameters that change between repeats of one request.
+const CACHE_BUSTERS: [&str; 9] =
+    ["_", "t", "ts", "timestamp", "nonce", "cb", "signature", "request_id", "attempt"];
+const LONGEST_VALUE: usize = 80;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Format {
+    #[default]
+    Text,
+    Logfmt,
+    Json,
+    Access,
+    Envoy,
+    Herdguard,
+}
+
+impl Format {
+    pub const NAMES: [&str; 6] = ["text", "logfmt", "json", "nginx-apache", "envoy", "herdguard"];
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    #[default]
+    Unstated,
+    /// The line announces a call whose result comes later.
+    Starting,
+    Success,
+    Failure,
+    Timeout,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 5] =
+        [Self::Unstated, Self::Starting, Self::Success, Self::Failure, Self::Timeout];
+
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failure | Self::Timeout)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Facts {
+    pub whole_second: bool,
+    /// The line says that it is a retry, or that one will follow.
+    pub retry: bool,
+    /// The key names one thing, and not only an endpoint.
+    pub identified: bool,
+    /// The request has a body, which the line does not show.
+    pub bodied: bool,
+    /// The guard refused it or got no connection, so it cost nothing.
+    pub unsent: bool,
+    pub outcome: Outcome,
+    /// Zero if unstated, as is the delay.
+    pub attempt: u8,
+    pub delay_ms: u32,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Line {
+    pub stamp: Option<Stamp>,
+    pub format: Format,
+    pub facts: Facts,
+    pub hash: u64,
+    pub key: String,
+    pub loose: String,
+    pub source: String,
+    /// Empty unless the line is the guard's.
+    pub upstream: String,
+    pub(super) wrapped: String,
+    pub(super) status: Option<u16>,
+    pub(super) timeout: bool,
+    pub(super) failure: bool,
+    pub(super) success: bool,
+    pub(super) starting: bool,
+    pub(super) has_pairs: bool,
+    pub(super) from_guard: bool,
+    pub(super) request_id: Option<u64>,
+    /// The name that the user gave, and its value here.
+    key_name: Option<String>,
+    chosen: String,
+    method: String,
+    target: String,
+    target_is_sure: bool,
+    ids: String,
+    source_rank: u8,
+}
+
+pub(super) fn has_digit(text: &str) -> bool {
+    text.bytes().any(|byte| byte.is_ascii_digit())
+}
+
+fn push_pair(list: &mut String, name: &str, value: &str) {
+    if !value.is_empty() && value.len() <= LONGEST_VALUE && !value.bytes().any(|byte| byte == b' ')
+    {
+        list.push(' ');
+        list.push_str(name);
+        list.push('=');
+        list.push_str(value);
+    }
+}
+
+impl Line {
+    pub(super) fn new(key: Option<&str>) -> Self {
+        Self { key_name: key.map(str::to_owned), ..Self::default() }
+    }
+
+    pub(super) fn clear(&mut self) {
+        let Self { key, loose, source, upstream, wrapped, chosen, method, target, ids, .. } = self;
+        for text in [key, loose, source, upstream, wrapped, chosen, method, target, ids] {
+            text.clear();
+        }
+        (self.stamp, self.status, self.request_id, self.format, self.facts) = Default::default();
+        (self.timeout, self.failure, self.success, self.starting) = Default::default();
+        (self.has_pairs, self.from_guard, self.target_is_sure, self.source_rank) =
+            Default::default();
+    }
+
+    pub(super) fn set_source(&mut self, name: &str, rank: u8) {
+        if rank > self.source_rank && !name.is_empty() && name.len() <= LONGEST_VALUE {
+            self.source_rank = rank;
+            name.clone_into(&mut self.source);
+        }
+    }
+
+    pub(super) fn set_method(&mut self, method: &str) {
+        if self.method.is_empty()
+            && method.len() < 8
+            && method.bytes().all(|b| b.is_ascii_uppercase())
+        {
+            self.method.push_str(method);
+        }
+    }
+
+    /// A path that nothing marks as a request's may be a file's, so it is not `sure`.
+    pub(super) fn set_target(&mut self, target: &str, sure: bool) {
+        if self.target_is_sure || (!sure && !self.target.is_empty()) {
+            return;
+        }
+        self.target_is_sure = sure;
+        self.target.clear();
+        let mut rest = target;
+        if !target.starts_with('/')
+            && let Some((_, address)) = target.split_once("://")
+        {
+            // Credentials are dropped up to the last `@`, as a careless password may hold a `/`.
+            let before_query = memchr(b'?', address.as_bytes()).unwrap_or(address.len());
+            rest = address[..before_query].rfind('@').map_or(address, |at| &address[at + 1..]);
+        }
+        let end = memchr2(b'?', b'#', rest.as_bytes()).unwrap_or(rest.len());
+        let (path, query) = rest.split_at(end);
+        self.target.push_str(path);
+        let query = query.strip_prefix('?').and_then(|query| query.split('#').next());
+        for pair in query.iter().flat_map(|query| query.split('&')) {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            if self.key_name.as_deref().is_some_and(|key| key.eq_ignore_ascii_case(name)) {
+                self.choose(name, value);
+            }
+            if !CACHE_BUSTERS.contains(&name) {
+                self.target.push(if self.target.len() == end { '?' } else { '&' });
+                self.target.push_str(pair);
+            }
+        }
+    }
+
+    pub(super) fn choose(&mut self, name: &str, value: &str) {
+        if self.chosen.is_empty() {
+            push_pair(&mut self.chosen, name, value);
+        }
+    }
+
+    pub(super) fn add_id(&mut self, name: &str, value: &str) {
+        let is_known = |pair: &str| pair.split_once('=').is_some_and(|pair| pair == (name, value));
+        if self.ids.is_empty() || !self.ids.split(' ').any(is_known) {
+            push_pair(&mut self.ids, name, value);
+        }
+    }
+
+    /// Keeps a pair that could be an id. Small numbers are shards and counters, and a decimal
+    /// point or a unit marks a measurement.
+    pub(super) fn add_loose(&mut self, name: &str, value: &str) {
+        let in_id = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+        let unit = value.trim_start_matches(|c: char| c.is_ascii_digit());
+        if value.len() >= 3
+            && has_digit(value)
+            && value.bytes().all(in_id)
+            && !matches!(unit, "ms" | "s")
+        {
+            push_pair(&mut self.loose, name, value);
+        }
+    }
+
+    /// Whether the line tells of a call at all.
+    pub fn is_call(&self) -> bool {
+        self.has_pairs
+            || self.target_is_sure
+            || self.facts.identified
+            || self.status.is_some()
+            || self.facts.retry
+            || self.timeout
+    }
+
+    pub(super) fn finish(&mut self) {
+        self.facts.whole_second = self.stamp.is_some_and(|stamp| stamp.whole_second);
+        self.facts.outcome = match self.status {
+            Some(408 | 504) => Outcome::Timeout,
+            Some(100..400) => Outcome::Success,
+            _ if self.timeout => Outcome::Timeout,
+            Some(_) => Outcome::Failure,
+            None if self.failure => Outcome::Failure,
+            None if self.success => Outcome::Success,
+            None if self.starting && !self.facts.retry => Outcome::Starting,
+            None => Outcome::Unstated,
+        };
+        if self.from_guard && !self.upstream.is_empty() {
+            self.format = Format::Herdguard;
+        } else {
+            self.upstream.clear();
+            (self.request_id, self.facts.unsent) = (None, false);
+        }
+        self.name_request();
+    }
+
+    fn name_request(&mut self) {
+        if self.key_name.is_some() {
+            self.key.push_str(self.chosen.trim_ascii_start());
+            self.facts.identified = !self.key.is_empty();
+            self.hash = xxh3_64(self.key.as_bytes());
+            return self.loose.clear();
+        }
+        let troubled = self.facts.retry || self.facts.outcome.is_failure();
+        if !self.target.is_empty() && (self.target_is_sure || troubled || self.status.is_some()) {
+            self.key.push_str(&self.method);
+            self.key.push(' ');
+            self.key.push_str(&self.target);
+            self.facts.identified = names_one_thing(&self.target);
+            self.facts.bodied = matches!(self.method.as_str(), "POST" | "PUT" | "PATCH");
+        }
+        self.key.push_str(&self.ids);
+        self.facts.identified |= !self.ids.is_empty() || self.request_id.is_some();
+        let upstream = || xxh3_64(self.upstream.as_bytes());
+        self.hash = match self.request_id {
+            Some(id) => xxh3_64_with_seed(&id.to_le_bytes(), upstream()),
+            None => xxh3_64(self.key.as_bytes()),
+        };
+        if self.facts.identified {
+            self.loose.clear();
+        }
+    }
+}
+
+/// Whether a target has a digit anywhere but in its host and in a version such as `v1`.
+fn names_one_thing(target: &str) -> bool {
+    let is_version = |part: &[u8]| part.len() <= 3 && part.starts_with(b"v");
+    target
+        .as_bytes()
+        .split(|byte| matches!(byte, b'/' | b'?'))
+        .skip(1)
+        .any(|part| part.iter().any(u8::is_ascii_digit) && !is_version(part))
+}

@@ -1,0 +1,159 @@
+//! Turns a line into facts. The format is told line by line, as one log often holds several.
+//!
+//! This is the path that every line takes, so it reuses its buffers and allocates nothing.
+
+mod json;
+mod line;
+mod names;
+pub(crate) mod stamp;
+mod text;
+
+use memchr::{memchr, memchr_iter};
+
+pub(crate) use self::line::{Facts, Format, Line, Outcome};
+use self::names::Names;
+use self::stamp::{Dates, Stamp};
+
+#[derive(Debug)]
+pub(crate) struct Parser {
+    pub line: Line,
+    names: Names,
+    dates: Dates,
+}
+
+/// Buffers for a line without its colours, and for the line within Docker's wrapper.
+#[derive(Debug, Default)]
+pub(crate) struct Scratch {
+    plain: String,
+    inner: String,
+}
+
+impl Parser {
+    pub fn new(key: Option<&str>) -> Self {
+        Self { line: Line::new(key), names: Names::new(key), dates: Dates::default() }
+    }
+
+    pub fn parse(&mut self, text: &str, scratch: &mut Scratch) {
+        self.line.clear();
+        self.parse_layer(without_colours(text, &mut scratch.plain));
+        if !self.line.wrapped.is_empty() {
+            std::mem::swap(&mut self.line.wrapped, &mut scratch.inner);
+            self.parse_layer(without_colours(scratch.inner.trim_end(), &mut scratch.plain));
+        }
+        self.line.finish();
+    }
+
+    fn parse_layer(&mut self, text: &str) {
+        let text = self.take_prefix(text.trim_ascii_start());
+        let (text, object) = text.split_at(object_start(text).unwrap_or(text.len()));
+        let outer = self.line.stamp;
+        match self.dates.find(text) {
+            Some(found) => {
+                self.line.stamp = outer.or(Some(found.stamp));
+                let (before, after) = (&text[..found.start], &text[found.end..]);
+                // Docker's own time may come before that of the program.
+                let after = match self.inner_stamp(before, after) {
+                    Some(rest) => rest,
+                    None => after,
+                };
+                if !self.access_line(before, after) {
+                    self.scan(before);
+                    self.scan(after);
+                }
+            }
+            None => {
+                let first = text.trim_start_matches('[').split([' ', ']', '\t']).next();
+                self.line.stamp = outer.or_else(|| Stamp::from_epoch(first?));
+                self.scan(text);
+            }
+        }
+        if !object.is_empty() {
+            self.object(object);
+        }
+    }
+
+    /// Takes `worker-1  | ` from Compose, or `[pod/name/container] ` from kubectl.
+    fn take_prefix<'a>(&mut self, text: &'a str) -> &'a str {
+        if let Some((pod, rest)) = text.strip_prefix("[pod/").and_then(|rest| rest.split_once("] "))
+        {
+            self.line.set_source(pod, u8::MAX);
+            return rest;
+        }
+        if !text.starts_with(|c: char| c.is_ascii_lowercase()) {
+            return text;
+        }
+        let in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
+        let (name, rest) = text.split_at(text.bytes().take_while(in_name).count());
+        match rest.trim_ascii_start().strip_prefix("| ") {
+            Some(rest) if !matches!(name, "debug" | "info" | "warn" | "warning" | "error") => {
+                self.line.set_source(name, u8::MAX);
+                rest
+            }
+            _ => text,
+        }
+    }
+
+    /// What follows the time of an access line that itself follows Docker's time.
+    fn inner_stamp<'a>(&mut self, before: &str, after: &'a str) -> Option<&'a str> {
+        const DOCKER_STAMP_AND_MORE: usize = 30;
+        if !before.is_empty() || after.len() < DOCKER_STAMP_AND_MORE || !self.dates.had_nanos {
+            return None;
+        }
+        let found = self.dates.find(after)?;
+        let rest = &after[found.end..];
+        rest.starts_with("] \"").then(|| {
+            self.take_client(&after[..found.start]);
+            rest
+        })
+    }
+
+    fn take_client(&mut self, before: &str) -> bool {
+        let mut words = before.rsplit(' ').skip(3);
+        words.next().inspect(|client| self.line.set_source(client, 2)).is_some()
+    }
+
+    /// `client - - [time] "GET /path HTTP/1.1" 200 ...`, which Envoy writes with no client. What
+    /// follows the status is the caller's text, and says nothing of the result.
+    fn access_line(&mut self, before: &str, after: &str) -> bool {
+        let Some(rest) = after.strip_prefix("] \"") else { return false };
+        let Some(quote) = memchr(b'"', rest.as_bytes()) else { return false };
+        let mut request = rest[..quote].split_ascii_whitespace();
+        let mut rest = rest[quote + 1..].split_ascii_whitespace();
+        let (Some(method), Some(target)) = (request.next(), request.next()) else { return false };
+        let Some(status) = rest.next().and_then(|status| status.parse().ok()) else { return false };
+        self.line.set_method(method);
+        self.line.set_target(target, true);
+        self.line.status = Some(status);
+        let from_envoy =
+            !self.take_client(before) && self.line.stamp.is_some_and(|at| !at.whole_second);
+        let flags = rest.next().unwrap_or_default();
+        self.line.timeout = flags.split(',').any(|flag| flag == "UT");
+        let has_flags = flags.starts_with(|c: char| c == '-' || c.is_ascii_uppercase());
+        self.line.format = if from_envoy && has_flags { Format::Envoy } else { Format::Access };
+        true
+    }
+}
+
+/// Where a JSON object starts that runs to the end of the line.
+fn object_start(text: &str) -> Option<usize> {
+    let opens = |&place: &usize| text[place + 1..].trim_ascii_start().starts_with('"');
+    if !text.starts_with('{') && !text.ends_with('}') {
+        return None;
+    }
+    memchr_iter(b'{', text.as_bytes()).find(opens)
+}
+
+fn without_colours<'a>(text: &'a str, plain: &'a mut String) -> &'a str {
+    if memchr(0x1b, text.as_bytes()).is_none() {
+        return text;
+    }
+    plain.clear();
+    let mut parts = text.split('\x1b');
+    plain.extend(parts.next());
+    for part in parts {
+        let code =
+            part.strip_prefix('[').and_then(|code| code.split_once(|c| matches!(c, '@'..='~')));
+        plain.push_str(code.map_or(part, |(_, rest)| rest));
+    }
+    plain
+}

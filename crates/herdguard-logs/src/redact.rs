@@ -1,0 +1,111 @@
+//! Makes text from a log fit to show. What looks secret is the core's decision, so that a report
+//! hides what an alert would.
+
+use herdguard_core::label;
+use http::Method;
+
+const HIDDEN: &str = "***";
+const LONGEST_SAMPLE: usize = 160;
+
+/// Without the characters that steer a terminal or reorder the text around them.
+pub fn printable(text: &str) -> String {
+    let steers = |c: &char| {
+        c.is_control()
+            || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
+            || matches!(c, '\u{2066}'..='\u{2069}' | '\u{feff}')
+    };
+    text.chars().filter(|c| !steers(c)).collect()
+}
+
+/// A URL, a path or a single word.
+pub(crate) fn value(text: &str) -> String {
+    let text = printable(text);
+    let (path, query) = text.split_once('?').unwrap_or((&text, ""));
+    // A path's parameters, such as `;sid=`, are as secret as a query's.
+    let path = path.split(';').next().unwrap_or_default();
+    let shown = label(&Method::GET, path, query);
+    shown.strip_prefix("GET ").unwrap_or(&shown).to_owned()
+}
+
+pub(crate) fn is_secret_name(name: &str) -> bool {
+    label(&Method::GET, "/", &format!("{name}=1")).ends_with(HIDDEN)
+}
+
+/// A request's name: a method, a target and `name=value` pairs, with spaces between.
+pub(crate) fn key(text: &str) -> String {
+    let part = |part: &str| match part.split_once('=') {
+        Some((name, text)) if !name.contains(['/', '?']) => {
+            format!(
+                "{}={}",
+                value(name),
+                if is_secret_name(name) { HIDDEN.into() } else { value(text) }
+            )
+        }
+        _ => value(part),
+    };
+    text.split(' ').filter(|text| !text.is_empty()).take(8).map(part).collect::<Vec<_>>().join(" ")
+}
+
+/// A line whose form is unknown. There is no telling where a secret in it ends, so it stops at
+/// the first word that announces one.
+pub(crate) fn line(text: &str) -> String {
+    let text: String = text.chars().take(LONGEST_SAMPLE * 4).collect();
+    let mut shown = String::new();
+    for word in printable(&text.replace('\t', " ")).split_whitespace() {
+        if shown.chars().count() > LONGEST_SAMPLE {
+            return shown + "…";
+        }
+        let mut so_far = String::new();
+        for piece in word.split_inclusive(['=', ':', '"', '\'', '?', '&', ',']) {
+            so_far.push_str(piece);
+            let name = piece.trim_matches(|c: char| !c.is_alphanumeric());
+            let is_name = name.chars().all(|c| c.is_alphabetic() || matches!(c, '_' | '-' | '.'));
+            let announces =
+                ["cookie", "basic"].iter().any(|word| name.to_lowercase().contains(word))
+                    || (is_name && name.len() < 20 && is_secret_name(name));
+            if announces {
+                return format!(
+                    "{shown}{} {HIDDEN}",
+                    if word.contains('@') { HIDDEN.into() } else { value(&so_far) }
+                );
+            }
+        }
+        // What comes before an `@` may be a password.
+        match word.rsplit_once('@') {
+            Some((_, host)) => shown += &format!("{HIDDEN}@{}", value(host)),
+            None => shown += &value(word),
+        }
+        shown.push(' ');
+    }
+    shown.trim_end().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_keeps_its_shape_and_loses_its_secrets() {
+        assert_eq!(line("order 5512\tfailed \u{7}\u{202e}again"), "order 5512 failed again");
+        for secret in [
+            "Authorization: Bearer hunter2",
+            "password = \"a hunter2\"",
+            r#"{"api_key":"hunter2"}"#,
+            "redis://me:hunter2@cache/0",
+            "https://me:hunter2@host/a?token=x",
+            "Cookie: sid=hunter2",
+            "sk-hunter2aaaaaaaaaaaaaaaaaaaaaaaa",
+        ] {
+            assert!(!line(secret).contains("hunter2"), "{}", line(secret));
+        }
+    }
+
+    #[test]
+    fn a_key_keeps_its_ids() {
+        let order = "order_id=123e4567-e89b-12d3-a456-426614174000";
+        assert_eq!(
+            key(&format!("GET a.test/t/1?key=x {order}")),
+            format!("GET a.test/t/1?key=*** {order}")
+        );
+    }
+}

@@ -1,0 +1,152 @@
+//! What was found. Its JSON is a public interface, listed in `docs/logs.md`. All text from a log
+//! has been through `redact`.
+
+use serde::{Serialize, Serializer};
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub findings: Vec<Finding>,
+    pub findings_omitted: u64,
+    pub start: Moment,
+    pub end: Moment,
+    pub calls: u64,
+    pub lines: Lines,
+    pub files: Vec<File>,
+    pub warnings: Vec<String>,
+    pub timeline: Timeline,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rule {
+    RunawayLoop,
+    RetryWaves,
+    FixedDelay,
+    RateSpike,
+    Timeouts,
+}
+
+impl Rule {
+    pub fn name(self) -> &'static str {
+        use herdguard_core::detect::Rule as Alert;
+        match self {
+            Self::RunawayLoop => Alert::RunawayLoop.name(),
+            Self::RetryWaves => Alert::RetryWaves.name(),
+            Self::FixedDelay => "fixed-delay",
+            Self::RateSpike => Alert::RateSpike.name(),
+            Self::Timeouts => Alert::Timeouts.name(),
+        }
+    }
+}
+
+impl Serialize for Rule {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub rule: Rule,
+    pub message: String,
+    pub fix: &'static str,
+    /// Where its first call is.
+    pub file: String,
+    pub line: u64,
+    pub upstream: Option<String>,
+    pub start: Moment,
+    pub end: Moment,
+    pub duration_seconds: f64,
+    pub calls: u64,
+    pub failed: u64,
+    pub rate_per_second: f64,
+    pub period_seconds: Option<f64>,
+    pub top_keys: Vec<Count>,
+    pub source_count: usize,
+    pub top_sources: Vec<Count>,
+    pub cost: Option<Cost>,
+    /// The first waves, in finer steps than the report's timeline.
+    #[serde(skip)]
+    pub close_up: Option<Timeline>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Count {
+    pub name: String,
+    pub calls: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Cost {
+    pub amount: String,
+    pub currency: Option<String>,
+}
+
+/// A time, as the log's zone shows it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Moment {
+    /// Since 1970, or since an arbitrary day if there is no `date`.
+    pub nanos: i64,
+    pub date: Option<String>,
+    /// `09:41:07`.
+    pub clock: String,
+    /// RFC 3339, or the time of day alone if there is no `date`.
+    pub exact: String,
+}
+
+impl std::fmt::Display for Moment {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.date.iter().try_for_each(|date| write!(f, "{date} "))?;
+        f.write_str(&self.clock)
+    }
+}
+
+impl Serialize for Moment {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.exact)
+    }
+}
+
+/// `total` is the sum of `used`, `filtered` and `unused`. Blank lines are not counted.
+#[derive(Debug, Default, Serialize)]
+pub struct Lines {
+    pub total: u64,
+    pub used: u64,
+    pub filtered: u64,
+    pub unused: u64,
+    pub unused_because: Unused,
+    pub first_unused: Option<Sample>,
+}
+
+#[derive(Debug, Default, Clone, Copy, Serialize)]
+pub struct Unused {
+    pub no_time: u64,
+    pub no_call: u64,
+    pub too_long: u64,
+    pub stray_time: u64,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Sample {
+    pub file: String,
+    pub line: u64,
+    pub text: String,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct File {
+    pub name: String,
+    /// That of most of its lines, if any was understood.
+    pub format: Option<&'static str>,
+}
+
+/// Counts in equal steps. `failed` is a part of `calls`.
+#[derive(Debug, Serialize)]
+pub struct Timeline {
+    pub start: Moment,
+    pub step_seconds: f64,
+    pub calls: Vec<u64>,
+    pub failed: Vec<u64>,
+    /// The time of day at which each step starts.
+    #[serde(skip)]
+    pub clocks: Vec<String>,
+}

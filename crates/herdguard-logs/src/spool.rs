@@ -1,0 +1,253 @@
+//! Sorts records by time in bounded memory: sorted runs in a temporary file, merged when played.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+
+use crate::SECOND;
+use crate::parse::{Facts, Outcome};
+
+const RUN_BYTES: usize = 24 << 20;
+
+/// Shared among the runs while they are merged.
+const MERGE_BYTES: usize = 8 << 20;
+
+const HEAD: usize = 40;
+
+/// Longer text is cut. The hash was taken of the whole.
+const LONGEST_TEXT: usize = 400;
+const LONGEST_RECORD: usize = HEAD + 2 * LONGEST_TEXT;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Record<'a> {
+    pub at: i64,
+    pub file: u32,
+    pub line: u64,
+    pub source: u16,
+    pub upstream: u8,
+    pub facts: Facts,
+    /// The hash and the name of the request, as far as the line alone can tell.
+    pub hash: u64,
+    pub key: &'a [u8],
+    /// Other pairs, one of which may turn out to be the key.
+    pub loose: &'a [u8],
+}
+
+/// A line's number takes 40 bits, and its file the rest.
+const LINE_BITS: u32 = 40;
+const FLAGS: usize = 24;
+const WHOLE_SECOND: u8 = 1;
+
+fn bytes_at<const N: usize>(bytes: &[u8], place: usize) -> [u8; N] {
+    bytes.get(place..).and_then(<[u8]>::first_chunk).copied().unwrap_or([0; N])
+}
+
+fn text_lengths(bytes: &[u8]) -> [usize; 2] {
+    [36, 38].map(|place| u16::from_le_bytes(bytes_at(bytes, place)).into())
+}
+
+fn length(bytes: &[u8]) -> usize {
+    HEAD + text_lengths(bytes).iter().sum::<usize>()
+}
+
+impl<'a> Record<'a> {
+    fn encode(&self, out: &mut Vec<u8>) {
+        let [key, loose] = [self.key, self.loose].map(|text| &text[..text.len().min(LONGEST_TEXT)]);
+        let Facts { whole_second, retry, identified, bodied, unsent, outcome, attempt, delay_ms } =
+            self.facts;
+        let flags = [whole_second, retry, identified, bodied, unsent];
+        let flags = flags.iter().rev().fold(0, |bits, &flag| bits << 1 | u8::from(flag));
+        let mut head = [0; HEAD];
+        head[..8].copy_from_slice(&self.at.to_le_bytes());
+        head[8..16].copy_from_slice(&(u64::from(self.file) << LINE_BITS | self.line).to_le_bytes());
+        head[16..24].copy_from_slice(&self.hash.to_le_bytes());
+        head[FLAGS..28].copy_from_slice(&[flags, outcome as u8, attempt, self.upstream]);
+        head[28..32].copy_from_slice(&delay_ms.to_le_bytes());
+        head[32..34].copy_from_slice(&self.source.to_le_bytes());
+        head[36..38].copy_from_slice(&(key.len() as u16).to_le_bytes());
+        head[38..].copy_from_slice(&(loose.len() as u16).to_le_bytes());
+        out.extend_from_slice(&head);
+        out.extend_from_slice(key);
+        out.extend_from_slice(loose);
+    }
+
+    fn decode(bytes: &'a [u8]) -> Option<Self> {
+        let (head, text) = bytes.split_first_chunk::<HEAD>()?;
+        let [key, loose] = text_lengths(head);
+        let [flags, outcome, attempt, upstream] = bytes_at(head, FLAGS);
+        let flag = |bit: u8| flags >> bit & 1 == 1;
+        let place = u64::from_le_bytes(bytes_at(head, 8));
+        Some(Self {
+            at: i64::from_le_bytes(bytes_at(head, 0)),
+            file: (place >> LINE_BITS) as u32,
+            line: place & ((1 << LINE_BITS) - 1),
+            source: u16::from_le_bytes(bytes_at(head, 32)),
+            upstream,
+            facts: Facts {
+                whole_second: flag(0),
+                retry: flag(1),
+                identified: flag(2),
+                bodied: flag(3),
+                unsent: flag(4),
+                outcome: *Outcome::ALL.get(usize::from(outcome))?,
+                attempt,
+                delay_ms: u32::from_le_bytes(bytes_at(head, 28)),
+            },
+            hash: u64::from_le_bytes(bytes_at(head, 16)),
+            key: text.get(..key)?,
+            loose: text.get(key..key + loose)?,
+        })
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Spool {
+    bytes: Vec<u8>,
+    /// The time and the place in `bytes` of each record there.
+    index: Vec<(i64, usize)>,
+    /// It has no name, so it goes when the process does. A small log never needs it.
+    file: Option<File>,
+    /// Where each run in it ends.
+    ends: Vec<u64>,
+}
+
+impl Spool {
+    pub fn push(&mut self, record: &Record<'_>) -> io::Result<()> {
+        if self.bytes.len() >= RUN_BYTES {
+            self.spill()?;
+        }
+        self.index.push((record.at, self.bytes.len()));
+        record.encode(&mut self.bytes);
+        Ok(())
+    }
+
+    pub fn finish(&mut self) -> io::Result<()> {
+        if self.file.is_some() {
+            self.spill()?;
+            (self.bytes, self.index) = Default::default();
+        }
+        self.sort();
+        Ok(())
+    }
+
+    /// Calls that share a whole-second stamp are spread over that second. Left together, any busy
+    /// log would be a train of waves one second apart.
+    fn sort(&mut self) {
+        self.index.sort_by_key(|&(at, _)| at);
+        let bytes = &self.bytes;
+        for same in self.index.chunk_by_mut(|a, b| a.0 == b.0).filter(|same| same.len() > 1) {
+            let step = SECOND / same.len() as i64;
+            for (nth, (at, place)) in same.iter_mut().enumerate() {
+                if bytes[*place + FLAGS] & WHOLE_SECOND != 0 {
+                    *at += step * nth as i64;
+                }
+            }
+        }
+        self.index.sort_by_key(|&(at, _)| at);
+    }
+
+    fn spill(&mut self) -> io::Result<()> {
+        self.sort();
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(tempfile::tempfile()?),
+        };
+        let mut out = BufWriter::with_capacity(1 << 18, file);
+        for (at, place) in self.index.drain(..) {
+            let record = &mut self.bytes[place..];
+            record[..8].copy_from_slice(&at.to_le_bytes());
+            out.write_all(&record[..length(record)])?;
+        }
+        self.ends.push(out.stream_position()?);
+        self.bytes.clear();
+        Ok(())
+    }
+
+    /// Plays every record in order of time.
+    pub fn play(&self, mut each: impl FnMut(Record<'_>)) -> io::Result<()> {
+        let Some(file) = &self.file else {
+            for &(at, place) in &self.index {
+                let record = Record::decode(&self.bytes[place..]).ok_or_else(damaged)?;
+                each(Record { at, ..record });
+            }
+            return Ok(());
+        };
+        let size = (MERGE_BYTES / self.ends.len().max(1)).clamp(4 * LONGEST_RECORD, 1 << 17);
+        let starts = std::iter::once(0).chain(self.ends.iter().copied());
+        let run = |(next, &end)| Run { next, end, size, buffer: Vec::new(), place: 0 };
+        let mut runs: Vec<_> = starts.zip(&self.ends).map(run).collect();
+        let mut heads = BinaryHeap::new();
+        for (nth, run) in runs.iter_mut().enumerate() {
+            heads.extend(run.next_time(file)?.map(|at| Reverse((at, nth))));
+        }
+        while let Some(mut head) = heads.peek_mut() {
+            let run = &mut runs[head.0.1];
+            let bytes = &run.buffer[run.place..];
+            each(Record::decode(bytes).ok_or_else(damaged)?);
+            run.place += length(bytes);
+            match run.next_time(file)? {
+                Some(at) => head.0.0 = at,
+                None => drop(PeekMut::pop(head)),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn damaged() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "it was damaged")
+}
+
+struct Run {
+    /// The part of the file that is still to be read.
+    next: u64,
+    end: u64,
+    size: usize,
+    buffer: Vec<u8>,
+    place: usize,
+}
+
+impl Run {
+    /// Makes sure that the whole of the next record is in the buffer.
+    fn next_time(&mut self, mut file: &File) -> io::Result<Option<i64>> {
+        if self.buffer.len() - self.place < LONGEST_RECORD && self.next < self.end {
+            self.buffer.drain(..std::mem::take(&mut self.place));
+            let (kept, more) = (self.buffer.len(), (self.end - self.next).min(self.size as u64));
+            self.buffer.resize(kept + more as usize, 0);
+            file.seek(SeekFrom::Start(self.next))?;
+            file.read_exact(&mut self.buffer[kept..])?;
+            self.next += more;
+        }
+        Ok(self.buffer[self.place..].first_chunk().map(|time| i64::from_le_bytes(*time)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_come_back_whole_and_in_order_from_several_runs() {
+        const COUNT: u64 = 70_000;
+        let (mut spool, long) = (Spool::default(), [b'x'; 2 * LONGEST_TEXT]);
+        for line in 0..COUNT {
+            let (at, facts) = ((line * 7919 % COUNT) as i64, Facts::default());
+            let (key, loose) = (&long[..], &long[..300 + line as usize % 100]);
+            let record =
+                Record { at, file: 3, line, source: 0, upstream: 0, facts, hash: line, key, loose };
+            spool.push(&record).unwrap();
+        }
+        spool.finish().unwrap();
+        assert!(spool.ends.len() > 2);
+        let mut next = 0;
+        let check = |record: Record<'_>| {
+            assert_eq!((record.at, record.file, record.hash), (next, 3, record.line));
+            assert_eq!(record.loose.len() as u64, 300 + record.line % 100);
+            next += 1;
+        };
+        spool.play(check).unwrap();
+        assert_eq!(next, COUNT as i64);
+    }
+}

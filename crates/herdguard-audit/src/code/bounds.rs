@@ -1,0 +1,260 @@
+//! What ends a hand-written retry: a counter, a deadline or a helper.
+
+use super::fixes;
+use super::loops::{Cycle, RETRY_NAMES};
+use super::module::Ref;
+use super::outcomes::{SUCCESS, Split};
+use super::paths::{Path, Step};
+use super::syntax::Kind;
+use crate::finding::{Flaw, Rule};
+use crate::policy::Attempts;
+use crate::text::has;
+
+const CLOCKS: &[&str] = &[
+    "deadline",
+    "elapsed",
+    "monotonic",
+    "time.time",
+    "time()",
+    ".now",
+    "since(",
+    "expire",
+    "ctx.",
+    "perf_counter",
+    "remaining",
+    "end_time",
+    "endtime",
+];
+const LIMITERS: &[&str] =
+    &["retry", "tries", "attempt", "backoff", "budget", "breaker", "give", "policy", "exhaust"];
+
+/// The parameters to which a recursive call gives a new value.
+pub fn passed_anew<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> Vec<&'a str> {
+    if !cycle.recurses(call) {
+        return Vec::new();
+    }
+    let parameters =
+        cycle.node.kid(0).kids.iter().filter(|node| !matches!(node.text, "self" | "cls"));
+    let skipped = if call.callee().name == "setTimeout" { 2 } else { 0 };
+    let arguments = call.arguments().iter().skip(skipped);
+    let by_place = parameters.zip(arguments.clone()).filter(|(_, value)| !value.is(Kind::Pair));
+    let by_place = by_place.map(|(parameter, value)| (parameter.name, value));
+    let by_name =
+        arguments.flat_map(|node| node.every(Kind::Pair)).map(|pair| (pair.name, pair.kid(0)));
+    by_place
+        .chain(by_name)
+        .filter(|(name, value)| value.text != *name)
+        .map(|(name, _)| name)
+        .collect()
+}
+
+/// Whether a call hands the decision to stop to other code, which can raise.
+pub fn may_raise<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> bool {
+    let module = cycle.module;
+    if cycle.recurses(call) || module.is_http(call) || module.is_parameter(call.callee()) {
+        return false;
+    }
+    match module.helper(call) {
+        Some(helper) => helper.every(Kind::Throw).next().is_some() && !module.calls_out(helper),
+        None => {
+            let callee = call.callee();
+            let counted = call
+                .arguments()
+                .iter()
+                .any(|node| node.is(Kind::Name) && node.mentions(RETRY_NAMES));
+            let reports = has(
+                callee.text,
+                &["log", "print", "console", "warn", "fmt.", "math.", "min", "pow"],
+            );
+            !reports
+                && !module.is_wait(call)
+                && (counted || has(callee.text, LIMITERS) || has(callee.name, &["handle", "check"]))
+        }
+    }
+}
+
+/// Whether a condition is about the count or the clock, and not about the failure.
+pub fn is_only_a_bound<'a>(cycle: &Cycle<'_, 'a>, test: Ref<'a>) -> bool {
+    match (test.kind, test.name) {
+        (Kind::Empty | Kind::Constant | Kind::Number, _) => true,
+        (Kind::Binary, "and" | "&&" | "or" | "||") | (Kind::Not, _) => {
+            test.kids.iter().all(|side| {
+                let split = cycle.module.split(side);
+                is_only_a_bound(cycle, side) || split.yes & split.no & super::outcomes::CLIENT == 0
+            })
+        }
+        (Kind::Binary, _) => {
+            test.mentions(RETRY_NAMES) && !test.mentions(&["status", "code"])
+                || test.mentions(CLOCKS)
+                || counters(cycle).any(|counter| test.uses(counter))
+        }
+        _ => std::ptr::eq(test, cycle.condition()) || test.mentions(&["ctx.", "time.after"]),
+    }
+}
+
+fn counters<'a>(cycle: &Cycle<'_, 'a>) -> impl Iterator<Item = &'a str> {
+    let variable = cycle.node.is(Kind::Each).then(|| cycle.node.kid(2).text);
+    cycle.node.every(Kind::Update).map(|update| update.kid(0).text).chain(variable)
+}
+
+fn is_bounded<'a>(cycle: &Cycle<'_, 'a>, path: &Path<'a>) -> bool {
+    let module = cycle.module;
+    let mut moved: Vec<&str> = Vec::new();
+    for node in path.nodes().chain(cycle.node.kid(2).all()) {
+        match node.kind {
+            Kind::Update => moved.push(node.kid(0).text),
+            Kind::Assign if node.kid(1).uses(node.kid(0).text) => moved.push(node.kid(0).text),
+            // A flag such as `retried` allows one more round. The loop's own flag allows them all.
+            Kind::Assign
+                if node.kid(1).truth().is_some() && !cycle.condition().uses(node.kid(0).text) =>
+            {
+                moved.push(node.kid(0).text);
+            }
+            Kind::Name if cycle.node.is(Kind::Each) && cycle.node.kid(2).encloses(node) => {
+                moved.push(node.text)
+            }
+            Kind::Call if may_raise(cycle, node) => return true,
+            Kind::Call if matches!(node.callee().name, "append" | "push" | "pop" | "shift") => {
+                moved.push(node.callee().kid(0).text);
+            }
+            Kind::Call => moved.extend(passed_anew(cycle, node)),
+            _ => {}
+        }
+    }
+    path.tests().any(|test| {
+        module.reach_until(test, |node| module.is_http(node) || cycle.recurses(node)).iter().any(
+            |node| match node.kind {
+                Kind::Name | Kind::Other if moved.contains(&node.text) => true,
+                Kind::Update => !cycle.node.encloses(node),
+                Kind::Name => has(node.text, CLOCKS),
+                Kind::Call => {
+                    let callee = node.callee();
+                    callee.name == "time"
+                        || module.helper(node).is_none()
+                            && has(callee.text, LIMITERS)
+                            && !has(callee.name, &["retryable"])
+                }
+                _ => false,
+            },
+        )
+    })
+}
+
+pub fn attempts(cycle: &Cycle) -> Attempts {
+    let (module, over) = (cycle.module, cycle.node.kid(0));
+    if cycle.node.is(Kind::Each) && over.callee().name != "count" {
+        let end = |index| over.positional(index).map(|node| module.number(node));
+        return Attempts::calls(match (end(0), end(1)) {
+            (Some(from), Some(to)) => from.zip(to).map(|(from, to)| (to - from).abs()),
+            (Some(to), None) => to,
+            _ => module.number(over),
+        });
+    }
+    if !cycle.again.iter().all(|path| is_bounded(cycle, path)) {
+        return Attempts::Endless;
+    }
+    let first = cycle.again.first();
+    Attempts::calls(first.and_then(|path| count(cycle, path)))
+}
+
+/// The calls that a counter allows, where it starts from a number and moves by one.
+fn count<'a>(cycle: &Cycle<'_, 'a>, path: &Path<'a>) -> Option<f64> {
+    let module = cycle.module;
+    let mut earlier: Vec<&str> = Vec::new();
+    for step in &path.steps {
+        let (test, held) = match *step {
+            Step::Test(test, held) => (test, held),
+            Step::Run(node) => {
+                earlier.extend(node.every(Kind::Update).map(|update| update.kid(0).text));
+                continue;
+            }
+            Step::Caught(_) => continue,
+        };
+        for comparison in test.every(Kind::Binary).filter(|_| !test.is(Kind::Not)) {
+            let counter = comparison.kid(0);
+            let known = module.definitions(counter);
+            let moves = cycle.node.is(Kind::Function) && module.is_parameter(counter)
+                || known.iter().any(|node| node.is(Kind::Update));
+            let start = known
+                .iter()
+                .rfind(|node| node.start < cycle.body().start && !node.is(Kind::Update));
+            let start = start.and_then(|node| module.number(node.kids.last()?));
+            let (true, Some(start), Some(limit)) = (moves, start, module.number(comparison.kid(1)))
+            else {
+                continue;
+            };
+            let inclusive = match (comparison.name, held) {
+                ("<=" | ">=", true) | ("<" | ">", false) => 1.0,
+                ("<" | ">" | "!=" | "!==", true) | ("<=" | ">=" | "==" | "===", false) => 0.0,
+                _ => continue,
+            };
+            // A test after the call lets one call through before it, unless that one is counted.
+            let first = test.start < cycle.body().start
+                || cycle
+                    .body()
+                    .every(Kind::Call)
+                    .find(|call| module.is_http(call) || module.sdk(call).is_some())
+                    .is_some_and(|call| test.start < call.start);
+            let extra =
+                f64::from(u8::from(!first)) - f64::from(u8::from(earlier.contains(&counter.text)));
+            return Some((limit - start).abs() + inclusive + extra);
+        }
+    }
+    None
+}
+
+/// Finds a counter that a failure sets back. Polling loops can have this flaw too.
+pub fn reset(cycle: &Cycle, is_retry: bool) -> Option<Flaw> {
+    let module = cycle.module;
+    let limits = |counter: &str| {
+        let mut tests = cycle.again.iter().flat_map(Path::tests);
+        tests.any(|test| test.uses(counter))
+    };
+    let is_reset = |node: Ref| {
+        let counter = node.kid(0).text;
+        node.is(Kind::Assign)
+            && cycle.node.every(Kind::Update).any(|update| {
+                update.kid(0).text == counter
+                    && match update.name {
+                        "+=" | "++" | "+" => matches!(node.kid(1).text, "0" | "1"),
+                        "-=" | "--" | "-" => {
+                            node.kid(1).text != "0"
+                                && !node.kid(1).text.starts_with('-')
+                                && !node.kid(1).is(Kind::Call)
+                        }
+                        _ => false,
+                    }
+            })
+            && limits(counter)
+    };
+    for path in cycle.again.iter().filter(|path| path.failed()) {
+        let (mut after_failure, mut progress) = (false, false);
+        for step in &path.steps {
+            match *step {
+                Step::Caught(_) => (after_failure, progress) = (true, false),
+                Step::Test(test, held) => {
+                    let split = module.split(test);
+                    let outcomes = if held { split.yes } else { split.no };
+                    after_failure |= outcomes & SUCCESS == 0;
+                    // A reset under some other condition is taken to follow real progress.
+                    let about_failure = split != Split::UNKNOWN
+                        || test.mentions(&["err", "instanceof", "isinstance", "timeout", "e.code"]);
+                    progress |= held && !about_failure && !std::ptr::eq(test, cycle.condition());
+                }
+                Step::Run(node) if (after_failure || is_retry) && !progress && is_reset(node) => {
+                    let message = format!(
+                        "`{}` is reset on the way to a retry, so this can retry forever",
+                        node.kid(0).name
+                    );
+                    let fix = fixes::hand_written(module.language, Rule::CounterReset);
+                    return Some(Flaw {
+                        head: cycle.node.line,
+                        ..Flaw::new(Rule::CounterReset, node.line, message, fix)
+                    });
+                }
+                Step::Run(_) => {}
+            }
+        }
+    }
+    None
+}

@@ -1,0 +1,179 @@
+//! Recognises calls that leave the process, and says which of them have no timeout.
+
+use super::module::{Module, Ref};
+use super::syntax::Kind;
+use super::{Language, fixes};
+use crate::finding::{Flaw, Rule};
+use crate::text::has;
+
+const VERBS: &[&str] =
+    &["get", "post", "put", "patch", "delete", "head", "request", "send", "do", "postform"];
+const CLIENTS: &[&str] =
+    &["requests", "httpx", "http", "session", "client", "axios", "got", "ky", "api", "superagent"];
+/// A POST to an address like these reads, or is harmless to repeat.
+const READS: &[&str] = &[
+    "search",
+    "query",
+    "graphql",
+    "token",
+    "oauth",
+    "embed",
+    "completion",
+    "infer",
+    "predict",
+    "login",
+    "rerank",
+    "lookup",
+    "status",
+    "flags",
+];
+
+impl<'a> Module<'a> {
+    /// Whether this is a call through an HTTP library.
+    pub fn is_http(&self, call: Ref<'a>) -> bool {
+        if !call.is(Kind::Call) {
+            return false;
+        }
+        let callee = call.callee();
+        let object = callee.kid(0);
+        if matches!(callee.name, "fetch" | "urlopen" | "axios" | "got" | "ky") {
+            return callee.name != "fetch"
+                || matches!(object.text, "" | "window" | "globalThis" | "this");
+        }
+        let is_client = |node: Ref<'a>| {
+            let name = node.callee().name.trim_start_matches('_').to_ascii_lowercase();
+            CLIENTS
+                .iter()
+                .any(|client| name.ends_with(client) && (client.len() > 3 || name == *client))
+        };
+        VERBS.iter().any(|verb| callee.name.eq_ignore_ascii_case(verb))
+            && !has(object.text, &["redis", "cache", "db"])
+            && (is_client(object)
+                || self.values(object).any(|made| is_client(made) || is_client(made.root())))
+    }
+
+    /// Whether the library raises an error for a 4xx or 5xx answer without being asked to.
+    pub fn raises_for_status(&self, call: Ref<'a>) -> bool {
+        let root = call.root();
+        self.is_http(call)
+            && !self.says("validatestatus")
+            && (call.callee().name == "urlopen"
+                || self.resolve(root).root().name == "axios"
+                || root.name == "axios")
+    }
+
+    /// Whether the code calls another service, itself or through a helper.
+    pub fn calls_out(&self, code: Ref<'a>) -> bool {
+        let remote = |call| self.is_http(call) || self.sdk(call).is_some();
+        code.every(Kind::Call).any(|call| {
+            remote(call)
+                || self.helper(call).is_some_and(|helper| {
+                    self.spend(helper.text.len() / 8) && helper.every(Kind::Call).any(remote)
+                })
+        })
+    }
+
+    /// Whether the code makes a POST or PATCH that nothing makes safe to repeat.
+    pub fn writes(&self, code: Ref<'a>) -> bool {
+        let is_write = |text: &str| {
+            let text = text.trim_matches(['"', '\'', '`']).to_ascii_lowercase();
+            matches!(&*text, "post" | "patch" | "postform" | "http.methodpost" | "http.methodpatch")
+        };
+        let writes = |call: Ref<'a>| {
+            let request = call.callee().name.starts_with("NewRequest");
+            (request || self.is_http(call))
+                && (is_write(call.callee().name)
+                    || call.arguments().iter().flat_map(|node| node.all()).any(|node| {
+                        matches!(node.kind, Kind::Text | Kind::Name)
+                            && node.text != "post"
+                            && node.text != "patch"
+                            && is_write(node.text)
+                    }))
+                && !call.positional(0).is_some_and(|address| self.reaches(address, READS))
+                && !self.function_around(call).is_some_and(|function| has(function.name, READS))
+        };
+        !self.says("idempoten") && code.every(Kind::Call).any(writes)
+    }
+
+    /// `fetch` is judged only where it is `retried`: browsers and Node end a silent call
+    /// after some minutes, which is a flaw only when a retry is waiting for it.
+    pub fn missing_timeout(&self, call: Ref<'a>, retried: bool) -> Option<Flaw> {
+        let callee = call.callee();
+        let missing = match self.language {
+            Language::Python => self.python_waits_forever(call),
+            Language::Go => {
+                let bare =
+                    matches!(callee.text, "http.Get" | "http.Post" | "http.PostForm" | "http.Head");
+                let client = callee.text == "http.DefaultClient.Do"
+                    || callee.text == "http.Client" && call.option("Transport").is_none();
+                (bare || client && !self.says("context"))
+                    && call.option("Timeout").is_none()
+                    && !self.says(".timeout =")
+            }
+            _ => {
+                let plain = matches!(callee.root().text, "axios" | "got")
+                    || retried && callee.text == "fetch";
+                plain && self.is_http(call) && self.script_waits_forever(call)
+            }
+        };
+        missing.then(|| {
+            let message = format!("`{}` has no timeout", callee.name);
+            let message = match callee.kid(0) {
+                object if object.is(Kind::Name) && object.kids.is_empty() => {
+                    format!("`{}.{}` has no timeout", object.name, callee.name)
+                }
+                _ => message,
+            };
+            let fix = match callee.root().text {
+                "axios" => "axios.get(url, { timeout: 10_000 })",
+                "got" => "got(url, { timeout: { request: 10_000 } })",
+                _ => fixes::hand_written(self.language, Rule::NoTimeout),
+            };
+            Flaw::new(Rule::NoTimeout, call.line, message, fix)
+        })
+    }
+
+    fn python_waits_forever(&self, call: Ref<'a>) -> bool {
+        let callee = call.callee();
+        let object = callee.kid(0);
+        if let Some(timeout) = call.option("timeout") {
+            return timeout.is_null() && matches!(object.text, "requests" | "httpx");
+        }
+        if call.has_spread() || callee.name != "urlopen" && !VERBS.contains(&callee.name) {
+            return false;
+        }
+        if callee.name == "urlopen" {
+            let standard = matches!(object.name, "" | "request" | "urllib2");
+            return standard && call.arguments().len() < 3 && !self.says("setdefaulttimeout");
+        }
+        let is_session =
+            |made: Ref<'a>| matches!(made.callee().text, "requests.Session" | "requests.session");
+        let mut made = self.values(object).peekable();
+        // An adapter or a wrapper can give a session its timeout.
+        let session = made.peek().is_some()
+            && made.all(is_session)
+            && !(self.says("mount(") && self.says("timeout"))
+            && !self.says(".request =");
+        session || object.text == "requests" && self.definitions(object).is_empty()
+    }
+
+    fn script_waits_forever(&self, call: Ref<'a>) -> bool {
+        let takes_body =
+            matches!(call.callee().name, "post" | "put" | "patch") && call.root().text == "axios";
+        let alone = call.callee().name == "request"
+            || call.callee().text == "axios" && call.arguments().len() == 1;
+        let place = if alone { 0 } else { 1 + usize::from(takes_body) };
+        let bare = match call.arguments().get(place).map(|options| self.resolve(options)) {
+            None => !call.has_spread(),
+            Some(options) => {
+                options.is(Kind::Text)
+                    || options.is(Kind::Collection)
+                        && !options.has_spread()
+                        && !options.mentions(&["timeout", "signal"])
+            }
+        };
+        bare && !["defaults.timeout", "promise.race", "withtimeout", "p-timeout"]
+            .iter()
+            .any(|word| self.says(word))
+    }
+}

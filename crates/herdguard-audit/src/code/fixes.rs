@@ -1,0 +1,99 @@
+//! The code that a finding offers as its fix.
+
+use super::Language;
+use crate::finding::Rule;
+
+pub const URLLIB3: &str = "\
+Retry(total=3, backoff_factor=0.5, backoff_jitter=0.5, backoff_max=8,
+      status_forcelist=[429, 502, 503, 504])";
+pub const TENACITY: &str = "\
+@retry(stop=stop_after_attempt(4), wait=wait_random_exponential(multiplier=0.5, max=8),
+       retry=retry_if_exception(is_transient))  # network errors, 429 and 5xx";
+pub const BACKOFF: &str = "\
+@backoff.on_exception(backoff.expo, RequestException, max_tries=4, max_value=8,
+                      giveup=is_client_error)";
+pub const CELERY: &str = "\
+@app.task(autoretry_for=(ConnectionError, Timeout), max_retries=3,
+          retry_backoff=True, retry_jitter=True)";
+pub const AXIOS_RETRY: &str = "\
+axiosRetry(client, { retries: 3, retryDelay: axiosRetry.exponentialDelay,
+  retryCondition: axiosRetry.isIdempotentRequestError });";
+pub const P_RETRY: &str = "\
+pRetry(run, { retries: 3, minTimeout: 500, maxTimeout: 8000, randomize: true,
+  shouldRetry: ({ error }) => isTransient(error) });";
+pub const GOT: &str = "\
+// Leave `methods` and `statusCodes` at their defaults.
+got(url, { retry: { limit: 2, backoffLimit: 8000, noise: 500 } });";
+pub const RETRYABLEHTTP: &str = "\
+client.RetryMax = 3
+client.RetryWaitMin, client.RetryWaitMax = 500*time.Millisecond, 2*time.Second
+client.Backoff = retryablehttp.LinearJitterBackoff
+// Send an Idempotency-Key header with each POST.";
+
+fn pick(language: Language, [python, script, go]: [&'static str; 3]) -> &'static str {
+    match language {
+        Language::Python => python,
+        Language::JavaScript | Language::TypeScript | Language::Tsx => script,
+        Language::Go => go,
+    }
+}
+
+pub fn hand_written(language: Language, rule: Rule) -> &'static str {
+    let fixes = match rule {
+        Rule::UnboundedRetry | Rule::CounterReset => [
+            "for attempt in range(4):  # every failure counts, and nothing resets it",
+            "for (let attempt = 0; attempt < 4; attempt++) { /* every failure counts */ }",
+            "for attempt := 0; attempt < 4; attempt++ { /* every failure counts */ }",
+        ],
+        Rule::NoBackoff | Rule::NoJitter | Rule::UncappedBackoff => [
+            "time.sleep(random.uniform(0, min(8, 0.5 * 2**attempt)))",
+            "await sleep(Math.random() * Math.min(8000, 500 * 2 ** attempt));",
+            "time.Sleep(rand.N(min(8*time.Second, 500*time.Millisecond<<attempt)))",
+        ],
+        Rule::RetriesClientErrors => [
+            "if response.status_code < 500 and response.status_code not in (408, 429):\n    return response",
+            "if (response.status < 500 && ![408, 429].includes(response.status)) return response;",
+            "if resp.StatusCode < 500 && resp.StatusCode != 408 && resp.StatusCode != 429 {\n\treturn resp, nil\n}",
+        ],
+        Rule::IgnoresRetryAfter => [
+            "hint = response.headers.get(\"Retry-After\", \"\")\ndelay = max(delay, int(hint)) if hint.isdigit() else delay",
+            "delay = Math.max(delay, 1000 * (Number(response.headers.get(\"retry-after\")) || 0));",
+            "if seconds, err := strconv.Atoi(resp.Header.Get(\"Retry-After\")); err == nil {\n\tdelay = max(delay, time.Duration(seconds)*time.Second)\n}",
+        ],
+        Rule::UnsafeRetry => [
+            "headers[\"Idempotency-Key\"] = str(uuid.uuid4())  # once, before the first attempt",
+            "headers[\"Idempotency-Key\"] = crypto.randomUUID(); // once, before the first attempt",
+            "req.Header.Set(\"Idempotency-Key\", key) // the same key at every attempt",
+        ],
+        Rule::NoTimeout => [
+            "requests.get(url, timeout=10)",
+            "fetch(url, { signal: AbortSignal.timeout(10_000) })",
+            "client := &http.Client{Timeout: 10 * time.Second}",
+        ],
+        Rule::StackedRetries | Rule::NoConcurrencyLimit => [
+            "# Keep one layer of retries, and give the others a single attempt.",
+            "// Keep one layer of retries, and give the others a single attempt.",
+            "// Keep one layer of retries, and give the others a single attempt.",
+        ],
+    };
+    pick(language, fixes)
+}
+
+/// How to turn off the innermost layer of a stack.
+pub fn unstack(language: Language, innermost: &str) -> &'static str {
+    let fixes = match innermost {
+        "the OpenAI SDK" => [
+            "client = OpenAI(max_retries=0)",
+            "const client = new OpenAI({ maxRetries: 0 });",
+            "client := openai.NewClient(option.WithMaxRetries(0))",
+        ],
+        "the Stripe SDK" => [
+            "stripe.max_network_retries = 0",
+            "const stripe = new Stripe(key, { maxNetworkRetries: 0 });",
+            "config := &stripe.BackendConfig{MaxNetworkRetries: stripe.Int64(0)}",
+        ],
+        "got" => return "got(url, { retry: { limit: 0 } })",
+        _ => return hand_written(language, Rule::StackedRetries),
+    };
+    pick(language, fixes)
+}

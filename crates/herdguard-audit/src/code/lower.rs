@@ -1,0 +1,390 @@
+//! Parses with tree-sitter, and lowers the four grammars to the common form.
+
+use std::cell::Cell;
+use std::ops::{ControlFlow, Range};
+use std::time::{Duration, Instant};
+
+use tree_sitter::{Node as Raw, ParseOptions, ParseState, Parser};
+
+use super::Language;
+use super::syntax::{EMPTY, Kind, Node};
+use crate::finding::Refusal;
+
+const DEEPEST: usize = 300;
+/// Recovery from errors can take quadratic time.
+const LONGEST_PARSE: Duration = Duration::from_secs(10);
+
+/// The tree, and the places of the comments that it leaves out.
+pub fn parse(source: &str, language: Language) -> Result<(Node<'_>, Vec<Range<usize>>), Refusal> {
+    let grammar = match language {
+        Language::Python => tree_sitter_python::LANGUAGE,
+        Language::JavaScript => tree_sitter_javascript::LANGUAGE,
+        Language::TypeScript => tree_sitter_typescript::LANGUAGE_TYPESCRIPT,
+        Language::Tsx => tree_sitter_typescript::LANGUAGE_TSX,
+        Language::Go => tree_sitter_go::LANGUAGE,
+    };
+    let mut parser = Parser::new();
+    parser.set_language(&grammar.into()).map_err(|_| Refusal::Unsupported)?;
+    let began = Instant::now();
+    let mut watch = |_: &ParseState| match began.elapsed() > LONGEST_PARSE {
+        true => ControlFlow::Break(()),
+        false => ControlFlow::Continue(()),
+    };
+    let mut read = |offset: usize, _| source.as_bytes().get(offset..).unwrap_or_default();
+    let options = ParseOptions::new().progress_callback(&mut watch);
+    let tree =
+        parser.parse_with_options(&mut read, None, Some(options)).ok_or(Refusal::TooComplex)?;
+    if tree.root_node().has_error() {
+        return Err(Refusal::Syntax(first_error(tree.root_node())));
+    }
+    let too_deep = Cell::new(false);
+    let root = Lowering { source, depth: 0, scope: 0, too_deep: &too_deep }.node(tree.root_node());
+    if too_deep.get() { Err(Refusal::TooDeep) } else { Ok((root, comments(tree.root_node()))) }
+}
+
+fn comments(root: Raw) -> Vec<Range<usize>> {
+    let (mut found, mut cursor) = (Vec::new(), root.walk());
+    loop {
+        if cursor.node().is_extra() {
+            found.push(cursor.node().byte_range());
+        } else if cursor.goto_first_child() {
+            continue;
+        }
+        while !cursor.goto_next_sibling() {
+            if !cursor.goto_parent() {
+                return found;
+            }
+        }
+    }
+}
+
+fn first_error(mut raw: Raw) -> usize {
+    while let Some(inner) = raw.children(&mut raw.walk()).find(Raw::has_error) {
+        raw = inner;
+    }
+    raw.start_position().row + 1
+}
+
+fn children(raw: Raw) -> Vec<Raw> {
+    if raw.named_child_count() == 0 {
+        return Vec::new();
+    }
+    raw.named_children(&mut raw.walk()).filter(|child| !child.is_extra()).collect()
+}
+
+fn child<'t>(raw: Raw<'t>, kind: &str) -> Option<Raw<'t>> {
+    children(raw).into_iter().find(|child| child.kind() == kind)
+}
+
+#[derive(Clone, Copy)]
+struct Lowering<'a, 'f> {
+    source: &'a str,
+    depth: usize,
+    scope: usize,
+    too_deep: &'f Cell<bool>,
+}
+
+impl<'a> Lowering<'a, '_> {
+    fn text(self, raw: Raw) -> &'a str {
+        self.source.get(raw.byte_range()).unwrap_or_default()
+    }
+
+    fn make(self, raw: Raw, kind: Kind, name: &'a str, kids: Vec<Node<'a>>) -> Node<'a> {
+        let (start, line) = (raw.start_byte(), raw.start_position().row + 1);
+        Node { kind, name, text: self.text(raw), start, line, scope: self.scope, kids }
+    }
+
+    fn maybe(self, raw: Option<Raw>) -> Node<'a> {
+        raw.map_or_else(|| EMPTY.clone(), |raw| self.node(raw))
+    }
+
+    /// The first of these fields that the node has. The grammars name them differently.
+    fn field(self, raw: Raw, names: &[&str]) -> Node<'a> {
+        self.maybe(names.iter().find_map(|name| raw.child_by_field_name(name)))
+    }
+
+    fn label(self, raw: Raw, names: &[&str]) -> &'a str {
+        let field = names.iter().find_map(|name| raw.child_by_field_name(name));
+        field.map_or("", |field| self.text(field).trim_matches(['"', '\'']))
+    }
+
+    fn kids(self, raw: Raw) -> Vec<Node<'a>> {
+        children(raw).into_iter().map(|child| self.node(child)).collect()
+    }
+
+    fn node(mut self, raw: Raw) -> Node<'a> {
+        self.depth += 1;
+        if self.depth > DEEPEST {
+            self.too_deep.set(true);
+            return EMPTY.clone();
+        }
+        let plain = |kind| self.make(raw, kind, "", self.kids(raw));
+        let leaf = |kind| self.make(raw, kind, self.text(raw), Vec::new());
+        let sides =
+            || vec![self.field(raw, &["left", "name"]), self.field(raw, &["right", "value"])];
+        match raw.kind() {
+            "identifier"
+            | "property_identifier"
+            | "field_identifier"
+            | "type_identifier"
+            | "package_identifier"
+            | "this"
+            | "shorthand_property_identifier_pattern" => leaf(Kind::Name),
+            "attribute" | "member_expression" | "selector_expression" | "qualified_type" => {
+                let object = self.field(raw, &["object", "operand", "package"]);
+                let name = self.label(raw, &["attribute", "property", "field", "name"]);
+                self.make(raw, Kind::Name, name, vec![object])
+            }
+            "integer" | "float" | "number" | "int_literal" | "float_literal" => leaf(Kind::Number),
+            "true" | "false" | "none" | "null" | "undefined" | "nil" => leaf(Kind::Constant),
+            "string" | "template_string" | "interpreted_string_literal" | "raw_string_literal" => {
+                let holes = children(raw).into_iter().filter(|part| {
+                    matches!(part.kind(), "interpolation" | "template_substitution")
+                });
+                self.make(raw, Kind::Text, "", holes.map(|hole| self.node(hole)).collect())
+            }
+            "type" | "type_annotation" | "interface_declaration" | "type_alias_declaration" => {
+                EMPTY.clone()
+            }
+            "expression_statement"
+            | "parenthesized_expression"
+            | "await"
+            | "await_expression"
+            | "non_null_expression"
+            | "literal_element"
+            | "expression_list"
+            | "decorator"
+            | "case_pattern"
+            | "else_clause"
+            | "finally_clause"
+                if children(raw).len() == 1 =>
+            {
+                self.maybe(children(raw).pop())
+            }
+            "as_expression" | "satisfies_expression" => self.maybe(raw.named_child(0)),
+            "block"
+            | "statement_block"
+            | "statement_list"
+            | "module"
+            | "program"
+            | "source_file"
+            | "with_statement"
+            | "labeled_statement"
+            | "lexical_declaration"
+            | "variable_declaration" => plain(Kind::Block),
+            "list" | "tuple" | "set" | "dictionary" | "array" | "object" | "expression_list"
+            | "union_pattern" => plain(Kind::Collection),
+            "dictionary_splat" | "list_splat" | "spread_element" => plain(Kind::Spread),
+            "return_statement" | "goto_statement" => plain(Kind::Return),
+            "raise_statement" | "throw_statement" => plain(Kind::Throw),
+            "break_statement" => plain(Kind::Break),
+            "continue_statement" => plain(Kind::Continue),
+            "not_operator" => plain(Kind::Not),
+            "unary_expression" if self.text(raw).starts_with('!') => plain(Kind::Not),
+            "unary_expression" if self.text(raw).starts_with('&') => self.field(raw, &["operand"]),
+            "binary_operator" | "boolean_operator" | "binary_expression" => {
+                self.make(raw, Kind::Binary, self.label(raw, &["operator"]), sides())
+            }
+            "comparison_operator" => self.comparison(raw),
+            "assignment"
+            | "assignment_expression"
+            | "short_var_declaration"
+            | "named_expression"
+            | "variable_declarator"
+            | "var_spec"
+            | "const_spec"
+            | "public_field_definition"
+            | "assignment_statement"
+            | "augmented_assignment"
+            | "augmented_assignment_expression" => self.assignment(raw, sides()),
+            "as_pattern" => {
+                let alias = raw.child_by_field_name("alias").and_then(|alias| alias.named_child(0));
+                let kids = vec![self.maybe(alias), self.maybe(raw.named_child(0))];
+                self.make(raw, Kind::Assign, "", kids)
+            }
+            "update_expression" | "inc_statement" | "dec_statement" => {
+                let operator = if self.text(raw).contains("++") { "++" } else { "--" };
+                self.make(raw, Kind::Update, operator, self.kids(raw))
+            }
+            "call" | "call_expression" | "new_expression" | "composite_literal" => {
+                let mut kids = vec![self.field(raw, &["function", "constructor", "type"])];
+                kids.extend(self.field(raw, &["arguments", "body"]).kids);
+                self.make(raw, Kind::Call, "", kids)
+            }
+            "keyword_argument"
+            | "pair"
+            | "keyed_element"
+            | "default_parameter"
+            | "typed_default_parameter"
+            | "assignment_pattern"
+            | "object_assignment_pattern"
+            | "required_parameter"
+            | "optional_parameter"
+            | "parameter_declaration" => {
+                let key = self.label(raw, &["name", "key", "left", "pattern"]);
+                self.make(raw, Kind::Pair, key, vec![self.field(raw, &["value", "right"])])
+            }
+            "typed_parameter" => self.maybe(raw.named_child(0)),
+            "shorthand_property_identifier" => {
+                self.make(raw, Kind::Pair, self.text(raw), vec![leaf(Kind::Name)])
+            }
+            "function_definition"
+            | "function_declaration"
+            | "function_expression"
+            | "lambda"
+            | "arrow_function"
+            | "method_definition"
+            | "method_declaration"
+            | "func_literal"
+            | "generator_function_declaration" => {
+                let inner = Self { scope: raw.start_byte() + 1, ..self };
+                let kids = vec![inner.field(raw, &["parameters"]), inner.field(raw, &["body"])];
+                self.make(raw, Kind::Function, self.label(raw, &["name"]), kids)
+            }
+            "decorated_definition" => {
+                let mut decorators = self.kids(raw);
+                let mut definition = decorators.pop().unwrap_or_else(|| EMPTY.clone());
+                definition.kids.extend(decorators);
+                definition
+            }
+            "while_statement" | "do_statement" | "for_statement" | "for_in_statement" => {
+                self.repetition(raw)
+            }
+            "if_statement" => self.branch(raw),
+            "switch_statement"
+            | "expression_switch_statement"
+            | "select_statement"
+            | "match_statement" => self.switch(raw),
+            "try_statement" => self.attempt(raw),
+            _ => plain(Kind::Other),
+        }
+    }
+
+    /// Python's `500 <= status < 600` becomes two comparisons.
+    fn comparison(self, raw: Raw) -> Node<'a> {
+        let operands = self.kids(raw);
+        let operators: Vec<_> = raw.children_by_field_name("operators", &mut raw.walk()).collect();
+        let pair = |operator: &Raw, kids| self.make(raw, Kind::Binary, self.text(*operator), kids);
+        match (&operators[..], &operands[..]) {
+            ([only], _) => pair(only, operands),
+            ([first, second], [low, middle, high]) if middle.is(Kind::Name) => {
+                let below = pair(first, vec![low.clone(), middle.clone()]);
+                let above = pair(second, vec![middle.clone(), high.clone()]);
+                self.make(raw, Kind::Binary, "and", vec![below, above])
+            }
+            _ => self.make(raw, Kind::Other, "", operands),
+        }
+    }
+
+    fn assignment(self, raw: Raw, mut sides: Vec<Node<'a>>) -> Node<'a> {
+        let operator = self.label(raw, &["operator"]);
+        if !matches!(operator, "" | "=") {
+            return self.make(raw, Kind::Update, operator, sides);
+        }
+        if let [target, value] = &mut sides[..] {
+            if value.is(Kind::Function) {
+                value.name = target.name;
+            } else if value.is(Kind::Binary) && value.uses(target.text) {
+                return self.make(raw, Kind::Update, value.name, sides);
+            }
+        }
+        self.make(raw, Kind::Assign, "", sides)
+    }
+
+    fn repetition(self, raw: Raw) -> Node<'a> {
+        let body = self.field(raw, &["body"]);
+        let head = child(raw, "for_clause").or_else(|| child(raw, "range_clause")).unwrap_or(raw);
+        if head.child_by_field_name("right").is_some() {
+            let kids = vec![self.field(head, &["right"]), body, self.field(head, &["left"])];
+            return self.make(raw, Kind::Each, "", kids);
+        }
+        // Go's `for condition {}` gives its condition no field name.
+        let go_while = || {
+            let is_condition = |first: &Raw| head == raw && first.kind() != "block";
+            children(raw).into_iter().next().filter(is_condition)
+        };
+        let condition = head.child_by_field_name("condition").or_else(go_while);
+        let condition = self.maybe(condition.filter(|raw| raw.kind() != "empty_statement"));
+        let kids = vec![condition, body, self.field(head, &["increment", "update"])];
+        let kids = vec![self.field(head, &["initializer"]), self.make(raw, Kind::While, "", kids)];
+        self.make(raw, Kind::Block, "", kids)
+    }
+
+    fn branch(self, raw: Raw) -> Node<'a> {
+        let arm = |raw| {
+            let kids = vec![self.field(raw, &["condition"]), self.field(raw, &["consequence"])];
+            self.make(raw, Kind::Arm, "", kids)
+        };
+        let mut arms = vec![arm(raw)];
+        for other in raw.children_by_field_name("alternative", &mut raw.walk()) {
+            arms.push(match other.kind() {
+                "elif_clause" => arm(other),
+                _ => self.make(other, Kind::Arm, "", vec![EMPTY.clone(), self.node(other)]),
+            });
+        }
+        let branch = self.make(raw, Kind::Branch, "", arms);
+        match raw.child_by_field_name("initializer") {
+            Some(first) => self.make(raw, Kind::Block, "", vec![self.node(first), branch]),
+            None => branch,
+        }
+    }
+
+    fn switch(self, raw: Raw) -> Node<'a> {
+        let subject = self.field(raw, &["value", "subject"]);
+        let cases = children(raw.child_by_field_name("body").unwrap_or(raw));
+        let is_case = |case: &Raw| {
+            ["_case", "_default", "case_clause"].iter().any(|end| case.kind().ends_with(end))
+        };
+        let (mut arms, mut default, mut values) = (Vec::new(), None, Vec::new());
+        for case in cases.into_iter().filter(is_case) {
+            let mut body = self.kids(case);
+            if case.kind().contains("default") || body.first().is_none_or(|value| value.text == "_")
+            {
+                let body = self.make(case, Kind::Block, "", body);
+                default = Some(self.make(case, Kind::Arm, "", vec![EMPTY.clone(), body]));
+                values.clear();
+                continue;
+            }
+            values.push(body.remove(0));
+            // An empty case in JavaScript shares the body of the next.
+            if body.is_empty() && case.kind() == "switch_case" {
+                continue;
+            }
+            let mut values = std::mem::take(&mut values);
+            let condition = match subject.kind {
+                Kind::Empty => values.swap_remove(0),
+                Kind::Name if subject.text.len() < 100 => {
+                    let values = self.make(case, Kind::Collection, "", values);
+                    let text = values.kid(0).text;
+                    Node {
+                        text,
+                        ..self.make(case, Kind::Binary, "in", vec![subject.clone(), values])
+                    }
+                }
+                _ => Node { text: subject.text, ..self.make(case, Kind::Other, "", values) },
+            };
+            let body = self.make(case, Kind::Block, "", body);
+            arms.push(self.make(case, Kind::Arm, "", vec![condition, body]));
+        }
+        arms.extend(default);
+        let kind = if raw.kind() == "match_statement" { Kind::Branch } else { Kind::Switch };
+        let name = if raw.kind() == "select_statement" { "select" } else { "" };
+        let kids =
+            vec![self.field(raw, &["initializer"]), subject, self.make(raw, kind, name, arms)];
+        self.make(raw, Kind::Block, "", kids)
+    }
+
+    fn attempt(self, raw: Raw) -> Node<'a> {
+        let mut kids = vec![self.field(raw, &["body"])];
+        kids.extend(["else_clause", "finally_clause"].map(|kind| self.maybe(child(raw, kind))));
+        for clause in children(raw) {
+            let (types, body) = match clause.kind() {
+                "except_clause" => (self.field(clause, &["value"]), child(clause, "block")),
+                "catch_clause" => (EMPTY.clone(), clause.child_by_field_name("body")),
+                _ => continue,
+            };
+            kids.push(self.make(clause, Kind::Catch, "", vec![types, self.maybe(body)]));
+        }
+        self.make(raw, Kind::Try, "", kids)
+    }
+}

@@ -1,0 +1,78 @@
+//! The rules for source code.
+
+mod bounds;
+mod calls;
+mod delays;
+mod fixes;
+mod go;
+mod loops;
+mod lower;
+mod module;
+mod outcomes;
+mod paths;
+mod python;
+mod script;
+mod stacks;
+mod syntax;
+
+use self::module::{Module, Ref};
+use self::stacks::{Client, Layer, Stacks};
+use self::syntax::Kind;
+use crate::finding::{Flaw, Refusal, Rule};
+use crate::policy::Policy;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Language {
+    Python,
+    JavaScript,
+    TypeScript,
+    Tsx,
+    Go,
+}
+
+/// One use of a retry library.
+struct Usage<'a> {
+    policy: Policy,
+    /// The library, set up well.
+    fix: &'static str,
+    /// The code that it retries.
+    code: Option<Ref<'a>>,
+    /// The variables through which every call is retried.
+    clients: Vec<&'a str>,
+}
+
+impl Usage<'_> {
+    fn new(policy: Policy, fix: &'static str) -> Self {
+        Self { policy, fix, code: None, clients: Vec::new() }
+    }
+}
+
+pub fn audit(source: &str, language: Language) -> Result<Vec<Flaw>, Refusal> {
+    let (root, comments) = lower::parse(source, language)?;
+    let module = Module::new(&root, &comments, language);
+    let mut flaws = Vec::new();
+    let mut stacks = Stacks { module: &module, layers: Vec::new(), clients: Vec::new() };
+    let usages = match language {
+        Language::Python => python::usages(&module),
+        Language::Go => go::usages(&module),
+        _ => script::usages(&module),
+    };
+    for Usage { policy, fix, code, clients } in usages {
+        flaws.extend(policy.judge(|rule| match rule {
+            Rule::UnsafeRetry if code.is_some() => fixes::hand_written(language, rule).to_owned(),
+            _ => fix.to_owned(),
+        }));
+        let Policy { subject, line, attempts, .. } = policy;
+        let layer = Layer { subject, line, attempts, code: code.unwrap_or(&syntax::EMPTY) };
+        stacks.layers.extend(code.map(|_| layer));
+        stacks.clients.extend(clients.into_iter().map(|variable| Client { variable, layer }));
+    }
+    stacks.layers.extend(root.all().filter_map(|node| loops::audit(&module, node, &mut flaws)));
+    stacks.layers.retain(|layer| layer.attempts.retry());
+    flaws.extend(stacks.flaws());
+    for call in root.every(Kind::Call).take_while(|_| module.spend(stacks.layers.len() / 8)) {
+        let retried = stacks.layers.iter().any(|layer| layer.code.encloses(call));
+        flaws.extend(module.missing_timeout(call, retried));
+    }
+    if module.spend(0) { Ok(flaws) } else { Err(Refusal::TooComplex) }
+}

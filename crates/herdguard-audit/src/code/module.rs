@@ -1,0 +1,216 @@
+//! What the names in one file stand for: variables, constants and helper functions.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+
+use super::Language;
+use super::syntax::{Kind, Node};
+
+pub type Ref<'a> = &'a Node<'a>;
+
+const MOST_DEFINITIONS: usize = 16;
+const MOST_REACHED: usize = 2000;
+const MOST_HOPS: usize = 4;
+/// Steps of analysis for one file, after which it is refused.
+const FUEL: usize = 30_000_000;
+
+pub struct Module<'a> {
+    pub language: Language,
+    pub root: Ref<'a>,
+    lowercase: String,
+    /// Assignments, updates and parameters, by scope and name. Members are in scope 0.
+    definitions: HashMap<(usize, &'a str), Vec<Ref<'a>>>,
+    functions: HashMap<&'a str, Ref<'a>>,
+    scopes: HashMap<usize, Ref<'a>>,
+    said: RefCell<HashMap<&'static str, bool>>,
+    fuel: Cell<usize>,
+}
+
+/// The code in lower case. A comment that mentions a safeguard is not one.
+fn without_comments(root: Ref, comments: &[Range<usize>]) -> String {
+    let mut code = String::with_capacity(root.text.len());
+    let mut from = 0;
+    for comment in comments {
+        let start = comment.start.saturating_sub(root.start);
+        code.push_str(root.text.get(from..start).unwrap_or_default());
+        from = start + comment.len();
+    }
+    code.push_str(root.text.get(from..).unwrap_or_default());
+    code.make_ascii_lowercase();
+    code
+}
+
+impl<'a> Module<'a> {
+    pub fn new(root: Ref<'a>, comments: &[Range<usize>], language: Language) -> Self {
+        let mut module = Self {
+            language,
+            root,
+            lowercase: without_comments(root, comments),
+            definitions: HashMap::new(),
+            functions: HashMap::new(),
+            scopes: HashMap::new(),
+            said: Default::default(),
+            fuel: Cell::new(FUEL),
+        };
+        for node in root.all() {
+            match node.kind {
+                Kind::Function => {
+                    module.functions.insert(node.name, node);
+                    module.scopes.insert(node.own_scope(), node);
+                    for parameter in node.kid(0).all().filter(|node| !node.name.is_empty()) {
+                        if parameter.is(Kind::Pair)
+                            || node.kid(0).kids.iter().any(|kid| std::ptr::eq(kid, parameter))
+                        {
+                            module.define(node.own_scope(), parameter.name, parameter);
+                        }
+                    }
+                }
+                Kind::Assign | Kind::Update => {
+                    let target = node.kid(0);
+                    let several = !target.is(Kind::Name) && !target.text.ends_with(']');
+                    let targets =
+                        if several { &target.kids[..] } else { std::slice::from_ref(target) };
+                    for target in targets.iter().filter(|target| target.is(Kind::Name)) {
+                        let scope = if target.kids.is_empty() { node.scope } else { 0 };
+                        module.define(scope, target.name, node);
+                    }
+                }
+                _ => {}
+            }
+        }
+        module.functions.remove("");
+        module
+    }
+
+    fn define(&mut self, scope: usize, name: &'a str, node: Ref<'a>) {
+        let known = self.definitions.entry((scope, name)).or_default();
+        if known.len() < MOST_DEFINITIONS {
+            known.push(node);
+        }
+    }
+
+    /// Counts work, and says whether the file may have more.
+    pub fn spend(&self, steps: usize) -> bool {
+        self.fuel.set(self.fuel.get().saturating_sub(steps));
+        self.fuel.get() > 0
+    }
+
+    /// Whether the code holds this lower-case text anywhere, in any case.
+    pub fn says(&self, word: &'static str) -> bool {
+        *self.said.borrow_mut().entry(word).or_insert_with(|| self.lowercase.contains(word))
+    }
+
+    pub fn function_around(&self, node: &Node) -> Option<Ref<'a>> {
+        self.scopes.get(&node.scope).copied()
+    }
+
+    /// The function of this file that a call, or a name, refers to.
+    pub fn helper(&self, call: Ref<'a>) -> Option<Ref<'a>> {
+        let callee = call.callee();
+        let object = callee.kid(0);
+        let receiver = self.language == Language::Go && object.text.len() <= 2;
+        let own = receiver || matches!(object.text, "" | "self" | "this" | "cls");
+        self.functions.get(callee.name).copied().filter(|_| own && callee.is(Kind::Name))
+    }
+
+    pub fn definitions(&self, name: Ref<'a>) -> &[Ref<'a>] {
+        if !name.is(Kind::Name) {
+            return &[];
+        }
+        let mut scope = if name.kids.is_empty() { name.scope } else { 0 };
+        loop {
+            if let Some(found) = self.definitions.get(&(scope, name.name)) {
+                return found;
+            }
+            match self.scopes.get(&scope) {
+                Some(function) if function.scope < scope => scope = function.scope,
+                _ => return &[],
+            }
+        }
+    }
+
+    pub fn is_parameter(&self, name: Ref<'a>) -> bool {
+        let is_parameter = |node: &Ref| matches!(node.kind, Kind::Pair | Kind::Name);
+        self.definitions(name).iter().any(is_parameter)
+    }
+
+    /// The expression behind a name that is given only one value, or else the node itself.
+    pub fn resolve(&self, mut node: Ref<'a>) -> Ref<'a> {
+        for _ in 0..MOST_HOPS {
+            node = match self.definitions(node) {
+                [only] if only.is(Kind::Assign) && !only.kid(1).is(Kind::Empty) => only.kid(1),
+                [only] if only.is(Kind::Pair) && only.kid(0).is(Kind::Number) => only.kid(0),
+                _ => break,
+            };
+        }
+        node
+    }
+
+    /// Every value that is assigned to a name.
+    pub fn values(&self, name: Ref<'a>) -> impl Iterator<Item = Ref<'a>> {
+        let assigned = self.definitions(name).iter().filter(|node| node.is(Kind::Assign));
+        assigned.map(|node| self.resolve(node.kid(1)))
+    }
+
+    pub fn number(&self, node: Ref<'a>) -> Option<f64> {
+        let simple = |node| {
+            let node = self.resolve(node);
+            match node.text {
+                "Infinity"
+                | "math.inf"
+                | "sys.maxsize"
+                | "float('inf')"
+                | "float(\"inf\")"
+                | "Number.POSITIVE_INFINITY"
+                | "Number.MAX_SAFE_INTEGER"
+                | "math.MaxInt"
+                | "math.MaxInt32"
+                | "math.MaxInt64" => Some(f64::INFINITY),
+                text if node.is(Kind::Number) => text.replace('_', "").parse().ok(),
+                _ => None,
+            }
+        };
+        let node = self.resolve(node);
+        match (node.kind, node.name) {
+            (Kind::Binary, "+") => Some(simple(node.kid(0))? + simple(node.kid(1))?),
+            (Kind::Binary, "-") => Some(simple(node.kid(0))? - simple(node.kid(1))?),
+            _ => simple(node),
+        }
+    }
+
+    /// Everything that an expression depends on, through variables and helpers.
+    pub fn reach(&self, from: Ref<'a>) -> Vec<Ref<'a>> {
+        self.reach_until(from, |_| false)
+    }
+
+    /// As `reach`, without looking into the nodes that `stop` picks.
+    pub fn reach_until(&self, from: Ref<'a>, stop: impl Fn(Ref<'a>) -> bool) -> Vec<Ref<'a>> {
+        let (mut reached, mut seen) = (Vec::new(), HashSet::new());
+        let mut queue = std::collections::VecDeque::from([(from, 0)]);
+        while let Some((node, hops)) = queue.pop_front() {
+            if reached.len() >= MOST_REACHED || !self.spend(1) {
+                break;
+            }
+            if !seen.insert(std::ptr::from_ref(node)) || stop(node) {
+                continue;
+            }
+            reached.push(node);
+            queue.extend(node.kids.iter().map(|kid| (kid, hops)));
+            if node.is(Kind::Name) && hops < MOST_HOPS {
+                let sources = self.definitions(node).iter().copied().chain(self.helper(node));
+                queue.extend(sources.map(|source| (source, hops + 1)));
+            }
+        }
+        reached
+    }
+
+    /// Whether a name or a string that the expression depends on holds one of the words.
+    pub fn reaches(&self, from: Ref<'a>, words: &[&str]) -> bool {
+        self.reach(from).iter().any(|node| match node.kind {
+            Kind::Name | Kind::Pair => crate::text::has(node.name, words),
+            Kind::Text => node.mentions(words),
+            _ => false,
+        })
+    }
+}

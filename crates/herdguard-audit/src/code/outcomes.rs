@@ -1,0 +1,234 @@
+//! How a call can end, and which way a condition goes for each ending.
+
+use super::module::{Module, Ref};
+use super::syntax::Kind;
+use crate::text::{has, words};
+
+/// A set of the ways in which a call can end.
+pub type Outcomes = u8;
+
+pub const SUCCESS: Outcomes = 1;
+const BAD_REQUEST: Outcomes = 2;
+const NOT_FOUND: Outcomes = 4;
+pub const THROTTLED: Outcomes = 8;
+const SERVER_ERROR: Outcomes = 16;
+const UNAVAILABLE: Outcomes = 32;
+/// No answer at all.
+pub const NETWORK: Outcomes = 64;
+pub const CLIENT: Outcomes = BAD_REQUEST | NOT_FOUND;
+pub const SERVER: Outcomes = SERVER_ERROR | UNAVAILABLE;
+pub const BAD_STATUS: Outcomes = CLIENT | THROTTLED | SERVER;
+pub const ANY: Outcomes = SUCCESS | BAD_STATUS | NETWORK;
+
+const STATUSES: [(Outcomes, f64, &str); 6] = [
+    (SUCCESS, 200.0, "ok"),
+    (BAD_REQUEST, 400.0, "badrequest"),
+    (NOT_FOUND, 404.0, "notfound"),
+    (THROTTLED, 429.0, "toomanyrequests"),
+    (SERVER_ERROR, 500.0, "internalservererror"),
+    (UNAVAILABLE, 503.0, "serviceunavailable"),
+];
+const OTHER_STATUSES: [(f64, &str); 9] = [
+    (201.0, "created"),
+    (202.0, "accepted"),
+    (204.0, "nocontent"),
+    (300.0, "multiplechoices"),
+    (401.0, "unauthorized"),
+    (403.0, "forbidden"),
+    (408.0, "requesttimeout"),
+    (502.0, "badgateway"),
+    (504.0, "gatewaytimeout"),
+];
+
+/// The outcomes for which a condition can hold, and those for which it can fail.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Split {
+    pub yes: Outcomes,
+    pub no: Outcomes,
+}
+
+impl Split {
+    pub const UNKNOWN: Self = Self { yes: ANY, no: ANY };
+    /// A test for some failures, though not known which.
+    const SOME_FAILURE: Self = Self { yes: ANY & !SUCCESS, no: ANY };
+
+    fn exactly(yes: Outcomes) -> Self {
+        Self { yes, no: ANY & !yes }
+    }
+
+    fn flipped(self, flip: bool) -> Self {
+        if flip { Self { yes: self.no, no: self.yes } } else { self }
+    }
+
+    fn by_status(holds: impl Fn(f64) -> bool) -> Self {
+        let yes =
+            STATUSES.iter().filter(|status| holds(status.1)).fold(0, |set, status| set | status.0);
+        let no = ANY & !yes;
+        // With no answer there is no status, so a test for one particular status fails.
+        Self { yes: if yes.count_ones() > 3 { yes | NETWORK } else { yes }, no }
+    }
+}
+
+fn is_status(node: Ref) -> bool {
+    let name = node.callee().name;
+    has(name, &["status"]) || matches!(name, "code" | "getcode")
+}
+
+fn is_error(node: Ref) -> bool {
+    node.is(Kind::Name)
+        && node.kids.is_empty()
+        && words(node.name).last().is_some_and(|word| matches!(&**word, "err" | "error" | "exc"))
+}
+
+impl<'a> Module<'a> {
+    pub fn status(&self, node: Ref<'a>) -> Option<f64> {
+        let named = || {
+            let name = node.name.to_ascii_lowercase().replace('_', "");
+            let name = name.strip_prefix("status").unwrap_or(&name);
+            let all = STATUSES.iter().map(|status| (status.1, status.2)).chain(OTHER_STATUSES);
+            let found = all.into_iter().find(|status| status.1 == name);
+            found.filter(|_| node.mentions(&["http", "codes"])).map(|status| status.0)
+        };
+        self.number(node).or_else(named).filter(|status| (100.0..=600.0).contains(status))
+    }
+
+    pub fn statuses(&self, list: Ref<'a>) -> Vec<f64> {
+        let list = self.resolve(list);
+        if list.callee().name == "range" {
+            let end = |index| list.positional(index).and_then(|node| self.status(node));
+            let range = end(0).zip(end(1)).map(|(from, to)| from as u16..to as u16);
+            return range.into_iter().flatten().map(f64::from).collect();
+        }
+        list.all().take(200).filter_map(|node| self.status(node)).collect()
+    }
+
+    pub fn split(&self, condition: Ref<'a>) -> Split {
+        self.split_within(condition, 2)
+    }
+
+    fn split_within(&self, node: Ref<'a>, hops: usize) -> Split {
+        if !self.spend(1) {
+            return Split::UNKNOWN;
+        }
+        let side = |index| self.split_within(node.kid(index), hops);
+        match (node.kind, node.name) {
+            (Kind::Not, _) => side(0).flipped(true),
+            (Kind::Binary, "and" | "&&") => {
+                let (left, right) = (side(0), side(1));
+                Split { yes: left.yes & right.yes, no: left.no | left.yes & right.no }
+            }
+            (Kind::Binary, "or" | "||") => {
+                let (left, right) = (side(0), side(1));
+                Split { yes: left.yes | left.no & right.yes, no: left.no & right.no }
+            }
+            (Kind::Binary, _) => self.comparison(node).unwrap_or(Split::UNKNOWN),
+            (Kind::Call, _)
+                if matches!(node.callee().name, "includes" | "has") && is_status(node.kid(1)) =>
+            {
+                self.membership(node.callee().kid(0))
+            }
+            (Kind::Call, _)
+                if node.callee().name == "isinstance" && caught_by(node.kid(2)) == 0 =>
+            {
+                Split { yes: SUCCESS, no: ANY }
+            }
+            (Kind::Name | Kind::Call, _) => self.predicate(node, hops),
+            _ => Split::UNKNOWN,
+        }
+    }
+
+    fn predicate(&self, node: Ref<'a>, hops: usize) -> Split {
+        let name = node.callee().name;
+        if matches!(name, "ok" | "is_success") && !node.callee().kids.is_empty() {
+            return Split::exactly(SUCCESS);
+        }
+        let behind = match self.helper(node) {
+            Some(helper) => {
+                let body = helper.kid(1);
+                let statement = if body.is(Kind::Block) { body.kids.last() } else { Some(body) };
+                let alone = helper.every(Kind::Return).take(2).count() <= 1;
+                statement
+                    .filter(|_| alone)
+                    .map(|last| if last.is(Kind::Return) { last.kid(0) } else { last })
+            }
+            None => Some(self.resolve(node)).filter(|value| !std::ptr::eq(*value, node)),
+        };
+        let split = behind.filter(|_| hops > 0).map(|value| self.split_within(value, hops - 1));
+        match split {
+            Some(split) if split != Split::UNKNOWN => split,
+            _ if is_error(node) => Split::SOME_FAILURE,
+            _ if has(name, &["retry", "retriable", "transient", "ratelimit", "rate_limit"]) => {
+                Split::SOME_FAILURE.flipped(has(name, &["non", "no_"]))
+            }
+            _ => Split::UNKNOWN,
+        }
+    }
+
+    fn membership(&self, list: Ref<'a>) -> Split {
+        match self.statuses(list) {
+            listed if !listed.is_empty() => Split::by_status(|status| listed.contains(&status)),
+            _ if list.mentions(&["retr", "transient"]) => Split::SOME_FAILURE,
+            _ => Split::UNKNOWN,
+        }
+    }
+
+    fn comparison(&self, node: Ref<'a>) -> Option<Split> {
+        let (left, right, operator) = (node.kid(0), node.kid(1), node.name);
+        let negated = operator.starts_with('!') || operator.contains("not");
+        if is_error(left) && right.is_null() {
+            return Some(Split::exactly(NETWORK).flipped(!negated));
+        }
+        if is_status(left) && operator.ends_with("in") {
+            return Some(self.membership(right).flipped(negated));
+        }
+        let hundreds = left.is(Kind::Binary) && is_status(left.kid(0)) && left.kid(1).text == "100";
+        let (limit, mirrored) = match () {
+            () if hundreds => (self.number(right)?, false),
+            () if is_status(left) => (self.status(right)?, false),
+            () if is_status(right) => (self.status(left)?, true),
+            () => return None,
+        };
+        Some(Split::by_status(|status| {
+            let status = if hundreds { (status / 100.0).floor() } else { status };
+            // Whichever 2xx the code expects is its success.
+            let status =
+                if status == 200.0 && (limit == 201.0 || limit == 204.0) { limit } else { status };
+            let (left, right) = if mirrored { (limit, status) } else { (status, limit) };
+            match operator {
+                "<" => left < right,
+                "<=" => left <= right,
+                ">" => left > right,
+                ">=" => left >= right,
+                _ => (left == right) != negated,
+            }
+        }))
+    }
+}
+
+/// The failures that a handler for these exception types catches.
+pub fn caught_by(types: Ref) -> Outcomes {
+    let types = if types.is(Kind::Assign) { types.kid(1) } else { types };
+    let one = |name: Ref| match name.name {
+        "Exception" | "BaseException" | "RequestException" | "URLError" => BAD_STATUS | NETWORK,
+        "HTTPError" if name.mentions(&["httpx"]) => BAD_STATUS | NETWORK,
+        "ClientError" if name.mentions(&["aiohttp"]) => BAD_STATUS | NETWORK,
+        "HTTPError" | "HTTPStatusError" | "ClientResponseError" => BAD_STATUS,
+        other if has(other, &["ratelimit", "toomany", "throttl"]) => THROTTLED,
+        other
+            if has(
+                other,
+                &["auth", "badrequest", "permission", "notfound", "exists", "interrupt", "cancel"],
+            ) =>
+        {
+            0
+        }
+        "KeyError" | "ValueError" | "TypeError" | "IndexError" | "AttributeError" | "Empty"
+        | "StopIteration" | "ImportError" | "UnicodeDecodeError" => 0,
+        _ => NETWORK,
+    };
+    match types.kind {
+        Kind::Empty => BAD_STATUS | NETWORK,
+        Kind::Collection => types.kids.iter().fold(0, |set, name| set | one(name)),
+        _ => one(types),
+    }
+}

@@ -1,0 +1,252 @@
+//! urllib3, tenacity, backoff and Celery, with their defaults.
+
+use super::module::{Module, Ref};
+use super::outcomes::{CLIENT, caught_by};
+use super::syntax::{EMPTY, Kind};
+use super::{Usage, fixes};
+use crate::policy::{Attempts, Delay, Policy, is_client_error};
+
+pub fn usages<'a>(module: &Module<'a>) -> Vec<Usage<'a>> {
+    let mut usages = Vec::new();
+    let uses_tenacity = module.says("from tenacity") || module.says("import tenacity");
+    let is_tenacity = |call: Ref<'a>| {
+        let callee = call.callee();
+        uses_tenacity
+            && matches!(callee.name, "retry" | "Retrying" | "AsyncRetrying")
+            && matches!(callee.kid(0).text, "" | "tenacity")
+            && module.helper(call).is_none()
+            && module.definitions(callee).is_empty()
+    };
+    let mut applied = std::collections::HashSet::new();
+    for node in module.root.all() {
+        match node.kind {
+            Kind::Function => {
+                for decorator in node.kids.iter().skip(2) {
+                    applied.insert(decorator.start);
+                    usages.extend(match decorator.callee().name {
+                        _ if is_tenacity(decorator) => tenacity(module, decorator, Some(node)),
+                        "on_exception" if module.says("backoff") => {
+                            backoff(module, decorator, node)
+                        }
+                        "task" | "shared_task" => celery(module, decorator, node),
+                        _ => None,
+                    });
+                }
+            }
+            Kind::Each if is_tenacity(node.kid(0)) => {
+                applied.insert(node.kid(0).start);
+                usages.extend(tenacity(module, node.kid(0), Some(node.kid(1))));
+            }
+            Kind::Call if applied.contains(&node.start) => {}
+            Kind::Call if is_tenacity(node) => usages.extend(tenacity(module, node, None)),
+            Kind::Call if module.says("urllib3") || module.says("requests") => {
+                usages.extend(urllib3(module, node))
+            }
+            _ => {}
+        }
+    }
+    usages
+}
+
+/// Whether the code raises on a 4xx, and does nothing else about statuses.
+fn raises_on_client_errors<'a>(module: &Module<'a>, code: Ref<'a>) -> bool {
+    code.every(Kind::Call)
+        .any(|call| call.callee().name == "raise_for_status" || module.raises_for_status(call))
+        && !code
+            .every(Kind::Name)
+            .any(|name| matches!(name.name, "status_code" | "status" | "code"))
+        && code.every(Kind::Catch).next().is_none()
+}
+
+fn around<'a>(
+    module: &Module<'a>,
+    mut policy: Policy,
+    fix: &'static str,
+    code: Option<Ref<'a>>,
+    caught: Option<Ref<'a>>,
+) -> Usage<'a> {
+    if let Some((code, types)) = code.zip(caught) {
+        let caught = caught_by(module.resolve(types));
+        policy.retries_client_errors =
+            caught & CLIENT != 0 && raises_on_client_errors(module, code);
+        policy.repeats_writes = caught & super::outcomes::NETWORK != 0 && module.writes(code);
+    }
+    Usage { code, ..Usage::new(policy, fix) }
+}
+
+fn tenacity<'a>(module: &Module<'a>, call: Ref<'a>, code: Option<Ref<'a>>) -> Option<Usage<'a>> {
+    let option = |key| call.option(key).map(|value| module.resolve(value));
+    let condition = option("retry");
+    // Retrying on a result is polling.
+    if call.has_spread()
+        || condition
+            .is_some_and(|test| test.mentions(&["_result"]) && !test.mentions(&["exception"]))
+    {
+        return None;
+    }
+    let mut policy = Policy::new("tenacity", call.line);
+    policy.attempts = match option("stop") {
+        None => Attempts::Endless,
+        Some(stop) if stop.callee().name == "stop_never" => Attempts::Endless,
+        Some(stop) => {
+            let count =
+                stop.every(Kind::Call).find(|call| call.callee().name == "stop_after_attempt");
+            let count = count.map(|call| call.option("max_attempt_number").unwrap_or(call.kid(1)));
+            Attempts::calls(count.and_then(|count| module.number(count)))
+        }
+    };
+    let wait = option("wait").unwrap_or(&EMPTY);
+    let part = |name: &str| wait.every(Kind::Call).find(|call| call.callee().name.contains(name));
+    let known = wait
+        .every(Kind::Call)
+        .all(|call| call.callee().name.starts_with("wait_") && module.helper(call).is_none());
+    policy.jitter = wait.mentions(&["random", "jitter"]);
+    policy.delay = match part("exponential") {
+        _ if wait.is(Kind::Empty) || wait.callee().name == "wait_none" => Delay::None,
+        _ if !known || wait.has_spread() => Delay::Unknown,
+        Some(growth) => Delay::exponential(growth.option("max").or(growth.positional(1)).is_some()),
+        None if part("incrementing").or(part("chain")).is_some() => Delay::Growing,
+        None if part("fixed").is_some() => Delay::Fixed,
+        None => Delay::Unknown,
+    };
+    let caught = match condition {
+        None => Some(&EMPTY),
+        Some(test) if test.callee().name == "retry_if_exception_type" => Some(test.kid(1)),
+        Some(_) => None,
+    };
+    Some(around(module, policy, fixes::TENACITY, code, caught))
+}
+
+fn backoff<'a>(module: &Module<'a>, call: Ref<'a>, function: Ref<'a>) -> Option<Usage<'a>> {
+    if call.has_spread() {
+        return None;
+    }
+    let set = |key| call.option(key).filter(|value| !value.is_null());
+    let mut policy = Policy::new("backoff", call.line);
+    policy.attempts = match (set("max_tries"), set("max_time")) {
+        (None, None) => Attempts::Endless,
+        (tries, _) => Attempts::calls(tries.and_then(|tries| module.number(tries))),
+    };
+    policy.jitter = !call.option("jitter").is_some_and(|jitter| jitter.is_null());
+    policy.delay = match call.option("wait_gen").or(call.positional(0))?.name {
+        "expo" | "fibo" => Delay::exponential(set("max_value").or(set("max_time")).is_some()),
+        "constant" if set("interval").is_some_and(|wait| module.number(wait) == Some(0.0)) => {
+            Delay::None
+        }
+        "constant" => Delay::Fixed,
+        _ => Delay::Unknown,
+    };
+    let caught =
+        call.option("exception").or(call.positional(1)).filter(|_| set("giveup").is_none());
+    Some(around(module, policy, fixes::BACKOFF, Some(function), caught))
+}
+
+fn celery<'a>(module: &Module<'a>, task: Ref<'a>, function: Ref<'a>) -> Option<Usage<'a>> {
+    let is_retry = |call: &Ref<'a>| {
+        call.callee().name == "retry"
+            && (call.callee().kid(0).text == "self" || call.callee().kid(0).text == function.name)
+    };
+    let manual = function.kid(1).every(Kind::Call).find(is_retry);
+    let automatic = task.option("autoretry_for");
+    // A base class can hold any of the options.
+    if manual.or(automatic).is_none() || task.has_spread() || task.option("base").is_some() {
+        return None;
+    }
+    let kwargs = task.option("retry_kwargs").map(|kwargs| module.resolve(kwargs));
+    // In `retry()`, `max_retries=None` means the task's own limit.
+    let per_call =
+        |key| manual.or(kwargs).and_then(|call| call.option(key)).filter(|value| !value.is_null());
+    let mut policy = Policy::new("this Celery task", task.line);
+    policy.attempts = match per_call("max_retries").or(task.option("max_retries")) {
+        None => Attempts::AtMost(4),
+        Some(limit) if limit.is_null() => Attempts::Endless,
+        Some(limit) => Attempts::retries(module.number(limit)),
+    };
+    let on = |key| task.option(key).map(|value| value.truth() != Some(false));
+    if automatic.is_some() && on("retry_backoff") == Some(true) {
+        policy.delay = Delay::Growing;
+        policy.jitter = on("retry_jitter").unwrap_or(true);
+    } else if let Some(wait) =
+        per_call("countdown").or(per_call("eta")).or(task.option("default_retry_delay"))
+    {
+        let shape = module.shape(wait, |name| name.name == "retries");
+        policy.delay = if module.number(wait) == Some(0.0) { Delay::None } else { shape.delay };
+        policy.jitter = shape.jitter;
+    } else {
+        policy.delay = Delay::Fixed;
+    }
+    let caught = automatic.filter(|_| task.option("dont_autoretry_for").is_none());
+    Some(around(module, policy, fixes::CELERY, Some(function), caught))
+}
+
+/// Many libraries have a class named `Retry`.
+fn is_from_urllib3(module: &Module, class: Ref) -> bool {
+    let sources = ["urllib3", "adapters"];
+    let imports = |statement: &super::syntax::Node| {
+        statement.text.starts_with("from ")
+            && statement.mentions(&sources)
+            && statement.uses("Retry")
+    };
+    if class.kids.is_empty() {
+        module.root.all().take_while(|_| module.spend(1)).any(imports)
+    } else {
+        class.mentions(&sources)
+    }
+}
+
+fn urllib3<'a>(module: &Module<'a>, call: Ref<'a>) -> Option<Usage<'a>> {
+    let mut policy = Policy::new("urllib3's Retry", call.line);
+    match call.callee().name {
+        // A bare number becomes a `Retry` with no backoff.
+        "HTTPAdapter" => {
+            policy.attempts = Attempts::retries(Some(module.number(call.option("max_retries")?)?));
+            policy.delay = Delay::None;
+        }
+        "Retry" if !call.has_spread() && is_from_urllib3(module, call.callee()) => {
+            let total = call.option("total").or(call.positional(0));
+            let counted = |key| call.option(key).is_some_and(|value| !value.is_null());
+            policy.attempts = match total {
+                None => Attempts::AtMost(11),
+                Some(total)
+                    if total.is_null()
+                        && !(counted("connect") || counted("read") || counted("status")) =>
+                {
+                    Attempts::Endless
+                }
+                Some(total) if total.text == "False" => Attempts::AtMost(1),
+                Some(total) => Attempts::retries(module.number(total)),
+            };
+            let nonzero =
+                |key| call.option(key).is_some_and(|value| module.number(value) != Some(0.0));
+            policy.delay = if nonzero("backoff_factor") { Delay::Growing } else { Delay::None };
+            policy.jitter = nonzero("backoff_jitter");
+            let statuses = call
+                .option("status_forcelist")
+                .map(|list| module.statuses(list))
+                .unwrap_or_default();
+            policy.retries_client_errors = statuses.iter().copied().any(is_client_error);
+            policy.ignores_retry_after = call
+                .option("respect_retry_after_header")
+                .is_some_and(|value| value.truth() == Some(false));
+            let methods = call.option("allowed_methods").or(call.option("method_whitelist"));
+            let only_reads = module.says(".post(")
+                && module.spend(module.root.text.len() / 8)
+                && !module.writes(module.root);
+            policy.repeats_writes = !module.says("idempoten")
+                && !only_reads
+                && methods.map(|list| module.resolve(list)).is_some_and(|list| {
+                    list.truth() == Some(false)
+                        || list.every(Kind::Text).any(|method| method.mentions(&["post", "patch"]))
+                });
+        }
+        _ => return None,
+    }
+    let holds = |node: &Ref<'a>| module.reach(node).iter().any(|part| std::ptr::eq(*part, call));
+    let mounts = module
+        .root
+        .every(Kind::Call)
+        .take_while(|_| module.spend(4))
+        .filter(|mount| mount.callee().name == "mount");
+    let clients = mounts.filter(holds).map(|mount| mount.callee().kid(0).text).collect();
+    Some(Usage { clients, ..Usage::new(policy, fixes::URLLIB3) })
+}

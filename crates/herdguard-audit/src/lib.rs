@@ -1,0 +1,15 @@
+//! Finds dangerous retry code and settings.
+//!
+//! Loops, library calls and settings files are each read into one description of a retry policy,
+//! which one function judges. What cannot be read is never a finding.
+
+mod code;
+mod file;
+mod finding;
+mod policy;
+mod scan;
+mod settings;
+mod text;
+
+pub use finding::{Finding, Rule};
+pub use scan::{Error, Report, Skipped, audit};

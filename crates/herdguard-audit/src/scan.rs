@@ -1,0 +1,147 @@
+//! Finds the files under the given paths, and audits them on every core.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use ignore::WalkBuilder;
+use serde::Serialize;
+
+use crate::file::{self, Audited, FileKind};
+use crate::finding::{Finding, Refusal};
+
+const LARGEST_FILE: u64 = 2 << 20;
+/// Ample for the deepest tree that is accepted, in a debug build too.
+const STACK_BYTES: usize = 32 << 20;
+const MOST_THREADS: usize = 16;
+const FOREIGN_FOLDERS: &[&str] =
+    &[".git", ".hg", ".tox", ".venv", "venv", "node_modules", "site-packages", "vendor"];
+const GENERATED_ENDINGS: &[&str] =
+    &[".min.js", ".d.ts", ".d.mts", ".d.cts", "-lock.json", "-lock.yaml"];
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    /// In order of file and line.
+    pub findings: Vec<Finding>,
+    pub skipped: Vec<Skipped>,
+    /// Files audited, which leaves out those skipped.
+    pub files: usize,
+    pub lines: usize,
+    /// Findings that an ignore comment silenced.
+    pub ignored: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Skipped {
+    pub file: String,
+    pub reason: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {}: {source}", path.display())]
+    Path { path: PathBuf, source: io::Error },
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
+}
+
+/// Audits files and folders. A file that is named is read even if `.gitignore` lists it.
+pub fn audit(paths: &[PathBuf]) -> Result<Report, Error> {
+    let mut report = Report::default();
+    let mut files = Vec::new();
+    for path in paths {
+        let metadata =
+            fs::metadata(path).map_err(|source| Error::Path { path: path.clone(), source })?;
+        if metadata.is_dir() {
+            walk(path, &mut files, &mut report.skipped);
+        } else {
+            files.push(path.clone());
+        }
+    }
+    files.sort_by(|a, b| plain(a).cmp(plain(b)));
+    files.dedup_by(|a, b| plain(a) == plain(b));
+
+    for (path, outcome) in audit_all(&files)? {
+        match outcome {
+            Ok(audited) => {
+                report.findings.extend(audited.findings);
+                report.files += 1;
+                report.lines += audited.lines;
+                report.ignored += audited.ignored;
+            }
+            Err(refusal) => {
+                report.skipped.push(Skipped { file: name(path), reason: refusal.to_string() });
+            }
+        }
+    }
+    Ok(report)
+}
+
+fn plain(path: &Path) -> &Path {
+    path.strip_prefix(".").unwrap_or(path)
+}
+
+fn name(path: &Path) -> String {
+    plain(path).to_string_lossy().into_owned()
+}
+
+fn walk(root: &Path, files: &mut Vec<PathBuf>, skipped: &mut Vec<Skipped>) {
+    let entries = WalkBuilder::new(root)
+        // `.env` is a hidden file.
+        .hidden(false)
+        .require_git(false)
+        .filter_entry(|entry| {
+            let name = entry.file_name().to_string_lossy();
+            !FOREIGN_FOLDERS.contains(&&*name)
+                && !GENERATED_ENDINGS.iter().any(|ending| name.ends_with(ending))
+        })
+        .build();
+    for entry in entries {
+        match entry {
+            Ok(entry) => {
+                let is_file = entry.file_type().is_some_and(|kind| kind.is_file());
+                if is_file && FileKind::of(entry.path()).is_some() {
+                    files.push(entry.into_path());
+                }
+            }
+            Err(error) => skipped
+                .push(Skipped { file: name(root), reason: format!("was read in part: {error}") }),
+        }
+    }
+}
+
+type Outcome<'a> = (&'a PathBuf, Result<Audited, Refusal>);
+
+fn audit_all(files: &[PathBuf]) -> Result<Vec<Outcome<'_>>, Error> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        std::iter::from_fn(|| files.get(next.fetch_add(1, Ordering::Relaxed)))
+            .map(|path| (path, audit_file(path)))
+            .collect::<Vec<_>>()
+    };
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    thread::scope(|scope| {
+        let workers = (0..threads)
+            .map(|_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work))
+            .collect::<io::Result<Vec<_>>>()
+            .map_err(Error::Thread)?;
+        let mut outcomes = Vec::with_capacity(files.len());
+        for worker in workers {
+            outcomes.extend(worker.join().unwrap_or_else(|bug| std::panic::resume_unwind(bug)));
+        }
+        outcomes.sort_by_key(|(path, _)| plain(path));
+        Ok(outcomes)
+    })
+}
+
+fn audit_file(path: &Path) -> Result<Audited, Refusal> {
+    let kind = FileKind::of(path).ok_or(Refusal::Unsupported)?;
+    let mut bytes = Vec::new();
+    File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > LARGEST_FILE {
+        return Err(Refusal::TooLarge);
+    }
+    file::audit(&name(path), kind, &bytes)
+}

@@ -1,0 +1,90 @@
+//! Decoding, searching and quoting the text of a file.
+
+use std::borrow::Cow;
+
+use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use memchr::memmem;
+
+use crate::finding::{Refusal, Rule};
+
+const LONGEST_EXCERPT: usize = 160;
+const SECRET_WORDS: &[&str] = &[
+    "token", "key", "secret", "passw", "auth", "bearer", "hook", "sig", "@", "/bot", "sk_", "sk-",
+];
+
+/// UTF-8 unless a BOM says otherwise. What is not valid UTF-8 is taken for Latin-1.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Refusal> {
+    let unmarked = if str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
+    let (text, ..) = Encoding::decode(unmarked, bytes);
+    if text.contains('\0') {
+        return Err(Refusal::Binary);
+    }
+    Ok(if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n").into()
+    } else {
+        text
+    })
+}
+
+/// Whether `text` holds one of the lower-case `words`, in any case.
+pub fn has(text: &str, words: &[&str]) -> bool {
+    let text = text.to_ascii_lowercase();
+    words.iter().any(|word| memmem::find(text.as_bytes(), word.as_bytes()).is_some())
+}
+
+/// The lower-case words of a name in any style: `maxRetries`, `MAX_RETRIES` or `max-retries`.
+pub fn words(name: &str) -> Vec<String> {
+    let mut spaced = String::with_capacity(name.len() + 4);
+    let mut after_lower = false;
+    for letter in name.chars() {
+        if after_lower && letter.is_uppercase() {
+            spaced.push(' ');
+        }
+        after_lower = letter.is_lowercase();
+        spaced.push(if letter.is_alphanumeric() { letter.to_ascii_lowercase() } else { ' ' });
+    }
+    spaced.split_whitespace().map(str::to_owned).collect()
+}
+
+/// A line of code that is safe to print. Its strings are blanked if it may hold a secret.
+pub fn excerpt(line: &str) -> String {
+    let secret = has(line, SECRET_WORDS);
+    let (mut shown, mut quote, mut escaped) = (String::new(), None, false);
+    for letter in line.trim().chars() {
+        match quote {
+            Some(open) if letter == open && !escaped => {
+                shown.push(letter);
+                quote = None;
+            }
+            Some(_) => escaped = letter == '\\' && !escaped,
+            None if secret && matches!(letter, '"' | '\'' | '`') => {
+                shown.extend([letter, '…']);
+                quote = Some(letter);
+            }
+            None => shown.push(if letter.is_control() { ' ' } else { letter }),
+        }
+    }
+    if let Some((end, _)) = shown.char_indices().nth(LONGEST_EXCERPT) {
+        shown.truncate(end);
+        shown.push('…');
+    }
+    shown
+}
+
+/// Whether an ignore comment on this line, or alone on the line above, covers the rule.
+pub fn is_ignored(lines: &[&str], line: usize, rule: Rule) -> bool {
+    let at = |back| line.checked_sub(back).and_then(|index| lines.get(index));
+    let above = at(2).filter(|text| text.trim_start().starts_with(['#', '/', '!']));
+    at(1).into_iter().chain(above).any(|text| {
+        let Some((before, after)) = text.split_once("herdguard:") else { return false };
+        let Some(after) = after.trim_start().strip_prefix("ignore") else { return false };
+        let in_comment = before.contains(['#', '!']) || has(before, &["//", "/*"]);
+        in_comment
+            && match after.trim_start().strip_prefix('[') {
+                Some(list) => list.split_once(']').is_some_and(|(list, _)| {
+                    list.split(',').any(|name| name.trim() == rule.name())
+                }),
+                None => after.is_empty() || after.starts_with(char::is_whitespace),
+            }
+    })
+}

@@ -1,0 +1,61 @@
+//! Each file in `cases/` has exactly the findings that its `expect:` comments name.
+#![cfg(test)]
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use herdguard_audit::{Finding, audit};
+
+fn label(finding: &Finding) -> String {
+    let product = finding.attempts.map(|attempts| format!("={attempts}")).unwrap_or_default();
+    format!("{}: {}{product}", finding.line, finding.rule.name())
+}
+
+fn check(name: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases").join(name);
+    let mut expected = BTreeSet::new();
+    for (line, number) in fs::read_to_string(&path).unwrap().lines().zip(1..) {
+        let rules = line.split_once("expect:").map_or("", |(_, rules)| rules);
+        expected.extend(rules.split_whitespace().map(|rule| format!("{number}: {rule}")));
+    }
+    let report = audit(&[path]).unwrap();
+    assert!(report.skipped.is_empty() && !expected.is_empty(), "{:?}", report.skipped);
+    let found: BTreeSet<_> = report.findings.iter().map(label).collect();
+    let missed: Vec<_> = expected.difference(&found).collect();
+    let extra: Vec<_> = found.difference(&expected).collect();
+    assert!(found == expected, "{name}: missed {missed:?}, and wrongly found {extra:?}");
+}
+
+#[test]
+fn python_retries_are_told_from_other_loops() {
+    check("loops.py");
+}
+
+#[test]
+fn typescript_retries_are_told_from_other_loops() {
+    check("loops.ts");
+    check("component.tsx");
+}
+
+#[test]
+fn go_retries_are_told_from_other_loops() {
+    check("loops.go");
+}
+
+#[test]
+fn python_libraries_are_judged_with_their_defaults() {
+    check("libraries.py");
+}
+
+#[test]
+fn javascript_libraries_are_judged_with_their_defaults() {
+    check("libraries.js");
+}
+
+#[test]
+fn settings_are_judged_in_every_format() {
+    for format in ["yaml", "toml", "json", "env", "properties"] {
+        check(&format!("clients.{format}"));
+    }
+}

@@ -184,7 +184,9 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
 
 fn suspect(upstream: u8, alert: &Alert) -> Option<Suspect> {
     let (kind, lasted) = match alert.evidence {
+        // Loops that were not named may end a moment later.
         Evidence::RunawayLoop { failing, lasted, .. } => {
+            let lasted = lasted + Duration::from_secs(failing.into());
             (Kind::Loop { requests: vec![alert.key], failing }, lasted)
         }
         // It lasts until the middle of the last wave.

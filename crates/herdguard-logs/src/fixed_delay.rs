@@ -6,7 +6,7 @@ use crate::calls::Call;
 use crate::{MILLISECOND, SECOND};
 
 const WINDOW: i64 = 30 * SECOND;
-const ATTEMPTS: usize = 5;
+const ATTEMPTS: usize = 10;
 const MOST_SAMPLES: usize = 2048;
 const MOST_EPISODES: usize = 1000;
 
@@ -56,13 +56,13 @@ impl Detector {
                 } else {
                     call.failed_before.saturating_add(1)
                 };
-                Some((&mut self.stated, nth, facts.delay_ms))
+                Some((&mut self.stated, nth.min(ATTEMPTS as u32), facts.delay_ms))
             }
             Some(gap) => Some((&mut self.measured, call.failed_before, (gap / MILLISECOND) as u32)),
             None => None,
         };
         if let Some((samples, nth, delay)) = sample {
-            // The later attempts of a loop would drown out the first ones of everything else.
+            // The later gaps of a loop would drown out the first ones of everything else.
             if let Some(samples) = samples.get_mut((nth as usize).wrapping_sub(1)) {
                 if samples.len() < MOST_SAMPLES {
                     samples.push(delay);

@@ -60,7 +60,7 @@ pub enum Error {
     Empty,
     #[error(
         "nothing understood: no line has both a time and a URL, key=value pairs or a retry\n  \
-         {}:{}: {}", .0.file, .0.line, .0.text
+         {}:{}: {}{}", .0.file, .0.line, .0.text, array_help(&.0.text)
     )]
     NothingUnderstood(report::Sample),
     #[error("no line contains the text given with --match")]
@@ -69,6 +69,11 @@ pub enum Error {
     NoSuchKey(String),
     #[error("no call is within --since and --until; the log runs from {first} to {last}")]
     OutOfRange { first: String, last: String },
+}
+
+fn array_help(sample: &str) -> &'static str {
+    let is_array = sample == "[" || sample.starts_with("[{");
+    if is_array { "\nfor a JSON array, pipe in the output of `jq -c '.[]'`" } else { "" }
 }
 
 pub fn analyse(inputs: Vec<Input<'_>>, options: &Options) -> Result<Report, Error> {

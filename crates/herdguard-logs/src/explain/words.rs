@@ -32,13 +32,20 @@ fn span(seconds: f64) -> String {
     format!("{} {unit}", tenths(amount))
 }
 
+fn with_commas(number: u64) -> String {
+    match number / 1000 {
+        0 => number.to_string(),
+        thousands => format!("{},{:03}", with_commas(thousands), number % 1000),
+    }
+}
+
 fn tenths(number: f64) -> f64 {
     (number * 10.0).round() / 10.0
 }
 
 /// `keys` is how many distinct requests the finding has.
 pub(super) fn message(kind: &Kind, finding: &Finding, keys: usize) -> String {
-    let Finding { calls, failed, .. } = finding;
+    let calls = with_commas(finding.calls);
     let (lasted, rate) = (span(finding.duration_seconds), tenths(finding.rate_per_second));
     match kind {
         Kind::Loop { .. } => {
@@ -48,7 +55,10 @@ pub(super) fn message(kind: &Kind, finding: &Finding, keys: usize) -> String {
                 2 => format!("{top} and 1 other request were"),
                 _ => format!("{top} and {} other requests were", keys - 1),
             };
-            let failed = if *failed == 0 { "none".to_owned() } else { failed.to_string() };
+            let failed = match finding.failed {
+                0 => "none".to_owned(),
+                failed => with_commas(failed),
+            };
             format!("{who} called {calls} times in {lasted}, at {rate}/s; {failed} failed")
         }
         Kind::Waves { waves, period, peak } => format!(
@@ -69,7 +79,10 @@ pub(super) fn message(kind: &Kind, finding: &Finding, keys: usize) -> String {
             format!("calls rose from {}/s to {rate}/s for {lasted}", tenths(*baseline))
         }
         Kind::Timeouts { in_a_row } => {
-            format!("{calls} calls timed out in {lasted}, up to {} in a row", in_a_row.min(calls))
+            format!(
+                "{calls} calls timed out in {lasted}, up to {} in a row",
+                with_commas(finding.calls.min(*in_a_row))
+            )
         }
     }
 }

@@ -208,6 +208,7 @@ impl Line {
 
     pub(super) fn finish(&mut self) {
         self.facts.whole_second = self.stamp.is_some_and(|stamp| stamp.whole_second);
+        self.facts.retry |= self.facts.attempt > 0 && self.facts.delay_ms > 0;
         self.facts.outcome = match self.status {
             Some(408 | 504) => Outcome::Timeout,
             Some(100..400) => Outcome::Success,

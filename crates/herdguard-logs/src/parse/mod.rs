@@ -8,7 +8,7 @@ mod names;
 pub(crate) mod stamp;
 mod text;
 
-use memchr::{memchr, memchr_iter};
+use memchr::{memchr, memchr_iter, memchr2};
 
 pub(crate) use self::line::{Facts, Format, Line, Outcome};
 use self::names::Names;
@@ -45,6 +45,10 @@ impl Parser {
 
     fn parse_layer(&mut self, text: &str) {
         let text = self.take_prefix(text.trim_ascii_start());
+        // A whole log as one JSON array must not pass for a single calm call.
+        if text.starts_with("[{") {
+            return;
+        }
         let (text, object) = text.split_at(object_start(text).unwrap_or(text.len()));
         let outer = self.line.stamp;
         match self.dates.find(text) {
@@ -52,10 +56,7 @@ impl Parser {
                 self.line.stamp = outer.or(Some(found.stamp));
                 let (before, after) = (&text[..found.start], &text[found.end..]);
                 // Docker's own time may come before that of the program.
-                let after = match self.inner_stamp(before, after) {
-                    Some(rest) => rest,
-                    None => after,
-                };
+                let after = self.inner_stamp(before, after).unwrap_or(after);
                 if !self.access_line(before, after) {
                     self.scan(before);
                     self.scan(after);
@@ -143,8 +144,9 @@ fn object_start(text: &str) -> Option<usize> {
     memchr_iter(b'{', text.as_bytes()).find(opens)
 }
 
+/// No-break spaces, which come with a log pasted from a page, become plain ones too.
 fn without_colours<'a>(text: &'a str, plain: &'a mut String) -> &'a str {
-    if memchr(0x1b, text.as_bytes()).is_none() {
+    if memchr2(0x1b, 0xa0, text.as_bytes()).is_none() {
         return text;
     }
     plain.clear();
@@ -154,6 +156,9 @@ fn without_colours<'a>(text: &'a str, plain: &'a mut String) -> &'a str {
         let code =
             part.strip_prefix('[').and_then(|code| code.split_once(|c| matches!(c, '@'..='~')));
         plain.push_str(code.map_or(part, |(_, rest)| rest));
+    }
+    if plain.contains('\u{a0}') {
+        *plain = plain.replace('\u{a0}', " ");
     }
     plain
 }

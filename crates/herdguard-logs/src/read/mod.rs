@@ -255,6 +255,9 @@ impl Reader<'_> {
                 options.zone.iana_name().unwrap_or("the zone given"),
             ));
         }
+        if lines.unused / 10 > lines.used {
+            self.warnings.push("over nine lines in ten could not be used".to_owned());
+        }
         self.spool.finish()?;
         let [_, starts, ends @ ..] = self.outcomes;
         Ok(Log {

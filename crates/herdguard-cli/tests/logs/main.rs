@@ -1,0 +1,8 @@
+//! `herdguard logs`, run on generated logs.
+
+mod command;
+mod findings;
+mod formats;
+mod reading;
+mod support;
+mod traffic;

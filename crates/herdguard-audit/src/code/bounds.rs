@@ -3,7 +3,7 @@
 use super::fixes;
 use super::loops::{Cycle, RETRY_NAMES};
 use super::module::Ref;
-use super::outcomes::{SUCCESS, Split};
+use super::outcomes::{CLIENT, Split};
 use super::paths::{Path, Step};
 use super::syntax::Kind;
 use crate::finding::{Flaw, Rule};
@@ -48,6 +48,14 @@ pub fn passed_anew<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> Vec<&'a str> {
         .collect()
 }
 
+/// Whether a call logs, counts or calculates, and so decides nothing.
+pub fn only_reports(call: Ref) -> bool {
+    call.callee().mentions(&[
+        "log", "print", "console", "warn", "fmt.", "metric", "labels", "stats", "math.", "min",
+        "pow",
+    ])
+}
+
 /// Whether a call hands the decision to stop to other code, which can raise.
 pub fn may_raise<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> bool {
     let module = cycle.module;
@@ -62,11 +70,7 @@ pub fn may_raise<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> bool {
                 .arguments()
                 .iter()
                 .any(|node| node.is(Kind::Name) && node.mentions(RETRY_NAMES));
-            let reports = has(
-                callee.text,
-                &["log", "print", "console", "warn", "fmt.", "math.", "min", "pow"],
-            );
-            !reports
+            !only_reports(call)
                 && !module.is_wait(call)
                 && (counted || has(callee.text, LIMITERS) || has(callee.name, &["handle", "check"]))
         }
@@ -80,11 +84,12 @@ pub fn is_only_a_bound<'a>(cycle: &Cycle<'_, 'a>, test: Ref<'a>) -> bool {
         (Kind::Binary, "and" | "&&" | "or" | "||") | (Kind::Not, _) => {
             test.kids.iter().all(|side| {
                 let split = cycle.module.split(side);
-                is_only_a_bound(cycle, side) || split.yes & split.no & super::outcomes::CLIENT == 0
+                is_only_a_bound(cycle, side) || split.yes & split.no & CLIENT == 0
             })
         }
         (Kind::Binary, _) => {
-            test.mentions(RETRY_NAMES) && !test.mentions(&["status", "code"])
+            test.every(Kind::Name).any(|name| has(name.name, RETRY_NAMES))
+                && !test.mentions(&["status", "code"])
                 || test.mentions(CLOCKS)
                 || counters(cycle).any(|counter| test.uses(counter))
         }
@@ -106,7 +111,9 @@ fn is_bounded<'a>(cycle: &Cycle<'_, 'a>, path: &Path<'a>) -> bool {
             Kind::Assign if node.kid(1).uses(node.kid(0).text) => moved.push(node.kid(0).text),
             // A flag such as `retried` allows one more round. The loop's own flag allows them all.
             Kind::Assign
-                if node.kid(1).truth().is_some() && !cycle.condition().uses(node.kid(0).text) =>
+                if node.kid(1).truth().is_some()
+                    && (node.kid(1).is(Kind::Number)
+                        || !cycle.condition().uses(node.kid(0).text)) =>
             {
                 moved.push(node.kid(0).text);
             }
@@ -149,6 +156,13 @@ pub fn attempts(cycle: &Cycle) -> Attempts {
             (Some(to), None) => to,
             _ => module.number(over),
         });
+    }
+    // A promise that was made before the loop, and that each attempt races, is a deadline.
+    let earlier = |name| module.definitions(name).iter().any(|made| !cycle.node.encloses(made));
+    let mut races =
+        cycle.body().every(Kind::Call).filter(|call| call.callee().text == "Promise.race");
+    if races.any(|race| race.kid(1).kids.iter().any(earlier)) {
+        return Attempts::Unknown;
     }
     if !cycle.again.iter().all(|path| is_bounded(cycle, path)) {
         return Attempts::Endless;
@@ -227,34 +241,31 @@ pub fn reset(cycle: &Cycle, is_retry: bool) -> Option<Flaw> {
             })
             && limits(counter)
     };
-    for path in cycle.again.iter().filter(|path| path.failed()) {
-        let (mut after_failure, mut progress) = (false, false);
-        for step in &path.steps {
-            match *step {
-                Step::Caught(_) => (after_failure, progress) = (true, false),
-                Step::Test(test, held) => {
-                    let split = module.split(test);
-                    let outcomes = if held { split.yes } else { split.no };
-                    after_failure |= outcomes & SUCCESS == 0;
-                    // A reset under some other condition is taken to follow real progress.
-                    let about_failure = split != Split::UNKNOWN
-                        || test.mentions(&["err", "instanceof", "isinstance", "timeout", "e.code"]);
-                    progress |= held && !about_failure && !std::ptr::eq(test, cycle.condition());
-                }
-                Step::Run(node) if (after_failure || is_retry) && !progress && is_reset(node) => {
-                    let message = format!(
-                        "`{}` is reset on the way to a retry, so this can retry forever",
-                        node.kid(0).name
-                    );
-                    let fix = fixes::hand_written(module.language, Rule::CounterReset);
-                    return Some(Flaw {
-                        head: cycle.node.line,
-                        ..Flaw::new(Rule::CounterReset, node.line, message, fix)
-                    });
-                }
-                Step::Run(_) => {}
-            }
-        }
-    }
-    None
+    // A reset under a condition that is not about the failure is taken to follow real progress.
+    let follows_progress = |reset: Ref| {
+        let about_failure = |test| {
+            module.split(test) != Split::UNKNOWN
+                || test.is(Kind::Empty)
+                || test.mentions(&["err", "instanceof", "isinstance", "timeout", "e.code"])
+        };
+        let near =
+            |branch: &Ref| branch.encloses(reset) && branch.every(Kind::Try).next().is_none();
+        let arms = cycle.body().every(Kind::Branch).filter(near).flat_map(|branch| &branch.kids);
+        arms.filter(|arm| arm.start <= reset.start).any(|arm| !about_failure(arm.kid(0)))
+    };
+    let culprit = cycle.again.iter().filter(|path| path.failed()).find_map(|path| {
+        // In a retry, a reset before the failure is known undoes the count just as well.
+        let from = if is_retry { 0 } else { cycle.failure_at(path)? };
+        path.steps.iter().skip(from).find_map(|step| match *step {
+            Step::Run(node) if is_reset(node) && !follows_progress(node) => Some(node),
+            _ => None,
+        })
+    })?;
+    let counter = culprit.kid(0).name;
+    let message = format!("`{counter}` is reset on the way to a retry, so this can retry forever");
+    let fix = fixes::hand_written(module.language, Rule::CounterReset);
+    Some(Flaw {
+        head: cycle.node.line,
+        ..Flaw::new(Rule::CounterReset, culprit.line, message, fix)
+    })
 }

@@ -5,7 +5,7 @@
 
 use super::delays::SERVER_HINTS;
 use super::module::{Module, Ref};
-use super::outcomes::{CLIENT, NETWORK, SERVER, Split, THROTTLED};
+use super::outcomes::{CLIENT, NETWORK, SERVER, SUCCESS, Split, THROTTLED, is_error};
 use super::paths::{End, Path, Step, Walker};
 use super::stacks::Layer;
 use super::syntax::{EMPTY, Kind};
@@ -16,6 +16,19 @@ use crate::text::{has, words};
 
 pub const RETRY_NAMES: &[&str] = &["retry", "tries", "attempt"];
 const REMOTE_WORDS: &[&str] = &["api", "fetch", "request", "download", "upload", "upstream"];
+const TRANSIENT: &[&str] = &[
+    "timeout",
+    "timedout",
+    "econn",
+    "connection",
+    "network",
+    "transient",
+    "retryable",
+    "should_retry",
+    "shouldretry",
+    "ratelimit",
+    "unavailable",
+];
 const NETWORK_ERRORS: &[&str] = &[
     "request",
     "http",
@@ -46,6 +59,10 @@ pub fn audit<'a>(module: &Module<'a>, node: Ref<'a>, flaws: &mut Vec<Flaw>) -> O
         return None;
     }
     let mut policy = cycle.policy();
+    // Sending again at once after one particular error is a correction, such as a fallback.
+    if policy.delay == Delay::None && cycle.again.iter().all(|path| cycle.is_special_case(path)) {
+        return None;
+    }
     let attempts = if was_reset { Attempts::Endless } else { policy.attempts };
     if was_reset {
         // The reset is the cause, and is reported already.
@@ -120,11 +137,32 @@ impl<'m, 'a> Cycle<'m, 'a> {
 
     /// Waiting for a server to come up is polling, in which a failure is the expected answer.
     fn awaits_readiness(&self) -> bool {
-        let is_probe = |text: Ref| text.mentions(&["/health", "/ready", "/ping", "/livez"]);
         let function =
             self.module.function_around(self.body()).map_or("", |function| function.name);
-        self.body().every(Kind::Text).any(is_probe)
-            || has(function, &["wait_for", "waitfor", "wait_until", "waituntil"])
+        self.module.reaches(self.body(), &["/health", "/ready", "/ping", "/livez"])
+            || has(function, &["_ready", "wait_for", "waitfor", "wait_until", "waituntil"])
+    }
+
+    /// The step at which the path is known to follow a failure.
+    pub fn failure_at(&self, path: &Path<'a>) -> Option<usize> {
+        path.steps.iter().position(|step| match *step {
+            Step::Caught(_) => true,
+            Step::Test(test, true) => self.module.split(test).yes & SUCCESS == 0,
+            Step::Test(test, false) => self.module.split(test).no & SUCCESS == 0,
+            Step::Run(_) => false,
+        })
+    }
+
+    /// Whether the path is for one particular error, and not for an upstream in trouble.
+    fn is_special_case(&self, path: &Path<'a>) -> bool {
+        let picks = |test: Ref<'a>, held: bool| {
+            let examines = test.every(Kind::Name).any(|name| is_error(name) || name.text == "e");
+            (examines || held && !bounds::is_only_a_bound(self, test))
+                && self.module.split(test) == Split::UNKNOWN
+                && !self.module.reaches(test, TRANSIENT)
+        };
+        let after = path.steps.iter().skip(self.failure_at(path).unwrap_or(0));
+        after.into_iter().any(|step| matches!(*step, Step::Test(test, held) if picks(test, held)))
     }
 
     fn is_remote(&self) -> bool {
@@ -247,7 +285,9 @@ impl<'m, 'a> Cycle<'m, 'a> {
             matches!(step, Step::Caught(types) if types.mentions(&["connecterror", "connecttimeout"]))
         })
         };
-        let ambiguous = |path: &Path| path.outcomes & (NETWORK | SERVER) != 0 && !unsent(path);
+        let ambiguous = |path: &Path<'a>| {
+            path.outcomes & (NETWORK | SERVER) != 0 && !unsent(path) && !self.is_special_case(path)
+        };
         policy.repeats_writes = self.again.iter().any(ambiguous) && module.writes(self.body());
         policy
     }
@@ -268,6 +308,7 @@ impl<'m, 'a> Cycle<'m, 'a> {
                 call.is(Kind::Call)
                     && !self.recurses(call)
                     && module.helper(call).is_none()
+                    && !bounds::only_reports(call)
                     && has(
                         call.callee().text,
                         &["retry", "backoff", "limiter", "throttl", "acquire", "handle"],

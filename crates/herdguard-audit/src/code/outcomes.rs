@@ -64,6 +64,7 @@ impl Split {
         let yes =
             STATUSES.iter().filter(|status| holds(status.1)).fold(0, |set, status| set | status.0);
         let no = ANY & !yes;
+        let no = if no == NETWORK { 0 } else { no };
         // With no answer there is no status, so a test for one particular status fails.
         Self { yes: if yes.count_ones() > 3 { yes | NETWORK } else { yes }, no }
     }
@@ -74,7 +75,7 @@ fn is_status(node: Ref) -> bool {
     has(name, &["status"]) || matches!(name, "code" | "getcode")
 }
 
-fn is_error(node: Ref) -> bool {
+pub fn is_error(node: Ref) -> bool {
     node.is(Kind::Name)
         && node.kids.is_empty()
         && words(node.name).last().is_some_and(|word| matches!(&**word, "err" | "error" | "exc"))
@@ -156,6 +157,9 @@ impl<'a> Module<'a> {
         let split = behind.filter(|_| hops > 0).map(|value| self.split_within(value, hops - 1));
         match split {
             Some(split) if split != Split::UNKNOWN => split,
+            _ if has(name, &["count", "max", "delay", "timeout"]) && node.is(Kind::Name) => {
+                Split::UNKNOWN
+            }
             _ if is_error(node) => Split::SOME_FAILURE,
             _ if has(name, &["retry", "retriable", "transient", "ratelimit", "rate_limit"]) => {
                 Split::SOME_FAILURE.flipped(has(name, &["non", "no_"]))

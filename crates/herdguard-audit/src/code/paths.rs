@@ -2,7 +2,7 @@
 
 use super::Language;
 use super::module::{Module, Ref};
-use super::outcomes::{ANY, BAD_STATUS, NETWORK, Outcomes, SUCCESS, Split, caught_by};
+use super::outcomes::{ANY, BAD_STATUS, NETWORK, Outcomes, SUCCESS, Split, caught_by, is_error};
 use super::syntax::Kind;
 
 /// Code with more ways through it than this is not judged.
@@ -194,7 +194,7 @@ impl<'a> Walker<'_, 'a> {
         Some(paths)
     }
 
-    fn statement(&self, node: Ref<'a>, open: Vec<Path<'a>>) -> Option<Vec<Path<'a>>> {
+    fn statement(&self, node: Ref<'a>, mut open: Vec<Path<'a>>) -> Option<Vec<Path<'a>>> {
         let module = self.module;
         let end = match node.kind {
             Kind::Return => End::Return,
@@ -217,6 +217,10 @@ impl<'a> Walker<'_, 'a> {
         if self.promises && chain.callee().name == "then" && chain.kid(1).is(Kind::Function) {
             let paths = self.walk(chain.callee().kid(0), open)?;
             return self.walk(chain.kid(1).kid(1), paths);
+        }
+        // Go reuses `err`, so one check of it says nothing of the next call.
+        if node.is(Kind::Assign) && node.kid(1).is(Kind::Call) && node.kid(0).all().any(is_error) {
+            open.iter_mut().filter(|path| !path.failed()).for_each(|path| path.outcomes |= NETWORK);
         }
         let raises = module.language != Language::Go
             && !matches!(node.kind, Kind::Branch | Kind::Switch | Kind::Function)

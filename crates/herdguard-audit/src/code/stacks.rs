@@ -7,7 +7,8 @@ use crate::finding::{Flaw, Rule};
 use crate::policy::Attempts;
 
 const MOST_LAYERS: usize = 5;
-/// The OpenAI SDKs, and Stripe's, retry twice unless told otherwise.
+/// The OpenAI SDKs, and Stripe's, retry twice unless told otherwise. Python's `StripeClient`
+/// is the exception, and does not retry.
 const SDK_RETRIES: f64 = 2.0;
 const OPENAI_RESOURCES: &[&str] =
     &[".completions.", ".embeddings.", ".responses.", ".images.", ".audio.", ".moderations."];
@@ -61,10 +62,12 @@ impl<'a> Module<'a> {
         };
         let own = call.all().chain(makers().flat_map(|maker| maker.all())).find_map(setting);
         // A client that is made elsewhere has whatever the file sets, or else the default.
-        let global = subject.contains("Stripe") || !made_by("openai");
+        let standalone = self.language == Language::Python && made_by("stripeclient");
+        let global = !standalone && !made_by("openai");
+        let default = if standalone { 0.0 } else { SDK_RETRIES };
         let anywhere = || self.root.all().filter(|_| self.spend(1)).find_map(setting);
         let set = own.or_else(|| global.then(anywhere).flatten());
-        let attempts = Attempts::retries(set.map_or(Some(SDK_RETRIES), |value| self.number(value)));
+        let attempts = Attempts::retries(set.map_or(Some(default), |value| self.number(value)));
         Some(Layer { subject, line: call.line, code: call, attempts })
     }
 }
@@ -79,6 +82,16 @@ fn product(stack: &[Layer]) -> Option<u64> {
     stack.iter().try_fold(1u64, |product, layer| match layer.attempts {
         Attempts::AtMost(count) => Some(product.saturating_mul(count)),
         _ => None,
+    })
+}
+
+/// A caller has nothing to retry if the function answers every error with a value.
+fn swallows_errors(function: Ref) -> bool {
+    let last = function.kid(1).kids.last().filter(|last| last.is(Kind::Try));
+    last.into_iter().flat_map(|last| last.kids.iter().skip(3)).any(|catch| {
+        matches!(catch.kid(0).all().last().map(|types| types.name), Some("" | "Exception"))
+            && catch.every(Kind::Throw).next().is_none()
+            && !catch.uses(function.name)
     })
 }
 
@@ -118,8 +131,10 @@ impl<'a> Stacks<'_, 'a> {
                 if layer.attempts.retry() {
                     consider(with(layer));
                 }
-            } else if let Some(helper) =
-                self.module.helper(call).filter(|helper| !helper.encloses(call))
+            } else if let Some(helper) = self
+                .module
+                .helper(call)
+                .filter(|helper| !helper.encloses(call) && !swallows_errors(helper))
             {
                 consider(self.under(above, helper, hops + 1));
             }

@@ -47,7 +47,7 @@ pub fn entries(source: &str, format: Format) -> Result<Vec<Entry>, Refusal> {
     let mut entries = Entries::default();
     match format {
         Format::Yaml => yaml(source, &mut entries)?,
-        Format::Json => yaml(&without_comments(source), &mut entries)?,
+        Format::Json => yaml(&json_as_yaml(source), &mut entries)?,
         Format::Toml => {
             let ends: Vec<_> = memchr::memchr_iter(b'\n', source.as_bytes()).collect();
             let line_at = |offset| ends.partition_point(|&end| end < offset) + 1;
@@ -67,8 +67,9 @@ pub fn entries(source: &str, format: Format) -> Result<Vec<Entry>, Refusal> {
     Ok(with_variables(entries.list))
 }
 
-/// Many JSON settings files allow comments. Lines keep their numbers.
-fn without_comments(source: &str) -> String {
+/// JSON as YAML reads it, line for line: without the comments that many settings files allow,
+/// and without escapes and rare characters, which the two treat differently and no rule needs.
+fn json_as_yaml(source: &str) -> String {
     let mut kept = String::with_capacity(source.len());
     let (mut rest, mut in_string) = (source, false);
     while let Some(letter) = rest.chars().next() {
@@ -81,9 +82,11 @@ fn without_comments(source: &str) -> String {
         };
         in_string ^= letter == '"';
         let (piece, after) = rest.split_at(length);
-        kept.extend(
-            piece.chars().filter(|&c| keep || c == '\n').map(|c| if c == '\t' { ' ' } else { c }),
-        );
+        kept.extend(piece.chars().filter(|&c| keep || c == '\n').map(|c| match c {
+            '\t' => ' ',
+            '\n' | ' '..='~' if letter != '\\' => c,
+            _ => '_',
+        }));
         rest = after;
     }
     kept

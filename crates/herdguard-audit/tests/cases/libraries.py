@@ -77,3 +77,9 @@ def task(self):
 def never_retried(): ...
 
 other.Retry(max_retries=3)
+payments = stripe.StripeClient(KEY)
+
+
+@backoff.on_exception(backoff.expo, OSError, max_tries=5)
+def refund_through_a_client(charge):
+    return payments.v1.refunds.create({"charge": charge})

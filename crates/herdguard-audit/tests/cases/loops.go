@@ -100,3 +100,22 @@ func stacked(url string) {
 		pause(attempt)
 	}
 }
+
+func secondError(url string) error {
+	delay := time.Second
+	for i := 0; i < 10; i++ {
+		req, err := http.NewRequest("GET", url, nil)
+		if err != nil {
+			return err
+		}
+		if _, err = client.Do(req); err == nil {
+			return nil
+		}
+		time.Sleep(delay) // expect: no-jitter
+		delay *= 2
+		if delay > time.Minute {
+			delay = time.Minute
+		}
+	}
+	return nil
+}

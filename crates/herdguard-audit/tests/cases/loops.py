@@ -231,3 +231,42 @@ def falls_back(url, options):
         if isinstance(error, BadRequestError):
             return falls_back(url, {})
         raise
+
+
+def a_metric_is_no_bound(url):
+    while True:  # expect: unbounded-retry no-backoff
+        try:
+            return requests.get(url, timeout=5)
+        except requests.ConnectionError:
+            metrics.retries.inc()
+
+
+def reset_unless_stalled(url, sink):
+    stalls = 0
+    while stalls < 5:
+        before = sink.tell()
+        try:
+            return sink.fill(requests.get(url, timeout=5))
+        except requests.ConnectionError:
+            if sink.tell() == before:
+                stalls += 1
+            else:
+                stalls = 0
+            pause(stalls)
+
+
+def corrects_the_request(url, fields):
+    for _ in range(2):
+        try:
+            return requests.post(url, json=fields, timeout=5)
+        except Exception as e:
+            if "unknown field" not in str(e):
+                raise
+            fields = {}
+
+
+def repeats_only_a_conflict(url):
+    for _ in range(3):
+        response = requests.post(url, timeout=5)
+        if response.status_code != 409:
+            return response

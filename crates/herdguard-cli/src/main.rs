@@ -1,8 +1,14 @@
 //! The `herdguard` command. It parses arguments and renders results; the libraries do the rest.
 
+mod alerts;
+mod audit;
 mod check;
+mod demo;
+mod drill;
+mod logs;
 mod output;
 mod serve;
+mod simulate;
 mod steer;
 
 use std::process::ExitCode;
@@ -32,6 +38,18 @@ enum Command {
     /// Correct a quota of a running guard
     #[command(subcommand)]
     Quota(steer::QuotaCommand),
+    /// Try the alert channels
+    Alerts(alerts::Args),
+    /// Play an outage in virtual time, and compare retry policies
+    Simulate(simulate::Args),
+    /// Put a real program through an outage, and judge its retries
+    Drill(drill::Args),
+    /// Watch two incidents play out, with and without the guard
+    Demo(demo::Args),
+    /// Find dangerous retry code and settings
+    Audit(audit::Args),
+    /// Explain an incident from logs
+    Logs(logs::Args),
 }
 
 fn main() -> ExitCode {
@@ -42,5 +60,11 @@ fn main() -> ExitCode {
         Command::Pause(args) => steer::set_paused(args, true),
         Command::Resume(args) => steer::set_paused(args, false),
         Command::Quota(command) => steer::quota(command),
+        Command::Alerts(args) => alerts::run(args),
+        Command::Simulate(args) => simulate::run(args),
+        Command::Drill(args) => drill::run(args),
+        Command::Demo(args) => demo::run(args),
+        Command::Audit(args) => audit::run(args),
+        Command::Logs(args) => logs::run(args),
     }
 }

@@ -63,9 +63,9 @@ pub(crate) fn play(
     // The latest failure of any request that no retry has been announced for.
     let mut unanswered = None;
     let mut records = 0;
-    log.spool.play(|record| {
+    log.spool.play(until, |record| {
         let Record { at, facts, .. } = record;
-        if at < since || at > until {
+        if at < since {
             return;
         }
         records += 1;

@@ -165,10 +165,10 @@ impl Spool {
         Ok(())
     }
 
-    /// Plays every record in order of time.
-    pub fn play(&self, mut each: impl FnMut(Record<'_>)) -> io::Result<()> {
+    /// Plays the records in order of time, as far as `until`.
+    pub fn play(&self, until: i64, mut each: impl FnMut(Record<'_>)) -> io::Result<()> {
         let Some(file) = &self.file else {
-            for &(at, place) in &self.index {
+            for &(at, place) in self.index.iter().take_while(|(at, _)| *at <= until) {
                 let record = Record::decode(&self.bytes[place..]).ok_or_else(damaged)?;
                 each(Record { at, ..record });
             }
@@ -182,7 +182,7 @@ impl Spool {
         for (nth, run) in runs.iter_mut().enumerate() {
             heads.extend(run.next_time(file)?.map(|at| Reverse((at, nth))));
         }
-        while let Some(mut head) = heads.peek_mut() {
+        while let Some(mut head) = heads.peek_mut().filter(|head| head.0.0 <= until) {
             let run = &mut runs[head.0.1];
             let bytes = &run.buffer[run.place..];
             each(Record::decode(bytes).ok_or_else(damaged)?);
@@ -247,7 +247,7 @@ mod tests {
             assert_eq!(record.loose.len() as u64, 300 + record.line % 100);
             next += 1;
         };
-        spool.play(check).unwrap();
+        spool.play(i64::MAX, check).unwrap();
         assert_eq!(next, COUNT as i64);
     }
 }

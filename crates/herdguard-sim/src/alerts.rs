@@ -7,8 +7,8 @@ use herdguard_core::detect::{Change, Detectors, Rule, Thresholds};
 use herdguard_core::policy::UpstreamPolicy;
 use herdguard_core::{Event, Fingerprint, RouteId, Time, Usage};
 
-use crate::fleet::START;
-use crate::scenario::Traffic;
+use crate::fleet::{Arrival, START};
+use crate::scenario::{Scenario, Traffic};
 
 /// The first alert of one rule, on any instance.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,9 +18,15 @@ pub struct Fired {
     pub request: Option<String>,
 }
 
+/// Events are read in batches, as going from one instance's detectors to another's is what costs.
+const BATCH: usize = 32;
+
 pub(crate) struct Alerts<'a> {
     detectors: Vec<Detectors>,
+    unread: Vec<Vec<Event>>,
     traffic: &'a Traffic,
+    /// Whether any request can be made often enough to be taken for a runaway loop.
+    can_loop: bool,
     first: BTreeMap<Rule, Fired>,
 }
 
@@ -29,28 +35,49 @@ impl<'a> Alerts<'a> {
         instances: usize,
         thresholds: &Thresholds,
         policy: &UpstreamPolicy,
-        traffic: &'a Traffic,
+        scenario: &'a Scenario,
     ) -> Self {
         let new = |_| {
             let mut detectors = Detectors::new(thresholds);
             detectors.reconfigure(thresholds, policy);
             detectors
         };
-        Self { detectors: (0..instances).map(new).collect(), traffic, first: BTreeMap::new() }
+        let calls = u32::from(scenario.client.attempts);
+        let rule = thresholds.runaway_loop;
+        Self {
+            detectors: (0..instances).map(new).collect(),
+            unread: vec![Vec::new(); instances],
+            traffic: &scenario.traffic,
+            can_loop: !scenario.loops.is_empty()
+                || rule.is_some_and(|rule| rule.failures.min(rule.repeats) <= calls),
+            first: BTreeMap::new(),
+        }
     }
 
-    pub fn observe(&mut self, instance: usize, mut event: Event, key: Option<u64>) {
+    pub fn observe(&mut self, instance: usize, mut event: Event, cause: Option<&Arrival>) {
         // A core with its loop guard off drops the fingerprint, which the detectors still need.
-        event.request = event.request.or(key.map(Fingerprint));
-        let label = || {
-            let Traffic { method, path, .. } = self.traffic;
-            let id = event.request.map(|request| request.0.to_string()).unwrap_or_default();
-            format!("{method} {}/{id}", path.trim_end_matches('/'))
-        };
-        self.detectors[instance].observe(&event, &label, None);
+        // Where it cannot lead to an alert it is left out, as it would double a run's memory.
+        let request = event.request.or(cause.map(|cause| Fingerprint(cause.key)));
+        event.request = request.filter(|_| self.can_loop);
+        self.unread[instance].push(event);
+        if self.unread[instance].len() >= BATCH {
+            self.read(instance);
+        }
+    }
+
+    fn read(&mut self, instance: usize) {
+        let Traffic { method, path, .. } = self.traffic;
+        for event in self.unread[instance].drain(..) {
+            let label = || match event.request {
+                Some(Fingerprint(key)) => format!("{method} {}/{key}", path.trim_end_matches('/')),
+                None => format!("{method} {path}"),
+            };
+            self.detectors[instance].observe(&event, &label, None);
+        }
     }
 
     pub fn tick(&mut self, instance: usize, now: Time, quotas: &[(RouteId, Usage)]) {
+        self.read(instance);
         for change in self.detectors[instance].tick(now, quotas) {
             if let Change::Fired(alert) = change {
                 let (rule, at) = (alert.rule(), now.since(START));

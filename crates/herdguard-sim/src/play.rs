@@ -49,7 +49,7 @@ pub fn play(
     let terms = Terms { shared, patience: STORE_PATIENCE, fleet_size: scenario.instances };
     let store = (shared || has_quota).then_some(terms);
     let request = describe(&scenario.traffic, &settings);
-    let alerts = Alerts::new(seeds.len(), &guard.thresholds, &settings, &scenario.traffic);
+    let alerts = Alerts::new(seeds.len(), &guard.thresholds, &settings, scenario);
     let mut fleet = Fleet::new(
         &Setup { policy: &settings, seeds: &seeds, store, caller, request },
         Stage { scenario, api, record: Record::new(scenario), alerts, billed: 0 },
@@ -114,8 +114,8 @@ impl World for Stage<'_> {
         (at, reply)
     }
 
-    fn observe(&mut self, instance: usize, event: Event, key: Option<u64>) {
-        self.alerts.observe(instance, event, key);
+    fn observe(&mut self, instance: usize, event: Event, cause: Option<&Arrival>) {
+        self.alerts.observe(instance, event, cause);
     }
 
     fn begin(&mut self, request: &Arrival) {

@@ -65,7 +65,7 @@ impl World for Events {
         (now + takes, reply)
     }
 
-    fn observe(&mut self, _: usize, event: Event, _: Option<u64>) {
+    fn observe(&mut self, _: usize, event: Event, _: Option<&Arrival>) {
         self.0.get_mut().push(event);
     }
 

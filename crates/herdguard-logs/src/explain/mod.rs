@@ -44,10 +44,10 @@ pub(crate) fn report(log: &Log, survey: Survey, options: &Options) -> Result<Rep
             omitted += 1;
         }
     };
-    if !survey.suspects.is_empty() {
+    if let Some(end) = survey.suspects.iter().map(|suspect| suspect.end).max() {
         let (mut coming, mut open) = (survey.suspects.iter().peekable(), Vec::<Case<'_>>::new());
         let mut so_far = vec![0; log.upstreams.len()];
-        calls::play(log, survey.range, |call| {
+        calls::play(log, (survey.range.0, survey.range.1.min(end)), |call| {
             let at = call.record.at;
             while let Some(suspect) = coming.next_if(|suspect| suspect.start <= at) {
                 let calls_before = so_far[usize::from(suspect.upstream)];

@@ -169,9 +169,8 @@ impl Parser {
                 || matches!(cue, Cue::Protocol | Cue::Answer | Cue::Failure) =>
             {
                 // `/track/1 250 ms` has no status.
-                if delay_ms(word, after, None).is_none() && !after.starts_with(" byte") {
-                    self.line.status = self.line.status.or(status(word));
-                }
+                let has_unit = delay_ms(word, after, None).is_some() || after.starts_with(" byte");
+                self.line.status = self.line.status.or(status(word).filter(|_| !has_unit));
             }
             _ => {}
         }

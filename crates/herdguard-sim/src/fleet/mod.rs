@@ -79,8 +79,8 @@ pub trait World {
     /// When an attempt is answered, and how. Nobody waits for that beyond `deadline`.
     fn attempt(&mut self, request: &Arrival, now: Time, deadline: Time) -> (Time, Reply);
 
-    /// A decision of one instance's core, and the key of the request that set it off.
-    fn observe(&mut self, instance: usize, event: Event, key: Option<u64>);
+    /// A decision of one instance's core, and the request that set it off.
+    fn observe(&mut self, instance: usize, event: Event, cause: Option<&Arrival>);
 
     fn begin(&mut self, request: &Arrival);
 
@@ -179,10 +179,10 @@ impl<W: World> Fleet<W> {
         result
     }
 
-    fn follow_up(&mut self, index: usize, key: Option<u64>) {
+    fn follow_up(&mut self, index: usize, cause: Option<&Arrival>) {
         let Instance { core, sleepers, .. } = &mut self.instances[index];
         for event in core.take_events() {
-            self.world.observe(index, event, key);
+            self.world.observe(index, event, cause);
         }
         for place in core.take_wakeups().filter_map(|id| sleepers.remove(&id)) {
             self.open[place].ticket = self.timers.set(self.now, Owner::Request(place as u32));

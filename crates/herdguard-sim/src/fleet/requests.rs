@@ -36,7 +36,7 @@ impl<W: World> Fleet<W> {
         let (stage, ticket) = (Stage::Admission, Ticket::default());
         let place = self.open.insert(Open { arrival, call, calls: 1, hangs_up, stage, ticket });
         self.admit(place);
-        self.follow_up(arrival.instance, Some(arrival.key));
+        self.follow_up(arrival.instance, Some(&arrival));
     }
 
     pub(super) fn resume(&mut self, place: usize, ticket: Ticket) {
@@ -57,7 +57,7 @@ impl<W: World> Fleet<W> {
                 self.admit(place);
             }
         }
-        self.follow_up(arrival.instance, Some(arrival.key));
+        self.follow_up(arrival.instance, Some(&arrival));
     }
 
     fn begin(&mut self, arrival: &Arrival) -> (Call, Time) {
@@ -113,8 +113,9 @@ impl<W: World> Fleet<W> {
         };
         let open = &mut self.open[place];
         let core = &mut self.instances[open.arrival.instance].core;
-        if let Step::Wait { .. } = core.report(&mut open.call, outcome, self.now) {
-            return self.admit(place);
+        if let Step::Wait { until } = core.report(&mut open.call, outcome, self.now) {
+            // A call that is backing off stands in no queue, so nothing will wake it early.
+            return self.await_call(place, wakes_at(until), Stage::Admission);
         }
         let served = matches!(outcome, Outcome::Answered(got) if got.meaning == Meaning::Success);
         self.end_call(place, served);

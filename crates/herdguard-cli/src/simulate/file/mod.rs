@@ -122,6 +122,9 @@ fn explain(error: &Error, text: &str) -> Mistake {
             format!("expected {wanted}; {EXAMPLE}")
         }
         Error::Budget { .. } => "the file is over the limit of 10,000 values or 8 levels".into(),
+        _ if text.lines().any(|line| line.starts_with("```")) => {
+            "this is not valid YAML; remove the Markdown ``` lines".to_owned()
+        }
         _ if text.lines().any(|line| line.trim_start_matches(' ').starts_with('\t')) => {
             "this is not valid YAML; indent with spaces, not tabs".to_owned()
         }

@@ -1,0 +1,91 @@
+//! `herdguard demo`.
+
+mod story;
+
+use std::process::ExitCode;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use herdguard::config::DEFAULT_ADMIN;
+use herdguard_drill::incident::{Incident, Twins};
+use serde_json::json;
+
+use crate::drill::guard::Guard;
+use crate::drill::{interrupt, span};
+use crate::output::{self, Exit};
+use story::{Played, Report};
+
+const LENGTHS: std::ops::RangeInclusive<Duration> =
+    Duration::from_secs(10)..=Duration::from_secs(600);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How long the two incidents take together, from 10s to 10m
+    #[arg(long, value_name = "D", default_value = "60s", value_parser = length)]
+    duration: Duration,
+    /// Keep the dashboard up afterwards, until Ctrl-C
+    #[arg(long)]
+    keep: bool,
+    /// The dashboard's port on 127.0.0.1; any other is taken if it is 0 or in use
+    #[arg(long, default_value_t = DEFAULT_ADMIN.port())]
+    port: u16,
+    /// Print the totals as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn length(text: &str) -> Result<Duration, String> {
+    Some(span(text)?)
+        .filter(|span| LENGTHS.contains(span))
+        .ok_or("it must be from 10s to 10m".into())
+}
+
+pub fn run(args: Args) -> ExitCode {
+    let exit = play(&args).unwrap_or_else(|problem| {
+        output::note(&format!("error: {problem}"));
+        Exit::CouldNotRun
+    });
+    exit.into()
+}
+
+fn play(args: &Args) -> Result<Exit, String> {
+    let cannot_start = |error| format!("cannot start the demo: {error}");
+    let interrupted = interrupt::flag().map_err(cannot_start)?;
+    let storm = Twins::new(Incident::RetryStorm).map_err(cannot_start)?;
+    let runaway = Twins::new(Incident::RunawayLoop).map_err(cannot_start)?;
+    let url = |twins: &Twins| format!("http://{}", twins.guarded_api());
+    let upstreams = json!({
+        "courier": {"url": url(&storm), "rate": "60/s", "concurrency": 16},
+        "tracking": url(&runaway),
+    });
+    let guard = Guard::start(&upstreams, args.port)?;
+    let dashboard = format!("http://{}/", guard.running.admin);
+    output::note(&format!("Dashboard: {dashboard}"));
+
+    let mut incidents = Vec::new();
+    for (incident, twins, name, length) in [
+        (Incident::RetryStorm, storm, "courier", args.duration * 2 / 3),
+        (Incident::RunawayLoop, runaway, "tracking", args.duration / 3),
+    ] {
+        story::introduce(incident);
+        let base = format!("http://{}/{name}", guard.running.calls);
+        let [unguarded, guarded] =
+            twins.play(base, length, &interrupted, &story::narrate).ok_or("interrupted")?;
+        let seconds = length.as_millis() as f64 / 1000.0;
+        incidents.push(Played { incident, seconds, unguarded, guarded });
+    }
+    output::note("");
+    let report = Report { incidents };
+    let exit = if args.json {
+        output::json(Exit::Clean, &report)
+    } else {
+        output::result(Exit::Clean, |out| report.write(out))
+    };
+    if args.keep {
+        output::note(&format!("\nThe dashboard stays at {dashboard} until Ctrl-C."));
+        while !interrupted.load(Ordering::Relaxed) {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+    Ok(exit)
+}

@@ -1,0 +1,112 @@
+//! An API with a real capacity, so that a collapse comes from the load and is not scripted.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::{Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+
+use crate::mock::{Reset, accept, listen, speak_http};
+
+/// Warm, it serves 80 calls a second.
+const WORKERS: usize = 8;
+const WORK: Duration = Duration::from_millis(100);
+
+/// Calls that wait for a worker. More get a 503.
+const QUEUE: usize = 600;
+
+/// After a restart the work takes this many times as long, falling as calls fill the caches.
+const COLD: f64 = 5.0;
+const CALLS_TO_WARM: u32 = 100;
+
+/// The connection is reset for any order under this path.
+pub const STUCK: &str = "/v1/track/stuck-";
+
+#[derive(Default)]
+pub struct State {
+    pub down: bool,
+    /// The calls to go until it is warm.
+    cold: u32,
+    /// When each call came, and whether it was for a stuck order.
+    pub arrivals: Vec<(Instant, bool)>,
+}
+
+pub struct Api {
+    pub address: SocketAddr,
+    pub state: Mutex<State>,
+    workers: Semaphore,
+    places: Arc<Semaphore>,
+}
+
+impl Api {
+    /// It runs until the runtime ends.
+    pub fn start() -> io::Result<Arc<Self>> {
+        let listener = listen((Ipv4Addr::LOCALHOST, 0).into())?;
+        let api = Arc::new(Self {
+            address: listener.local_addr()?,
+            state: Mutex::default(),
+            workers: Semaphore::new(WORKERS),
+            places: Arc::new(Semaphore::new(WORKERS + QUEUE)),
+        });
+        let served = Arc::clone(&api);
+        tokio::spawn(accept(listener, move |stream| {
+            let api = Arc::clone(&served);
+            speak_http(stream, move |request| Arc::clone(&api).answer(request))
+        }));
+        Ok(api)
+    }
+
+    pub fn restart(&self) {
+        let mut state = self.state.lock();
+        (state.down, state.cold) = (false, CALLS_TO_WARM);
+    }
+
+    pub fn queued(&self) -> usize {
+        QUEUE.saturating_sub(self.places.available_permits())
+    }
+
+    async fn answer(
+        self: Arc<Self>,
+        call: Request<Incoming>,
+    ) -> Result<Response<Full<Bytes>>, Reset> {
+        let stuck = call.uri().path().starts_with(STUCK);
+        let down = {
+            let mut state = self.state.lock();
+            state.arrivals.push((Instant::now(), stuck));
+            state.down
+        };
+        if stuck {
+            return Err(Reset);
+        }
+        let mut response = Response::new(Full::from("{}"));
+        match Arc::clone(&self.places).try_acquire_owned() {
+            Ok(place) if !down => {
+                // A task of its own, as a server goes on working for a caller that has left.
+                let work = tokio::spawn(async move {
+                    self.work().await;
+                    drop(place);
+                });
+                work.await.map_err(|_| Reset)?;
+            }
+            _ => *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE,
+        }
+        Ok(response)
+    }
+
+    async fn work(&self) {
+        let _worker = self.workers.acquire().await;
+        let coldness = {
+            let mut state = self.state.lock();
+            state.cold = state.cold.saturating_sub(1);
+            f64::from(state.cold) / f64::from(CALLS_TO_WARM)
+        };
+        sleep(WORK.mul_f64(1.0 + (COLD - 1.0) * coldness)).await;
+    }
+}

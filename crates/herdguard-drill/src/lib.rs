@@ -1,0 +1,17 @@
+//! Rehearsing an outage on real sockets: a mock API that fails on cue, the runner that puts a
+//! program through it, and the judge of the traffic that results.
+//!
+//! This crate is an internal part of herdguard, and its API may change in any release.
+
+mod background;
+mod fault;
+pub mod incident;
+pub mod judge;
+mod mock;
+mod program;
+mod round;
+pub mod trace;
+
+pub use fault::Fault;
+pub use mock::Staging;
+pub use round::{Drill, DrillError, Front, Plan, Progress, URL_VARIABLE};

@@ -1,0 +1,141 @@
+//! Answering one call, in the way that the mock's mode says.
+
+use std::error::Error;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::Bytes;
+use herdguard_core::{HttpRequest, RouteId, label};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use http::request::Parts;
+use http::{Method, Request, Response, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Channel, Full, Limited};
+use hyper::body::Incoming;
+
+use super::record::Pending;
+use super::{Mode, Shared};
+use crate::fault;
+use crate::trace::{Call, Ending};
+
+pub type Body = UnsyncBoxBody<Bytes, Box<dyn Error + Send + Sync>>;
+
+const LARGEST_BODY: usize = 16 << 20;
+const HEALTHY: &str = r#"{"ok":true,"status":"ok"}"#;
+
+/// A cold API's latency, which falls to nothing as it warms.
+const COLD_LATENCY: f64 = 1.0;
+
+/// Tells the connection to end with a TCP reset.
+#[derive(Debug, thiserror::Error)]
+#[error("reset")]
+pub struct Reset;
+
+pub async fn answer(
+    shared: Arc<Shared>,
+    copy: usize,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Reset> {
+    let (head, body) = request.into_parts();
+    let Ok(body) = Limited::new(body, LARGEST_BODY).collect().await.map(|all| all.to_bytes())
+    else {
+        return Ok(failure(413));
+    };
+    let mode = *shared.mode.borrow();
+    let pending = shared.recorder.begin(describe(&shared, copy, &head, &body, mode));
+    let fail = |pending: Pending, status| {
+        pending.end(Ending::Status(status));
+        Ok(failure(status))
+    };
+    match mode {
+        Mode::Healthy => {}
+        Mode::Status(status) => return fail(pending, status),
+        Mode::Reset | Mode::Closed => {
+            pending.end(Ending::Reset);
+            return Err(Reset);
+        }
+        Mode::Hang => shared.recovery().await,
+        // An answer to HEAD has no body to hold back.
+        Mode::SlowBody if head.method == Method::HEAD => shared.recovery().await,
+        Mode::SlowBody => return Ok(slow_body(shared, pending)),
+        Mode::Cold { from, until } => {
+            let Ok(_slot) = shared.cold_slots.try_acquire() else { return fail(pending, 503) };
+            let cold = (until - shared.recorder.now()) / (until - from);
+            let latency = Duration::try_from_secs_f64(COLD_LATENCY * cold.min(1.0));
+            tokio::time::sleep(latency.unwrap_or_default()).await;
+        }
+    }
+    let Some(staging) = &shared.staging else {
+        pending.end(Ending::Served);
+        return Ok(json(200, HEALTHY.into()));
+    };
+    match staging.send(head, body).await {
+        Ok(response) => {
+            let status = response.status().as_u16();
+            let failed = status == 429 || status >= 500;
+            pending.end(if failed { Ending::Status(status) } else { Ending::Served });
+            Ok(response)
+        }
+        Err(problem) => {
+            *shared.staging_problem.lock() = Some(problem);
+            fail(pending, 502)
+        }
+    }
+}
+
+fn describe(shared: &Shared, copy: usize, head: &Parts, body: &[u8], mode: Mode) -> Call {
+    let (method, path, query) = (&head.method, head.uri.path(), head.uri.query().unwrap_or(""));
+    let request = HttpRequest { method, path, query, headers: &head.headers, body: Some(body) };
+    let request = request.describe(RouteId::default(), &shared.policy);
+    let key = head.headers.get("idempotency-key").filter(|key| !key.is_empty());
+    Call {
+        process: shared.processes.get(copy).map_or(0, |process| process.load(Ordering::Relaxed)),
+        request: request.fingerprint.map_or(0, |fingerprint| fingerprint.0),
+        label: label(method, path, query).into(),
+        idempotency: request.idempotency,
+        key: key.map(|key| BuildHasherDefault::<DefaultHasher>::new().hash_one(key.as_bytes())),
+        at: shared.recorder.now(),
+        faulted: mode != Mode::Healthy,
+        end: None,
+    }
+}
+
+fn json(status: u16, body: Bytes) -> Response<Body> {
+    let mut response = Response::new(Full::new(body).map_err(Into::into).boxed_unsync());
+    *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
+
+fn failure(status: u16) -> Response<Body> {
+    let body = format!(r#"{{"error":{{"message":"herdguard drill answers {status}"}}}}"#);
+    let mut response = json(status, body.into());
+    if status == 429 {
+        response.headers_mut().insert(RETRY_AFTER, u16::from(fault::RETRY_AFTER).into());
+    }
+    response
+}
+
+fn slow_body(shared: Arc<Shared>, pending: Pending) -> Response<Body> {
+    let (start, rest) = HEALTHY.split_at(HEALTHY.len() / 2);
+    let (mut sender, body) = Channel::<Bytes>::new(2);
+    tokio::spawn(async move {
+        // A send fails only if the caller has gone, and dropping the body has recorded that.
+        let _ = sender.send_data(start.into()).await;
+        shared.recovery().await;
+        let _ = sender.send_data(rest.into()).await;
+    });
+    let (mut pending, mut left) = (Some(pending), HEALTHY.len());
+    let body = body.map_frame(move |frame| {
+        left = left.saturating_sub(frame.data_ref().map_or(0, Bytes::len));
+        if let Some(pending) = pending.take_if(|_| left == 0) {
+            pending.end(Ending::Served);
+        }
+        frame
+    });
+    let mut response = json(200, Bytes::new()).map(|_| body.map_err(Into::into).boxed_unsync());
+    response.headers_mut().insert(CONTENT_LENGTH, HEALTHY.len().into());
+    response
+}

@@ -1,0 +1,140 @@
+//! Starting the program under test, and ending all that it started.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+
+use crate::URL_VARIABLE;
+
+/// How long a program has to end after SIGTERM.
+const GRACE: Duration = Duration::from_secs(1);
+const GLANCE: Duration = Duration::from_millis(5);
+
+/// One run of the program, as the leader of a process group. Dropping it kills the group.
+pub struct Process {
+    pub number: usize,
+    child: Child,
+}
+
+impl Process {
+    pub fn start(number: usize, command: &[OsString], url: &str) -> io::Result<Self> {
+        let (program, args) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let mut command = Command::new(program);
+        command.args(args).env(URL_VARIABLE, url).process_group(0);
+        // A proxy in the environment would otherwise get the calls.
+        let listed = std::env::var_os("no_proxy").or_else(|| std::env::var_os("NO_PROXY"));
+        let mut direct = listed.unwrap_or_default();
+        if direct != "*" {
+            direct.push(if direct.is_empty() { "127.0.0.1" } else { ",127.0.0.1" });
+        }
+        command.env("no_proxy", &direct).env("NO_PROXY", &direct);
+        // Outside the terminal's foreground group, a read from it would stop the program.
+        let child = command.stdin(Stdio::null()).stdout(io::stderr()).spawn()?;
+        Ok(Self { number, child })
+    }
+
+    /// It is not reaped yet, so that its group's number cannot pass to another program.
+    pub fn has_exited(&self) -> bool {
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        !matches!(waitid(WaitId::Pid(Pid::from_child(&self.child)), peek), Ok(None))
+    }
+
+    fn signal(&self, signal: Signal) {
+        // It fails only if the group is already empty.
+        let _ = kill_process_group(Pid::from_child(&self.child), signal);
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL);
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// The copies that are running. Dropping it ends them.
+pub struct Copies {
+    pub running: Vec<Process>,
+    adopts_orphans: bool,
+}
+
+impl Copies {
+    pub fn new() -> Self {
+        Self { running: Vec::new(), adopts_orphans: orphans::adopt() }
+    }
+
+    pub fn stop(&mut self) {
+        self.running.iter().for_each(|process| process.signal(Signal::TERM));
+        let deadline = Instant::now() + GRACE;
+        while !self.running.iter().all(Process::has_exited) && Instant::now() < deadline {
+            std::thread::sleep(GLANCE);
+        }
+        self.running.clear();
+        if self.adopts_orphans {
+            orphans::end();
+        }
+    }
+}
+
+impl Drop for Copies {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// A daemon leaves its process group. Linux can hand it to this process when its parent ends.
+#[cfg(target_os = "linux")]
+mod orphans {
+    use std::fs;
+
+    use rustix::process::{
+        Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid,
+    };
+
+    /// Each pass ends one generation.
+    const MOST_PASSES: usize = 100;
+
+    /// After a shell's `exec`, this process may have children that are not the drill's to end.
+    pub fn adopt() -> bool {
+        children().is_empty() && set_child_subreaper(Some(getpid())).is_ok()
+    }
+
+    pub fn end() {
+        for _ in 0..MOST_PASSES {
+            let mut children = children();
+            children.retain(|&child| kill_process(child, Signal::KILL).is_ok());
+            if children.is_empty() {
+                return;
+            }
+            for child in children {
+                let _ = waitpid(Some(child), WaitOptions::empty());
+            }
+        }
+    }
+
+    fn children() -> Vec<Pid> {
+        let own = std::process::id().to_string();
+        let child = |entry: fs::DirEntry| {
+            let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+            let stat = fs::read(entry.path().join("stat")).ok()?;
+            // The state and the parent follow the name, which may hold any character.
+            let stat = String::from_utf8_lossy(&stat);
+            (stat.rsplit_once(')')?.1.split_whitespace().nth(1)? == own).then_some(pid)
+        };
+        fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child).collect()
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod orphans {
+    pub fn adopt() -> bool {
+        false
+    }
+
+    pub fn end() {}
+}

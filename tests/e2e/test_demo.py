@@ -1,0 +1,37 @@
+"""`herdguard demo`."""
+
+import json
+import re
+import signal
+import subprocess
+
+import urllib3
+
+from harness.guard import binary
+
+
+def test_the_guard_wins_both_incidents_and_the_dashboard_stays(stack, tmp_path):
+    command = [binary(), "demo", "--json", "--keep", "--duration", "21s", "--port", "0"]
+    pipe = subprocess.PIPE
+    demo = subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, cwd=tmp_path)
+    stack.enter_context(demo)
+    stack.callback(demo.terminate)
+
+    dashboard = re.search(r"http://\S+", demo.stderr.readline())[0]
+    assert any("until Ctrl-C" in line for line in demo.stderr)
+    assert urllib3.request("GET", dashboard).status == 200
+    status = urllib3.request("GET", f"{dashboard}api/status").json()
+    assert {upstream["name"] for upstream in status["upstreams"]} == {"courier", "tracking"}
+    demo.send_signal(signal.SIGINT)
+    storm, loop = json.loads(demo.stdout.read())["incidents"]
+    assert demo.wait() == 0
+
+    assert (storm["incident"], loop["incident"]) == ("retry-storm", "runaway-loop")
+    for incident in (storm, loop):
+        unguarded, guarded = incident["unguarded"], incident["guarded"]
+        assert unguarded["requests"] == guarded["requests"]
+        assert 0 < guarded["wasted_calls"] < unguarded["wasted_calls"] / 3
+    assert storm["guarded"]["served"] > storm["unguarded"]["served"]
+    assert storm["unguarded"]["recovery_seconds"] is None
+    assert loop["guarded"]["failed"] == 0
+    assert list(tmp_path.iterdir()) == []

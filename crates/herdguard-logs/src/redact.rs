@@ -49,35 +49,41 @@ pub(crate) fn key(text: &str) -> String {
 /// A line whose form is unknown. There is no telling where a secret in it ends, so it stops at
 /// the first word that announces one.
 pub(crate) fn line(text: &str) -> String {
+    const ENDS_WORD: [char; 3] = [' ', '"', '\''];
     let text: String = text.chars().take(LONGEST_SAMPLE * 4).collect();
     let mut shown = String::new();
-    for word in printable(&text.replace('\t', " ")).split_whitespace() {
+    for part in printable(&text.replace('\t', " ")).trim().split_inclusive(ENDS_WORD) {
         if shown.chars().count() > LONGEST_SAMPLE {
             return shown + "…";
         }
-        let mut so_far = String::new();
-        for piece in word.split_inclusive(['=', ':', '"', '\'', '?', '&', ',']) {
-            so_far.push_str(piece);
-            let name = piece.trim_matches(|c: char| !c.is_alphanumeric());
-            let is_name = name.chars().all(|c| c.is_alphabetic() || matches!(c, '_' | '-' | '.'));
-            let announces =
-                ["cookie", "basic"].iter().any(|word| name.to_lowercase().contains(word))
-                    || (is_name && name.len() < 20 && is_secret_name(name));
-            if announces {
-                return format!(
-                    "{shown}{} {HIDDEN}",
-                    if word.contains('@') { HIDDEN.into() } else { value(&so_far) }
-                );
-            }
-        }
+        let (mut word, ending) = part.split_at(part.trim_end_matches(ENDS_WORD).len());
         // What comes before an `@` may be a password.
-        match word.rsplit_once('@') {
-            Some((_, host)) => shown += &format!("{HIDDEN}@{}", value(host)),
-            None => shown += &value(word),
+        if let Some((_, host)) = word.rsplit_once('@').filter(|(user, _)| !user.is_empty()) {
+            shown += &format!("{HIDDEN}@");
+            word = host;
         }
-        shown.push(' ');
+        let announced = announcement_end(word);
+        if !word.is_empty() {
+            shown += &value(&word[..announced.unwrap_or(word.len())]);
+        }
+        if announced.is_some() || announcement_end(part).is_some() {
+            return format!("{shown} {HIDDEN}");
+        }
+        shown += ending;
     }
-    shown.trim_end().to_owned()
+    shown
+}
+
+/// Where the first name of a secret in `word` ends.
+fn announcement_end(word: &str) -> Option<usize> {
+    let mut end = 0;
+    word.split_inclusive(['=', ':', '?', '&', ',']).find_map(|piece| {
+        end += piece.len();
+        let name = piece.trim_matches(|c: char| !c.is_alphanumeric()).to_lowercase();
+        let is_name = name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-' | '.'));
+        let announces = name.contains("cookie") || name == "basic" || is_secret_name(&name);
+        (is_name && announces).then_some(end)
+    })
 }
 
 #[cfg(test)]
@@ -87,6 +93,8 @@ mod tests {
     #[test]
     fn a_sample_keeps_its_shape_and_loses_its_secrets() {
         assert_eq!(line("order 5512\tfailed \u{7}\u{202e}again"), "order 5512 failed again");
+        let json = r#"{"@when":"Friday 11th","order":"A5512","state":"Late"}"#;
+        assert_eq!(line(json), json);
         for secret in [
             "Authorization: Bearer hunter2",
             "password = \"a hunter2\"",

@@ -163,8 +163,11 @@ impl<'a> Walker<'_, 'a> {
         let statements =
             if body.is(Kind::Block) { &body.kids[..] } else { std::slice::from_ref(body) };
         let call = statements.iter().position(|statement| self.module.calls_out(statement));
-        let call = call
-            .or_else(|| statements.iter().position(|node| node.every(Kind::Call).next().is_some()));
+        let call = call.or_else(|| {
+            statements
+                .iter()
+                .position(|node| node.every(Kind::Call).any(|call| !self.module.is_wait(call)))
+        });
         let before = statements.iter().take(call.unwrap_or(0)).map(Step::Run);
         let visible = body.every(Kind::Call).any(|call| self.module.is_http(call));
         let mut raised: Vec<_> = open.clone();

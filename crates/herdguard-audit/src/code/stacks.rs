@@ -65,7 +65,19 @@ impl<'a> Module<'a> {
         let standalone = self.language == Language::Python && made_by("stripeclient");
         let global = !standalone && !made_by("openai");
         let default = if standalone { 0.0 } else { SDK_RETRIES };
-        let anywhere = || self.root.all().filter(|_| self.spend(1)).find_map(setting);
+        let through_module = self.language == Language::Python && callee.root().text == "openai";
+        let configures = |node: &Ref<'a>| {
+            (node.is(Kind::Assign) || node.is(Kind::Call) && !through_module)
+                && node.kid(0).mentions(&["openai", "stripe"])
+        };
+        let anywhere = || {
+            self.root
+                .all()
+                .take_while(|_| self.spend(1))
+                .filter(configures)
+                .flat_map(|node| node.all())
+                .find_map(setting)
+        };
         let set = own.or_else(|| global.then(anywhere).flatten());
         let attempts = Attempts::retries(set.map_or(Some(default), |value| self.number(value)));
         Some(Layer { subject, line: call.line, code: call, attempts })

@@ -2,6 +2,7 @@
 
 use super::{Dialect, Format};
 use crate::finding::Rule;
+use crate::text::words;
 
 type Settings = &'static [(&'static str, &'static str)];
 
@@ -13,7 +14,10 @@ pub fn separator(format: Format) -> &'static str {
     }
 }
 
-pub fn fix(dialect: Dialect, rule: Rule, format: Format) -> String {
+/// `beside` is the key at fault, whose prefix a variable must share to reach the same client.
+pub fn fix(dialect: Dialect, rule: Rule, format: Format, beside: &str) -> String {
+    let beside = words(beside).join(".") + ".";
+    let prefix = super::generic::client_of(&beside).unwrap_or_default();
     let separator = separator(format);
     let line = |&(key, value): &(&str, &str)| {
         let bare = value.parse::<f64>().is_ok() || value == "true";
@@ -21,7 +25,9 @@ pub fn fix(dialect: Dialect, rule: Rule, format: Format) -> String {
         match format {
             Format::Json => format!("\"{key}\": {quoted}"),
             Format::Toml => format!("{key}{separator}{quoted}"),
-            Format::Env => format!("{}={value}", crate::text::words(key).join("_").to_uppercase()),
+            Format::Env => {
+                format!("{}={value}", words(&format!("{prefix}{key}")).join("_").to_uppercase())
+            }
             _ => format!("{key}{separator}{value}"),
         }
     };

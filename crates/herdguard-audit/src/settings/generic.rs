@@ -74,7 +74,7 @@ pub fn policies<'t>(table: &'t Table, document: &str) -> Vec<Stated<'t>> {
 }
 
 /// The words before a key's first word about retries, which name the client.
-fn client_of(key: &str) -> Option<&str> {
+pub fn client_of(key: &str) -> Option<&str> {
     let words: Vec<_> = key.split_terminator('.').collect();
     let mut length = words.iter().position(|word| RETRY_WORDS.contains(word))?;
     while length > 0 && QUALIFIERS.contains(&words[length - 1]) {

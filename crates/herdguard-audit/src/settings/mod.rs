@@ -46,7 +46,8 @@ pub fn audit(source: &str, format: Format) -> Result<Vec<(String, Flaw)>, Refusa
         table.0.keys().filter_map(|key| key.split_inclusive('.').next()).collect();
     let mut flaws = Vec::new();
     for stated in documents.into_iter().flat_map(|document| policies(&table, document)) {
-        for flaw in stated.policy.judge(|rule| fixes::fix(stated.dialect, rule, format)) {
+        let key = stated.anchor.path.last().map_or("", String::as_str);
+        for flaw in stated.policy.judge(|rule| fixes::fix(stated.dialect, rule, format, key)) {
             let entry =
                 stated.delay.filter(|_| flaw.rule.is_about_delay()).unwrap_or(stated.anchor);
             flaws.push((entry.excerpt(fixes::separator(format)), flaw));

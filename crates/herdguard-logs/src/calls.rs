@@ -26,6 +26,8 @@ pub(crate) struct Call<'a> {
     /// The part of the request's name that comes from its loose pairs.
     pub loose: &'a [u8],
     pub identified: bool,
+    /// The same request was made a short while ago.
+    pub familiar: bool,
     pub failed: bool,
     pub repeat: bool,
     /// This is a further line about a call that has been counted.
@@ -89,6 +91,7 @@ pub(crate) fn play(
                 || (facts.retry && facts.outcome == Outcome::Unstated),
             repeat: facts.retry,
             echo: false,
+            familiar: false,
             failed_before: 0,
             gap: None,
         };
@@ -115,7 +118,8 @@ impl Last {
     fn follow(&mut self, request: u64, announces: bool, call: &mut Call<'_>) {
         let Record { at, facts, .. } = call.record;
         let gap = at - self.at;
-        if self.request != request || gap > LONGEST_DELAY {
+        call.familiar = self.request == request && gap <= LONGEST_DELAY;
+        if !call.familiar {
             *self = Self { request, ..Self::default() };
         } else if self.failed_in_a_row == 0 {
             self.polled_every = (gap / MILLISECOND) as u32;

@@ -115,7 +115,8 @@ impl Watch {
         }
         let logged = LoggedCall {
             at: time(call.record.at),
-            request: call.request.map(Fingerprint),
+            // Most requests succeed once and never return. Tracking them is the costliest step.
+            request: call.request.filter(|_| call.familiar || call.failed).map(Fingerprint),
             repeat: call.repeat,
             failed: call.failed,
             timeout: self.last_timed_out,
@@ -198,7 +199,9 @@ fn suspect(upstream: u8, alert: &Alert) -> Option<Suspect> {
         _ => return None,
     };
     let [start, end] = [alert.since, alert.since + lasted].map(|at| at.as_nanos() as i64);
-    Some(Suspect { upstream, start, end, kind })
+    // The first call of a succeeding loop was not tracked.
+    let lead = if matches!(kind, Kind::Loop { failing: false, .. }) { SECOND } else { 0 };
+    Some(Suspect { upstream, start: start - lead, end, kind })
 }
 
 impl Suspect {

@@ -31,6 +31,11 @@ fn run_end(bytes: &[u8], from: usize, ends: &[bool; 256]) -> usize {
     length.map_or(bytes.len(), |length| from + length)
 }
 
+fn without_full_stop(word: &str) -> &str {
+    let stops = word.bytes().rev().take_while(|byte| matches!(byte, b'.' | b':' | b'!')).count();
+    &word[..word.len() - stops]
+}
+
 /// The value that starts at `from`, and where it ends.
 fn value_at(text: &str, from: usize, role: Role) -> (&str, usize) {
     let bytes = text.as_bytes();
@@ -46,7 +51,7 @@ fn value_at(text: &str, from: usize, role: Role) -> (&str, usize) {
         }
     }
     let end = run_end(bytes, from, if role == Role::Target { &ENDS_URL } else { &ENDS_VALUE });
-    (text[from..end].trim_end_matches([':', '.']), end)
+    (without_full_stop(&text[from..end]), end)
 }
 
 fn status(word: &str) -> Option<u16> {
@@ -119,7 +124,7 @@ impl Parser {
             } else if self.is_value(word, &text[place..], before) {
                 continue;
             } else if bytes[start].is_ascii_alphabetic() {
-                let word = word.trim_end_matches(['.', '!']);
+                let word = without_full_stop(word);
                 let named = matches!(rest, [b':', ..] | [b'\'' | b'"', b':', ..]);
                 previous = Previous { word, meaning: self.names.meaning(word), named };
                 self.cue(previous, before);
@@ -144,7 +149,7 @@ impl Parser {
     /// Takes `word` as the value of the one before, as in `order 5512` and `attempt 2/3`.
     fn is_value(&mut self, word: &str, after: &str, before: Previous<'_>) -> bool {
         let Meaning { role, cue } = before.meaning;
-        let word = word.trim_end_matches('.');
+        let word = without_full_stop(word);
         match role {
             Role::Id | Role::Key if has_digit(word) || (before.named && role == Role::Key) => {
                 self.field(before.word, role, word, 0);

@@ -79,9 +79,10 @@ class RedisServer:
             return f"rediss://{login}{self.address}?ca_file={quote(str(self._authority.ca_file))}"
         return f"redis://{login}{self.address}"
 
-    def start(self) -> None:
+    def start(self, *, from_snapshot: bool = False) -> None:
         """Also restarts a server that was killed, on the same port."""
-        (self.folder / "dump.rdb").unlink(missing_ok=True)
+        if not from_snapshot:
+            (self.folder / "dump.rdb").unlink(missing_ok=True)
         log_file = self.folder / "output.log"
         with log_file.open("wb") as log:
             self._process = subprocess.Popen(

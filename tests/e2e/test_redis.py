@@ -105,6 +105,22 @@ def test_a_redis_that_restarts_empty_is_given_back_the_count_and_the_pause(
     assert len(api.ledger) == 100
 
 
+def test_a_redis_that_restarts_from_a_snapshot_is_told_of_a_departed_guards_spend(
+    serve_fleet, api, redis
+):
+    leaving, staying = serve_fleet(2, quota=monthly(100))
+    redis.ask("SAVE")
+    spend(leaving, 90)
+    wait_for_used(staying, 90)
+    leaving.kill()
+    redis.kill()
+    wait_for_store(staying, healthy=False)
+    redis.start(from_snapshot=True)
+    wait_for_store(staying, healthy=True)
+    spend_all(staying)
+    assert len(api.ledger) == 100
+
+
 def test_a_redis_that_restarts_empty_under_load_lets_nothing_over(stack, serve_fleet, redis):
     api = stack.enter_context(StampingApi())
     guards = serve_fleet(3, url=api.url, quota=monthly(1000))

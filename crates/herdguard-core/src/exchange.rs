@@ -79,12 +79,18 @@ pub struct QuotaAsk {
     /// these exceed the most that any instance has restored so far, `since` becomes the earlier
     /// one, and `taken` is recorded without being added.
     pub seen: Option<Counter>,
+    /// The store's `now` in that reply. A counter last asked about before then has been rolled
+    /// back. It becomes a new generation, with its own figures as the most restored so far.
+    pub seen_at: u64,
     /// How many instances there were when `seen` was seen. From the first restoration nothing is
     /// granted until that many have restored, or [`SETTLE`] has passed.
     pub seen_by: u32,
     /// All that the instance has spent or holds in this period. `reserved` moves by the
     /// difference from what the store has recorded for it, which is how a lease goes back.
     pub taken: u64,
+    /// The instance has had no reply in this period, so a larger recorded `taken` is from before
+    /// its upstream was removed and added again, and does not go back.
+    pub fresh: bool,
     /// The part of `taken` that is not yet spent.
     pub held: u64,
     /// The operator's figure: `reserved` becomes this plus all that is held, `drift` zero and

@@ -66,6 +66,12 @@ fn looks_secret(value: &str) -> bool {
         || (mixed_case && (value.len() >= 32 || (has_digit && value.len() > LONGEST_PLAIN_WORD)))
 }
 
+/// A URL or a query within a value can hold a password or a key of its own.
+fn is_nested(value: &str) -> bool {
+    let value = percent_decode_str(value).decode_utf8_lossy();
+    value.contains("://") || value.rsplit_once('=').is_some_and(|(names, _)| is_secret_name(names))
+}
+
 /// Names a request for a log or an alert, such as `GET /track/5512?api_key=***`. The result is
 /// short and has no control characters.
 pub fn label(method: &Method, path: &str, query: &str) -> String {
@@ -81,7 +87,10 @@ pub fn label(method: &Method, path: &str, query: &str) -> String {
             Some((name, _)) if looks_secret(name) => text.push_str(HIDDEN),
             // A value this long in a query is seldom an order's number, and may be a UUID key.
             Some((name, value))
-                if is_secret_name(name) || looks_secret(value) || value.len() >= 32 =>
+                if is_secret_name(name)
+                    || looks_secret(value)
+                    || value.len() >= 32
+                    || is_nested(value) =>
             {
                 let _ = write!(text, "{name}={HIDDEN}");
             }
@@ -120,6 +129,7 @@ mod tests {
         assert_eq!(get("/t?a=1;api_key=x&pw=y"), "GET /t?a=1&api_key=***&pw=***");
         assert_eq!(get("/1/k3x9q2m7w1z8p4ab?k=Zk3-9fQ_x81LmP0a-7TyUw"), "GET /1/***?k=***");
         assert_eq!(get("/track/1Z999AA10123456784"), "GET /track/1Z999AA10123456784");
+        assert_eq!(get("/t?dsn=pg://bob:x@db&q=a%26token%3Dy"), "GET /t?dsn=***&q=***");
         assert_eq!(get("/t?0123456789abcdef01234567"), "GET /t?***");
         assert_eq!(get("/bot12345:AAAA-bbbb_CCCC-dddd_EEEE-ffff_GGGG/send"), "GET /***/send");
     }

@@ -94,7 +94,6 @@ fn each_mistake_is_named_once() {
         ("quota: {limit: 9, per: day, reset_day: 2}", "only for `per: month`"),
         ("quota: {limit: 9, reset_day: 32}", "from 1 to 31"),
         ("quota: {limit: 9, overage: {price: 1e-3}}", "plain decimal"),
-        ("quota: {limit: 9, overage: {price: 1, max_spend: 5}}", "add `on_limit: allow`"),
         ("quota: {limit: 9, on_limit: allow, overage: {price: 0, max_spend: 5}}", "`price` of 0"),
         ("quota: {limit: 9, on_limit: allow, overage: {max_spend: 5}}", "`price` is missing"),
         ("quota: 4/day, routes: [{name: r, path: /, cost: 5}]", "above the 4 units"),
@@ -131,6 +130,17 @@ fn a_faulty_store_or_usage_header_is_not_quoted() {
 fn allowing_with_no_max_spend_draws_a_warning() {
     let warnings = parse(&file("", "quota: {limit: 9, on_limit: allow}")).unwrap().warnings;
     assert_eq!(warnings.iter().map(|each| each.rule).collect::<Vec<_>>(), ["unbounded-overage"]);
+}
+
+#[test]
+fn a_max_spend_on_a_blocking_quota_draws_a_warning_unless_blocking_is_written() {
+    let rules = |on_limit: &str| {
+        let quota = format!("quota: {{limit: 9, {on_limit} overage: {{price: 1, max_spend: 5}}}}");
+        let warnings = parse(&file("", &quota)).unwrap().warnings;
+        warnings.iter().map(|each| each.rule).collect::<Vec<_>>()
+    };
+    assert_eq!(rules(""), ["unused-max-spend"]);
+    assert!(rules("on_limit: block,").is_empty());
 }
 
 #[test]

@@ -9,6 +9,8 @@ use crate::exchange::{Counter, QuotaAsk, QuotaReply, SETTLE};
 pub struct Quota {
     counter: Counter,
     end: u64,
+    /// When it was last asked about.
+    heard: u64,
     /// These outlive a death, as an instance that was only cut off states its `taken` again.
     parts: BTreeMap<String, Part>,
     restored: Restored,
@@ -45,7 +47,10 @@ pub fn apply(
         let generation = now.max(add(quota.counter.generation, 1));
         let counter = Counter { generation, since: now, ..Counter::default() };
         *quota = Quota { counter, ..Quota::default() };
+    } else if cap(ask.seen_at) > quota.heard {
+        quota.on_rollback(now);
     }
+    quota.heard = quota.heard.max(now);
     quota.end = cap(ask.end);
     Some(quota.apply(instance, ask, now))
 }
@@ -62,6 +67,9 @@ impl Quota {
                 part = Part { taken, held: 0, has_restored: true };
                 self.restored.by = self.restored.by.saturating_add(1);
             }
+        }
+        if ask.fresh {
+            part.taken = part.taken.min(taken);
         }
         let counter = &mut self.counter;
         counter.reserved = cap((counter.reserved + taken).saturating_sub(part.taken));
@@ -87,6 +95,13 @@ impl Quota {
         (part.taken, part.held) = (add(part.taken, granted), add(part.held, granted));
         self.parts.insert(instance.to_owned(), part);
         QuotaReply { granted, counter: *counter, held: add(held, granted), restoring }
+    }
+
+    fn on_rollback(&mut self, now: u64) {
+        let Counter { generation, reserved, drift, .. } = self.counter;
+        self.counter.generation = now.max(add(generation, 1));
+        self.restored = Restored { reserved, drift, ..Restored::default() };
+        self.parts.values_mut().for_each(|part| (part.held, part.has_restored) = (0, false));
     }
 
     fn restore(&mut self, seen: Counter, seen_by: u32, now: u64) {
@@ -124,6 +139,7 @@ impl Quota {
         let counter = Counter { reserved: cap(saved.counter.reserved), ..saved.counter };
         let part = Part { taken: cap(saved.taken), ..Part::default() };
         let parts = BTreeMap::from([(instance.to_owned(), part)]);
-        Self { counter, end: saved.end, parts, restored: Restored::default() }
+        // A file is written before each reply, so it cannot be behind one.
+        Self { counter, end: saved.end, heard: LARGEST, parts, restored: Restored::default() }
     }
 }

@@ -51,6 +51,7 @@ struct Term {
 #[derive(Debug, Clone, Copy)]
 struct Heard {
     counter: Counter,
+    at: u64,
     fleet_size: u32,
     /// What was not ours: spent, and still held.
     others_used: u64,
@@ -217,6 +218,8 @@ impl Lease {
             start: micros_of(period.start),
             end: micros_of(period.end),
             seen: self.last.map(|last| last.counter),
+            seen_at: self.last.map_or(0, |last| last.at),
+            fresh: self.last.is_none(),
             seen_by: self.last.map_or(0, |last| last.fleet_size),
             taken: self.spent + self.held,
             held: self.held,
@@ -243,6 +246,7 @@ impl Lease {
         let used_before = self.last.filter(|_| doubted).map_or(0, |last| last.others_used);
         self.last = Some(Heard {
             counter: reply.counter,
+            at: link.clock.map_or(0, |clock| clock.reading),
             fleet_size: link.size.max(known),
             others_used: reply.used().saturating_sub(ask.taken - ask.held).max(used_before),
             others_held: reply.held.saturating_sub(ask.held.saturating_add(reply.granted)),

@@ -15,6 +15,8 @@ on_each!([memory, sqlite, redis] [
     the_providers_figure_never_lowers_the_count,
     the_operators_figure_replaces_the_count,
     a_lost_counter_is_restored_once,
+    a_counter_that_was_rolled_back_is_raised_to_what_was_seen,
+    an_upstream_that_is_added_again_gives_back_nothing,
     the_pause_with_the_higher_version_stands,
     a_claim_is_won_once_within_its_hold,
     an_overtaken_exchange_changes_nothing_and_wedges_nothing,
@@ -73,6 +75,22 @@ async fn a_lost_counter_is_restored_once(world: World) {
         let counter = world.quota("a", ask.clone()).await.counter;
         assert_eq!((counter.reserved, counter.drift, counter.since), (70, 5, 9));
     }
+}
+
+async fn a_counter_that_was_rolled_back_is_raised_to_what_was_seen(world: World) {
+    let kept = world.quota("a", lease(0, 0, 10)).await.counter;
+    world.pass(2 * SECOND);
+    let seen = Some(herdguard_core::exchange::Counter { reserved: 90, ..kept });
+    let ask = QuotaAsk { seen, seen_at: START + SECOND, seen_by: 1, ..lease(15, 0, 0) };
+    for _ in 0..2 {
+        assert_eq!(world.quota("a", ask.clone()).await.counter.reserved, 90);
+    }
+}
+
+async fn an_upstream_that_is_added_again_gives_back_nothing(world: World) {
+    world.quota("a", lease(0, 0, 90)).await;
+    let again = world.quota("a", QuotaAsk { fresh: true, ..lease(0, 0, 20) }).await;
+    assert_eq!((again.granted, again.counter.reserved), (10, 100));
 }
 
 async fn the_pause_with_the_higher_version_stands(world: World) {

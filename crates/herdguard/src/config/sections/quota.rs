@@ -148,16 +148,20 @@ impl<'n> Draft<'n> {
         if quota.per != Per::Month {
             conflict(self.reset_day_at, "`reset_day` is only for `per: month`", "remove it");
         }
-        if quota.on_limit == OnLimit::Block {
-            let message = "`max_spend` has no effect, as the quota blocks at its limit";
-            conflict(self.max_spend_at, message, "add `on_limit: allow`, or remove it");
-        } else if quota.overage.as_ref().is_some_and(|overage| overage.price == Money::default()) {
+        let is_free = quota.overage.as_ref().is_some_and(|it| it.price == Money::default());
+        if quota.on_limit == OnLimit::Allow && is_free {
             let message = "`max_spend` would never be reached at a `price` of 0";
             conflict(self.max_spend_at, message, "give the price of going over the limit");
         }
         if quota.ceiling() == Some(0) {
             let help = "raise the limit, or write `quota: off` for none";
             conflict(self.limit_at, "this quota would let no call through", help);
+        }
+        // Beside a written `on_limit: block` it is kept on purpose, for when that is changed.
+        if let Some(node) = self.max_spend_at.filter(|_| self.on_limit_at.is_none()) {
+            let message = "`max_spend` has no effect, as the quota blocks at its limit; \
+                           add `on_limit: allow` to go past it";
+            reader.warn(node, "unused-max-spend", message.to_owned());
         }
         let unbounded = quota.on_limit == OnLimit::Allow && self.max_spend_at.is_none();
         if let Some(node) = self.on_limit_at.filter(|_| unbounded) {

@@ -57,6 +57,8 @@ fn quota(ask: &QuotaAsk) -> Value {
         "start": cap(ask.start),
         "ends": cap(ask.end),
         "seen": or_false(seen),
+        "seen_at": cap(ask.seen_at),
+        "fresh": ask.fresh,
         "seen_by": ask.seen_by,
         "taken": cap(ask.taken),
         "held": cap(ask.held),

@@ -39,7 +39,7 @@ local function apply_claim(claim)
 end
 
 local COUNTER = {
-  'generation', 'reserved', 'drift', 'since', 'ends',
+  'generation', 'reserved', 'drift', 'since', 'ends', 'heard',
   'restored_reserved', 'restored_drift', 'restored_by', 'awaited', 'restoring_since',
 }
 
@@ -60,10 +60,16 @@ local function load_counter(key, taken_field)
     for _, name in ipairs(COUNTER) do
       counter[name] = 0
     end
-    counter.generation, counter.since, stored = generation, now, {}
+    counter.generation, counter.since, counter.heard, stored = generation, now, false, {}
     clear(key)
   end
   return counter, stored
+end
+
+local function on_rollback(counter)
+  counter.generation = max(now, add(counter.generation, 1))
+  counter.restored_reserved, counter.restored_drift = counter.reserved, counter.drift
+  counter.restored_by, counter.awaited, counter.restoring_since = 0, 0, 0
 end
 
 local function restore(counter, seen, seen_by)
@@ -85,16 +91,22 @@ local function apply_quota(me, key, quota)
   end
   local taken_field, restored_field = 'taken:' .. instance, 'restored:' .. instance
   local counter, stored = load_counter(key, taken_field)
-  counter.ends = quota.ends
+  if counter.heard and quota.seen_at > counter.heard then
+    on_rollback(counter)
+  end
+  counter.ends, counter.heard = quota.ends, max(counter.heard or 0, now)
   local recorded = get_number(key, taken_field) or 0
 
   if quota.seen and quota.seen.generation ~= counter.generation then
     restore(counter, quota.seen, quota.seen_by)
     -- A repeat means that the reply was lost, and with it a grant that has to go back.
-    if not get(key, restored_field) then
-      put(key, restored_field, '1')
+    if get_number(key, restored_field) ~= counter.generation then
+      put_number(key, restored_field, counter.generation)
       recorded, counter.restored_by = quota.taken, counter.restored_by + 1
     end
+  end
+  if quota.fresh then
+    recorded = min(recorded, quota.taken)
   end
   counter.reserved = max(add(counter.reserved, quota.taken - recorded), 0)
 

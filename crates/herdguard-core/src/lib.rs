@@ -39,6 +39,7 @@ mod usual;
 
 pub use breaker::BreakerState;
 pub use call::{Call, CallId, Step};
+pub use classify::grpc::{GRPC_CODES, classify_grpc};
 pub use classify::{classify, reads_body};
 pub use event::{Event, EventKind, Trip};
 pub use jitter::Jitter;

@@ -122,6 +122,8 @@ pub struct RetryPolicy {
     pub base: Duration,
     pub cap: Duration,
     pub when: Vec<RetryOn>,
+    /// For gRPC, these statuses take the place of the HTTP ones in `when`.
+    pub grpc_codes: Vec<u8>,
     pub non_idempotent: NonIdempotent,
     /// Retries allowed, as a share of the first attempts in the last [`BUDGET_WINDOW`].
     pub budget: Percent,
@@ -141,6 +143,7 @@ impl Default for RetryPolicy {
             base: Duration::from_millis(500),
             cap: Duration::from_secs(8),
             when: vec![Connect, Reset, Timeout, Status(408), Status(429), ServerError],
+            grpc_codes: vec![14],
             non_idempotent: NonIdempotent::Unsent,
             budget: Percent::whole(10),
             budget_floor: 10,

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use herdguard::config::{Config, Secret};
 use http::HeaderMap;
-use http::header::{ACCEPT_LANGUAGE, AUTHORIZATION, HOST, ORIGIN, USER_AGENT};
+use http::header::{ACCEPT_LANGUAGE, AUTHORIZATION, HOST, ORIGIN, PROXY_AUTHORIZATION, USER_AGENT};
 use http::uri::Authority;
 use subtle::ConstantTimeEq;
 
@@ -21,6 +21,7 @@ pub struct Access {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Denied {
     Token,
+    ProxyToken,
     WebPage,
     Host,
 }
@@ -35,18 +36,35 @@ impl Access {
     }
 
     /// A page cannot add the token's header without a preflight, which would be refused.
-    pub fn check_caller(&self, headers: &HeaderMap) -> Result<(), Denied> {
+    pub fn check_caller(&self, headers: &HeaderMap, is_http2: bool) -> Result<(), Denied> {
         match &self.token {
             Some(token) => check_token(token, text(headers, "herdguard-token").map(str::as_bytes)),
+            // No browser speaks HTTP/2 without TLS.
+            None if is_http2 => Ok(()),
             // Even a same-origin page is foreign here: an upstream served it.
             None => self.check_host(headers).and_then(|host| check_page(headers, host, &["none"])),
+        }
+    }
+
+    /// A page cannot make a browser send a proxy's kind of request, unless the browser has been
+    /// set to use the guard as its proxy.
+    pub fn check_proxy_user(&self, headers: &HeaderMap) -> Result<(), Denied> {
+        match &self.token {
+            Some(token) => check_token(token, token_in(headers, PROXY_AUTHORIZATION).as_deref())
+                .map_err(|_| Denied::ProxyToken),
+            None if text(headers, USER_AGENT)
+                .is_some_and(|agent| agent.starts_with("Mozilla/")) =>
+            {
+                Err(Denied::WebPage)
+            }
+            None => Ok(()),
         }
     }
 
     pub fn check_admin(&self, headers: &HeaderMap) -> Result<(), Denied> {
         let host = match &self.token {
             Some(token) => {
-                check_token(token, admin_token(headers).as_deref())?;
+                check_token(token, token_in(headers, AUTHORIZATION).as_deref())?;
                 HostKind::Loopback
             }
             None => self.check_host(headers)?,
@@ -89,11 +107,11 @@ fn check_token(token: &Secret, given: Option<&[u8]>) -> Result<(), Denied> {
     if matches { Ok(()) } else { Err(Denied::Token) }
 }
 
-fn admin_token(headers: &HeaderMap) -> Option<Vec<u8>> {
+fn token_in(headers: &HeaderMap, name: http::HeaderName) -> Option<Vec<u8>> {
     if let Some(token) = text(headers, "herdguard-token") {
         return Some(token.into());
     }
-    let (scheme, value) = text(headers, AUTHORIZATION)?.split_once(' ')?;
+    let (scheme, value) = text(headers, name)?.split_once(' ')?;
     if !scheme.eq_ignore_ascii_case("basic") {
         return scheme.eq_ignore_ascii_case("bearer").then(|| value.trim().into());
     }
@@ -125,6 +143,12 @@ mod tests {
 
     const LOOPBACK: (&str, &str) = ("host", "127.0.0.1:7480");
 
+    impl Access {
+        fn check_http1(&self, headers: &HeaderMap) -> Result<(), Denied> {
+            self.check_caller(headers, false)
+        }
+    }
+
     fn access(token: Option<&str>) -> Access {
         Access { token: token.map(Secret::new), allowed_hosts: vec!["guard.example.com".into()] }
     }
@@ -133,17 +157,17 @@ mod tests {
     fn programs_pass_by_any_private_name() {
         for host in ["[::1]:1", "LocalHost:1", "10.0.0.1", "guard:1", "g.ns.svc.cluster.local."] {
             let node = headers(&[("host", host), ("sec-fetch-mode", "cors")]);
-            assert_eq!(access(None).check_caller(&node), Ok(()), "{host}");
+            assert_eq!(access(None).check_http1(&node), Ok(()), "{host}");
         }
-        assert_eq!(access(None).check_caller(&headers(&[("host", "guard.example.com")])), Ok(()));
+        assert_eq!(access(None).check_http1(&headers(&[("host", "guard.example.com")])), Ok(()));
         let websocket = headers(&[LOOPBACK, ("origin", "http://127.0.0.1:7480")]);
-        assert_eq!(access(None).check_caller(&websocket), Ok(()));
+        assert_eq!(access(None).check_http1(&websocket), Ok(()));
     }
 
     #[test]
     fn a_rebound_name_is_refused() {
         for host in ["evil.example:7480", "127.0.0.1.evil.example:7480", "ai.:7480", "a b"] {
-            assert_eq!(access(None).check_caller(&headers(&[("host", host)])), Err(Denied::Host));
+            assert_eq!(access(None).check_http1(&headers(&[("host", host)])), Err(Denied::Host));
             assert_eq!(access(None).check_admin(&headers(&[("host", host)])), Err(Denied::Host));
         }
     }
@@ -158,7 +182,7 @@ mod tests {
             headers(&[LOOPBACK, ("origin", "null")]),
             headers(&[("host", "0.0.0.0:7480"), browser[0], browser[1]]),
         ] {
-            assert_eq!(access(None).check_caller(&request), Err(Denied::WebPage), "{request:?}");
+            assert_eq!(access(None).check_http1(&request), Err(Denied::WebPage), "{request:?}");
             assert_eq!(access(None).check_admin(&request), Err(Denied::WebPage), "{request:?}");
         }
     }
@@ -166,10 +190,10 @@ mod tests {
     #[test]
     fn the_token_is_needed_and_authorization_is_left_to_the_api() {
         let access = access(Some("s3cret"));
-        assert_eq!(access.check_caller(&headers(&[("herdguard-token", "s3cret")])), Ok(()));
-        assert_eq!(access.check_caller(&headers(&[("herdguard-token", "s3")])), Err(Denied::Token));
+        assert_eq!(access.check_http1(&headers(&[("herdguard-token", "s3cret")])), Ok(()));
+        assert_eq!(access.check_http1(&headers(&[("herdguard-token", "s3")])), Err(Denied::Token));
         let bearer = headers(&[("authorization", "Bearer s3cret")]);
-        assert_eq!(access.check_caller(&bearer), Err(Denied::Token));
+        assert_eq!(access.check_http1(&bearer), Err(Denied::Token));
         assert_eq!(access.check_admin(&bearer), Ok(()));
         let basic = format!("Basic {}", BASE64_STANDARD.encode("any:s3cret"));
         assert_eq!(access.check_admin(&headers(&[("authorization", &basic)])), Ok(()));

@@ -4,13 +4,17 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use herdguard_core::{Fault, Refusal};
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, Response, StatusCode};
+use http::header::{
+    CACHE_CONTROL, CONTENT_TYPE, PROXY_AUTHENTICATE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS,
+};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use serde_json::json;
 
 use crate::access::Denied;
-use crate::headers;
+use crate::dispatch::Origin;
+use crate::forwarding::reach::Barred;
 use crate::upstream::Failure;
+use crate::{grpc, headers};
 
 pub struct OwnAnswer<'a> {
     status: StatusCode,
@@ -92,6 +96,27 @@ impl<'a> OwnAnswer<'a> {
         Self { proxy_error: "destination_not_found", ..answer }
     }
 
+    pub fn unknown_host(origin: &Origin) -> Self {
+        let message = format!(
+            "herdguard has no upstream at {origin}; add one, or set `unknown_hosts: tunnel`"
+        );
+        let answer = Self::new(StatusCode::NOT_FOUND, "unknown-upstream", message);
+        Self { proxy_error: "destination_not_found", ..answer }
+    }
+
+    pub fn barred(barred: Barred) -> Self {
+        let message = match barred {
+            Barred::OwnListener => "herdguard does not pass requests on to its own listeners",
+            Barred::LinkLocal => "herdguard does not pass requests on to link-local addresses",
+        };
+        let answer = Self::new(StatusCode::FORBIDDEN, "forbidden", message.to_owned());
+        Self { proxy_error: "destination_ip_prohibited", ..answer }
+    }
+
+    pub fn for_no_upstream(self) -> Self {
+        Self { upstream: None, ..self }
+    }
+
     pub fn bad_request(upstream: Option<&'a str>, problem: &str) -> Self {
         let message = format!("herdguard cannot pass this request on: {problem}");
         Self { upstream, ..Self::new(StatusCode::BAD_REQUEST, "bad-request", message) }
@@ -114,6 +139,11 @@ impl<'a> OwnAnswer<'a> {
                 "unauthorized",
                 "herdguard needs its auth.token in the Herdguard-Token header",
             ),
+            Denied::ProxyToken => (
+                StatusCode::PROXY_AUTHENTICATION_REQUIRED,
+                "unauthorized",
+                "herdguard needs its auth.token as the password in the proxy's URL",
+            ),
             Denied::WebPage => (
                 StatusCode::FORBIDDEN,
                 "forbidden",
@@ -132,6 +162,28 @@ impl<'a> OwnAnswer<'a> {
     /// `sent` says that the upstream may have seen one of the attempts.
     pub fn after(self, attempts: u8, sent: bool) -> Self {
         Self { attempts, sent, ..self }
+    }
+
+    /// Trailers only, with the wait as pushback. A negative one stops the client's own retries.
+    pub fn into_grpc<B: From<Bytes>>(self) -> Response<B> {
+        let mut response = Response::new(Bytes::new().into());
+        let map = response.headers_mut();
+        map.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        grpc::set_status(map, self.status, &self.message);
+        let pushback = self.retry_after.and_then(|seconds| i64::try_from(seconds * 1000).ok());
+        map.insert(grpc::PUSHBACK, pushback.unwrap_or(-1).into());
+        self.mark(map);
+        response
+    }
+
+    fn mark(&self, map: &mut HeaderMap) {
+        if let Ok(value) = format!("herdguard; error={}", self.proxy_error).try_into() {
+            map.insert("proxy-status", value);
+        }
+        if !self.sent {
+            map.insert("herdguard-refused", HeaderValue::from_static(self.code));
+        }
+        headers::mark(map, self.attempts, true);
     }
 
     pub fn into_response<B: From<Bytes>>(self) -> Response<B> {
@@ -153,16 +205,13 @@ impl<'a> OwnAnswer<'a> {
         map.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         map.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         map.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        if let Ok(value) = format!("herdguard; error={}", self.proxy_error).try_into() {
-            map.insert("proxy-status", value);
-        }
-        if !self.sent {
-            map.insert("herdguard-refused", HeaderValue::from_static(self.code));
+        if self.status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+            map.insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"herdguard\""));
         }
         if let Some(seconds) = self.retry_after {
             map.insert(RETRY_AFTER, seconds.into());
         }
-        headers::mark(map, self.attempts, true);
+        self.mark(map);
         response
     }
 }

@@ -6,15 +6,14 @@ use std::time::{Duration, SystemTime};
 
 use herdguard::driver::Call;
 use herdguard_core::policy::CallPolicy;
-use herdguard_core::{Answer, Fault, classify, reads_body};
+use herdguard_core::{Answer, Fault, classify, classify_grpc, reads_body};
 use http::header::CONTENT_TYPE;
 use http::{Request, StatusCode, Uri, request};
-use hyper::body::Body;
 use tokio::time::{Instant, timeout_at};
 
 use crate::body::{Outgoing, Reply, Upload};
-use crate::headers;
 use crate::upstream::{Connection, Endpoint, Failure, Pool};
+use crate::{grpc, headers};
 
 /// How long a response is kept from the caller so that its body can be read first.
 const READ_AHEAD_TIME: Duration = Duration::from_secs(1);
@@ -27,8 +26,9 @@ pub struct Attempts<'a> {
     pub endpoint: &'a Endpoint,
     pub pool: Rc<Pool>,
     pub policy: &'a CallPolicy,
-    /// The caller set the deadline, so a long upload does not move it.
-    pub strict: bool,
+    /// The caller's own deadline, which a long upload does not move.
+    pub caller_deadline: Option<Instant>,
+    pub is_grpc: bool,
 }
 
 pub enum Stopped {
@@ -53,43 +53,52 @@ impl Attempts<'_> {
     ) -> Result<(Reply, Answer), Stopped> {
         let start = Instant::now();
         let connect_by = deadline.min(start + self.policy.timeout.connect);
-        let mut connection = self.pool.connection(self.endpoint, connect_by).await?;
+        let speak = self.endpoint.speak(self.head);
+        let mut connection = self.pool.connection(self.endpoint, speak, connect_by).await?;
         if timeout_at(deadline, call.departure()).await.is_err() {
             return Err(Failure::new(Fault::ConnectTimeout, "no time was left to send").into());
         }
-        let mut request = self.request();
+        let mut free_resends = 1..=1;
         let response = loop {
-            let sent = connection.sender.try_send_request(request);
-            let mut error = match self.within(start, deadline, sent).await? {
-                Ok(response) => break response,
-                Err(error) => error,
+            let request = self.request(call.attempts(), &connection);
+            let sent = self.within(start, deadline, connection.sender.try_send_request(request));
+            let mut error = match sent.await {
+                Ok(Ok(response)) => break response,
+                Ok(Err(error)) => error,
+                Err(stopped) => {
+                    // A connection that has silently died would time out every call on it.
+                    connection.retire();
+                    return Err(stopped);
+                }
             };
-            // hyper hands a request back only if it wrote none of it, so this costs no attempt.
-            match error.take_message() {
-                Some(unsent) if connection.reused => request = unsent,
-                Some(_) => {
-                    return Err(Failure::new(Fault::Connect, "it closed the connection").into());
-                }
-                None if self.upload.progress().is_some_and(|progress| progress.broken) => {
-                    return Err(Stopped::Caller);
-                }
-                None => return Err(Failure::in_exchange(&error.into_error()).into()),
+            if self.upload.progress().is_some_and(|progress| progress.broken) {
+                return Err(Stopped::Caller);
             }
-            connection = self.pool.connection(self.endpoint, connect_by).await?;
+            connection.retire();
+            // Neither what hyper never wrote, nor what HTTP/2 says was not processed, costs an
+            // attempt: connections close in the ordinary course of things.
+            if error.take_message().is_none() {
+                let failure = Failure::in_exchange(&error.into_error());
+                let refused = failure.fault == Fault::Connect && self.upload.is_replayable(true);
+                if !refused || free_resends.next().is_none() {
+                    return Err(failure.into());
+                }
+            } else if !connection.reused {
+                return Err(Failure::new(Fault::Connect, "it closed the connection").into());
+            }
+            let connect_by = deadline.min(Instant::now() + self.policy.timeout.connect);
+            connection = self.pool.connection(self.endpoint, speak, connect_by).await?;
         };
         Ok(self.read(response, connection, deadline).await?)
     }
 
-    fn request(&self) -> Request<Outgoing> {
-        let head = self.head;
-        let mut request = Request::new(self.upload.body());
-        *request.method_mut() = head.method.clone();
-        *request.uri_mut() = self.uri.clone();
-        // These carry the letter case of the header names.
-        *request.extensions_mut() = head.extensions.clone();
-        let length = request.body().size_hint().exact();
-        *request.headers_mut() =
-            headers::for_upstream(&head.headers, head.version, &self.endpoint.host, length);
+    fn request(&self, attempt: u8, connection: &Connection) -> Request<Outgoing> {
+        let mut request =
+            self.endpoint.request(self.head, self.uri, self.upload.body(), connection);
+        if self.is_grpc {
+            let left = self.caller_deadline.map(|at| at.saturating_duration_since(Instant::now()));
+            grpc::mark_attempt(request.headers_mut(), attempt.saturating_sub(1), left);
+        }
         request
     }
 
@@ -108,7 +117,7 @@ impl Attempts<'_> {
                 Some(progress) if progress.starved => progress.at + idle,
                 Some(progress) => progress.at + allowed.min(idle),
             };
-            if self.strict { moved.min(deadline) } else { moved }
+            self.caller_deadline.map_or(moved, |deadline| moved.min(deadline))
         };
         let mut response = pin!(response);
         loop {
@@ -139,9 +148,12 @@ impl Attempts<'_> {
             return Err(Failure::new(Fault::Reset, "it switched protocols without being asked"));
         }
         let mut reply = Reply::new(response, connection);
+        if let Some(answer) = classify_grpc(&self.policy.retry.grpc_codes, &reply.head.headers) {
+            return Ok((reply, answer));
+        }
         let for_rules = reads_body(rules, status.as_u16());
         // A failure's body is read too, so that its connection is free during the backoff.
-        if (for_rules || status.is_server_error()) && !is_event_stream(&reply) {
+        if (for_rules || status.is_server_error()) && !is_stream(&reply) {
             let until = deadline.min(Instant::now() + READ_AHEAD_TIME);
             reply.read_ahead(until).await.map_err(|error| Failure::in_exchange(&error))?;
         }
@@ -152,7 +164,8 @@ impl Attempts<'_> {
     }
 }
 
-fn is_event_stream(reply: &Reply) -> bool {
+fn is_stream(reply: &Reply) -> bool {
     let kind = reply.head.headers.get(CONTENT_TYPE);
     kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
+        || grpc::is_grpc(&reply.head.headers)
 }

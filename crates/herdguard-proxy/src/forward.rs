@@ -6,56 +6,33 @@ use herdguard::config::units::parse_duration;
 use herdguard::driver::{Next, Subject};
 use herdguard_core::{Ending, Fault, HttpRequest, Outcome};
 use http::header::HOST;
-use http::{HeaderMap, Method, Request, Response, StatusCode, Version, request};
+use http::{HeaderMap, Response, StatusCode, Version, request};
 use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
 
 use crate::answer::OwnAnswer;
 use crate::attempt::{Attempts, Stopped};
-use crate::body::{CallerBody, Download, Reply, Upload};
+use crate::body::{CallerBody, Download, Passing, Reply, Upload};
 use crate::rewrite::Rewriter;
-use crate::settings::{Port, Settings, Target};
+use crate::settings::Target;
 use crate::upstream::Failure;
 use crate::worker::Worker;
-use crate::{headers, tunnel};
+use crate::{grpc, headers, tunnel};
 
 const BROKEN_BODY: &str = "its body broke off, or was silent for timeout.idle";
 
-pub async fn handle(
-    worker: &Worker,
-    port: &Port,
-    request: Request<CallerBody>,
-) -> Response<Download> {
-    let settings = worker.settings();
-    let (head, body) = request.into_parts();
-    let forwarded = match find_target(&settings, port, &head) {
-        Ok((target, prefix)) => forward(worker, target, prefix, head, body).await,
-        Err(answer) => Err(answer),
-    };
-    forwarded.unwrap_or_else(OwnAnswer::into_response)
-}
+/// How long a body may take to arrive before it is streamed. The loop guard has to see a body before
+/// it is sent, and a caller that streams must not be held up; in gRPC that is common.
+const READ_AHEAD_TIME: Duration = Duration::from_millis(100);
+const GRPC_READ_AHEAD_TIME: Duration = Duration::from_millis(10);
 
-/// The upstream, and how many bytes of the path named it.
-fn find_target<'a>(
-    settings: &'a Settings,
-    port: &Port,
-    head: &request::Parts,
-) -> Result<(&'a Target, usize), OwnAnswer<'a>> {
-    if head.method == Method::CONNECT || head.uri.authority().is_some() {
-        let problem = "herdguard is not a forward proxy; change the client's base URL instead";
-        return Err(OwnAnswer::bad_request(None, problem));
-    }
-    settings.access.check_caller(&head.headers).map_err(OwnAnswer::denied)?;
-    let (name, prefix) = match port {
-        Port::Own(port) => (settings.name_on(*port).unwrap_or_default(), 0),
-        Port::Shared => {
-            let name = head.uri.path().split('/').nth(1).unwrap_or_default();
-            (name, name.len() + 1)
-        }
-    };
-    let target =
-        settings.target(name).ok_or_else(|| OwnAnswer::unknown_upstream(&settings.names))?;
-    Ok((target, prefix))
+/// How the caller named the upstream.
+#[derive(Clone, Copy)]
+pub enum Addressed {
+    /// With so many bytes of the path, which stand for the upstream's URL.
+    ByPrefix(usize),
+    /// By its own host, so the path is already the upstream's and URLs need no rewriting.
+    ByHost,
 }
 
 fn caller_timeout(headers: &HeaderMap) -> Result<Option<Duration>, String> {
@@ -66,23 +43,35 @@ fn caller_timeout(headers: &HeaderMap) -> Result<Option<Duration>, String> {
     }
 }
 
-async fn forward<'a>(
+pub async fn forward<'a>(
     worker: &Worker,
     target: &'a Target,
-    prefix: usize,
+    addressed: Addressed,
     mut head: request::Parts,
     body: CallerBody,
 ) -> Result<Response<Download>, OwnAnswer<'a>> {
     let name = target.guard.name();
     let bad_request = |problem: &str| OwnAnswer::bad_request(Some(name), problem);
     let upgrade = head.extensions.remove::<OnUpgrade>();
-    let (prefix, path) = head.uri.path().split_at_checked(prefix).unwrap_or_default();
-    let uri = target.uri(path, head.uri.query()).map_err(bad_request)?;
+    let skipped = match addressed {
+        Addressed::ByPrefix(prefix) => prefix,
+        Addressed::ByHost => target.base_of(head.uri.path()).unwrap_or(0),
+    };
+    let (prefix, path) = head.uri.path().split_at_checked(skipped).unwrap_or_default();
+    let uri = match (addressed, head.uri.path_and_query()) {
+        (Addressed::ByHost, Some(whole)) => whole.clone().into(),
+        _ => target.uri(path, head.uri.query()).map_err(bad_request)?,
+    };
+    let is_grpc = grpc::is_grpc(&head.headers);
     let timeout = caller_timeout(&head.headers).map_err(|problem| bad_request(&problem))?;
+    let timeout =
+        timeout.into_iter().chain(is_grpc.then(|| grpc::timeout(&head.headers)).flatten()).min();
+    let caller_deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let route = target.guard.policy().route_for(&head.method, path);
     let policy = target.guard.policy().calls_on(route);
 
-    let (upload, identity) = Upload::read(body, policy.retry.replay_buffer)
+    let patience = if is_grpc { GRPC_READ_AHEAD_TIME } else { READ_AHEAD_TIME };
+    let (upload, identity) = Upload::read(body, policy.retry.replay_buffer, patience)
         .await
         .map_err(|_| bad_request(BROKEN_BODY))?;
     let (method, headers, query) = (&head.method, &head.headers, head.uri.query().unwrap_or(""));
@@ -101,10 +90,11 @@ async fn forward<'a>(
         endpoint: &target.endpoint,
         pool: worker.pool(target),
         policy,
-        strict: timeout.is_some(),
+        caller_deadline,
+        is_grpc,
     };
     let (mut last_reply, mut last_failure) = (None::<Reply>, None);
-    let mut sent = false;
+    let (mut sent, mut committed) = (false, false);
     let final_failure = loop {
         let next = tokio::select! {
             biased;
@@ -124,7 +114,12 @@ async fn forward<'a>(
                 for meter in &target.meters {
                     meter.read_header(&target.guard, &reply.head.headers, asked_at);
                 }
+                let fields = &reply.head.headers;
+                committed = grpc::is_grpc(fields) && !fields.contains_key("grpc-status");
                 last_reply = Some(reply);
+                if committed {
+                    break false;
+                }
                 Outcome::Answered(answer)
             }
             Err(Stopped::Upstream(failure)) => Outcome::Failed(last_failure.insert(failure).fault),
@@ -155,11 +150,17 @@ async fn forward<'a>(
     // The upstream's version would tell the caller to close its own connection.
     reply.head.version = Version::HTTP_11;
     reply.head.headers = headers::for_caller(&reply.head.headers);
-    Rewriter { upstream: &target.url, host: head.headers.get(HOST), prefix, asked: uri.path() }
-        .apply(&mut reply.head.headers);
+    if let Addressed::ByPrefix(_) = addressed {
+        Rewriter { upstream: &target.url, host: head.headers.get(HOST), prefix, asked: uri.path() }
+            .apply(&mut reply.head.headers);
+    }
     headers::mark(&mut reply.head.headers, call.attempts(), final_failure);
+    if is_grpc && final_failure {
+        reply.head.headers.insert(grpc::PUSHBACK, (-1).into());
+    }
+    let call = if committed { Passing::committed_grpc(call) } else { Passing::reported(call) };
     Ok(match upgrade.filter(|_| reply.head.status == StatusCode::SWITCHING_PROTOCOLS) {
         Some(caller) => tunnel::open(caller, reply, policy.timeout.idle),
-        None => reply.into_response(call, upload, policy.timeout.idle),
+        None => reply.into_response(Some(call), upload, policy.timeout.idle),
     })
 }

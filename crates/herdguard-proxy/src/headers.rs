@@ -1,9 +1,10 @@
 //! The few headers that do not pass through as they came.
 
 use http::header::{
-    CONNECTION, CONTENT_LENGTH, HOST, HeaderName, HeaderValue, TRANSFER_ENCODING, UPGRADE, VIA,
+    CONNECTION, CONTENT_LENGTH, COOKIE, HOST, HeaderName, HeaderValue, TE, TRANSFER_ENCODING,
+    UPGRADE, VIA,
 };
-use http::{HeaderMap, Version};
+use http::{HeaderMap, Version, request};
 
 const ATTEMPTS: HeaderName = HeaderName::from_static("herdguard-attempts");
 const NUMBERS: [&str; 11] = ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9", "10"];
@@ -60,25 +61,45 @@ fn end_to_end(from: &HeaderMap, into: &mut HeaderMap, also_drop: impl Fn(&str) -
     }
 }
 
-pub fn for_upstream(
-    from: &HeaderMap,
-    version: Version,
-    host: &HeaderValue,
-    length: Option<u64>,
-) -> HeaderMap {
+pub fn takes_trailers(headers: &HeaderMap) -> bool {
+    tokens(headers, TE).any(|token| token.eq_ignore_ascii_case("trailers"))
+}
+
+/// `length` is the body's, if it is known.
+pub fn for_upstream(head: &request::Parts, host: &HeaderValue, length: Option<u64>) -> HeaderMap {
+    let from = &head.headers;
     let mut headers = HeaderMap::with_capacity(from.len() + 2);
     headers.insert(HOST, host.clone());
     end_to_end(from, &mut headers, |name| name == "host" || ADDRESSES.contains(&name));
     // hyper would send no length for an empty body, and no body for a GET of unknown length.
-    if from.contains_key(TRANSFER_ENCODING) && !headers.contains_key(TRANSFER_ENCODING) {
+    let has_body = length != Some(0)
+        || from.contains_key(TRANSFER_ENCODING)
+        || (head.version == Version::HTTP_2 && !head.method.is_safe());
+    if has_body && !headers.contains_key(CONTENT_LENGTH) && !headers.contains_key(TRANSFER_ENCODING)
+    {
         match length {
             Some(length) => headers.insert(CONTENT_LENGTH, length.into()),
             None => headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked")),
         };
     }
-    let via = if version == Version::HTTP_10 { "1.0 herdguard" } else { "1.1 herdguard" };
+    let via = match head.version {
+        Version::HTTP_10 => "1.0 herdguard",
+        Version::HTTP_2 => {
+            join_cookies(&mut headers);
+            "2 herdguard"
+        }
+        _ => "1.1 herdguard",
+    };
     headers.append(VIA, HeaderValue::from_static(via));
     headers
+}
+
+/// HTTP/2 splits `Cookie` into crumbs, which an HTTP/1.1 server would not put together.
+fn join_cookies(headers: &mut HeaderMap) {
+    let crumbs: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    if let (true, Ok(joined)) = (crumbs.len() > 1, crumbs.join(&b"; "[..]).try_into()) {
+        headers.insert(COOKIE, joined);
+    }
 }
 
 pub fn for_caller(from: &HeaderMap) -> HeaderMap {
@@ -122,7 +143,9 @@ pub mod tests {
             ("a", "1"),
             ("a", "2"),
         ]);
-        let sent = for_upstream(&from, Version::HTTP_11, &HeaderValue::from_static("api"), Some(0));
+        let (mut head, ()) = http::Request::new(()).into_parts();
+        head.headers = from;
+        let sent = for_upstream(&head, &HeaderValue::from_static("api"), Some(0));
         assert_eq!(names(&sent), ["host", "b", "a", "a", "via"]);
         assert_eq!(sent[HOST], "api");
     }

@@ -6,20 +6,28 @@ use std::time::Duration;
 
 use hyper::server::conn::http1::Builder;
 use hyper_util::rt::TokioTimer;
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::server::ServeError;
 
 const BACKLOG: u32 = 4096;
-const LARGEST_HEAD: usize = 64 * 1024;
+pub const LARGEST_HEAD: usize = 64 * 1024;
 
 /// Also the idle time between requests. It is longer than clients keep a connection, since one
 /// that the guard closes as a client reuses it is a network error.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(300);
+pub const HEAD_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Accepting fails when descriptors run out, and trying again at once would spin.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+/// Where this process listens.
+static OWN: Mutex<Vec<SocketAddr>> = Mutex::new(Vec::new());
+
+pub fn own_addresses() -> Vec<SocketAddr> {
+    OWN.lock().clone()
+}
 
 pub struct Listener {
     socket: TcpListener,
@@ -36,7 +44,10 @@ impl Listener {
         };
         let purpose = purpose.to_owned();
         match listen() {
-            Ok(socket) => Ok(Self { socket, purpose }),
+            Ok(socket) => {
+                OWN.lock().extend(socket.local_addr());
+                Ok(Self { socket, purpose })
+            }
             Err(cause) => Err(ServeError::Listen { address, purpose, cause }),
         }
     }
@@ -74,6 +85,13 @@ impl Listener {
                 }
             }
         }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let closed = self.address().ok();
+        OWN.lock().retain(|&address| Some(address) != closed);
     }
 }
 

@@ -12,7 +12,7 @@ pub type Load = Arc<dyn Fn() -> Result<Loaded, ConfigError> + Send + Sync>;
 
 /// An error is a line for each reason. Files are read on another thread, as this one accepts
 /// connections and talks to the store.
-pub async fn read(load: &Load, running: &Config) -> Result<(Config, Vec<Ways>), String> {
+pub async fn read(load: &Load, running: &Config) -> Result<(Config, Ways), String> {
     let load = Arc::clone(load);
     let read = tokio::task::spawn_blocking(move || {
         let loaded = load().map_err(|error| error.to_string())?;

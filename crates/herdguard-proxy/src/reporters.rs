@@ -27,8 +27,8 @@ impl Reporters {
     pub fn open(config: &Config) -> Result<Self, ServeError> {
         Ok(Self {
             journal: Arc::default(),
-            access_log: AccessLog::open(config).map_err(ServeError::Reporter)?,
-            alerts: Alerts::open(config).map_err(ServeError::Reporter)?,
+            access_log: AccessLog::open(config).map_err(ServeError::Setup)?,
+            alerts: Alerts::open(config).map_err(ServeError::Setup)?,
             metrics: Arc::default(),
             dashboard: Arc::default(),
         })

@@ -38,7 +38,7 @@ pub enum ServeError {
     #[error("upstream {name}: {problem}")]
     Upstream { name: String, problem: String },
     #[error("{0}")]
-    Reporter(String),
+    Setup(String),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error("cannot start: {0}")]
@@ -138,7 +138,7 @@ pub(crate) async fn run(
 impl Server {
     async fn start(
         config: Config,
-        ways: Vec<Ways>,
+        ways: Ways,
         guards: &mut Guards,
         threads: &mut Vec<JoinHandle<()>>,
     ) -> Result<Self, ServeError> {

@@ -1,21 +1,24 @@
 //! The configuration in the form that serving a call needs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use herdguard::config::{Config, UpstreamConfig};
+use herdguard::config::{Config, UnknownHosts, UpstreamConfig};
 use herdguard::driver::Guard;
 use herdguard::store::Location;
 use http::Uri;
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
 use crate::access::Access;
+use crate::dispatch::Origin;
+use crate::forwarding::authority::{self, Acceptors};
 use crate::guards::{Lent, Loan};
 use crate::server::ServeError;
-use crate::upstream::{Endpoint, TlsClients};
+use crate::upstream::{Clients, Endpoint, bare_host};
 use crate::usage::Meter;
 
 /// The most names that a 404 lists.
@@ -30,6 +33,13 @@ pub struct Settings {
     pub names: String,
     /// The longest `timeout.idle`: how long a caller may leave its response unread.
     pub longest_idle: Duration,
+    /// The upstreams at each host and port.
+    origins: HashMap<Origin, Vec<String>>,
+    pub unknown_hosts: UnknownHosts,
+    pub acceptors: Acceptors,
+    /// For the hosts that are not upstreams.
+    pub clients: Mutex<Clients>,
+    warned: Mutex<HashSet<(String, &'static str)>>,
 }
 
 pub struct Target {
@@ -43,10 +53,12 @@ pub struct Target {
     _loan: Loan,
 }
 
-/// The ways to one upstream's provider: the part of the settings that reads files, and can fail.
+/// The part of the settings that reads and writes files, and so can fail.
+#[derive(Default)]
 pub struct Ways {
-    endpoint: Endpoint,
-    meters: Vec<Meter>,
+    /// In the order of the upstreams.
+    upstreams: Vec<(Endpoint, Vec<Meter>)>,
+    acceptors: Acceptors,
 }
 
 /// Which kind of listener a connection came in on.
@@ -57,45 +69,49 @@ pub enum Port {
 }
 
 impl Ways {
-    /// In the order of the upstreams.
-    pub fn all(config: &Config) -> Result<Vec<Self>, ServeError> {
-        let mut clients = TlsClients::default();
+    pub fn all(config: &Config) -> Result<Self, ServeError> {
+        let mut clients = Clients::new(config);
         let ways = |upstream: &UpstreamConfig| {
             let failed = |problem| ServeError::Upstream { name: upstream.name.clone(), problem };
             let endpoint = Endpoint::new(&upstream.url, upstream, &mut clients).map_err(failed)?;
-            Ok(Self { endpoint, meters: Meter::all(upstream, &mut clients).map_err(failed)? })
+            Ok((endpoint, Meter::all(upstream, &mut clients).map_err(failed)?))
         };
-        config.upstreams.iter().map(ways).collect()
+        let upstreams = config.upstreams.iter().map(ways).collect::<Result<_, ServeError>>()?;
+        Ok(Self { upstreams, acceptors: authority::acceptors(config).map_err(ServeError::Setup)? })
     }
 }
 
 impl Settings {
     /// For the workers to start on, before there are listeners.
     pub fn empty(config: &Config) -> Self {
-        Self::new(config, Vec::new(), Vec::new(), HashMap::new())
+        Self::new(config, Ways::default(), Vec::new(), HashMap::new())
     }
 
-    /// `ways` and `guards` are in the order of the upstreams.
+    /// `guards` are in the order of the upstreams.
     pub fn new(
         config: &Config,
-        ways: Vec<Ways>,
+        ways: Ways,
         guards: Vec<Lent>,
         ports: HashMap<u64, String>,
     ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let mut targets = BTreeMap::new();
-        for ((upstream, ways), Lent { guard, loan }) in
-            config.upstreams.iter().zip(ways).zip(guards)
+        let mut origins: HashMap<_, Vec<_>> = HashMap::new();
+        for ((upstream, (endpoint, meters)), Lent { guard, loan }) in
+            config.upstreams.iter().zip(ways.upstreams).zip(guards)
         {
             let target = Target {
                 id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
                 url: upstream.url.clone(),
                 display_url: upstream.display_url(),
-                endpoint: ways.endpoint,
-                meters: ways.meters,
+                endpoint,
+                meters,
                 guard,
                 _loan: loan,
             };
+            let port = upstream.url.port_or_known_default().unwrap_or(0);
+            let origin = Origin::new(bare_host(&upstream.url), port);
+            origins.entry(origin).or_default().push(upstream.name.clone());
             targets.insert(upstream.name.clone(), target);
         }
         let mut names: Vec<_> =
@@ -108,11 +124,37 @@ impl Settings {
         });
         let longest_idle = policies.map(|calls| calls.timeout.idle).max().unwrap_or_default();
         let (access, store) = (Access::new(config), config.store.clone());
-        Self { access, targets, ports, store, names: names.join(", "), longest_idle }
+        Self {
+            access,
+            targets,
+            ports,
+            store,
+            names: names.join(", "),
+            longest_idle,
+            origins,
+            unknown_hosts: config.forwarding.unknown_hosts,
+            acceptors: ways.acceptors,
+            clients: Mutex::new(Clients::new(config)),
+            warned: Mutex::default(),
+        }
     }
 
     pub fn target(&self, name: &str) -> Option<&Target> {
         self.targets.get(name)
+    }
+
+    /// Of several upstreams at one host, the one whose URL is the longest start of the path, or
+    /// else the first: no path at a configured host goes unguarded.
+    pub fn target_at(&self, origin: &Origin, path: &str) -> Option<&Target> {
+        let there = self.origins.get(origin)?.iter().filter_map(|name| self.target(name));
+        there.rev().max_by_key(|target| target.base_of(path))
+    }
+
+    /// For a mistake in a client's set-up, which every one of its calls would repeat.
+    pub fn warn_once(&self, upstream: &str, kind: &'static str, text: impl FnOnce() -> String) {
+        if self.warned.lock().insert((upstream.to_owned(), kind)) {
+            tracing::warn!("{upstream}: {}", text());
+        }
     }
 
     pub fn targets(&self) -> impl Iterator<Item = (&str, &Target)> + Clone {
@@ -125,6 +167,13 @@ impl Settings {
 }
 
 impl Target {
+    /// How many bytes of a path at the upstream's host are its URL's own, if the path is under it.
+    pub fn base_of(&self, path: &str) -> Option<usize> {
+        let base = self.url.path().trim_end_matches('/');
+        let rest = path.strip_prefix(base)?;
+        (rest.is_empty() || rest.starts_with('/')).then_some(base.len())
+    }
+
     /// The upstream's own path, with the caller's path and query after it, untouched.
     pub fn uri(&self, path: &str, query: Option<&str>) -> Result<Uri, &'static str> {
         let base = self.url.path();

@@ -19,14 +19,27 @@ pub fn open(caller: OnUpgrade, reply: Reply, idle: Duration) -> Response<Downloa
     let (head, connection) = reply.into_upgrade();
     let mut response = Response::from_parts(head, Download::from(Bytes::new()));
     let upstream = hyper::upgrade::on(&mut response);
+    let upstream = async move {
+        let upgraded = upstream.await.map(TokioIo::new);
+        drop(connection);
+        upgraded
+    };
+    join(caller, upstream, idle);
+    response
+}
+
+pub fn join<S: AsyncRead + AsyncWrite + 'static>(
+    caller: OnUpgrade,
+    upstream: impl Future<Output = hyper::Result<S>> + 'static,
+    idle: Duration,
+) {
     spawn_local(async move {
         let active_at = Cell::new(Instant::now());
         let joined = async {
             let (caller, upstream) =
                 tokio::try_join!(caller, upstream).map_err(io::Error::other)?;
-            drop(connection);
             let (from_caller, to_caller) = split(TokioIo::new(caller));
-            let (from_upstream, to_upstream) = split(TokioIo::new(upstream));
+            let (from_upstream, to_upstream) = split(upstream);
             tokio::try_join!(
                 pump(from_caller, to_upstream, &active_at),
                 pump(from_upstream, to_caller, &active_at)
@@ -42,7 +55,6 @@ pub fn open(caller: OnUpgrade, reply: Reply, idle: Duration) -> Response<Downloa
             () = silence => {}
         }
     });
-    response
 }
 
 async fn pump(

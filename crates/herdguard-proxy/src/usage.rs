@@ -22,7 +22,7 @@ use url::Position;
 
 use crate::body::{Outgoing, decode};
 use crate::server::Shared;
-use crate::upstream::{Endpoint, Pool, TlsClients};
+use crate::upstream::{Clients, Endpoint, Pool, Speak};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const LARGEST_REPLY: usize = 1 << 20;
@@ -41,7 +41,7 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn all(upstream: &UpstreamConfig, clients: &mut TlsClients) -> Result<Vec<Self>, String> {
+    pub fn all(upstream: &UpstreamConfig, clients: &mut Clients) -> Result<Vec<Self>, String> {
         let mut meters = Vec::new();
         for quota in &upstream.policy.limits.quotas {
             let Some(usage) = upstream.usage.iter().find(|usage| usage.per == quota.per) else {
@@ -162,8 +162,11 @@ async fn fetch(asked: &UsageEndpoint, endpoint: &Endpoint) -> Result<u64, String
     request.headers_mut().extend(asked.headers.clone());
 
     let (pool, deadline) = (Rc::new(Pool::default()), Instant::now() + PATIENCE);
-    let mut connection =
-        pool.connection(endpoint, deadline).await.map_err(|failure| failure.detail)?;
+    let mut connection = pool
+        .connection(endpoint, Speak::Http1, deadline)
+        .await
+        .map_err(|failure| failure.detail)?;
+    endpoint.address(&mut request, &connection);
     let exchange = async {
         let response = connection.sender.send_request(request).await;
         let (head, body) = response.map_err(|error| error.to_string())?.into_parts();

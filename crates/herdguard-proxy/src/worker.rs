@@ -1,34 +1,26 @@
 //! A thread that serves callers, with a runtime and connection pools of its own.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::HashMap;
-use std::convert::Infallible;
 use std::io;
-use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use hyper::body::Incoming;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::task::{LocalSet, spawn_local};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-use crate::body::CallerBody;
+use crate::connection;
+use crate::dispatch::Entry;
 use crate::server::Shared;
 use crate::settings::{Port, Settings, Target};
 use crate::socket::{Side, Socket};
 use crate::upstream::Pool;
-use crate::{forward, listener};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
-
-/// A caller that connected just before a stop has this long to send its request.
-const FIRST_REQUEST: Duration = Duration::from_secs(1);
 
 /// A connection on its way to a worker. Its permit is what bounds the channel.
 pub struct Accepted {
@@ -71,7 +63,7 @@ impl Worker {
         loop {
             tokio::select! {
                 accepted = connections.recv() => match accepted {
-                    Some(accepted) => drop(spawn_local(Rc::clone(&self).serve(accepted))),
+                    Some(accepted) => self.serve(accepted),
                     None => return,
                 },
                 _ = sweeps.tick() => self.sweep(),
@@ -85,36 +77,26 @@ impl Worker {
         self.pools.borrow_mut().retain(|_, pool| pool.sweep(now) || in_use(pool));
     }
 
-    async fn serve(self: Rc<Self>, Accepted { socket, port, permit }: Accepted) {
+    /// Ends once the guard has been told to stop.
+    pub async fn stopping(&self) {
+        // It fails only if the sender is gone, and `shared` keeps that.
+        let _ = self.shared.stopping.subscribe().wait_for(|&stopping| stopping).await;
+    }
+
+    fn serve(self: &Rc<Self>, Accepted { socket, port, permit }: Accepted) {
         let Ok(socket) = TcpStream::from_std(socket) else { return };
-        let stream =
-            Socket::new(socket, Side::Caller { _counted: permit }, self.settings().longest_idle);
-        let (opened, used) = (Instant::now(), Cell::new(false));
-        let (worker, port) = (&*self, &port);
-        // Boxed, so that an idle connection does not carry a call's worth of memory.
-        let service = service_fn(|request: http::Request<Incoming>| {
-            used.set(true);
-            let response = forward::handle(worker, port, request.map(CallerBody::from));
-            Box::pin(async { Ok::<_, Infallible>(response.await) })
-        });
-        let connection = listener::http1()
-            .preserve_header_case(true)
-            .title_case_headers(true)
-            .auto_date_header(false)
-            .serve_connection(TokioIo::new(stream), service)
-            .with_upgrades();
-        let mut connection = pin!(connection);
-        let mut stopping = self.shared.stopping.subscribe();
-        // A connection's errors are its caller's doing, and hyper has answered those it can.
-        tokio::select! {
-            biased;
-            _ = &mut connection => return,
-            _ = stopping.wait_for(|&stopping| stopping) => {}
-        }
-        if !used.get() && timeout_at(opened + FIRST_REQUEST, &mut connection).await.is_ok() {
-            return;
-        }
-        connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
+        let side = Side::Caller { _counted: permit };
+        let stream = Socket::new(socket, side, self.settings().longest_idle);
+        spawn_local(connection::serve(Rc::clone(self), stream, Entry::Listener(port)));
+    }
+}
+
+/// Runs HTTP/2's streams on the thread of their connection.
+#[derive(Clone, Copy)]
+pub struct Local;
+
+impl<F: Future + 'static> hyper::rt::Executor<F> for Local {
+    fn execute(&self, future: F) {
+        spawn_local(future);
     }
 }

@@ -1,5 +1,6 @@
 //! What a response means, as far as the policies care.
 
+pub mod grpc;
 mod hints;
 pub mod rules;
 #[cfg(test)]

@@ -75,7 +75,10 @@ impl Turn<'_> {
         if self.now < patience && self.queue(LimitLine::Slots(scope)) {
             Err(Stop::Wait(Reason::Concurrency, patience))
         } else {
-            Err(Stop::Refuse(Reason::Concurrency, Some(self.now + SOON)))
+            // A slot lease that lapsed while the call queued for a turn is not what kept it.
+            let for_rate = matches!(self.call.in_limit_line, Some(LimitLine::Rate(_)));
+            let reason = if for_rate { Reason::Rate } else { Reason::Concurrency };
+            Err(Stop::Refuse(reason, Some(self.now + SOON)))
         }
     }
 

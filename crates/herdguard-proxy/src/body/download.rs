@@ -6,15 +6,15 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use herdguard::driver::Call;
 use herdguard_core::Ending;
-use http::{HeaderMap, Response, response};
+use http::{HeaderMap, Response, StatusCode, response};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
 
 use super::decode::decode;
-use super::{BoxError, Upload};
+use super::{BoxError, Passing, Upload};
+use crate::grpc;
 use crate::upstream::Connection;
 
 const READ_AHEAD: usize = 256 * 1024;
@@ -68,10 +68,10 @@ impl Reply {
         (self.head, self.connection)
     }
 
-    /// The call lasts, and holds its slot, until the body has been passed on.
+    /// `call` is `None` for a host that is not guarded.
     pub fn into_response(
         mut self,
-        call: Call,
+        call: Option<Passing>,
         upload: Upload,
         idle: Duration,
     ) -> Response<Download> {
@@ -82,7 +82,6 @@ impl Reply {
         let Self { head, start, trailers, rest, connection } = self;
         let stream =
             rest.map(|body| Stream { body, connection, upload, accepted, idle, timer: None });
-        let call = Some(call);
         Response::from_parts(head, Download { start, trailers, stream, call, error: None })
     }
 }
@@ -103,7 +102,7 @@ pub struct Download {
     start: Bytes,
     trailers: Option<HeaderMap>,
     stream: Option<Stream>,
-    call: Option<Call>,
+    call: Option<Passing>,
     error: Option<BoxError>,
 }
 
@@ -167,6 +166,11 @@ impl Body for Download {
         match ready!(stream.poll_frame(task)) {
             Ok(frame) => {
                 let data = frame.as_ref().is_some_and(Frame::is_data);
+                match (&mut this.call, frame.as_ref().and_then(Frame::trailers_ref)) {
+                    (Some(call), Some(trailers)) => call.on_trailers(trailers),
+                    (Some(call), None) => call.on_data(),
+                    (None, _) => {}
+                }
                 if !data || stream.body.is_end_stream() {
                     release(stream.connection.take(), &stream.upload, stream.accepted);
                     this.stream = None;
@@ -177,10 +181,17 @@ impl Body for Download {
             // did arrive.
             Err(error) => {
                 let ours = stream.upload.progress().is_some_and(|progress| progress.broken);
-                if let Some(call) = this.call.take() {
+                this.stream = None;
+                if let Some(call) = &mut this.call {
                     call.end(if ours { Ending::BadRequest } else { Ending::CutOff });
                 }
-                (this.stream, this.error) = (None, Some(error));
+                if this.call.as_ref().is_some_and(|call| call.is_grpc) {
+                    let message = format!("herdguard lost the upstream's stream: {error}");
+                    let trailers = this.trailers.insert(HeaderMap::new());
+                    grpc::set_status(trailers, StatusCode::BAD_GATEWAY, &message);
+                } else {
+                    this.error = Some(error);
+                }
                 task.waker().wake_by_ref();
                 Poll::Pending
             }

@@ -2,11 +2,13 @@
 
 mod decode;
 mod download;
+mod report;
 mod unread;
 mod upload;
 
 pub use self::decode::decode;
 pub use self::download::{Download, Reply};
+pub use self::report::Passing;
 pub use self::unread::CallerBody;
 pub use self::upload::{Outgoing, Upload};
 

@@ -16,10 +16,6 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{BoxError, CallerBody};
 
-/// How long a body may take to arrive before it is streamed. The loop guard has to see a body
-/// before it is sent, and a caller that streams must not be held up.
-const READ_AHEAD_TIME: Duration = Duration::from_millis(100);
-
 /// Read ahead at least this far, so that a small replay buffer does not blind the loop guard.
 const LEAST_READ_AHEAD: u64 = 64 * 1024;
 
@@ -85,8 +81,12 @@ impl Progress {
 }
 
 impl<B: Body<Data = Bytes> + Unpin> Upload<B> {
-    /// Reads what comes promptly. Also returns the bytes that identify the body, if it could tell.
-    pub async fn read(mut source: B, limit: u64) -> Result<(Self, Option<Bytes>), B::Error> {
+    /// Reads what comes within `patience`. Also returns the bytes that identify the body, if it could tell.
+    pub async fn read(
+        mut source: B,
+        limit: u64,
+        patience: Duration,
+    ) -> Result<(Self, Option<Bytes>), B::Error> {
         let mut allowance = Allowance::default();
         if source.is_end_stream() {
             let upload = Self::Whole { bytes: Bytes::new(), fits: true, _allowance: allowance };
@@ -94,7 +94,7 @@ impl<B: Body<Data = Bytes> + Unpin> Upload<B> {
         }
         let length = source.size_hint().exact();
         let ahead = limit.max(LEAST_READ_AHEAD) as usize;
-        let deadline = Instant::now() + READ_AHEAD_TIME;
+        let deadline = Instant::now() + patience;
         let (mut kept, mut trailers, mut ended, mut room) = (BytesMut::new(), None, false, true);
         while !ended && room && kept.len() <= ahead {
             let Ok(frame) = timeout_at(deadline, source.frame()).await else { break };

@@ -6,11 +6,13 @@ use super::*;
 
 type Source = Channel<Bytes, io::Error>;
 
+const READ_AHEAD_TIME: Duration = Duration::from_millis(100);
+
 /// A body that begins with `start`, and whose caller then pauses.
 async fn paused(start: &str, limit: u64) -> (Sender<Bytes, io::Error>, Upload<Source>) {
     let (mut caller, source) = Source::new(16);
     caller.send_data(Bytes::from(start.to_owned())).await.unwrap();
-    let (upload, identity) = Upload::read(source, limit).await.unwrap();
+    let (upload, identity) = Upload::read(source, limit, READ_AHEAD_TIME).await.unwrap();
     assert_eq!(identity, None);
     (caller, upload)
 }
@@ -21,7 +23,7 @@ async fn prompt(chunks: &[&[u8]], limit: u64) -> (Upload<Source>, Option<Bytes>)
         caller.send_data(Bytes::copy_from_slice(chunk)).await.unwrap();
     }
     drop(caller);
-    Upload::read(source, limit).await.unwrap()
+    Upload::read(source, limit, READ_AHEAD_TIME).await.unwrap()
 }
 
 async fn next(body: &mut Outgoing<Source>) -> Bytes {

@@ -1,154 +1,224 @@
-//! Opening a connection, and saying what went wrong with one.
+//! Where an upstream is, and opening a connection to it.
 
 use std::error::Error;
-use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use herdguard::config::UpstreamConfig;
+use herdguard::config::{Protocol, TlsConfig, UpstreamConfig};
 use herdguard_core::Fault;
-use http::{HeaderValue, Uri};
-use hyper::client::conn::http1::{Builder, SendRequest};
+use http::header::{HOST, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING};
+use http::{HeaderValue, Request, Uri, Version, request};
+use hyper::body::Body;
 use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
-use rustls::AlertDescription as Alert;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::task::{AbortHandle, spawn_local};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
-use tower_service::Service;
+use tower::{Service, service_fn};
 use url::{Position, Url};
 
-use super::TlsClients;
+use super::{Clients, Connection, Failure, Sender};
 use crate::body::Outgoing;
-use crate::socket::{Side, Socket};
-
-const LARGEST_HEAD: usize = 256 * 1024;
+use crate::forwarding::reach::{self, Barred};
+use crate::{grpc, headers};
 
 /// Keeps a long, silent call alive in the tables of NATs and load balancers.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 
-/// Where an upstream is and how to reach it.
 pub struct Endpoint {
     origin: Uri,
+    /// Dialled in place of the origin's name.
+    pinned: Vec<SocketAddr>,
     pub host: HeaderValue,
     pub max_age: Duration,
     /// How long a write may stall. It ends only what no call is waiting on any more.
     patience: Duration,
-    tcp: HttpConnector,
+    protocol: Protocol,
     tls: Option<(TlsConnector, ServerName<'static>)>,
+    proxy: Option<Intercept>,
 }
 
-/// An attempt that got no response. `detail` is for the caller, and holds nothing of the request.
-#[derive(Debug)]
-pub struct Failure {
-    pub fault: Fault,
-    pub detail: String,
-    pub bad_certificate: bool,
+/// Which versions of HTTP a call can go out in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Speak {
+    Http1,
+    Either,
+    Http2,
+}
+
+pub fn bare_host(url: &Url) -> &str {
+    url.host_str().unwrap_or_default().trim_matches(['[', ']'])
 }
 
 impl Endpoint {
-    /// The host of `url`, reached with the connection settings of `config`.
-    pub fn new(
+    /// `url` is the upstream's own, or another that goes by its settings.
+    pub fn new(url: &Url, config: &UpstreamConfig, clients: &mut Clients) -> Result<Self, String> {
+        let all =
+            config.policy.routes.iter().map(|route| &route.calls).chain([&config.policy.calls]);
+        let patience = all.map(|calls| calls.timeout.attempt + calls.timeout.idle).max();
+        let endpoint = Self::with_tls(url, &config.tls, patience.unwrap_or_default(), clients)?;
+        Ok(Self { max_age: config.connection_max_age, protocol: config.protocol, ..endpoint })
+    }
+
+    /// A host that is not an upstream. Its connections are used once.
+    pub fn stranger(url: &Url, patience: Duration, clients: &mut Clients) -> Result<Self, String> {
+        Self::with_tls(url, &TlsConfig::default(), patience, clients)
+    }
+
+    fn with_tls(
         url: &Url,
-        config: &UpstreamConfig,
-        clients: &mut TlsClients,
+        tls: &TlsConfig,
+        patience: Duration,
+        clients: &mut Clients,
     ) -> Result<Self, String> {
         let unusable = |error: &dyn Error| format!("its host cannot be used: {error}");
         let tls = if url.scheme() == "https" {
-            let name = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-            let name = ServerName::try_from(name).map_err(|error| unusable(&error))?;
-            Some((TlsConnector::from(clients.get(&config.tls)?), name))
+            let name = ServerName::try_from(bare_host(url).to_owned()).map_err(|e| unusable(&e))?;
+            Some((TlsConnector::from(clients.tls(tls)?), name))
         } else {
             None
         };
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_keepalive(Some(TCP_KEEPALIVE));
         let host = &url[Position::BeforeHost..Position::BeforePath];
+        let origin = format!("{}://{host}", url.scheme()).parse().map_err(|e| unusable(&e))?;
         Ok(Self {
-            origin: url[..Position::BeforePath].parse().map_err(|error| unusable(&error))?,
+            proxy: clients.proxy_for(&origin),
+            origin,
+            pinned: Vec::new(),
             host: host.parse().map_err(|error| unusable(&error))?,
-            max_age: config.connection_max_age,
-            patience: longest_wait(config),
-            tcp,
+            max_age: Duration::ZERO,
+            patience,
+            protocol: Protocol::Http1,
             tls,
         })
     }
 
-    /// The name is looked up each time, so a new connection goes to the current address.
-    pub(super) async fn open(&self) -> Result<(SendRequest<Outgoing>, AbortHandle), Failure> {
-        let unsent = |error: &(dyn Error + 'static)| {
-            let fault = if tls_error(error).is_some() { Fault::Tls } else { Fault::Connect };
-            Failure::caused_by(fault, error)
+    pub fn pinned_to(self, pinned: Vec<SocketAddr>) -> Self {
+        Self { pinned, ..self }
+    }
+
+    pub fn is_proxied(&self) -> bool {
+        self.proxy.is_some()
+    }
+
+    /// By default a call goes out as it came in, which keeps the letter case of HTTP/1 headers.
+    /// Without TLS there is no negotiation, so only gRPC presumes HTTP/2.
+    pub fn speak(&self, head: &request::Parts) -> Speak {
+        match self.protocol {
+            _ if headers::is_websocket(&head.headers) => Speak::Http1,
+            Protocol::Http1 => Speak::Http1,
+            Protocol::Http2 => Speak::Http2,
+            Protocol::Auto if grpc::is_grpc(&head.headers) => Speak::Http2,
+            Protocol::Auto if head.version == Version::HTTP_2 && self.tls.is_some() => {
+                Speak::Either
+            }
+            Protocol::Auto => Speak::Http1,
+        }
+    }
+
+    /// The name is looked up each time, so a new connection goes to the current address. Without
+    /// `tunnel`, a proxied connection ends at the proxy, which takes URLs in absolute form.
+    pub async fn dial(&self, tunnel: bool) -> Result<TcpStream, Failure> {
+        let Some(proxy) = &self.proxy else {
+            return match self.pinned.as_slice() {
+                [] => tcp(self.origin.clone()).await,
+                pinned => TcpStream::connect(pinned)
+                    .await
+                    .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
+                    .map_err(|error| Failure::in_connecting(&error)),
+            };
         };
-        let tcp = self.tcp.clone().call(self.origin.clone()).await.map_err(|e| unsent(&e))?;
+        let stream = tcp(proxy.uri().clone()).await.map_err(|failure| {
+            Failure::new(Fault::Connect, format!("the outbound proxy: {}", failure.detail))
+        })?;
+        if stream.peer_addr().is_ok_and(|peer| reach::check(peer) == Err(Barred::OwnListener)) {
+            return Err(Failure::new(Fault::Connect, "the outbound proxy is this guard itself"));
+        }
+        if !tunnel {
+            return Ok(stream);
+        }
+        let mut stream = Some(TokioIo::new(stream));
+        let connected = service_fn(move |_| std::future::ready(stream.take().ok_or("used twice")));
+        let mut tunnel = Tunnel::new(proxy.uri().clone(), connected);
+        if let Some(credentials) = proxy.basic_auth() {
+            tunnel = tunnel.with_auth(credentials.clone());
+        }
+        let opened = tunnel.call(self.origin.clone()).await;
+        opened.map(TokioIo::into_inner).map_err(|error| Failure::in_connecting(&error))
+    }
+
+    pub(super) async fn open(&self, speak: Speak) -> Result<Sender, Failure> {
+        let stream = self.dial(self.tls.is_some() || speak == Speak::Http2).await?;
         let started = match &self.tls {
-            None => start(tcp.into_inner(), self.patience).await,
+            None => Sender::start(stream, speak == Speak::Http2, self.patience).await,
             Some((tls, name)) => {
-                let stream = tls.connect(name.clone(), tcp.into_inner()).await;
-                start(stream.map_err(|error| unsent(&error))?, self.patience).await
+                let offered: &[&[u8]] = match speak {
+                    Speak::Http1 => &[b"http/1.1"],
+                    Speak::Either => &[b"h2", b"http/1.1"],
+                    Speak::Http2 => &[b"h2"],
+                };
+                let tls = tls.with_alpn(offered.iter().map(|name| name.to_vec()).collect());
+                let stream = tls.connect(name.clone(), stream).await;
+                let stream = stream.map_err(|error| Failure::in_connecting(&error))?;
+                let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+                if speak == Speak::Http2 && !is_http2 {
+                    return Err(Failure::new(Fault::Tls, "it does not offer HTTP/2"));
+                }
+                Sender::start(stream, is_http2, self.patience).await
             }
         };
-        started.map_err(|error| unsent(&error))
+        started.map_err(|error| Failure::in_connecting(&error))
+    }
+
+    /// A caller's request in the form that this connection takes. `target` is a path and a query.
+    pub fn request(
+        &self,
+        head: &request::Parts,
+        target: &Uri,
+        body: Outgoing,
+        connection: &Connection,
+    ) -> Request<Outgoing> {
+        let mut fields = headers::for_upstream(head, &self.host, body.size_hint().exact());
+        let mut request = Request::new(body);
+        *request.method_mut() = head.method.clone();
+        *request.uri_mut() = target.clone();
+        // These carry the letter case of the header names.
+        *request.extensions_mut() = head.extensions.clone();
+        if connection.sender.is_http2() {
+            fields.remove(HOST);
+            fields.remove(TRANSFER_ENCODING);
+            if headers::takes_trailers(&head.headers) {
+                fields.insert(TE, HeaderValue::from_static("trailers"));
+            }
+        }
+        *request.headers_mut() = fields;
+        self.address(&mut request, connection);
+        request
+    }
+
+    /// Puts the origin into the URL where the connection needs it there.
+    pub fn address(&self, request: &mut Request<Outgoing>, connection: &Connection) {
+        let is_http2 = connection.sender.is_http2();
+        let proxy = self.proxy.as_ref().filter(|_| self.tls.is_none() && !is_http2);
+        if let Some(credentials) = proxy.and_then(Intercept::basic_auth) {
+            request.headers_mut().insert(PROXY_AUTHORIZATION, credentials.clone());
+        }
+        if is_http2 || proxy.is_some() {
+            let mut parts = self.origin.clone().into_parts();
+            parts.path_and_query = request.uri().path_and_query().cloned();
+            if let Ok(uri) = Uri::from_parts(parts) {
+                *request.uri_mut() = uri;
+            }
+        }
     }
 }
 
-fn longest_wait(config: &UpstreamConfig) -> Duration {
-    let all = config.policy.routes.iter().map(|route| &route.calls).chain([&config.policy.calls]);
-    all.map(|calls| calls.timeout.attempt + calls.timeout.idle).max().unwrap_or_default()
-}
-
-async fn start(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    patience: Duration,
-) -> hyper::Result<(SendRequest<Outgoing>, AbortHandle)> {
-    let (sender, connection) = Builder::new()
-        .preserve_header_case(true)
-        .title_case_headers(true)
-        .max_buf_size(LARGEST_HEAD)
-        .handshake(TokioIo::new(Socket::new(stream, Side::Upstream, patience)))
-        .await?;
-    Ok((sender, spawn_local(connection.with_upgrades()).abort_handle()))
-}
-
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
-}
-
-/// `io::Error` hides the error that it wraps from `source`.
-fn tls_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a rustls::Error> {
-    causes(error).find_map(|cause| cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref())
-}
-
-impl Failure {
-    pub fn new(fault: Fault, detail: impl Into<String>) -> Self {
-        Self { fault, detail: detail.into(), bad_certificate: false }
-    }
-
-    fn caused_by(fault: Fault, error: &(dyn Error + 'static)) -> Self {
-        let causes: Vec<_> = causes(error).map(ToString::to_string).collect();
-        let bad_certificate =
-            matches!(tls_error(error), Some(rustls::Error::InvalidCertificate(_)));
-        Self { fault, detail: causes.join(": "), bad_certificate }
-    }
-
-    /// For an error once the request may have been written.
-    pub fn in_exchange(error: &hyper::Error) -> Self {
-        // In TLS 1.3 a server turns a client certificate down only after the client's handshake
-        // has ended. It reads nothing that was written meanwhile.
-        let turned_down = matches!(
-            tls_error(error),
-            Some(rustls::Error::AlertReceived(
-                Alert::CertificateRequired
-                    | Alert::BadCertificate
-                    | Alert::CertificateExpired
-                    | Alert::CertificateRevoked
-                    | Alert::CertificateUnknown
-                    | Alert::UnsupportedCertificate
-                    | Alert::UnknownCA
-            ))
-        );
-        Self::caused_by(if turned_down { Fault::Tls } else { Fault::Reset }, error)
-    }
+async fn tcp(to: Uri) -> Result<TcpStream, Failure> {
+    let mut connector = HttpConnector::new();
+    connector.enforce_http(false);
+    connector.set_nodelay(true);
+    connector.set_keepalive(Some(TCP_KEEPALIVE));
+    let connected = connector.call(to).await;
+    connected.map(TokioIo::into_inner).map_err(|error| Failure::in_connecting(&error))
 }

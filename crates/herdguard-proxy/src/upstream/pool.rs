@@ -1,16 +1,14 @@
 //! One worker's idle connections to one upstream.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use herdguard_core::Fault;
-use hyper::client::conn::http1::SendRequest;
-use tokio::task::AbortHandle;
+use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Endpoint, Failure};
-use crate::body::Outgoing;
+use super::{Endpoint, Failure, Sender, Speak};
 
 const MOST_IDLE: usize = 256;
 
@@ -21,13 +19,18 @@ const LONGEST_IDLE: Duration = Duration::from_secs(30);
 pub struct Pool {
     /// The newest is used first, so that surplus ones fall idle and close.
     idle: RefCell<Vec<Connection>>,
+    /// The HTTP/2 connection that new calls use.
+    shared: RefCell<Option<Connection>>,
+    /// Held while it is being opened, so that a burst of calls opens one.
+    opening: Mutex<()>,
+    /// The upstream chose HTTP/1.1 when it was last offered both.
+    declines_http2: Cell<bool>,
 }
 
 /// Dropping it closes it, which is how an abandoned attempt is cancelled.
 pub struct Connection {
-    pub sender: SendRequest<Outgoing>,
+    pub sender: Sender,
     pub reused: bool,
-    task: AbortHandle,
     /// What it was sent has been accepted, so its task is left to finish writing it.
     lingers: bool,
     pool: Weak<Pool>,
@@ -39,10 +42,12 @@ impl Pool {
     pub async fn connection(
         self: &Rc<Self>,
         endpoint: &Endpoint,
+        speak: Speak,
         deadline: Instant,
     ) -> Result<Connection, Failure> {
         let now = Instant::now();
-        while let Some(mut connection) = self.take_idle(now) {
+        let http1 = speak == Speak::Http1 || (speak == Speak::Either && self.declines_http2.get());
+        while let Some(mut connection) = http1.then(|| self.take_idle(now)).flatten() {
             // One that is not ready is still writing a request that was answered early.
             if !connection.sender.is_ready() {
                 tokio::task::yield_now().await;
@@ -52,21 +57,49 @@ impl Pool {
                 return Ok(connection);
             }
         }
-        let Ok(opened) = timeout_at(deadline, Box::pin(endpoint.open())).await else {
+        if let Some(connection) = self.take_share(now).filter(|_| speak != Speak::Http1) {
+            return Ok(connection);
+        }
+        let opened = timeout_at(deadline, Box::pin(self.open(endpoint, speak, http1))).await;
+        opened.unwrap_or_else(|_| {
             let detail = format!("timed out after {:.1?}", deadline.saturating_duration_since(now));
-            return Err(Failure::new(Fault::ConnectTimeout, detail));
-        };
-        let (sender, task) = opened?;
-        let (pool, retires) = (Rc::downgrade(self), Instant::now() + endpoint.max_age);
-        Ok(Connection {
-            sender,
-            reused: false,
-            task,
-            lingers: false,
-            pool,
-            retires,
-            usable_until: retires,
+            Err(Failure::new(Fault::ConnectTimeout, detail))
         })
+    }
+
+    async fn open(
+        self: &Rc<Self>,
+        endpoint: &Endpoint,
+        speak: Speak,
+        expects_http1: bool,
+    ) -> Result<Connection, Failure> {
+        let turn = if expects_http1 { None } else { Some(self.opening.lock().await) };
+        if let Some(connection) = turn.as_ref().and_then(|_| self.take_share(Instant::now())) {
+            return Ok(connection);
+        }
+        let _turn = turn.filter(|_| !self.declines_http2.get());
+        let sender = endpoint.open(speak).await?;
+        if speak != Speak::Http1 {
+            self.declines_http2.set(!sender.is_http2());
+        }
+        let retires = Instant::now() + endpoint.max_age;
+        if let Some(sender) = sender.share() {
+            self.shared.replace(Some(self.wrap(sender, retires)));
+        }
+        Ok(self.wrap(sender, retires))
+    }
+
+    fn wrap(self: &Rc<Self>, sender: Sender, retires: Instant) -> Connection {
+        let pool = Rc::downgrade(self);
+        Connection { sender, reused: false, lingers: false, pool, retires, usable_until: retires }
+    }
+
+    fn take_share(self: &Rc<Self>, now: Instant) -> Option<Connection> {
+        let shared = self.shared.borrow();
+        let shared = shared.as_ref().filter(|shared| shared.is_usable(now))?;
+        let mut connection = self.wrap(shared.sender.share()?, shared.retires);
+        connection.reused = true;
+        Some(connection)
     }
 
     fn take_idle(&self, now: Instant) -> Option<Connection> {
@@ -78,7 +111,9 @@ impl Pool {
     pub fn sweep(&self, now: Instant) -> bool {
         let mut idle = self.idle.borrow_mut();
         idle.retain(|connection| connection.is_usable(now));
-        !idle.is_empty()
+        let mut shared = self.shared.borrow_mut();
+        shared.take_if(|shared| !shared.is_usable(now));
+        !idle.is_empty() || shared.is_some()
     }
 }
 
@@ -91,9 +126,16 @@ impl Connection {
         self.lingers = true;
     }
 
+    /// Keeps new calls off an HTTP/2 connection that has failed one. Those on it carry on.
+    pub fn retire(&self) {
+        if let Some(pool) = self.pool.upgrade().filter(|_| self.sender.is_http2()) {
+            pool.shared.borrow_mut().take_if(|shared| shared.retires == self.retires);
+        }
+    }
+
     /// Returns it to its pool, once its exchange is complete.
     pub fn release(mut self) {
-        let Some(pool) = self.pool.upgrade() else { return };
+        let Some(pool) = self.pool.upgrade().filter(|_| !self.sender.is_http2()) else { return };
         self.usable_until = self.retires.min(Instant::now() + LONGEST_IDLE);
         let mut idle = pool.idle.borrow_mut();
         if idle.len() < MOST_IDLE {
@@ -104,8 +146,8 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        if !self.lingers {
-            self.task.abort();
+        if let (Sender::Http1(_, task), false) = (&self.sender, self.lingers) {
+            task.abort();
         }
     }
 }

@@ -9,22 +9,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls_platform_verifier::Verifier;
 
-/// Upstreams with the same settings share one client, and so one copy of the system's roots.
-#[derive(Default)]
-pub struct TlsClients(Vec<(TlsConfig, Arc<ClientConfig>)>);
-
-impl TlsClients {
-    pub fn get(&mut self, settings: &TlsConfig) -> Result<Arc<ClientConfig>, String> {
-        if let Some((_, client)) = self.0.iter().find(|(known, _)| known == settings) {
-            return Ok(Arc::clone(client));
-        }
-        let client = Arc::new(client(settings)?);
-        self.0.push((settings.clone(), Arc::clone(&client)));
-        Ok(client)
-    }
-}
-
-fn client(settings: &TlsConfig) -> Result<ClientConfig, String> {
+pub(super) fn client(settings: &TlsConfig) -> Result<ClientConfig, String> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let roots = settings.ca_file.as_deref().map(certificates).transpose()?.unwrap_or_default();
     let verifier =
@@ -39,7 +24,7 @@ fn client(settings: &TlsConfig) -> Result<ClientConfig, String> {
         // rustls calls any verifier but its own dangerous. This one is the operating system's.
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
-    let mut client = match &settings.client {
+    Ok(match &settings.client {
         None => builder.with_no_client_auth(),
         Some(files) => {
             let key_file = files.key_file.display();
@@ -52,9 +37,7 @@ fn client(settings: &TlsConfig) -> Result<ClientConfig, String> {
                 },
             )?
         }
-    };
-    client.alpn_protocols = vec![b"http/1.1".to_vec()];
-    Ok(client)
+    })
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, String> {

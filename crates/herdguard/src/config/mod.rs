@@ -22,6 +22,7 @@ use std::path::{Path, PathBuf};
 
 pub use error::{ConfigError, Mistake, Warning};
 pub use model::*;
+pub use sections::proxy_url;
 pub use spelling::{Spelled, nearest};
 pub use worst_case::{Charge, WorstCase};
 

@@ -31,7 +31,50 @@ pub struct Config {
     /// The number of instances assumed by a guard that has not yet reached a shared store.
     pub fleet_size: u32,
     pub access_log: Option<AccessLogTarget>,
+    pub forwarding: Forwarding,
+    /// For files of this instance's own: the store's folder, or the default one beside Redis.
+    pub data_folder: PathBuf,
     pub upstreams: Vec<UpstreamConfig>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Forwarding {
+    /// Whether a CONNECT to a configured HTTPS host is opened with the local CA.
+    pub intercept: bool,
+    pub unknown_hosts: UnknownHosts,
+    pub proxy: Option<OutboundProxy>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum UnknownHosts {
+    #[default]
+    Refuse,
+    Tunnel,
+}
+
+/// The proxy through which the guard itself goes out.
+#[derive(Clone, PartialEq, Eq)]
+pub struct OutboundProxy {
+    /// It may hold a password.
+    pub url: Url,
+    /// Hosts that are reached directly, written as in `NO_PROXY`.
+    pub except: String,
+}
+
+impl fmt::Debug for OutboundProxy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.url[Position::BeforeHost..Position::BeforePath])
+    }
+}
+
+/// The version of HTTP in which an upstream is called.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Protocol {
+    /// The caller's own, as far as the upstream offers it.
+    #[default]
+    Auto,
+    Http1,
+    Http2,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -59,6 +102,7 @@ pub struct UpstreamConfig {
     pub listen: Option<SocketAddr>,
     /// A connection this old is not used again, so that a change of address is followed.
     pub connection_max_age: Duration,
+    pub protocol: Protocol,
     pub policy: Arc<UpstreamPolicy>,
     /// At most one for each of the upstream's own quotas.
     pub usage: Vec<UsageConfig>,

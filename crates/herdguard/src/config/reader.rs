@@ -311,7 +311,7 @@ fn prefix(node: &Node) -> String {
 /// suggests a secret at any level, since wrong indentation can put a token anywhere.
 fn find_secrets(node: &Node, depth: usize, inside: bool, found: &mut HashSet<Span>) {
     let inside = inside
-        || (depth == 1 && ["auth", "store"].contains(&&*node.key))
+        || (depth == 1 && ["auth", "store", "proxy"].contains(&&*node.key))
         || (depth > 2 && &*node.key == "headers");
     match &node.value {
         Value::Empty => {}

@@ -6,6 +6,7 @@
 mod access;
 mod breaker;
 mod classify;
+mod forwarding;
 mod layer;
 mod limits;
 mod listeners;
@@ -19,6 +20,7 @@ mod tls;
 mod upstreams;
 mod usage;
 
+pub use forwarding::proxy_url;
 pub(super) use root::{admin_address, admin_token, read};
 
 use super::spelling::{listed, nearest};
@@ -32,9 +34,10 @@ pub(super) struct Section {
     keys: &'static [&'static [&'static str]],
 }
 
-const ALL: [&Section; 16] = [
+const ALL: &[&Section] = &[
     &root::SECTION,
     &access::SECTION,
+    &forwarding::PROXY,
     &upstreams::SECTION,
     &upstreams::DEFAULTS,
     &routes::SECTION,

@@ -1,5 +1,6 @@
 //! `retry`.
 
+use herdguard_core::GRPC_CODES;
 use herdguard_core::policy::{Backoff, MAX_ATTEMPTS, Percent, RetryOn, RetryPolicy};
 
 use super::Section;
@@ -18,6 +19,7 @@ pub(super) const SECTION: Section = Section {
         "base",
         "cap",
         "when",
+        "grpc_codes",
         "non_idempotent",
         "budget",
         "budget_floor",
@@ -54,6 +56,9 @@ impl<'n> Retry<'n> {
 
         if let Some(node) = fields.get("when") {
             policy.when = reader.some_values(node, NEVER, retry_on);
+        }
+        if let Some(node) = fields.get("grpc_codes") {
+            policy.grpc_codes = reader.values(node, grpc_code);
         }
         reader.set(&mut policy.non_idempotent, fields.get("non_idempotent"), choice);
         reader.set(&mut policy.budget, fields.get("budget"), budget);
@@ -92,6 +97,15 @@ fn retry_on(text: &str) -> Result<RetryOn, Invalid> {
         }
         _ => Err(not_among(text, ["connect", "reset", "timeout", "5xx", "a status"].into_iter())),
     }
+}
+
+fn grpc_code(text: &str) -> Result<u8, Invalid> {
+    if text.starts_with(|c: char| c.is_ascii_digit()) {
+        return parse_count(text, 1..=16);
+    }
+    let names = || GRPC_CODES.iter().skip(1).map(|&(name, _)| name);
+    let found = names().zip(1..).find(|(name, _)| fold(name) == fold(text));
+    found.map(|(_, code)| code).ok_or_else(|| not_among(text, names()))
 }
 
 fn budget(text: &str) -> Result<Percent, Invalid> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::listeners::Listeners;
-use super::{Section, access, upstreams};
+use super::{Section, access, forwarding, upstreams};
 use crate::config::address::{host_name, listener, loopback};
 use crate::config::reader::Reader;
 use crate::config::spelling::switch;
@@ -27,6 +27,9 @@ pub(super) const SECTION: Section = Section {
         "store",
         "fleet_size",
         "access_log",
+        "intercept",
+        "unknown_hosts",
+        "proxy",
         "defaults",
         "upstreams",
     ]],
@@ -68,6 +71,8 @@ pub(in crate::config) fn read(reader: &mut Reader, root: &Node, overrides: &Over
         fleet_size: 10,
         access_log: None,
         upstreams: upstreams::read(reader, &fields, &overrides.upstreams, &mut listeners),
+        forwarding: forwarding::read(reader, &fields, &listeners),
+        data_folder: folder.join("herdguard-data"),
     };
     let workers = |text: &str| parse_count(text, 1..=256).map(Some);
     reader.set(&mut config.workers, fields.get("workers"), workers);
@@ -76,6 +81,9 @@ pub(in crate::config) fn read(reader: &mut Reader, root: &Node, overrides: &Over
         Location::parse(text, folder).map_err(|why| Invalid::new(format!("cannot be used: {why}")))
     };
     reader.set(&mut config.store, fields.get("store"), store);
+    if let Location::Folder(folder) = &config.store {
+        config.data_folder.clone_from(folder);
+    }
     let instances = |text: &str| parse_count(text, 1..=100_000);
     reader.set(&mut config.fleet_size, fields.get("fleet_size"), instances);
     reader.set(&mut config.access_log, fields.get("access_log"), |text| access_log(text, folder));

@@ -9,15 +9,16 @@ use super::layer::{Allowance, Layer, POLICY_KEYS};
 use super::listeners::Listeners;
 use super::tls::Tls;
 use super::{Section, home_of, routes, usage};
-use crate::config::UpstreamConfig;
 use crate::config::address::{name, upstream_url};
 use crate::config::error::Fault;
 use crate::config::excerpt::quotable;
 use crate::config::reader::{Fields, Reader};
+use crate::config::spelling::choice;
 use crate::config::units::{Invalid, positive_duration};
 use crate::config::yaml::{Entry, Node, Value};
+use crate::config::{Protocol, UpstreamConfig};
 
-const CONNECTION_KEYS: &[&str] = &["tls", "connection_max_age"];
+const CONNECTION_KEYS: &[&str] = &["tls", "connection_max_age", "protocol"];
 
 pub(super) const SECTION: Section = Section {
     place: "in an upstream",
@@ -37,12 +38,18 @@ struct Settings<'n> {
     layer: Layer<'n>,
     tls: Tls<'n>,
     connection_max_age: Duration,
+    protocol: Protocol,
 }
 
 impl<'n> Settings<'n> {
     fn built_in() -> Self {
         let connection_max_age = Duration::from_secs(60);
-        Self { layer: Layer::built_in(), tls: Tls::default(), connection_max_age }
+        Self {
+            layer: Layer::built_in(),
+            tls: Tls::default(),
+            connection_max_age,
+            protocol: Protocol::Auto,
+        }
     }
 
     fn apply(&mut self, reader: &mut Reader, fields: &Fields<'n>) {
@@ -52,6 +59,7 @@ impl<'n> Settings<'n> {
         }
         let max_age = fields.get("connection_max_age");
         reader.set(&mut self.connection_max_age, max_age, positive_duration);
+        reader.set(&mut self.protocol, fields.get("protocol"), choice);
     }
 }
 
@@ -100,7 +108,7 @@ pub(super) fn read(
         }
         let mut settings = defaults.clone();
         settings.apply(reader, &fields);
-        let Settings { mut layer, tls, connection_max_age } = settings;
+        let Settings { mut layer, tls, connection_max_age, protocol } = settings;
         let usage = layer.quotas.take_usage();
         let inherited = layer.for_route();
         let (calls, limits) = layer.finish(reader);
@@ -120,6 +128,7 @@ pub(super) fn read(
             tls,
             listen,
             connection_max_age,
+            protocol,
             policy,
             usage,
         });

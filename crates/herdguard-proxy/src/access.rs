@@ -16,6 +16,7 @@ const PRIVATE_SUFFIXES: [&str; 5] = [".localhost", ".local", ".internal", ".svc"
 pub struct Access {
     token: Option<Secret>,
     allowed_hosts: Vec<String>,
+    is_private: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,7 +33,11 @@ fn text(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> Option<&s
 
 impl Access {
     pub fn new(config: &Config) -> Self {
-        Self { token: config.token.clone(), allowed_hosts: config.allowed_hosts.clone() }
+        Self {
+            token: config.token.clone(),
+            allowed_hosts: config.allowed_hosts.clone(),
+            is_private: config.forwarding.is_private,
+        }
     }
 
     /// A page cannot add the token's header without a preflight, which would be refused.
@@ -52,6 +57,7 @@ impl Access {
         match &self.token {
             Some(token) => check_token(token, token_in(headers, PROXY_AUTHORIZATION).as_deref())
                 .map_err(|_| Denied::ProxyToken),
+            None if self.is_private => Ok(()),
             None if text(headers, USER_AGENT)
                 .is_some_and(|agent| agent.starts_with("Mozilla/")) =>
             {
@@ -150,7 +156,11 @@ mod tests {
     }
 
     fn access(token: Option<&str>) -> Access {
-        Access { token: token.map(Secret::new), allowed_hosts: vec!["guard.example.com".into()] }
+        Access {
+            is_private: false,
+            token: token.map(Secret::new),
+            allowed_hosts: vec!["guard.example.com".into()],
+        }
     }
 
     #[test]

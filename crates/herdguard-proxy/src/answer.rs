@@ -148,7 +148,7 @@ impl<'a> OwnAnswer<'a> {
                 StatusCode::FORBIDDEN,
                 "forbidden",
                 "herdguard refuses requests that look like a web page's; if this one is not, \
-                 set auth.token and send it in the Herdguard-Token header",
+                 set auth.token and send it in the Herdguard-Token header, or as the proxy's password",
             ),
             Denied::Host => (
                 StatusCode::FORBIDDEN,

@@ -1,6 +1,6 @@
 //! The configuration in the form that serving a call needs.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -15,7 +15,7 @@ use url::Url;
 
 use crate::access::Access;
 use crate::dispatch::Origin;
-use crate::forwarding::authority::{self, Acceptors};
+use crate::forwarding::authority::Authority;
 use crate::guards::{Lent, Loan};
 use crate::server::ServeError;
 use crate::upstream::{Clients, Endpoint, bare_host};
@@ -36,7 +36,7 @@ pub struct Settings {
     /// The upstreams at each host and port.
     origins: HashMap<Origin, Vec<String>>,
     pub unknown_hosts: UnknownHosts,
-    pub acceptors: Acceptors,
+    pub authority: Authority,
     /// For the hosts that are not upstreams.
     pub clients: Mutex<Clients>,
     warned: Mutex<HashSet<(String, &'static str)>>,
@@ -58,7 +58,7 @@ pub struct Target {
 pub struct Ways {
     /// In the order of the upstreams.
     upstreams: Vec<(Endpoint, Vec<Meter>)>,
-    acceptors: Acceptors,
+    pub authority: Authority,
 }
 
 /// Which kind of listener a connection came in on.
@@ -70,14 +70,14 @@ pub enum Port {
 
 impl Ways {
     pub fn all(config: &Config) -> Result<Self, ServeError> {
-        let mut clients = Clients::new(config);
+        let mut clients = Clients::new(config.forwarding.proxy.as_ref());
         let ways = |upstream: &UpstreamConfig| {
             let failed = |problem| ServeError::Upstream { name: upstream.name.clone(), problem };
             let endpoint = Endpoint::new(&upstream.url, upstream, &mut clients).map_err(failed)?;
             Ok((endpoint, Meter::all(upstream, &mut clients).map_err(failed)?))
         };
         let upstreams = config.upstreams.iter().map(ways).collect::<Result<_, ServeError>>()?;
-        Ok(Self { upstreams, acceptors: authority::acceptors(config).map_err(ServeError::Setup)? })
+        Ok(Self { upstreams, authority: Authority::new(config).map_err(ServeError::Setup)? })
     }
 }
 
@@ -133,8 +133,8 @@ impl Settings {
             longest_idle,
             origins,
             unknown_hosts: config.forwarding.unknown_hosts,
-            acceptors: ways.acceptors,
-            clients: Mutex::new(Clients::new(config)),
+            authority: ways.authority,
+            clients: Mutex::new(Clients::new(config.forwarding.proxy.as_ref())),
             warned: Mutex::default(),
         }
     }
@@ -148,6 +148,12 @@ impl Settings {
     pub fn target_at(&self, origin: &Origin, path: &str) -> Option<&Target> {
         let there = self.origins.get(origin)?.iter().filter_map(|name| self.target(name));
         there.rev().max_by_key(|target| target.base_of(path))
+    }
+
+    /// The upstreams' hosts, in order and each once.
+    pub fn hosts(&self) -> Vec<String> {
+        let hosts: BTreeSet<_> = self.origins.keys().map(|origin| origin.host.clone()).collect();
+        hosts.into_iter().collect()
     }
 
     /// For a mistake in a client's set-up, which every one of its calls would repeat.

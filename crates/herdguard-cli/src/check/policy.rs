@@ -2,6 +2,7 @@
 
 use herdguard::config::Spelled;
 use herdguard::config::units::{format_duration, format_frequency, format_percent, format_size};
+use herdguard_core::GRPC_CODES;
 use herdguard_core::policy::{
     BreakerPolicy, CallPolicy, Condition, Limits, LoopPolicy, Preset, RateLimit, RetryOn,
     RetryPolicy, Rule, Timeouts,
@@ -93,6 +94,7 @@ struct Retry {
     base: String,
     cap: String,
     when: FlowSeq<Vec<When>>,
+    grpc_codes: FlowSeq<Vec<&'static str>>,
     non_idempotent: &'static str,
     budget: String,
     budget_floor: u32,
@@ -116,12 +118,14 @@ impl From<&RetryPolicy> for Retry {
             RetryOn::ServerError => When::Word("5xx"),
             RetryOn::Status(status) => When::Status(status),
         };
+        let code = |&code: &u8| GRPC_CODES.get(usize::from(code)).map(|&(name, _)| name);
         Self {
             attempts: retry.attempts,
             backoff: retry.backoff.spelling(),
             base: format_duration(retry.base),
             cap: format_duration(retry.cap),
             when: FlowSeq(retry.when.iter().map(when).collect()),
+            grpc_codes: FlowSeq(retry.grpc_codes.iter().filter_map(code).collect()),
             non_idempotent: retry.non_idempotent.spelling(),
             budget: format_percent(retry.budget),
             budget_floor: retry.budget_floor,

@@ -1,5 +1,7 @@
 //! The guards' state in the form of the admin API.
 
+use std::net::SocketAddr;
+
 use herdguard::config::Spelled;
 use herdguard::store::Location;
 use herdguard_core::policy::{Limits, Quota, UpstreamPolicy};
@@ -25,6 +27,12 @@ pub fn status(settings: &Settings) -> wire::Status {
         upstreams.push(upstream(target, &status.state));
     }
     wire::Status { version: env!("CARGO_PKG_VERSION").to_owned(), store, upstreams }
+}
+
+pub fn as_proxy(settings: &Settings, listen: SocketAddr) -> wire::Proxy {
+    let certificate = settings.authority.certificate.clone();
+    let unknown_hosts = settings.unknown_hosts.spelling().to_owned();
+    wire::Proxy { listen, hosts: settings.hosts(), unknown_hosts, certificate }
 }
 
 fn upstream(target: &Target, state: &Snapshot) -> wire::Upstream {

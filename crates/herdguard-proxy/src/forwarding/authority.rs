@@ -22,38 +22,58 @@ use rustls::pki_types::PrivateKeyDer;
 use tempfile::NamedTempFile;
 use tokio_rustls::TlsAcceptor;
 
+use crate::dispatch::Origin;
 use crate::upstream::bare_host;
 
 type Failed = Box<dyn std::error::Error>;
 
-/// A certificate for each intercepted host.
-pub type Acceptors = HashMap<String, TlsAcceptor>;
+/// Empty without `intercept`.
+#[derive(Default)]
+pub struct Authority {
+    /// What clients must trust, in PEM.
+    pub certificate: Option<String>,
+    /// By host.
+    pub acceptors: HashMap<String, TlsAcceptor>,
+}
 
 /// The certificate that clients must trust.
 pub fn certificate_path(config: &Config) -> PathBuf {
     config.data_folder.join("ca.pem")
 }
 
-/// Makes the key on first use. The certificate is written anew each time, for the current hosts.
-pub fn acceptors(config: &Config) -> Result<Acceptors, String> {
-    if !config.forwarding.intercept {
-        return Ok(Acceptors::new());
+impl Authority {
+    /// Makes the key on first use, and a new certificate each time, for the current hosts.
+    pub fn new(config: &Config) -> Result<Self, String> {
+        if !config.forwarding.intercept {
+            return Ok(Self::default());
+        }
+        let secure = config.upstreams.iter().filter(|upstream| upstream.url.scheme() == "https");
+        let hosts = secure.map(|upstream| Origin::new(bare_host(&upstream.url), 0).host).collect();
+        issue(config, &hosts).map_err(|error| explain(config, &error))
     }
-    let secure = config.upstreams.iter().filter(|upstream| upstream.url.scheme() == "https");
-    let hosts = secure.map(|upstream| bare_host(&upstream.url).to_owned()).collect();
-    issue(config, &hosts).map_err(|error| {
-        format!("cannot set up interception in {}: {error}", config.data_folder.display())
-    })
+
+    /// A step apart, so that a start or reload that fails leaves the certificate that is in force.
+    pub fn publish(&self, config: &Config) -> Result<(), String> {
+        let Some(certificate) = &self.certificate else { return Ok(()) };
+        let write = || {
+            let mut file = NamedTempFile::new_in(&config.data_folder)?;
+            file.write_all(certificate.as_bytes())?;
+            file.as_file().set_permissions(fs::Permissions::from_mode(0o644))?;
+            Ok(file.persist(certificate_path(config))?)
+        };
+        write().map(drop).map_err(|error| explain(config, &error))
+    }
 }
 
-fn issue(config: &Config, hosts: &BTreeSet<String>) -> Result<Acceptors, Failed> {
+fn explain(config: &Config, error: &Failed) -> String {
+    format!("cannot set up interception in {}: {error}", config.data_folder.display())
+}
+
+fn issue(config: &Config, hosts: &BTreeSet<String>) -> Result<Authority, Failed> {
     fs::create_dir_all(&config.data_folder)?;
     let key = own_key(&config.data_folder)?;
     let params = authority(hosts);
-    let mut file = NamedTempFile::new_in(&config.data_folder)?;
-    file.write_all(params.self_signed(&key)?.pem().as_bytes())?;
-    file.as_file().set_permissions(fs::Permissions::from_mode(0o644))?;
-    file.persist(certificate_path(config))?;
+    let certificate = Some(params.self_signed(&key)?.pem());
 
     let (issuer, leaf_key) = (Issuer::new(params, key), KeyPair::generate()?);
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
@@ -67,7 +87,10 @@ fn issue(config: &Config, hosts: &BTreeSet<String>) -> Result<Acceptors, Failed>
         server.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok((host.clone(), TlsAcceptor::from(Arc::new(server))))
     };
-    hosts.iter().map(acceptor).collect()
+    Ok(Authority {
+        certificate,
+        acceptors: hosts.iter().map(acceptor).collect::<Result<_, Failed>>()?,
+    })
 }
 
 fn own_key(folder: &Path) -> Result<KeyPair, Failed> {

@@ -1,6 +1,7 @@
 //! The guard as a forward proxy, for clients that take `HTTPS_PROXY` and not a base URL.
 
 pub mod authority;
+pub mod no_proxy;
 pub mod reach;
 mod stranger;
 
@@ -44,7 +45,7 @@ pub async fn connect<'a>(
         let upstream = stranger::dial(settings, &origin).await?;
         return Ok(join(caller, upstream, stranger::IDLE));
     };
-    let tls = match settings.acceptors.get(&origin.host) {
+    let tls = match settings.authority.acceptors.get(&origin.host) {
         _ if target.url.scheme() == "http" => None,
         Some(acceptor) => Some(acceptor.clone()),
         None => {
@@ -54,7 +55,9 @@ pub async fn connect<'a>(
                     .to_owned()
             });
             let upstream = open_blind(target, &head).await?;
-            return Ok(join(caller, upstream, target.guard.policy().calls.timeout.idle));
+            // The wait for a response is silence too, from outside the tunnel.
+            let timeout = &target.guard.policy().calls.timeout;
+            return Ok(join(caller, upstream, timeout.idle.max(timeout.attempt)));
         }
     };
 

@@ -2,23 +2,26 @@
 
 use std::sync::Arc;
 
-use herdguard::config::{Config, TlsConfig};
+use herdguard::config::{OutboundProxy, TlsConfig};
 use http::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use rustls::ClientConfig;
 
 use super::tls;
+use crate::dispatch::Origin;
+use crate::forwarding::no_proxy;
 
 pub struct Clients {
     /// Upstreams with the same settings share one, and so one copy of the system's roots.
     tls: Vec<(TlsConfig, Arc<ClientConfig>)>,
-    proxy: Option<Matcher>,
+    /// With the hosts that are reached directly.
+    proxy: Option<(Matcher, String)>,
 }
 
 impl Clients {
-    pub fn new(config: &Config) -> Self {
-        let proxy = config.forwarding.proxy.as_ref();
-        let proxy = proxy.map(|it| Matcher::builder().all(it.url.as_str()).no(&it.except).build());
+    pub fn new(proxy: Option<&OutboundProxy>) -> Self {
+        let proxy =
+            proxy.map(|it| (Matcher::builder().all(it.url.as_str()).build(), it.except.clone()));
         Self { tls: Vec::new(), proxy }
     }
 
@@ -32,6 +35,7 @@ impl Clients {
     }
 
     pub(super) fn proxy_for(&self, origin: &Uri) -> Option<Intercept> {
-        self.proxy.as_ref()?.intercept(origin)
+        let ((proxy, except), at) = (self.proxy.as_ref()?, Origin::of(origin)?);
+        proxy.intercept(origin).filter(|_| !no_proxy::covers(except, &at))
     }
 }

@@ -21,6 +21,7 @@ use url::{Position, Url};
 
 use super::{Clients, Connection, Failure, Sender};
 use crate::body::Outgoing;
+use crate::dispatch::Origin;
 use crate::forwarding::reach::{self, Barred};
 use crate::{grpc, headers};
 
@@ -144,7 +145,9 @@ impl Endpoint {
         if let Some(credentials) = proxy.basic_auth() {
             tunnel = tunnel.with_auth(credentials.clone());
         }
-        let opened = tunnel.call(self.origin.clone()).await;
+        // The tunnel takes a missing port for 443, whatever the scheme.
+        let with_port = Origin::of(&self.origin).and_then(|it| it.to_string().parse().ok());
+        let opened = tunnel.call(with_port.unwrap_or_else(|| self.origin.clone())).await;
         opened.map(TokioIo::into_inner).map_err(|error| Failure::in_connecting(&error))
     }
 

@@ -6,10 +6,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use herdguard_core::detect::Thresholds;
 use herdguard_core::policy::{Per, UpstreamPolicy};
 use http::{HeaderMap, HeaderName};
 use url::{Position, Url};
 
+use super::AlertsConfig;
 use super::excerpt::without_keys;
 use crate::store::Location;
 
@@ -34,6 +36,7 @@ pub struct Config {
     pub forwarding: Forwarding,
     /// For files of this instance's own: the store's folder, or the default one beside Redis.
     pub data_folder: PathBuf,
+    pub alerts: AlertsConfig,
     pub upstreams: Vec<UpstreamConfig>,
 }
 
@@ -43,6 +46,9 @@ pub struct Forwarding {
     pub intercept: bool,
     pub unknown_hosts: UnknownHosts,
     pub proxy: Option<OutboundProxy>,
+    /// The guard serves one program, which is let through even if it looks like a browser. No key
+    /// sets this.
+    pub is_private: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -61,9 +67,16 @@ pub struct OutboundProxy {
     pub except: String,
 }
 
+impl OutboundProxy {
+    /// The URL for reports and logs, less its login.
+    pub fn display_url(&self) -> String {
+        format!("http://{}", &self.url[Position::BeforeHost..Position::BeforePath])
+    }
+}
+
 impl fmt::Debug for OutboundProxy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.url[Position::BeforeHost..Position::BeforePath])
+        f.write_str(&self.display_url())
     }
 }
 
@@ -106,6 +119,8 @@ pub struct UpstreamConfig {
     pub policy: Arc<UpstreamPolicy>,
     /// At most one for each of the upstream's own quotas.
     pub usage: Vec<UsageConfig>,
+    /// The top-level `alerts.rules`, with its own laid on them.
+    pub thresholds: Thresholds,
 }
 
 impl UpstreamConfig {

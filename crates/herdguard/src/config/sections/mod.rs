@@ -4,6 +4,8 @@
 //! [`ALL`], and add its key to its parent's.
 
 mod access;
+mod alert_rules;
+mod alerts;
 mod breaker;
 mod classify;
 mod forwarding;
@@ -52,6 +54,7 @@ const ALL: &[&Section] = &[
     &usage::SECTION,
     &classify::SECTION,
     &tls::SECTION,
+    &alerts::SECTION,
 ];
 
 impl Section {

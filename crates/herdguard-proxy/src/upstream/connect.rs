@@ -130,9 +130,10 @@ impl Endpoint {
                     .map_err(|error| Failure::in_connecting(&error)),
             };
         };
-        let stream = tcp(proxy.uri().clone()).await.map_err(|failure| {
+        let of_proxy = |failure: Failure| {
             Failure::new(Fault::Connect, format!("the outbound proxy: {}", failure.detail))
-        })?;
+        };
+        let stream = tcp(proxy.uri().clone()).await.map_err(of_proxy)?;
         if stream.peer_addr().is_ok_and(|peer| reach::check(peer) == Err(Barred::OwnListener)) {
             return Err(Failure::new(Fault::Connect, "the outbound proxy is this guard itself"));
         }
@@ -148,7 +149,7 @@ impl Endpoint {
         // The tunnel takes a missing port for 443, whatever the scheme.
         let with_port = Origin::of(&self.origin).and_then(|it| it.to_string().parse().ok());
         let opened = tunnel.call(with_port.unwrap_or_else(|| self.origin.clone())).await;
-        opened.map(TokioIo::into_inner).map_err(|error| Failure::in_connecting(&error))
+        opened.map(TokioIo::into_inner).map_err(|error| of_proxy(Failure::in_connecting(&error)))
     }
 
     pub(super) async fn open(&self, speak: Speak) -> Result<Sender, Failure> {

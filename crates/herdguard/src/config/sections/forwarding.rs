@@ -54,7 +54,7 @@ fn proxy(reader: &mut Reader, node: &Node, listeners: &Listeners) -> Option<Outb
         let fields = reader.mapping(node, &PROXY);
         (reader.require(node, &fields, "url", "http://proxy.corp:3128")?, fields.section("except"))
     };
-    let except = except.map(|list| reader.values(list, |text| Ok(text.to_owned())));
+    let except = except.map(|list| reader.values(list, exception));
     // An unset variable with an empty default turns it off.
     let url = reader.value(at, |text| match switch(text) {
         Ok(false) => Ok(None),
@@ -63,6 +63,13 @@ fn proxy(reader: &mut Reader, node: &Node, listeners: &Listeners) -> Option<Outb
     })??;
     listeners.check_target(reader, at, &url);
     Some(OutboundProxy { url, except: except.unwrap_or_default().join(",") })
+}
+
+fn exception(text: &str) -> Result<String, Invalid> {
+    if text.contains("://") || text.contains('@') {
+        return Err(Invalid::new("is not a host").help("write it like `.corp` or `10.0.0.0/8`"));
+    }
+    Ok(text.to_owned())
 }
 
 /// As in `HTTPS_PROXY`, the scheme may be left out.

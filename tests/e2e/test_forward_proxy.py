@@ -168,7 +168,7 @@ def test_env_prints_lines_that_a_shell_can_take_twice(serve, api, tmp_path):
     script = f'{take} && cp "$SSL_CERT_FILE" first && {take} && cmp first "$SSL_CERT_FILE" && "$@"'
     command = ["sh", "-c", script, guard.process.args[0], "curl", "-sSi", api.url]
     result = execute(command, {"XDG_CACHE_HOME": str(cache)}, cwd=tmp_path)
-    assert "Herdguard-Attempts: 1" in result.stdout, result.stderr
+    assert "herdguard-attempts: 1" in result.stdout.lower(), result.stderr
     assert len(list(cache.glob("herdguard/*.pem"))) == 1
 
 

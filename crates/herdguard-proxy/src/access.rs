@@ -8,6 +8,7 @@ use herdguard::config::{Config, Secret};
 use http::HeaderMap;
 use http::header::{ACCEPT_LANGUAGE, AUTHORIZATION, HOST, ORIGIN, PROXY_AUTHORIZATION, USER_AGENT};
 use http::uri::Authority;
+use percent_encoding::percent_decode;
 use subtle::ConstantTimeEq;
 
 /// Nobody can register a name under these, so a page cannot point one at the guard.
@@ -55,8 +56,13 @@ impl Access {
     /// set to use the guard as its proxy.
     pub fn check_proxy_user(&self, headers: &HeaderMap) -> Result<(), Denied> {
         match &self.token {
-            Some(token) => check_token(token, token_in(headers, PROXY_AUTHORIZATION).as_deref())
-                .map_err(|_| Denied::ProxyToken),
+            Some(token) => {
+                let given = token_in(headers, PROXY_AUTHORIZATION).unwrap_or_default();
+                // axios sends the password as it stands in the URL, still percent-encoded.
+                let decoded: Vec<u8> = percent_decode(&given).collect();
+                let checked = check_token(token, Some(&given)).or(check_token(token, Some(&decoded)));
+                checked.map_err(|_| Denied::ProxyToken)
+            }
             None if self.is_private => Ok(()),
             None if text(headers, USER_AGENT)
                 .is_some_and(|agent| agent.starts_with("Mozilla/")) =>

@@ -63,7 +63,9 @@ class Service(grpc.GenericRpcHandler):
 @pytest.fixture
 def service(stack, authority, tmp_path):
     service = Service()
-    service.server = grpc.server(ThreadPoolExecutor(8), [service], options=[("grpc.so_reuseport", 0)])
+    service.server = grpc.server(
+        ThreadPoolExecutor(8), [service], options=[("grpc.so_reuseport", 0)]
+    )
     files = authority.client("localhost")
     pair = tuple(Path(files[name]).read_bytes() for name in ("key_file", "cert_file"))
     secure = service.server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([pair]))

@@ -60,7 +60,8 @@ impl Access {
                 let given = token_in(headers, PROXY_AUTHORIZATION).unwrap_or_default();
                 // axios sends the password as it stands in the URL, still percent-encoded.
                 let decoded: Vec<u8> = percent_decode(&given).collect();
-                let checked = check_token(token, Some(&given)).or(check_token(token, Some(&decoded)));
+                let checked =
+                    check_token(token, Some(&given)).or(check_token(token, Some(&decoded)));
                 checked.map_err(|_| Denied::ProxyToken)
             }
             None if self.is_private => Ok(()),

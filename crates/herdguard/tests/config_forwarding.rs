@@ -28,8 +28,8 @@ fn the_proxy_is_a_url_or_a_mapping_and_serves_alerts_too() {
 }
 
 #[test]
-fn an_empty_variable_turns_the_proxy_off() {
-    for off in ["proxy: off", "proxy: ${HTTPS_PROXY:-}", "proxy: {url: '${HTTPS_PROXY:-}'}"] {
+fn an_unset_variable_can_default_to_off() {
+    for off in ["proxy: off", "proxy: ${HTTPS_PROXY:-off}", "proxy: {url: '${HTTPS_PROXY:-off}'}"] {
         assert_eq!(parse(off).unwrap().forwarding.proxy, None, "{off}");
     }
 }

@@ -55,10 +55,8 @@ fn proxy(reader: &mut Reader, node: &Node, listeners: &Listeners) -> Option<Outb
         (reader.require(node, &fields, "url", "http://proxy.corp:3128")?, fields.section("except"))
     };
     let except = except.map(|list| reader.values(list, exception));
-    // An unset variable with an empty default turns it off.
     let url = reader.value(at, |text| match switch(text) {
         Ok(false) => Ok(None),
-        _ if text.is_empty() => Ok(None),
         _ => proxy_url(text).map(Some),
     })??;
     listeners.check_target(reader, at, &url);

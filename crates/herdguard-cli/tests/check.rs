@@ -85,6 +85,7 @@ fn the_json_report_keeps_its_shape() {
         "auth": "none",
         "store": "herdguard-data",
         "fleet_size": 10,
+        "alert_channels": [],
         "intercept": false,
         "unknown_hosts": "refuse",
         "proxy": null,

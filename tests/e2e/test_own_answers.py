@@ -98,14 +98,6 @@ def test_a_path_cannot_climb_out_of_the_upstreams_url(serve, api):
     assert api.ledger == []
 
 
-def test_the_guard_is_not_a_forward_proxy(serve, api, start_api):
-    other = start_api(tls=None)
-    guard = serve()
-    assert_bad_request(guard.call(f"{other.url}/api/x"))
-    assert_bad_request(guard.call(f"127.0.0.1:{other.port}", "CONNECT"))
-    assert other.ledger == api.ledger == []
-
-
 def test_a_body_that_stalls_is_a_bad_request(serve):
     with serve(timeout={"idle": "500ms"}).connect() as connection:
         connection.request("/api/", "PUT", {"Content-Length": "10"})

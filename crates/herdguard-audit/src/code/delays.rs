@@ -98,7 +98,7 @@ impl<'a> Module<'a> {
             let name = node.callee().name;
             node.is(Kind::Call)
                 && self.helper(node).is_none()
-                && !(TIMERS.contains(&name) && !node.arguments().is_empty())
+                && (!TIMERS.contains(&name) || node.arguments().is_empty())
                 && !ARITHMETIC.contains(&&*name.to_ascii_lowercase())
                 && !has(node.callee().text, &["rand", "uniform"])
         });

@@ -12,10 +12,12 @@ pub type Load = Arc<dyn Fn() -> Result<Loaded, ConfigError> + Send + Sync>;
 
 /// An error is a line for each reason. Files are read on another thread, as this one accepts
 /// connections and talks to the store.
-pub async fn read(load: &Load, running: &Config) -> Result<(Config, Vec<Ways>), String> {
-    let load = Arc::clone(load);
+pub async fn read(load: &Load, running: &Config) -> Result<(Config, Ways), String> {
+    let (load, data_folder) = (Arc::clone(load), running.data_folder.clone());
     let read = tokio::task::spawn_blocking(move || {
-        let loaded = load().map_err(|error| error.to_string())?;
+        let mut loaded = load().map_err(|error| error.to_string())?;
+        // It goes with `store`, which needs a restart. Another folder would mean another CA.
+        loaded.config.data_folder = data_folder;
         let ways = Ways::all(&loaded.config).map_err(|error| error.to_string())?;
         Ok::<_, String>((loaded, ways))
     });

@@ -23,7 +23,7 @@ use crate::reporters::Reporters;
 use crate::settings::{Settings, Ways};
 use crate::usage::Pollers;
 use crate::worker::Worker;
-use crate::{admin, signals};
+use crate::{admin, certificate_path, signals};
 
 /// More threads than this would only split the pools further: each serves tens of thousands of
 /// calls a second.
@@ -38,7 +38,7 @@ pub enum ServeError {
     #[error("upstream {name}: {problem}")]
     Upstream { name: String, problem: String },
     #[error("{0}")]
-    Reporter(String),
+    Setup(String),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error("cannot start: {0}")]
@@ -73,7 +73,7 @@ pub fn serve(
     config: Config,
     reload: impl Fn() -> Result<Loaded, ConfigError> + Send + Sync + 'static,
 ) -> Result<(), ServeError> {
-    block_on(async { run(config, signals::listen(Arc::new(reload))?, drop).await })
+    block_on(async { run(config, signals::listen(Arc::new(reload))?, |_, _| ()).await })
 }
 
 pub(crate) fn block_on(
@@ -93,7 +93,7 @@ pub(crate) fn block_on(
 pub(crate) async fn run(
     config: Config,
     orders: mpsc::UnboundedReceiver<Order>,
-    listening: impl FnOnce([SocketAddr; 2]),
+    listening: impl FnOnce([SocketAddr; 2], Arc<Shared>),
 ) -> Result<(), ServeError> {
     let mut orders = Orders { incoming: orders, reload: None };
     let ways = Ways::all(&config)?;
@@ -101,7 +101,7 @@ pub(crate) async fn run(
     let mut threads = Vec::new();
     let served = async {
         let mut server = Server::start(config, ways, &mut guards, &mut threads).await?;
-        listening(server.addresses);
+        listening(server.addresses, Arc::clone(&server.shared));
         loop {
             tokio::select! {
                 order = orders.next() => {
@@ -138,7 +138,7 @@ pub(crate) async fn run(
 impl Server {
     async fn start(
         config: Config,
-        ways: Vec<Ways>,
+        ways: Ways,
         guards: &mut Guards,
         threads: &mut Vec<JoinHandle<()>>,
     ) -> Result<Self, ServeError> {
@@ -159,6 +159,7 @@ impl Server {
         let own = ports.bind(&config)?;
         let admin = Listener::bind(config.admin, "admin")?;
         let addresses = [calls.address()?, admin.address()?];
+        ways.authority.publish(&config).map_err(ServeError::Setup)?;
 
         announce(&config, None);
         ports.open_shared(calls);
@@ -166,7 +167,7 @@ impl Server {
         shared.settings.store(Arc::new(Settings::new(&config, ways, guards.adopt(&config), names)));
         shared.reporters.start(&shared);
         admin.announce();
-        tokio::spawn(admin::serve(admin, Arc::clone(&shared)));
+        tokio::spawn(admin::serve(admin, addresses[0], Arc::clone(&shared)));
         let mut pollers = Pollers::default();
         pollers.follow(&shared);
         Ok(Self { config, shared, ports, pollers, addresses })
@@ -177,6 +178,7 @@ impl Server {
         let (config, ways) = reload::read(load, &self.config).await?;
         let bound = self.ports.bind(&config).map_err(|error| error.to_string())?;
         guards.start_new(&config).await.map_err(|error| error.to_string())?;
+        ways.authority.publish(&config)?;
 
         announce(&config, Some(&self.config));
         if self.config.token.is_some() && config.token.is_none() {
@@ -218,6 +220,9 @@ fn announce(config: &Config, before: Option<&Config>) {
         if !before.iter().any(|old| old.name == new.name && old.url == new.url) {
             info!("guarding /{} -> {}", new.name, new.display_url());
         }
+    }
+    if config.forwarding.intercept {
+        info!("intercepting HTTPS; clients must trust {}", certificate_path(config).display());
     }
     for old in before {
         if config.upstreams.iter().all(|new| new.name != old.name) {

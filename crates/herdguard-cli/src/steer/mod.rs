@@ -10,7 +10,7 @@ use herdguard_core::policy::MAX_UNITS;
 use herdguard_proxy::wire::SetUsed;
 
 use crate::output::{self, Exit, with_commas};
-use reach::Reach;
+pub use reach::Reach;
 
 #[derive(clap::Args)]
 pub struct StatusArgs {

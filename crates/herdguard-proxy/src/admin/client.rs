@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use url::{Host, Url};
 
-use super::wire::{Paused, SetUsed, Status, UsedSet};
+use super::wire::{Paused, Proxy, SetUsed, Status, UsedSet};
 
 const PATIENCE: Duration = Duration::from_secs(15);
 const LARGEST_ANSWER: usize = 64 << 20;
@@ -55,6 +55,21 @@ impl Client {
     pub fn status(&self) -> Result<(Status, Bytes), ClientError> {
         let body = self.ask(Method::GET, "/api/status", Vec::new())?;
         Ok((self.parse(&body)?, body))
+    }
+
+    /// Also gives the URL for `HTTPS_PROXY`, in which the token is the password.
+    pub fn as_proxy(&self) -> Result<(Proxy, String), ClientError> {
+        let proxy: Proxy = self.parse(&self.ask(Method::GET, "/api/proxy", Vec::new())?)?;
+        let address = match self.address.rsplit_once(':') {
+            Some((host, _)) if proxy.listen.ip().is_unspecified() => {
+                format!("{host}:{}", proxy.listen.port())
+            }
+            _ => proxy.listen.to_string(),
+        };
+        let login = self.token.as_ref().map(|token| {
+            format!("herdguard:{}@", utf8_percent_encode(token.expose(), NON_ALPHANUMERIC))
+        });
+        Ok((proxy, format!("http://{}{address}", login.unwrap_or_default())))
     }
 
     pub fn set_paused(&self, name: &str, paused: bool) -> Result<Paused, ClientError> {

@@ -49,7 +49,11 @@ pub async fn run(alerts: Arc<Alerts>, kind: &'static str) {
             continue;
         };
         // New settings start afresh, with no rest and a closed breaker.
-        courier.take_if(|old| old.channel != *channel || old.config.ca_file != config.ca_file);
+        courier.take_if(|old| {
+            old.channel != *channel
+                || old.config.ca_file != config.ca_file
+                || old.config.proxy != config.proxy
+        });
         let courier = courier.get_or_insert_with(|| Courier::new(channel, &config));
         let now = Instant::now();
         let mut next = alerts.outbox.lock().next(kind);

@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
 
 use self::counters::Counters;
-pub use self::labels::Ended;
+pub use self::labels::{Ended, REASONS};
 use crate::server::Shared;
 
 #[derive(Default)]
@@ -46,7 +46,7 @@ impl Metrics {
         }
     }
 
-    fn counters(&self, upstream: &str) -> Option<Arc<Counters>> {
+    pub fn counters(&self, upstream: &str) -> Option<Arc<Counters>> {
         self.upstreams.lock().get(upstream)?.upgrade()
     }
 }

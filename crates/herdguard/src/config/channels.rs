@@ -19,6 +19,8 @@ pub struct AlertsConfig {
     pub ca_file: Option<PathBuf>,
     /// The folder for messages that have not been delivered yet.
     pub spool: PathBuf,
+    /// The top level's, for every channel but email.
+    pub proxy: Option<super::OutboundProxy>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -312,7 +312,7 @@ fn prefix(node: &Node) -> String {
 /// anywhere.
 fn find_secrets(node: &Node, depth: usize, inside: bool, found: &mut HashSet<Span>) {
     let inside = inside
-        || (depth == 1 && ["auth", "store"].contains(&&*node.key))
+        || (depth == 1 && ["auth", "store", "proxy"].contains(&&*node.key))
         || (depth > 2 && &*node.key == "headers");
     match &node.value {
         Value::Empty => {}

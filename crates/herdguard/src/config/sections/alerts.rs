@@ -69,7 +69,7 @@ pub(super) fn read(reader: &mut Reader, fields: &Fields, spool: PathBuf) -> Aler
     let folder = reader.folder();
     let ca_file = fields.get("ca_file");
     let ca_file = ca_file.and_then(|node| reader.value(node, |text| tls::readable(folder, text)));
-    AlertsConfig { channels, group_interval, ca_file, spool }
+    AlertsConfig { channels, group_interval, ca_file, spool, proxy: None }
 }
 
 fn is_off(node: &Node) -> bool {

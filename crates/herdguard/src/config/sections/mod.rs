@@ -8,6 +8,7 @@ mod alert_rules;
 mod alerts;
 mod breaker;
 mod classify;
+mod forwarding;
 mod layer;
 mod limits;
 mod listeners;
@@ -21,6 +22,7 @@ mod tls;
 mod upstreams;
 mod usage;
 
+pub use forwarding::proxy_url;
 pub(super) use root::{admin_address, admin_token, read};
 
 use super::spelling::{listed, nearest};
@@ -34,9 +36,10 @@ pub(super) struct Section {
     keys: &'static [&'static [&'static str]],
 }
 
-const ALL: [&Section; 17] = [
+const ALL: &[&Section] = &[
     &root::SECTION,
     &access::SECTION,
+    &forwarding::PROXY,
     &upstreams::SECTION,
     &upstreams::DEFAULTS,
     &routes::SECTION,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use herdguard_core::detect::Thresholds;
 
 use super::listeners::Listeners;
-use super::{Section, access, alert_rules, alerts, upstreams};
+use super::{Section, access, alert_rules, alerts, forwarding, upstreams};
 use crate::config::address::{host_name, listener, loopback};
 use crate::config::reader::Reader;
 use crate::config::spelling::switch;
@@ -29,6 +29,9 @@ pub(super) const SECTION: Section = Section {
         "store",
         "fleet_size",
         "access_log",
+        "intercept",
+        "unknown_hosts",
+        "proxy",
         "alerts",
         "defaults",
         "upstreams",
@@ -64,9 +67,9 @@ pub(in crate::config) fn read(reader: &mut Reader, root: &Node, overrides: &Over
     reader.set(&mut store, fields.get("store"), |text| {
         Location::parse(text, folder).map_err(|why| Invalid::new(format!("cannot be used: {why}")))
     });
-    let spool = match &store {
-        Location::Folder(folder) => folder.join("alerts"),
-        Location::Redis(_) => default_store.join("alerts"),
+    let data_folder = match &store {
+        Location::Folder(folder) => folder.clone(),
+        Location::Redis(_) => default_store,
     };
     let alerts = fields.section("alerts").map(|node| reader.mapping(node, &alerts::SECTION));
     let (alerts, mut rules) = (alerts.unwrap_or_default(), Thresholds::default());
@@ -84,8 +87,10 @@ pub(in crate::config) fn read(reader: &mut Reader, root: &Node, overrides: &Over
         store_is_written: fields.get("store").is_some(),
         fleet_size: 10,
         access_log: None,
-        alerts: alerts::read(reader, &alerts, spool),
+        alerts: alerts::read(reader, &alerts, data_folder.join("alerts")),
         upstreams: upstreams::read(reader, &fields, &overrides.upstreams, &rules, &mut listeners),
+        forwarding: forwarding::read(reader, &fields, &listeners),
+        data_folder,
     };
     let workers = |text: &str| parse_count(text, 1..=256).map(Some);
     reader.set(&mut config.workers, fields.get("workers"), workers);
@@ -93,6 +98,7 @@ pub(in crate::config) fn read(reader: &mut Reader, root: &Node, overrides: &Over
     let instances = |text: &str| parse_count(text, 1..=100_000);
     reader.set(&mut config.fleet_size, fields.get("fleet_size"), instances);
     reader.set(&mut config.access_log, fields.get("access_log"), |text| access_log(text, folder));
+    config.alerts.proxy.clone_from(&config.forwarding.proxy);
     config
 }
 

@@ -1,0 +1,111 @@
+//! `herdguard run`: one program behind a private guard.
+
+mod bundle;
+mod child;
+pub mod env;
+mod summary;
+mod variables;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+use herdguard::config::{self, Config, OutboundProxy, Overrides, UnknownHosts, proxy_url};
+use herdguard_proxy::Embedded;
+use tracing::Level;
+
+use crate::output::{self, Exit};
+use crate::serve::start_log;
+
+/// Once the command has ended, only what it left in the background can still be calling.
+const DRAIN: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The configuration file [default: ./herdguard.yaml, if present]
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Add an upstream, or replace the URL of one in the file; may be repeated
+    #[arg(short, long = "upstream", value_name = "NAME=URL")]
+    upstreams: Vec<String>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> ExitCode {
+    let any_port = || Some("127.0.0.1:0".to_owned());
+    let overrides = Overrides { upstreams: args.upstreams, listen: any_port(), admin: any_port() };
+    let path = args.config.or_else(config::default_path);
+    let loaded = match config::load(path.as_deref(), &overrides, &config::process_env) {
+        Ok(loaded) => loaded,
+        Err(error) => {
+            output::config_error(&error);
+            return Exit::CouldNotRun.into();
+        }
+    };
+    output::warnings(&loaded.warnings);
+    guard(loaded.config, &args.command).unwrap_or_else(|error| {
+        output::note(&format!("error: {error}"));
+        Exit::CouldNotRun.into()
+    })
+}
+
+fn guard(mut config: Config, words: &[OsString]) -> Result<ExitCode, String> {
+    let (program, arguments) = words.split_first().ok_or("give a command after `--`")?;
+    let folder = tempfile::Builder::new().prefix("herdguard-").tempdir();
+    let folder = folder.map_err(|error| format!("cannot make a temporary folder: {error}"))?;
+    make_private(&mut config, folder.path())?;
+
+    let log = start_log(Level::WARN);
+    let guard = Embedded::start(config).map_err(|error| error.to_string())?;
+    let (proxy, url) = (guard.as_proxy(), format!("http://{}", guard.calls));
+    let mut command = Command::new(program);
+    command.args(arguments).envs(variables::all(&proxy, &url, &folder.path().join("bundle.pem"))?);
+    command.env("HERDGUARD_ADMIN", guard.admin.to_string());
+
+    let ended = child::supervise(command);
+    let tallies = guard.tallies();
+    drop((guard, log));
+    Ok(match ended {
+        Ok(code) => {
+            summary::lines(&tallies).iter().for_each(|line| output::note(line));
+            code.into()
+        }
+        Err(error) => {
+            output::note(&format!("error: cannot run {}: {error}", program.display()));
+            Exit::CouldNotRun.into()
+        }
+    })
+}
+
+/// The same file may be in use by `serve`, so nothing of it that takes a port is kept.
+fn make_private(config: &mut Config, folder: &Path) -> Result<(), String> {
+    config.upstreams.iter_mut().for_each(|upstream| upstream.listen = None);
+    config.token = None;
+    config.drain = config.drain.min(DRAIN);
+    config.data_folder = folder.to_owned();
+    if !config.store_is_written && !config.has_quota() {
+        config.store = herdguard::store::Location::Folder(folder.join("store"));
+        config.alerts.spool = folder.join("alerts");
+    }
+    let forwarding = &mut config.forwarding;
+    (forwarding.intercept, forwarding.is_private) = (true, true);
+    forwarding.unknown_hosts = UnknownHosts::Tunnel;
+    if forwarding.proxy.is_none() {
+        forwarding.proxy = inherited_proxy()?;
+        config.alerts.proxy.clone_from(&forwarding.proxy);
+    }
+    Ok(())
+}
+
+/// The proxy that the command would have used without the guard.
+fn inherited_proxy() -> Result<Option<OutboundProxy>, String> {
+    let Some((name, value)) = variables::first_set(&variables::PROXY) else { return Ok(None) };
+    // The value is not repeated, as it may hold a password.
+    let url = proxy_url(&value).map_err(|_| {
+        format!("{name} is not an http:// proxy, so the guard cannot go out through it; unset it, or set `proxy`")
+    })?;
+    Ok(Some(OutboundProxy { url, except: variables::inherited_no_proxy() }))
+}

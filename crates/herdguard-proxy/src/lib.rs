@@ -18,7 +18,6 @@ mod embedded;
 mod forward;
 mod guards;
 mod headers;
-mod journal;
 mod listener;
 mod metrics;
 mod ports;

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use herdguard::config::Config;
-use herdguard::driver::{Context, Observer};
+use herdguard::driver::{Context, Journal, Observer};
 use herdguard_core::Event;
 
 use crate::access_log::AccessLog;
 use crate::alerts::Alerts;
 use crate::dashboard::Dashboard;
-use crate::journal::Journal;
 use crate::metrics::Metrics;
 use crate::server::{ServeError, Shared};
 

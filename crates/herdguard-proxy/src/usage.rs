@@ -8,9 +8,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use herdguard::config::units::format_duration;
 use herdguard::config::{Figure, UpstreamConfig, UsageEndpoint};
-use herdguard::driver::{Guard, random_seed};
+use herdguard::driver::{Guard, decode, random_seed};
 use herdguard_core::Jitter;
-use herdguard_core::policy::{MAX_UNITS, Per};
+use herdguard_core::policy::Per;
 use http::header::{ACCEPT, ACCEPT_ENCODING, HOST, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Request};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{info, warn};
 use url::Position;
 
-use crate::body::{Outgoing, decode};
+use crate::body::Outgoing;
 use crate::server::Shared;
 use crate::upstream::{Endpoint, Pool, TlsClients};
 
@@ -61,7 +61,7 @@ impl Meter {
     pub fn read_header(&self, guard: &Guard, headers: &HeaderMap, asked_at: Instant) {
         let Some((figure, name)) = &self.header else { return };
         let text = headers.get(name).and_then(|value| value.to_str().ok());
-        if let Some(count) = text.and_then(|text| count(text, *figure)) {
+        if let Some(count) = text.and_then(|text| figure.count(text)) {
             guard.observe_usage(self.per, figure.used(count, self.limit), asked_at);
         }
     }
@@ -185,22 +185,12 @@ fn figure_in(headers: &HeaderMap, body: &[u8], asked: &UsageEndpoint) -> Result<
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
     let json: Value = serde_json::from_slice(body).map_err(|_| "the reply is not JSON")?;
     let found = match json.pointer(&asked.pointer) {
-        Some(Value::String(text)) => count(text, asked.figure),
-        Some(Value::Number(number)) => count(&number.to_string(), asked.figure),
+        Some(Value::String(text)) => asked.figure.count(text),
+        Some(Value::Number(number)) => asked.figure.count(&number.to_string()),
         Some(_) => None,
         None => return Err(format!("the reply has nothing at {}", asked.pointer)),
     };
     found.ok_or_else(|| format!("what the reply has at {} is not a count", asked.pointer))
-}
-
-/// A fraction is rounded towards more use. A negative figure is a provider's word for "unknown".
-fn count(text: &str, figure: Figure) -> Option<u64> {
-    let (whole, fraction) = text.trim().split_once('.').unwrap_or((text.trim(), ""));
-    if !fraction.bytes().all(|byte| byte.is_ascii_digit()) {
-        return None;
-    }
-    let round_up = figure == Figure::Used && fraction.bytes().any(|byte| byte != b'0');
-    whole.parse::<u64>().ok()?.checked_add(round_up.into()).filter(|&count| count <= MAX_UNITS)
 }
 
 #[cfg(test)]
@@ -232,7 +222,7 @@ mod tests {
         let mut packed = Vec::new();
         GzEncoder::new(&br#"{"n": 7}"#[..], Compression::fast()).read_to_end(&mut packed).unwrap();
         assert_eq!(read(&headers(&[("content-encoding", "gzip")]), &packed), Ok(7));
-        assert_eq!(count("41.8", Figure::Remaining), Some(41));
+        assert_eq!(Figure::Remaining.count("41.8"), Some(41));
     }
 
     #[test]

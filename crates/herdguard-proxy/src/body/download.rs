@@ -6,14 +6,13 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use herdguard::driver::Call;
+use herdguard::driver::{Call, decode};
 use herdguard_core::Ending;
 use http::{HeaderMap, Response, response};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
 
-use super::decode::decode;
 use super::{BoxError, Upload};
 use crate::upstream::Connection;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_core::detect::Thresholds;
-use herdguard_core::policy::{Per, UpstreamPolicy};
+use herdguard_core::policy::{MAX_UNITS, Per, UpstreamPolicy};
 use http::{HeaderMap, HeaderName};
 use url::{Position, Url};
 
@@ -122,6 +122,16 @@ pub enum Figure {
 }
 
 impl Figure {
+    /// A fraction is rounded towards more use. A negative figure is a provider's word for "unknown".
+    pub fn count(self, text: &str) -> Option<u64> {
+        let (whole, fraction) = text.trim().split_once('.').unwrap_or((text.trim(), ""));
+        if !fraction.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let round_up = self == Self::Used && fraction.bytes().any(|byte| byte != b'0');
+        whole.parse::<u64>().ok()?.checked_add(round_up.into()).filter(|&count| count <= MAX_UNITS)
+    }
+
     /// The units used, of a quota of `limit`, if the provider says `count`.
     pub fn used(self, count: u64, limit: u64) -> u64 {
         match self {

@@ -3,6 +3,9 @@
 
 mod call;
 mod clock;
+#[cfg(feature = "tower")]
+mod decode;
+mod journal;
 mod link;
 mod observer;
 mod steer;
@@ -21,6 +24,9 @@ use tokio::sync::Notify;
 
 pub use self::call::{Call, Next};
 use self::clock::Clock;
+#[cfg(feature = "tower")]
+pub use self::decode::decode;
+pub use self::journal::Journal;
 use self::link::Errand;
 pub use self::link::Link;
 pub use self::observer::{Context, Observer, Subject};

@@ -2,7 +2,9 @@
 
 mod location;
 mod memory;
+#[cfg(feature = "redis")]
 mod redis;
+#[cfg(feature = "sqlite")]
 mod sqlite;
 
 use std::pin::Pin;
@@ -12,9 +14,11 @@ use std::time::{Duration, SystemTime};
 use herdguard_core::exchange::{Ask, Reply};
 use herdguard_core::ledger::micros;
 
+#[cfg(feature = "redis")]
 pub use self::redis::RedisStore;
 pub use location::{Location, RedisLocation};
 pub use memory::MemoryStore;
+#[cfg(feature = "sqlite")]
 pub use sqlite::SqliteStore;
 
 /// Microseconds since 1970.
@@ -55,13 +59,28 @@ pub struct Options {
 
 /// Fails only with [`StoreError::Refused`]. A store that is unreachable, full or read-only still
 /// opens, and its exchanges fail until it mends.
+#[cfg_attr(not(any(feature = "redis", feature = "sqlite")), expect(unused_variables))]
 pub async fn open(location: &Location, options: Options) -> Result<Arc<dyn Store>, StoreError> {
-    Ok(match location {
+    match location {
+        #[cfg(feature = "sqlite")]
         Location::Folder(folder) => {
-            Arc::new(SqliteStore::open(folder, options, system_clock()).await?)
+            Ok(Arc::new(SqliteStore::open(folder, options, system_clock()).await?))
         }
-        Location::Redis(redis) => Arc::new(RedisStore::open(redis, &options.instance).await?),
-    })
+        #[cfg(not(feature = "sqlite"))]
+        Location::Folder(_) => Err(compiled_out(location, "sqlite")),
+        #[cfg(feature = "redis")]
+        Location::Redis(redis) => Ok(Arc::new(RedisStore::open(redis, &options.instance).await?)),
+        #[cfg(not(feature = "redis"))]
+        Location::Redis(_) => Err(compiled_out(location, "redis")),
+    }
+}
+
+#[cfg(not(all(feature = "redis", feature = "sqlite")))]
+fn compiled_out(location: &Location, feature: &str) -> StoreError {
+    StoreError::Refused(format!(
+        "the store {location} needs herdguard's `{feature}` feature, which this build lacks; \
+         turn it on in Cargo.toml, or call `in_memory()` to do without a store"
+    ))
 }
 
 pub fn system_clock() -> Clock {

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use herdguard::config::units::format_duration;
-use herdguard::driver::{Context, Observer};
 use herdguard_core::{Event, EventKind, Outcome, Trip};
 use parking_lot::Mutex;
 use tracing::{info, warn};
+
+use super::{Context, Observer};
+use crate::config::units::format_duration;
 
 /// An incident makes thousands of events a second, so each kind has a ration of lines.
 const SPAN: Duration = Duration::from_secs(10);

@@ -31,13 +31,12 @@ mod tests {
     use flate2::read::GzEncoder;
 
     use super::*;
-    use crate::headers::tests::headers;
 
     #[test]
     fn a_body_is_decoded_up_to_the_limit_only() {
         let mut packed = Vec::new();
         GzEncoder::new(&[7; 1000][..], Compression::fast()).read_to_end(&mut packed).unwrap();
-        let gzip = headers(&[("content-encoding", "GZIP")]);
+        let gzip = HeaderMap::from_iter([(CONTENT_ENCODING, "GZIP".parse().unwrap())]);
         assert_eq!(decode(&gzip, &packed, 1000).as_deref(), Some(&[7; 1000][..]));
         assert_eq!(decode(&gzip, &packed, 999), None);
         assert_eq!(decode(&gzip, b"not gzip", 1000), None);

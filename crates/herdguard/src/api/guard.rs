@@ -1,0 +1,98 @@
+//! The handle on one upstream's state.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use herdguard_core::{Request, RouteId};
+
+use crate::config::UpstreamConfig;
+use crate::driver::{self, Subject};
+use crate::{Builder, Call, Refusal, SetupError};
+
+/// Guards the calls to one upstream.
+///
+/// Clones are cheap and share all limits, so make one guard for each upstream and pass it round.
+#[derive(Clone)]
+pub struct Guard {
+    pub(super) upstream: Arc<Running>,
+    /// Set by [`Guard::route`].
+    pub(super) route: Option<RouteId>,
+}
+
+pub(super) struct Running {
+    pub(super) config: UpstreamConfig,
+    pub(super) driver: Arc<driver::Guard>,
+    closed: AtomicBool,
+}
+
+impl Guard {
+    pub(super) fn new(config: UpstreamConfig, driver: Arc<driver::Guard>) -> Self {
+        let closed = AtomicBool::new(false);
+        Self { upstream: Arc::new(Running { config, driver, closed }), route: None }
+    }
+
+    /// Begins to set up a guard in code. Guards with one name and one Redis share their limits.
+    pub fn builder(name: &str) -> Builder {
+        Builder::new(name)
+    }
+
+    /// The upstream's name.
+    pub fn name(&self) -> &str {
+        &self.upstream.config.name
+    }
+
+    /// Begins to describe a call of any async operation.
+    ///
+    /// `key` tells the loop guard which calls are the same, so it should name the operation and
+    /// its arguments, as `track/5512` does. It appears in the log, so keep secrets out of it.
+    pub fn call(&self, key: &str) -> Call {
+        Call::new(self.clone(), key)
+    }
+
+    /// A handle on the same guard whose calls all take the route of this name.
+    ///
+    /// HTTP requests find their route by method and path. An operation has neither.
+    ///
+    /// # Errors
+    ///
+    /// If the upstream has no such route.
+    pub fn route(&self, name: &str) -> Result<Self, SetupError> {
+        let names = self.upstream.config.policy.routes.iter().map(|route| route.name.as_str());
+        match names.clone().position(|each| each == name) {
+            Some(index) => Ok(Self { route: Some(RouteId(index + 1)), ..self.clone() }),
+            None => Err(unknown("route", name, names)),
+        }
+    }
+
+    /// Returns unspent leases to the store, and refuses new calls on every clone from now on.
+    ///
+    /// It does not wait for calls in progress, so let those end first. A guard that is only dropped
+    /// is like one that crashed: the quota units that it had leased count as used.
+    pub async fn shutdown(&self) {
+        self.upstream.closed.store(true, Ordering::Relaxed);
+        self.upstream.driver.leave().await;
+    }
+
+    pub(super) fn begin(&self, request: Request, about: Subject) -> Result<driver::Call, Refusal> {
+        if self.upstream.closed.load(Ordering::Relaxed) {
+            return Err(Refusal::new(self.name(), None));
+        }
+        Ok(self.upstream.driver.begin(request, about))
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guard").field("name", &self.name()).finish_non_exhaustive()
+    }
+}
+
+pub(super) fn unknown<'a>(
+    kind: &str,
+    name: &str,
+    known: impl Iterator<Item = &'a str>,
+) -> SetupError {
+    let known = known.collect::<Vec<_>>().join(", ");
+    SetupError::new(format!("there is no {kind} called {name:?}; the {kind}s are [{known}]"))
+}

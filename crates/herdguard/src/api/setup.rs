@@ -1,0 +1,171 @@
+//! From a configuration to running guards.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use herdguard_core::exchange::Ask;
+use tokio::task::JoinSet;
+use tracing::warn;
+
+use super::guard::unknown;
+use crate::config::{self, Loaded, Overrides, process_env};
+use crate::driver::{self, Journal, Link, random_seed};
+use crate::store::{self, Exchange, MemoryStore, Options, Store};
+use crate::{Guard, SetupError};
+
+/// The proxy's YAML, read and checked.
+///
+/// What concerns only a proxy is checked and then left unused: listeners, `auth`, `tls`, `alerts`,
+/// `access_log` and a quota's `usage.url`.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), herdguard::SetupError> {
+/// let yaml = "upstreams: {courier: {url: 'https://api.courier.example', rate: 60/s}}";
+/// let guards = herdguard::Config::from_yaml(yaml)?.start().await?;
+/// let courier = guards.get("courier")?;
+/// guards.shutdown().await;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use = "nothing is guarded until it is started"]
+pub struct Config {
+    loaded: Loaded,
+    /// Only a file has a folder beside it, in which the default store can be.
+    is_file: bool,
+    in_memory: bool,
+}
+
+impl Config {
+    pub(super) fn new(loaded: Loaded) -> Self {
+        Self { loaded, is_file: false, in_memory: false }
+    }
+
+    /// Reads a file. As in the proxy, quotas are kept in `herdguard-data` beside it unless it names
+    /// a `store`.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be read, or has mistakes.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, SetupError> {
+        let loaded = config::load(Some(path.as_ref()), &Overrides::default(), &process_env);
+        Ok(Self { is_file: true, ..Self::new(loaded.map_err(SetupError::new)?) })
+    }
+
+    /// Reads text. Relative paths start from the current folder, and a quota needs a `store` or
+    /// [`in_memory`](Self::in_memory).
+    ///
+    /// # Errors
+    ///
+    /// If it has mistakes.
+    pub fn from_yaml(text: &str) -> Result<Self, SetupError> {
+        let loaded = config::parse("<yaml>", text, &Overrides::default(), &process_env);
+        loaded.map(Self::new).map_err(SetupError::new)
+    }
+
+    /// Uses no store, whatever `store` says. Nothing is shared, and quotas start again from zero
+    /// with each start.
+    pub fn in_memory(self) -> Self {
+        Self { in_memory: true, ..self }
+    }
+
+    /// Opens the store, and starts a guard for each upstream on the current tokio runtime.
+    ///
+    /// A store that cannot be reached is no error: the guards start, and keep trying it.
+    ///
+    /// # Errors
+    ///
+    /// If a quota has nowhere to be kept, or the store was compiled out, is damaged, or is a folder
+    /// that is already in use.
+    pub async fn start(self) -> Result<Guards, SetupError> {
+        let link = self.link().await?;
+        let Loaded { config, warnings } = self.loaded;
+        warnings.iter().for_each(|warning| warn!("{warning}"));
+        let journal = Arc::new(Journal::default());
+        let mut guards = Vec::new();
+        for upstream in config.upstreams {
+            let (name, policy) = (&upstream.name, Arc::clone(&upstream.policy));
+            if upstream.usage.iter().any(|usage| usage.endpoint.is_some()) {
+                warn!("{name}: only a proxy asks quota.usage.url; run one on the same Redis");
+            }
+            let seed = random_seed().map_err(SetupError::new)?;
+            let driver = driver::Guard::new(name, policy, seed, journal.clone(), link.clone());
+            guards.push(Guard::new(upstream, driver));
+        }
+        let guards = Guards(guards);
+        guards.on_each(|guard| async move { guard.upstream.driver.ready().await }).await;
+        Ok(guards)
+    }
+
+    async fn link(&self) -> Result<Option<Link>, SetupError> {
+        let config = &self.loaded.config;
+        let store: Arc<dyn Store> = if self.in_memory && config.has_quota() {
+            Arc::new(Unshared(MemoryStore::new(store::system_clock())))
+        } else if self.in_memory || !(config.store_is_written || config.has_quota()) {
+            return Ok(None);
+        } else if config.store_is_written || self.is_file {
+            let instance = format!("{:016x}", random_seed().map_err(SetupError::new)?);
+            let options = Options { instance, lazy: false };
+            store::open(&config.store, options).await.map_err(SetupError::new)?
+        } else {
+            return Err(SetupError::new(
+                "a quota needs a store to outlast a restart; set `store` to a folder or a \
+                 redis:// URL, or call `in_memory()` to count from zero at each start",
+            ));
+        };
+        Ok(Some(Link { store, fleet_size: config.fleet_size }))
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.loaded.config.upstreams.iter().map(|each| &each.name).collect();
+        f.debug_struct("Config").field("upstreams", &names).finish_non_exhaustive()
+    }
+}
+
+/// The guards of a [`Config`], one for each upstream.
+#[derive(Debug, Clone)]
+pub struct Guards(Vec<Guard>);
+
+impl Guards {
+    /// The guard of the upstream of this name. It may outlive the set.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such upstream.
+    pub fn get(&self, name: &str) -> Result<Guard, SetupError> {
+        let found = self.0.iter().find(|guard| guard.name() == name).cloned();
+        found.ok_or_else(|| unknown("upstream", name, self.0.iter().map(Guard::name)))
+    }
+
+    /// Does [`Guard::shutdown`] for each.
+    pub async fn shutdown(&self) {
+        self.on_each(|guard| async move { guard.shutdown().await }).await;
+    }
+
+    /// All at once, so that a store which is down costs one wait and not one for each.
+    async fn on_each<F: Future<Output = ()> + Send + 'static>(&self, job: impl Fn(Guard) -> F) {
+        let mut jobs: JoinSet<()> = self.0.iter().cloned().map(job).collect();
+        while jobs.join_next().await.is_some() {}
+    }
+}
+
+/// Counts quotas for a process that is alone, and so has no need to lease its rates.
+struct Unshared(MemoryStore);
+
+impl Store for Unshared {
+    fn exchange<'a>(&'a self, upstream: &'a str, ask: &'a Ask) -> Exchange<'a> {
+        self.0.exchange(upstream, ask)
+    }
+
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    fn patience(&self) -> Duration {
+        self.0.patience()
+    }
+}

@@ -4,7 +4,7 @@
 use std::fs;
 use std::process::Command;
 
-use syn::{Attribute, Fields, ImplItem, Item, UseTree, Visibility, parse_quote};
+use syn::{Attribute, Fields, ImplItem, Item, UseTree, Visibility};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -19,7 +19,8 @@ fn sources() -> Vec<Vec<Item>> {
 
 /// Also drops the item's doc comments, which may change freely.
 fn is_public(visibility: &Visibility, attributes: &mut Vec<Attribute>) -> bool {
-    let hidden = attributes.contains(&parse_quote!(#[doc(hidden)]));
+    let hidden =
+        attributes.iter().any(|it| it.path().is_ident("doc") && it.meta.require_list().is_ok());
     attributes.retain(|attribute| !attribute.path().is_ident("doc"));
     matches!(visibility, Visibility::Public(_)) && !hidden
 }
@@ -98,7 +99,12 @@ fn the_public_api_is_unchanged() {
 
 #[test]
 fn no_internal_type_shows_in_the_public_api() {
-    for items in sources() {
+    for mut items in sources() {
+        // A variant may share its name with an internal type.
+        for item in &mut items {
+            let Item::Enum(it) = item else { continue };
+            it.variants.iter_mut().for_each(|variant| variant.ident = it.ident.clone());
+        }
         let names: Vec<_> = (items.iter())
             .flat_map(|item| match item {
                 Item::Use(it) => internal_names(&it.tree, false),
@@ -120,6 +126,9 @@ fn public_types_can_cross_threads() {
     use herdguard::*;
     fn check<T: Send + Sync + Unpin + std::fmt::Debug + 'static>() {}
     check::<(Builder, Call, Config, Error<()>, Guard, Guards, Reason, Refusal, SetupError)>();
+    fn send(_: impl Send) {}
+    send(async { Guard::builder("a").start().await.unwrap().shutdown().await });
+    send(async { Config::from_yaml("").unwrap().start().await.unwrap().shutdown().await });
     #[cfg(feature = "tower")]
     check::<(Body, GuardLayer, Guarded<()>)>();
     #[cfg(feature = "reqwest")]

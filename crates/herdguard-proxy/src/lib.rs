@@ -22,7 +22,6 @@ mod forwarding;
 mod grpc;
 mod guards;
 mod headers;
-mod journal;
 mod listener;
 mod metrics;
 mod ports;

@@ -88,6 +88,8 @@ impl Dice {
             id,
             start,
             end: start + period,
+            seen_at: if self.one_in(30) { now } else { 0 },
+            fresh: self.one_in(10),
             seen_by: self.small(5),
             taken: self.below(60),
             held: self.below(20),

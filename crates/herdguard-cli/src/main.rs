@@ -7,6 +7,7 @@ mod demo;
 mod drill;
 mod logs;
 mod output;
+mod run;
 mod serve;
 mod simulate;
 mod steer;
@@ -27,6 +28,10 @@ struct Cli {
 enum Command {
     /// Run the proxy
     Serve(serve::Args),
+    /// Run one program behind a private guard, through the proxy variables
+    Run(run::Args),
+    /// Print the proxy variables for a running guard
+    Env(run::env::Args),
     /// Validate a configuration, and print its effective policy and worst case
     Check(check::Args),
     /// Show the upstreams, quotas and store of a running guard
@@ -55,6 +60,8 @@ enum Command {
 fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Serve(args) => serve::run(args),
+        Command::Run(args) => run::run(args),
+        Command::Env(args) => run::env::run(args),
         Command::Check(args) => check::run(args),
         Command::Status(args) => steer::status(args),
         Command::Pause(args) => steer::set_paused(args, true),

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use herdguard::config::{self, Overrides};
+use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 
 use crate::output::{self, Exit};
@@ -44,7 +45,7 @@ pub fn run(args: Args) -> ExitCode {
     };
     output::warnings(&loaded.warnings);
 
-    let log = start_log();
+    let log = start_log(Level::INFO);
     let served = herdguard_proxy::serve(loaded.config, load);
     drop(log);
     match served {
@@ -58,10 +59,11 @@ pub fn run(args: Args) -> ExitCode {
 
 /// The log has a thread of its own, so that a stderr which nobody reads loses lines and does not
 /// stop calls. Dropping the result flushes it.
-fn start_log() -> WorkerGuard {
+pub fn start_log(level: Level) -> WorkerGuard {
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(LOG_LINES).finish(std::io::stderr());
     tracing_subscriber::fmt()
+        .with_max_level(level)
         .with_writer(writer)
         .with_ansi(output::colour())
         .with_target(false)

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use herdguard::config::units::format_duration;
 use herdguard::config::{
-    Channel, Charge, ConfigError, Loaded, Mistake, UpstreamConfig, Warning, WorstCase,
+    Channel, Charge, ConfigError, Loaded, Mistake, Spelled, UpstreamConfig, Warning, WorstCase,
 };
 use herdguard::store::Location;
 use herdguard_core::policy::{RoutePolicy, UpstreamPolicy};
@@ -64,7 +64,17 @@ pub struct Report {
     pub shared: bool,
     /// By kind alone, as the rest of a channel is secret.
     pub alert_channels: Vec<&'static str>,
+    pub intercept: bool,
+    pub unknown_hosts: &'static str,
+    pub proxy: Option<Proxy>,
     pub upstreams: Vec<Upstream>,
+}
+
+#[derive(Serialize)]
+pub struct Proxy {
+    /// Without its login.
+    url: String,
+    except: Vec<String>,
 }
 
 impl Report {
@@ -78,6 +88,12 @@ impl Report {
             fleet_size: config.fleet_size,
             shared: matches!(config.store, Location::Redis(_)),
             alert_channels: config.alerts.channels.iter().map(Channel::kind).collect(),
+            intercept: config.forwarding.intercept,
+            unknown_hosts: config.forwarding.unknown_hosts.spelling(),
+            proxy: config.forwarding.proxy.as_ref().map(|proxy| Proxy {
+                url: proxy.display_url(),
+                except: proxy.except.split_terminator(',').map(str::to_owned).collect(),
+            }),
             upstreams: config.upstreams.iter().map(Upstream::new).collect(),
         }
     }
@@ -88,6 +104,7 @@ pub struct Upstream {
     pub name: String,
     pub url: String,
     pub listen: Option<SocketAddr>,
+    pub protocol: &'static str,
     pub policy: Policy,
     pub usage: Vec<Usage>,
     pub worst_case: Worst,
@@ -101,6 +118,7 @@ impl Upstream {
             name: upstream.name.clone(),
             url: upstream.display_url(),
             listen: upstream.listen,
+            protocol: upstream.protocol.spelling(),
             policy: Policy::new(&policy.calls, &policy.limits),
             usage: upstream.usage.iter().map(Usage::from).collect(),
             worst_case: WorstCase::of_upstream(policy).into(),

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use herdguard::config::Warning;
+use herdguard::config::{Protocol, Spelled, Warning};
 use serde_saphyr::FlowMap;
 
 use super::policy::Policy;
@@ -24,10 +24,18 @@ pub fn write(
     if !report.alert_channels.is_empty() {
         writeln!(out, "alerts: {}", report.alert_channels.join(", "))?;
     }
+    writeln!(out, "intercept: {}\nunknown_hosts: {}", report.intercept, report.unknown_hosts)?;
+    if let Some(proxy) = &report.proxy {
+        let proxy = serde_saphyr::to_string(&FlowMap(proxy)).map_err(io::Error::other)?;
+        writeln!(out, "proxy: {}", proxy.trim_end())?;
+    }
     for upstream in &report.upstreams {
         writeln!(out, "\nupstream {}: {}", upstream.name, upstream.url)?;
         if let Some(address) = upstream.listen {
             writeln!(out, "  listen: {address}")?;
+        }
+        if upstream.protocol != Protocol::Auto.spelling() {
+            writeln!(out, "  protocol: {}", upstream.protocol)?;
         }
         for usage in &upstream.usage {
             let usage = serde_saphyr::to_string(&FlowMap(usage)).map_err(io::Error::other)?;

@@ -5,6 +5,7 @@ mod status;
 mod steer;
 pub mod wire;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
@@ -21,6 +22,7 @@ use serde::Serialize;
 use tokio::sync::Semaphore;
 
 pub use self::client::{Client, ClientError};
+pub use self::status::as_proxy;
 use self::steer::Action;
 use crate::access::Denied;
 use crate::answer::OwnAnswer;
@@ -30,9 +32,10 @@ use crate::{alerts, dashboard, metrics};
 
 const MOST_CONNECTIONS: usize = 1024;
 
-pub async fn serve(listener: Listener, shared: Arc<Shared>) {
+pub async fn serve(listener: Listener, calls: SocketAddr, shared: Arc<Shared>) {
     let router = Router::new()
         .route("/api/status", get(report))
+        .route("/api/proxy", get(move |state| report_proxy(state, calls)))
         .route(
             "/api/upstreams/{name}/pause",
             post(|state, request| act(state, request, |_| Action::Pause)),
@@ -76,6 +79,10 @@ async fn authorise(State(shared): State<Arc<Shared>>, request: Request, next: Ne
 
 async fn report(State(shared): State<Arc<Shared>>) -> Response {
     json(StatusCode::OK, &status::status(&shared.settings.load()))
+}
+
+async fn report_proxy(State(shared): State<Arc<Shared>>, calls: SocketAddr) -> Response {
+    json(StatusCode::OK, &as_proxy(&shared.settings.load(), calls))
 }
 
 async fn act(

@@ -1,6 +1,8 @@
 //! The JSON of the admin API, which is a public interface. Times are RFC 3339 in UTC, and money is
 //! a decimal string.
 
+use std::net::SocketAddr;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -75,6 +77,16 @@ pub struct Forecast {
     pub runs_out_at: Option<String>,
     pub overage: u64,
     pub spend: Option<String>,
+}
+
+/// What a client needs in order to use the guard as its proxy.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Proxy {
+    pub listen: SocketAddr,
+    pub hosts: Vec<String>,
+    pub unknown_hosts: String,
+    /// The local CA in PEM, if the guard intercepts.
+    pub certificate: Option<String>,
 }
 
 /// The answer to a pause or a resume.

@@ -24,6 +24,7 @@ use std::path::{Path, PathBuf};
 pub use channels::*;
 pub use error::{ConfigError, Mistake, Warning};
 pub use model::*;
+pub use sections::proxy_url;
 pub use spelling::{Spelled, nearest};
 pub use worst_case::{Charge, WorstCase};
 

@@ -53,10 +53,10 @@ impl Transport {
     pub fn new(channel: &Channel, config: &AlertsConfig) -> Result<Self, String> {
         let ca_file = config.ca_file.as_deref();
         Ok(match channel {
-            Channel::Telegram(bot) => Self::Telegram(Bot::new(bot, ca_file)?),
-            Channel::Slack(hook) => Self::Slack(Poster::new(hook, ca_file)?),
-            Channel::Webhook(hook) => Self::Webhook(Poster::new(hook, ca_file)?),
-            Channel::Alertmanager(hook) => Self::Alertmanager(Poster::new(hook, ca_file)?),
+            Channel::Telegram(bot) => Self::Telegram(Bot::new(bot, config)?),
+            Channel::Slack(hook) => Self::Slack(Poster::new(hook, config)?),
+            Channel::Webhook(hook) => Self::Webhook(Poster::new(hook, config)?),
+            Channel::Alertmanager(hook) => Self::Alertmanager(Poster::new(hook, config)?),
             Channel::Email(email) => Self::Email(Mailer::new(email, ca_file)?),
         })
     }

@@ -1,12 +1,11 @@
 //! Posting JSON. Redirects are not followed, as they would take the credential along.
 
-use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use herdguard::config::{Hook, TlsConfig, UpstreamConfig};
+use herdguard::config::{AlertsConfig, Hook, Protocol, TlsConfig, UpstreamConfig};
 use herdguard_core::{Answer, Fault, Outcome, classify};
 use http::Request;
 use http::header::{CONTENT_TYPE, HOST, USER_AGENT};
@@ -18,7 +17,7 @@ use url::Position;
 
 use super::Undelivered;
 use crate::body::Outgoing;
-use crate::upstream::{Endpoint, Failure, Pool, TlsClients};
+use crate::upstream::{Clients, Endpoint, Failure, Pool, Speak};
 
 const LARGEST_REPLY: usize = 64 << 10;
 
@@ -39,18 +38,20 @@ pub struct Reply {
 }
 
 impl Poster {
-    pub fn new(hook: &Hook, ca_file: Option<&Path>) -> Result<Self, String> {
+    pub fn new(hook: &Hook, config: &AlertsConfig) -> Result<Self, String> {
         let service = UpstreamConfig {
             name: String::new(),
             url: hook.url.clone(),
-            tls: TlsConfig { ca_file: ca_file.map(Path::to_owned), client: None },
+            tls: TlsConfig { ca_file: config.ca_file.clone(), client: None },
             listen: None,
             connection_max_age: Duration::ZERO,
+            protocol: Protocol::Http1,
             policy: Arc::default(),
             usage: Vec::new(),
             thresholds: Default::default(),
         };
-        let endpoint = Endpoint::new(&hook.url, &service, &mut TlsClients::default())?;
+        let endpoint =
+            Endpoint::new(&hook.url, &service, &mut Clients::new(config.proxy.as_ref()))?;
         Ok(Self { hook: hook.clone(), endpoint })
     }
 
@@ -65,7 +66,9 @@ impl Poster {
 
         let failed = |failure: Failure| Undelivered::fault(failure.fault, failure.detail);
         let pool = Rc::new(Pool::default());
-        let mut connection = pool.connection(&self.endpoint, deadline).await.map_err(failed)?;
+        let mut connection =
+            pool.connection(&self.endpoint, Speak::Http1, deadline).await.map_err(failed)?;
+        self.endpoint.address(&mut request, &connection);
         let response = connection.sender.send_request(request).await;
         let (head, body) = response.map_err(|it| failed(Failure::in_exchange(&it)))?.into_parts();
         let body = timeout(BODY_PATIENCE, Limited::new(body, LARGEST_REPLY).collect()).await;

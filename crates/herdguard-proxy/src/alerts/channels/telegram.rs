@@ -1,9 +1,8 @@
 //! Telegram's `sendMessage`. With no `parse_mode`, nothing in the text is markup.
 
-use std::path::Path;
 use std::time::Duration;
 
-use herdguard::config::Telegram;
+use herdguard::config::{AlertsConfig, Telegram};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use tracing::warn;
@@ -20,12 +19,12 @@ pub struct Bot {
 }
 
 impl Bot {
-    pub fn new(settings: &Telegram, ca_file: Option<&Path>) -> Result<Self, String> {
+    pub fn new(settings: &Telegram, config: &AlertsConfig) -> Result<Self, String> {
         let Telegram { hook, chat_id, thread_id } = settings;
         let chat = chat_id.parse::<i64>().map_or_else(|_| json!(chat_id), |id| json!(id));
         let key = hook.url.path().trim_end_matches("/sendMessage").rsplit(':').next();
         let key = key.unwrap_or_default().to_owned();
-        Ok(Self { poster: Poster::new(hook, ca_file)?, chat, thread: *thread_id, key })
+        Ok(Self { poster: Poster::new(hook, config)?, chat, thread: *thread_id, key })
     }
 
     pub async fn send(&mut self, text: &str, deadline: Instant) -> Result<(), Undelivered> {

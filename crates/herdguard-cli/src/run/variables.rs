@@ -1,0 +1,60 @@
+//! The variables that send a program's calls through a guard. Clients disagree on the spelling, so
+//! all are set.
+
+use std::path::Path;
+
+use herdguard::config::process_env;
+use herdguard_proxy::{no_proxy_without, wire};
+
+use super::bundle;
+
+/// In the order in which an inherited one is believed.
+pub const PROXY: [&str; 6] =
+    ["https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"];
+
+const NO_PROXY: [&str; 2] = ["no_proxy", "NO_PROXY"];
+
+const CA_FILE: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "AWS_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+];
+
+pub fn first_set(names: &[&'static str]) -> Option<(&'static str, String)> {
+    let mut set =
+        names.iter().filter_map(|&name| Some((name, process_env(name)?.trim().to_owned())));
+    set.find(|(_, value)| !value.is_empty())
+}
+
+pub fn inherited_no_proxy() -> String {
+    first_set(&NO_PROXY).map(|(_, list)| list).unwrap_or_default()
+}
+
+/// If the guard intercepts, this writes the certificates to trust to `bundle`.
+pub fn all(
+    proxy: &wire::Proxy,
+    url: &str,
+    bundle: &Path,
+) -> Result<Vec<(&'static str, String)>, String> {
+    let mut all = Vec::new();
+    let mut set = |names: &[&'static str], value: &str| {
+        all.extend(names.iter().map(|&name| (name, value.to_owned())));
+    };
+    let no_proxy = no_proxy_without(&inherited_no_proxy(), &proxy.hosts);
+    set(&PROXY, url);
+    set(&["grpc_proxy"], url);
+    set(&NO_PROXY, &no_proxy);
+    set(&["no_grpc_proxy"], &no_proxy);
+    set(&["NODE_USE_ENV_PROXY"], "1");
+    if let Some(certificate) = &proxy.certificate {
+        let trusted = CA_FILE.iter().filter_map(std::env::var_os).map(Into::into);
+        bundle::write(bundle, certificate, trusted)
+            .map_err(|error| format!("cannot write {}: {error}", bundle.display()))?;
+        set(&CA_FILE, &bundle.to_string_lossy());
+    }
+    Ok(all)
+}

@@ -7,6 +7,7 @@ mod demo;
 mod drill;
 mod logs;
 mod output;
+mod reference;
 mod run;
 mod serve;
 mod simulate;
@@ -14,7 +15,7 @@ mod steer;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Guards calls to third-party APIs against retry storms and runaway loops
 #[derive(Parser)]
@@ -55,6 +56,12 @@ enum Command {
     Audit(audit::Args),
     /// Explain an incident from logs
     Logs(logs::Args),
+    /// Print the completions for a shell
+    Completions(reference::CompletionsArgs),
+    /// Print the manual page, in roff
+    Man,
+    /// Print the configuration's JSON Schema, for editors
+    Schema,
 }
 
 fn main() -> ExitCode {
@@ -73,5 +80,8 @@ fn main() -> ExitCode {
         Command::Demo(args) => demo::run(args),
         Command::Audit(args) => audit::run(args),
         Command::Logs(args) => logs::run(args),
+        Command::Completions(args) => reference::completions(args, Cli::command()),
+        Command::Man => reference::man(Cli::command()),
+        Command::Schema => reference::schema(),
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! To add a section, give it a file with a [`Section`] and a function that reads it, list it in
 //! [`ALL`], and add its key to its parent's.
+//! Every key also goes in `herdguard.schema.json`, in the `herdguard-cli` crate.
 
 mod access;
 mod alert_rules;

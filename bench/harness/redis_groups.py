@@ -25,7 +25,14 @@ class Group:
 
 
 def wait_for_promotion(replica: RedisServer) -> None:
-    wait_for(lambda: replica.info("replication")["role"] == "master", "a failover", ELECTION)
+    def is_primary() -> bool:
+        try:
+            return replica.info("replication")["role"] == "master"
+        except OSError:
+            # Sentinel cuts every client off as it promotes the replica.
+            return False
+
+    wait_for(is_primary, "a failover", ELECTION)
 
 
 def _wait_for_sync(primary: RedisServer, replica: RedisServer) -> None:

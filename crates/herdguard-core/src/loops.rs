@@ -18,6 +18,10 @@ const JUST_FAILED: Duration = Duration::from_secs(10);
 /// which repeats are counted, where `max_repeats` gives none.
 const MEMORY: Duration = Duration::from_secs(60);
 
+/// How long the table grows for a request that has been sent once and has not failed. Nearly all
+/// are like that, and one that loops is back sooner.
+const FIRST_SIGHT: Duration = Duration::from_secs(2);
+
 /// A request sent this often, that has recovered this often, is popular and its API flaky. It
 /// will meet five failures in a row by chance, so it takes `FLAKY_FACTOR` times as many.
 const FLAKY_SENDS: u64 = 20;
@@ -31,6 +35,8 @@ pub(crate) struct Loops(Table<Record>);
 #[derive(Debug, Default)]
 struct Record {
     expires: Time,
+    /// From then on another request may take its place.
+    kept_until: Time,
     /// Set from a failure until the next answer.
     failed_at: Option<Time>,
     failures: u32,
@@ -88,13 +94,18 @@ impl Loops {
         let worth = |record: &Record| {
             let (held, failing) = (record.held_until > Time::ZERO, record.failed_at.is_some());
             let repeats = record.sends.max(record.failures.into()).min(FLAKY_SENDS);
-            (record.expires > now).then_some((held, repeats, failing, record.expires))
+            (record.expires.min(record.kept_until) > now).then_some((
+                held,
+                repeats,
+                failing,
+                record.expires,
+            ))
         };
         let record = self.0.entry(request, worth, Record::default);
         if record.expires <= now {
             *record = Record::default();
         }
-        record.expires = record.expires.max(now + MEMORY);
+        (record.expires, record.kept_until) = (record.expires.max(now + MEMORY), Time::NEVER);
         record
     }
 
@@ -142,6 +153,9 @@ impl Loops {
             record.expires = record.expires.max(record.counted_until);
         }
         record.sends += u64::from(first_attempt);
+        if record.sends == 1 && record.failed_at.is_none() && policy.max_repeats.is_none() {
+            record.kept_until = now + FIRST_SIGHT;
+        }
         // The next hold starts as the trial leaves, so only one copy gets through, and a trial
         // that never reports back leaves nothing to clean up.
         if record.held_until > Time::ZERO {

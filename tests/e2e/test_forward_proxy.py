@@ -65,7 +65,8 @@ def test_upstreams_at_one_host_are_told_apart_by_path(serve, api):
     guard = serve({"upstreams": {"a": f"{api.url}/a", "b": f"{api.url}/b"}})
     succeeds(guard, "pause", "b")
     assert guard.call(f"{api.url}/a/1").status == 200
-    assert_refused(guard.call(f"{api.url}/b/1"), 429, "paused", "b")
+    for path in ["/b/1", "//b/1", "/%62/1", "/a/../b/1", "/b;x/1"]:
+        assert_refused(guard.call(f"{api.url}{path}"), 429, "paused", "b")
 
 
 def test_a_location_is_not_rewritten_for_a_proxys_client(serve, api):

@@ -48,7 +48,7 @@ pub use outcome::{Answer, Fault, Outcome};
 pub use quota::usage::{Forecast, Usage};
 pub use refusal::{Reason, Refusal};
 pub use request::{Credential, Fingerprint, HttpRequest, Idempotency, Request};
-pub use route::RouteId;
+pub use route::{RouteId, base_length};
 pub use secrets::label;
 pub use time::Time;
 pub use upstream::{Ending, Load, RouteSnapshot, Routing, Snapshot, Upstream};

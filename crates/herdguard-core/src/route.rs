@@ -47,6 +47,30 @@ fn without_dots(path: &str) -> Option<String> {
     Some(kept.join("/"))
 }
 
+/// How many bytes at the start of `path` spell `base`, compared as routes are, if it leads there.
+pub fn base_length(base: &str, path: &str) -> Option<usize> {
+    let same = |a: &str, b: &str| percent_decode_str(a).eq(percent_decode_str(b));
+    let depth = segments(base).count();
+    if depth == 0 {
+        return Some(0);
+    }
+    let (mut kept, mut offset, mut found) = (Vec::new(), 0, None);
+    for part in path.split('/') {
+        offset += part.len() + 1;
+        match segments(part).next() {
+            Some(dots) if same(dots, "..") => drop(kept.pop()),
+            Some(name) if !same(name, ".") => kept.push(name),
+            _ => {}
+        }
+        if kept.len() < depth {
+            found = None;
+        } else if found.is_none() && segments(base).zip(&kept).all(|(a, b)| same(a, b)) {
+            found = Some(offset - 1);
+        }
+    }
+    found
+}
+
 impl PathPattern {
     pub fn new(text: &str) -> Self {
         let segment = |text: &str| {
@@ -124,6 +148,19 @@ mod tests {
             assert!(PathPattern::new("/slots").matches(&without_dots(path).unwrap()), "{path}");
         }
         assert_eq!(without_dots("/a.b/..c"), None);
+    }
+
+    #[test]
+    fn a_base_is_found_in_any_spelling() {
+        let rest = |path: &'static str| base_length("/paid/", path).map(|length| &path[length..]);
+        for path in ["/paid/1", "//paid/1", "/%70aid/1", "/free/../paid/1", "/paid;x/1"] {
+            assert_eq!(rest(path), Some("/1"), "{path}");
+        }
+        assert_eq!(rest("/paid"), Some(""));
+        for path in ["/paidx/1", "/paid/../free/1", "/free/paid", ""] {
+            assert_eq!(rest(path), None, "{path}");
+        }
+        assert_eq!(base_length("/", "/any"), Some(0));
     }
 
     #[test]

@@ -29,11 +29,11 @@ pub struct Origin {
 
 impl Origin {
     pub fn new(host: &str, port: u16) -> Self {
-        // A trailing dot names the same host, and must not slip past its limits.
-        Self {
-            host: host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase(),
-            port,
-        }
+        // A trailing dot, or another spelling of an address, names the same host, and must not
+        // slip past its limits.
+        let host = host.trim_matches(['[', ']']).trim_end_matches('.');
+        let address = host.parse::<std::net::IpAddr>().map(|ip| ip.to_canonical().to_string());
+        Self { host: address.unwrap_or_else(|_| host.to_ascii_lowercase()), port }
     }
 
     pub fn of(uri: &Uri) -> Option<Self> {

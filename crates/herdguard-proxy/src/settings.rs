@@ -147,7 +147,7 @@ impl Settings {
     /// else the first: no path at a configured host goes unguarded.
     pub fn target_at(&self, origin: &Origin, path: &str) -> Option<&Target> {
         let there = self.origins.get(origin)?.iter().filter_map(|name| self.target(name));
-        there.rev().max_by_key(|target| target.base_of(path))
+        there.rev().max_by_key(|target| target.base_of(path).map(|_| target.url.path().len()))
     }
 
     /// The upstreams' hosts, in order and each once.
@@ -175,9 +175,7 @@ impl Settings {
 impl Target {
     /// How many bytes of a path at the upstream's host are its URL's own, if the path is under it.
     pub fn base_of(&self, path: &str) -> Option<usize> {
-        let base = self.url.path().trim_end_matches('/');
-        let rest = path.strip_prefix(base)?;
-        (rest.is_empty() || rest.starts_with('/')).then_some(base.len())
+        herdguard_core::base_length(self.url.path(), path)
     }
 
     /// The upstream's own path, with the caller's path and query after it, untouched.

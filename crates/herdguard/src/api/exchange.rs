@@ -149,11 +149,8 @@ impl Guard {
 
     /// The path of the upstream's URL, and the rest, which is all that a proxy's caller would write.
     fn split_path<'p>(&self, path: &'p str) -> (&'p str, &'p str) {
-        let base = self.upstream.config.url.path().trim_end_matches('/');
-        match path.strip_prefix(base) {
-            Some(rest) if rest.is_empty() || rest.starts_with('/') => path.split_at(base.len()),
-            _ => ("", path),
-        }
+        let base = herdguard_core::base_length(self.upstream.config.url.path(), path);
+        base.and_then(|length| path.split_at_checked(length)).unwrap_or(("", path))
     }
 
     /// Reads ahead in the body, as the loop guard has to see it before it is sent.

@@ -1,0 +1,43 @@
+"""What a running process holds, as /proc tells it. Linux only."""
+
+import contextlib
+import os
+import re
+import resource
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.guard import Guard
+
+
+def descriptors(guard: Guard) -> int:
+    return len(os.listdir(f"/proc/{guard.process.pid}/fd"))
+
+
+def heap_mib(guard: Guard) -> float:
+    """Resident memory less the binary's own pages, which come and go with the page cache."""
+    return _mib(guard, "RssAnon")
+
+
+def peak_mib(guard: Guard) -> float:
+    """The most resident memory that it has ever had."""
+    return _mib(guard, "VmHWM")
+
+
+def _mib(guard: Guard, field: str) -> float:
+    status = Path(f"/proc/{guard.process.pid}/status").read_text()
+    found = re.search(rf"^{field}:\s+(\d+) kB", status, re.MULTILINE)
+    if not found:
+        raise RuntimeError(f"the guard has ended:\n{guard.log[-4000:]}")
+    return int(found[1]) / 1024
+
+
+@contextlib.contextmanager
+def descriptor_limit(guard: Guard, most: int) -> Iterator[None]:
+    pid = guard.process.pid
+    before = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (most, before[1]))
+    try:
+        yield
+    finally:
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, before)

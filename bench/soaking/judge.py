@@ -1,0 +1,156 @@
+"""The verdict, from the ledger and from what the guard holds once the traffic has stopped."""
+
+import asyncio
+import itertools
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+
+from figures import Figure
+from harness.footprint import descriptors, heap_mib
+from harness.waiting import PATIENCE
+from soaking.callers import SERVED
+from soaking.faults import Faults
+from soaking.ledger import ACTS, MANNERS, Ledger
+from soaking.settings import ATTEMPTS, BURST, CONCURRENCY, HELD, OFFERED, RATE, UNLIMITED
+
+# For tables that fill up to their bounds, and for what the allocator keeps.
+MEMORY_MARGIN = 16
+
+OFFENCES = (
+    "unsafe POSTs sent twice",
+    "calls with too many attempts",
+    "another's responses",
+    "spliced responses",
+    "spliced requests",
+    "sent past a bad certificate",
+    "calls dropped",
+    "calls left hanging",
+    "panics",
+)
+_EVENTS = (*ACTS, *MANNERS, "an unsafe POST failed", "a connection kept alive", "kill -9")
+_SPANS = (0.1, 0.25, 0.5, 1, 2, 5, 20, 120)
+
+
+def most_within(spans: Iterable[tuple[float, float]], length: float) -> int:
+    """The most of these spans that fit whole in any window of that length.
+
+    An attempt left the guard after its call began and before the API read it. Counting only such
+    spans means that an API that reads late, in bunches, can never show a burst that was not sent.
+    """
+    edges = []
+    for began, read in spans:
+        if read - length <= began:
+            edges += [(read - length, 1), (began, -1)]
+    return max(itertools.accumulate(step for _, step in sorted(edges)), default=0)
+
+
+def of_the_ledger(ledger: Ledger, quotas: Mapping[str, int]) -> list[Figure]:
+    calls = ledger.calls
+    for call in calls:
+        if call.is_unsafe and len(call.arrivals) > 1:
+            ledger.charge("unsafe POSTs sent twice", call)
+        if len(call.arrivals) > ATTEMPTS:
+            ledger.charge("calls with too many attempts", call)
+    paced = [(call.began, at) for call in calls if call.upstream == "paced" for at in call.arrivals]
+    over_rate = max(most_within(paced, span) - (RATE * span + BURST) for span in _SPANS)
+    sent = Counter(call.upstream for call in calls for _ in call.arrivals)
+    results = Counter(call.result for call in calls)
+    sound = [call for call in calls if call.is_sound and call.upstream in UNLIMITED]
+    served = [call for call in calls if call.result == SERVED]
+    kinds = Counter((call.upstream, call.http2) for call in served)
+    return [
+        Figure("calls", len(calls)),
+        Figure("attempts over the rate", max(0, over_rate), at_most=0),
+        Figure("attempts over a quota", max(0, *(sent[n] - quotas[n] for n in quotas)), at_most=0),
+        *(Figure(name, len(ledger.offences[name]), at_most=0) for name in OFFENCES),
+        Figure("refused for the rate", results["rate"], at_least=10),
+        Figure("share of the rate, at its peak", most_within(paced, 2) / (2 * RATE), at_least=0.6),
+        Figure("refused for a quota", results["quota"], at_least=10),
+        Figure("share of each quota sent", min(sent[n] / quotas[n] for n in quotas), at_least=0.8),
+        Figure("served by a retry", sum(len(call.arrivals) > 1 for call in served), at_least=5),
+        Figure(
+            "share of sound calls served",
+            sum(call.result == SERVED for call in sound) / max(1, len(sound)),
+            at_least=0.5,
+        ),
+        Figure(
+            "served, of the rarest kind",
+            min(kinds[kind] for kind in itertools.product(OFFERED, (False, True))),
+            at_least=1,
+        ),
+    ]
+
+
+def of_the_faults(faults: Faults) -> list[Figure]:
+    happened = faults.ledger.happened
+    return [
+        *(Figure(f"times: {name}", happened[name], at_least=1) for name in _EVENTS),
+        *(Figure(f"times: {name}", happened[name], at_least=1) for name in faults.names),
+        Figure("faults the last process missed", len({*faults.names} - faults.survived), at_most=0),
+    ]
+
+
+async def _settle(is_settled: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not await asyncio.to_thread(is_settled) and time.monotonic() < deadline:
+        await asyncio.sleep(0.1)
+
+
+async def spend_quotas(faults: Faults, quotas: Mapping[str, int]) -> None:
+    """A count that was lost shows only once the rest of the quota has been asked for."""
+    for name, limit in quotas.items():
+        refusals, deadline = 0, time.monotonic() + PATIENCE + limit / 100
+        while refusals < 10 and time.monotonic() < deadline:
+            result = await faults.callers.make(faults.ledger.add(name))
+            refusals = refusals + 1 if result == "quota" else 0
+            await asyncio.sleep(0 if result == SERVED else 0.02)
+
+
+async def of_the_permits(faults: Faults) -> list[Figure]:
+    """Asks each upstream for one slot more than it has: a count can read zero with a slot lost."""
+    api, guard = faults.api, faults.guard
+
+    def is_full() -> bool:
+        waiting = {each["name"]: each["waiting"] for each in guard.status()["upstreams"]}
+        return all(
+            api.holding[name] + waiting[name] > CONCURRENCY and api.holding[name] >= CONCURRENCY
+            for name in OFFERED
+        )
+
+    async with asyncio.TaskGroup() as group:
+        for name in [*OFFERED] * (CONCURRENCY + 1):
+            group.create_task(faults.callers.make(faults.ledger.add(name), HELD))
+        await _settle(is_full)
+        wrong = sum(abs(api.holding[name] - CONCURRENCY) for name in OFFERED)
+        api.release.set()
+    return [Figure("permits lost or gained", wrong, at_most=0)]
+
+
+async def of_the_process(faults: Faults) -> list[Figure]:
+    """The API closes nothing to help: each connection that is left is the guard's to close."""
+    guard = faults.guard
+
+    def measure() -> list[Figure]:
+        # Before the status is asked for, as that takes a connection.
+        extra, grown = (
+            descriptors(guard) - faults.idle_descriptors,
+            heap_mib(guard) - faults.warm_mib,
+        )
+        busy = sum(each["in_flight"] + each["waiting"] for each in guard.status()["upstreams"])
+        return [
+            Figure("calls still in the guard", busy, at_most=0),
+            Figure("descriptors over the baseline", extra, at_most=0),
+            Figure("MiB at the baseline", faults.warm_mib),
+            Figure("MiB over the baseline", grown, at_most=MEMORY_MARGIN),
+        ]
+
+    figures: list[Figure] = []
+
+    def is_back() -> bool:
+        figures[:] = measure()
+        return all(figure.met for figure in figures)
+
+    faults.callers.hang_up()
+    await _settle(is_back)
+    return figures

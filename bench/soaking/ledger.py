@@ -1,0 +1,133 @@
+"""The plan of each call, and the record of what became of it."""
+
+import hashlib
+import random
+import threading
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from soaking.settings import ATTEMPTS, OFFERED, REPLAY_BUFFER
+
+T = TypeVar("T")
+
+# What the API does with one attempt, and how often in a hundred.
+ACTS = {
+    "answer": 84,
+    "503": 2,
+    "reset": 2,
+    "reset unread": 1,
+    "stall": 1,
+    "late answer": 1,
+    "garbage": 2,
+    "cut off": 2,
+    "stall in the body": 1,
+    "early answer": 1,
+    "surplus answer": 1.5,
+    "close after": 1.5,
+}
+CUTTING_ACTS = ("cut off", "stall in the body")
+
+# What the caller does, and how often in a hundred.
+MANNERS = {
+    "patient": 86,
+    "slow upload": 3,
+    "slow download": 3,
+    "stall in the upload": 1.5,
+    "vanish in the upload": 2,
+    "vanish while waiting": 2.5,
+    "vanish in the download": 2,
+}
+
+_METHODS = {"GET": 45, "PUT": 15, "POST": 30, "keyed POST": 10}
+# Empty, one write, several reads, and over the replay buffer.
+_SIZES = {0: 5, 1500: 80, REPLAY_BUFFER: 11, 5 * REPLAY_BUFFER: 4}
+_HTTP2_CALLERS = 0.15
+
+
+@dataclass(slots=True)
+class Call:
+    number: int
+    upstream: str
+    method: str = "GET"
+    keyed: bool = False
+    manner: str = "patient"
+    acts: tuple[str, ...] = ("answer",)
+    http2: bool = False
+    upload: int = 0
+    download: int = 100
+    chunked_upload: bool = False
+    chunked_download: bool = False
+
+    began: float = 0
+    # When the API read each attempt's head.
+    arrivals: list[float] = field(default_factory=list)
+    # The API began a response that the guard may have had to break off.
+    may_be_cut: bool = False
+    result: str = ""
+
+    @property
+    def is_unsafe(self) -> bool:
+        return self.method == "POST" and not self.keyed
+
+    @property
+    def is_sound(self) -> bool:
+        return self.manner == "patient" and self.acts[0] == "answer"
+
+    def request_body(self) -> bytes:
+        return hashlib.shake_128(b"%d" % self.number).digest(self.upload)
+
+    def response_body(self, attempt: int) -> bytes:
+        """No two attempts have the same, so a body made of two of them is seen."""
+        return hashlib.shake_128(b"%d/%d" % (self.number, attempt)).digest(self.download)
+
+
+def _pick(rng: random.Random, weights: dict[T, float] | dict[T, int]) -> T:
+    return rng.choices(list(weights), list(weights.values()))[0]
+
+
+def draw(number: int, rng: random.Random) -> Call:
+    def size(least: int) -> int:
+        most = _pick(rng, _SIZES)
+        return max(least, rng.randint(most // 4, most))
+
+    manner = _pick(rng, MANNERS)
+    method = rng.choice(["PUT", "POST"]) if "upload" in manner else _pick(rng, _METHODS)
+    acts = tuple(_pick(rng, ACTS) for _ in range(ATTEMPTS))
+    is_halved = "download" in manner or any(act in CUTTING_ACTS for act in acts)
+    return Call(
+        number,
+        upstream=_pick(rng, OFFERED),
+        method=method.removeprefix("keyed "),
+        keyed=method.startswith("keyed"),
+        manner=manner,
+        acts=acts,
+        http2=rng.random() < _HTTP2_CALLERS,
+        upload=0 if method == "GET" else size(64 if "upload" in manner else 0),
+        download=size(64 if is_halved else 0),
+        chunked_upload=rng.random() < 0.3,
+        chunked_download=rng.random() < 0.3,
+    )
+
+
+class Ledger:
+    """Shared by the API, the callers and the faults, which run on different threads."""
+
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self.happened: Counter[str] = Counter()
+        self.offences: defaultdict[str, list[str]] = defaultdict(list)
+        self._lock = threading.Lock()
+
+    def note(self, event: str) -> None:
+        with self._lock:
+            self.happened[event] += 1
+
+    def charge(self, offence: str, detail: object) -> None:
+        with self._lock:
+            self.offences[offence].append(str(detail))
+
+    def add(self, upstream: str) -> Call:
+        """A call with nothing wrong with it."""
+        self.calls.append(Call(len(self.calls), upstream))
+        return self.calls[-1]

@@ -1,0 +1,112 @@
+"""One soak, from starting its parts to the verdict."""
+
+import asyncio
+import contextlib
+import logging
+import random
+import tempfile
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from figures import Figure, row
+from harness.footprint import descriptors
+from harness.guard import Guard, wait_for_fleet
+from harness.mock import reserve_port
+from harness.redis_server import RedisServer
+from harness.waiting import PATIENCE, until
+from soaking import judge, sabotage, settings
+from soaking.api import Api, Certificates
+from soaking.callers import Callers
+from soaking.faults import Faults
+from soaking.ledger import Ledger
+
+STORES = ("redis", "sqlite")
+
+# A full disk sends no signal, and the log goes through a pipe so that it is spared.
+_WRAPPER = ["bash", "-c", 'trap "" XFSZ; exec "$@" > >(exec cat) 2>&1', "bash"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    figures: list[Figure]
+    results: Counter[str]
+    evidence: list[str]
+
+    @property
+    def missed(self) -> set[str]:
+        return {figure.name for figure in self.figures if not figure.met}
+
+    def __str__(self) -> str:
+        results = ", ".join(f"{name} {count}" for name, count in self.results.most_common())
+        rows = [row([figure]) for figure in self.figures]
+        return "\n".join([*rows, f"  results: {results}", *self.evidence])
+
+
+def soak(store: str, seconds: float, seed: int, sabotages: Collection[str] = ()) -> Verdict:
+    """The faults last `seconds`, or until the last process has met each of them."""
+    # It warns of each write to a peer that has vanished.
+    logging.getLogger("asyncio").setLevel(logging.ERROR)
+    return asyncio.run(_soak(store, seconds, seed, sabotages))
+
+
+async def _soak(store: str, seconds: float, seed: int, sabotages: Collection[str]) -> Verdict:
+    ledger, quotas = Ledger(), settings.quotas(seconds)
+    async with contextlib.AsyncExitStack() as stack:
+        faults = await _start(stack, ledger, store, seconds, sabotages)
+        stack.callback(faults.callers.hang_up)
+        striking = asyncio.create_task(asyncio.to_thread(faults.run, seed, seconds))
+        try:
+            await faults.callers.play(random.Random(seed), striking.done)
+        finally:
+            faults.stopping.set()
+            await asyncio.wait([striking])
+            faults.check_process()
+        striking.result()
+
+        await judge.spend_quotas(faults, quotas)
+        leaked = sabotage.leak(ledger, faults.callers) if "leak" in sabotages else []
+        async with asyncio.timeout(PATIENCE):
+            await until(lambda: faults.api.holding.total() == len(leaked))
+        figures = await judge.of_the_process(faults)
+        faults.api.release.set()
+        await asyncio.gather(*leaked)
+        faults.api.release.clear()
+        figures += await judge.of_the_permits(faults)
+        faults.check_process()
+
+    return Verdict(
+        [*judge.of_the_ledger(ledger, quotas), *figures, *judge.of_the_faults(faults)],
+        Counter(call.result for call in ledger.calls),
+        [f"  {name}: {each}" for name, cases in ledger.offences.items() for each in cases[:3]],
+    )
+
+
+async def _start(
+    stack: contextlib.AsyncExitStack,
+    ledger: Ledger,
+    store: str,
+    seconds: float,
+    sabotages: Collection[str],
+) -> Faults:
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="herdguard-soak-")))
+    certificates = Certificates(folder, ledger)
+    api = Api(ledger, certificates)
+    await stack.enter_async_context(api.serving())
+    redis = stack.enter_context(RedisServer()) if store == "redis" else None
+    location = redis.url if redis else "data"
+    config = settings.configuration(api.urls, certificates.authority.ca_file, location, seconds)
+    sabotage.loosen(config, sabotages, certificates)
+
+    # A fixed port, so that the callers find the next process.
+    port = stack.enter_context(reserve_port()).getsockname()[1]
+    guard = stack.enter_context(Guard(config, ["--listen", str(port)], wrapper=_WRAPPER))
+    wait_for_fleet([guard])
+    counts = []
+    # The least of a few, since the connection that asked for the status may still be open.
+    for _ in range(10):
+        await asyncio.sleep(0.03)
+        counts.append(descriptors(guard))
+    callers = Callers(ledger, await stack.enter_async_context(sabotage.front(port, sabotages)))
+    return Faults(ledger, api, certificates, callers, guard, config, redis, min(counts))

@@ -1,0 +1,33 @@
+"""A short soak on each store, and proof that its checks can fail."""
+
+import pytest
+
+from soaking.judge import most_within
+from soaking.run import STORES, soak
+from soaking.sabotage import SABOTAGES
+
+# On a starved machine the faults go on until each has bitten.
+pytestmark = pytest.mark.timeout(300)
+
+
+@pytest.mark.parametrize("store", STORES)
+def test_every_promise_holds_through_a_mix_of_faults(store):
+    verdict = soak(store, seconds=25, seed=1)
+    assert not verdict.missed, str(verdict)
+
+
+@pytest.mark.parametrize(
+    "sabotages",
+    [("rate", "resend", "swap", "drop", "permit"), ("quota", "trust", "splice", "leak")],
+    ids="-".join,
+)
+def test_a_broken_guard_fails_the_checks_for_what_is_broken_and_no_others(sabotages):
+    verdict = soak("sqlite", seconds=10, seed=1, sabotages=sabotages)
+    ceilings = {figure.name for figure in verdict.figures if figure.at_most is not None}
+    expected = set().union(*(SABOTAGES[name] for name in sabotages))
+    assert verdict.missed & ceilings == expected, str(verdict)
+
+
+def test_attempts_that_were_read_late_and_together_are_not_taken_for_a_burst():
+    assert most_within([(second, 10) for second in range(10)], 1.5) == 1
+    assert most_within([(9, 10)] * 10, 1.5) == 10

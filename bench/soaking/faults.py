@@ -22,6 +22,8 @@ from soaking.settings import UNLIMITED
 
 # The rest of the run is the life of one process, in which a leak can add up.
 _KILLING_SHARE = 0.3
+# Each kill wastes a lease, and too much waste would hide an overshoot of the quota.
+_LONGEST_KILLING = 60
 _WARM_UP = 2.0
 
 Fault = Callable[[], None]
@@ -76,7 +78,7 @@ class Faults:
         self.stopping.wait(1)
         self._strike("kill -9", self._kill_guard)
         killing = [{**tracks[0], "kill -9": self._kill_guard}, tracks[1]]
-        self._mix(killing, rngs, start + _KILLING_SHARE * seconds, wanted=[])
+        self._mix(killing, rngs, start + min(_KILLING_SHARE * seconds, _LONGEST_KILLING), wanted=[])
         self._strike("kill -9", self._kill_guard)
 
         self.survived.clear()

@@ -1,0 +1,127 @@
+"""Resident memory at rest, and whether it and the cost stay flat as the work grows."""
+
+import contextlib
+import http.client
+import itertools
+import resource
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from costs.cpu import FLAT, ratio
+from costs.servers import GUARDS, Proxy, guarded, herdguard, upstream
+from costs.slices import Load, run_alone
+from figures import Figure, Workloads
+from harness.waiting import PATIENCE
+
+CONNECTIONS = 10_000
+SETTLE = 2.0
+MEGABYTE = bytes(10**6)
+
+# What the allocator may keep or give back between two readings.
+FLAT_MEBIBYTES = 4.0
+
+
+def _connect(proxy: Proxy) -> http.client.HTTPConnection:
+    return http.client.HTTPConnection(urlsplit(proxy.url).netloc, timeout=PATIENCE)
+
+
+def _expect_ok(connection: http.client.HTTPConnection) -> http.client.HTTPResponse:
+    response = connection.getresponse()
+    if response.status != 200:
+        raise RuntimeError(f"the guard answered {response.status}: {response.read(500)!r}")
+    return response
+
+
+def idle(_seed: int) -> list[Figure]:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2 * CONNECTIONS), most))
+    with contextlib.ExitStack() as stack:
+        api = stack.enter_context(upstream())
+        guard = stack.enter_context(herdguard({"upstreams": {"api": guarded(api, tls=True)}}))
+        time.sleep(SETTLE)
+        at_rest = guard.mebibytes()
+        for number in range(CONNECTIONS):
+            connection = stack.enter_context(contextlib.closing(_connect(guard)))
+            connection.request("GET", f"/api/v1/track/{number}")
+            _expect_ok(connection).read()
+        time.sleep(SETTLE)
+        return [
+            Figure("MiB, idle", at_rest, at_most=20),
+            Figure("MiB, 10,000 idle connections", guard.mebibytes(), at_most=130),
+        ]
+
+
+@contextlib.contextmanager
+def _mirror(requests: int) -> Iterator[int]:
+    """An API that reads a body, and then answers with as many bytes."""
+
+    def serve() -> None:
+        for _ in range(requests):
+            with listener.accept()[0] as peer, peer.makefile("rb") as reader:
+                reader.readline()
+                length = int(http.client.parse_headers(reader)["Content-Length"])
+                for _ in range(length // len(MEGABYTE)):
+                    reader.read(len(MEGABYTE))
+                head = f"HTTP/1.1 200 OK\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n"
+                peer.sendall(head.encode())
+                for _ in range(length // len(MEGABYTE)):
+                    peer.sendall(MEGABYTE)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        yield listener.getsockname()[1]
+
+
+def _stream(guard: Proxy, megabytes: int) -> float:
+    """Gives the CPU seconds that it took."""
+    before, length = guard.cpu_seconds(), megabytes * len(MEGABYTE)
+    with contextlib.closing(_connect(guard)) as connection:
+        body = itertools.repeat(MEGABYTE, megabytes)
+        connection.request("POST", "/api/file", body, {"Content-Length": str(length)})
+        response = _expect_ok(connection)
+        received = sum(map(len, iter(lambda: response.read(len(MEGABYTE)), b"")))
+    if received != length:
+        raise RuntimeError(f"{received} of {length} bytes came back")
+    return guard.cpu_seconds() - before
+
+
+def stream(_seed: int) -> list[Figure]:
+    with (
+        _mirror(requests=11) as port,
+        herdguard({"upstreams": {"api": {"url": f"http://127.0.0.1:{port}", **GUARDS}}}) as guard,
+    ):
+        small = sum(_stream(guard, 100) for _ in range(5))
+        peak = guard.mebibytes("VmHWM")
+        large = _stream(guard, 1000)
+        growth = guard.mebibytes("VmHWM") - peak
+        small += sum(_stream(guard, 100) for _ in range(5))
+    return [
+        Figure("Peak MiB, 100 MB each way", peak),
+        Figure("MiB more with 1 GB", growth, at_most=FLAT_MEBIBYTES),
+        Figure("CPU seconds, 1 GB each way", large),
+        Figure("1 GB / ten of 100 MB", large / small, at_most=FLAT),
+    ]
+
+
+def urls(seed: int) -> list[Figure]:
+    with upstream() as api:
+        config = {"upstreams": {"api": guarded(api)}}
+        with herdguard(config) as worn:
+            load, served, sizes = Load(worn, ["distinct"]), 0, []
+            for requests in (10**6, 10**7):
+                while served < requests:
+                    served += run_alone(load, 5.0)[0]
+                sizes.append(worn.mebibytes())
+            with herdguard(config) as fresh:
+                costs = ratio({"fresh": Load(fresh, ["distinct"]), "worn": load}, FLAT, seed)
+    return [
+        Figure("MiB after a million", sizes[0]),
+        Figure("MiB more after ten million", sizes[1] - sizes[0], at_most=FLAT_MEBIBYTES),
+        *costs,
+    ]
+
+
+WORKLOADS: Workloads = {"idle": idle, "stream": stream, "urls": urls}

@@ -14,6 +14,22 @@ def descriptors(guard: Guard) -> int:
     return len(os.listdir(f"/proc/{guard.process.pid}/fd"))
 
 
+def open_files(guard: Guard) -> list[str]:
+    """What each descriptor is, with the ends and the state of a TCP socket, to explain a leak."""
+    folder = Path(f"/proc/{guard.process.pid}")
+    rows = (line.split() for line in (folder / "net/tcp").read_text().splitlines()[1:])
+    sockets = {
+        f"socket:[{row[9]}]": f"{int(row[1][-4:], 16)}>{int(row[2][-4:], 16)} state {row[3]}"
+        for row in rows
+    }
+    names = []
+    for link in (folder / "fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            name = os.readlink(link)
+            names.append(sockets.get(name, name))
+    return sorted(names)
+
+
 def heap_mib(guard: Guard) -> float:
     """Resident memory less the binary's own pages, which come and go with the page cache."""
     return _mib(guard, "RssAnon")

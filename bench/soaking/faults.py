@@ -18,7 +18,7 @@ from harness.waiting import wait_for
 from soaking.api import Api, Certificates
 from soaking.callers import Callers
 from soaking.ledger import Ledger
-from soaking.settings import UNLIMITED
+from soaking.settings import OFFERED, OVER_TLS, UNLIMITED
 
 # The rest of the run is the life of one process, in which a leak can add up.
 _KILLING_SHARE = 0.3
@@ -152,11 +152,11 @@ class Faults:
 
     def _run_out_of_descriptors(self) -> None:
         before = len(self.guard.log)
-        with descriptor_limit(self.guard, self.idle_descriptors + 4):
+        with self.ledger.excusing(OFFERED), descriptor_limit(self.guard, self.idle_descriptors + 4):
             self._keep_up(lambda: "Too many open files" in self.guard.log[before:])
 
     def _kill_guard(self) -> None:
-        with self._process:
+        with self._process, self.ledger.excusing(OFFERED):
             self.check_process()
             self.callers.era += 1
             self.guard.kill()
@@ -195,9 +195,10 @@ class Faults:
 
     def _show_bad_certificates(self) -> None:
         try:
-            for context in self.certificates.bad:
-                self.certificates.shown = context
-                self._wait_for_another("bad certificate")
+            with self.ledger.excusing(OVER_TLS):
+                for context in self.certificates.bad:
+                    self.certificates.shown = context
+                    self._wait_for_another("bad certificate")
         finally:
             self.certificates.shown = None
 
@@ -212,9 +213,10 @@ class Faults:
         name, calls, first = self._rng.choice(UNLIMITED), self.ledger.calls, len(self.ledger.calls)
         self.api.down.add(name)
         try:
-            self._keep_up(
-                lambda: any((c.upstream, c.result) == (name, "breaker") for c in calls[first:])
-            )
+            with self.ledger.excusing([name]):
+                self._keep_up(
+                    lambda: any((c.upstream, c.result) == (name, "breaker") for c in calls[first:])
+                )
         finally:
             self.api.down.clear()
 

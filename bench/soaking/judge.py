@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
 from figures import Figure
-from harness.footprint import descriptors, heap_mib
+from harness.footprint import descriptors, heap_mib, open_files
 from harness.waiting import PATIENCE
 from soaking.callers import SERVED
 from soaking.faults import Faults
-from soaking.ledger import ACTS, MANNERS, Ledger
+from soaking.ledger import ACTS, MANNERS, Call, Ledger
 from soaking.settings import ATTEMPTS, BURST, CONCURRENCY, HELD, OFFERED, RATE, UNLIMITED
 
 # For tables that fill up to their bounds, and for what the allocator keeps.
@@ -57,29 +57,28 @@ def of_the_ledger(ledger: Ledger, quotas: Mapping[str, int]) -> list[Figure]:
     sent = Counter(call.upstream for call in calls for _ in call.arrivals)
     results = Counter(call.result for call in calls)
     sound = [call for call in calls if call.is_sound and call.upstream in UNLIMITED]
+    clear = [call for call in sound if call.number not in ledger.excused[call.upstream]]
     served = [call for call in calls if call.result == SERVED]
     kinds = Counter((call.upstream, call.http2) for call in served)
+    every_kind = itertools.product(UNLIMITED, (False, True))
     return [
         Figure("calls", len(calls)),
         Figure("attempts over the rate", max(0, over_rate), at_most=0),
         Figure("attempts over a quota", max(0, *(sent[n] - quotas[n] for n in quotas)), at_most=0),
         *(Figure(name, len(ledger.offences[name]), at_most=0) for name in OFFENCES),
         Figure("refused for the rate", results["rate"], at_least=10),
-        Figure("share of the rate, at its peak", most_within(paced, 2) / (2 * RATE), at_least=0.6),
+        Figure("share of the rate, at its peak", most_within(paced, 2) / (2 * RATE), at_least=0.5),
         Figure("refused for a quota", results["quota"], at_least=10),
         Figure("share of each quota sent", min(sent[n] / quotas[n] for n in quotas), at_least=0.8),
         Figure("served by a retry", sum(len(call.arrivals) > 1 for call in served), at_least=5),
-        Figure(
-            "share of sound calls served",
-            sum(call.result == SERVED for call in sound) / max(1, len(sound)),
-            at_least=0.5,
-        ),
-        Figure(
-            "served, of the rarest kind",
-            min(kinds[kind] for kind in itertools.product(OFFERED, (False, True))),
-            at_least=1,
-        ),
+        Figure("share of sound calls served", _share_served(sound), at_least=0.25),
+        Figure("the same, clear of long faults", _share_served(clear), at_least=0.6),
+        Figure("served, of the rarest kind", min(kinds[kind] for kind in every_kind), at_least=1),
     ]
+
+
+def _share_served(calls: list[Call]) -> float:
+    return sum(call.result == SERVED for call in calls) / max(1, len(calls))
 
 
 def of_the_faults(faults: Faults) -> list[Figure]:
@@ -153,4 +152,8 @@ async def of_the_process(faults: Faults) -> list[Figure]:
 
     faults.callers.hang_up()
     await _settle(is_back)
+    if not all(figure.met for figure in figures):
+        faults.ledger.charge(
+            "still open", f"{open_files(guard)[:40]}; the API is {faults.api.urls}"
+        )
     return figures

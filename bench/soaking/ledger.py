@@ -1,9 +1,11 @@
 """The plan of each call, and the record of what became of it."""
 
+import contextlib
 import hashlib
 import random
 import threading
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -43,6 +45,7 @@ _METHODS = {"GET": 45, "PUT": 15, "POST": 30, "keyed POST": 10}
 # Empty, one write, several reads, and over the replay buffer.
 _SIZES = {0: 5, 1500: 80, REPLAY_BUFFER: 11, 5 * REPLAY_BUFFER: 4}
 _HTTP2_CALLERS = 0.15
+_RECOVERY_CALLS = sum(OFFERED.values()) // 2
 
 
 @dataclass(slots=True)
@@ -117,6 +120,8 @@ class Ledger:
         self.calls: list[Call] = []
         self.happened: Counter[str] = Counter()
         self.offences: defaultdict[str, list[str]] = defaultdict(list)
+        # The numbers of the calls that each upstream could not be expected to serve.
+        self.excused: defaultdict[str, set[int]] = defaultdict(set)
         self._lock = threading.Lock()
 
     def note(self, event: str) -> None:
@@ -126,6 +131,17 @@ class Ledger:
     def charge(self, offence: str, detail: object) -> None:
         with self._lock:
             self.offences[offence].append(str(detail))
+
+    @contextlib.contextmanager
+    def excusing(self, upstreams: Iterable[str]) -> Iterator[None]:
+        """Covers the calls that begin meanwhile, and those that come while a breaker recovers."""
+        first = len(self.calls)
+        try:
+            yield
+        finally:
+            with self._lock:
+                for name in upstreams:
+                    self.excused[name].update(range(first, len(self.calls) + _RECOVERY_CALLS))
 
     def add(self, upstream: str) -> Call:
         """A call with nothing wrong with it."""

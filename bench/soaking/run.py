@@ -23,6 +23,7 @@ from soaking.faults import Faults
 from soaking.ledger import Ledger
 
 STORES = ("redis", "sqlite")
+_CALLS_AFTERWARDS = 500
 
 # A full disk sends no signal, and the log goes through a pipe so that it is spared.
 _WRAPPER = ["bash", "-c", 'trap "" XFSZ; exec "$@" > >(exec cat) 2>&1', "bash"]
@@ -31,7 +32,7 @@ _WRAPPER = ["bash", "-c", 'trap "" XFSZ; exec "$@" > >(exec cat) 2>&1', "bash"]
 @dataclass(frozen=True)
 class Verdict:
     figures: list[Figure]
-    results: Counter[str]
+    results: dict[str, Counter[str]]
     evidence: list[str]
 
     @property
@@ -39,9 +40,12 @@ class Verdict:
         return {figure.name for figure in self.figures if not figure.met}
 
     def __str__(self) -> str:
-        results = ", ".join(f"{name} {count}" for name, count in self.results.most_common())
         rows = [row([figure]) for figure in self.figures]
-        return "\n".join([*rows, f"  results: {results}", *self.evidence])
+        for name, results in self.results.items():
+            rows.append(
+                f"  {name}: " + ", ".join(f"{n} {what}" for what, n in results.most_common())
+            )
+        return "\n".join([*rows, *self.evidence])
 
 
 def soak(store: str, seconds: float, seed: int, sabotages: Collection[str] = ()) -> Verdict:
@@ -52,18 +56,21 @@ def soak(store: str, seconds: float, seed: int, sabotages: Collection[str] = ())
 
 
 async def _soak(store: str, seconds: float, seed: int, sabotages: Collection[str]) -> Verdict:
-    ledger, quotas = Ledger(), settings.quotas(seconds)
+    ledger, quotas, rng = Ledger(), settings.quotas(seconds), random.Random(seed)
     async with contextlib.AsyncExitStack() as stack:
         faults = await _start(stack, ledger, store, seconds, sabotages)
         stack.callback(faults.callers.hang_up)
         striking = asyncio.create_task(asyncio.to_thread(faults.run, seed, seconds))
         try:
-            await faults.callers.play(random.Random(seed), striking.done)
+            await faults.callers.play(rng, striking.done)
         finally:
             faults.stopping.set()
             await asyncio.wait([striking])
             faults.check_process()
         striking.result()
+        # Counted in calls, so that a starved machine also has traffic clear of the long faults.
+        last = len(ledger.calls) + _CALLS_AFTERWARDS
+        await faults.callers.play(rng, lambda: len(ledger.calls) >= last)
 
         await judge.spend_quotas(faults, quotas)
         leaked = sabotage.leak(ledger, faults.callers) if "leak" in sabotages else []
@@ -76,9 +83,12 @@ async def _soak(store: str, seconds: float, seed: int, sabotages: Collection[str
         figures += await judge.of_the_permits(faults)
         faults.check_process()
 
+    results: dict[str, Counter[str]] = {name: Counter() for name in settings.OFFERED}
+    for call in ledger.calls:
+        results[call.upstream][call.result] += 1
     return Verdict(
         [*judge.of_the_ledger(ledger, quotas), *figures, *judge.of_the_faults(faults)],
-        Counter(call.result for call in ledger.calls),
+        results,
         [f"  {name}: {each}" for name, cases in ledger.offences.items() for each in cases[:3]],
     )
 

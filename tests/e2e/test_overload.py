@@ -346,3 +346,25 @@ def test_a_configuration_that_never_ends_holds_up_neither_calls_nor_a_stop(serve
         assert guard.call("/api/").status == 200
         guard.signal(signal.SIGTERM)
         assert guard.wait() == 0
+
+
+def test_an_http2_upstream_that_breaks_its_connection_leaves_nothing_waiting(
+    serve, closed_port, background
+):
+    closed_port.listen()
+    closed_port.settimeout(PATIENCE)
+    url = f"http://127.0.0.1:{closed_port.getsockname()[1]}"
+    guard = serve(url=url, protocol="http2", retry=NO_RETRIES, **PATIENT)
+    guard.listener("admin")
+    before = descriptors(guard)
+    answer = background.submit(guard.call, "/api/")
+    with closed_port.accept()[0] as upstream:
+        upstream.recv(1)
+        time.sleep(0.2)
+        # Stopped, so that the reset is there before it can answer the garbage with a GOAWAY.
+        guard.signal(signal.SIGSTOP)
+        os.waitpid(guard.process.pid, os.WUNTRACED)
+        upstream.sendall(b"\x00\xff not HTTP\r\n\r\n")
+    guard.signal(signal.SIGCONT)
+    assert answer.result().status == 502
+    wait_for(lambda: descriptors(guard) <= before, "the connection to be closed")

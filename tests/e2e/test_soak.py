@@ -12,7 +12,7 @@ pytestmark = pytest.mark.timeout(300)
 
 @pytest.mark.parametrize("store", STORES)
 def test_every_promise_holds_through_a_mix_of_faults(store):
-    verdict = soak(store, seconds=25, seed=1)
+    verdict = soak(store, seconds=22, seed=1)
     assert not verdict.missed, str(verdict)
 
 

@@ -8,13 +8,13 @@ import ssl
 import struct
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from http.client import responses
 from typing import Any, Self
 
 from harness.messages import LAST_CHUNK, Fields, Headers, chunk, encode_head, parse_head, read_body
-from harness.waiting import PATIENCE, wait_for
+from harness.waiting import PATIENCE, until, wait_for
 
 _PEER_LEFT = (OSError, asyncio.IncompleteReadError)
 
@@ -142,6 +142,19 @@ class MockApi:
     def __exit__(self, *_: object) -> None:
         self._loop.call_soon_threadsafe(self._stopping.set)
         self._thread.join(PATIENCE)
+        if self._errors:
+            raise self._errors[0]
+
+    @contextlib.asynccontextmanager
+    async def on_this_loop(self) -> AsyncIterator[Self]:
+        """For callers that use asyncio too. Busy threads starve each other's TLS handshakes."""
+        serving = asyncio.create_task(self._serve())
+        await until(lambda: self._ready.is_set() or serving.done())
+        try:
+            yield self
+        finally:
+            self._stopping.set()
+            await serving
         if self._errors:
             raise self._errors[0]
 

@@ -78,10 +78,11 @@ class Api:
             with contextlib.suppress(ConnectionError, asyncio.CancelledError):
                 await Peer(reader, writer, on_request).run()
 
-        with contextlib.ExitStack() as stack:
+        async with contextlib.AsyncExitStack() as stack:
             for name, tls in (("plain", None), ("secure", self._certificates.context)):
-                self._mocks.append(stack.enter_context(MockApi(self._on_http1, tls)))
-                self.urls[name] = self._mocks[-1].url
+                mock = await stack.enter_async_context(MockApi(self._on_http1, tls).on_this_loop())
+                self._mocks.append(mock)
+                self.urls[name] = mock.url
             server = await asyncio.start_server(converse, "127.0.0.1", 0)
             stack.callback(server.close)
             self.urls["http2"] = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"

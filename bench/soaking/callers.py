@@ -13,7 +13,7 @@ from soaking.ledger import Call, Ledger, draw
 from soaking.lines import Http1Requester, Http2Requester, Requester
 from soaking.settings import OFFERED, TIMEOUT
 
-SERVED, LEFT, CUT, DROPPED = "served", "left", "cut off", "dropped"
+SERVED, LEFT, CUT, KILLED, DROPPED = "served", "left", "cut off", "killed", "dropped"
 
 # Far beyond timeout.total and the longest fault, so that only a call that is lost reaches it.
 _PATIENCE = 40.0
@@ -61,7 +61,7 @@ class Callers:
             self._ledger.charge("spliced responses", f"{error!r} for {call}")
         except _BROKEN as error:
             if era != self.era or era % 2:
-                call.result = "killed"
+                call.result = KILLED
             elif call.result == DROPPED and not call.may_be_cut:
                 self._ledger.charge("calls dropped", f"{error!r} for {call}")
         return call.result

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from figures import Figure
 from harness.footprint import descriptors, heap_mib, open_files
 from harness.waiting import PATIENCE
-from soaking.callers import SERVED
+from soaking.callers import KILLED, SERVED
 from soaking.faults import Faults
 from soaking.ledger import ACTS, MANNERS, Call, Ledger
 from soaking.settings import ATTEMPTS, BURST, CONCURRENCY, HELD, OFFERED, RATE, UNLIMITED
@@ -57,7 +57,11 @@ def of_the_ledger(ledger: Ledger, quotas: Mapping[str, int]) -> list[Figure]:
     sent = Counter(call.upstream for call in calls for _ in call.arrivals)
     results = Counter(call.result for call in calls)
     sound = [call for call in calls if call.is_sound and call.upstream in UNLIMITED]
-    clear = [call for call in sound if call.number not in ledger.excused[call.upstream]]
+    clear = [
+        call
+        for call in sound
+        if call.result != KILLED and call.number not in ledger.excused[call.upstream]
+    ]
     served = [call for call in calls if call.result == SERVED]
     kinds = Counter((call.upstream, call.http2) for call in served)
     every_kind = itertools.product(UNLIMITED, (False, True))
@@ -72,7 +76,7 @@ def of_the_ledger(ledger: Ledger, quotas: Mapping[str, int]) -> list[Figure]:
         Figure("share of each quota sent", min(sent[n] / quotas[n] for n in quotas), at_least=0.8),
         Figure("served by a retry", sum(len(call.arrivals) > 1 for call in served), at_least=5),
         Figure("share of sound calls served", _share_served(sound), at_least=0.25),
-        Figure("the same, clear of long faults", _share_served(clear), at_least=0.6),
+        Figure("the same, clear of long faults", _share_served(clear), at_least=0.7),
         Figure("served, of the rarest kind", min(kinds[kind] for kind in every_kind), at_least=1),
     ]
 

@@ -114,7 +114,7 @@ def draw(number: int, rng: random.Random) -> Call:
 
 
 class Ledger:
-    """Shared by the API, the callers and the faults, which run on different threads."""
+    """Shared by the API, the callers and the faults, which have threads of their own."""
 
     def __init__(self) -> None:
         self.calls: list[Call] = []

@@ -161,7 +161,7 @@ def test_an_endless_request_head_is_cut_short(serve, listener, start, piece):
     with growing_at_most(8, guard), Connection(guard.listener(listener)) as connection:
         connection.send(start)
         assert pour(connection, piece * 4096) < ENDLESS
-        assert connection.socket.recv(12) in (b"HTTP/1.1 431", b"HTTP/1.1 414")
+        assert connection.socket.recv(12) == b"HTTP/1.1 431"
 
 
 def test_a_thousand_unfinished_heads_take_no_slot_and_bounded_memory(serve, stack):

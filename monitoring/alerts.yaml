@@ -1,4 +1,5 @@
 # Prometheus rules for herdguard. Test them with `promtool test rules alerts.test.yaml`.
+# docs/runbook.md has an entry for each alert.
 #
 # Counters are summed over instances. A quota gauge already holds the whole fleet's figure on every
 # instance, so it takes `max`. The windows assume a scrape at least every 30 s.

@@ -17,6 +17,11 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+/// A request makes a few dozen small allocations. Huge pages are off, as they nearly double what
+/// idle connections take.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Guards calls to third-party APIs against retry storms and runaway loops
 #[derive(Parser)]
 #[command(name = "herdguard", version)]

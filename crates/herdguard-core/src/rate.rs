@@ -24,28 +24,33 @@ pub(crate) fn times(span: Duration, count: u64) -> Duration {
 /// The generic cell rate algorithm. Unlike a window, it has no edge to burst across.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Meter {
-    interval: Duration,
-    tolerance: Duration,
+    /// In nanoseconds, as this runs for every attempt.
+    interval: u64,
+    tolerance: u64,
     /// When the next attempt would be due if all had left at an even pace.
-    due: Time,
+    due: u64,
 }
 
 impl Meter {
     pub fn new(limit: &RateLimit) -> Self {
-        Self { interval: limit.interval(), tolerance: limit.tolerance(), due: Time::ZERO }
+        Self { interval: nanos(limit.interval()), tolerance: nanos(limit.tolerance()), due: 0 }
     }
 
     /// When an attempt with `ahead` others before it can leave.
     pub fn ready_at(&self, now: Time, ahead: usize) -> Time {
-        (self.due.max(now) + times(self.interval, ahead as u64) - self.tolerance).max(now)
+        let queued = self.interval.saturating_mul(ahead as u64);
+        let due = self.due.max(now.as_nanos()).saturating_add(queued);
+        Time::from_nanos(due.saturating_sub(self.tolerance)).max(now)
     }
 
     /// Carries on from another meter, owing no more than the new limit's whole burst.
     pub fn inherit(&mut self, old: &Self, now: Time) {
-        self.due = old.due.min(now + self.tolerance + self.interval);
+        self.due = old
+            .due
+            .min(now.as_nanos().saturating_add(self.tolerance).saturating_add(self.interval));
     }
 
     pub fn take(&mut self, at: Time) {
-        self.due = self.due.max(at) + self.interval;
+        self.due = self.due.max(at.as_nanos()).saturating_add(self.interval);
     }
 }

@@ -75,7 +75,8 @@ impl HttpRequest<'_> {
 
     /// Leaves out a multipart body's boundary, which clients draw at random for each call.
     fn chain_body(&self, hash: u64, body: &[u8]) -> u64 {
-        let boundary = self.headers.get(CONTENT_TYPE).and_then(|kind| {
+        let kind = if body.is_empty() { None } else { self.headers.get(CONTENT_TYPE) };
+        let boundary = kind.filter(|kind| kind.as_bytes().contains(&b'=')).and_then(|kind| {
             let (_, rest) = kind.to_str().ok()?.split_once("boundary=")?;
             rest.split(';').next().map(|text| text.trim().trim_matches('"'))
         });
@@ -90,7 +91,8 @@ impl HttpRequest<'_> {
 
     /// Each parameter's name, and the whole `name=value`.
     fn params(&self) -> impl Iterator<Item = (&str, &str)> {
-        let pairs = self.query.split('&').filter(|pair| !pair.is_empty());
+        let pairs = (!self.query.is_empty()).then(|| self.query.split('&'));
+        let pairs = pairs.into_iter().flatten().filter(|pair| !pair.is_empty());
         pairs.map(|pair| (pair.split_once('=').map_or(pair, |(name, _)| name), pair))
     }
 

@@ -43,6 +43,9 @@ impl Tally {
     }
 
     fn slide(&mut self, now: Time) {
+        if now.as_nanos().saturating_sub(self.newest * self.width) < self.width {
+            return;
+        }
         let current = (now.as_nanos() / self.width).max(self.newest);
         for step in 0..(current - self.newest).min(BUCKETS as u64) {
             let expired = std::mem::take(&mut self.buckets[(current - step) as usize % BUCKETS]);

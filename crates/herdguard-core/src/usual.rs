@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::time::Time;
+use crate::time::{Time, nanos};
 
 /// Roughly how far back the usual rate looks.
 const HORIZON: Duration = Duration::from_secs(20);
@@ -12,8 +12,9 @@ const LEAST_OVERDUE: Duration = Duration::from_millis(950);
 
 #[derive(Debug, Default)]
 pub(crate) struct Usual {
-    /// Smoothed as TCP smooths its round-trip time (RFC 6298).
-    latency: Option<(Duration, Duration)>,
+    /// Smoothed as TCP smooths its round-trip time (RFC 6298): the mean and the spread, in
+    /// nanoseconds.
+    latency: Option<(u64, u64)>,
     answers: u32,
     span: Duration,
     last_answer: Option<Time>,
@@ -21,6 +22,7 @@ pub(crate) struct Usual {
 
 impl Usual {
     pub fn record(&mut self, now: Time, took: Duration) {
+        let took = nanos(took);
         self.latency = Some(match self.latency {
             None => (took, took / 4),
             Some((mean, spread)) => {
@@ -42,13 +44,14 @@ impl Usual {
     }
 
     pub fn latency(&self) -> Duration {
-        self.latency.map_or(Duration::ZERO, |(mean, _)| mean)
+        self.latency.map_or(Duration::ZERO, |(mean, _)| Duration::from_nanos(mean))
     }
 
     /// An attempt that has taken this long is well past the usual latency.
     pub fn overdue(&self) -> Duration {
         let (mean, spread) = self.latency.unwrap_or_default();
-        (mean + mean.max(spread * 4)).max(LEAST_OVERDUE)
+        Duration::from_nanos(mean.saturating_add(mean.max(spread.saturating_mul(4))))
+            .max(LEAST_OVERDUE)
     }
 
     /// Answers a second, once there has been time to tell.

@@ -5,14 +5,18 @@ use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use herdguard::config::{Config, Secret};
-use http::HeaderMap;
 use http::header::{ACCEPT_LANGUAGE, AUTHORIZATION, HOST, ORIGIN, PROXY_AUTHORIZATION, USER_AGENT};
 use http::uri::Authority;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode;
 use subtle::ConstantTimeEq;
 
+use crate::headers::Marks;
+
 /// Nobody can register a name under these, so a page cannot point one at the guard.
 const PRIVATE_SUFFIXES: [&str; 5] = [".localhost", ".local", ".internal", ".svc", ".home.arpa"];
+
+const TOKEN: HeaderName = HeaderName::from_static("herdguard-token");
 
 pub struct Access {
     token: Option<Secret>,
@@ -42,11 +46,17 @@ impl Access {
     }
 
     /// A page cannot add the token's header without a preflight, which would be refused.
-    pub fn check_caller(&self, headers: &HeaderMap, is_http2: bool) -> Result<(), Denied> {
+    pub fn check_caller(
+        &self,
+        headers: &HeaderMap,
+        marks: Marks,
+        is_http2: bool,
+    ) -> Result<(), Denied> {
         match &self.token {
-            Some(token) => check_token(token, text(headers, "herdguard-token").map(str::as_bytes)),
+            Some(token) => check_token(token, text(headers, TOKEN).map(str::as_bytes)),
             // No browser speaks HTTP/2 without TLS.
             None if is_http2 => Ok(()),
+            None if !marks.browser_like => self.check_host(headers).map(drop),
             // Even a same-origin page is foreign here: an upstream served it.
             None => self.check_host(headers).and_then(|host| check_page(headers, host, &["none"])),
         }
@@ -87,11 +97,13 @@ impl Access {
     }
 
     fn check_host(&self, headers: &HeaderMap) -> Result<HostKind, Denied> {
-        let Some(host) = text(headers, HOST) else { return Ok(HostKind::Other) };
-        if host.starts_with("127.0.0.1:") {
+        let Some(host) = headers.get(HOST).map(HeaderValue::as_bytes) else {
+            return Ok(HostKind::Other);
+        };
+        if host.starts_with(b"127.0.0.1:") || host.starts_with(b"localhost:") {
             return Ok(HostKind::Loopback);
         }
-        let authority: Authority = host.parse().map_err(|_| Denied::Host)?;
+        let authority = Authority::try_from(host).map_err(|_| Denied::Host)?;
         let name = authority.host().trim_matches(['[', ']']).to_ascii_lowercase();
         match name.parse::<IpAddr>() {
             Ok(address) if address.is_loopback() => Ok(HostKind::Loopback),
@@ -120,8 +132,8 @@ fn check_token(token: &Secret, given: Option<&[u8]>) -> Result<(), Denied> {
     if matches { Ok(()) } else { Err(Denied::Token) }
 }
 
-fn token_in(headers: &HeaderMap, name: http::HeaderName) -> Option<Vec<u8>> {
-    if let Some(token) = text(headers, "herdguard-token") {
+fn token_in(headers: &HeaderMap, name: HeaderName) -> Option<Vec<u8>> {
+    if let Some(token) = text(headers, TOKEN) {
         return Some(token.into());
     }
     let (scheme, value) = text(headers, name)?.split_once(' ')?;
@@ -138,7 +150,7 @@ fn check_page(headers: &HeaderMap, host: HostKind, allowed_sites: &[&str]) -> Re
     let foreign_origin = text(headers, ORIGIN).is_some_and(|origin| {
         origin.split_once("://").map(|(_, authority)| authority) != text(headers, HOST)
     });
-    let from_page = match text(headers, "sec-fetch-site") {
+    let from_page = match text(headers, const { HeaderName::from_static("sec-fetch-site") }) {
         Some(site) => !allowed_sites.contains(&site),
         None => {
             host == HostKind::Other
@@ -158,7 +170,7 @@ mod tests {
 
     impl Access {
         fn check_http1(&self, headers: &HeaderMap) -> Result<(), Denied> {
-            self.check_caller(headers, false)
+            self.check_caller(headers, Marks::of(headers), false)
         }
     }
 

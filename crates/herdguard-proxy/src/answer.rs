@@ -183,7 +183,8 @@ impl<'a> OwnAnswer<'a> {
         if !self.sent {
             map.insert("herdguard-refused", HeaderValue::from_static(self.code));
         }
-        headers::mark(map, self.attempts, true);
+        headers::set_attempts(map, self.attempts);
+        headers::forbid_retries(map);
     }
 
     pub fn into_response<B: From<Bytes>>(self) -> Response<B> {

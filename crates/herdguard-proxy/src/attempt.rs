@@ -1,5 +1,7 @@
 //! One attempt: connect, send, wait for the response, and say what it means.
 
+use std::cell::Cell;
+use std::ops::RangeInclusive;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
@@ -9,11 +11,13 @@ use herdguard_core::policy::CallPolicy;
 use herdguard_core::{Answer, Fault, classify, classify_grpc, reads_body};
 use http::header::CONTENT_TYPE;
 use http::{Request, StatusCode, Uri, request};
+use hyper::client::conn::TrySendError;
 use tokio::time::{Instant, timeout_at};
 
 use crate::body::{Outgoing, Reply, Upload};
-use crate::upstream::{Connection, Endpoint, Failure, Pool};
-use crate::{grpc, headers};
+use crate::grpc;
+use crate::headers::Marks;
+use crate::upstream::{Connection, Endpoint, Failure, Pool, Sent, Speak};
 
 /// How long a response is kept from the caller so that its body can be read first.
 const READ_AHEAD_TIME: Duration = Duration::from_secs(1);
@@ -21,14 +25,16 @@ const READ_AHEAD_TIME: Duration = Duration::from_secs(1);
 /// All that the attempts of one call have in common.
 pub struct Attempts<'a> {
     pub head: &'a request::Parts,
-    pub uri: &'a Uri,
+    /// The upstream's path and query. The first attempt takes one that is made already.
+    pub uri: (Cell<Option<Uri>>, &'a dyn Fn() -> Uri),
     pub upload: &'a Upload,
     pub endpoint: &'a Endpoint,
     pub pool: Rc<Pool>,
     pub policy: &'a CallPolicy,
     /// The caller's own deadline, which a long upload does not move.
     pub caller_deadline: Option<Instant>,
-    pub is_grpc: bool,
+    pub marks: Marks,
+    pub speak: Speak,
 }
 
 pub enum Stopped {
@@ -46,56 +52,91 @@ impl From<Failure> for Stopped {
 }
 
 impl Attempts<'_> {
+    /// What only some calls need is boxed, to keep the future of every call small.
     pub async fn send(
         &self,
         call: &mut Call,
-        deadline: Instant,
-    ) -> Result<(Reply, Answer), Stopped> {
-        let start = Instant::now();
-        let connect_by = deadline.min(start + self.policy.timeout.connect);
-        let speak = self.endpoint.speak(self.head);
-        let mut connection = self.pool.connection(self.endpoint, speak, connect_by).await?;
-        if timeout_at(deadline, call.departure()).await.is_err() {
+        (start, deadline): (Instant, Instant),
+        last_reply: &mut Option<Reply>,
+    ) -> Result<Answer, Stopped> {
+        let mut connection = match self.pool.take_ready(self.speak, start) {
+            Some(connection) => connection,
+            None => {
+                call.miss_departure();
+                self.connect(deadline).await?
+            }
+        };
+        if !call.departure(deadline).await {
             return Err(Failure::new(Fault::ConnectTimeout, "no time was left to send").into());
         }
         let mut free_resends = 1..=1;
-        let response = loop {
-            let request = self.request(call.attempts(), &connection);
-            let sent = self.within(start, deadline, connection.sender.try_send_request(request));
-            let mut error = match sent.await {
-                Ok(Ok(response)) => break response,
-                Ok(Err(error)) => error,
+        let mut reply = loop {
+            let is_http2 = connection.sender.is_http2();
+            let request = || self.request(call.attempts(), is_http2);
+            let sent: Result<Sent, Stopped> = if let Upload::Whole { .. } = self.upload {
+                let sent = connection.sender.try_send_by(deadline, request).await;
+                sent.ok_or_else(|| timed_out(start))
+            } else {
+                Box::pin(self.within(
+                    start,
+                    deadline,
+                    connection.sender.try_send_request(request()),
+                ))
+                .await
+            };
+            match sent {
+                Ok(Ok(response)) => break Reply::new(response, connection),
+                Ok(Err(error)) => self.may_resend(error, &connection, &mut free_resends)?,
                 Err(stopped) => {
                     // A connection that has silently died would time out every call on it.
                     connection.retire();
                     return Err(stopped);
                 }
-            };
-            if self.upload.progress().is_some_and(|progress| progress.broken) {
-                return Err(Stopped::Caller);
             }
-            connection.retire();
-            // Neither what hyper never wrote, nor what HTTP/2 says was not processed, costs an
-            // attempt: connections close in the ordinary course of things.
-            if error.take_message().is_none() {
-                let failure = Failure::in_exchange(&error.into_error());
-                let refused = failure.fault == Fault::Connect && self.upload.is_replayable(true);
-                if !refused || free_resends.next().is_none() {
-                    return Err(failure.into());
-                }
-            } else if !connection.reused {
-                return Err(Failure::new(Fault::Connect, "it closed the connection").into());
-            }
-            let connect_by = deadline.min(Instant::now() + self.policy.timeout.connect);
-            connection = self.pool.connection(self.endpoint, speak, connect_by).await?;
+            connection = self.connect(deadline).await?;
         };
-        Ok(self.read(response, connection, deadline).await?)
+        let answer = match self.classify_at_once(&reply)? {
+            Some(answer) => answer,
+            None => Box::pin(self.read(&mut reply, deadline)).await?,
+        };
+        *last_reply = Some(reply);
+        Ok(answer)
     }
 
-    fn request(&self, attempt: u8, connection: &Connection) -> Request<Outgoing> {
+    fn connect(&self, deadline: Instant) -> impl Future<Output = Result<Box<Connection>, Failure>> {
+        let connect_by = deadline.min(Instant::now() + self.policy.timeout.connect);
+        Box::pin(self.pool.connection(self.endpoint, self.speak, connect_by))
+    }
+
+    /// Neither what hyper never wrote, nor what HTTP/2 says was not processed, costs an attempt:
+    /// connections close in the ordinary course of things.
+    fn may_resend(
+        &self,
+        mut error: TrySendError<Request<Outgoing>>,
+        connection: &Connection,
+        free_resends: &mut RangeInclusive<u8>,
+    ) -> Result<(), Stopped> {
+        if self.upload.progress().is_some_and(|progress| progress.broken) {
+            return Err(Stopped::Caller);
+        }
+        connection.retire();
+        if error.take_message().is_none() {
+            let failure = Failure::in_exchange(&error.into_error());
+            let refused = failure.fault == Fault::Connect && self.upload.is_replayable(true);
+            if !refused || free_resends.next().is_none() {
+                return Err(failure.into());
+            }
+        } else if !connection.reused {
+            return Err(Failure::new(Fault::Connect, "it closed the connection").into());
+        }
+        Ok(())
+    }
+
+    fn request(&self, attempt: u8, is_http2: bool) -> Request<Outgoing> {
+        let uri = self.uri.0.take().unwrap_or_else(self.uri.1);
         let mut request =
-            self.endpoint.request(self.head, self.uri, self.upload.body(), connection);
-        if self.is_grpc {
+            self.endpoint.request(self.head, self.marks, uri, self.upload.body(), is_http2);
+        if self.marks.grpc {
             let left = self.caller_deadline.map(|at| at.saturating_duration_since(Instant::now()));
             grpc::mark_attempt(request.headers_mut(), attempt.saturating_sub(1), left);
         }
@@ -127,45 +168,49 @@ impl Attempts<'_> {
                 return Ok(response);
             }
             if limit() <= Instant::now() {
-                let detail = format!("timed out after {:.1?}", start.elapsed());
                 return Err(match self.upload.progress().filter(|progress| progress.starved) {
                     Some(progress) if progress.at.elapsed() >= idle => Stopped::Caller,
                     Some(_) => Stopped::SlowCaller,
-                    None => Failure::new(Fault::Timeout, detail).into(),
+                    None => timed_out(start),
                 });
             }
         }
     }
 
-    async fn read(
-        &self,
-        response: http::Response<hyper::body::Incoming>,
-        connection: Connection,
-        deadline: Instant,
-    ) -> Result<(Reply, Answer), Failure> {
-        let (status, rules) = (response.status(), &self.policy.classify);
-        if status == StatusCode::SWITCHING_PROTOCOLS && !headers::is_websocket(&self.head.headers) {
+    /// `None` if the body has to be read first.
+    fn classify_at_once(&self, reply: &Reply) -> Result<Option<Answer>, Failure> {
+        let status = reply.head.status;
+        if status == StatusCode::SWITCHING_PROTOCOLS && !self.marks.websocket {
             return Err(Failure::new(Fault::Reset, "it switched protocols without being asked"));
         }
-        let mut reply = Reply::new(response, connection);
-        if let Some(answer) = classify_grpc(&self.policy.retry.grpc_codes, &reply.head.headers) {
-            return Ok((reply, answer));
+        if reply.marks.grpc_status {
+            return Ok(classify_grpc(&self.policy.retry.grpc_codes, &reply.head.headers));
         }
-        let for_rules = reads_body(rules, status.as_u16());
+        let for_rules = reads_body(&self.policy.classify, status.as_u16());
         // A failure's body is read too, so that its connection is free during the backoff.
-        if (for_rules || status.is_server_error()) && !is_stream(&reply) {
-            let until = deadline.min(Instant::now() + READ_AHEAD_TIME);
-            reply.read_ahead(until).await.map_err(|error| Failure::in_exchange(&error))?;
-        }
-        let body = for_rules.then(|| reply.content()).flatten();
-        let headers = &reply.head.headers;
-        let answer = classify(rules, status.as_u16(), headers, body.as_deref(), SystemTime::now);
-        Ok((reply, answer))
+        let waits =
+            (for_rules || status.is_server_error()) && !reply.is_whole() && !is_stream(reply);
+        Ok((!waits).then(|| self.classify(reply, for_rules)))
     }
+
+    async fn read(&self, reply: &mut Reply, deadline: Instant) -> Result<Answer, Failure> {
+        let until = deadline.min(Instant::now() + READ_AHEAD_TIME);
+        reply.read_ahead(until).await.map_err(|error| Failure::in_exchange(&error))?;
+        Ok(self.classify(reply, reads_body(&self.policy.classify, reply.head.status.as_u16())))
+    }
+
+    fn classify(&self, reply: &Reply, with_body: bool) -> Answer {
+        let (head, body) = (&reply.head, with_body.then(|| reply.content()).flatten());
+        let rules = &self.policy.classify;
+        classify(rules, head.status.as_u16(), &head.headers, body.as_deref(), SystemTime::now)
+    }
+}
+
+fn timed_out(start: Instant) -> Stopped {
+    Failure::new(Fault::Timeout, format!("timed out after {:.1?}", start.elapsed())).into()
 }
 
 fn is_stream(reply: &Reply) -> bool {
     let kind = reply.head.headers.get(CONTENT_TYPE);
-    kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
-        || grpc::is_grpc(&reply.head.headers)
+    reply.marks.grpc || kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
 }

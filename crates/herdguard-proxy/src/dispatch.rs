@@ -1,17 +1,20 @@
 //! Deciding where a request goes: by its path, by its port, or by the host that it names.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::rc::Rc;
 
 use http::header::HOST;
 use http::{Method, Request, Response, Uri, Version, request};
+use hyper::body::Incoming;
 
 use crate::answer::OwnAnswer;
 use crate::body::{CallerBody, Download};
 use crate::forward::{Addressed, forward};
+use crate::forwarding;
+use crate::headers::Marks;
 use crate::settings::{Port, Settings, Target};
 use crate::worker::Worker;
-use crate::{forwarding, grpc};
 
 /// How a connection came in.
 pub enum Entry {
@@ -49,30 +52,34 @@ impl fmt::Display for Origin {
     }
 }
 
-pub async fn handle(
-    worker: &Rc<Worker>,
-    entry: &Entry,
-    request: Request<CallerBody>,
-) -> Response<Download> {
-    let settings = worker.settings();
+/// Not an `async fn`, whose future would have room for the request twice.
+pub fn handle(
+    caller: Rc<(Rc<Worker>, Entry)>,
+    request: Request<Incoming>,
+) -> impl Future<Output = Result<Response<Download>, Infallible>> {
     let (mut head, body) = request.into_parts();
-    if let Some(host) = head.uri.authority().and_then(|host| host.as_str().try_into().ok()) {
-        head.headers.entry(HOST).or_insert(host);
+    async move {
+        let ((worker, entry), body) = (&*caller, CallerBody::from(body));
+        let settings = worker.settings();
+        if let Some(host) = head.uri.authority().and_then(|host| host.as_str().try_into().ok()) {
+            head.headers.entry(HOST).or_insert(host);
+        }
+        let marks = Marks::of(&head.headers);
+        let result = match destination(&settings, entry, &head, marks) {
+            Ok(Destination::Upstream(target, addressed)) => {
+                forward(worker, target, addressed, &mut head, marks, body).await
+            }
+            // Boxed, so that the rarer ways in add nothing to the size of an ordinary call.
+            Ok(Destination::Connect) => {
+                Box::pin(forwarding::connect(worker, &settings, head)).await
+            }
+            Ok(Destination::Stranger(origin)) => {
+                Box::pin(forwarding::pass_on(&settings, &origin, head, body)).await
+            }
+            Err(answer) => Err(answer),
+        };
+        Ok(result.unwrap_or_else(|it| if marks.grpc { it.into_grpc() } else { it.into_response() }))
     }
-    let is_grpc = grpc::is_grpc(&head.headers);
-    let result = match destination(&settings, entry, &head) {
-        Ok(Destination::Upstream(target, addressed)) => {
-            forward(worker, target, addressed, head, body).await
-        }
-        // Boxed, so that the rarer ways in add nothing to the size of an ordinary call.
-        Ok(Destination::Connect) => Box::pin(forwarding::connect(worker, &settings, head)).await,
-        Ok(Destination::Stranger(origin)) => {
-            Box::pin(forwarding::pass_on(&settings, &origin, head, body)).await
-        }
-        Err(answer) => Err(answer),
-    };
-    result
-        .unwrap_or_else(|answer| if is_grpc { answer.into_grpc() } else { answer.into_response() })
 }
 
 enum Destination<'a> {
@@ -85,6 +92,7 @@ fn destination<'a>(
     settings: &'a Settings,
     entry: &Entry,
     head: &request::Parts,
+    marks: Marks,
 ) -> Result<Destination<'a>, OwnAnswer<'a>> {
     let by_host = |origin: &Origin| {
         let target = settings.target_at(origin, head.uri.path())?;
@@ -116,7 +124,7 @@ fn destination<'a>(
         };
     }
 
-    settings.access.check_caller(&head.headers, is_http2).map_err(OwnAnswer::denied)?;
+    settings.access.check_caller(&head.headers, marks, is_http2).map_err(OwnAnswer::denied)?;
     let named = |name: &str, prefix| {
         Some(Destination::Upstream(settings.target(name)?, Addressed::ByPrefix(prefix)))
     };
@@ -124,7 +132,9 @@ fn destination<'a>(
         Port::Own(port) => named(settings.name_on(*port).unwrap_or_default(), 0),
         Port::Shared => {
             // A gRPC client cannot add a prefix, but it can set its authority.
-            let name = head.uri.path().split('/').nth(1).unwrap_or_default();
+            let path = head.uri.path().strip_prefix('/').unwrap_or_default();
+            let end = path.bytes().position(|byte| byte == b'/');
+            let name = end.and_then(|end| path.get(..end)).unwrap_or(path);
             named(name, name.len() + 1).or_else(|| {
                 let origin = origin?;
                 let secure = Origin { port: head.uri.port_u16().unwrap_or(443), ..origin.clone() };

@@ -1,9 +1,12 @@
 //! The life of one call in the proxy, from the caller's request to its response.
 
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use herdguard::config::units::parse_duration;
-use herdguard::driver::{Next, Subject};
+use herdguard::driver::{After, Departs, Next, Subject};
 use herdguard_core::{Ending, Fault, HttpRequest, Outcome};
 use http::header::HOST;
 use http::{HeaderMap, Response, StatusCode, Version, request};
@@ -13,11 +16,12 @@ use tokio::time::Instant;
 use crate::answer::OwnAnswer;
 use crate::attempt::{Attempts, Stopped};
 use crate::body::{CallerBody, Download, Passing, Reply, Upload};
+use crate::headers::{self, Marks};
 use crate::rewrite::Rewriter;
 use crate::settings::Target;
 use crate::upstream::Failure;
 use crate::worker::Worker;
-use crate::{grpc, headers, tunnel};
+use crate::{grpc, tunnel};
 
 const BROKEN_BODY: &str = "its body broke off, or was silent for timeout.idle";
 
@@ -43,27 +47,40 @@ fn caller_timeout(headers: &HeaderMap) -> Result<Option<Duration>, String> {
     }
 }
 
+async fn unless_broken<T>(work: impl Future<Output = T>, upload: &Upload) -> Option<T> {
+    let mut work = pin!(work);
+    poll_fn(|task| match work.as_mut().poll(task) {
+        Poll::Ready(done) => Poll::Ready(Some(done)),
+        Poll::Pending => upload.poll_broken_off(task).map(|()| None),
+    })
+    .await
+}
+
 pub async fn forward<'a>(
     worker: &Worker,
     target: &'a Target,
     addressed: Addressed,
-    mut head: request::Parts,
+    head: &mut request::Parts,
+    marks: Marks,
     body: CallerBody,
 ) -> Result<Response<Download>, OwnAnswer<'a>> {
     let name = target.guard.name();
     let bad_request = |problem: &str| OwnAnswer::bad_request(Some(name), problem);
-    let upgrade = head.extensions.remove::<OnUpgrade>();
+    let upgrade = marks.websocket.then(|| head.extensions.remove::<OnUpgrade>()).flatten();
+    let head = &*head;
     let skipped = match addressed {
         Addressed::ByPrefix(prefix) => prefix,
         Addressed::ByHost => target.base_of(head.uri.path()).unwrap_or(0),
     };
     let (prefix, path) = head.uri.path().split_at_checked(skipped).unwrap_or_default();
-    let uri = match (addressed, head.uri.path_and_query()) {
-        (Addressed::ByHost, Some(whole)) => whole.clone().into(),
-        _ => target.uri(path, head.uri.query()).map_err(bad_request)?,
+    let uri = || match (addressed, head.uri.path_and_query()) {
+        (Addressed::ByHost, Some(whole)) => Ok(whole.clone().into()),
+        _ => target.uri(path, head.uri.query()),
     };
-    let is_grpc = grpc::is_grpc(&head.headers);
-    let timeout = caller_timeout(&head.headers).map_err(|problem| bad_request(&problem))?;
+    let (first_uri, uri) = (uri().map_err(bad_request)?, || uri().unwrap_or_default());
+    let is_grpc = marks.grpc;
+    let timeout = if marks.ours { caller_timeout(&head.headers) } else { Ok(None) };
+    let timeout = timeout.map_err(|problem| bad_request(&problem))?;
     let timeout =
         timeout.into_iter().chain(is_grpc.then(|| grpc::timeout(&head.headers)).flatten()).min();
     let caller_deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
@@ -80,28 +97,27 @@ pub async fn forward<'a>(
     request.timeout = timeout;
     drop(identity);
 
-    let subject = Subject::new(head.method.clone(), head.uri.clone(), prefix.len())
-        .traced(head.headers.get("traceparent").cloned());
-    let mut call = target.guard.begin(request, subject);
+    let subject = Subject::new(head.method.clone(), &head.uri, prefix.len())
+        .traced(marks.traced.then(|| head.headers.get("traceparent").cloned()).flatten());
+    let (pool, speak) = (worker.pool(target), target.endpoint.speak(head.version, marks));
+    let departs = if pool.has_ready(speak) { Departs::AtOnce } else { Departs::Later };
+    let mut call = target.guard.begin(request, subject, departs);
     let attempts = Attempts {
-        head: &head,
-        uri: &uri,
+        head,
+        uri: (Some(first_uri).into(), &uri),
         upload: &upload,
         endpoint: &target.endpoint,
-        pool: worker.pool(target),
+        pool,
         policy,
         caller_deadline,
-        is_grpc,
+        marks,
+        speak,
     };
     let (mut last_reply, mut last_failure) = (None::<Reply>, None);
     let (mut sent, mut committed) = (false, false);
     let final_failure = loop {
-        let next = tokio::select! {
-            biased;
-            next = call.admitted() => next,
-            () = upload.breaks_off() => {
-                return Err(bad_request(BROKEN_BODY).after(call.attempts(), sent));
-            }
+        let Some(next) = unless_broken(call.admitted(), &upload).await else {
+            return Err(bad_request(BROKEN_BODY).after(call.attempts(), sent));
         };
         let deadline = match next {
             Next::Send { deadline } => deadline,
@@ -109,14 +125,16 @@ pub async fn forward<'a>(
             Next::Done { final_failure } => break final_failure,
         };
         let asked_at = Instant::now();
-        let outcome = match attempts.send(&mut call, deadline).await {
-            Ok((reply, answer)) => {
-                for meter in &target.meters {
-                    meter.read_header(&target.guard, &reply.head.headers, asked_at);
+        let mut is_whole = false;
+        let outcome = match attempts.send(&mut call, (asked_at, deadline), &mut last_reply).await {
+            Ok(answer) => {
+                if let Some(reply) = &last_reply {
+                    for meter in &target.meters {
+                        meter.read_header(&target.guard, &reply.head.headers, asked_at);
+                    }
+                    committed = reply.marks.grpc && !reply.marks.grpc_status;
+                    is_whole = reply.is_whole();
                 }
-                let fields = &reply.head.headers;
-                committed = grpc::is_grpc(fields) && !fields.contains_key("grpc-status");
-                last_reply = Some(reply);
                 if committed {
                     break false;
                 }
@@ -136,7 +154,10 @@ pub async fn forward<'a>(
         };
         let unsent = matches!(outcome, Outcome::Failed(fault) if fault.is_unsent());
         sent |= !unsent;
-        if call.report(outcome, upload.is_replayable(unsent)) {
+        // A streamed upload may still be going, and keeps its slot.
+        let after =
+            if is_whole && upload.progress().is_none() { After::Nothing } else { After::Body };
+        if call.report_then(after, outcome, upload.is_replayable(unsent)) {
             upload.detach();
             last_reply.iter_mut().for_each(|reply| reply.release_connection(&upload));
         }
@@ -149,18 +170,30 @@ pub async fn forward<'a>(
     };
     // The upstream's version would tell the caller to close its own connection.
     reply.head.version = Version::HTTP_11;
-    reply.head.headers = headers::for_caller(&reply.head.headers);
-    if let Addressed::ByPrefix(_) = addressed {
-        Rewriter { upstream: &target.url, host: head.headers.get(HOST), prefix, asked: uri.path() }
-            .apply(&mut reply.head.headers);
+    let fields = &mut reply.head.headers;
+    headers::for_caller(fields, reply.marks, Some(call.attempts()));
+    if let (Addressed::ByPrefix(_), true) = (addressed, reply.marks.urls) {
+        Rewriter {
+            upstream: &target.url,
+            host: head.headers.get(HOST),
+            prefix,
+            asked: uri().path(),
+        }
+        .apply(fields);
     }
-    headers::mark(&mut reply.head.headers, call.attempts(), final_failure);
+    if final_failure {
+        headers::forbid_retries(fields);
+    }
     if is_grpc && final_failure {
-        reply.head.headers.insert(grpc::PUSHBACK, (-1).into());
+        fields.insert(grpc::PUSHBACK, (-1).into());
     }
-    let call = if committed { Passing::committed_grpc(call) } else { Passing::reported(call) };
+    let call = match (committed, call.is_over()) {
+        (true, _) => Some(Passing::committed_grpc(call)),
+        (false, false) => Some(Passing::reported(call)),
+        (false, true) => None,
+    };
     Ok(match upgrade.filter(|_| reply.head.status == StatusCode::SWITCHING_PROTOCOLS) {
         Some(caller) => tunnel::open(caller, reply, policy.timeout.idle),
-        None => reply.into_response(Some(call), upload, policy.timeout.idle),
+        None => reply.into_response(call, upload, policy.timeout.idle),
     })
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
@@ -12,9 +11,8 @@ const LARGEST_TIMEOUT: u128 = 99_999_999;
 pub const PUSHBACK: &str = "grpc-retry-pushback-ms";
 
 /// gRPC-Web is left out: its status is in the body.
-pub fn is_grpc(headers: &HeaderMap) -> bool {
-    let kind = headers.get(CONTENT_TYPE).map(HeaderValue::as_bytes).unwrap_or_default();
-    matches!(kind.strip_prefix(b"application/grpc"), Some([] | [b'+' | b';', ..]))
+pub fn is_content_type(kind: &HeaderValue) -> bool {
+    matches!(kind.as_bytes().strip_prefix(b"application/grpc"), Some([] | [b'+' | b';', ..]))
 }
 
 /// A malformed one is left for the upstream to judge.

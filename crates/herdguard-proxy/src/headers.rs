@@ -6,49 +6,122 @@ use http::header::{
 };
 use http::{HeaderMap, Version, request};
 
+use crate::grpc;
+
+const OUR_PREFIX: &str = "herdguard-";
 const ATTEMPTS: HeaderName = HeaderName::from_static("herdguard-attempts");
-const NUMBERS: [&str; 11] = ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9", "10"];
+static NUMBERS: [HeaderValue; 4] = [
+    HeaderValue::from_static("0"),
+    HeaderValue::from_static("1"),
+    HeaderValue::from_static("2"),
+    HeaderValue::from_static("3"),
+];
+
+/// hyper parses the response into the request's map, which should not have to grow for it.
+const LEAST_ROOM: usize = 12;
 
 /// Headers that carry a caller's address.
-const ADDRESSES: [&str; 7] = [
-    "forwarded",
-    "x-forwarded-for",
-    "x-real-ip",
-    "x-client-ip",
-    "true-client-ip",
-    "cf-connecting-ip",
-    "x-envoy-external-address",
-];
+fn is_address(name: &str) -> bool {
+    matches!(
+        name,
+        "forwarded"
+            | "x-forwarded-for"
+            | "x-real-ip"
+            | "x-client-ip"
+            | "true-client-ip"
+            | "cf-connecting-ip"
+            | "x-envoy-external-address"
+    )
+}
 
 fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
     let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
     values.flat_map(|value| value.split(',')).map(str::trim)
 }
 
-pub fn is_websocket(headers: &HeaderMap) -> bool {
-    tokens(headers, UPGRADE).any(|token| token.eq_ignore_ascii_case("websocket"))
-        && tokens(headers, CONNECTION).any(|token| token.eq_ignore_ascii_case("upgrade"))
+/// What a message's headers call for. Most call for nothing, and one pass over them shows that
+/// more cheaply than a lookup for each case.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Marks {
+    pub websocket: bool,
+    pub grpc: bool,
+    pub grpc_status: bool,
+    /// It has `Location` or `Link`.
+    pub urls: bool,
+    pub traced: bool,
+    /// It has one of the headers by which a web page's request is known.
+    pub browser_like: bool,
+    /// It has `Herdguard-*` headers.
+    pub ours: bool,
+    chunked: bool,
+    connection: bool,
+    /// `Connection` lists more than `keep-alive`.
+    names_others: bool,
+    /// There may be more to leave out than `Connection`.
+    more_hops: bool,
+}
+
+impl Marks {
+    pub fn of(headers: &HeaderMap) -> Self {
+        let mut marks = Self::default();
+        for (name, value) in headers {
+            match name.as_str() {
+                "connection" => {
+                    marks.connection = true;
+                    marks.names_others |= !value.as_bytes().eq_ignore_ascii_case(b"keep-alive");
+                }
+                "content-type" => marks.grpc |= grpc::is_content_type(value),
+                "origin" | "sec-fetch-site" | "accept-language" => marks.browser_like = true,
+                "grpc-status" => marks.grpc_status = true,
+                "location" | "link" => marks.urls = true,
+                "traceparent" => marks.traced = true,
+                "transfer-encoding" => marks.chunked = true,
+                "upgrade" => {
+                    let has =
+                        |name, word| tokens(headers, name).any(|it| it.eq_ignore_ascii_case(word));
+                    marks.websocket = has(UPGRADE, "websocket") && has(CONNECTION, "upgrade");
+                    marks.more_hops = true;
+                }
+                other if is_for_one_hop(other) => marks.more_hops = true,
+                other => marks.ours |= other.starts_with(OUR_PREFIX),
+            }
+        }
+        marks.more_hops |= marks.chunked || marks.names_others || marks.ours;
+        marks
+    }
+}
+
+fn is_for_one_hop(name: &str) -> bool {
+    matches!(
+        name,
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "te"
+            | "proxy-authorization"
+            | "proxy-authenticate"
+    )
 }
 
 /// Copies the headers that go beyond this hop, in their order, which `HeaderMap::remove` would
 /// not keep.
-fn end_to_end(from: &HeaderMap, into: &mut HeaderMap, also_drop: impl Fn(&str) -> bool) {
-    let websocket = is_websocket(from);
-    let names_others =
-        tokens(from, CONNECTION).any(|name| !name.eq_ignore_ascii_case("keep-alive"));
-    let chunked = from.contains_key(TRANSFER_ENCODING);
+fn end_to_end(
+    from: &HeaderMap,
+    marks: Marks,
+    into: &mut HeaderMap,
+    also_drop: impl Fn(&str) -> bool,
+) {
     for (name, value) in from {
         let dropped = match name.as_str() {
-            "upgrade" => !websocket,
-            "connection" | "keep-alive" | "proxy-connection" | "te" => true,
-            "proxy-authorization" | "proxy-authenticate" => true,
+            "upgrade" => !marks.websocket,
             // hyper undoes only the chunking, so any other coding is still on the bytes.
             "transfer-encoding" => value.as_bytes().eq_ignore_ascii_case(b"chunked"),
-            "content-length" => chunked,
+            "content-length" => marks.chunked,
             other => {
-                other.starts_with("herdguard-")
+                is_for_one_hop(other)
+                    || other.starts_with(OUR_PREFIX)
                     || also_drop(other)
-                    || (names_others
+                    || (marks.names_others
                         && tokens(from, CONNECTION).any(|named| named.eq_ignore_ascii_case(other)))
             }
         };
@@ -56,7 +129,7 @@ fn end_to_end(from: &HeaderMap, into: &mut HeaderMap, also_drop: impl Fn(&str) -
             into.append(name, value.clone());
         }
     }
-    if websocket {
+    if marks.websocket {
         into.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
     }
 }
@@ -66,14 +139,19 @@ pub fn takes_trailers(headers: &HeaderMap) -> bool {
 }
 
 /// `length` is the body's, if it is known.
-pub fn for_upstream(head: &request::Parts, host: &HeaderValue, length: Option<u64>) -> HeaderMap {
+pub fn for_upstream(
+    head: &request::Parts,
+    marks: Marks,
+    host: &HeaderValue,
+    length: Option<u64>,
+) -> HeaderMap {
     let from = &head.headers;
-    let mut headers = HeaderMap::with_capacity(from.len() + 2);
+    let mut headers = HeaderMap::with_capacity(LEAST_ROOM.max(from.len() + 2));
     headers.insert(HOST, host.clone());
-    end_to_end(from, &mut headers, |name| name == "host" || ADDRESSES.contains(&name));
+    end_to_end(from, marks, &mut headers, |name| name == "host" || is_address(name));
     // hyper would send no length for an empty body, and no body for a GET of unknown length.
     let has_body = length != Some(0)
-        || from.contains_key(TRANSFER_ENCODING)
+        || marks.chunked
         || (head.version == Version::HTTP_2 && !head.method.is_safe());
     if has_body && !headers.contains_key(CONTENT_LENGTH) && !headers.contains_key(TRANSFER_ENCODING)
     {
@@ -83,14 +161,14 @@ pub fn for_upstream(head: &request::Parts, host: &HeaderValue, length: Option<u6
         };
     }
     let via = match head.version {
-        Version::HTTP_10 => "1.0 herdguard",
+        Version::HTTP_10 => const { HeaderValue::from_static("1.0 herdguard") },
         Version::HTTP_2 => {
             join_cookies(&mut headers);
-            "2 herdguard"
+            const { HeaderValue::from_static("2 herdguard") }
         }
-        _ => "1.1 herdguard",
+        _ => const { HeaderValue::from_static("1.1 herdguard") },
     };
-    headers.append(VIA, HeaderValue::from_static(via));
+    headers.append(VIA, via);
     headers
 }
 
@@ -102,20 +180,30 @@ fn join_cookies(headers: &mut HeaderMap) {
     }
 }
 
-pub fn for_caller(from: &HeaderMap) -> HeaderMap {
-    let mut headers = HeaderMap::with_capacity(from.len() + 1);
-    end_to_end(from, &mut headers, |_| false);
-    headers
+/// Leaves out what was for this hop, and says how many attempts were made, if they were counted.
+pub fn for_caller(headers: &mut HeaderMap, marks: Marks, attempts: Option<u8>) {
+    let in_place = !marks.more_hops && attempts.is_some();
+    if !in_place {
+        let from = std::mem::replace(headers, HeaderMap::with_capacity(headers.len() + 1));
+        end_to_end(&from, marks, headers, |_| false);
+    }
+    attempts.into_iter().for_each(|attempts| set_attempts(headers, attempts));
+    if in_place && marks.connection {
+        // The last header takes its place. That is now ours, so the upstream's keep their order.
+        headers.remove(CONNECTION);
+    }
 }
 
-/// Says how many attempts were made, and whether SDKs should leave the failure at that.
-pub fn mark(headers: &mut HeaderMap, attempts: u8, final_failure: bool) {
-    let number = NUMBERS.get(usize::from(attempts)).map(|text| HeaderValue::from_static(text));
+pub fn set_attempts(headers: &mut HeaderMap, attempts: u8) {
+    let number = NUMBERS.get(usize::from(attempts)).cloned();
     headers.insert(ATTEMPTS, number.unwrap_or_else(|| u16::from(attempts).into()));
-    if final_failure {
-        headers.insert("x-should-retry", HeaderValue::from_static("false"));
-        headers.insert("stripe-should-retry", HeaderValue::from_static("false"));
-    }
+}
+
+/// Tells SDKs to leave the failure at that.
+pub fn forbid_retries(headers: &mut HeaderMap) {
+    const NO: HeaderValue = HeaderValue::from_static("false");
+    headers.insert(const { HeaderName::from_static("x-should-retry") }, NO);
+    headers.insert(const { HeaderName::from_static("stripe-should-retry") }, NO);
 }
 
 #[cfg(test)]
@@ -145,20 +233,46 @@ pub mod tests {
         ]);
         let (mut head, ()) = http::Request::new(()).into_parts();
         head.headers = from;
-        let sent = for_upstream(&head, &HeaderValue::from_static("api"), Some(0));
+        let sent = for_upstream(
+            &head,
+            Marks::of(&head.headers),
+            &HeaderValue::from_static("api"),
+            Some(0),
+        );
         assert_eq!(names(&sent), ["host", "b", "a", "a", "via"]);
         assert_eq!(sent[HOST], "api");
     }
 
+    fn passed_back(pairs: &[(&str, &str)]) -> HeaderMap {
+        let mut fields = headers(pairs);
+        let marks = Marks::of(&fields);
+        for_caller(&mut fields, marks, Some(1));
+        fields
+    }
+
+    #[test]
+    fn a_response_keeps_its_order_whatever_is_left_out() {
+        for hops in [&["connection"][..], &["connection", "keep-alive"], &["herdguard-refused"]] {
+            let all = [&["c"], hops, &["b", "a", "a"]].concat();
+            let passed =
+                passed_back(&all.iter().map(|&name| (name, "keep-alive")).collect::<Vec<_>>());
+            let mut names = names(&passed);
+            names.retain(|&name| name != ATTEMPTS);
+            assert_eq!(names, ["c", "b", "a", "a"]);
+            assert_eq!(passed[ATTEMPTS], "1");
+        }
+    }
+
     #[test]
     fn a_length_beside_chunking_is_not_believed() {
-        let from = headers(&[("content-length", "5"), ("transfer-encoding", "chunked")]);
-        assert!(for_caller(&from).is_empty());
+        let passed = passed_back(&[("content-length", "5"), ("transfer-encoding", "chunked")]);
+        assert_eq!(names(&passed), [ATTEMPTS]);
     }
 
     #[test]
     fn a_websocket_upgrade_is_kept() {
-        let from = headers(&[("connection", "keep-alive, Upgrade"), ("upgrade", "WebSocket")]);
-        assert!(is_websocket(&for_caller(&from)));
+        let passed =
+            passed_back(&[("connection", "keep-alive, Upgrade"), ("upgrade", "WebSocket")]);
+        assert!(Marks::of(&passed).websocket);
     }
 }

@@ -9,6 +9,7 @@
 mod access;
 mod access_log;
 mod admin;
+mod alarm;
 pub mod alerts;
 mod answer;
 mod attempt;
@@ -25,6 +26,7 @@ mod headers;
 mod listener;
 mod metrics;
 mod ports;
+mod preface;
 mod reload;
 mod reporters;
 mod rewrite;
@@ -36,6 +38,7 @@ mod tally;
 mod tunnel;
 mod upstream;
 mod usage;
+mod wires;
 mod worker;
 
 pub use admin::{Client, ClientError, wire};

@@ -5,15 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::server::conn::http1::Builder;
-use hyper_util::rt::TokioTimer;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::alarm::Alarms;
 use crate::server::ServeError;
 
 const BACKLOG: u32 = 4096;
 pub const LARGEST_HEAD: usize = 64 * 1024;
+
+/// A connection keeps the buffer that its largest body has grown.
+const LARGEST_BUFFER: usize = 2 * LARGEST_HEAD;
 
 /// Also the idle time between requests. It is longer than clients keep a connection, since one
 /// that the guard closes as a client reuses it is a network error.
@@ -99,8 +102,9 @@ impl Drop for Listener {
 pub fn http1() -> Builder {
     let mut builder = Builder::new();
     builder
-        .timer(TokioTimer::new())
+        .timer(Alarms)
         .header_read_timeout(HEAD_TIMEOUT)
-        .max_header_size(LARGEST_HEAD);
+        .max_header_size(LARGEST_HEAD)
+        .max_buf_size(LARGEST_BUFFER);
     builder
 }

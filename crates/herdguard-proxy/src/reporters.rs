@@ -66,7 +66,7 @@ impl Reporters {
 }
 
 impl Observer for All {
-    fn observe(&self, event: &Event, context: &Context<'_>) {
-        self.0.iter().for_each(|observer| observer.observe(event, context));
+    fn observe(&self, events: &[Event], context: &Context<'_>) {
+        self.0.iter().for_each(|observer| observer.observe(events, context));
     }
 }

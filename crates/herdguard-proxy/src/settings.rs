@@ -186,7 +186,9 @@ impl Target {
         }
         let base = if path.is_empty() { base } else { base.trim_end_matches('/') };
         let mark = if query.is_some() { "?" } else { "" };
-        let uri = [base, path, mark, query.unwrap_or_default()].concat();
+        let parts = [base, path, mark, query.unwrap_or_default()];
+        let mut uri = String::with_capacity(parts.iter().map(|part| part.len()).sum());
+        parts.iter().filter(|part| !part.is_empty()).for_each(|part| uri.push_str(part));
         Uri::try_from(uri).map_err(|_| "its path and the upstream's URL do not make a valid URL")
     }
 }

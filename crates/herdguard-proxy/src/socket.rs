@@ -22,7 +22,9 @@ pub enum Side {
     Caller {
         _counted: OwnedSemaphorePermit,
     },
-    Upstream,
+    Upstream {
+        is_http2: bool,
+    },
 }
 
 impl<S> Socket<S> {
@@ -35,9 +37,9 @@ impl<S> Socket<S> {
         task: &mut Context<'_>,
         written: Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
-        // A server that turns an upload down answers and closes without reading it. Failing the
-        // write would lose that answer, so the read is left to find it, or the error.
-        let turned_down = matches!((&self.side, &written), (Side::Upstream, Poll::Ready(Err(error)))
+        // An HTTP/1 server that turns an upload down answers and closes without reading it. Failing
+        // the write would lose that answer, so the read is left to find it, or the error.
+        let turned_down = matches!((&self.side, &written), (Side::Upstream { is_http2: false }, Poll::Ready(Err(error)))
             if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset));
         if written.is_ready() && !turned_down {
             self.stalled = None;
@@ -92,6 +94,9 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<S> {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(task)
+        match Pin::new(&mut self.stream).poll_shutdown(task) {
+            Poll::Pending => self.watch(task, Poll::Pending),
+            closed => closed,
+        }
     }
 }

@@ -166,7 +166,7 @@ async fn fetch(asked: &UsageEndpoint, endpoint: &Endpoint) -> Result<u64, String
         .connection(endpoint, Speak::Http1, deadline)
         .await
         .map_err(|failure| failure.detail)?;
-    endpoint.address(&mut request, &connection);
+    endpoint.address(&mut request, connection.sender.is_http2());
     let exchange = async {
         let response = connection.sender.send_request(request).await;
         let (head, body) = response.map_err(|error| error.to_string())?.into_parts();

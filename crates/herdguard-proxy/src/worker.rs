@@ -1,16 +1,17 @@
 //! A thread that serves callers, with a runtime and connection pools of its own.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use tokio::net::TcpStream;
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
-use tokio::task::{LocalSet, spawn_local};
+use tokio::runtime::{Builder, LocalOptions};
+use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc};
+use tokio::task::spawn_local;
 use tokio::time::Instant;
 
 use crate::connection;
@@ -19,8 +20,12 @@ use crate::server::Shared;
 use crate::settings::{Port, Settings, Target};
 use crate::socket::{Side, Socket};
 use crate::upstream::Pool;
+use crate::wires::{Brings, Wire};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
+
+/// Tasks that run between two looks at the sockets. The usual 61 would split a batch.
+const TASKS_A_TURN: u32 = 256;
 
 /// A connection on its way to a worker. Its permit is what bounds the channel.
 pub struct Accepted {
@@ -32,6 +37,8 @@ pub struct Accepted {
 pub struct Worker {
     shared: Arc<Shared>,
     pools: RefCell<HashMap<u64, Rc<Pool>>>,
+    is_stopping: Cell<bool>,
+    stop: Notify,
 }
 
 impl Worker {
@@ -39,15 +46,22 @@ impl Worker {
     pub fn spawn(
         shared: Arc<Shared>,
     ) -> io::Result<(mpsc::UnboundedSender<Accepted>, JoinHandle<()>)> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (sender, connections) = mpsc::unbounded_channel();
+        let (failure, failed) = std::sync::mpsc::channel();
         let thread = std::thread::Builder::new().name("worker".to_owned()).spawn(move || {
-            let worker = Rc::new(Self { shared, pools: RefCell::default() });
-            LocalSet::new().block_on(&runtime, worker.run(connections));
+            let mut builder = Builder::new_current_thread();
+            builder.enable_all().event_interval(TASKS_A_TURN);
+            let runtime = match builder.build_local(LocalOptions::default()) {
+                Ok(runtime) => runtime,
+                Err(error) => return failure.send(error).unwrap_or_default(),
+            };
+            drop(failure);
+            let (pools, is_stopping, stop) = Default::default();
+            runtime.block_on(Rc::new(Self { shared, pools, is_stopping, stop }).run(connections));
             // A name lookup that hangs must not hold the exit up.
             runtime.shutdown_background();
         })?;
-        Ok((sender, thread))
+        failed.recv().map_or(Ok((sender, thread)), Err)
     }
 
     pub fn settings(&self) -> Arc<Settings> {
@@ -60,6 +74,7 @@ impl Worker {
 
     async fn run(self: Rc<Self>, mut connections: mpsc::UnboundedReceiver<Accepted>) {
         let mut sweeps = tokio::time::interval(SWEEP_EVERY);
+        let mut stopping = self.shared.stopping.subscribe();
         loop {
             tokio::select! {
                 accepted = connections.recv() => match accepted {
@@ -67,6 +82,10 @@ impl Worker {
                     None => return,
                 },
                 _ = sweeps.tick() => self.sweep(),
+                _ = stopping.wait_for(|&stopping| stopping), if !self.is_stopping() => {
+                    self.is_stopping.set(true);
+                    self.stop.notify_waiters();
+                }
             }
         }
     }
@@ -77,16 +96,22 @@ impl Worker {
         self.pools.borrow_mut().retain(|_, pool| pool.sweep(now) || in_use(pool));
     }
 
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.get()
+    }
+
     /// Ends once the guard has been told to stop.
     pub async fn stopping(&self) {
-        // It fails only if the sender is gone, and `shared` keeps that.
-        let _ = self.shared.stopping.subscribe().wait_for(|&stopping| stopping).await;
+        if !self.is_stopping() {
+            self.stop.notified().await;
+        }
     }
 
     fn serve(self: &Rc<Self>, Accepted { socket, port, permit }: Accepted) {
         let Ok(socket) = TcpStream::from_std(socket) else { return };
         let side = Side::Caller { _counted: permit };
-        let stream = Socket::new(socket, side, self.settings().longest_idle);
+        let stream =
+            Socket::new(Wire::new(socket, Brings::Requests), side, self.settings().longest_idle);
         spawn_local(connection::serve(Rc::clone(self), stream, Entry::Listener(port)));
     }
 }

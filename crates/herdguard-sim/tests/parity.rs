@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use herdguard::driver::{Context, Guard, Next, Observer, Subject};
+use herdguard::driver::{Context, Departs, Guard, Next, Observer, Subject};
 use herdguard_core::policy::{Frequency, RateLimit, UpstreamPolicy};
 use herdguard_core::{Event, EventKind, Fault, Fingerprint, Outcome, Request, Time};
 use herdguard_sim::fleet::{Arrival, Caller, Fleet, Kind, Reply, START, Setup, World};
@@ -54,8 +54,8 @@ fn api(key: u64, now: Duration) -> (Duration, Reply) {
 struct Events(Mutex<Vec<Event>>);
 
 impl Observer for Events {
-    fn observe(&self, event: &Event, _: &Context<'_>) {
-        self.0.lock().push(*event);
+    fn observe(&self, events: &[Event], _: &Context<'_>) {
+        self.0.lock().extend(events);
     }
 }
 
@@ -85,9 +85,10 @@ fn simulated(seed: u64) -> Vec<Event> {
 
 async fn call(guard: Arc<Guard>, key: u64, start: Instant) {
     let request = Request { fingerprint: Some(Fingerprint(key)), ..Request::default() };
-    let mut call = guard.begin(request, Subject::new(Method::GET, Uri::default(), 0));
+    let mut call =
+        guard.begin(request, Subject::new(Method::GET, &Uri::default(), 0), Departs::AtOnce);
     while let Next::Send { deadline } = call.admitted().await {
-        call.departure().await;
+        call.departure(deadline).await;
         let (takes, reply) = api(key, start.elapsed());
         let answered = Instant::now() + takes;
         sleep_until(answered.min(deadline)).await;

@@ -53,7 +53,11 @@ impl Meaning {
 
 impl Rule {
     pub(super) fn covers(&self, status: u16) -> bool {
-        self.statuses.is_empty() || self.statuses.contains(&status)
+        match self.statuses[..] {
+            [] => true,
+            [only] => only == status,
+            _ => self.statuses.contains(&status),
+        }
     }
 
     pub(super) fn reads_body(&self) -> bool {

@@ -64,11 +64,10 @@ impl AccessLog {
 }
 
 impl Observer for AccessLog {
-    fn observe(&self, event: &Event, context: &Context<'_>) {
-        if self.on.load(Relaxed)
-            && let Some(line) = Line::of(event, context)
-        {
-            self.queue.push(line);
+    fn observe(&self, events: &[Event], context: &Context<'_>) {
+        if self.on.load(Relaxed) {
+            let lines = events.iter().filter_map(|event| Line::of(event, context));
+            lines.for_each(|line| self.queue.push(line));
         }
     }
 }

@@ -37,8 +37,11 @@ impl Default for Watch {
 }
 
 impl Observer for Watch {
-    fn observe(&self, event: &Event, context: &Context<'_>) {
-        self.detectors.lock().observe(event, &|| context.request(), context.detail);
+    fn observe(&self, events: &[Event], context: &Context<'_>) {
+        let mut detectors = self.detectors.lock();
+        for event in events {
+            detectors.observe(event, &|| context.request(), context.detail);
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard::config::{AlertsConfig, Channel};
-use herdguard::driver::{Context, Guard, Next, Observer, Subject, random_seed};
+use herdguard::driver::{Context, Departs, Guard, Next, Observer, Subject, random_seed};
 use herdguard_core::policy::{Frequency, NonIdempotent, RateLimit, UpstreamPolicy};
 use herdguard_core::{Event, Idempotency, Jitter, Outcome, Request};
 use http::{Method, Uri};
@@ -36,7 +36,7 @@ struct Courier {
 struct Unobserved;
 
 impl Observer for Unobserved {
-    fn observe(&self, _: &Event, _: &Context<'_>) {}
+    fn observe(&self, _: &[Event], _: &Context<'_>) {}
 }
 
 pub async fn run(alerts: Arc<Alerts>, kind: &'static str) {
@@ -131,7 +131,11 @@ impl Courier {
         }
         let transport = self.transport.as_mut().ok_or(None)?;
         let request = Request { idempotency: Idempotency::Unsafe, ..Request::default() };
-        let mut call = self.guard.begin(request, Subject::new(Method::POST, Uri::default(), 0));
+        let mut call = self.guard.begin(
+            request,
+            Subject::new(Method::POST, &Uri::default(), 0),
+            Departs::Later,
+        );
         let mut why = None;
         while let Next::Send { deadline } = call.admitted().await {
             let Err(failure) = transport.send(message, deadline).await else {

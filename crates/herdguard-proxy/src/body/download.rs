@@ -1,124 +1,68 @@
 //! A response's body on its way to the caller.
 
-use std::borrow::Cow;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
-use herdguard::driver::decode;
+use bytes::Bytes;
 use herdguard_core::Ending;
-use http::{HeaderMap, Response, StatusCode, response};
-use http_body_util::BodyExt;
+use http::{HeaderMap, StatusCode};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, Sleep, sleep_until};
 
+use super::reply::release;
 use super::{BoxError, Passing, Upload};
 use crate::grpc;
 use crate::upstream::Connection;
 
-const READ_AHEAD: usize = 256 * 1024;
-
-/// An upstream's response, which may be held for a while in case its retry is refused.
-pub struct Reply {
-    pub head: response::Parts,
-    start: Bytes,
-    trailers: Option<HeaderMap>,
-    rest: Option<Incoming>,
-    connection: Option<Connection>,
-}
-
-impl Reply {
-    pub fn new(response: Response<Incoming>, connection: Connection) -> Self {
-        let (head, body) = response.into_parts();
-        let rest = (!body.is_end_stream()).then_some(body);
-        Self { head, start: Bytes::new(), trailers: None, rest, connection: Some(connection) }
-    }
-
-    /// Reads a small body whole, or the start of any other.
-    pub async fn read_ahead(&mut self, deadline: Instant) -> hyper::Result<()> {
-        let mut start = BytesMut::new();
-        while let Some(rest) = self.rest.as_mut().filter(|_| start.len() <= READ_AHEAD) {
-            let Ok(frame) = timeout_at(deadline, rest.frame()).await else { break };
-            match frame.transpose()?.map(Frame::into_data) {
-                Some(Ok(data)) => start.extend_from_slice(&data),
-                Some(Err(frame)) => self.trailers = frame.into_trailers().ok(),
-                None => self.rest = None,
-            }
-        }
-        self.start = start.freeze();
-        Ok(())
-    }
-
-    /// The decoded body, if all of it has been read.
-    pub fn content(&self) -> Option<Cow<'_, [u8]>> {
-        let whole = self.rest.is_none() && !self.start.is_empty();
-        whole.then(|| decode(&self.head.headers, &self.start, READ_AHEAD))?
-    }
-
-    /// Gives the connection back if the exchange on it is over.
-    pub fn release_connection(&mut self, upload: &Upload) {
-        if self.rest.is_none() {
-            release(self.connection.take(), upload, false);
-        }
-    }
-
-    /// After an upgrade the connection's task has to live on, to hand its socket over.
-    pub fn into_upgrade(self) -> (response::Parts, Option<Connection>) {
-        (self.head, self.connection)
-    }
-
-    /// `call` is `None` for a host that is not guarded.
-    pub fn into_response(
-        mut self,
-        call: Option<Passing>,
-        upload: Upload,
-        idle: Duration,
-    ) -> Response<Download> {
-        let accepted = self.head.status.is_success();
-        if self.rest.is_none() {
-            release(self.connection.take(), &upload, accepted);
-        }
-        let Self { head, start, trailers, rest, connection } = self;
-        let stream =
-            rest.map(|body| Stream { body, connection, upload, accepted, idle, timer: None });
-        Response::from_parts(head, Download { start, trailers, stream, call, error: None })
-    }
-}
-
-/// A server may accept an upload before it has read it, and must then get all of it. But a
-/// connection on which a request is still being written cannot take another.
-fn release(connection: Option<Connection>, upload: &Upload, accepted: bool) {
-    let Some(mut connection) = connection else { return };
-    if accepted {
-        connection.let_finish();
-    }
-    if upload.progress().is_none_or(|progress| progress.finished) {
-        connection.release();
-    }
-}
-
 pub struct Download {
     start: Bytes,
-    trailers: Option<HeaderMap>,
+    /// Boxed, since most responses have nothing after their start.
+    rest: Option<Box<Rest>>,
+}
+
+struct Rest {
     stream: Option<Stream>,
+    trailers: Option<HeaderMap>,
     call: Option<Passing>,
     error: Option<BoxError>,
 }
 
-struct Stream {
-    body: Incoming,
-    connection: Option<Connection>,
-    upload: Upload,
-    accepted: bool,
-    idle: Duration,
+pub(super) struct Stream {
+    pub body: Incoming,
+    /// What `body` has already failed with.
+    pub error: Option<hyper::Error>,
+    pub connection: Option<Box<Connection>>,
+    pub upload: Upload,
+    pub accepted: bool,
+    pub idle: Duration,
     /// Made when the body first keeps us waiting, with whether it is timing the present wait.
-    timer: Option<(Pin<Box<Sleep>>, bool)>,
+    pub timer: Option<(Pin<Box<Sleep>>, bool)>,
 }
 
 impl From<Bytes> for Download {
     fn from(start: Bytes) -> Self {
-        Self { start, trailers: None, stream: None, call: None, error: None }
+        Self { start, rest: None }
+    }
+}
+
+impl Download {
+    pub(super) fn new(
+        start: Bytes,
+        stream: Option<Stream>,
+        trailers: Option<HeaderMap>,
+        call: Option<Passing>,
+    ) -> Self {
+        let has_rest = stream.is_some() || trailers.is_some() || call.is_some();
+        Self {
+            start,
+            rest: has_rest.then(|| Box::new(Rest { stream, trailers, call, error: None })),
+        }
+    }
+
+    /// Whether it holds anything that other calls could use.
+    pub(super) fn is_in_progress(&self) -> bool {
+        self.rest.is_some()
     }
 }
 
@@ -127,6 +71,9 @@ impl Stream {
         &mut self,
         task: &mut Context<'_>,
     ) -> Poll<Result<Option<Frame<Bytes>>, BoxError>> {
+        if let Some(error) = self.error.take() {
+            return Poll::Ready(Err(error.into()));
+        }
         if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(task) {
             self.timer.iter_mut().for_each(|(_, running)| *running = false);
             return Poll::Ready(frame.transpose().map_err(Into::into));
@@ -159,6 +106,7 @@ impl Body for Download {
         if !this.start.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut this.start)))));
         }
+        let Some(this) = this.rest.as_deref_mut() else { return Poll::Ready(None) };
         let Some(stream) = &mut this.stream else {
             let trailers = this.trailers.take().map(|trailers| Ok(Frame::trailers(trailers)));
             return Poll::Ready(this.error.take().map(Err).or(trailers));
@@ -199,16 +147,16 @@ impl Body for Download {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.start.is_empty()
-            && self.stream.is_none()
-            && self.trailers.is_none()
-            && self.error.is_none()
+        let is_over =
+            |rest: &Rest| rest.stream.is_none() && rest.trailers.is_none() && rest.error.is_none();
+        self.start.is_empty() && self.rest.as_deref().is_none_or(is_over)
     }
 
     fn size_hint(&self) -> SizeHint {
-        let rest = match &self.stream {
-            Some(stream) => stream.body.size_hint().exact(),
-            None => (self.trailers.is_none() && self.error.is_none()).then_some(0),
+        let rest = match self.rest.as_deref() {
+            Some(Rest { stream: Some(stream), .. }) => stream.body.size_hint().exact(),
+            Some(Rest { trailers: None, error: None, .. }) | None => Some(0),
+            Some(_) => None,
         };
         let length = rest.and_then(|rest| rest.checked_add(self.start.len() as u64));
         length.map_or_else(SizeHint::default, SizeHint::with_exact)

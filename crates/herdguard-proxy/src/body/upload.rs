@@ -1,45 +1,47 @@
 //! A request's body, kept while it streams so that a retry can send the same bytes.
 
 use std::cell::RefCell;
-use std::future::{pending, poll_fn};
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use http::HeaderMap;
-use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, SizeHint};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep};
 
+use super::allowance::Allowance;
 use super::{BoxError, CallerBody};
 
 /// Read ahead at least this far, so that a small replay buffer does not blind the loop guard.
 const LEAST_READ_AHEAD: u64 = 64 * 1024;
 
-/// Over all calls.
-const MOST_KEPT: u64 = 256 << 20;
-static KEPT: AtomicU64 = AtomicU64::new(0);
-
-/// A share of `MOST_KEPT`.
+/// The start of a body. One that comes in one piece, as most do, is not copied.
 #[derive(Default)]
-pub struct Allowance(u64);
-
-impl Allowance {
-    /// Returns whether the total is still within bounds.
-    fn add(&mut self, bytes: usize) -> bool {
-        self.0 += bytes as u64;
-        KEPT.fetch_add(bytes as u64, Relaxed) + bytes as u64 <= MOST_KEPT
-    }
+struct Start {
+    only: Bytes,
+    joined: BytesMut,
 }
 
-impl Drop for Allowance {
-    fn drop(&mut self) {
-        if self.0 > 0 {
-            KEPT.fetch_sub(self.0, Relaxed);
+impl Start {
+    fn len(&self) -> usize {
+        self.only.len() + self.joined.len()
+    }
+
+    fn push(&mut self, piece: Bytes, expected: usize) {
+        if self.len() == 0 {
+            self.only = piece;
+        } else {
+            self.joined.reserve(expected.saturating_sub(self.joined.len()));
+            self.joined.extend_from_slice(&std::mem::take(&mut self.only));
+            self.joined.extend_from_slice(&piece);
         }
+    }
+
+    fn into_bytes(self) -> Bytes {
+        if self.joined.is_empty() { self.only } else { self.joined.freeze() }
     }
 }
 
@@ -88,26 +90,33 @@ impl<B: Body<Data = Bytes> + Unpin> Upload<B> {
         patience: Duration,
     ) -> Result<(Self, Option<Bytes>), B::Error> {
         let mut allowance = Allowance::default();
-        if source.is_end_stream() {
-            let upload = Self::Whole { bytes: Bytes::new(), fits: true, _allowance: allowance };
-            return Ok((upload, Some(Bytes::new())));
-        }
         let length = source.size_hint().exact();
         let ahead = limit.max(LEAST_READ_AHEAD) as usize;
-        let deadline = Instant::now() + patience;
-        let (mut kept, mut trailers, mut ended, mut room) = (BytesMut::new(), None, false, true);
-        while !ended && room && kept.len() <= ahead {
-            let Ok(frame) = timeout_at(deadline, source.frame()).await else { break };
+        // With no room for it, none of it is taken off the socket.
+        let expected = length.unwrap_or(0).min(ahead as u64);
+        let mut room = allowance.cover(expected);
+        let (mut start, mut trailers) = (Start::default(), None);
+        let (mut ended, mut timer) = (source.is_end_stream(), None);
+        while !ended && room && start.len() <= ahead {
+            let frame = poll_fn(|task| {
+                if let Poll::Ready(frame) = Pin::new(&mut source).poll_frame(task) {
+                    return Poll::Ready(Some(frame));
+                }
+                let timer = timer.get_or_insert_with(|| Box::pin(sleep(patience)));
+                timer.as_mut().poll(task).map(|()| None)
+            });
+            let Some(frame) = frame.await else { break };
             match frame.transpose()?.map(Frame::into_data) {
                 Some(Ok(data)) => {
-                    room = allowance.add(data.len());
-                    kept.extend_from_slice(&data);
+                    start.push(data, expected as usize);
+                    room = allowance.cover(start.len() as u64);
                 }
                 Some(Err(frame)) => (trailers, ended) = (frame.into_trailers().ok(), true),
                 None => ended = true,
             }
             ended |= source.is_end_stream();
         }
+        let kept = start.into_bytes();
 
         // The same identity however the bytes were split on their way here.
         let long = kept
@@ -116,11 +125,11 @@ impl<B: Body<Data = Bytes> + Unpin> Upload<B> {
             .map(|start| Bytes::from([start, &length.unwrap_or(0).to_le_bytes()].concat()));
         let fits = room && length.unwrap_or(0).max(kept.len() as u64) <= limit;
         if ended && trailers.is_none() {
-            let bytes = kept.freeze();
-            let identity = long.unwrap_or_else(|| bytes.clone());
-            return Ok((Self::Whole { bytes, fits, _allowance: allowance }, Some(identity)));
+            let identity = long.unwrap_or_else(|| kept.clone());
+            return Ok((Self::Whole { bytes: kept, fits, _allowance: allowance }, Some(identity)));
         }
-        let identity = long.or_else(|| ended.then(|| Bytes::copy_from_slice(&kept)));
+        let identity = long.or_else(|| ended.then(|| kept.clone()));
+        let kept = BytesMut::from(kept);
         let (outgrown, reader, state) = (!fits, 0, Progress::new());
         let stream = Stream {
             source,
@@ -159,23 +168,20 @@ impl<B: Body<Data = Bytes> + Unpin> Upload<B> {
 
     /// Reads on between attempts, as far as the buffer allows, and ends if the body breaks off.
     /// hyper notices that a caller has hung up only once its body has been read.
-    pub async fn breaks_off(&self) {
-        let Self::Streamed(stream) = self else { return pending().await };
-        poll_fn(|task| {
-            let stream = &mut *stream.borrow_mut();
-            while !stream.ended && !stream.outgrown {
-                match ready!(Pin::new(&mut stream.source).poll_frame(task)).transpose() {
-                    Err(_) => return Poll::Ready(()),
-                    Ok(frame) => {
-                        let data = stream.accept(frame, stream.kept.len() as u64);
-                        // It has not been sent, so it is kept even though it does not fit.
-                        stream.kept.extend(data.filter(|_| stream.outgrown));
-                    }
+    pub fn poll_broken_off(&self, task: &mut Context<'_>) -> Poll<()> {
+        let Self::Streamed(stream) = self else { return Poll::Pending };
+        let stream = &mut *stream.borrow_mut();
+        while !stream.ended && !stream.outgrown {
+            match ready!(Pin::new(&mut stream.source).poll_frame(task)).transpose() {
+                Err(_) => return Poll::Ready(()),
+                Ok(frame) => {
+                    let data = stream.accept(frame, stream.kept.len() as u64);
+                    // It has not been sent, so it is kept even though it does not fit.
+                    stream.kept.extend(data.filter(|_| stream.outgrown));
                 }
             }
-            Poll::Pending
-        })
-        .await;
+        }
+        Poll::Pending
     }
 
     /// Whether another attempt may send it. One that never began to send has used nothing up.
@@ -215,9 +221,8 @@ impl<B> Stream<B> {
                 return None;
             }
         };
-        self.outgrown = self.outgrown
-            || before + data.len() as u64 > self.limit
-            || !self.allowance.add(data.len());
+        let after = before + data.len() as u64;
+        self.outgrown = self.outgrown || after > self.limit || !self.allowance.cover(after);
         if !self.outgrown {
             self.kept.extend_from_slice(&data);
         }

@@ -2,6 +2,9 @@ use std::io;
 
 use http_body_util::channel::{Channel, Sender};
 
+use http_body_util::BodyExt;
+use tokio::time::timeout_at;
+
 use super::*;
 
 type Source = Channel<Bytes, io::Error>;

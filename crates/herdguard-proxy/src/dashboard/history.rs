@@ -69,20 +69,28 @@ impl History {
 }
 
 impl Observer for History {
-    fn observe(&self, event: &Event, context: &Context<'_>) {
+    fn observe(&self, events: &[Event], context: &Context<'_>) {
+        // The end of an attempt is not shown, and needs no lock.
+        if !matches!(events, [Event { kind: EventKind::Ended { .. }, .. }]) {
+            let mut records = self.records.lock();
+            events.iter().for_each(|event| records.note(event, context));
+        }
+    }
+}
+
+impl Records {
+    fn note(&mut self, event: &Event, context: &Context<'_>) {
         let (at, route) = (event.at, || route_name(context.policy, event.route));
         match (event.kind, event.request) {
             (EventKind::Offered { .. }, _) => {
-                let mut records = self.records.lock();
-                records.called = true;
-                records.traffic.count(at, Counts { offered: 1, ..Counts::NONE });
+                self.called = true;
+                self.traffic.count(at, Counts { offered: 1, ..Counts::NONE });
             }
             (EventKind::Sent { .. }, _) => {
-                self.records.lock().traffic.count(at, Counts { sent: 1, ..Counts::NONE });
+                self.traffic.count(at, Counts { sent: 1, ..Counts::NONE });
             }
             (EventKind::Refused(refusal), request) => {
-                let mut records = self.records.lock();
-                records.traffic.count(at, Counts { refused: 1, ..Counts::NONE });
+                self.traffic.count(at, Counts { refused: 1, ..Counts::NONE });
                 // A hold that another instance began is first seen here.
                 let failures = match refusal.reason {
                     Reason::Loop { failures } => Some(failures),
@@ -90,20 +98,20 @@ impl Observer for History {
                     _ => return,
                 };
                 let label = || context.request();
-                if let Some(hold) = request.and_then(|key| records.holds.entry(key, label)) {
+                if let Some(hold) = request.and_then(|key| self.holds.entry(key, label)) {
                     (hold.failures, hold.until) = (failures, at + refusal.wait.unwrap_or_default());
                     hold.refused += 1;
                 }
             }
             (EventKind::Held { failures, until }, Some(request)) => {
-                if let Some(hold) = self.records.lock().holds.entry(request, || context.request()) {
+                if let Some(hold) = self.holds.entry(request, || context.request()) {
                     (hold.failures, hold.until) = (Some(failures), until);
                 }
             }
-            (EventKind::Released, Some(request)) => self.records.lock().holds.release(request),
-            (EventKind::BreakerOpened(_), _) => self.records.lock().outages.open(route(), at),
+            (EventKind::Released, Some(request)) => self.holds.release(request),
+            (EventKind::BreakerOpened(_), _) => self.outages.open(route(), at),
             (EventKind::BreakerClosed { .. }, _) => {
-                self.records.lock().outages.close(at, |name| name == route());
+                self.outages.close(at, |name| name == route());
             }
             _ => {}
         }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use herdguard::driver::{Next, Subject};
+use herdguard::driver::{Departs, Next, Subject};
 use herdguard_core::{Fault, Outcome, Request};
 use http::{Response, request};
 use hyper::upgrade::OnUpgrade;
@@ -83,8 +83,8 @@ async fn open_blind<'a>(
     head: &request::Parts,
 ) -> Result<TcpStream, OwnAnswer<'a>> {
     let name = target.guard.name();
-    let subject = Subject::new(head.method.clone(), head.uri.clone(), 0);
-    let mut call = target.guard.begin(Request::default(), subject);
+    let subject = Subject::new(head.method.clone(), &head.uri, 0);
+    let mut call = target.guard.begin(Request::default(), subject, Departs::Later);
     let mut failure = Failure::new(Fault::ConnectTimeout, "timed out");
     loop {
         let deadline = match call.admitted().await {

@@ -16,9 +16,10 @@ use super::reach;
 use crate::answer::OwnAnswer;
 use crate::body::{CallerBody, Download, Reply, Upload};
 use crate::dispatch::Origin;
+use crate::headers::{self, Marks};
 use crate::settings::Settings;
+use crate::tunnel;
 use crate::upstream::{Endpoint, Failure, Pool, Speak};
-use crate::{headers, tunnel};
 
 const CONNECT_TIME: Duration = Duration::from_secs(30);
 
@@ -84,7 +85,7 @@ pub async fn pass_on<'a>(
     let mut connection =
         pool.connection(&endpoint, Speak::Http1, connect_by).await.map_err(fault)?;
     let target = head.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
-    let request = endpoint.request(&head, &target, upload.body(), &connection);
+    let request = endpoint.request(&head, Marks::of(&head.headers), target, upload.body(), false);
     let response = match timeout(IDLE, connection.sender.send_request(request)).await {
         Ok(Ok(response)) => response,
         Ok(Err(error)) => return Err(fault(Failure::in_exchange(&error)).after(1, true)),
@@ -92,7 +93,7 @@ pub async fn pass_on<'a>(
     };
     let mut reply = Reply::new(response, connection);
     reply.head.version = Version::HTTP_11;
-    reply.head.headers = headers::for_caller(&reply.head.headers);
+    headers::for_caller(&mut reply.head.headers, reply.marks, None);
     Ok(match upgrade.filter(|_| reply.head.status == StatusCode::SWITCHING_PROTOCOLS) {
         Some(caller) => tunnel::open(caller, reply, IDLE),
         None => reply.into_response(None, upload, IDLE),

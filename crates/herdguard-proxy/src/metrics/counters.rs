@@ -120,15 +120,16 @@ impl Counters {
 }
 
 impl Observer for Counters {
-    fn observe(&self, event: &Event, context: &Context<'_>) {
+    fn observe(&self, events: &[Event], context: &Context<'_>) {
         let routes = self.0.load();
-        let name = context.policy.route(event.route).map_or("", |route| &route.name);
-        let is_named = |route: &&Arc<RouteCounters>| route.name == name;
-        // A call that began before a reload has the route ids of that time. If its route has gone,
-        // it still belongs in the upstream's total.
-        let route = routes.get(event.route.0).filter(is_named);
-        if let Some(route) = route.or_else(|| routes.iter().find(is_named)).or(routes.first()) {
-            route.count(event.kind);
+        for event in events {
+            // A call that began before a reload has the route ids of that time. If its route has
+            // gone, it still belongs in the upstream's total.
+            let named = context.policy.route(event.route).and_then(|policy| {
+                let is_named = |route: &&Arc<RouteCounters>| route.name == policy.name;
+                routes.get(event.route.0).filter(is_named).or_else(|| routes.iter().find(is_named))
+            });
+            named.or(routes.first()).into_iter().for_each(|route| route.count(event.kind));
         }
     }
 }

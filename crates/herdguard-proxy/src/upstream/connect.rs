@@ -19,11 +19,12 @@ use tokio_rustls::TlsConnector;
 use tower::{Service, service_fn};
 use url::{Position, Url};
 
-use super::{Clients, Connection, Failure, Sender};
+use super::{Clients, Failure, Sender};
 use crate::body::Outgoing;
 use crate::dispatch::Origin;
 use crate::forwarding::reach::{self, Barred};
-use crate::{grpc, headers};
+use crate::headers::{self, Marks};
+use crate::wires::{Brings, Wire};
 
 /// Keeps a long, silent call alive in the tables of NATs and load balancers.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
@@ -105,15 +106,13 @@ impl Endpoint {
 
     /// By default a call goes out as it came in, which keeps the letter case of HTTP/1 headers.
     /// Without TLS there is no negotiation, so only gRPC presumes HTTP/2.
-    pub fn speak(&self, head: &request::Parts) -> Speak {
+    pub fn speak(&self, version: Version, marks: Marks) -> Speak {
         match self.protocol {
-            _ if headers::is_websocket(&head.headers) => Speak::Http1,
+            _ if marks.websocket => Speak::Http1,
             Protocol::Http1 => Speak::Http1,
             Protocol::Http2 => Speak::Http2,
-            Protocol::Auto if grpc::is_grpc(&head.headers) => Speak::Http2,
-            Protocol::Auto if head.version == Version::HTTP_2 && self.tls.is_some() => {
-                Speak::Either
-            }
+            Protocol::Auto if marks.grpc => Speak::Http2,
+            Protocol::Auto if version == Version::HTTP_2 && self.tls.is_some() => Speak::Either,
             Protocol::Auto => Speak::Http1,
         }
     }
@@ -154,6 +153,7 @@ impl Endpoint {
 
     pub(super) async fn open(&self, speak: Speak) -> Result<Sender, Failure> {
         let stream = self.dial(self.tls.is_some() || speak == Speak::Http2).await?;
+        let stream = Wire::new(stream, Brings::Responses);
         let started = match &self.tls {
             None => Sender::start(stream, speak == Speak::Http2, self.patience).await,
             Some((tls, name)) => {
@@ -179,17 +179,18 @@ impl Endpoint {
     pub fn request(
         &self,
         head: &request::Parts,
-        target: &Uri,
+        marks: Marks,
+        target: Uri,
         body: Outgoing,
-        connection: &Connection,
+        is_http2: bool,
     ) -> Request<Outgoing> {
-        let mut fields = headers::for_upstream(head, &self.host, body.size_hint().exact());
+        let mut fields = headers::for_upstream(head, marks, &self.host, body.size_hint().exact());
         let mut request = Request::new(body);
         *request.method_mut() = head.method.clone();
-        *request.uri_mut() = target.clone();
+        *request.uri_mut() = target;
         // These carry the letter case of the header names.
         *request.extensions_mut() = head.extensions.clone();
-        if connection.sender.is_http2() {
+        if is_http2 {
             fields.remove(HOST);
             fields.remove(TRANSFER_ENCODING);
             if headers::takes_trailers(&head.headers) {
@@ -197,13 +198,12 @@ impl Endpoint {
             }
         }
         *request.headers_mut() = fields;
-        self.address(&mut request, connection);
+        self.address(&mut request, is_http2);
         request
     }
 
     /// Puts the origin into the URL where the connection needs it there.
-    pub fn address(&self, request: &mut Request<Outgoing>, connection: &Connection) {
-        let is_http2 = connection.sender.is_http2();
+    pub fn address(&self, request: &mut Request<Outgoing>, is_http2: bool) {
         let proxy = self.proxy.as_ref().filter(|_| self.tls.is_none() && !is_http2);
         if let Some(credentials) = proxy.and_then(Intercept::basic_auth) {
             request.headers_mut().insert(PROXY_AUTHORIZATION, credentials.clone());

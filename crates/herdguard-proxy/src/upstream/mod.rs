@@ -2,6 +2,7 @@
 
 mod clients;
 mod connect;
+mod engine;
 mod failure;
 mod pool;
 mod sender;
@@ -11,4 +12,4 @@ pub use self::clients::Clients;
 pub use self::connect::{Endpoint, Speak, bare_host};
 pub use self::failure::Failure;
 pub use self::pool::{Connection, Pool};
-pub use self::sender::Sender;
+pub use self::sender::{Sender, Sent};

@@ -16,11 +16,12 @@ const MOST_IDLE: usize = 256;
 const LONGEST_IDLE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
+#[expect(clippy::vec_box, reason = "a connection is moved many times for each call")]
 pub struct Pool {
     /// The newest is used first, so that surplus ones fall idle and close.
-    idle: RefCell<Vec<Connection>>,
+    idle: RefCell<Vec<Box<Connection>>>,
     /// The HTTP/2 connection that new calls use.
-    shared: RefCell<Option<Connection>>,
+    shared: RefCell<Option<Box<Connection>>>,
     /// Held while it is being opened, so that a burst of calls opens one.
     opening: Mutex<()>,
     /// The upstream chose HTTP/1.1 when it was last offered both.
@@ -39,12 +40,25 @@ pub struct Connection {
 }
 
 impl Pool {
+    /// An HTTP/1 connection that can be written to at once, as there is for most calls.
+    pub fn take_ready(&self, speak: Speak, now: Instant) -> Option<Box<Connection>> {
+        let ready = |it: &Connection| it.is_usable(now) && it.sender.is_ready();
+        let mut connection =
+            self.idle.borrow_mut().pop_if(|it| speak == Speak::Http1 && ready(it))?;
+        (connection.reused, connection.lingers) = (true, false);
+        Some(connection)
+    }
+
+    pub fn has_ready(&self, speak: Speak) -> bool {
+        speak == Speak::Http1 && self.idle.borrow().last().is_some_and(|it| it.sender.is_ready())
+    }
+
     pub async fn connection(
         self: &Rc<Self>,
         endpoint: &Endpoint,
         speak: Speak,
         deadline: Instant,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<Box<Connection>, Failure> {
         let now = Instant::now();
         let http1 = speak == Speak::Http1 || (speak == Speak::Either && self.declines_http2.get());
         while let Some(mut connection) = http1.then(|| self.take_idle(now)).flatten() {
@@ -72,7 +86,7 @@ impl Pool {
         endpoint: &Endpoint,
         speak: Speak,
         expects_http1: bool,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<Box<Connection>, Failure> {
         let turn = if expects_http1 { None } else { Some(self.opening.lock().await) };
         if let Some(connection) = turn.as_ref().and_then(|_| self.take_share(Instant::now())) {
             return Ok(connection);
@@ -89,12 +103,19 @@ impl Pool {
         Ok(self.wrap(sender, retires))
     }
 
-    fn wrap(self: &Rc<Self>, sender: Sender, retires: Instant) -> Connection {
+    fn wrap(self: &Rc<Self>, sender: Sender, retires: Instant) -> Box<Connection> {
         let pool = Rc::downgrade(self);
-        Connection { sender, reused: false, lingers: false, pool, retires, usable_until: retires }
+        Box::new(Connection {
+            sender,
+            reused: false,
+            lingers: false,
+            pool,
+            retires,
+            usable_until: retires,
+        })
     }
 
-    fn take_share(self: &Rc<Self>, now: Instant) -> Option<Connection> {
+    fn take_share(self: &Rc<Self>, now: Instant) -> Option<Box<Connection>> {
         let shared = self.shared.borrow();
         let shared = shared.as_ref().filter(|shared| shared.is_usable(now))?;
         let mut connection = self.wrap(shared.sender.share()?, shared.retires);
@@ -102,7 +123,7 @@ impl Pool {
         Some(connection)
     }
 
-    fn take_idle(&self, now: Instant) -> Option<Connection> {
+    fn take_idle(&self, now: Instant) -> Option<Box<Connection>> {
         let mut idle = self.idle.borrow_mut();
         std::iter::from_fn(|| idle.pop()).find(|connection| connection.is_usable(now))
     }
@@ -134,7 +155,7 @@ impl Connection {
     }
 
     /// Returns it to its pool, once its exchange is complete.
-    pub fn release(mut self) {
+    pub fn release(mut self: Box<Self>) {
         let Some(pool) = self.pool.upgrade().filter(|_| !self.sender.is_http2()) else { return };
         self.usable_until = self.retires.min(Instant::now() + LONGEST_IDLE);
         let mut idle = pool.idle.borrow_mut();
@@ -146,8 +167,8 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        if let (Sender::Http1(_, task), false) = (&self.sender, self.lingers) {
-            task.abort();
+        if let (Sender::Http1(_, engine), false) = (&self.sender, self.lingers) {
+            engine.stop();
         }
     }
 }

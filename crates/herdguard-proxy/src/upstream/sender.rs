@@ -7,21 +7,30 @@ use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::task::{AbortHandle, spawn_local};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, timeout_at};
 
+use super::engine::Engine;
 use crate::body::Outgoing;
 use crate::socket::{Side, Socket};
 use crate::worker::Local;
 
 const LARGEST_HEAD: usize = 256 * 1024;
 
+/// The connection's window is the largest there is, so responses that their callers leave unread
+/// hold no other up.
+const STREAM_WINDOW: u32 = 1 << 20;
+const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
+
 /// A dead HTTP/2 connection takes all calls with it, so a silent one is tested. gRPC servers hang
 /// up on a client that pings more often than this.
 const PING_AFTER: Duration = Duration::from_secs(310);
 
+pub type Sent = Result<Response<Incoming>, TrySendError<Request<Outgoing>>>;
+
 pub enum Sender {
-    /// The task is aborted to cancel an attempt, which closes the connection.
-    Http1(http1::SendRequest<Outgoing>, AbortHandle),
+    /// The engine is stopped to cancel an attempt, which closes the connection.
+    Http1(http1::SendRequest<Outgoing>, Engine),
     Http2(http2::SendRequest<Outgoing>),
 }
 
@@ -31,11 +40,13 @@ impl Sender {
         is_http2: bool,
         patience: Duration,
     ) -> hyper::Result<Self> {
-        let stream = TokioIo::new(Socket::new(stream, Side::Upstream, patience));
+        let stream = TokioIo::new(Socket::new(stream, Side::Upstream { is_http2 }, patience));
         if is_http2 {
             let mut builder = http2::Builder::new(Local);
             builder.timer(TokioTimer::new()).keep_alive_interval(PING_AFTER);
             builder.max_header_list_size(LARGEST_HEAD as u32);
+            builder.initial_stream_window_size(STREAM_WINDOW);
+            builder.initial_connection_window_size(CONNECTION_WINDOW);
             let (sender, connection) = builder.handshake(stream).await?;
             spawn_local(connection);
             return Ok(Self::Http2(sender));
@@ -43,7 +54,16 @@ impl Sender {
         let mut builder = http1::Builder::new();
         builder.preserve_header_case(true).title_case_headers(true).max_buf_size(LARGEST_HEAD);
         let (sender, connection) = builder.handshake(stream).await?;
-        Ok(Self::Http1(sender, spawn_local(connection.with_upgrades()).abort_handle()))
+        Ok(Self::Http1(sender, Engine::start(connection.with_upgrades())))
+    }
+
+    /// Lets `read` take an HTTP/1 response's body from the connection. It says whether it took all
+    /// of it, in which case the connection has nothing more to do and is not woken.
+    pub fn read_quietly(&self, read: impl FnOnce() -> bool) {
+        match self {
+            Self::Http1(_, engine) => engine.quietly(read),
+            Self::Http2(_) => {}
+        }
     }
 
     pub fn is_http2(&self) -> bool {
@@ -72,10 +92,23 @@ impl Sender {
         }
     }
 
-    pub async fn try_send_request(
+    /// For a request whose body is all here. `None` if no response has begun by the deadline.
+    pub async fn try_send_by(
         &mut self,
-        request: Request<Outgoing>,
-    ) -> Result<Response<Incoming>, TrySendError<Request<Outgoing>>> {
+        deadline: Instant,
+        request: impl FnOnce() -> Request<Outgoing>,
+    ) -> Option<Sent> {
+        match self {
+            Self::Http1(sender, engine) => {
+                engine.run(deadline, || sender.try_send_request(request())).await
+            }
+            Self::Http2(sender) => {
+                Box::pin(timeout_at(deadline, sender.try_send_request(request()))).await.ok()
+            }
+        }
+    }
+
+    pub async fn try_send_request(&mut self, request: Request<Outgoing>) -> Sent {
         match self {
             Self::Http1(sender, _) => sender.try_send_request(request).await,
             Self::Http2(sender) => sender.try_send_request(request).await,

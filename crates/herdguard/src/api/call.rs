@@ -1,23 +1,21 @@
 //! Guarding any async operation.
 
 use std::fmt;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use herdguard_core::policy::Meaning;
 use herdguard_core::{Answer, Fault, HttpRequest, Idempotency, Outcome, Request};
-use http::{HeaderMap, Method, Uri};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
-use tokio::time::timeout_at;
+use http::{HeaderMap, Method};
+use tokio::time::{Instant, timeout_at};
 
-use crate::driver::{Next, Subject};
+use crate::driver::{After, Next, Subject};
 use crate::{Error, Guard, Refusal};
 
 /// Longer than any setting, and short enough for sums of times not to overflow.
 pub(super) const LONGEST: Duration = Duration::from_secs(32 * 24 * 3600);
-
-/// What of a key is escaped for the log.
-const ESCAPED: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b':');
 
 /// One call of an async operation, made by [`Guard::call`].
 ///
@@ -89,9 +87,7 @@ impl Call {
         let request =
             HttpRequest { method: &method, path: key, query: "", headers, body: Some(&[]) }
                 .describe(route, guard.upstream.config.policy.calls_on(route));
-        let shown = percent_encode(&key.as_bytes()[..key.len().min(1024)], ESCAPED);
-        let uri = Uri::try_from(format!("/{shown}")).unwrap_or_default();
-        Self { guard, request, subject: Subject::new(method, uri, 1) }
+        Self { guard, request, subject: Subject::keyed(method, key) }
     }
 
     /// Says that running the operation twice does no harm.
@@ -144,16 +140,16 @@ impl Call {
                 }
                 Next::Done { .. } => return Err(last),
             };
-            if timeout_at(deadline, call.departure()).await.is_err() {
+            if !call.departure(deadline).await {
                 call.report(Outcome::Failed(Fault::ConnectTimeout), true);
                 continue;
             }
-            let outcome = match timeout_at(deadline, operation()).await {
-                Ok(Ok(value)) => {
-                    call.report(Outcome::status(200), true);
+            let outcome = match by(deadline, operation()).await {
+                Some(Ok(value)) => {
+                    call.report_then(After::Nothing, Outcome::status(200), true);
                     return Ok(value);
                 }
-                Ok(Err(error)) => {
+                Some(Err(error)) => {
                     let verdict = judge(&error);
                     if verdict != Verdict::Unsent || !sent {
                         last = Error::Failed(error);
@@ -161,7 +157,7 @@ impl Call {
                     sent |= verdict != Verdict::Unsent;
                     verdict.outcome()
                 }
-                Err(_) => {
+                None => {
                     if !std::mem::replace(&mut sent, true) {
                         last = Error::TimedOut;
                     }
@@ -170,6 +166,15 @@ impl Call {
             };
             call.report(outcome, true);
         }
+    }
+}
+
+/// Sets no timer for work that is done at once.
+async fn by<T>(deadline: Instant, work: impl Future<Output = T>) -> Option<T> {
+    let mut work = pin!(work);
+    match poll_fn(|task| Poll::Ready(work.as_mut().poll(task))).await {
+        Poll::Ready(done) => Some(done),
+        Poll::Pending => timeout_at(deadline, work).await.ok(),
     }
 }
 

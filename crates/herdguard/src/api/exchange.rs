@@ -94,7 +94,7 @@ impl Guard {
         let route = self.route.unwrap_or_else(|| policy.route_for(head.method, path));
         let policy = policy.calls_on(route);
         let request = self.describe(&head, route, &mut body).await?;
-        let subject = Subject::new(head.method.clone(), head.uri.clone(), prefix.len());
+        let subject = Subject::new(head.method.clone(), head.uri, prefix.len());
         let mut call = self.begin(request, subject)?;
 
         let fits = body.start().len() as u64 <= policy.retry.replay_buffer;
@@ -108,9 +108,10 @@ impl Guard {
             };
             let asked_at = Instant::now();
             let copy = body.try_clone().unwrap_or_else(|| watch(&mut body, &broken));
-            let result = match timeout_at(deadline, call.departure()).await {
-                Ok(()) => attempt(transport.send(copy), policy, deadline).await,
-                Err(_) => Err(Failure::late(Fault::ConnectTimeout)),
+            let result = if call.departure(deadline).await {
+                attempt(transport.send(copy), policy, deadline).await
+            } else {
+                Err(Failure::late(Fault::ConnectTimeout))
             };
             let (outcome, unsent) = match result {
                 Ok((response, answer)) => {

@@ -78,7 +78,7 @@ impl Guard {
         if self.upstream.closed.load(Ordering::Relaxed) {
             return Err(Refusal::new(self.name(), None));
         }
-        Ok(self.upstream.driver.begin(request, about))
+        Ok(self.upstream.driver.begin(request, about, driver::Departs::AtOnce))
     }
 }
 

@@ -3,12 +3,12 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::{Poll, Waker, ready};
 
-use herdguard_core::{Ending, Outcome, Refusal, Step};
+use herdguard_core::{Ending, Outcome, Refusal, Request, Step, Time};
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::{Guard, Subject};
+use super::{Guard, State, Subject};
 
 /// Dropping it, at any point, ends the call and releases all that it holds.
 pub struct Call {
@@ -17,6 +17,33 @@ pub struct Call {
     subject: Subject,
     ending: Ending,
     has_slept: bool,
+    is_over: bool,
+    /// The core's last answer, where it need not be asked again.
+    known: Option<Step>,
+    /// When the attempt may be written, if that has been booked.
+    booked: Option<Departure>,
+}
+
+/// `None` is at once.
+type Departure = Option<Time>;
+
+/// Whether an attempt that is admitted can be written straight away. If so its departure is booked
+/// under the same lock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Departs {
+    AtOnce,
+    Later,
+}
+
+/// What is left of a call if its attempt is the last. With nothing left, it ends under the same lock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum After {
+    Body,
+    Nothing,
+}
+
+fn book(state: &mut State, call: &herdguard_core::Call, now: Time) -> Departure {
+    Some(state.upstream.depart(call, now)).filter(|&at| at > now)
 }
 
 /// A [`Step`] once the waiting is over.
@@ -27,9 +54,35 @@ pub enum Next {
     Done { final_failure: bool },
 }
 
+fn is_wait(step: Step) -> bool {
+    matches!(step, Step::Wait { .. } | Step::NeedLease { .. })
+}
+
 impl Call {
-    pub(super) fn new(guard: Arc<Guard>, call: herdguard_core::Call, subject: Subject) -> Self {
-        Self { guard, call, subject, ending: Ending::Left, has_slept: false }
+    pub(super) fn begin(
+        guard: Arc<Guard>,
+        request: Request,
+        subject: Subject,
+        departs: Departs,
+    ) -> Self {
+        let (call, step, booked) = guard.transition(Some(&subject), |state, now| {
+            let mut call = state.upstream.begin_with(&guard.routing, request, now);
+            let step = state.upstream.poll(&mut call, now);
+            let leaves = departs == Departs::AtOnce && matches!(step, Step::Send { .. });
+            let booked = leaves.then(|| book(state, &call, now));
+            (call, step, booked)
+        });
+        let known = Some(step).filter(|&step| !is_wait(step));
+        Self {
+            guard,
+            call,
+            subject,
+            ending: Ending::Left,
+            has_slept: false,
+            is_over: false,
+            known,
+            booked,
+        }
     }
 
     pub fn attempts(&self) -> u8 {
@@ -41,15 +94,7 @@ impl Call {
         let mut timer: Option<Pin<Box<Sleep>>> = None;
         poll_fn(|task| {
             loop {
-                let step = self.guard.transition(Some(&self.subject), |state, now| {
-                    let step = state.upstream.poll(&mut self.call, now);
-                    // Under the same lock as the poll, so that no wake-up falls between them.
-                    if let Step::Wait { .. } | Step::NeedLease { .. } = step {
-                        state.sleepers.insert(self.call.id(), task.waker().clone());
-                        self.has_slept = true;
-                    }
-                    step
-                });
+                let step = self.known.take().unwrap_or_else(|| self.ask(task.waker()));
                 let until = match step {
                     Step::Wait { until } | Step::NeedLease { until } => {
                         self.guard.shared.clock.instant(until)
@@ -71,25 +116,58 @@ impl Call {
         .await
     }
 
-    /// To be awaited between connecting and writing, so that the rate holds on the wire.
-    pub async fn departure(&mut self) {
-        let later = self.guard.transition(None, |state, now| {
-            Some(state.upstream.depart(&self.call, now)).filter(|&at| at > now)
+    fn ask(&mut self, waker: &Waker) -> Step {
+        self.guard.transition(Some(&self.subject), |state, now| {
+            let step = state.upstream.poll(&mut self.call, now);
+            // Under the same lock as the poll, so that no wake-up falls between them.
+            if is_wait(step) {
+                state.sleepers.insert(self.call.id(), waker.clone());
+                self.has_slept = true;
+            }
+            step
+        })
+    }
+
+    /// Says that an attempt which was to depart at once cannot.
+    pub fn miss_departure(&mut self) {
+        self.booked = None;
+    }
+
+    /// To be awaited between connecting and writing, so that the rate holds on the wire. Returns
+    /// whether the attempt's turn came before the deadline.
+    pub async fn departure(&mut self, deadline: Instant) -> bool {
+        let booked = self.booked.take().unwrap_or_else(|| {
+            self.guard.transition(None, |state, now| book(state, &self.call, now))
         });
-        if let Some(at) = later {
-            sleep_until(self.guard.shared.clock.instant(at)).await;
-        }
+        let Some(at) = booked.map(|at| self.guard.shared.clock.instant(at)) else { return true };
+        Box::pin(sleep_until(at.min(deadline))).await;
+        at <= deadline
     }
 
     /// Returns whether a retry is planned. `replayable` says that the body could be sent again.
     pub fn report(&mut self, outcome: Outcome, replayable: bool) -> bool {
+        self.report_then(After::Body, outcome, replayable)
+    }
+
+    pub fn report_then(&mut self, after: After, outcome: Outcome, replayable: bool) -> bool {
         if !replayable {
             self.call.forbid_replay();
         }
         let step = self.guard.transition(Some(&self.subject), |state, now| {
-            state.upstream.report(&mut self.call, outcome, now)
+            let step = state.upstream.report(&mut self.call, outcome, now);
+            if after == After::Nothing && !is_wait(step) && !self.has_slept {
+                state.upstream.finish(&mut self.call, Ending::Left, now);
+                self.is_over = true;
+            }
+            step
         });
-        matches!(step, Step::Wait { .. })
+        self.known = Some(step).filter(|&step| !is_wait(step));
+        is_wait(step)
+    }
+
+    /// Whether it has released all that it held.
+    pub fn is_over(&self) -> bool {
+        self.is_over
     }
 
     /// Ends the call, for another reason than that the caller is done with it.
@@ -100,6 +178,9 @@ impl Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
+        if self.is_over {
+            return;
+        }
         self.guard.transition(Some(&self.subject), |state, now| {
             if self.has_slept {
                 state.sleepers.remove(&self.call.id());

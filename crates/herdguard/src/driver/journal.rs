@@ -26,7 +26,13 @@ struct Ration {
 }
 
 impl Observer for Journal {
-    fn observe(&self, event: &Event, context: &Context<'_>) {
+    fn observe(&self, events: &[Event], context: &Context<'_>) {
+        events.iter().for_each(|event| self.note(event, context));
+    }
+}
+
+impl Journal {
+    fn note(&self, event: &Event, context: &Context<'_>) {
         let (kind, lines) = match event.kind {
             EventKind::Ended { outcome: Some(Outcome::Failed(fault)), .. } => (fault.code(), 1),
             EventKind::Refused(refusal) => (refusal.reason.code(), 1),
@@ -53,9 +59,7 @@ impl Observer for Journal {
             _ => warn!("{line}"),
         }
     }
-}
 
-impl Journal {
     /// If a line may be written, returns how many were left out before it.
     fn take_line(&self, upstream: &str, kind: &'static str, lines: u32) -> Option<u64> {
         let (now, mut rations) = (Instant::now(), self.rations.lock());

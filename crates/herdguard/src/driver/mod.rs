@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
-pub use self::call::{Call, Next};
+pub use self::call::{After, Call, Departs, Next};
 use self::clock::Clock;
 #[cfg(feature = "tower")]
 pub use self::decode::decode;
@@ -110,11 +110,9 @@ impl Guard {
         &self.policy
     }
 
-    pub fn begin(self: &Arc<Self>, request: Request, subject: Subject) -> Call {
-        let call = self.transition(Some(&subject), |state, now| {
-            state.upstream.begin_with(&self.routing, request, now)
-        });
-        Call::new(Arc::clone(self), call, subject)
+    /// Most calls are admitted here and now, so what they hold is spent from this moment.
+    pub fn begin(self: &Arc<Self>, request: Request, subject: Subject, departs: Departs) -> Call {
+        Call::begin(Arc::clone(self), request, subject, departs)
     }
 
     pub fn load(&self) -> Load {
@@ -137,8 +135,9 @@ impl Shared {
         let mut locked = self.state.lock();
         let result = change(&mut locked, self.clock.now());
         let State { upstream, sleepers, .. } = &mut *locked;
-        let events: SmallVec<[Event; 2]> = upstream.take_events().collect();
-        let woken: SmallVec<[Waker; 2]> =
+        let mut events = SmallVec::<[Event; 2]>::new();
+        upstream.take_events().for_each(|event| events.push(event));
+        let woken: Vec<Waker> =
             upstream.take_wakeups().filter_map(|id| sleepers.remove(&id)).collect();
         let nudged = upstream.take_nudge();
         drop(locked);
@@ -147,9 +146,11 @@ impl Shared {
             self.nudge.notify_one();
         }
         woken.into_iter().for_each(Waker::wake);
-        let Labels { policy, subject, detail } = labels;
-        let context = Context { upstream: &self.name, policy, subject, detail };
-        events.iter().for_each(|event| self.observer.observe(event, &context));
+        if !events.is_empty() {
+            let Labels { policy, subject, detail } = labels;
+            let context = Context { upstream: &self.name, policy, subject, detail };
+            self.observer.observe(&events, &context);
+        }
         result
     }
 }

@@ -1,12 +1,20 @@
 //! The one stream from which everything that reports on the guard reads.
 
-use herdguard_core::Event;
 use herdguard_core::policy::UpstreamPolicy;
+use herdguard_core::{Event, label};
+use http::uri::PathAndQuery;
 use http::{HeaderValue, Method, Uri};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use smallvec::SmallVec;
+
+const LONGEST_KEY: usize = 1024;
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b':');
 
 /// Receives every decision. It runs on the call's own task, so it must not block.
 pub trait Observer: Send + Sync {
-    fn observe(&self, event: &Event, context: &Context<'_>);
+    /// The events of one transition come together, so that one lock can serve them all.
+    fn observe(&self, events: &[Event], context: &Context<'_>);
 }
 
 /// What an event's ids stand for.
@@ -23,15 +31,31 @@ pub struct Context<'a> {
 #[derive(Clone)]
 pub struct Subject {
     method: Method,
-    uri: Uri,
-    prefix: usize,
+    target: Target,
     traceparent: Option<HeaderValue>,
+}
+
+#[derive(Clone)]
+enum Target {
+    /// With how many bytes at its start only chose the upstream.
+    Url(Option<PathAndQuery>, usize),
+    Key(SmallVec<[u8; 32]>),
 }
 
 impl Subject {
     /// The first `prefix` bytes of the path only chose the upstream.
-    pub fn new(method: Method, uri: Uri, prefix: usize) -> Self {
-        Self { method, uri, prefix, traceparent: None }
+    pub fn new(method: Method, uri: &Uri, prefix: usize) -> Self {
+        Self {
+            method,
+            target: Target::Url(uri.path_and_query().cloned(), prefix),
+            traceparent: None,
+        }
+    }
+
+    /// An operation that is not a request, by the key that its caller gave it.
+    pub fn keyed(method: Method, key: &str) -> Self {
+        let key = SmallVec::from_slice(&key.as_bytes()[..key.len().min(LONGEST_KEY)]);
+        Self { method, target: Target::Key(key), traceparent: None }
     }
 
     pub fn traced(self, traceparent: Option<HeaderValue>) -> Self {
@@ -49,8 +73,14 @@ impl Subject {
 
     /// The method, path and query, without secrets.
     pub fn label(&self) -> String {
-        let path = self.uri.path().get(self.prefix..).unwrap_or_default();
-        herdguard_core::label(&self.method, path, self.uri.query().unwrap_or_default())
+        match &self.target {
+            Target::Url(None, _) => label(&self.method, "", ""),
+            Target::Url(Some(url), prefix) => {
+                let path = url.path().get(*prefix..).unwrap_or_default();
+                label(&self.method, path, url.query().unwrap_or_default())
+            }
+            Target::Key(key) => label(&self.method, &percent_encode(key, ESCAPED).to_string(), ""),
+        }
     }
 }
 

@@ -10,8 +10,8 @@ use super::*;
 struct Recorder(Mutex<Vec<EventKind>>);
 
 impl Observer for Recorder {
-    fn observe(&self, event: &Event, _: &Context<'_>) {
-        self.0.lock().push(event.kind);
+    fn observe(&self, events: &[Event], _: &Context<'_>) {
+        self.0.lock().extend(events.iter().map(|event| event.kind));
     }
 }
 
@@ -23,7 +23,11 @@ fn guard(concurrency: u32) -> (Arc<Guard>, Arc<Recorder>) {
 }
 
 async fn call(guard: Arc<Guard>, status: u16, takes: Duration) -> Next {
-    let mut call = guard.begin(Request::default(), Subject::new(Method::GET, Uri::default(), 0));
+    let mut call = guard.begin(
+        Request::default(),
+        Subject::new(Method::GET, &Uri::default(), 0),
+        Departs::Later,
+    );
     loop {
         match call.admitted().await {
             Next::Send { .. } => sleep(takes).await,

@@ -68,7 +68,7 @@ impl Poster {
         let pool = Rc::new(Pool::default());
         let mut connection =
             pool.connection(&self.endpoint, Speak::Http1, deadline).await.map_err(failed)?;
-        self.endpoint.address(&mut request, &connection);
+        self.endpoint.address(&mut request, connection.sender.is_http2());
         let response = connection.sender.send_request(request).await;
         let (head, body) = response.map_err(|it| failed(Failure::in_exchange(&it)))?.into_parts();
         let body = timeout(BODY_PATIENCE, Limited::new(body, LARGEST_REPLY).collect()).await;

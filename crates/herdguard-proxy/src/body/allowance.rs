@@ -1,0 +1,37 @@
+//! The bound on the memory that all kept request bodies take together.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+const MOST_KEPT: u64 = 256 << 20;
+static KEPT: AtomicU64 = AtomicU64::new(0);
+
+/// About what its connection's buffer takes anyway. So large uploads to one upstream cannot cost
+/// another's small calls their retries.
+const ALWAYS_KEPT: u64 = 16 * 1024;
+
+/// One body's share of `MOST_KEPT`.
+#[derive(Default)]
+pub struct Allowance(u64);
+
+impl Allowance {
+    /// Makes it cover `bytes` in all, if there is room.
+    pub fn cover(&mut self, bytes: u64) -> bool {
+        if bytes <= self.0.max(ALWAYS_KEPT) {
+            return true;
+        }
+        let more = |kept: u64| kept.checked_add(bytes - self.0).filter(|&all| all <= MOST_KEPT);
+        let granted = KEPT.fetch_update(Relaxed, Relaxed, more).is_ok();
+        if granted {
+            self.0 = bytes;
+        }
+        granted
+    }
+}
+
+impl Drop for Allowance {
+    fn drop(&mut self) {
+        if self.0 > 0 {
+            KEPT.fetch_sub(self.0, Relaxed);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! A response that an HTTP/2 caller may stop reading.
+//!
+//! With no room in a stream's window hyper neither writes nor polls the body, so no other timer
+//! would ever free the call's slot.
+
+use std::cell::{Cell, RefCell};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame, SizeHint};
+use tokio::task::{AbortHandle, spawn_local};
+use tokio::time::{Instant, sleep_until};
+
+use super::{BoxError, Download};
+
+pub struct Watched {
+    shared: Rc<Shared>,
+    watchdog: Option<AbortHandle>,
+}
+
+struct Shared {
+    /// `None` once the caller has been given up on.
+    body: RefCell<Option<Download>>,
+    /// `None` while the wait is for the upstream.
+    unread_since: Cell<Option<Instant>>,
+}
+
+impl Watched {
+    pub fn new(body: Download, patience: Duration) -> Self {
+        let holds_a_slot = body.is_in_progress();
+        let shared =
+            Rc::new(Shared { body: Some(body).into(), unread_since: Some(Instant::now()).into() });
+        let watchdog =
+            holds_a_slot.then(|| spawn_local(watch(Rc::clone(&shared), patience)).abort_handle());
+        Self { shared, watchdog }
+    }
+}
+
+async fn watch(shared: Rc<Shared>, patience: Duration) {
+    let limit = || shared.unread_since.get().unwrap_or_else(Instant::now) + patience;
+    loop {
+        sleep_until(limit()).await;
+        if limit() <= Instant::now() {
+            return drop(shared.body.take());
+        }
+    }
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        self.watchdog.iter().for_each(AbortHandle::abort);
+        self.shared.body.take();
+    }
+}
+
+impl Body for Watched {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let polled = match self.shared.body.borrow_mut().as_mut() {
+            Some(body) => Pin::new(body).poll_frame(task),
+            None => Poll::Ready(Some(Err("the response was unread for timeout.idle".into()))),
+        };
+        self.shared.unread_since.set(polled.is_ready().then(Instant::now));
+        polled
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.shared.body.borrow().as_ref().is_some_and(Body::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.shared.body.borrow().as_ref().map(Body::size_hint).unwrap_or_default()
+    }
+}

@@ -3,7 +3,10 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+
+/// What would end a primary's name, or change it, if its URL were read again.
+const IN_NAME: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'/').add(b'?').add(b'@');
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Location {
@@ -93,6 +96,9 @@ impl RedisLocation {
             *master = decode(path.next().unwrap_or_default())?.ok_or(
                 "a Sentinel URL needs the primary's name, as in redis+sentinel://host/mymaster",
             )?;
+            if master.contains(char::is_control) {
+                return Err("the primary's name has a control character in it".into());
+            }
         }
         let hosts: Vec<_> =
             hosts.split(',').map(|host| Host::parse(host, port)).collect::<Result<_, _>>()?;
@@ -189,7 +195,10 @@ impl fmt::Display for RedisLocation {
         let hosts = self.hosts.iter().map(Host::to_string).collect::<Vec<_>>().join(",");
         match &self.topology {
             Topology::Single => write!(f, "{scheme}://{hosts}")?,
-            Topology::Sentinel { master } => write!(f, "{scheme}+sentinel://{hosts}/{master}")?,
+            Topology::Sentinel { master } => {
+                let master = utf8_percent_encode(master, IN_NAME);
+                write!(f, "{scheme}+sentinel://{hosts}/{master}")?;
+            }
             Topology::Cluster => write!(f, "{scheme}+cluster://{hosts}")?,
         }
         if self.db == 0 { Ok(()) } else { write!(f, "/{}", self.db) }

@@ -10,6 +10,7 @@ fn each_form_is_read_and_shown_without_its_password() {
         ("valkey://:s3cret@Cache", "redis://cache:6379"),
         ("valkeys://me:s3cret/@@[::1]:7000/2?ca_file=ca.pem", "rediss://[::1]:7000/2"),
         ("redis+sentinel://a,b:1/m/3?sentinel_password=s3cret", "redis+sentinel://a:26379,b:1/m/3"),
+        ("redis+sentinel://a/m%2F1%3F", "redis+sentinel://a:26379/m%2F1%3F"),
         ("rediss+cluster://:s3cret@a:1,b", "rediss+cluster://a:1,b:6379"),
     ] {
         let location = Location::parse(text, "/etc/guard").unwrap();
@@ -31,6 +32,7 @@ fn a_mistake_is_named_without_the_password() {
         ("redis://a/s3cret", "database number"),
         ("redis://a?ca_file=ca.pem", "needs TLS"),
         ("redis+sentinel://a", "primary's name"),
+        ("redis+sentinel://a/m%0Ax", "control character"),
         ("redis+cluster://a/1", "only database 0"),
     ] {
         let error = Location::parse(text, ".").unwrap_err();

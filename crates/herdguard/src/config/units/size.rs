@@ -13,6 +13,9 @@ const UNITS: [(&str, u64); 6] = [
     ("KB", 1000),
 ];
 
+/// More would be printed with too many digits to read back.
+const MOST: u64 = 999_999_999_999_999;
+
 const HELP: &str = "write a number and a unit (B, KB, KiB, MB or MiB), such as `1MiB`";
 
 /// A number of bytes, rounded down.
@@ -34,7 +37,10 @@ pub fn parse_size(text: &str) -> Result<u64, Invalid> {
             .map(|&(_, unit)| number.digits * u128::from(unit) / number.scale)
             .ok_or_else(|| Invalid::new("does not have a known unit of size").help(HELP)),
     };
-    u64::try_from(bytes?).map_err(|_| Invalid::new("is too large"))
+    u64::try_from(bytes?)
+        .ok()
+        .filter(|&bytes| bytes <= MOST)
+        .ok_or_else(|| Invalid::new("is too large"))
 }
 
 pub fn format_size(bytes: u64) -> String {

@@ -114,6 +114,13 @@ fn quantities_are_written_in_their_shortest_usual_form() {
     assert_eq!([0, 512_000, 1 << 20].map(format_size), ["0B", "500KiB", "1MiB"]);
 }
 
+#[test]
+fn a_size_that_could_not_be_read_back_is_too_large() {
+    assert_eq!(parse_size("66666666.0666GiB").unwrap_err().problem, "is too large");
+    let most = parse_size("999999999999999").unwrap();
+    assert_eq!(parse_size(&format_size(most)), Ok(most));
+}
+
 /// Mostly round numbers, as those are the ones that the formatters shorten.
 fn round_or_not(units: &'static [u64]) -> impl Strategy<Value = u64> {
     (0..100_000u64, prop::sample::select(units)).prop_map(|(count, unit)| count * unit)

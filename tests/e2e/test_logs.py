@@ -4,13 +4,16 @@ import json
 import logging
 import os
 import pty
+import re
 import socket
 import subprocess
 import termios
 import time
+from pathlib import Path
 
 import httpx
 import pytest
+import urllib3
 from playwright.sync_api import sync_playwright
 
 from harness.guard import binary
@@ -77,6 +80,34 @@ def test_timeouts_are_found_among_python_stack_traces(start_api, python_log):
     report, found = explain(python_log)
     assert (list(found), found["timeouts"]["calls"]) == (["timeouts"], 8)
     assert report["lines"]["unused"] == report["lines"]["unused_because"]["no_time"] > 8
+
+
+def test_the_host_in_an_error_of_urllib3_is_not_a_source(start_api, python_log):
+    api = start_api(hang, tls=None)
+    with urllib3.PoolManager(timeout=0.05, retries=urllib3.Retry(0)) as pool:
+        for order in range(8):
+            with pytest.raises(urllib3.exceptions.MaxRetryError) as caught:
+                pool.request("GET", f"{api.url}/track/{order}")
+            logging.getLogger("worker").error("%s", caught.value)
+    _, found = explain(python_log)
+    assert (found["timeouts"]["calls"], found["timeouts"]["top_sources"]) == (8, [])
+
+
+def test_a_line_that_never_ends_is_refused_in_little_memory():
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([binary(), "logs"], **pipes) as reader:
+
+        def feed(mebibytes):
+            for _ in range(mebibytes):
+                reader.stdin.write(b"x" * 2**20)
+
+        feed(250)
+        status = Path(f"/proc/{reader.pid}/status").read_text()
+        assert int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) < 50 * 1024
+        with pytest.raises(BrokenPipeError):
+            feed(10)
+        assert b"cannot read stdin: a line runs on for 256 MiB" in reader.stderr.read()
+    assert reader.returncode == 2
 
 
 def test_only_what_the_guard_sent_has_a_cost_in_its_own_log(serve, api, tmp_path):

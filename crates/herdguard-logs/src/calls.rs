@@ -1,6 +1,7 @@
 //! Turns sorted records into calls. A program may log one call on several lines, and seldom says
 //! that a call is a retry, so each record is set against the last of the same request.
 
+use std::hint::black_box;
 use std::io;
 
 use memchr::memmem::Finder;
@@ -44,7 +45,9 @@ impl Call<'_> {
     }
 }
 
+/// Aligned so that it lies in one line of the cache.
 #[derive(Clone, Copy, Default)]
+#[repr(align(32))]
 struct Last {
     request: u64,
     at: i64,
@@ -65,7 +68,7 @@ pub(crate) fn play(
     // The latest failure of any request that no retry has been announced for.
     let mut unanswered = None;
     let mut records = 0;
-    log.spool.play(until, |record| {
+    let mut play_one = |record: Record<'_>, lasts: &mut [Last]| {
         let Record { at, facts, .. } = record;
         if at < since {
             return;
@@ -101,11 +104,20 @@ pub(crate) fn play(
             unanswered = Some(at);
         }
         if let Some(request) = request.filter(|_| !call.echo) {
-            lasts[request as usize % REMEMBERED].follow(request, announces, &mut call);
+            lasts[place(request)].follow(request, announces, &mut call);
         }
         each(&call);
+    };
+    log.spool.play(until, |group| {
+        // The table is larger than the processor's cache. Read together, its misses overlap.
+        black_box(group.iter().fold(0, |sum, record| sum ^ lasts[place(record.hash)].at));
+        group.iter().for_each(|&record| play_one(record, &mut lasts));
     })?;
     Ok(records)
+}
+
+fn place(request: u64) -> usize {
+    request as usize % REMEMBERED
 }
 
 fn pair<'a>(pairs: &'a [u8], name: &Finder<'_>) -> &'a [u8] {

@@ -1,9 +1,9 @@
 //! Reads logs, and explains the retry storms and runaway loops in them.
 //!
-//! Each line is parsed once, into a record. Records are sorted by time in runs, which spill to a
-//! temporary file, so any order of lines and any number of keys take the same memory. They are
-//! then played twice: to the detectors, which say when there was trouble, and again to count what
-//! happened in those spans.
+//! Each line is parsed once, into a record, on as many threads as help. Records are sorted by time
+//! in runs, which spill to a temporary file, so any order of lines and any number of keys take the
+//! same memory. They are then played twice: to the detectors, which say when there was trouble,
+//! and again to count what happened in those spans.
 //!
 //! This crate is an internal part of herdguard, and its API may change in any release.
 
@@ -17,6 +17,7 @@ mod redact;
 pub mod report;
 mod spool;
 mod when;
+mod word_map;
 
 use std::io::{self, Read};
 

@@ -21,10 +21,22 @@ pub fn printable(text: &str) -> String {
 pub(crate) fn value(text: &str) -> String {
     let text = printable(text);
     let (path, query) = text.split_once('?').unwrap_or((&text, ""));
+    let path = without_logins(path);
     // A path's parameters, such as `;sid=`, are as secret as a query's.
     let path = path.split(';').next().unwrap_or_default();
     let shown = label(&Method::GET, path, query);
     shown.strip_prefix("GET ").unwrap_or(&shown).to_owned()
+}
+
+/// A field's value may be a URL, and a path may hold one, plain or percent-encoded.
+fn without_logins(path: &str) -> String {
+    let plain = match path.split_once("://") {
+        Some((scheme, rest)) => format!("{scheme}://{}", rest.rsplit('@').next().unwrap_or(rest)),
+        None => path.to_owned(),
+    };
+    let has_login = |part: &str| part.contains("%40") && part.to_lowercase().contains("%3a%2f%2f");
+    let parts = plain.split('/').map(|part| if has_login(part) { HIDDEN } else { part });
+    parts.collect::<Vec<_>>().join("/")
 }
 
 pub(crate) fn is_secret_name(name: &str) -> bool {
@@ -106,6 +118,13 @@ mod tests {
         ] {
             assert!(!line(secret).contains("hunter2"), "{}", line(secret));
         }
+    }
+
+    #[test]
+    fn a_url_loses_its_login_in_a_value_and_within_a_path() {
+        assert_eq!(value("redis://:hunter2@cache:6379"), "redis://cache:6379");
+        assert_eq!(key("GET /via/https://me:hunter2@a.test/1"), "GET /via/https://a.test/1");
+        assert_eq!(key("GET /via/https%3A%2F%2Fme%3Ahunter2%40a.test/1"), "GET /via/***/1");
     }
 
     #[test]

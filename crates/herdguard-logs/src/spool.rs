@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+
+use smallvec::SmallVec;
 
 use crate::SECOND;
 use crate::parse::{Facts, Outcome};
@@ -13,6 +14,10 @@ const RUN_BYTES: usize = 24 << 20;
 
 /// Shared among the runs while they are merged.
 const MERGE_BYTES: usize = 8 << 20;
+
+/// The most records that are played at once.
+const GROUP: usize = 32;
+type Group<'a> = SmallVec<[Record<'a>; GROUP]>;
 
 const HEAD: usize = 40;
 
@@ -152,7 +157,7 @@ impl Spool {
         self.sort();
         let file = match &mut self.file {
             Some(file) => file,
-            none => none.insert(tempfile::tempfile()?),
+            none => none.insert(private_file()?),
         };
         let mut out = BufWriter::with_capacity(1 << 18, file);
         for (at, place) in self.index.drain(..) {
@@ -165,12 +170,20 @@ impl Spool {
         Ok(())
     }
 
-    /// Plays the records in order of time, as far as `until`.
-    pub fn play(&self, until: i64, mut each: impl FnMut(Record<'_>)) -> io::Result<()> {
+    /// Plays the records in order of time, a few at once, as far as `until`.
+    pub fn play(&self, until: i64, mut each: impl FnMut(&[Record<'_>])) -> io::Result<()> {
         let Some(file) = &self.file else {
-            for &(at, place) in self.index.iter().take_while(|(at, _)| *at <= until) {
-                let record = Record::decode(&self.bytes[place..]).ok_or_else(damaged)?;
-                each(Record { at, ..record });
+            let due = self.index.partition_point(|&(at, _)| at <= until);
+            for places in self.index[..due].chunks(GROUP) {
+                let decode =
+                    |&(at, place)| Some(Record { at, ..Record::decode(&self.bytes[place..])? });
+                each(
+                    &places
+                        .iter()
+                        .map(decode)
+                        .collect::<Option<Group<'_>>>()
+                        .ok_or_else(damaged)?,
+                );
             }
             return Ok(());
         };
@@ -182,18 +195,37 @@ impl Spool {
         for (nth, run) in runs.iter_mut().enumerate() {
             heads.extend(run.next_time(file)?.map(|at| Reverse((at, nth))));
         }
-        while let Some(mut head) = heads.peek_mut().filter(|head| head.0.0 <= until) {
-            let run = &mut runs[head.0.1];
-            let bytes = &run.buffer[run.place..];
-            each(Record::decode(bytes).ok_or_else(damaged)?);
-            run.place += length(bytes);
-            match run.next_time(file)? {
-                Some(at) => head.0.0 = at,
-                None => drop(PeekMut::pop(head)),
+        while let Some(Reverse((_, nth))) = heads.pop().filter(|head| head.0.0 <= until) {
+            // This run plays until another's turn comes, or its buffer ends.
+            let limit =
+                heads.peek().map_or((until, usize::MAX), |head| head.0.min((until, usize::MAX)));
+            let run = &mut runs[nth];
+            let mut group = Group::new();
+            while group.len() < GROUP
+                && let Some(record) = Record::decode(&run.buffer[run.place..])
+                && (record.at, nth) <= limit
+            {
+                run.place += HEAD + record.key.len() + record.loose.len();
+                group.push(record);
             }
+            if group.is_empty() {
+                return Err(damaged());
+            }
+            each(&group);
+            drop(group);
+            heads.extend(run.next_time(file)?.map(|at| Reverse((at, nth))));
         }
         Ok(())
     }
+}
+
+/// Keys are written as they were logged, so nobody else may read them.
+fn private_file() -> io::Result<File> {
+    let file = tempfile::tempfile()?;
+    // Linux gives a nameless file the umask's permissions. A file system that has none may refuse.
+    #[cfg(unix)]
+    let _ = file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600));
+    Ok(file)
 }
 
 fn damaged() -> io::Error {
@@ -228,6 +260,17 @@ impl Run {
 mod tests {
     use super::*;
 
+    #[cfg(unix)]
+    #[test]
+    fn the_temporary_file_has_no_name_and_no_other_reader() {
+        use std::os::unix::fs::MetadataExt;
+
+        let mut spool = Spool::default();
+        spool.spill().unwrap();
+        let file = spool.file.unwrap().metadata().unwrap();
+        assert_eq!((file.nlink(), file.mode() & 0o777), (0, 0o600));
+    }
+
     #[test]
     fn records_come_back_whole_and_in_order_from_several_runs() {
         const COUNT: u64 = 70_000;
@@ -242,12 +285,12 @@ mod tests {
         spool.finish().unwrap();
         assert!(spool.ends.len() > 2);
         let mut next = 0;
-        let check = |record: Record<'_>| {
+        let mut check = |record: &Record<'_>| {
             assert_eq!((record.at, record.file, record.hash), (next, 3, record.line));
             assert_eq!(record.loose.len() as u64, 300 + record.line % 100);
             next += 1;
         };
-        spool.play(i64::MAX, check).unwrap();
+        spool.play(i64::MAX, |group| group.iter().for_each(&mut check)).unwrap();
         assert_eq!(next, COUNT as i64);
     }
 }

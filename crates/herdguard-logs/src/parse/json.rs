@@ -29,15 +29,12 @@ struct Field<'a> {
 }
 
 impl Field<'_> {
-    fn shown<E>(self, value: impl fmt::Display) -> Result<(), E> {
-        let mut buffer = [0; 32];
-        let mut free = &mut buffer[..];
-        if self.role == Role::Noise || write!(free, "{value}").is_err() {
-            self.parser.line.has_pairs = true;
-            return Ok(());
+    /// `text` is called only if the value matters, as most numbers are measurements.
+    fn scalar<'t, E>(self, text: impl FnOnce() -> &'t str) -> Result<(), E> {
+        match self.role {
+            Role::Noise => self.parser.line.has_pairs = true,
+            role => self.parser.field(self.name, role, text(), 0),
         }
-        let length = 32 - free.len();
-        self.parser.field(self.name, self.role, str::from_utf8(&buffer[..length]).unwrap_or(""), 0);
         Ok(())
     }
 }
@@ -64,9 +61,13 @@ impl<'de> Visitor<'de> for Field<'_> {
             return IgnoredAny.visit_map(map).map(drop);
         }
         while let Some(Name(name)) = map.next_key()? {
-            let role = match self.parser.names.meaning(&name).role {
-                Role::Id if name == "id" && matches!(self.name, "req" | "request") => Role::Noise,
-                role => role,
+            let role = match (self.role, &*name) {
+                // `req.id`, `event.id`, `host.name`, `level.name` and `url.full`.
+                (Role::Noise | Role::Message, "id") => Role::Noise,
+                (Role::Source(_), "id" | "name")
+                | (Role::Level, "name")
+                | (Role::Target, "full" | "original") => self.role,
+                _ => self.parser.names.meaning(&name).role,
             };
             map.next_value_seed(Field { parser: self.parser, name: &name, role })?;
         }
@@ -91,19 +92,27 @@ impl<'de> Visitor<'de> for Field<'_> {
     }
 
     fn visit_bool<E>(self, value: bool) -> Result<(), E> {
-        self.shown(value)
+        self.scalar(|| if value { "true" } else { "false" })
     }
 
     fn visit_i64<E>(self, value: i64) -> Result<(), E> {
-        self.shown(value)
+        let digits = &mut itoa::Buffer::new();
+        self.scalar(move || digits.format(value))
     }
 
     fn visit_u64<E>(self, value: u64) -> Result<(), E> {
-        self.shown(value)
+        let digits = &mut itoa::Buffer::new();
+        self.scalar(move || digits.format(value))
     }
 
     fn visit_f64<E>(self, value: f64) -> Result<(), E> {
-        self.shown(value)
+        let mut buffer = [0; 32];
+        let buffer = &mut buffer;
+        self.scalar(move || {
+            let mut free = &mut buffer[..];
+            let length = write!(free, "{value}").map_or(0, |()| 32 - free.len());
+            str::from_utf8(&buffer[..length]).unwrap_or_default()
+        })
     }
 
     fn visit_unit<E>(self) -> Result<(), E> {

@@ -1,8 +1,11 @@
 //! What has been learnt of one line, whatever its format.
 
+use std::net::SocketAddr;
+
 use memchr::{memchr, memchr2};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::names::CLIENT;
 use super::stamp::Stamp;
 
 /// Query parameters that change between repeats of one request.
@@ -76,6 +79,8 @@ pub(crate) struct Line {
     pub(super) wrapped: String,
     pub(super) status: Option<u16>,
     pub(super) timeout: bool,
+    /// `timeout 30s`, which is a setting unless the call failed.
+    pub(super) timeout_stated: bool,
     pub(super) failure: bool,
     pub(super) success: bool,
     pub(super) starting: bool,
@@ -117,7 +122,8 @@ impl Line {
             text.clear();
         }
         (self.stamp, self.status, self.request_id, self.format, self.facts) = Default::default();
-        (self.timeout, self.failure, self.success, self.starting) = Default::default();
+        (self.timeout, self.timeout_stated, self.failure, self.success, self.starting) =
+            Default::default();
         (self.has_pairs, self.from_guard, self.target_is_sure, self.source_rank) =
             Default::default();
     }
@@ -126,6 +132,15 @@ impl Line {
         if rank > self.source_rank && !name.is_empty() && name.len() <= LONGEST_VALUE {
             self.source_rank = rank;
             name.clone_into(&mut self.source);
+        }
+    }
+
+    /// Takes an address without its port, which is new on every connection.
+    pub(super) fn set_named_source(&mut self, name: &str, rank: u8) {
+        let address = (rank == CLIENT).then(|| name.parse::<SocketAddr>().ok()).flatten();
+        match address.and_then(|_| name.rsplit_once(':')) {
+            Some((host, _)) => self.set_source(host.trim_matches(['[', ']']), rank),
+            None => self.set_source(name, rank),
         }
     }
 
@@ -209,6 +224,7 @@ impl Line {
     pub(super) fn finish(&mut self) {
         self.facts.whole_second = self.stamp.is_some_and(|stamp| stamp.whole_second);
         self.facts.retry |= self.facts.attempt > 0 && self.facts.delay_ms > 0;
+        self.timeout |= self.timeout_stated && self.failure;
         self.facts.outcome = match self.status {
             Some(408 | 504) => Outcome::Timeout,
             Some(100..400) => Outcome::Success,
@@ -259,9 +275,10 @@ impl Line {
 /// Whether a target has a digit anywhere but in its host and in a version such as `v1`.
 fn names_one_thing(target: &str) -> bool {
     let is_version = |part: &[u8]| part.len() <= 3 && part.starts_with(b"v");
-    target
-        .as_bytes()
-        .split(|byte| matches!(byte, b'/' | b'?'))
-        .skip(1)
+    let ends_part = |byte: &u8| matches!(byte, b'/' | b'?');
+    let Some(host) = target.as_bytes().iter().position(ends_part) else { return false };
+    // An id is most often last.
+    target.as_bytes()[host..]
+        .rsplit(ends_part)
         .any(|part| part.iter().any(u8::is_ascii_digit) && !is_version(part))
 }

@@ -11,7 +11,7 @@ mod text;
 use memchr::{memchr, memchr_iter, memchr2};
 
 pub(crate) use self::line::{Facts, Format, Line, Outcome};
-use self::names::Names;
+use self::names::{CLIENT, Names};
 use self::stamp::{Dates, Stamp};
 
 #[derive(Debug)]
@@ -55,7 +55,7 @@ impl Parser {
             Some(found) => {
                 self.line.stamp = outer.or(Some(found.stamp));
                 let (before, after) = (&text[..found.start], &text[found.end..]);
-                // Docker's own time may come before that of the program.
+                // Docker's or syslog's own time may come before that of the program.
                 let after = self.inner_stamp(before, after).unwrap_or(after);
                 if !self.access_line(before, after) {
                     self.scan(before);
@@ -80,13 +80,17 @@ impl Parser {
             self.line.set_source(pod, u8::MAX);
             return rest;
         }
-        if !text.starts_with(|c: char| c.is_ascii_lowercase()) {
+        if !text.starts_with(|c: char| c.is_ascii_alphabetic()) {
             return text;
         }
-        let in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
+        let in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.@".contains(byte);
         let (name, rest) = text.split_at(text.bytes().take_while(in_name).count());
+        let is_level = || {
+            matches!(name, "debug" | "info" | "warn" | "warning" | "error")
+                || name.bytes().all(|byte| byte.is_ascii_uppercase())
+        };
         match rest.trim_ascii_start().strip_prefix("| ") {
-            Some(rest) if !matches!(name, "debug" | "info" | "warn" | "warning" | "error") => {
+            Some(rest) if !is_level() => {
                 self.line.set_source(name, u8::MAX);
                 rest
             }
@@ -94,23 +98,30 @@ impl Parser {
         }
     }
 
-    /// What follows the time of an access line that itself follows Docker's time.
+    /// What follows the time of an access line that itself follows another time.
     fn inner_stamp<'a>(&mut self, before: &str, after: &'a str) -> Option<&'a str> {
-        const DOCKER_STAMP_AND_MORE: usize = 30;
-        if !before.is_empty() || after.len() < DOCKER_STAMP_AND_MORE || !self.dates.had_nanos {
+        const STAMP_AND_MORE: usize = 30;
+        let is_wrapped = self.dates.had_nanos || after.ends_with('"');
+        if !before.is_empty() || after.len() < STAMP_AND_MORE || !is_wrapped {
             return None;
         }
         let found = self.dates.find(after)?;
         let rest = &after[found.end..];
         rest.starts_with("] \"").then(|| {
             self.take_client(&after[..found.start]);
+            // Syslog's has no year and no zone.
+            let outer = self.line.stamp.filter(|stamp| stamp.offset.is_some());
+            self.line.stamp = outer.or(Some(found.stamp));
             rest
         })
     }
 
     fn take_client(&mut self, before: &str) -> bool {
-        let mut words = before.rsplit(' ').skip(3);
-        words.next().inspect(|client| self.line.set_source(client, 2)).is_some()
+        let mut gaps = before.bytes().enumerate().rev().filter(|(_, byte)| *byte == b' ');
+        let Some((end, _)) = gaps.nth(2) else { return false };
+        let start = gaps.next().map_or(0, |(gap, _)| gap + 1);
+        self.line.set_source(&before[start..end], CLIENT);
+        true
     }
 
     /// `client - - [time] "GET /path HTTP/1.1" 200 ...`, which Envoy writes with no client. What

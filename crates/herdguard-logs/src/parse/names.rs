@@ -1,11 +1,14 @@
 //! What a word means, in prose or as the name of a field.
 
-use foldhash::HashMap;
-
 use crate::redact::is_secret_name;
+use crate::word_map::WordMap;
 
 const MOST_REMEMBERED: usize = 4096;
 const LONGEST_NAME: usize = 64;
+
+/// Two ranks among sources. A `host` is last, as it may be the one that was called.
+pub(super) const HOST: u8 = 1;
+pub(super) const CLIENT: u8 = 2;
 
 /// What a field holds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -22,7 +25,7 @@ pub(crate) enum Role {
     Attempt,
     Retries,
     Delay {
-        unit_ms: Option<u32>,
+        unit_ms: Option<u16>,
     },
     Timeout,
     Upstream,
@@ -68,27 +71,25 @@ pub(crate) struct Meaning {
 
 #[derive(Debug)]
 pub(super) struct Names {
-    known: HashMap<Box<str>, Meaning>,
+    known: WordMap<Meaning>,
     key: Option<String>,
 }
 
 impl Names {
     pub fn new(key: Option<&str>) -> Self {
-        Self { known: HashMap::default(), key: key.map(str::to_owned) }
+        Self { known: WordMap::default(), key: key.map(str::to_owned) }
     }
 
+    #[inline(always)]
     pub fn meaning(&mut self, word: &str) -> Meaning {
-        if word.len() > LONGEST_NAME {
-            return Meaning { role: Role::Noise, cue: Cue::None };
-        }
-        match self.known.get(word) {
-            Some(meaning) => *meaning,
-            None => self.learn(word),
-        }
+        self.known.get(word).unwrap_or_else(|| self.learn(word))
     }
 
     #[cold]
     fn learn(&mut self, word: &str) -> Meaning {
+        if word.len() > LONGEST_NAME {
+            return Meaning { role: Role::Noise, cue: Cue::None };
+        }
         let plain = word.replace(['_', '-', '.', '@'], "").to_ascii_lowercase();
         let role = match &self.key {
             Some(key) if key.eq_ignore_ascii_case(word) => Role::Key,
@@ -96,9 +97,9 @@ impl Names {
         };
         let meaning = Meaning { role, cue: cue(word, &plain) };
         if self.known.len() >= MOST_REMEMBERED {
-            self.known.clear();
+            self.known = WordMap::default();
         }
-        self.known.insert(word.into(), meaning);
+        self.known.insert(word, meaning);
         meaning
     }
 }
@@ -106,7 +107,7 @@ impl Names {
 fn role(word: &str, plain: &str) -> Role {
     match plain {
         "time" | "timestamp" | "ts" | "t" | "asctime" | "datetime" | "date" | "timelocal"
-        | "timeiso8601" | "starttime" | "created" | "eventtime" => Role::Time,
+        | "timeiso8601" | "starttime" | "created" | "eventtime" | "msec" => Role::Time,
         "level" | "levelname" | "lvl" | "severity" | "loglevel" => Role::Level,
         "msg" | "message" | "event" | "text" | "request" | "textpayload" => Role::Message,
         "log" => Role::Wrapped,
@@ -120,6 +121,7 @@ fn role(word: &str, plain: &str) -> Role {
         | "responsecode"
         | "code"
         | "responsestatus"
+        | "downstreamstatus"
         | "httpresponsestatuscode"
         | "result"
         | "outcome"
@@ -128,17 +130,25 @@ fn role(word: &str, plain: &str) -> Role {
         | "errormessage" => Role::Error,
         "reason" | "cause" => Role::Message,
         "attempt" | "attempts" | "try" | "attemptnumber" | "attemptno" => Role::Attempt,
-        "retry" | "retries" | "retrycount" | "retryattempt" | "retrynumber" => Role::Retries,
+        "retry" | "retries" | "retrycount" | "retryattempt" | "retryattempts" | "retrynumber" => {
+            Role::Retries
+        }
         "timeout" | "timedout" => Role::Timeout,
         "upstream" => Role::Upstream,
         "requestid" => Role::RequestId,
-        "instance" | "instanceid" | "pod" | "podname" | "replica" => Role::Source(5),
-        "hostname" | "container" | "containername" | "containerid" | "node" | "nodeid" => {
-            Role::Source(4)
-        }
+        "instance" | "instanceid" | "pod" | "podname" | "replica" | "dyno" => Role::Source(5),
+        "hostname" | "container" | "containername" | "containerid" | "node" | "nodeid"
+        | "machinename" => Role::Source(4),
         "worker" | "workerid" => Role::Source(3),
-        "client" | "clientip" | "remoteaddr" | "remoteip" | "ip" | "source" => Role::Source(2),
-        "host" | "pid" => Role::Source(1),
+        "client"
+        | "clientip"
+        | "remoteaddr"
+        | "remoteip"
+        | "ip"
+        | "source"
+        | "clienthost"
+        | "downstreamremoteaddress" => Role::Source(CLIENT),
+        "host" | "pid" => Role::Source(HOST),
         "id" | "order" | "tracking" | "shipment" | "parcel" | "invoice" | "payment" | "job"
         | "task" | "item" | "sku" | "trackingcode" | "barcode" => Role::Id,
         _ => delay(plain).unwrap_or_else(|| by_parts(word, plain)),
@@ -158,7 +168,7 @@ fn delay(plain: &str) -> Option<Role> {
 }
 
 fn by_parts(word: &str, plain: &str) -> Role {
-    const PER_LINE: [&str; 14] = [
+    const PER_LINE: [&str; 15] = [
         "trace",
         "span",
         "correlation",
@@ -173,6 +183,7 @@ fn by_parts(word: &str, plain: &str) -> Role {
         "process",
         "conn",
         "nonce",
+        "insert",
     ];
     const MEASURES: [&str; 22] = [
         "ms", "secs", "seconds", "time", "duration", "latency", "elapsed", "took", "bytes", "size",
@@ -181,8 +192,10 @@ fn by_parts(word: &str, plain: &str) -> Role {
     ];
     let stem = plain.trim_start_matches('x');
     let is_noise = PER_LINE.iter().any(|name| stem.starts_with(name))
+        || ["traceid", "requestid", "correlationid"].iter().any(|name| plain.ends_with(name))
         || MEASURES.iter().any(|name| plain.ends_with(name))
-        || matches!(plain, "" | "rid" | "cid" | "tid" | "cb" | "rand" | "sid" | "cookie" | "pin");
+        || matches!(plain, "" | "rid" | "cid" | "tid" | "cb" | "rand" | "sid" | "cookie" | "pin")
+        || plain.ends_with("headers");
     let is_id = ["_id", "-id", ".id", "Id", "ID", "_no", "_ref", "uuid"]
         .iter()
         .any(|end| word.ends_with(end))

@@ -178,6 +178,16 @@ impl Dates {
         {
             return Some((self.known([year, month, day])?, date.len()));
         }
+        // Java's `Apr 9, 2026`.
+        if let [rest @ .., b',', b' ', a, b, c, d, b' '] = before
+            && let Some(year) = number(&[*a, *b, *c, *d])
+            && let [.., tens, _] = rest
+            && let Some(start) = rest.len().checked_sub(if *tens == b' ' { 5 } else { 6 })
+            && let date @ [_, _, _, b' ', ..] = &rest[start..]
+            && let (Some(month), Some(day)) = (month(&date[..3]), number(&date[4..]))
+        {
+            return Some((self.known([year, month, day])?, date.len() + ", 2026 ".len()));
+        }
         if let Some(date @ &[_, _, _, b' ', _, _, b' ']) = before.last_chunk()
             && let (Some(month), Some(day)) = (month(&date[..3]), number(date[4..6].trim_ascii()))
         {

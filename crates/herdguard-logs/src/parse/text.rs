@@ -3,7 +3,7 @@
 use memchr::memchr;
 
 use super::line::has_digit;
-use super::names::{Cue, Meaning, Role};
+use super::names::{Cue, HOST, Meaning, Role};
 use super::stamp::Stamp;
 use super::{Format, Parser};
 
@@ -55,11 +55,27 @@ fn value_at(text: &str, from: usize, role: Role) -> (&str, usize) {
 }
 
 fn status(word: &str) -> Option<u16> {
-    word.parse().ok().filter(|status| (100..600).contains(status))
+    // Those between are the numbers of system errors, such as 111 for a refused connection.
+    word.parse().ok().filter(|status| matches!(status, 101 | 200..600))
+}
+
+/// Where the value starts, if the word from `start` to `end` is a quoted name as in `{'id': 7}`.
+fn quoted_name(bytes: &[u8], start: usize, end: usize) -> Option<usize> {
+    let [quote @ (b'\'' | b'"'), b':', rest @ ..] = &bytes[end..] else { return None };
+    let value = rest.trim_ascii_start();
+    let is_plain = !matches!(value.first()?, b'{' | b'[' | b'(' | b'<');
+    (bytes[..start].last() == Some(quote) && is_plain).then(|| bytes.len() - value.len())
+}
+
+/// `0 failed`, `errors: 0` and `not retrying` tell of nothing that happened.
+fn is_denied(before: &str, after: &str) -> bool {
+    let zero = after.strip_prefix(": 0");
+    [" 0 ", " no ", " not ", " without "].iter().any(|word| before.ends_with(word))
+        || zero.is_some_and(|rest| rest.is_empty() || rest.starts_with([' ', ',']))
 }
 
 /// `2000ms`, `2.0s`, or a number whose unit is the next word or is given by the field's name.
-fn delay_ms(value: &str, after: &str, unit_ms: Option<u32>) -> Option<u32> {
+fn delay_ms(value: &str, after: &str, unit_ms: Option<u16>) -> Option<u32> {
     let digits = value.bytes().take_while(|byte| matches!(byte, b'0'..=b'9' | b'.')).count();
     let (number, unit) = (value[..digits].parse::<f64>().ok()?, &value[digits..]);
     let next = || after.trim_ascii_start().split(|c: char| !c.is_ascii_alphabetic()).next();
@@ -105,7 +121,13 @@ impl Parser {
                 self.url(&text[start..place], before);
                 previous = Previous::with_cue(Cue::Answer);
             } else if rest.first() == Some(&b'=') {
-                let role = self.names.meaning(word).role;
+                let role = match self.names.meaning(word).role {
+                    // Errors name the host that was called, as in urllib3's `Pool(host='x')`.
+                    Role::Source(HOST) if depth > 0 || bytes[..start].ends_with(b"(") => {
+                        Role::Noise
+                    }
+                    role => role,
+                };
                 let value;
                 (value, place) = value_at(text, place + 1, role);
                 if depth == 0
@@ -114,6 +136,11 @@ impl Parser {
                 {
                     self.line.format = Format::Logfmt;
                 }
+                self.field(word, role, value, depth);
+            } else if let Some(from) = quoted_name(bytes, start, place) {
+                let role = self.names.meaning(word).role;
+                let value;
+                (value, place) = value_at(text, from, role);
                 self.field(word, role, value, depth);
             } else if before.meaning.role == Role::Id
                 && before.word.eq_ignore_ascii_case("task")
@@ -127,7 +154,9 @@ impl Parser {
                 let word = without_full_stop(word);
                 let named = matches!(rest, [b':', ..] | [b'\'' | b'"', b':', ..]);
                 previous = Previous { word, meaning: self.names.meaning(word), named };
-                self.cue(previous, before);
+                if previous.meaning.cue != Cue::None && !is_denied(&text[..start], &text[place..]) {
+                    self.cue(previous, before, &text[place..]);
+                }
             } else if word == "-" {
                 previous = before;
             }
@@ -155,7 +184,13 @@ impl Parser {
                 self.field(before.word, role, word, 0);
                 return true;
             }
-            Role::Source(rank) if before.named && rank > 1 => {
+            // After a logger called `worker:` comes a message, and not a worker's name.
+            Role::Source(rank)
+                if before.named
+                    && rank > HOST
+                    && has_digit(word)
+                    && word.parse::<u64>().is_err() =>
+            {
                 self.line.set_source(word, rank);
                 return true;
             }
@@ -175,7 +210,8 @@ impl Parser {
             {
                 // `/track/1 250 ms` has no status.
                 let has_unit = delay_ms(word, after, None).is_some() || after.starts_with(" byte");
-                self.line.status = self.line.status.or(status(word).filter(|_| !has_unit));
+                let fits = |&status: &u16| !has_unit && (cue != Cue::Failure || status >= 400);
+                self.line.status = self.line.status.or(status(word).filter(fits));
             }
             _ => {}
         }
@@ -186,14 +222,19 @@ impl Parser {
         self.line.facts.delay_ms = delay_ms.unwrap_or(self.line.facts.delay_ms);
     }
 
-    fn cue(&mut self, this: Previous<'_>, before: Previous<'_>) {
+    fn cue(&mut self, this: Previous<'_>, before: Previous<'_>, after: &str) {
         let line = &mut self.line;
+        let has_number = || after.trim_start_matches([':', ' ']).starts_with(char::is_numeric);
         match this.meaning.cue {
             Cue::Method => line.set_method(this.word),
             Cue::Starting => line.starting = true,
             Cue::Success => line.success = true,
             Cue::Failure => line.failure = true,
+            Cue::Timeout if has_number() && !this.word.contains(char::is_uppercase) => {
+                line.timeout_stated = true;
+            }
             Cue::Timeout => line.timeout = true,
+            Cue::Out if line.timeout_stated && this.word == "exceeded" => line.timeout = true,
             Cue::Out if before.meaning.cue == Cue::Timed => line.timeout = true,
             Cue::Retry => line.facts.retry = true,
             _ => {}
@@ -219,7 +260,8 @@ impl Parser {
                 return;
             }
             Role::Level => {
-                line.failure |= ["error", "fatal", "critical"]
+                // The numbers are pino's and bunyan's.
+                line.failure |= ["error", "fatal", "critical", "50", "60"]
                     .iter()
                     .any(|level| level.eq_ignore_ascii_case(value));
                 return;
@@ -232,7 +274,7 @@ impl Parser {
                 }
                 return self.scan_value(value, depth);
             }
-            Role::Source(rank) => return line.set_source(value, rank),
+            Role::Source(rank) => return line.set_named_source(value, rank),
             Role::Method => line.set_method(value),
             Role::Target if value.starts_with('/') || value.starts_with("http") => {
                 line.set_target(value.split(' ').next().unwrap_or(value), true);

@@ -1,24 +1,25 @@
 //! Reads every input into one sorted spool, and accounts for each line.
 
+mod batch;
+mod blocks;
 mod clock;
+mod crew;
 mod keys;
-mod lines;
 
-use std::borrow::Cow;
-use std::io;
+use std::{io, thread};
 
-use foldhash::HashMap;
-use memchr::memmem::Finder;
-
+use self::batch::{Batch, BlockParser};
+use self::blocks::Blocks;
+pub use self::blocks::LONGEST_LINE;
 use self::clock::{Clock, Days};
+use self::crew::Crew;
 use self::keys::Candidates;
-pub use self::lines::LONGEST_LINE;
-use self::lines::{Cut, Lines};
 use crate::parse::stamp::Day;
-use crate::parse::{Format, Outcome, Parser, Scratch};
+use crate::parse::{Format, Outcome};
 use crate::report::{self, File, Sample};
 use crate::spool::{Record, Spool};
 use crate::when::Calendar;
+use crate::word_map::WordMap;
 use crate::{Error, Input, Options, redact};
 
 const MOST_SOURCES: usize = 10_000;
@@ -45,14 +46,14 @@ pub(crate) struct Log {
 
 /// Numbers names, up to a limit past which they share the last number.
 struct Register {
-    numbers: HashMap<Box<str>, usize>,
+    numbers: WordMap<usize>,
     names: Vec<String>,
     most: usize,
 }
 
 impl Register {
     fn new(most: usize) -> Self {
-        Self { numbers: HashMap::default(), names: vec![String::new()], most }
+        Self { numbers: WordMap::default(), names: vec![String::new()], most }
     }
 
     /// The empty name is zero.
@@ -60,11 +61,11 @@ impl Register {
         if name.is_empty() {
             return 0;
         }
-        if let Some(&number) = self.numbers.get(name) {
+        if let Some(number) = self.numbers.get(name) {
             return number;
         }
         if self.names.len() < self.most {
-            self.numbers.insert(name.into(), self.names.len());
+            self.numbers.insert(name, self.names.len());
             self.names.push(shown(name));
         } else if self.names.len() == self.most {
             self.names.push("(others)".to_owned());
@@ -74,9 +75,8 @@ impl Register {
 }
 
 struct Reader<'a> {
-    parser: Parser,
-    scratch: Scratch,
-    matches: Vec<Finder<'a>>,
+    options: &'a Options,
+    parser: BlockParser<'a>,
     clock: Clock,
     days: Days,
     candidates: Candidates,
@@ -90,12 +90,20 @@ struct Reader<'a> {
     any_identified: bool,
 }
 
+/// How far one file has been read.
+struct Progress {
+    file: usize,
+    /// For the lines that name none.
+    source: String,
+    lines: u64,
+    formats: [u64; Format::NAMES.len()],
+}
+
 pub(crate) fn read(inputs: Vec<Input<'_>>, options: &Options) -> Result<Log, Error> {
     let file = |input: &Input<'_>| File { name: redact::printable(&input.name), format: None };
     let mut reader = Reader {
-        parser: Parser::new(options.key.as_deref()),
-        scratch: Scratch::default(),
-        matches: options.matches.iter().map(Finder::new).collect(),
+        options,
+        parser: BlockParser::new(options),
         clock: Clock::new(options.zone.clone(), options.now),
         days: Days::default(),
         candidates: Candidates::default(),
@@ -110,16 +118,16 @@ pub(crate) fn read(inputs: Vec<Input<'_>>, options: &Options) -> Result<Log, Err
     };
     let mut waiting = Vec::new();
     for (file, input) in inputs.into_iter().enumerate() {
-        let lines =
-            (input.open)().and_then(Lines::new).map_err(|cause| reader.failed(file, cause))?;
-        if waiting.len() < MOST_WAITING && reader.lacks_dates(&lines) {
-            waiting.push((file, lines));
+        let blocks =
+            (input.open)().and_then(Blocks::new).map_err(|cause| reader.failed(file, cause))?;
+        if waiting.len() < MOST_WAITING && reader.lacks_dates(&blocks) {
+            waiting.push((file, blocks));
         } else {
-            reader.read_file(file, lines)?;
+            reader.read_file(file, blocks)?;
         }
     }
-    waiting.into_iter().try_for_each(|(file, lines)| reader.read_file(file, lines))?;
-    reader.finish(options)
+    waiting.into_iter().try_for_each(|(file, blocks)| reader.read_file(file, blocks))?;
+    reader.finish()
 }
 
 /// `app.log` for `app.log.2.gz`, as rotated files are one program's.
@@ -127,112 +135,115 @@ fn unrotated(name: &str) -> &str {
     name.find(".log").map_or(name, |place| &name[..place + ".log".len()])
 }
 
-fn to_text(bytes: &[u8]) -> Cow<'_, str> {
-    // The strict check is several times faster.
-    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
-}
-
 impl Reader<'_> {
     fn failed(&self, file: usize, cause: io::Error) -> Error {
         Error::Read { file: self.files[file].name.clone(), cause }
     }
 
-    fn lacks_dates(&mut self, lines: &Lines<'_>) -> bool {
-        let first = lines.ahead().split(|&byte| byte == b'\n').take(100).find_map(|line| {
-            self.parser.parse(&to_text(line), &mut self.scratch);
-            self.parser.line.stamp
-        });
+    fn lacks_dates(&mut self, blocks: &Blocks<'_>) -> bool {
+        let mut lines = blocks.ahead().split(|&byte| byte == b'\n').take(100);
+        let first = lines.find_map(|line| self.parser.stamp_of(line));
         first.is_some_and(|stamp| !matches!(stamp.day, Day::Known(_)))
     }
 
-    fn read_file(&mut self, file: usize, mut lines: Lines<'_>) -> Result<(), Error> {
+    fn read_file(&mut self, file: usize, mut blocks: Blocks<'_>) -> Result<(), Error> {
         self.clock.start_file();
         let name = self.files[file].name.clone();
-        let source = if self.files.len() > 1 { unrotated(&name) } else { "" };
-        let mut formats = [0u64; Format::NAMES.len()];
-        let mut number = 0;
-        while let Some(cut) = lines.next().map_err(|cause| self.failed(file, cause))? {
-            number += 1;
-            let text = match cut {
-                Cut::Line(bytes) if bytes.trim_ascii().is_empty() => continue,
-                Cut::Line(bytes) if !self.is_wanted(bytes) => {
-                    self.lines.filtered += 1;
-                    continue;
-                }
-                Cut::Line(bytes) => to_text(bytes.trim_ascii_end()),
-                Cut::TooLong => {
-                    self.lines.unused_because.too_long += 1;
-                    Cow::Borrowed("")
-                }
-            };
-            if !text.is_empty() && self.take(&text, (file as u32, number), source)? {
-                formats[self.parser.line.format as usize] += 1;
-            } else if self.lines.first_unused.is_none() {
-                let text = match redact::line(&text) {
-                    _ if text.is_empty() => format!("(a line of over {LONGEST_LINE} bytes)"),
-                    text => text,
-                };
-                self.lines.first_unused = Some(Sample { file: name.clone(), line: number, text });
-            }
-        }
-        let commonest = formats.iter().zip(Format::NAMES).max().filter(|(count, _)| **count > 0);
+        let source = if self.files.len() > 1 { unrotated(&name) } else { "" }.to_owned();
+        let mut progress = Progress { file, source, lines: 0, formats: Default::default() };
+        self.read_blocks(&mut blocks, &mut progress)?;
+        let commonest =
+            progress.formats.iter().zip(Format::NAMES).max().filter(|(count, _)| **count > 0);
         self.files[file].format = commonest.map(|(_, name)| name);
-        if lines.cut_short {
+        if blocks.cut_short {
             self.warnings.push(format!("{name} is cut short; it was read as far as it goes"));
         }
-        if commonest.is_none() && self.matches.is_empty() {
+        if commonest.is_none() && self.options.matches.is_empty() {
             self.warnings.push(format!("nothing in {name} was understood"));
         }
         Ok(())
     }
 
-    fn is_wanted(&self, line: &[u8]) -> bool {
-        self.matches.is_empty() || self.matches.iter().any(|text| text.find(line).is_some())
+    fn read_blocks(
+        &mut self,
+        blocks: &mut Blocks<'_>,
+        progress: &mut Progress,
+    ) -> Result<(), Error> {
+        let (options, file) = (self.options, progress.file);
+        thread::scope(|scope| {
+            let mut crew = if blocks.is_all_read() { None } else { Crew::start(scope, options) };
+            let mut batch = Batch::default();
+            while blocks.next(&mut batch.block).map_err(|cause| self.failed(file, cause))? {
+                match &mut crew {
+                    None => self.parser.parse(&mut batch),
+                    Some(crew) => {
+                        crew.give(std::mem::take(&mut batch));
+                        let Some(oldest) = crew.is_full().then(|| crew.take()).flatten() else {
+                            continue;
+                        };
+                        batch = oldest;
+                    }
+                }
+                self.take(&batch, progress)?;
+            }
+            while let Some(batch) = crew.as_mut().and_then(Crew::take) {
+                self.take(&batch, progress)?;
+            }
+            Ok(())
+        })
     }
 
-    /// Returns whether the line was used.
-    fn take(&mut self, text: &str, (file, number): (u32, u64), source: &str) -> io::Result<bool> {
-        self.parser.parse(text, &mut self.scratch);
-        let line = &self.parser.line;
-        let Some(stamp) = line.stamp else {
-            self.lines.unused_because.no_time += 1;
-            return Ok(false);
-        };
-        if !line.is_call() {
-            self.lines.unused_because.no_call += 1;
-            return Ok(false);
+    /// All that depends on the lines before is done here, in their order.
+    fn take(&mut self, batch: &Batch, progress: &mut Progress) -> io::Result<()> {
+        let mut first_stray = None;
+        for (entry, [key, loose, source, upstream]) in batch.entries() {
+            let Some(at) = self.clock.place(entry.stamp) else {
+                self.lines.unused_because.stray_time += 1;
+                first_stray.get_or_insert(entry.place());
+                continue;
+            };
+            let facts = entry.facts;
+            progress.formats[entry.format as usize] += 1;
+            self.days.add(at, facts.whole_second);
+            self.outcomes[facts.outcome as usize] += 1;
+            self.any_identified |= facts.identified;
+            if !loose.is_empty() {
+                self.candidates.add(loose, facts.retry || facts.outcome.is_failure());
+            }
+            let source = match source {
+                "" => self.sources.number(&progress.source, str::to_owned),
+                named => self.sources.number(named, redact::value),
+            };
+            self.spool.push(&Record {
+                at,
+                file: progress.file as u32,
+                line: progress.lines + entry.line,
+                source: source as u16,
+                upstream: self.upstreams.number(upstream, redact::value) as u8,
+                facts,
+                hash: entry.hash,
+                key: key.as_bytes(),
+                loose: loose.as_bytes(),
+            })?;
         }
-        let Some(at) = self.clock.place(stamp) else {
-            self.lines.unused_because.stray_time += 1;
-            return Ok(false);
-        };
-        let facts = line.facts;
-        self.days.add(at, facts.whole_second);
-        self.outcomes[facts.outcome as usize] += 1;
-        self.any_identified |= facts.identified;
-        if !line.loose.is_empty() {
-            self.candidates.add(&line.loose, facts.retry || facts.outcome.is_failure());
+        if self.lines.first_unused.is_none() {
+            let first = batch.first_unused.into_iter().chain(first_stray).min();
+            self.lines.first_unused = first.map(|(line, start)| Sample {
+                file: self.files[progress.file].name.clone(),
+                line: progress.lines + line,
+                text: batch.sample(start),
+            });
         }
-        let source = match line.source.as_str() {
-            "" => self.sources.number(source, str::to_owned),
-            named => self.sources.number(named, redact::value),
-        };
-        self.spool.push(&Record {
-            at,
-            file,
-            line: number,
-            source: source as u16,
-            upstream: self.upstreams.number(&line.upstream, redact::value) as u8,
-            facts,
-            hash: line.hash,
-            key: line.key.as_bytes(),
-            loose: line.loose.as_bytes(),
-        })?;
-        Ok(true)
+        self.lines.filtered += batch.filtered;
+        self.lines.unused_because.no_time += batch.unused.no_time;
+        self.lines.unused_because.no_call += batch.unused.no_call;
+        self.lines.unused_because.too_long += batch.unused.too_long;
+        progress.lines += batch.lines;
+        Ok(())
     }
 
-    fn finish(mut self, options: &Options) -> Result<Log, Error> {
-        let mut lines = self.lines;
+    fn finish(mut self) -> Result<Log, Error> {
+        let (options, mut lines) = (self.options, self.lines);
         let Some((span, strays)) = self.days.span() else {
             return Err(match lines.first_unused {
                 Some(sample) => Error::NothingUnderstood(sample),

@@ -1,11 +1,8 @@
 //! No log can cause a panic or lose count of its lines.
 
-use std::io::Read;
-
-use herdguard_logs::{Input, Options, analyse};
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use proptest::prelude::*;
+
+use crate::read;
 
 const PIECES: &str = "2026-04-11~T~09:41:07~23:59:60~9:00:00~.~,250~.123456789~Z~ +0300~-14~ PM~\
     Feb 29 ~Dec 31 ~11/Apr/2026:~1971-01-01 ~2199-12-31 ~9223372036854775807~1775865600~ ~ ~\n~\n~\r~\
@@ -22,17 +19,7 @@ proptest! {
     #[test]
     fn any_mix_of_log_syntax_is_read(pieces in prop::collection::vec(piece(), 0..300)) {
         let text = pieces.concat();
-        let open = || Ok(Box::new(text.as_bytes()) as Box<dyn Read>);
-        let options = Options {
-            since: None,
-            until: None,
-            matches: Vec::new(),
-            key: None,
-            zone: TimeZone::UTC,
-            price: None,
-            now: Timestamp::constant(1_775_865_600, 0),
-        };
-        if let Ok(report) = analyse(vec![Input { name: "log".into(), open: Box::new(open) }], &options) {
+        if let Ok(report) = read(text.as_bytes()) {
             let lines = text.split(['\n', '\r']).filter(|line| !line.trim_ascii().is_empty());
             prop_assert_eq!(report.lines.total, lines.count() as u64);
             prop_assert_eq!(report.lines.total, report.lines.used + report.lines.unused);

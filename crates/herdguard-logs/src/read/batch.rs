@@ -1,0 +1,155 @@
+//! Parses one block. The result depends on no other block, so several can be parsed at once.
+
+use std::borrow::Cow;
+
+use memchr::memchr2_iter;
+use memchr::memmem::Finder;
+
+use super::blocks::{Block, LONGEST_LINE};
+use crate::parse::stamp::Stamp;
+use crate::parse::{Facts, Format, Parser, Scratch};
+use crate::report::Unused;
+use crate::{Options, redact};
+
+/// A line that tells of a call.
+pub(super) struct Entry {
+    /// Counted from 1, within the block.
+    pub line: u64,
+    pub stamp: Stamp,
+    pub format: Format,
+    pub facts: Facts,
+    pub hash: u64,
+    /// Where it starts in the block's text.
+    start: u32,
+    lengths: [u32; 4],
+}
+
+/// A block, and what was found in it. Its buffers are used again for a later block.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub block: Block,
+    pub lines: u64,
+    pub filtered: u64,
+    pub unused: Unused,
+    /// The number of the first line that gave no entry, and where it starts if it was kept.
+    pub first_unused: Option<(u64, Option<u32>)>,
+    entries: Vec<Entry>,
+    texts: String,
+}
+
+/// Whole lines, with any invalid bytes replaced.
+pub(super) fn to_text(bytes: &[u8]) -> Cow<'_, str> {
+    // The strict check is several times faster.
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+}
+
+impl Entry {
+    pub fn place(&self) -> (u64, Option<u32>) {
+        (self.line, Some(self.start))
+    }
+}
+
+impl Batch {
+    /// Each with its key, loose pairs, source and upstream.
+    pub fn entries(&self) -> impl Iterator<Item = (&Entry, [&str; 4])> {
+        let mut rest = self.texts.as_str();
+        self.entries.iter().map(move |entry| {
+            let take = |length: u32| {
+                let text;
+                (text, rest) = rest.split_at(length as usize);
+                text
+            };
+            (entry, entry.lengths.map(take))
+        })
+    }
+
+    /// The line that starts at a place, fit to show.
+    pub fn sample(&self, start: Option<u32>) -> String {
+        let Some(rest) = start.and_then(|start| self.block.bytes.get(start as usize..)) else {
+            return format!("(a line of over {LONGEST_LINE} bytes)");
+        };
+        let line = rest.split(|byte| matches!(byte, b'\n' | b'\r')).next().unwrap_or_default();
+        redact::line(&to_text(line))
+    }
+}
+
+pub(super) struct BlockParser<'a> {
+    parser: Parser,
+    scratch: Scratch,
+    matches: Vec<Finder<'a>>,
+}
+
+impl<'a> BlockParser<'a> {
+    pub fn new(options: &'a Options) -> Self {
+        Self {
+            parser: Parser::new(options.key.as_deref()),
+            scratch: Scratch::default(),
+            matches: options.matches.iter().map(Finder::new).collect(),
+        }
+    }
+
+    pub fn stamp_of(&mut self, line: &[u8]) -> Option<Stamp> {
+        self.parser.parse(&to_text(line), &mut self.scratch);
+        self.parser.line.stamp
+    }
+
+    pub fn parse(&mut self, batch: &mut Batch) {
+        let block = std::mem::take(&mut batch.block);
+        (batch.lines, batch.filtered, batch.unused, batch.first_unused) = Default::default();
+        batch.entries.clear();
+        batch.texts.clear();
+        if block.after_long_line {
+            (batch.lines, batch.unused.too_long, batch.first_unused) = (1, 1, Some((1, None)));
+        }
+        // One check of a whole block is much faster than one of each line.
+        let (bytes, valid) = (&block.bytes[..], str::from_utf8(&block.bytes).unwrap_or_default());
+        let unended = bytes.last().filter(|byte| !matches!(byte, b'\n' | b'\r'));
+        let mut next = 0;
+        for end in memchr2_iter(b'\n', b'\r', bytes).chain(unended.map(|_| bytes.len())) {
+            let start = std::mem::replace(&mut next, end + 1);
+            if start == end && bytes[..next].ends_with(b"\r\n") {
+                continue;
+            }
+            batch.lines += 1;
+            if end - start > LONGEST_LINE {
+                batch.unused.too_long += 1;
+                batch.first_unused.get_or_insert((batch.lines, None));
+            } else {
+                let text = valid.get(start..end).map(Cow::Borrowed);
+                let text = text.unwrap_or_else(|| to_text(&bytes[start..end]));
+                self.take(text.trim_ascii_end(), start as u32, batch);
+            }
+        }
+        batch.block = block;
+    }
+
+    fn take(&mut self, text: &str, start: u32, batch: &mut Batch) {
+        if text.is_empty() {
+            return;
+        }
+        let is_in = |wanted: &Finder<'_>| wanted.find(text.as_bytes()).is_some();
+        if !self.matches.is_empty() && !self.matches.iter().any(is_in) {
+            batch.filtered += 1;
+            return;
+        }
+        self.parser.parse(text, &mut self.scratch);
+        let line = &self.parser.line;
+        let Some(stamp) = line.stamp.filter(|_| line.is_call()) else {
+            let Unused { no_time, no_call, .. } = &mut batch.unused;
+            *if line.stamp.is_some() { no_call } else { no_time } += 1;
+            batch.first_unused.get_or_insert((batch.lines, Some(start)));
+            return;
+        };
+        let texts = [&line.key, &line.loose, &line.source, &line.upstream];
+        texts.iter().filter(|text| !text.is_empty()).for_each(|text| batch.texts.push_str(text));
+        batch.entries.push(Entry {
+            line: batch.lines,
+            stamp,
+            format: line.format,
+            facts: line.facts,
+            hash: line.hash,
+            start,
+            lengths: texts.map(|text| text.len() as u32),
+        });
+    }
+}

@@ -1,0 +1,26 @@
+//! What the library makes of a log's lines, whatever their form and size.
+
+mod any_input;
+mod programs;
+mod sizes;
+
+use std::io::Read;
+
+use herdguard_logs::report::Report;
+use herdguard_logs::{Error, Input, Options, analyse};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+fn read<'a>(log: impl Read + 'a) -> Result<Report, Error> {
+    let options = Options {
+        since: None,
+        until: None,
+        matches: Vec::new(),
+        key: None,
+        zone: TimeZone::UTC,
+        price: None,
+        now: Timestamp::constant(1_775_865_600, 0),
+    };
+    let open = move || Ok(Box::new(log) as Box<dyn Read>);
+    analyse(vec![Input { name: "log".into(), open: Box::new(open) }], &options)
+}

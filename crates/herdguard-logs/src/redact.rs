@@ -31,7 +31,14 @@ pub(crate) fn value(text: &str) -> String {
 /// A field's value may be a URL, and a path may hold one, plain or percent-encoded.
 fn without_logins(path: &str) -> String {
     let plain = match path.split_once("://") {
-        Some((scheme, rest)) => format!("{scheme}://{}", rest.rsplit('@').next().unwrap_or(rest)),
+        Some((scheme, rest)) => {
+            let address = rest.rsplit('@').next().unwrap_or(rest);
+            // A port that is no number is a password, in a value that ended before its `@`.
+            let port = address.split('/').next().and_then(|host| host.rsplit_once(':'));
+            let is_cut =
+                port.is_some_and(|(_, port)| !port.ends_with(']') && port.parse::<u16>().is_err());
+            format!("{scheme}://{}", if is_cut { HIDDEN } else { address })
+        }
         None => path.to_owned(),
     };
     let has_login = |part: &str| part.contains("%40") && part.to_lowercase().contains("%3a%2f%2f");
@@ -62,7 +69,11 @@ pub(crate) fn key(text: &str) -> String {
 /// the first word that announces one.
 pub(crate) fn line(text: &str) -> String {
     const ENDS_WORD: [char; 3] = [' ', '"', '\''];
-    let text: String = text.chars().take(LONGEST_SAMPLE * 4).collect();
+    // A word that was cut short could have lost the `@` that marks its password.
+    let text = match text.char_indices().nth(LONGEST_SAMPLE * 4) {
+        Some((cut, _)) => format!("{}…", text[..cut].trim_end_matches(|c| !ENDS_WORD.contains(&c))),
+        None => text.to_owned(),
+    };
     let mut shown = String::new();
     for part in printable(&text.replace('\t', " ")).trim().split_inclusive(ENDS_WORD) {
         if shown.chars().count() > LONGEST_SAMPLE {
@@ -125,6 +136,14 @@ mod tests {
         assert_eq!(value("redis://:hunter2@cache:6379"), "redis://cache:6379");
         assert_eq!(key("GET /via/https://me:hunter2@a.test/1"), "GET /via/https://a.test/1");
         assert_eq!(key("GET /via/https%3A%2F%2Fme%3Ahunter2%40a.test/1"), "GET /via/***/1");
+    }
+
+    #[test]
+    fn a_password_stays_hidden_when_its_url_is_cut_short() {
+        assert_eq!(value("redis://me:hunter2"), "redis://***");
+        assert_eq!(value("redis://[::1]/0"), "redis://[::1]/0");
+        let long = format!("a+{} me:hunter2@cache", "x".repeat(LONGEST_SAMPLE * 4 - 13));
+        assert_eq!(line(&long), "*** …");
     }
 
     #[test]

@@ -24,7 +24,7 @@ fn check(report: &Report) {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let key = (bytes.len() % 8 == 0).then(|| "order_id".to_owned());
+    let key = bytes.len().is_multiple_of(8).then(|| "order_id".to_owned());
     let options = Options { key, ..log_options() };
     if let Ok(report) = read_log(bytes, &options) {
         check(&report);

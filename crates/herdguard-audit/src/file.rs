@@ -12,8 +12,25 @@ const ALWAYS_PARSED_BYTES: usize = 4096;
 const MINIFIED_MEAN_LINE: usize = 500;
 const RETRY_WORDS: &[&str] = &["retry", "tries", "attempt", "backoff"];
 const CALL_WORDS: &[&str] = &[
-    "requests", "httpx", "aiohttp", "urlopen", "axios", "fetch(", "got(", "got.", "net/http",
-    "sleep", "status", "openai", "stripe",
+    "requests",
+    "httpx",
+    "aiohttp",
+    "urlopen",
+    "axios",
+    "fetch(",
+    "got(",
+    "got.",
+    "net/http",
+    "sleep",
+    "status",
+    "openai",
+    "stripe",
+    "boto3",
+    "while true",
+    "while (true",
+    "while(true",
+    "for (;;",
+    "for {",
 ];
 
 #[derive(Debug, Clone, Copy)]

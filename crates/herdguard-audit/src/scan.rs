@@ -47,7 +47,7 @@ pub enum Error {
     Thread(io::Error),
 }
 
-/// Audits files and folders. A file that is named is read even if `.gitignore` lists it.
+/// Audits files and folders. One that is named is read even if `.gitignore` lists it.
 pub fn audit(paths: &[PathBuf]) -> Result<Report, Error> {
     let mut report = Report::default();
     let mut files = Vec::new();
@@ -87,8 +87,17 @@ fn name(path: &Path) -> String {
     plain(path).to_string_lossy().into_owned()
 }
 
+/// Whether a rule such as `build/*` hides all that is in a folder, and so the folder itself.
+fn is_ignored(folder: &Path) -> bool {
+    let entries =
+        WalkBuilder::new(folder).hidden(false).require_git(false).max_depth(Some(1)).build();
+    // `.gitignore` and `.gitkeep` are there only to keep the folder.
+    entries.flatten().skip(1).all(|entry| entry.file_name().to_string_lossy().starts_with(".git"))
+}
+
 fn walk(root: &Path, files: &mut Vec<PathBuf>, skipped: &mut Vec<Skipped>) {
     let entries = WalkBuilder::new(root)
+        .standard_filters(!is_ignored(root))
         // `.env` is a hidden file.
         .hidden(false)
         .require_git(false)
@@ -115,9 +124,12 @@ fn walk(root: &Path, files: &mut Vec<PathBuf>, skipped: &mut Vec<Skipped>) {
 type Outcome<'a> = (&'a PathBuf, Result<Audited, Refusal>);
 
 fn audit_all(files: &[PathBuf]) -> Result<Vec<Outcome<'_>>, Error> {
+    // One language at a time keeps its grammar's tables in the processor's cache.
+    let mut queue: Vec<_> = files.iter().collect();
+    queue.sort_by_cached_key(|path| path.extension());
     let next = AtomicUsize::new(0);
     let work = || {
-        std::iter::from_fn(|| files.get(next.fetch_add(1, Ordering::Relaxed)))
+        std::iter::from_fn(|| queue.get(next.fetch_add(1, Ordering::Relaxed)).copied())
             .map(|path| (path, audit_file(path)))
             .collect::<Vec<_>>()
     };

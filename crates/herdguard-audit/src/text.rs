@@ -7,6 +7,7 @@ use memchr::memmem;
 
 use crate::finding::{Refusal, Rule};
 
+const SHORT_TEXT: usize = 64;
 const LONGEST_EXCERPT: usize = 160;
 const SECRET_WORDS: &[&str] = &[
     "token", "key", "secret", "passw", "auth", "bearer", "hook", "sig", "@", "/bot", "sk_", "sk-",
@@ -28,13 +29,24 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Refusal> {
 
 /// Whether `text` holds one of the lower-case `words`, in any case.
 pub fn has(text: &str, words: &[&str]) -> bool {
+    // Most texts are names, which are searched in less time than a searcher takes to build.
+    if text.len() <= SHORT_TEXT {
+        let text = text.as_bytes();
+        let holds = |word: &[u8]| {
+            let fits =
+                |part: &[u8]| part.iter().zip(word).all(|(a, b)| a.to_ascii_lowercase() == *b);
+            let first = word.first().map_or(0, |letter| letter | 0x20);
+            text.windows(word.len().max(1)).any(|part| part[0] | 0x20 == first && fits(part))
+        };
+        return words.iter().any(|word| holds(word.as_bytes()));
+    }
     let text = text.to_ascii_lowercase();
     words.iter().any(|word| memmem::find(text.as_bytes(), word.as_bytes()).is_some())
 }
 
 /// The lower-case words of a name in any style: `maxRetries`, `MAX_RETRIES` or `max-retries`.
 pub fn words(name: &str) -> Vec<String> {
-    let mut spaced = String::with_capacity(name.len() + 4);
+    let mut spaced = String::with_capacity(name.len() + 8);
     let mut after_lower = false;
     for letter in name.chars() {
         if after_lower && letter.is_uppercase() {

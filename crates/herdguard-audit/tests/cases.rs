@@ -44,6 +44,19 @@ fn go_retries_are_told_from_other_loops() {
 }
 
 #[test]
+fn retries_around_sdks_and_imported_helpers_are_told_from_their_lookalikes() {
+    for language in ["py", "ts", "go"] {
+        check(&format!("services.{language}"));
+    }
+}
+
+#[test]
+fn a_wrapper_with_a_librarys_name_may_have_its_own_timeout() {
+    check("wrapped.py");
+    check("wrapped.js");
+}
+
+#[test]
 fn python_libraries_are_judged_with_their_defaults() {
     check("libraries.py");
 }
@@ -57,5 +70,6 @@ fn javascript_libraries_are_judged_with_their_defaults() {
 fn settings_are_judged_in_every_format() {
     for format in ["yaml", "toml", "json", "env", "properties"] {
         check(&format!("clients.{format}"));
+        check(&format!("services.{format}"));
     }
 }

@@ -1,11 +1,11 @@
 //! What ends a hand-written retry: a counter, a deadline or a helper.
 
-use super::fixes;
 use super::loops::{Cycle, RETRY_NAMES};
 use super::module::Ref;
-use super::outcomes::{CLIENT, Split};
+use super::outcomes::{CLIENT, Split, is_error};
 use super::paths::{Path, Step};
 use super::syntax::Kind;
+use super::{Language, fixes};
 use crate::finding::{Flaw, Rule};
 use crate::policy::Attempts;
 use crate::text::has;
@@ -20,6 +20,8 @@ const CLOCKS: &[&str] = &[
     "since(",
     "expire",
     "ctx.",
+    "context()",
+    "aborted",
     "perf_counter",
     "remaining",
     "end_time",
@@ -30,7 +32,11 @@ const LIMITERS: &[&str] =
 
 /// The parameters to which a recursive call gives a new value.
 pub fn passed_anew<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> Vec<&'a str> {
-    if !cycle.recurses(call) {
+    new_arguments(cycle, call).into_iter().map(|(name, _)| name).collect()
+}
+
+pub fn new_arguments<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> Vec<(&'a str, Ref<'a>)> {
+    if cycle.intercepts || !cycle.recurses(call) {
         return Vec::new();
     }
     let parameters =
@@ -41,11 +47,7 @@ pub fn passed_anew<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> Vec<&'a str> {
     let by_place = by_place.map(|(parameter, value)| (parameter.name, value));
     let by_name =
         arguments.flat_map(|node| node.every(Kind::Pair)).map(|pair| (pair.name, pair.kid(0)));
-    by_place
-        .chain(by_name)
-        .filter(|(name, value)| value.text != *name)
-        .map(|(name, _)| name)
-        .collect()
+    by_place.chain(by_name).filter(|(name, value)| value.text != *name).collect()
 }
 
 /// Whether a call logs, counts or calculates, and so decides nothing.
@@ -69,12 +71,45 @@ pub fn may_raise<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> bool {
             let counted = call
                 .arguments()
                 .iter()
-                .any(|node| node.is(Kind::Name) && node.mentions(RETRY_NAMES));
+                .any(|node| node.is(Kind::Name) && node.mentions(RETRY_NAMES))
+                || module.is_foreign(call) && is_handed_a_counter(cycle, call);
+            if module.is_wait(call) {
+                // A wait that is not told how long keeps its own count.
+                return module.is_foreign(call) && call.positional(0).is_none();
+            }
             !only_reports(call)
-                && !module.is_wait(call)
-                && (counted || has(callee.text, LIMITERS) || has(callee.name, &["handle", "check"]))
+                && (counted
+                    || has(callee.text, LIMITERS)
+                    || has(callee.name, &["handle", "check", "throw", "raise"])
+                        && callee.name != "raise_for_status")
         }
     }
+}
+
+/// `next(hosts)` or `keys.pop(0)`, as against `options.pop("name")`.
+pub fn takes_the_next(call: Ref) -> bool {
+    call.is(Kind::Call)
+        && (call.callee().text == "next"
+            || matches!(call.callee().name, "pop" | "popleft" | "shift")
+                && !call.kid(1).is(Kind::Text))
+}
+
+/// Whether a call is handed only the error or the response, and so says what kind it is.
+pub fn inspects_the_failure(call: Ref) -> bool {
+    let is_failure = |name: Ref| is_error(name) || name.text == "e" || name.mentions(&["res"]);
+    let about = |node: Ref| node.every(Kind::Name).any(is_failure);
+    call.arguments().iter().any(about)
+        && call.arguments().iter().all(|node| {
+            about(node) || !node.is(Kind::Name) || node.name.starts_with(char::is_uppercase)
+        })
+}
+
+fn is_handed_a_counter<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> bool {
+    let counts = |name: Ref<'a>| {
+        cycle.module.definitions(name).iter().any(|node| node.is(Kind::Update))
+            || cycle.node.is(Kind::Each) && cycle.node.kid(2).text == name.text
+    };
+    call.arguments().iter().any(|node| counts(if node.is(Kind::Pair) { node.kid(0) } else { node }))
 }
 
 /// Whether a condition is about the count or the clock, and not about the failure.
@@ -91,6 +126,7 @@ pub fn is_only_a_bound<'a>(cycle: &Cycle<'_, 'a>, test: Ref<'a>) -> bool {
             test.every(Kind::Name).any(|name| has(name.name, RETRY_NAMES))
                 && !test.mentions(&["status", "code"])
                 || test.mentions(CLOCKS)
+                || cycle.module.is_parameter(test.kid(0)) && matches!(test.kid(1).text, "0" | "1")
                 || counters(cycle).any(|counter| test.uses(counter))
         }
         _ => std::ptr::eq(test, cycle.condition()) || test.mentions(&["ctx.", "time.after"]),
@@ -100,6 +136,13 @@ pub fn is_only_a_bound<'a>(cycle: &Cycle<'_, 'a>, test: Ref<'a>) -> bool {
 fn counters<'a>(cycle: &Cycle<'_, 'a>) -> impl Iterator<Item = &'a str> {
     let variable = cycle.node.is(Kind::Each).then(|| cycle.node.kid(2).text);
     cycle.node.every(Kind::Update).map(|update| update.kid(0).text).chain(variable)
+}
+
+fn leaves_after_a_failure<'a>(cycle: &Cycle<'_, 'a>, path: &Path<'a>, inner: Ref<'a>) -> bool {
+    let mut after = path.steps.iter().skip(cycle.failure_at(path).unwrap_or(0));
+    after.any(|step| matches!(step, Step::Run(node) if node.encloses(inner)))
+        && cycle.module.spend(inner.text.len() / 8)
+        && inner.all().any(|node| matches!(node.kind, Kind::Throw | Kind::Return))
 }
 
 fn is_bounded<'a>(cycle: &Cycle<'_, 'a>, path: &Path<'a>) -> bool {
@@ -121,38 +164,88 @@ fn is_bounded<'a>(cycle: &Cycle<'_, 'a>, path: &Path<'a>) -> bool {
                 moved.push(node.text)
             }
             Kind::Call if may_raise(cycle, node) => return true,
+            // An inner loop is not followed, and this one can leave the outer.
+            Kind::While | Kind::Each if leaves_after_a_failure(cycle, path, node) => return true,
+            // Both raise when nothing is left.
+            Kind::Call if module.language == Language::Python && takes_the_next(node) => {
+                return true;
+            }
             Kind::Call if matches!(node.callee().name, "append" | "push" | "pop" | "shift") => {
                 moved.push(node.callee().kid(0).text);
             }
-            Kind::Call => moved.extend(passed_anew(cycle, node)),
+            Kind::Call => {
+                moved.extend(passed_anew(cycle, node));
+                let helper = module
+                    .helper(node)
+                    .filter(|helper| !helper.encloses(node) && module.spend(helper.text.len() / 8));
+                let updates = helper.into_iter().flat_map(|helper| helper.every(Kind::Update));
+                moved.extend(updates.map(|update| update.kid(0).text));
+            }
             _ => {}
         }
     }
-    path.tests().any(|test| {
-        module.reach_until(test, |node| module.is_http(node) || cycle.recurses(node)).iter().any(
-            |node| match node.kind {
-                Kind::Name | Kind::Other if moved.contains(&node.text) => true,
-                Kind::Update => !cycle.node.encloses(node),
-                Kind::Name => has(node.text, CLOCKS),
-                Kind::Call => {
-                    let callee = node.callee();
-                    callee.name == "time"
-                        || module.helper(node).is_none()
-                            && has(callee.text, LIMITERS)
-                            && !has(callee.name, &["retryable"])
-                }
-                _ => false,
-            },
-        )
-    })
+    let receives = |test: Ref| test.every(Kind::Receive).next().is_some();
+    // Another case of a `select` can end the loop, and so can a function in another file.
+    let asks = |call: Ref<'a>| {
+        let keeps_state = |helper: Ref<'a>| {
+            let changes = |node: Ref| {
+                node.is(Kind::Assign) && !node.kid(0).kids.is_empty() || takes_the_next(node)
+            };
+            module.spend(helper.text.len() / 8)
+                && !module.calls_out(helper)
+                && helper.all().any(changes)
+        };
+        (module.is_foreign(call)
+            || call.is(Kind::Call) && module.helper(call).is_some_and(keeps_state))
+            && !inspects_the_failure(call)
+    };
+    let decided_elsewhere = path.steps.iter().any(|step| match *step {
+        Step::Test(test, held) if receives(test) => !held,
+        Step::Test(test, _) => test.all().any(asks),
+        _ => false,
+    });
+    decided_elsewhere
+        || cycle.iterates()
+        || path.tests().filter(|test| !receives(test)).any(|test| {
+            module
+                .reach_until(test, |node| {
+                    module.is_http(node) || cycle.recurses(node) || is_error(node)
+                })
+                .iter()
+                .any(|node| match node.kind {
+                    Kind::Name | Kind::Other if moved.contains(&node.text) => true,
+                    Kind::Update => !cycle.node.encloses(node),
+                    // A callback that says whether to retry can count.
+                    Kind::Assign => {
+                        node.kid(0).mentions(&["retry"])
+                            && node.kid(1).is(Kind::Call)
+                            && module.helper(node.kid(1)).is_none()
+                    }
+                    Kind::Name => has(node.text, CLOCKS),
+                    Kind::Call => {
+                        let callee = node.callee();
+                        callee.name == "time"
+                            || module.helper(node).is_none()
+                                && has(callee.text, LIMITERS)
+                                && !has(callee.name, &["retryable"])
+                    }
+                    _ => false,
+                })
+        })
 }
 
 pub fn attempts(cycle: &Cycle) -> Attempts {
     let (module, over) = (cycle.module, cycle.node.kid(0));
-    if cycle.node.is(Kind::Each) && over.callee().name != "count" {
+    if cycle.node.is(Kind::Each)
+        && over.callee().name != "count"
+        && module.timer(over, cycle.node).is_none()
+    {
         let end = |index| over.positional(index).map(|node| module.number(node));
         return Attempts::calls(match (end(0), end(1)) {
-            (Some(from), Some(to)) => from.zip(to).map(|(from, to)| (to - from).abs()),
+            (Some(from), Some(to)) => {
+                let step = end(2).unwrap_or(Some(1.0)).filter(|step| *step != 0.0);
+                from.zip(to).zip(step).map(|((from, to), step)| ((to - from) / step).abs().ceil())
+            }
             (Some(to), None) => to,
             _ => module.number(over),
         });
@@ -220,6 +313,10 @@ fn count<'a>(cycle: &Cycle<'_, 'a>, path: &Path<'a>) -> Option<f64> {
 /// Finds a counter that a failure sets back. Polling loops can have this flaw too.
 pub fn reset(cycle: &Cycle, is_retry: bool) -> Option<Flaw> {
     let module = cycle.module;
+    // Nothing in its body can keep a loop over a range going.
+    if cycle.node.is(Kind::Each) && cycle.node.kid(0).callee().name != "count" {
+        return None;
+    }
     let limits = |counter: &str| {
         let mut tests = cycle.again.iter().flat_map(Path::tests);
         tests.any(|test| test.uses(counter))

@@ -46,10 +46,20 @@ impl<'a> Module<'a> {
                 .iter()
                 .any(|client| name.ends_with(client) && (client.len() > 3 || name == *client))
         };
+        if matches!(callee.name, "Do" | "RoundTrip") && self.is_request(call.kid(1)) {
+            return true;
+        }
         VERBS.iter().any(|verb| callee.name.eq_ignore_ascii_case(verb))
             && !has(object.text, &["redis", "cache", "db"])
             && (is_client(object)
+                || self.has_type(object, "http.Client")
                 || self.values(object).any(|made| is_client(made) || is_client(made.root())))
+    }
+
+    fn is_request(&self, name: Ref<'a>) -> bool {
+        self.has_type(name, "http.Request")
+            || self.values(name).any(|made| made.callee().name.starts_with("NewRequest"))
+            || matches!(name.text, "req" | "request") && self.says("net/http")
     }
 
     /// Whether the library raises an error for a 4xx or 5xx answer without being asked to.
@@ -116,7 +126,7 @@ impl<'a> Module<'a> {
                 plain && self.is_http(call) && self.script_waits_forever(call)
             }
         };
-        missing.then(|| {
+        (missing && !self.is_own_wrapper(callee.root())).then(|| {
             let message = format!("`{}` has no timeout", callee.name);
             let message = match callee.kid(0) {
                 object if object.is(Kind::Name) && object.kids.is_empty() => {
@@ -131,6 +141,28 @@ impl<'a> Module<'a> {
             };
             Flaw::new(Rule::NoTimeout, call.line, message, fix)
         })
+    }
+
+    /// Whether a library's name stands for the project's own client, which may have a timeout.
+    fn is_own_wrapper(&self, name: Ref<'a>) -> bool {
+        let wraps = |statement: Ref<'a>| match self.language {
+            Language::Python => {
+                statement.text.starts_with("from ")
+                    && !statement.kid(0).mentions(&["urllib", "requests", "vendor"])
+                    && statement.kids.iter().skip(1).any(|imported| imported.text == name.text)
+            }
+            Language::Go => false,
+            _ => {
+                let is_local = |text: Ref| {
+                    text.text.get(1..).is_some_and(|path| path.starts_with(['.', '~', '@']))
+                };
+                statement.uses(name.text) && statement.every(Kind::Text).any(is_local)
+            }
+        };
+        self.imports.iter().take_while(|_| self.spend(4)).any(|statement| wraps(statement))
+            || self.values(name).any(|made| {
+                matches!(made.callee().name, "create" | "extend") && made.mentions(&["timeout"])
+            })
     }
 
     fn python_waits_forever(&self, call: Ref<'a>) -> bool {
@@ -172,8 +204,15 @@ impl<'a> Module<'a> {
                         && !options.mentions(&["timeout", "signal"])
             }
         };
-        bare && !["defaults.timeout", "promise.race", "withtimeout", "p-timeout"]
-            .iter()
-            .any(|word| self.says(word))
+        bare && ![
+            "defaults.timeout",
+            ".timeout =",
+            ".signal =",
+            "promise.race",
+            "withtimeout",
+            "p-timeout",
+        ]
+        .iter()
+        .any(|word| self.says(word))
     }
 }

@@ -5,7 +5,7 @@ use super::syntax::Kind;
 use crate::policy::Delay;
 use crate::text::has;
 
-const WAITS: &[&str] = &["sleep", "delay", "backoff", "back_off", "pause", "wait", "snooze"];
+pub const WAITS: &[&str] = &["sleep", "delay", "backoff", "back_off", "pause", "wait", "snooze"];
 /// These wait for exactly as long as they are told.
 const TIMERS: &[&str] =
     &["sleep", "Sleep", "delay", "wait", "setTimeout", "After", "NewTimer", "Tick", "NewTicker"];
@@ -44,6 +44,7 @@ const ARITHMETIC: &[&str] = &[
     "stop",
     "timedelta",
     "total_seconds",
+    "reset",
 ];
 pub const SERVER_HINTS: &[&str] =
     &["retry-after", "retry_after", "retryafter", "limit-reset", "limit_reset", "limitreset"];
@@ -98,7 +99,7 @@ impl<'a> Module<'a> {
             let name = node.callee().name;
             node.is(Kind::Call)
                 && self.helper(node).is_none()
-                && (!TIMERS.contains(&name) || node.arguments().is_empty())
+                && (!TIMERS.contains(&name) || node.positional(0).is_none())
                 && !ARITHMETIC.contains(&&*name.to_ascii_lowercase())
                 && !has(node.callee().text, &["rand", "uniform"])
         });

@@ -5,48 +5,25 @@
 
 use super::delays::SERVER_HINTS;
 use super::module::{Module, Ref};
-use super::outcomes::{CLIENT, NETWORK, SERVER, SUCCESS, Split, THROTTLED, is_error};
+use super::outcomes::{ANY, CLIENT, NETWORK, NOT_FOUND, SERVER, SUCCESS, THROTTLED};
 use super::paths::{End, Path, Step, Walker};
+use super::remote::Evidence;
 use super::stacks::Layer;
 use super::syntax::{EMPTY, Kind};
 use super::{bounds, fixes};
 use crate::finding::Flaw;
 use crate::policy::{Attempts, Delay, Policy};
-use crate::text::{has, words};
+use crate::text::has;
 
 pub const RETRY_NAMES: &[&str] = &["retry", "tries", "attempt"];
-const REMOTE_WORDS: &[&str] = &["api", "fetch", "request", "download", "upload", "upstream"];
-const TRANSIENT: &[&str] = &[
-    "timeout",
-    "timedout",
-    "econn",
-    "connection",
-    "network",
-    "transient",
-    "retryable",
-    "should_retry",
-    "shouldretry",
-    "ratelimit",
-    "unavailable",
-];
-const NETWORK_ERRORS: &[&str] = &[
-    "request",
-    "http",
-    "connection",
-    "ratelimit",
-    "urlerror",
-    "apierror",
-    "apiexception",
-    "network",
-    "unavailable",
-    "transport",
-];
-
 /// A loop or a recursive function, with the ways in which it comes round again.
 pub struct Cycle<'m, 'a> {
     pub module: &'m Module<'a>,
     pub node: Ref<'a>,
     pub again: Vec<Path<'a>>,
+    /// Whether it is an axios interceptor, which is called for each failure, its own included.
+    pub intercepts: bool,
+    evidence: Evidence,
 }
 
 pub fn audit<'a>(module: &Module<'a>, node: Ref<'a>, flaws: &mut Vec<Flaw>) -> Option<Layer<'a>> {
@@ -59,8 +36,17 @@ pub fn audit<'a>(module: &Module<'a>, node: Ref<'a>, flaws: &mut Vec<Flaw>) -> O
         return None;
     }
     let mut policy = cycle.policy();
+    let awaits_a_thing = cycle.again.iter().all(|path| path.outcomes & !NETWORK == NOT_FOUND);
+    let polls = awaits_a_thing || cycle.is_named(&["poll"]) && !cycle.is_named(&["retry"]);
+    if (cycle.evidence == Evidence::Weak || polls) && policy.attempts != Attempts::Endless {
+        return None;
+    }
+    let node = cycle.node;
     // Sending again at once after one particular error is a correction, such as a fallback.
-    if policy.delay == Delay::None && cycle.again.iter().all(|path| cycle.is_special_case(path)) {
+    let corrects = |path| cycle.is_special_case(path) || cycle.changes_the_request(path);
+    let at_once =
+        policy.delay == Delay::None || cycle.again.iter().all(|path| cycle.waits(path).is_empty());
+    if at_once && cycle.again.iter().all(corrects) {
         return None;
     }
     let attempts = if was_reset { Attempts::Endless } else { policy.attempts };
@@ -74,21 +60,32 @@ pub fn audit<'a>(module: &Module<'a>, node: Ref<'a>, flaws: &mut Vec<Flaw>) -> O
 
 impl<'m, 'a> Cycle<'m, 'a> {
     fn of(module: &'m Module<'a>, node: Ref<'a>) -> Option<Self> {
-        let mut cycle = Self { module, node, again: Vec::new() };
+        let intercepts =
+            node.is(Kind::Call) && node.callee().text.ends_with(".interceptors.response.use");
+        let node =
+            if intercepts { module.helper(node.kid(2)).unwrap_or(node.kid(2)) } else { node };
+        let mut cycle =
+            Self { module, node, again: Vec::new(), intercepts, evidence: Evidence::None };
         let candidate = match node.kind {
             Kind::While => true,
             Kind::Each => cycle.counts_attempts(),
             Kind::Function => {
-                !node.name.is_empty() && cycle.body().all().any(|call| cycle.recurses(call))
+                (intercepts || !node.name.is_empty())
+                    && cycle.body().all().any(|call| cycle.recurses(call))
             }
             _ => false,
         };
-        if !(candidate && module.spend(node.text.len() / 8) && cycle.is_remote()) {
+        if !(candidate && module.spend(node.text.len() / 8)) {
             return None;
         }
+        cycle.evidence = cycle.evidence();
+        if cycle.evidence == Evidence::None {
+            return None;
+        }
+        let start = if intercepts { ANY & !SUCCESS } else { ANY };
         let recursive = node.is(Kind::Function);
         cycle.again =
-            Walker { module, promises: recursive }.paths(cycle.condition(), cycle.body())?;
+            Walker { module, promises: recursive }.paths(start, cycle.condition(), cycle.body())?;
         let mut again = std::mem::take(&mut cycle.again);
         again.retain(|path| match recursive {
             true => path.nodes().any(|call| cycle.recurses(call)),
@@ -107,8 +104,23 @@ impl<'m, 'a> Cycle<'m, 'a> {
         if self.node.is(Kind::While) { self.node.kid(0) } else { &EMPTY }
     }
 
+    /// Whether the condition is like `attempt.Next()`, which can both count and wait.
+    pub fn iterates(&self) -> bool {
+        self.condition().every(Kind::Call).any(|call| has(call.callee().name, &["next", "ongoing"]))
+    }
+
     /// A call to this function, or a timer that is handed it.
     pub fn recurses(&self, call: Ref<'a>) -> bool {
+        if self.intercepts {
+            let is_config = |name: Ref| name.name == "config";
+            let sends = self.module.is_http(call)
+                || call.callee().kids.is_empty()
+                    && !self.module.is_foreign(call)
+                    && self.module.helper(call).is_none();
+            return call.is(Kind::Call)
+                && sends
+                && (is_config(call.kid(1)) || is_config(self.module.resolve(call.kid(1))));
+        }
         let is_own = |name: Ref<'a>| {
             name.name == self.node.name
                 && self.module.helper(name).is_some()
@@ -128,19 +140,16 @@ impl<'m, 'a> Cycle<'m, 'a> {
     /// Whether a `for` runs over attempts, and not over things to fetch or hosts to try.
     fn counts_attempts(&self) -> bool {
         let (over, variable) = (self.node.kid(0), self.node.kid(2));
-        let counts = matches!(over.callee().name, "range" | "xrange" | "count")
+        let indexes = over.arguments().iter().any(|end| {
+            end.callee().text == "len"
+                && !end.mentions(&["delay", "wait", "backoff", "retr", "sleep"])
+        });
+        let counts = matches!(over.callee().name, "range" | "xrange" | "count") && !indexes
             || self.module.number(over).is_some()
             || over.is(Kind::Name) && over.mentions(&["delays", "retries", "attempts", "backoff"]);
         let picks = |call: Ref<'a>| self.module.is_http(call) && call.uses(variable.text);
-        counts && (variable.mentions(RETRY_NAMES) || !self.body().all().any(picks))
-    }
-
-    /// Waiting for a server to come up is polling, in which a failure is the expected answer.
-    fn awaits_readiness(&self) -> bool {
-        let function =
-            self.module.function_around(self.body()).map_or("", |function| function.name);
-        self.module.reaches(self.body(), &["/health", "/ready", "/ping", "/livez"])
-            || has(function, &["_ready", "wait_for", "waitfor", "wait_until", "waituntil"])
+        self.module.timer(over, self.node).is_some()
+            || counts && (variable.mentions(RETRY_NAMES) || !self.body().all().any(picks))
     }
 
     /// The step at which the path is known to follow a failure.
@@ -151,50 +160,6 @@ impl<'m, 'a> Cycle<'m, 'a> {
             Step::Test(test, false) => self.module.split(test).no & SUCCESS == 0,
             Step::Run(_) => false,
         })
-    }
-
-    /// Whether the path is for one particular error, and not for an upstream in trouble.
-    fn is_special_case(&self, path: &Path<'a>) -> bool {
-        let picks = |test: Ref<'a>, held: bool| {
-            let examines = test.every(Kind::Name).any(|name| is_error(name) || name.text == "e");
-            (examines || held && !bounds::is_only_a_bound(self, test))
-                && self.module.split(test) == Split::UNKNOWN
-                && !self.module.reaches(test, TRANSIENT)
-        };
-        let after = path.steps.iter().skip(self.failure_at(path).unwrap_or(0));
-        after.into_iter().any(|step| matches!(*step, Step::Test(test, held) if picks(test, held)))
-    }
-
-    fn is_remote(&self) -> bool {
-        let (module, body) = (self.module, self.body());
-        let handles_network = |node: Ref<'a>| match node.kind {
-            Kind::Catch => node.kid(0).mentions(NETWORK_ERRORS),
-            Kind::Arm => {
-                node.kid(0).mentions(&["status"]) && module.split(node.kid(0)) != Split::UNKNOWN
-            }
-            _ => false,
-        };
-        // A general helper, which retries whatever it is given.
-        let general = || {
-            module.function_around(body).is_some_and(|function| {
-                let outer = module.function_around(function).map_or("", |outer| outer.name);
-                has(function.name, &["retr"]) || has(outer, &["retr"])
-            }) && body.every(Kind::Call).any(|call| module.is_parameter(call.callee()))
-                && body
-                    .every(Kind::Catch)
-                    .all(|catch| !catch.kid(0).mentions(&["oserror", "permission"]))
-        };
-        let sounds_remote = |call: Ref<'a>| {
-            !self.recurses(call)
-                && words(call.callee().text)
-                    .iter()
-                    .take(8)
-                    .any(|word| REMOTE_WORDS.contains(&&**word))
-        };
-        module.calls_out(body)
-            || body.all().any(handles_network)
-            || general()
-            || body.every(Kind::Call).any(sounds_remote)
     }
 
     /// Whether the path makes the loop's condition false, as `done = True` does.
@@ -212,35 +177,20 @@ impl<'m, 'a> Cycle<'m, 'a> {
                 (Kind::Not, _) => (clause.kid(0), true),
                 _ => (clause, false),
             };
-            let sets = |node: &Ref| {
-                node.is(Kind::Assign) && flag.is(Kind::Name) && node.kid(0).text == flag.text
+            let value = |node: Ref<'a>| match node.kid(0).text {
+                _ if !(node.is(Kind::Assign) && flag.is(Kind::Name)) => None,
+                target if target == flag.text => Some(node.kid(1)),
+                target if target == flag.kid(0).text => node.kid(1).option(flag.name),
+                _ => None,
             };
-            let Some(last) = path.code().filter(sets).last() else { continue };
+            let Some(last) = path.code().filter_map(value).last() else { continue };
             // The call's own result ends `while response is None`; a field of it is a poll.
-            let result =
-                last.kid(1).is(Kind::Call) && self.module.calls_out(last.kid(1)) && !path.failed();
-            if last.kid(1).truth().map_or(ends_on && result, |value| value == ends_on) {
+            let result = last.is(Kind::Call) && self.module.calls_out(last) && !path.failed();
+            if last.truth().map_or(ends_on && result, |value| value == ends_on) {
                 return true;
             }
         }
         false
-    }
-
-    /// Whether a variable has a new value at each attempt.
-    fn changes(&self, name: Ref<'a>) -> bool {
-        let is_target = |node: Ref<'a>| node.kid(0).text == name.text;
-        let feeds_itself = |node: Ref<'a>| node.is(Kind::Assign) && node.kid(1).uses(name.text);
-        self.node.is(Kind::Each) && self.node.kid(2).uses(name.text)
-            || self.module.definitions(name).iter().any(|node| {
-                self.node.encloses(node)
-                    && is_target(node)
-                    && (node.is(Kind::Update) || feeds_itself(node))
-            })
-            || self.node.is(Kind::Function)
-                && self
-                    .body()
-                    .all()
-                    .any(|call| bounds::passed_anew(self, call).contains(&name.text))
     }
 
     fn policy(&self) -> Policy {
@@ -263,7 +213,11 @@ impl<'m, 'a> Cycle<'m, 'a> {
                 .any(|call| bounds::may_raise(self, call))
         };
         let unsorted = |path: &&Path<'a>| !path.tests().any(sorts) && !delegates(path);
-        policy.retries_client_errors = on(CLIENT).filter(unsorted).any(|path| !path.assumed);
+        // A call that is out of sight may raise for a 4xx, and leave it to the handler.
+        let sees_statuses = self.body().all().any(|call| module.is_http(call))
+            || self.body().every(Kind::Catch).next().is_none();
+        policy.retries_client_errors =
+            sees_statuses && on(CLIENT).filter(unsorted).any(|path| !path.assumed);
 
         let names_429 = |path: &Path<'a>| {
             path.outcomes & THROTTLED != 0
@@ -290,57 +244,5 @@ impl<'m, 'a> Cycle<'m, 'a> {
         };
         policy.repeats_writes = self.again.iter().any(ambiguous) && module.writes(self.body());
         policy
-    }
-
-    /// Fills in the delay, and says whether any of it is decided out of sight.
-    fn read_delay(&self, policy: &mut Policy) -> bool {
-        let module = self.module;
-        let waits_of = |path: &Path<'a>| -> Vec<Ref<'a>> {
-            let all = path.nodes().chain(self.node.kid(2).all());
-            all.filter(|call| {
-                module.is_wait(call) && (call.callee().name == "setTimeout" || !self.recurses(call))
-            })
-            .collect()
-        };
-        // A helper that is named for retries, or is handed the count, may do the waiting.
-        let may_wait = |path: &Path<'a>| {
-            path.nodes().any(|call| {
-                call.is(Kind::Call)
-                    && !self.recurses(call)
-                    && module.helper(call).is_none()
-                    && !bounds::only_reports(call)
-                    && has(
-                        call.callee().text,
-                        &["retry", "backoff", "limiter", "throttl", "acquire", "handle"],
-                    )
-            }) || path.code().any(|node| node.text.starts_with("<-"))
-        };
-        let hurried = [NETWORK, SERVER, THROTTLED].into_iter().any(|outcomes| {
-            let mut paths =
-                self.again.iter().filter(|path| path.outcomes & outcomes != 0).peekable();
-            paths.peek().is_some() && paths.all(|path| waits_of(path).is_empty() && !may_wait(path))
-        });
-        let mut waits: Vec<_> = self.again.iter().flat_map(waits_of).collect();
-        waits.sort_by_key(|wait| wait.start);
-        waits.dedup_by_key(|wait| wait.start);
-        let shapes: Vec<_> = waits
-            .iter()
-            .map(|wait| (wait.line, module.shape(wait, |name| self.changes(name))))
-            .collect();
-        let hidden =
-            shapes.iter().any(|(_, shape)| shape.hidden) || self.again.iter().any(may_wait);
-        if hurried {
-            policy.delay = Delay::None;
-        } else if !hidden {
-            let worst = [Delay::Uncapped, Delay::Growing, Delay::Fixed]
-                .into_iter()
-                .find_map(|delay| shapes.iter().find(|(_, shape)| shape.delay == delay));
-            if let Some((line, shape)) = worst {
-                policy.delay = shape.delay;
-                policy.delay_line = Some(*line);
-                policy.jitter = shapes.iter().any(|(_, shape)| shape.jitter);
-            }
-        }
-        hidden
     }
 }

@@ -1,75 +1,34 @@
-//! Parses with tree-sitter, and lowers the four grammars to the common form.
+//! Lowers the four grammars to the common form.
 
-use std::cell::Cell;
-use std::ops::{ControlFlow, Range};
-use std::time::{Duration, Instant};
+use std::cell::{Cell, RefCell};
+use std::num::NonZeroU16;
 
-use tree_sitter::{Node as Raw, ParseOptions, ParseState, Parser};
+use tree_sitter::Node as Raw;
 
-use super::Language;
 use super::syntax::{EMPTY, Kind, Node};
 use crate::finding::Refusal;
 
 const DEEPEST: usize = 300;
-/// Recovery from errors can take quadratic time.
-const LONGEST_PARSE: Duration = Duration::from_secs(10);
 
-/// The tree, and the places of the comments that it leaves out.
-pub fn parse(source: &str, language: Language) -> Result<(Node<'_>, Vec<Range<usize>>), Refusal> {
-    let grammar = match language {
-        Language::Python => tree_sitter_python::LANGUAGE,
-        Language::JavaScript => tree_sitter_javascript::LANGUAGE,
-        Language::TypeScript => tree_sitter_typescript::LANGUAGE_TYPESCRIPT,
-        Language::Tsx => tree_sitter_typescript::LANGUAGE_TSX,
-        Language::Go => tree_sitter_go::LANGUAGE,
-    };
-    let mut parser = Parser::new();
-    parser.set_language(&grammar.into()).map_err(|_| Refusal::Unsupported)?;
-    let began = Instant::now();
-    let mut watch = |_: &ParseState| match began.elapsed() > LONGEST_PARSE {
-        true => ControlFlow::Break(()),
-        false => ControlFlow::Continue(()),
-    };
-    let mut read = |offset: usize, _| source.as_bytes().get(offset..).unwrap_or_default();
-    let options = ParseOptions::new().progress_callback(&mut watch);
-    let tree =
-        parser.parse_with_options(&mut read, None, Some(options)).ok_or(Refusal::TooComplex)?;
-    if tree.root_node().has_error() {
-        return Err(Refusal::Syntax(first_error(tree.root_node())));
-    }
-    let too_deep = Cell::new(false);
-    let root = Lowering { source, depth: 0, scope: 0, too_deep: &too_deep }.node(tree.root_node());
-    if too_deep.get() { Err(Refusal::TooDeep) } else { Ok((root, comments(tree.root_node()))) }
-}
-
-fn comments(root: Raw) -> Vec<Range<usize>> {
-    let (mut found, mut cursor) = (Vec::new(), root.walk());
-    loop {
-        if cursor.node().is_extra() {
-            found.push(cursor.node().byte_range());
-        } else if cursor.goto_first_child() {
-            continue;
-        }
-        while !cursor.goto_next_sibling() {
-            if !cursor.goto_parent() {
-                return found;
-            }
-        }
-    }
-}
-
-fn first_error(mut raw: Raw) -> usize {
-    while let Some(inner) = raw.children(&mut raw.walk()).find(Raw::has_error) {
-        raw = inner;
-    }
-    raw.start_position().row + 1
+pub fn lower<'a>(root: Raw, source: &'a str) -> Result<Node<'a>, Refusal> {
+    let (too_deep, fields) = (Cell::new(false), RefCell::default());
+    let root =
+        Lowering { source, depth: 0, scope: 0, too_deep: &too_deep, fields: &fields }.node(root);
+    if too_deep.get() { Err(Refusal::TooDeep) } else { Ok(root) }
 }
 
 fn children(raw: Raw) -> Vec<Raw> {
-    if raw.named_child_count() == 0 {
-        return Vec::new();
+    let is_code = |child: &Raw| !child.is_extra();
+    match raw.named_child_count() {
+        0 => Vec::new(),
+        // A cursor costs more than it saves here.
+        1 => raw.named_child(0).filter(is_code).into_iter().collect(),
+        count => {
+            let mut found = Vec::with_capacity(count);
+            found.extend(raw.named_children(&mut raw.walk()).filter(is_code));
+            found
+        }
     }
-    raw.named_children(&mut raw.walk()).filter(|child| !child.is_extra()).collect()
 }
 
 fn child<'t>(raw: Raw<'t>, kind: &str) -> Option<Raw<'t>> {
@@ -82,6 +41,8 @@ struct Lowering<'a, 'f> {
     depth: usize,
     scope: usize,
     too_deep: &'f Cell<bool>,
+    /// tree-sitter finds a field's id by comparing its name with all the others.
+    fields: &'f RefCell<Vec<(&'static str, Option<NonZeroU16>)>>,
 }
 
 impl<'a> Lowering<'a, '_> {
@@ -99,12 +60,25 @@ impl<'a> Lowering<'a, '_> {
     }
 
     /// The first of these fields that the node has. The grammars name them differently.
-    fn field(self, raw: Raw, names: &[&str]) -> Node<'a> {
-        self.maybe(names.iter().find_map(|name| raw.child_by_field_name(name)))
+    fn first_of<'t>(self, raw: Raw<'t>, names: &[&'static str]) -> Option<Raw<'t>> {
+        let mut fields = self.fields.borrow_mut();
+        names.iter().find_map(|name| {
+            let known = fields.iter().find(|field| field.0 == *name).map(|field| field.1);
+            let id = known.unwrap_or_else(|| {
+                let id = raw.language().field_id_for_name(name);
+                fields.push((name, id));
+                id
+            });
+            raw.child_by_field_id(id?.get())
+        })
     }
 
-    fn label(self, raw: Raw, names: &[&str]) -> &'a str {
-        let field = names.iter().find_map(|name| raw.child_by_field_name(name));
+    fn field(self, raw: Raw, names: &[&'static str]) -> Node<'a> {
+        self.maybe(self.first_of(raw, names))
+    }
+
+    fn label(self, raw: Raw, names: &[&'static str]) -> &'a str {
+        let field = self.first_of(raw, names);
         field.map_or("", |field| self.text(field).trim_matches(['"', '\'']))
     }
 
@@ -157,8 +131,12 @@ impl<'a> Lowering<'a, '_> {
             | "case_pattern"
             | "else_clause"
             | "finally_clause"
-                if children(raw).len() == 1 =>
+                if let [only] = children(raw)[..] =>
             {
+                self.node(only)
+            }
+            // Compilers write an imported function as `(0, module.name)`.
+            "sequence_expression" if self.text(raw).starts_with("0,") => {
                 self.maybe(children(raw).pop())
             }
             "as_expression" | "satisfies_expression" => self.maybe(raw.named_child(0)),
@@ -177,10 +155,12 @@ impl<'a> Lowering<'a, '_> {
             "dictionary_splat" | "list_splat" | "spread_element" => plain(Kind::Spread),
             "return_statement" | "goto_statement" => plain(Kind::Return),
             "raise_statement" | "throw_statement" => plain(Kind::Throw),
+            "import_statement" | "import_from_statement" => plain(Kind::Import),
             "break_statement" => plain(Kind::Break),
             "continue_statement" => plain(Kind::Continue),
             "not_operator" => plain(Kind::Not),
             "unary_expression" if self.text(raw).starts_with('!') => plain(Kind::Not),
+            "unary_expression" if self.text(raw).starts_with("<-") => plain(Kind::Receive),
             "unary_expression" if self.text(raw).starts_with('&') => self.field(raw, &["operand"]),
             "binary_operator" | "boolean_operator" | "binary_expression" => {
                 self.make(raw, Kind::Binary, self.label(raw, &["operator"]), sides())
@@ -209,7 +189,13 @@ impl<'a> Lowering<'a, '_> {
             "call" | "call_expression" | "new_expression" | "composite_literal" => {
                 let mut kids = vec![self.field(raw, &["function", "constructor", "type"])];
                 kids.extend(self.field(raw, &["arguments", "body"]).kids);
-                self.make(raw, Kind::Call, "", kids)
+                // The grammar can take `await (0, module.name)` for a call to `await`.
+                let awaited = if kids.first().is_some_and(|callee| callee.text == "await") {
+                    kids.pop()
+                } else {
+                    None
+                };
+                awaited.unwrap_or_else(|| self.make(raw, Kind::Call, "", kids))
             }
             "keyword_argument"
             | "pair"
@@ -220,6 +206,7 @@ impl<'a> Lowering<'a, '_> {
             | "object_assignment_pattern"
             | "required_parameter"
             | "optional_parameter"
+            | "field_declaration"
             | "parameter_declaration" => {
                 let key = self.label(raw, &["name", "key", "left", "pattern"]);
                 self.make(raw, Kind::Pair, key, vec![self.field(raw, &["value", "right"])])

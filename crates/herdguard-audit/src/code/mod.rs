@@ -5,15 +5,19 @@ mod calls;
 mod delays;
 mod fixes;
 mod go;
+mod lookalikes;
 mod loops;
 mod lower;
 mod module;
 mod outcomes;
+mod parse;
 mod paths;
 mod python;
+mod remote;
 mod script;
 mod stacks;
 mod syntax;
+mod waits;
 
 use self::module::{Module, Ref};
 use self::stacks::{Client, Layer, Stacks};
@@ -48,7 +52,7 @@ impl Usage<'_> {
 }
 
 pub fn audit(source: &str, language: Language) -> Result<Vec<Flaw>, Refusal> {
-    let (root, comments) = lower::parse(source, language)?;
+    let (root, comments) = parse::parse(source, language)?;
     let module = Module::new(&root, &comments, language);
     let mut flaws = Vec::new();
     let mut stacks = Stacks { module: &module, layers: Vec::new(), clients: Vec::new() };

@@ -18,11 +18,14 @@ const FUEL: usize = 30_000_000;
 pub struct Module<'a> {
     pub language: Language,
     pub root: Ref<'a>,
+    pub imports: Vec<Ref<'a>>,
     lowercase: String,
     /// Assignments, updates and parameters, by scope and name. Members are in scope 0.
     definitions: HashMap<(usize, &'a str), Vec<Ref<'a>>>,
     functions: HashMap<&'a str, Ref<'a>>,
     scopes: HashMap<usize, Ref<'a>>,
+    /// Go's struct fields and parameters whose type is a client.
+    client_fields: HashMap<&'a str, Ref<'a>>,
     said: RefCell<HashMap<&'static str, bool>>,
     fuel: Cell<usize>,
 }
@@ -46,10 +49,12 @@ impl<'a> Module<'a> {
         let mut module = Self {
             language,
             root,
+            imports: Vec::new(),
             lowercase: without_comments(root, comments),
-            definitions: HashMap::new(),
+            definitions: HashMap::with_capacity(root.text.len() / 64),
             functions: HashMap::new(),
             scopes: HashMap::new(),
+            client_fields: HashMap::new(),
             said: Default::default(),
             fuel: Cell::new(FUEL),
         };
@@ -66,7 +71,11 @@ impl<'a> Module<'a> {
                         }
                     }
                 }
+                Kind::Import => module.imports.push(node),
                 Kind::Assign | Kind::Update => {
+                    if node.kid(1).root().text == "require" {
+                        module.imports.push(node);
+                    }
                     let target = node.kid(0);
                     let several = !target.is(Kind::Name) && !target.text.ends_with(']');
                     let targets =
@@ -75,6 +84,9 @@ impl<'a> Module<'a> {
                         let scope = if target.kids.is_empty() { node.scope } else { 0 };
                         module.define(scope, target.name, node);
                     }
+                }
+                Kind::Pair if language == Language::Go && node.text.ends_with("Client") => {
+                    module.client_fields.insert(node.name, node);
                 }
                 _ => {}
             }
@@ -109,9 +121,35 @@ impl<'a> Module<'a> {
     pub fn helper(&self, call: Ref<'a>) -> Option<Ref<'a>> {
         let callee = call.callee();
         let object = callee.kid(0);
-        let receiver = self.language == Language::Go && object.text.len() <= 2;
-        let own = receiver || matches!(object.text, "" | "self" | "this" | "cls");
-        self.functions.get(callee.name).copied().filter(|_| own && callee.is(Kind::Name))
+        let helper = self.functions.get(callee.name).filter(|_| callee.is(Kind::Name))?;
+        self.is_own(object).then_some(helper)
+    }
+
+    /// Whether this is the object that a method runs on, or no object at all.
+    pub fn is_own(&self, object: Ref<'a>) -> bool {
+        let receives = |function: Ref| {
+            let rest = function
+                .text
+                .strip_prefix("func (")
+                .and_then(|rest| rest.strip_prefix(object.text));
+            rest.is_some_and(|rest| rest.starts_with(' '))
+        };
+        matches!(object.text, "" | "self" | "this" | "cls")
+            || self.language == Language::Go && self.functions_around(object).any(receives)
+    }
+
+    /// The functions that a node is in, from the inside out.
+    pub fn functions_around(&self, node: &Node) -> impl Iterator<Item = Ref<'a>> {
+        std::iter::successors(self.function_around(node), |inner| {
+            self.function_around(inner).filter(|outer| outer.start < inner.start)
+        })
+    }
+
+    /// Whether Go declares a variable or field with a type that ends so.
+    pub fn has_type(&self, name: Ref<'a>, ending: &str) -> bool {
+        let field = self.client_fields.get(name.name).filter(|_| !name.kids.is_empty());
+        let mut known = self.definitions(name).iter().chain(field);
+        self.language == Language::Go && known.any(|node| node.text.ends_with(ending))
     }
 
     pub fn definitions(&self, name: Ref<'a>) -> &[Ref<'a>] {

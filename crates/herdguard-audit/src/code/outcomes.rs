@@ -9,7 +9,7 @@ pub type Outcomes = u8;
 
 pub const SUCCESS: Outcomes = 1;
 const BAD_REQUEST: Outcomes = 2;
-const NOT_FOUND: Outcomes = 4;
+pub const NOT_FOUND: Outcomes = 4;
 pub const THROTTLED: Outcomes = 8;
 const SERVER_ERROR: Outcomes = 16;
 const UNAVAILABLE: Outcomes = 32;
@@ -78,7 +78,9 @@ fn is_status(node: Ref) -> bool {
 pub fn is_error(node: Ref) -> bool {
     node.is(Kind::Name)
         && node.kids.is_empty()
-        && words(node.name).last().is_some_and(|word| matches!(&**word, "err" | "error" | "exc"))
+        // `ConflictError` is a class.
+        && !node.name.starts_with(char::is_uppercase)
+        && words(node.name).last().is_some_and(|word| matches!(&**word, "err" | "error" | "exc" | "ex"))
 }
 
 impl<'a> Module<'a> {
@@ -192,6 +194,26 @@ impl<'a> Module<'a> {
             () if is_status(right) => (self.status(left)?, true),
             () => return None,
         };
+        // To a read, 204 is only one of the successes, such as an empty last page.
+        let is_verb = |node: Ref| {
+            let name =
+                if node.is(Kind::Text) { node.text.trim_matches(['"', '\'']) } else { node.name };
+            ["delete", "put", "post", "patch"].iter().any(|verb| {
+                name.eq_ignore_ascii_case(verb)
+                    || name
+                        .strip_prefix("Method")
+                        .is_some_and(|name| name.eq_ignore_ascii_case(verb))
+            })
+        };
+        let writes = |function: Ref| function.all().any(is_verb);
+        let is_equality = !operator.starts_with(['<', '>']);
+        let in_a_write = || {
+            self.function_around(node)
+                .is_some_and(|function| self.spend(function.text.len() / 8) && writes(function))
+        };
+        if limit == 204.0 && is_equality && !in_a_write() {
+            return Some(Split { yes: SUCCESS, no: ANY }.flipped(negated));
+        }
         Some(Split::by_status(|status| {
             let status = if hundreds { (status / 100.0).floor() } else { status };
             // Whichever 2xx the code expects is its success.

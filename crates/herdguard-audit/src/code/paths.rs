@@ -1,12 +1,26 @@
 //! Lists the ways through a loop's body, each with the outcomes of the call that can lead down it.
 
 use super::Language;
+use super::bounds::only_reports;
 use super::module::{Module, Ref};
 use super::outcomes::{ANY, BAD_STATUS, NETWORK, Outcomes, SUCCESS, Split, caught_by, is_error};
 use super::syntax::Kind;
+use crate::text::words;
 
 /// Code with more ways through it than this is not judged.
 const MOST_PATHS: usize = 400;
+const EXITS: &[&str] = &[
+    "exit", "Exit", "panic", "Panic", "Fatal", "Fatalf", "Fatalln", "Skip", "Skipf", "fatal",
+    "fail", "die",
+];
+
+/// `raise_error(response)` does, and `raise_for_status()` and `throwIfAborted()` may not.
+fn always_raises(call: Ref) -> bool {
+    let words = words(call.callee().name);
+    words.first().is_some_and(|verb| verb == "raise" || verb == "throw")
+        && words.last().is_some_and(|noun| noun == "error" || noun == "exception")
+        && !words.iter().any(|word| matches!(&**word, "if" | "for" | "on" | "unless"))
+}
 
 #[derive(Debug, Clone, Copy)]
 pub enum Step<'a> {
@@ -74,8 +88,13 @@ pub struct Walker<'m, 'a> {
 }
 
 impl<'a> Walker<'_, 'a> {
-    pub fn paths(&self, condition: Ref<'a>, body: Ref<'a>) -> Option<Vec<Path<'a>>> {
-        let start = Path { steps: Vec::new(), outcomes: ANY, end: End::Open, assumed: false };
+    pub fn paths(
+        &self,
+        outcomes: Outcomes,
+        condition: Ref<'a>,
+        body: Ref<'a>,
+    ) -> Option<Vec<Path<'a>>> {
+        let start = Path { steps: Vec::new(), outcomes, end: End::Open, assumed: false };
         let start =
             start.then(Step::Test(condition, true), self.module.split(condition).yes, End::Open)?;
         self.walk(body, vec![start])
@@ -141,8 +160,13 @@ impl<'a> Walker<'_, 'a> {
         if node.name == "select" {
             rest.clear();
             // Waiting on one channel is waiting on them all, and one may be a deadline.
-            let others = node.kids.iter().map(|arm| Step::Test(arm.kid(0), false));
-            taken.iter_mut().for_each(|path| path.steps.extend(others.clone()));
+            for path in &mut taken {
+                let tested =
+                    path.tests().filter(|test| node.encloses(test)).map(|test| test.start).max();
+                let later =
+                    node.kids.iter().map(|arm| arm.kid(0)).filter(|test| Some(test.start) > tested);
+                path.steps.extend(later.map(|test| Step::Test(test, false)));
+            }
         }
         for path in taken.iter_mut().filter(|path| node.is(Kind::Switch) && path.end == End::Break)
         {
@@ -164,9 +188,11 @@ impl<'a> Walker<'_, 'a> {
             if body.is(Kind::Block) { &body.kids[..] } else { std::slice::from_ref(body) };
         let call = statements.iter().position(|statement| self.module.calls_out(statement));
         let call = call.or_else(|| {
-            statements
-                .iter()
-                .position(|node| node.every(Kind::Call).any(|call| !self.module.is_wait(call)))
+            let has_wait = |node: Ref<'a>| node.all().any(|call| self.module.is_wait(call));
+            // A timer that is kept in a variable is the attempt's timeout.
+            let waits = |node: Ref<'a>| has_wait(node) && !node.every(Kind::Assign).any(has_wait);
+            let works = |node: Ref<'a>| node.every(Kind::Call).any(|call| !only_reports(call));
+            statements.iter().position(|node| works(node) && !waits(node))
         });
         let before = statements.iter().take(call.unwrap_or(0)).map(Step::Run);
         let visible = body.every(Kind::Call).any(|call| self.module.is_http(call));
@@ -205,11 +231,8 @@ impl<'a> Walker<'_, 'a> {
             Kind::Break if node.kids.is_empty() => End::Break,
             Kind::Break => End::Return,
             Kind::Continue => End::Continue,
-            Kind::Call
-                if matches!(node.callee().name, "exit" | "Exit" | "panic" | "Fatal" | "Fatalf") =>
-            {
-                End::Return
-            }
+            Kind::Call if EXITS.contains(&node.callee().name) => End::Return,
+            Kind::Call if always_raises(node) => End::Throw,
             _ => End::Open,
         };
         let chain = if node.is(Kind::Return) { node.kid(0) } else { node };

@@ -2,9 +2,14 @@
 
 use super::module::{Module, Ref};
 use super::outcomes::{CLIENT, caught_by};
+use super::remote::is_about_an_outage;
 use super::syntax::{EMPTY, Kind};
 use super::{Usage, fixes};
 use crate::policy::{Attempts, Delay, Policy, is_client_error};
+
+/// Errors of files, locks and content, which say nothing of an upstream's health.
+const LOCAL_ERRORS: &[&str] =
+    &["permission", "file", "locked", "pars", "validation", "assertion", "integrity"];
 
 pub fn usages<'a>(module: &Module<'a>) -> Vec<Usage<'a>> {
     let mut usages = Vec::new();
@@ -82,6 +87,12 @@ fn tenacity<'a>(module: &Module<'a>, call: Ref<'a>, code: Option<Ref<'a>>) -> Op
         || condition
             .is_some_and(|test| test.mentions(&["_result"]) && !test.mentions(&["exception"]))
     {
+        return None;
+    }
+    let types = condition.filter(|test| test.callee().name == "retry_if_exception_type");
+    if types.is_some_and(|test| {
+        test.kid(1).mentions(LOCAL_ERRORS) && !is_about_an_outage(module, test.kid(1))
+    }) {
         return None;
     }
     let mut policy = Policy::new("tenacity", call.line);
@@ -188,7 +199,7 @@ fn is_from_urllib3(module: &Module, class: Ref) -> bool {
             && statement.uses("Retry")
     };
     if class.kids.is_empty() {
-        module.root.all().take_while(|_| module.spend(1)).any(imports)
+        module.imports.iter().copied().take_while(|_| module.spend(1)).any(imports)
     } else {
         class.mentions(&sources)
     }
@@ -205,7 +216,14 @@ fn urllib3<'a>(module: &Module<'a>, call: Ref<'a>) -> Option<Usage<'a>> {
         "Retry" if !call.has_spread() && is_from_urllib3(module, call.callee()) => {
             let total = call.option("total").or(call.positional(0));
             let counted = |key| call.option(key).is_some_and(|value| !value.is_null());
+            let off = |key| {
+                call.option(key)
+                    .is_some_and(|value| !value.is_null() && value.truth() == Some(false))
+            };
             policy.attempts = match total {
+                _ if off("connect") && off("read") && call.option("status_forcelist").is_none() => {
+                    Attempts::AtMost(1)
+                }
                 None => Attempts::AtMost(11),
                 Some(total)
                     if total.is_null()
@@ -227,7 +245,9 @@ fn urllib3<'a>(module: &Module<'a>, call: Ref<'a>) -> Option<Usage<'a>> {
             policy.retries_client_errors = statuses.iter().copied().any(is_client_error);
             policy.ignores_retry_after = call
                 .option("respect_retry_after_header")
-                .is_some_and(|value| value.truth() == Some(false));
+                .is_some_and(|value| value.truth() == Some(false))
+                // A list that is computed may leave 429 to other code.
+                && call.option("status_forcelist").is_none_or(|list| module.resolve(list).is(Kind::Collection));
             let methods = call.option("allowed_methods").or(call.option("method_whitelist"));
             let only_reads = module.says(".post(")
                 && module.spend(module.root.text.len() / 8)
@@ -247,6 +267,13 @@ fn urllib3<'a>(module: &Module<'a>, call: Ref<'a>) -> Option<Usage<'a>> {
         .every(Kind::Call)
         .take_while(|_| module.spend(4))
         .filter(|mount| mount.callee().name == "mount");
-    let clients = mounts.filter(holds).map(|mount| mount.callee().kid(0).text).collect();
+    // Retries that an option turns on are often there in place of another layer.
+    let optional = |mount: &Ref<'a>| {
+        let scope = module.function_around(mount).unwrap_or(module.root);
+        let mut arms = scope.every(Kind::Arm).take_while(|_| module.spend(4));
+        arms.any(|arm| arm.encloses(mount) && arm.kid(0).mentions(&["retry"]))
+    };
+    let mounts = mounts.filter(holds).filter(|mount| !optional(mount));
+    let clients = mounts.map(|mount| mount.callee().kid(0).text).collect();
     Some(Usage { clients, ..Usage::new(policy, fixes::URLLIB3) })
 }

@@ -22,9 +22,9 @@ fn local_name<'a>(module: &Module<'a>, package: &str) -> Option<&'a str> {
     let names = |text: Ref| text.text.trim_matches(['"', '\'']) == package;
     let short = |statement: &Ref| statement.text.len() < 200;
     let statement = module
-        .root
-        .kids
+        .imports
         .iter()
+        .copied()
         .filter(short)
         .find(|statement| statement.every(Kind::Text).any(names))?;
     let name = statement.every(Kind::Name).next()?;

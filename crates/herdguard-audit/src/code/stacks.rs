@@ -138,7 +138,20 @@ impl<'a> Stacks<'_, 'a> {
         for layer in self.layers.iter().filter(is_new).filter(|layer| code.encloses(layer.code)) {
             consider(self.under(&with(*layer), layer.code, hops));
         }
-        for call in code.every(Kind::Call) {
+        // What a loop calls outside its `try`, such as a new login, is not what it retries.
+        let tries: Vec<_> = code.every(Kind::Try).filter(|node| node.kids.len() > 3).collect();
+        let is_loop = matches!(code.kind, Kind::While | Kind::Each);
+        let attempted = |call: &Ref| {
+            let in_handler =
+                |node: &Ref| node.kids.iter().skip(3).any(|catch| catch.encloses(call));
+            !tries.iter().any(in_handler)
+                && (!is_loop
+                    || tries.is_empty()
+                    || tries.iter().any(|node| node.encloses(call))
+                    || self.module.is_http(call))
+        };
+        let calls = code.every(Kind::Call).take_while(|_| self.module.spend(tries.len() / 8));
+        for call in calls.filter(attempted) {
             if let Some(layer) = self.module.sdk(call).or_else(|| self.client(call)) {
                 if layer.attempts.retry() {
                     consider(with(layer));

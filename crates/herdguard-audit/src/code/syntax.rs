@@ -2,6 +2,9 @@
 
 use crate::text::has;
 
+/// Enough to walk most statements without growing the stack.
+const USUAL_STACK: usize = 32;
+
 /// The comment on each kind lists its children.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -23,6 +26,8 @@ pub enum Kind {
     Try,
     /// Types, body.
     Catch,
+    /// The module and the names, in the order of the source.
+    Import,
     Return,
     Throw,
     Break,
@@ -38,6 +43,8 @@ pub enum Kind {
     /// Left, right. `name` is the operator.
     Binary,
     Not,
+    /// Channel. Go's `<-`.
+    Receive,
     /// The object, if it is a member. `name` is the last part.
     Name,
     Number,
@@ -84,9 +91,13 @@ impl<'a> Node<'a> {
 
     /// This node and all below it, in the order of the source.
     pub fn all(&self) -> impl Iterator<Item = &Self> {
-        let mut stack = vec![self];
+        // A leaf needs no allocation.
+        let (mut first, mut stack) = (Some(self), Vec::new());
         std::iter::from_fn(move || {
-            let node = stack.pop()?;
+            let node = first.take().or_else(|| stack.pop())?;
+            if stack.capacity() == 0 && !node.kids.is_empty() {
+                stack.reserve(USUAL_STACK);
+            }
             stack.extend(node.kids.iter().rev());
             Some(node)
         })

@@ -1,8 +1,9 @@
 //! Settings that belong to no known library, read by what their keys say, and Spring Retry's.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
-use super::group::{Group, Table};
+use super::group::{Group, Table, joined};
 use super::read::Entry;
 use super::{Dialect, Stated};
 use crate::policy::{Attempts, Delay, Policy, is_client_error};
@@ -51,6 +52,7 @@ const OTHER_RETRIES: &[&str] = &[
     "example",
     "resilience4j.",
 ];
+const TIMEOUTS: &[&str] = &["timeout", "deadline"];
 const LIMITS: &[&str] = &[
     "concurren",
     "inflight",
@@ -97,11 +99,11 @@ fn policy<'t>(table: &'t Table, document: &str, prefix: &str) -> Option<Stated<'
         }
     };
     let own = table.under(&full).take(client.0.len()).filter(|(key, entry)| is_own(key, entry));
-    let retry = Group(own.map(|(key, entry)| (key.replace('.', ""), entry)).collect());
+    let retry = Group(own.map(|(key, entry)| (joined(key), entry)).collect());
     let disabled = ["retryenabled", "retriesenabled", "enableretry", "enableretries"];
-    // Ansible's `until` polls.
+    // An Ansible task that keeps its result polls.
     if disabled.iter().filter_map(|key| retry.get(key)).any(Entry::is_off)
-        || client.get("until").is_some()
+        || client.get("until").or(client.get("register")).is_some()
     {
         return None;
     }
@@ -154,18 +156,17 @@ fn policy<'t>(table: &'t Table, document: &str, prefix: &str) -> Option<Stated<'
             .iter()
             .any(|start| key.starts_with(start))
     };
-    let inherited = Group(inherited.filter(|(key, _)| shared(key)).collect());
-    let setting = |parts| client.find(parts).or(inherited.find(parts));
-    let timeout = setting(&["timeout", "deadline"]);
+    let inherited = LazyCell::new(|| Group(inherited.filter(|(key, _)| shared(key)).collect()));
+    let setting = |parts| client.find(parts).or_else(|| inherited.find(parts));
     let is_client = client.0.iter().any(|(key, entry)| {
         key.len() <= 12 && has(key, &["url", "endpoint"]) && entry.value.starts_with(['h', '$'])
     });
     let unlimited = |entry: &Entry| entry.is_off() || entry.is(&["-1", "unlimited"]);
     policy.lacks_timeout = count.is_some()
-        && timeout.map_or(is_client, |_| {
-            client.having(&["timeout", "deadline"]).next().is_some()
-                && client.having(&["timeout", "deadline"]).all(unlimited)
-        });
+        && match client.find(TIMEOUTS) {
+            Some(_) => client.having(TIMEOUTS).all(unlimited),
+            None => is_client && inherited.find(TIMEOUTS).is_none(),
+        };
     policy.lacks_concurrency_limit = count.is_some()
         && (is_client || client.find(&["timeout"]).is_some() && delay.is_some())
         && setting(LIMITS).is_none_or(unlimited);
@@ -219,6 +220,12 @@ fn read_delay<'t>(retry: &Group<'t>, spring: bool, policy: &mut Policy) -> Optio
         (Delay::Unknown, None)
     } else {
         match base {
+            // The first of a list of delays.
+            Some((key, entry)) if key.ends_with('0') => {
+                let level =
+                    retry.having(&[key.trim_end_matches('0')]).all(|it| it.value == entry.value);
+                (if level { Delay::Fixed } else { Delay::Growing }, Some(entry))
+            }
             Some((_, entry)) if entry.is_off() => (Delay::None, Some(entry)),
             Some((key, entry))
                 if spring

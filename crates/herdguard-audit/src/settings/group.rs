@@ -55,8 +55,15 @@ impl Table {
 
     pub fn group(&self, prefix: &str) -> Group<'_> {
         let members = self.under(prefix).take(LARGEST_GROUP);
-        Group(members.map(|(key, entry)| (key.replace('.', ""), entry)).collect())
+        Group(members.map(|(key, entry)| (joined(key), entry)).collect())
     }
+}
+
+/// The words of a key, run together.
+pub fn joined(key: &str) -> String {
+    let mut joined = key.to_owned();
+    joined.retain(|letter| letter != '.');
+    joined
 }
 
 /// Settings with a common prefix, by the rest of their words run together.

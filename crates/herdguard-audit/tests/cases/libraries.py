@@ -83,3 +83,10 @@ payments = stripe.StripeClient(KEY)
 @backoff.on_exception(backoff.expo, OSError, max_tries=5)
 def refund_through_a_client(charge):
     return payments.v1.refunds.create({"charge": charge})
+
+
+Retry(redirect=5, connect=0, read=0)
+
+
+@retry(stop=stop_after_attempt(3), retry=retry_if_exception_type(PermissionError))
+def remove_a_file(): ...

@@ -370,3 +370,27 @@ def test_an_http2_upstream_that_breaks_its_connection_leaves_nothing_waiting(
     guard.signal(signal.SIGCONT)
     assert answer.result().status == 502
     wait_for(lambda: descriptors(guard) <= before, "the connection to be closed")
+
+
+def test_idle_connections_take_little_memory_and_still_serve(serve, api, stack):
+    api.handler = reply(200)
+    guard = serve()
+    assert guard.call("/api/first").status == 200
+    with growing_at_most(32, guard):
+        connections = crowd(stack, guard.url, 3000)
+        for connection in connections:
+            connection.request("/api/once")
+            assert connection.answer().status == 200
+    calls = len(api.ledger)
+    # The start of a second request is on hand as the connection goes to rest.
+    resting = connections[-1]
+    resting.send(b"GET /api/again HTTP/1.1\r\nHost: localhost\r\n\r\nPOST /api/split HT")
+    assert resting.answer().status == 200
+    resting.send(b"TP/1.1\r\nHost: localhost\r\nX-cAsE: 1\r\nContent-Length: 2\r\n\r\nok")
+    assert resting.answer().status == 200
+    again, split = api.ledger[calls:]
+    assert (again.path, split.path, split.body) == ("/again", "/split", b"ok")
+    assert ("X-cAsE", "1") in split.headers.pairs
+    guard.signal(signal.SIGTERM)
+    assert guard.wait() == 0
+    assert "cut" not in guard.log

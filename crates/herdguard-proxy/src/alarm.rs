@@ -1,6 +1,8 @@
 //! Deadlines that are set for every request and almost never reached.
 
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -31,15 +33,20 @@ impl Alarm {
 }
 
 /// Gives hyper alarms for its timers.
-pub struct Alarms;
+#[derive(Default)]
+pub struct Alarms {
+    /// Set whenever one of them is polled.
+    pub polled: Arc<AtomicBool>,
+}
 
-struct Until(Instant, Alarm);
+struct Until(Instant, Alarm, Arc<AtomicBool>);
 
 impl Future for Until {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<()> {
-        let Self(deadline, alarm) = self.get_mut();
+        let Self(deadline, alarm, polled) = self.get_mut();
+        polled.store(true, Relaxed);
         alarm.poll_until(*deadline, task)
     }
 }
@@ -52,7 +59,7 @@ impl hyper::rt::Timer for Alarms {
     }
 
     fn sleep_until(&self, deadline: std::time::Instant) -> Pin<Box<dyn hyper::rt::Sleep>> {
-        Box::pin(Until(deadline.into(), Alarm::new()))
+        Box::pin(Until(deadline.into(), Alarm::new(), Arc::clone(&self.polled)))
     }
 
     fn reset(&self, sleep: &mut Pin<Box<dyn hyper::rt::Sleep>>, deadline: std::time::Instant) {

@@ -26,7 +26,6 @@ mod headers;
 mod listener;
 mod metrics;
 mod ports;
-mod preface;
 mod reload;
 mod reporters;
 mod rewrite;

@@ -99,10 +99,10 @@ impl Drop for Listener {
 }
 
 /// The limits that every listener puts on a request's head.
-pub fn http1() -> Builder {
+pub fn http1(alarms: Alarms) -> Builder {
     let mut builder = Builder::new();
     builder
-        .timer(Alarms)
+        .timer(alarms)
         .header_read_timeout(HEAD_TIMEOUT)
         .max_header_size(LARGEST_HEAD)
         .max_buf_size(LARGEST_BUFFER);

@@ -1,8 +1,9 @@
 //! What the names in one file stand for: variables, constants and helper functions.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::Language;
 use super::syntax::{Kind, Node};

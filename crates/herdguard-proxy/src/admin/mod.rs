@@ -25,6 +25,7 @@ pub use self::client::{Client, ClientError};
 pub use self::status::as_proxy;
 use self::steer::Action;
 use crate::access::Denied;
+use crate::alarm::Alarms;
 use crate::answer::OwnAnswer;
 use crate::listener::{self, Listener};
 use crate::server::Shared;
@@ -60,7 +61,8 @@ pub async fn serve(listener: Listener, calls: SocketAddr, shared: Arc<Shared>) {
     let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     let serve = |socket, permit| {
         let service = TowerToHyperService::new(router.clone());
-        let connection = listener::http1().serve_connection(TokioIo::new(socket), service);
+        let connection =
+            listener::http1(Alarms::default()).serve_connection(TokioIo::new(socket), service);
         tokio::spawn(async { (connection.await, permit) });
     };
     listener.accept(room, serve).await;

@@ -1,0 +1,86 @@
+//! Serving one caller's connection, in HTTP/1.1 or HTTP/2.
+
+mod http1;
+mod http2;
+mod stream;
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use self::stream::CallerStream;
+use crate::dispatch::Entry;
+use crate::listener::HEAD_TIMEOUT;
+use crate::worker::Worker;
+
+/// A caller that connected just before a stop has this long to send its request.
+const FIRST_REQUEST: Duration = Duration::from_secs(1);
+
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
+
+/// Boxed, because a CONNECT within leads back here. A connection's errors are its caller's doing,
+/// and hyper has answered those that it can.
+pub fn serve(
+    worker: Rc<Worker>,
+    stream: impl Stream,
+    entry: Entry,
+) -> Pin<Box<dyn Future<Output = ()>>> {
+    let (caller, mut stream) = (Rc::new((worker, entry)), CallerStream::new(stream));
+    Box::pin(async move {
+        let mut stop_at = Instant::now() + FIRST_REQUEST;
+        while has_bytes(&caller.0, &mut stream, stop_at).await {
+            // hyper's state is boxed, so that it takes no room between two of its lives.
+            if stream.is_http2() {
+                return Box::pin(http2::serve(Rc::clone(&caller), stream)).await;
+            }
+            let Some(resting) = Box::pin(http1::serve(&caller, stream)).await else { return };
+            (stream, stop_at) = (resting, Instant::now());
+        }
+    })
+}
+
+/// Waits for the start of a request. A stop ends the wait, though not before `stop_at`.
+async fn has_bytes(
+    worker: &Worker,
+    stream: &mut CallerStream<impl Stream>,
+    stop_at: Instant,
+) -> bool {
+    tokio::select! {
+        biased;
+        read = timeout(HEAD_TIMEOUT, stream.read_start()) => matches!(read, Ok(Ok(()))),
+        () = async { worker.stopping().await; sleep_until(stop_at).await } => false,
+    }
+}
+
+/// Runs a connection until it ends, closing it in good order at a stop. Returns true, and leaves it
+/// open, if it is still running at a moment when `interrupt` holds.
+async fn drive<C: Future>(
+    worker: &Worker,
+    mut connection: Pin<&mut C>,
+    close: impl FnOnce(Pin<&mut C>),
+    interrupt: impl Fn() -> bool,
+) -> bool {
+    let mut stopping = pin!(worker.stopping());
+    // One poll is enough for it to wake this task, and each takes a lock.
+    let _ = poll_fn(|task| Poll::Ready(stopping.as_mut().poll(task))).await;
+    let ended = poll_fn(|task| match connection.as_mut().poll(task) {
+        Poll::Pending if !worker.is_stopping() && !interrupt() => Poll::Pending,
+        polled => Poll::Ready(polled.is_ready()),
+    });
+    if ended.await {
+        return false;
+    }
+    if !worker.is_stopping() {
+        return true;
+    }
+    close(connection.as_mut());
+    connection.await;
+    false
+}

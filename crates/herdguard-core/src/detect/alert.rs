@@ -134,6 +134,8 @@ pub enum Evidence {
     },
     QuotaPace {
         usage: Usage,
+        /// It resolved because `quota-spent` has taken its place.
+        spent: bool,
     },
     QuotaLow {
         usage: Usage,

@@ -33,14 +33,20 @@ fn a_quota_that_lasts_raises_nothing_despite_a_busy_first_hour() {
 #[test]
 fn a_quota_that_burns_warns_three_times_and_clears_with_the_month() {
     let watcher = month(|hour| ((hour * 200).min(72_000), 0));
-    for (rule, hour) in
-        [(Rule::QuotaPace, 36.0), (Rule::QuotaLow, 324.0), (Rule::QuotaSpent, 360.0)]
-    {
+    for (rule, hour) in [(Rule::QuotaLow, 324.0), (Rule::QuotaSpent, 360.0)] {
         let Incident { fired, resolved, last, .. } = watcher.only(rule);
         assert_eq!((fired, resolved, last.key), (hour, APRIL as f64, 2));
     }
     let last = watcher.only(Rule::QuotaSpent).last;
     assert!(matches!(last.evidence, Evidence::QuotaSpent { usage, .. } if usage.used == 72_000));
+}
+
+#[test]
+fn the_pace_alert_gives_way_to_the_spent_one_and_does_not_return_with_a_lease() {
+    let watcher = month(|hour| ((hour * 200).min(72_000 - hour % 2 * 200), 0));
+    let Incident { fired, resolved, last, .. } = watcher.only(Rule::QuotaPace);
+    assert_eq!((fired, resolved), (36.0, watcher.only(Rule::QuotaSpent).fired));
+    assert!(matches!(last.evidence, Evidence::QuotaPace { spent: true, .. }));
 }
 
 #[test]

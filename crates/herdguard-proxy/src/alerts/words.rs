@@ -35,7 +35,9 @@ pub fn describe(evidence: &Evidence, upstream: &str) -> Words {
             let (calls, lasted) = (counted(*count, "call"), span(*lasted));
             let saving = money_saved.as_ref().filter(|cost| cost.amount.billionths() > 0);
             let saving = saving.map(|cost| format!(", saving {}", money(cost))).unwrap_or_default();
-            let cap = if *failing { "" } else { " `loops.max_repeats` caps it." };
+            let answered = " The API answers it, if only with a 4xx, so it is not held, and is \
+                            sent as often as `loops.max_repeats` allows.";
+            let cap = if *failing { "" } else { answered };
             words(
                 format!("One request {verb}: {calls} in {lasted}, {rate:.1} a second."),
                 format!(
@@ -78,7 +80,15 @@ pub fn describe(evidence: &Evidence, upstream: &str) -> Words {
             format!("The guard passed on {} without a retry.", counted(*denied, "failure")),
             "Check the provider's status, and that callers do not retry in the guard's place.",
         ),
-        Evidence::QuotaPace { usage } => {
+        Evidence::QuotaPace { usage, spent: true } => words(
+            format!(
+                "The quota ran out, so quota-spent takes this one's place. {}",
+                standing(usage)
+            ),
+            at_the_limit(usage),
+            "Raise the quota and reload, or wait.",
+        ),
+        Evidence::QuotaPace { usage, spent: false } => {
             let forecast = usage.forecast();
             let out = forecast.runs_out_at.map(|at| format!(" It runs out at {}.", minute(at)));
             words(
@@ -111,6 +121,11 @@ pub fn describe(evidence: &Evidence, upstream: &str) -> Words {
                 "Raise the quota and reload, or wait. `herdguard quota set` corrects the count.",
             )
         }
+        Evidence::UsageDrift { usage } if usage.drift == 0 => words(
+            format!("The count was set anew, which cleared the drift. {}", standing(usage)),
+            "The guard counts on from that figure.",
+            "If the drift comes back, look for callers that bypass the guard.",
+        ),
         Evidence::UsageDrift { usage } => words(
             format!(
                 "The provider counted {} that the guard did not send. {}",
@@ -180,7 +195,7 @@ pub fn counted(count: u64, noun: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use herdguard_core::policy::Money;
+    use herdguard_core::policy::{Money, Per, Quota};
 
     use super::*;
 
@@ -200,5 +215,33 @@ mod tests {
         assert_eq!(summary, "One request kept failing: 350 calls in 10s, 35.0 a second.");
         assert_eq!(action, "The guard sent 8 attempts and refused 342, saving 1.50 EUR.");
         assert!(advice.contains("herdguard pause courier"));
+    }
+
+    #[test]
+    fn the_advice_on_an_answered_loop_holds_for_a_404_and_with_a_cap_already_set() {
+        let evidence = Evidence::RunawayLoop {
+            count: 350,
+            rate: 35.0,
+            failing: false,
+            sent: 100,
+            saved: 250,
+            money_saved: None,
+            lasted: Duration::from_secs(10),
+        };
+        let advice = describe(&evidence, "courier").advice;
+        assert!(advice.contains("if only with a 4xx"), "{advice}");
+        assert!(advice.contains("as often as `loops.max_repeats` allows"), "{advice}");
+    }
+
+    #[test]
+    fn a_quota_alert_that_is_over_says_why() {
+        let (quota, at) = (Quota::new(5, Per::Day), Timestamp::UNIX_EPOCH);
+        let period = quota.period_at(at).unwrap();
+        let usage = Usage { quota, period, at, used: 5, drift: 0, since: period.start };
+        let summary = |evidence| describe(&evidence, "courier").summary;
+        let pace = summary(Evidence::QuotaPace { usage: usage.clone(), spent: true });
+        assert!(pace.starts_with("The quota ran out, so quota-spent takes"), "{pace}");
+        let drift = summary(Evidence::UsageDrift { usage });
+        assert!(drift.starts_with("The count was set anew"), "{drift}");
     }
 }

@@ -98,13 +98,13 @@ impl Watch {
             }
         };
 
+        let spent = self.refusals.holds(usage, self.spent.is_some()) && rules.quota_spent.is_some();
         let holds = rules.quota_pace.is_some_and(|it| pace::holds(usage, &it, self.pace.is_some()));
-        post(&mut self.pace, holds, &|usage| Evidence::QuotaPace { usage });
+        post(&mut self.pace, holds && !spent, &|usage| Evidence::QuotaPace { usage, spent });
         let holds = rules.quota_low.is_some_and(|it| low::holds(usage, &it, self.low.is_some()));
         post(&mut self.low, holds, &|usage| Evidence::QuotaLow { usage });
-        let holds = self.refusals.holds(usage, self.spent.is_some()) && rules.quota_spent.is_some();
         let refused = self.refusals.total;
-        post(&mut self.spent, holds, &|usage| Evidence::QuotaSpent { usage, refused });
+        post(&mut self.spent, spent, &|usage| Evidence::QuotaSpent { usage, refused });
         let holds =
             rules.usage_drift.is_some_and(|it| drift::holds(usage, &it, self.drift.is_some()));
         post(&mut self.drift, holds, &|usage| Evidence::UsageDrift { usage });

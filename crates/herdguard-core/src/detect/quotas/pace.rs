@@ -6,7 +6,7 @@ use crate::quota::usage::Usage;
 pub(super) fn holds(usage: &Usage, rule: &QuotaPace, firing: bool) -> bool {
     let line = rule.projected.of(usage.quota.limit);
     if firing {
-        // Running out is what it foretold, and must not read as good news.
+        // Running out is what it foretold. Without `quota-spent` to say so, it must not resolve.
         return usage.remaining() == 0 || usage.forecast().projected >= line - line / 10;
     }
     usage.remaining() > 0

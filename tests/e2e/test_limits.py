@@ -4,6 +4,7 @@ import threading
 import time
 
 from harness.handlers import after, reply
+from harness.waiting import wait_for
 from support import SLOW_PROBES, assert_refused, open_breaker, seconds_until_retry
 
 
@@ -56,6 +57,29 @@ def test_a_long_wait_is_not_put_in_retry_after(serve):
     refusal = guard.call("/api/2")
     assert seconds_until_retry(refusal) > 3500
     assert "Retry-After" not in refusal.headers
+
+
+def test_a_restart_gives_no_fresh_burst(serve, api):
+    route = {"name": "sms", "path": "/sms", "rate": "1/hour"}
+    guard = serve(rate={"limit": "1/hour", "burst": 3}, routes=[route])
+    assert guard.call("/api/sms").status == 200
+    guard.restart()
+    paths = ["/api/sms", "/api/1", "/api/2", "/api/3"]
+    assert [guard.call(path).status for path in paths] == [429, 200, 200, 429]
+
+
+def test_a_kill_gives_no_fresh_burst_once_the_rate_is_stored(serve):
+    guard = serve(rate="1/hour")
+    guard.listener("calls")
+    folder = guard.folder / "herdguard-data"
+    assert not folder.exists()
+    assert guard.call("/api/1").status == 200
+    log = folder / "herdguard.db-wal"
+    # A frame's header and its page follow the log's own header.
+    wait_for(lambda: log.exists() and log.stat().st_size >= 32 + 24 + 4096, "the rate's commit")
+    guard.kill()
+    guard.start()
+    assert_refused(guard.call("/api/2"), 429, "rate")
 
 
 def test_retries_count_towards_the_rate(serve, api):

@@ -36,6 +36,8 @@ pub struct Ask {
     pub set_pause: Option<bool>,
     pub quotas: Vec<QuotaAsk>,
     pub claims: Vec<Claim>,
+    /// Only for a store that one instance has to itself.
+    pub meters: Vec<MeterAsk>,
     /// Only for a store that several instances share.
     pub fleet: Option<FleetAsk>,
 }
@@ -48,6 +50,8 @@ pub struct Reply {
     pub quotas: Vec<Option<QuotaReply>>,
     /// In the order asked: whether each was won.
     pub claims: Vec<bool>,
+    /// In the order asked: how long each burst still takes to refill.
+    pub meters: Vec<Duration>,
     pub fleet: Option<FleetReply>,
 }
 
@@ -62,6 +66,17 @@ pub struct ManualPause {
 pub struct Claim {
     pub name: String,
     pub hold: Duration,
+}
+
+/// Carries a lone instance's rate over a restart. The store keeps when its burst is whole again.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct MeterAsk {
+    pub id: String,
+    /// Sets how long the burst takes to refill from now. `None` only reads it.
+    pub refill: Option<Duration>,
+    /// How long an empty burst takes. The store's figure is lowered to this, which only a changed
+    /// limit or a jump of the clock can call for.
+    pub longest: Duration,
 }
 
 /// The store applies the fields in the order that they stand in.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::call::CallId;
-use crate::exchange::{Ask, FleetAsk, FleetReply, Reply};
+use crate::exchange::{Ask, FleetAsk, FleetReply, MeterAsk, Reply};
 use crate::line::Line;
 use crate::link::{Link, StoreClock};
 use crate::policy::{Limits, Per, RateLimit};
@@ -34,6 +34,8 @@ struct Rate {
     /// The same limit again, applied once a connection is ready. Slow handshakes would otherwise
     /// bunch up attempts that were admitted evenly.
     departures: Meter,
+    /// When the burst is whole again, as a store that is not shared has it. `None` until read.
+    stored: Option<Time>,
 }
 
 /// When the rate lets a call leave.
@@ -177,6 +179,27 @@ impl Limiter {
         drifts
     }
 
+    pub fn ask_meters(&self, now: Time) -> impl Iterator<Item = MeterAsk> {
+        self.rates.iter().filter_map(move |rate| rate.ask(now))
+    }
+
+    pub fn absorb_meters(&mut self, ask: &Ask, reply: &Reply, now: Time, link: &Link) {
+        for (ask, &refill) in ask.meters.iter().zip(&reply.meters) {
+            if let Some(rate) = self.rates.iter_mut().find(|rate| rate.id == ask.id) {
+                rate.absorb(ask, refill, link.asked, now);
+            }
+        }
+    }
+
+    pub fn has_rate(&self) -> bool {
+        !self.rates.is_empty()
+    }
+
+    /// Whether a restart now would give back some of a burst.
+    pub fn has_unstored_rate(&self, now: Time) -> bool {
+        self.rates.iter().any(|rate| rate.is_unstored(now))
+    }
+
     pub fn absorb_fleet(&mut self, ask: &FleetAsk, reply: &FleetReply, clock: StoreClock) {
         let resume_at = reply.resume_at;
         let mut slots = ask.slots.iter().zip(&reply.slots);
@@ -210,13 +233,47 @@ fn quota_id(scope: &str, lease: &Lease) -> String {
 impl Rate {
     fn new(id: String, limit: &RateLimit, before: Option<Self>, now: Time, link: &Link) -> Self {
         let mut alone = Meter::new(limit);
-        if let Some(before) = before {
+        if let Some(before) = &before {
             alone.inherit(&before.alone, now);
         }
         let mut turns = link.terms.shared.then(|| Turns::new(limit));
         if let Some(turns) = turns.as_mut().filter(|_| link.is_down()) {
             turns.share_from(now, link);
         }
-        Self { id, limit: *limit, alone, turns, departures: Meter::new(limit) }
+        // What the store has was under the old limit, and is to be written over.
+        let stored = before.and_then(|before| before.stored).map(|_| Time::ZERO);
+        Self { id, limit: *limit, alone, turns, departures: Meter::new(limit), stored }
+    }
+
+    fn full_at(&self) -> Time {
+        self.alone.full_at().max(self.departures.full_at())
+    }
+
+    fn is_unstored(&self, now: Time) -> bool {
+        self.stored.is_some_and(|stored| self.full_at() > stored.max(now))
+    }
+
+    /// The store is read once, and from then on only told of what it lacks.
+    fn ask(&self, now: Time) -> Option<MeterAsk> {
+        let refill = self.is_unstored(now).then(|| self.full_at().since(now));
+        let longest = self.alone.longest_refill();
+        (refill.is_some() || self.stored.is_none()).then(|| MeterAsk {
+            id: self.id.clone(),
+            refill,
+            longest,
+        })
+    }
+
+    fn absorb(&mut self, ask: &MeterAsk, refill: Duration, asked: Time, now: Time) {
+        match (self.stored, ask.refill) {
+            (None, _) => {
+                self.alone.carry_over(refill, now);
+                self.departures.carry_over(refill, now);
+                self.stored = Some(now + refill);
+            }
+            // A reload since the ask may have cut the meter short.
+            (Some(_), Some(told)) => self.stored = Some(self.full_at().min(asked + told)),
+            (Some(_), None) => {}
+        }
     }
 }

@@ -50,6 +50,22 @@ impl Meter {
             .min(now.as_nanos().saturating_add(self.tolerance).saturating_add(self.interval));
     }
 
+    /// When the whole burst can be used again.
+    pub fn full_at(&self) -> Time {
+        Time::from_nanos(self.due)
+    }
+
+    /// How long an empty burst takes to refill.
+    pub fn longest_refill(&self) -> Duration {
+        Duration::from_nanos(self.tolerance.saturating_add(self.interval))
+    }
+
+    /// Adds what an earlier process had used of the burst, as the time that it takes to refill.
+    pub fn carry_over(&mut self, refill: Duration, now: Time) {
+        let full_at = (self.full_at().max(now) + refill).min(now + self.longest_refill());
+        self.due = self.due.max(full_at.as_nanos());
+    }
+
     pub fn take(&mut self, at: Time) {
         self.due = self.due.max(at.as_nanos()).saturating_add(self.interval);
     }

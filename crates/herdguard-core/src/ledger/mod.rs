@@ -1,7 +1,8 @@
 //! What a store keeps for one upstream, and how an exchange changes it.
 //!
 //! This is [`crate::exchange`] as code. The memory and SQLite stores run it, and the Redis script
-//! is tested against it, so a change here needs the same change there.
+//! is tested against it, so a change here needs the same change there. Only meters are not in the
+//! script, as a shared store has turns in their place.
 
 mod breaker;
 mod fleet;
@@ -13,7 +14,7 @@ mod slots;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::exchange::{Ask, Claim, Counter, MEMBER_TTL, ManualPause, Reply};
+use crate::exchange::{Ask, Claim, Counter, MEMBER_TTL, ManualPause, MeterAsk, Reply};
 use fleet::Fleet;
 pub use notices::{Cursor, NOTICES_KEPT, NOTICES_READ};
 use quota::Quota;
@@ -28,6 +29,8 @@ pub struct Ledger {
     quotas: BTreeMap<String, Quota>,
     /// When each was last won.
     claims: BTreeMap<String, u64>,
+    /// When each rate's burst is whole again.
+    meters: BTreeMap<String, u64>,
     members: BTreeMap<String, Member>,
     fleet: Fleet,
 }
@@ -50,6 +53,7 @@ pub struct Saved {
     pub pause: ManualPause,
     pub quotas: BTreeMap<String, SavedQuota>,
     pub claims: BTreeMap<String, u64>,
+    pub meters: BTreeMap<String, u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -79,6 +83,7 @@ impl Ledger {
                 .map(|ask| quota::apply(&mut self.quotas, instance, ask, now))
                 .collect(),
             claims: ask.claims.iter().map(|claim| self.claim(claim, now)).collect(),
+            meters: ask.meters.iter().map(|ask| self.meter(ask, now)).collect(),
             fleet: (ask.fleet.as_ref())
                 .map(|ask| self.fleet.apply(instance, ask, &self.members, now)),
         };
@@ -95,14 +100,15 @@ impl Ledger {
 
     pub fn saved(&self, instance: &str) -> Saved {
         let quotas = self.quotas.iter().map(|(id, quota)| (id.clone(), quota.saved(instance)));
-        Saved { pause: self.pause, quotas: quotas.collect(), claims: self.claims.clone() }
+        let (claims, meters) = (self.claims.clone(), self.meters.clone());
+        Saved { pause: self.pause, quotas: quotas.collect(), claims, meters }
     }
 
     /// Nothing is held in it: the leases of a process that died stay in `reserved`.
     pub fn from_saved(saved: Saved, instance: &str) -> Self {
-        let Saved { pause, quotas, claims } = saved;
+        let Saved { pause, quotas, claims, meters } = saved;
         let quotas = quotas.into_iter().map(|(id, quota)| (id, Quota::from_saved(quota, instance)));
-        Self { pause, quotas: quotas.collect(), claims, ..Self::default() }
+        Self { pause, quotas: quotas.collect(), claims, meters, ..Self::default() }
     }
 
     fn bury_the_dead(&mut self, now: u64) {
@@ -138,6 +144,18 @@ impl Ledger {
         let standing = last.filter(|&won_at| now < after(won_at, claim.hold));
         self.claims.insert(claim.name.clone(), standing.unwrap_or(now));
         standing.is_none()
+    }
+
+    fn meter(&mut self, ask: &MeterAsk, now: u64) -> Duration {
+        if let Some(refill) = ask.refill {
+            // Only here, so that an exchange with nothing to keep causes no write.
+            self.meters.retain(|_, full_at| *full_at > now);
+            // Both the time and the span have been rounded down.
+            self.meters.insert(ask.id.clone(), add(after(now, refill), 2));
+        }
+        let Some(full_at) = self.meters.get_mut(&ask.id) else { return Duration::ZERO };
+        *full_at = after(now, ask.longest).min(*full_at);
+        Duration::from_micros(full_at.saturating_sub(now))
     }
 }
 

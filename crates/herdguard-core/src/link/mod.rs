@@ -15,6 +15,9 @@ pub(crate) const BUSY_BEAT: Duration = Duration::from_millis(50);
 /// How often an idle one says that it is alive.
 pub(crate) const IDLE_BEAT: Duration = Duration::from_secs(1);
 
+/// How often a lone instance with calls stores its rates. A crash forgets the attempts since.
+const RATE_BEAT: Duration = Duration::from_millis(250);
+
 /// No attempt starts on its checks with older news of the fleet than this, while the store is up.
 const STALE: Duration = Duration::from_millis(100);
 
@@ -58,7 +61,11 @@ pub(crate) struct Link {
     /// When the last exchange began, and when the last that succeeded did.
     pub asked: Time,
     pub news_from: Time,
+    /// The store is not shared, and there is a rate for it to keep.
+    pub keeps_rates: bool,
     due: Time,
+    /// When an exchange is due for those rates alone.
+    rates_due: Time,
     nudged: bool,
     pub pause: ManualPause,
     /// The operator's word, until the store has it.
@@ -81,7 +88,9 @@ impl Link {
             serial: 0,
             asked: Time::ZERO,
             news_from: Time::ZERO,
+            keeps_rates: false,
             due: Time::ZERO,
+            rates_due: Time::NEVER,
             nudged: false,
             pause: ManualPause::default(),
             set_pause: None,
@@ -129,7 +138,7 @@ impl Link {
     }
 
     pub fn due(&self) -> Time {
-        self.due
+        self.due.min(self.rates_due)
     }
 
     /// Brings the next exchange forward. A store that is down is tried at its own pace.
@@ -144,10 +153,12 @@ impl Link {
         self.due = self.due.min(at);
     }
 
-    /// Something has happened that the fleet should hear of, though not at once.
+    /// Something has happened that the store should hear of, though not at once.
     pub fn touch(&mut self) {
         if self.terms.shared {
             self.want_by(self.asked + BUSY_BEAT);
+        } else if self.keeps_rates && self.rates_due == Time::NEVER {
+            (self.rates_due, self.nudged) = (self.asked + RATE_BEAT, true);
         }
     }
 
@@ -155,9 +166,16 @@ impl Link {
         std::mem::take(&mut self.nudged)
     }
 
-    pub fn begin_exchange(&mut self, now: Time) {
-        (self.asked, self.due) = (now, Time::NEVER);
+    /// Returns whether the exchange is for the rates alone, and so leaves the rest due as it was.
+    pub fn begin_exchange(&mut self, leaving: bool, now: Time) -> bool {
+        let rates_only =
+            !leaving && self.health == Health::Up && (self.rates_due..self.due).contains(&now);
+        if !rates_only {
+            self.due = Time::NEVER;
+        }
+        (self.asked, self.rates_due) = (now, Time::NEVER);
         self.serial += 1;
+        rates_only
     }
 
     pub fn put_off(&mut self, until: Time) {

@@ -30,7 +30,7 @@ impl Upstream {
     /// `leaving` gives everything back, for a clean stop.
     pub fn ask(&mut self, leaving: bool, now: Time) -> Ask {
         let link = &mut self.link;
-        link.begin_exchange(now);
+        let rates_only = link.begin_exchange(leaving, now);
         let was_down = link.is_down();
         let mut ask = Ask {
             serial: link.serial,
@@ -40,6 +40,15 @@ impl Upstream {
             fleet: link.terms.shared.then(|| FleetAsk { was_down, ..FleetAsk::default() }),
             ..Ask::default()
         };
+        if !link.terms.shared {
+            for limiter in limiters(&mut self.limiter, &mut self.routes) {
+                ask.meters.extend(limiter.ask_meters(now));
+            }
+        }
+        // Asking about a lease can shrink it, which costs a sync now and a call's wait later.
+        if rates_only {
+            return ask;
+        }
         let awaiting_turns =
             limiters(&mut self.limiter, &mut self.routes).map(|l| l.rate_line.len()).sum();
         for limiter in limiters(&mut self.limiter, &mut self.routes) {
@@ -77,6 +86,7 @@ impl Upstream {
 
         let routes = self.routes.iter_mut().map(|route| (route.id, &mut route.limiter));
         for (route, limiter) in routes.chain([(RouteId(0), &mut self.limiter)]) {
+            limiter.absorb_meters(ask, reply, now, &self.link);
             for (per, units) in limiter.absorb_quotas(ask, reply, now, &self.link) {
                 let kind = EventKind::Drift { per, units };
                 self.outbox.events.push(Event { at: now, route, request: None, kind });
@@ -119,8 +129,13 @@ impl Upstream {
         let link = &mut self.link;
         if link.terms.shared {
             link.want_by(now + self.jitter.between(IDLE_BEAT / 5 * 4, IDLE_BEAT));
+        } else {
+            link.keeps_rates = limiters(&mut self.limiter, &mut self.routes).any(|l| l.has_rate());
         }
         for limiter in limiters(&mut self.limiter, &mut self.routes) {
+            if limiter.has_unstored_rate(now) {
+                link.touch();
+            }
             if limiter.slots.has_spare() {
                 link.want_by(now + BUSY_BEAT);
             }

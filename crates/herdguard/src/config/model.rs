@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_core::detect::Thresholds;
-use herdguard_core::policy::{MAX_UNITS, Per, UpstreamPolicy};
+use herdguard_core::policy::{Limits, MAX_UNITS, Per, UpstreamPolicy};
 use http::{HeaderMap, HeaderName};
 use url::{Position, Url};
 
@@ -98,9 +98,17 @@ pub enum AccessLogTarget {
 
 impl Config {
     pub fn has_quota(&self) -> bool {
+        self.has_limit(|limits| !limits.quotas.is_empty())
+    }
+
+    pub fn has_rate(&self) -> bool {
+        self.has_limit(|limits| !limits.rates.is_empty())
+    }
+
+    fn has_limit(&self, is_set: fn(&Limits) -> bool) -> bool {
         self.upstreams.iter().any(|UpstreamConfig { policy, .. }| {
             let routes = policy.routes.iter().map(|route| &route.limits);
-            routes.chain([&policy.limits]).any(|limits| !limits.quotas.is_empty())
+            routes.chain([&policy.limits]).any(is_set)
         })
     }
 }

@@ -76,6 +76,7 @@ impl Dice {
             set_pause: self.one_in(30).then(|| self.one_in(2)),
             quotas: self.some(|dice, id| dice.quota(id, now, last)),
             claims: self.some(|dice, name| Claim { name, hold: dice.span(SECOND) }),
+            meters: Vec::new(),
             fleet: (!self.one_in(20)).then(|| self.fleet(now, last)),
         }
     }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use herdguard::store::{self, Location, Options, Store, StoreError};
-use herdguard_core::exchange::{Ask, QuotaAsk};
+use herdguard_core::exchange::{Ask, MeterAsk, QuotaAsk};
 use tempfile::TempDir;
 
 use crate::server::wait_until;
@@ -71,6 +72,25 @@ async fn a_crash_keeps_the_pause_and_wastes_the_lease() {
 }
 
 #[tokio::test]
+async fn a_crash_keeps_a_rate_and_reading_one_writes_nothing() {
+    let hour = Duration::from_secs(3600);
+    let meter = |refill| Ask {
+        meters: vec![MeterAsk { id: "r".into(), refill, longest: hour * 2 }],
+        ..Ask::default()
+    };
+    let folder = TempDir::new().unwrap();
+    let store = open(folder.path(), "a").await;
+    store.exchange("api", &meter(Some(hour))).await.unwrap();
+    let image = crash_image(folder.path());
+    let next = open(image.path(), "b").await;
+    let before = contents(image.path());
+    let left = next.exchange("api", &meter(None)).await.unwrap().meters[0];
+    assert!((hour / 2..hour * 3 / 2).contains(&left), "{left:?}");
+    assert_eq!(next.exchange("other", &meter(None)).await.unwrap().meters, [Duration::ZERO]);
+    assert!(contents(image.path()) == before);
+}
+
+#[tokio::test]
 async fn an_instance_that_opens_it_again_is_not_counted_twice() {
     let folder = stopped().await;
     assert_eq!(reserved(&*open(folder.path(), "a").await, lease(10, 0, 0)).await, 10);
@@ -116,6 +136,7 @@ async fn a_newer_foreign_or_senseless_database_is_refused_untouched() {
         ("PRAGMA application_id = 7", "another program"),
         ("UPDATE quotas SET reserved = -1", "`reserved` cannot be -1"),
         ("UPDATE pauses SET paused = 5", "`paused` cannot be 5"),
+        ("INSERT INTO rates VALUES ('api', 'r', -1)", "`full_at` cannot be -1"),
         ("DROP TABLE claims", "damaged"),
     ] {
         let folder = stopped().await;

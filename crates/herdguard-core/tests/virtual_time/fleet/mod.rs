@@ -4,5 +4,6 @@ mod breaker;
 mod faults;
 mod quotas;
 mod rates;
+mod restarts;
 mod rig;
 mod sharing;

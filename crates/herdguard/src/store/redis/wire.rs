@@ -124,6 +124,7 @@ pub fn reply(instance: &str, ask: &Ask, (figures, entries): Answer) -> Option<Re
         pause: ManualPause { paused: figures.flag()?, version: figures.next()? },
         quotas: figures.each(&ask.quotas, Figures::quota)?,
         claims: figures.each(&ask.claims, Figures::flag)?,
+        meters: Vec::new(),
         fleet: match &ask.fleet {
             Some(ask) => Some(figures.fleet(ask, notices(instance, &entries))?),
             None => None,

@@ -35,6 +35,7 @@ impl Books {
 
     pub fn exchange(&mut self, upstream: &str, ask: &Ask, now: u64) -> Result<Reply, StoreError> {
         self.dormant &= ask.quotas.is_empty() && ask.set_pause.is_none() && !ask.pause.paused;
+        self.dormant &= ask.meters.iter().all(|meter| meter.refill.is_none());
         if self.database.take_if(|database| !database.is_in_place()).is_some() {
             let folder = self.folder.display();
             tracing::warn!(%folder, "the store was deleted or replaced while in use; restoring it");
@@ -48,7 +49,11 @@ impl Books {
         let reply = ledger.apply(&self.instance, ask, now).ok_or_else(overtaken)?;
         let after = ledger.saved(&self.instance);
         if let Some(database) = self.database.as_mut().filter(|_| after != before) {
-            database.write(upstream, &after)?;
+            if after == (Saved { meters: after.meters.clone(), ..before }) {
+                database.write_rates(upstream, &after)?;
+            } else {
+                database.write(upstream, &after)?;
+            }
         }
         self.ledgers.insert(upstream.to_owned(), ledger);
         Ok(reply)

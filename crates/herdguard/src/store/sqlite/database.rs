@@ -68,6 +68,11 @@ impl Database {
         rows::write(&mut self.connection, upstream, &self.instance, saved)
             .map_err(|error| Problem::from(error).explain(&self.folder))
     }
+
+    pub fn write_rates(&mut self, upstream: &str, saved: &Saved) -> Result<(), StoreError> {
+        rows::write_rates(&mut self.connection, upstream, saved)
+            .map_err(|error| Problem::from(error).explain(&self.folder))
+    }
 }
 
 fn files(folder: &Path) -> [Option<(u64, u64)>; 2] {

@@ -32,6 +32,12 @@ CREATE TABLE claims (
     won_at   INTEGER NOT NULL,
     PRIMARY KEY (upstream, claim)
 ) STRICT, WITHOUT ROWID;
+CREATE TABLE rates (
+    upstream TEXT NOT NULL,
+    rate     TEXT NOT NULL,
+    full_at  INTEGER NOT NULL,
+    PRIMARY KEY (upstream, rate)
+) STRICT, WITHOUT ROWID;
 ";
 
 pub fn read(connection: &Connection, instance: &str) -> Result<BTreeMap<String, Saved>, Problem> {
@@ -55,6 +61,10 @@ pub fn read(connection: &Connection, instance: &str) -> Result<BTreeMap<String, 
     })?;
     each("claims", &|row, saved| {
         saved.claims.insert(row.get("claim")?, figure(row, "won_at", LARGEST)?);
+        Ok(())
+    })?;
+    each("rates", &|row, saved| {
+        saved.meters.insert(row.get("rate")?, figure(row, "full_at", LARGEST)?);
         Ok(())
     })?;
     Ok(found)
@@ -85,6 +95,7 @@ pub fn write(
     instance: &str,
     saved: &Saved,
 ) -> rusqlite::Result<()> {
+    connection.execute_batch("PRAGMA synchronous = FULL")?;
     let transaction = connection.transaction()?;
     for (id, SavedQuota { counter, end, taken }) in &saved.quotas {
         let Counter { generation, reserved, drift, since } = counter;
@@ -104,5 +115,28 @@ pub fn write(
             .prepare_cached("REPLACE INTO claims VALUES (?, ?, ?)")?
             .execute(params![upstream, name, won_at])?;
     }
+    replace_rates(&transaction, upstream, saved)?;
     transaction.commit()
+}
+
+/// Not synced: it outlives the process, though not a power cut, and keeps no lease waiting.
+pub fn write_rates(
+    connection: &mut Connection,
+    upstream: &str,
+    saved: &Saved,
+) -> rusqlite::Result<()> {
+    connection.execute_batch("PRAGMA synchronous = NORMAL")?;
+    let transaction = connection.transaction()?;
+    replace_rates(&transaction, upstream, saved)?;
+    transaction.commit()
+}
+
+fn replace_rates(connection: &Connection, upstream: &str, saved: &Saved) -> rusqlite::Result<()> {
+    connection.prepare_cached("DELETE FROM rates WHERE upstream = ?")?.execute([upstream])?;
+    for (id, full_at) in &saved.meters {
+        connection
+            .prepare_cached("INSERT INTO rates VALUES (?, ?, ?)")?
+            .execute(params![upstream, id, full_at])?;
+    }
+    Ok(())
 }

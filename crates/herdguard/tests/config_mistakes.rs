@@ -38,6 +38,16 @@ fn assert_in_upstream(cases: &[(&str, &str)]) {
 }
 
 #[test]
+fn a_word_that_reads_as_a_mode_is_not_taken_for_a_path() {
+    for word in ["memory", "Memory", "':memory:'", "off", "false", "none"] {
+        assert_mistake(&format!("store: {word}\n{UPSTREAM}"), 1, "leave `store` out");
+    }
+    assert_mistake(&format!("access_log: '-'\n{UPSTREAM}"), 1, "write `stdout`");
+    let paths = format!("store: ./memory\naccess_log: ./-\n{UPSTREAM}");
+    config::parse("test.yaml", &paths, &Overrides::default(), &env).unwrap();
+}
+
+#[test]
 fn a_misspelling_is_shown_with_the_nearest_valid_word() {
     assert_in_upstream(&[
         ("retyr: {}", "did you mean `retry`?"),

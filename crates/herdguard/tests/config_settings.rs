@@ -273,6 +273,30 @@ upstreams:
 }
 
 #[test]
+fn a_setting_that_another_undoes_draws_a_warning_and_a_default_does_not() {
+    let route = |keys| format!("routes: [{{name: r, path: /r, {keys}}}]");
+    let tighter_route = route("timeout: {total: 2s}");
+    for (keys, rule) in [
+        ("timeout: {attempt: 5m}".into(), Some("attempt-above-timeout")),
+        ("timeout: {attempt: 9s, total: 8s}".into(), Some("attempt-above-timeout")),
+        (route("timeout: {attempt: 5m}"), Some("attempt-above-timeout")),
+        ("wait: 5m".into(), Some("wait-above-timeout")),
+        (
+            "breaker: off, retry: {on_empty_budget: open-breaker}".into(),
+            Some("unused-open-breaker"),
+        ),
+        ("timeout: {attempt: 5m, total: 5m}, wait: 5m".into(), None),
+        ("timeout: {total: 500ms}, breaker: off".into(), None),
+        ("retry: {on_empty_budget: open-breaker}".into(), None),
+        (format!("timeout: {{attempt: 10s}}, wait: 5s, {tighter_route}"), None),
+    ] {
+        let text = format!("upstreams: {{a: {{url: 'https://a.example', {keys}}}}}");
+        let found: Vec<_> = loaded(&text).warnings.iter().map(|warning| warning.rule).collect();
+        assert_eq!(found, rule.as_slice(), "{keys}");
+    }
+}
+
+#[test]
 fn the_worst_case_takes_the_tightest_rate_and_the_most_patient_route() {
     let policy = policy(
         "rate: [60/s, 5000/hour]",

@@ -6,11 +6,10 @@ use herdguard_core::policy::{BreakerPolicy, Percent};
 
 use super::Section;
 use super::layer::Ordered;
+use super::timeout::warn_above_total;
 use crate::config::reader::Reader;
 use crate::config::spelling::switch;
-use crate::config::units::{
-    Invalid, format_duration, parse_count, parse_percent, positive_duration, span_of_time,
-};
+use crate::config::units::{Invalid, parse_count, parse_percent, positive_duration, span_of_time};
 use crate::config::yaml::Node;
 
 pub(super) const SECTION: Section = Section {
@@ -48,18 +47,16 @@ impl<'n> Breaker<'n> {
         self.wait_at = fields.get("wait").or(self.wait_at);
     }
 
+    pub fn is_off(&self) -> bool {
+        self.off
+    }
+
     pub fn finish(self, reader: &mut Reader, total: Duration) -> Option<BreakerPolicy> {
         let policy = (!self.off).then_some(self.policy)?;
         let first = ("breaker.probe_after", policy.probe_after);
         self.probes.check(reader, first, ("breaker.probe_max", policy.probe_max));
-        if let Some(node) = self.wait_at.filter(|_| policy.wait > total) {
-            let [wait, total] = [policy.wait, total].map(format_duration);
-            let message = format!(
-                "`breaker.wait` ({wait}) is above `timeout.total` ({total}), so no call waits \
-                 that long; raise `timeout.total`"
-            );
-            reader.warn(node, "wait-above-timeout", message);
-        }
+        let wait = ("breaker.wait", policy.wait);
+        warn_above_total(reader, self.wait_at, "wait-above-timeout", wait, total);
         Some(policy)
     }
 }

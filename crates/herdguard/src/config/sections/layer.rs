@@ -10,7 +10,7 @@ use super::limits::LimitSettings;
 use super::loops::Loops;
 use super::quota::Quotas;
 use super::retry::Retry;
-use super::timeout;
+use super::timeout::{self, warn_above_total};
 use crate::config::error::Fault;
 use crate::config::reader::{Fields, Reader};
 use crate::config::units::{format_duration, span_of_time};
@@ -41,6 +41,9 @@ pub(super) struct Layer<'n> {
     pub quotas: Quotas<'n>,
     wait: Duration,
     classify: Classify,
+    /// Where `timeout.attempt` and `wait` were written, unless a lower level has set the total.
+    attempt_at: Option<&'n Node>,
+    wait_at: Option<&'n Node>,
 }
 
 impl<'n> Layer<'n> {
@@ -55,6 +58,8 @@ impl<'n> Layer<'n> {
             quotas: Quotas::default(),
             wait: calls.wait,
             classify: Classify::default(),
+            attempt_at: None,
+            wait_at: None,
         }
     }
 
@@ -65,7 +70,12 @@ impl<'n> Layer<'n> {
 
     pub fn apply(&mut self, reader: &mut Reader, fields: &Fields<'n>) {
         if let Some(node) = fields.section("timeout") {
-            timeout::apply(&mut self.timeout, reader, node);
+            let written = timeout::apply(&mut self.timeout, reader, node);
+            // A tighter total for one route is meant to cut short what the route inherits.
+            if written.get("total").is_some() {
+                (self.attempt_at, self.wait_at) = (None, None);
+            }
+            self.attempt_at = written.get("attempt").or(self.attempt_at);
         }
         if let Some(node) = fields.section("retry") {
             self.retry.apply(reader, node);
@@ -82,13 +92,17 @@ impl<'n> Layer<'n> {
         }
         self.classify.apply(reader, fields);
         reader.set(&mut self.wait, fields.get("wait"), span_of_time);
+        self.wait_at = fields.get("wait").or(self.wait_at);
     }
 
     pub fn finish(self, reader: &mut Reader) -> (CallPolicy, Limits) {
+        let (attempt, total) = (("timeout.attempt", self.timeout.attempt), self.timeout.total);
+        warn_above_total(reader, self.attempt_at, "attempt-above-timeout", attempt, total);
+        warn_above_total(reader, self.wait_at, "wait-above-timeout", ("wait", self.wait), total);
         let calls = CallPolicy {
             timeout: self.timeout,
-            retry: self.retry.finish(reader),
-            breaker: self.breaker.finish(reader, self.timeout.total),
+            retry: self.retry.finish(reader, self.breaker.is_off()),
+            breaker: self.breaker.finish(reader, total),
             loops: self.loops.finish(),
             wait: self.wait,
             classify: self.classify.finish(),

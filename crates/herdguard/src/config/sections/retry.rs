@@ -1,7 +1,7 @@
 //! `retry`.
 
 use herdguard_core::GRPC_CODES;
-use herdguard_core::policy::{Backoff, MAX_ATTEMPTS, Percent, RetryOn, RetryPolicy};
+use herdguard_core::policy::{Backoff, MAX_ATTEMPTS, OnEmptyBudget, Percent, RetryOn, RetryPolicy};
 
 use super::Section;
 use super::layer::Ordered;
@@ -34,6 +34,7 @@ const NEVER: &str = "to send each call once, write `retry: {attempts: 1}`";
 pub(super) struct Retry<'n> {
     policy: RetryPolicy,
     backoff_at: Option<&'n Node>,
+    on_empty_budget_at: Option<&'n Node>,
     delays: Ordered<'n>,
 }
 
@@ -65,10 +66,11 @@ impl<'n> Retry<'n> {
         let floor = |text: &str| parse_count(text, 0..=1_000_000);
         reader.set(&mut policy.budget_floor, fields.get("budget_floor"), floor);
         reader.set(&mut policy.on_empty_budget, fields.get("on_empty_budget"), choice);
+        self.on_empty_budget_at = fields.get("on_empty_budget").or(self.on_empty_budget_at);
         reader.set(&mut policy.replay_buffer, fields.get("replay_buffer"), replay_buffer);
     }
 
-    pub fn finish(self, reader: &mut Reader) -> RetryPolicy {
+    pub fn finish(self, reader: &mut Reader, breaker_is_off: bool) -> RetryPolicy {
         let policy = self.policy;
         self.delays.check(reader, ("retry.base", policy.base), ("retry.cap", policy.cap));
         let in_step = matches!(policy.backoff, Backoff::Exponential | Backoff::Fixed);
@@ -79,6 +81,12 @@ impl<'n> Retry<'n> {
                 policy.backoff.name()
             );
             reader.warn(node, "no-jitter", message);
+        }
+        let opens_nothing = breaker_is_off && policy.on_empty_budget == OnEmptyBudget::OpenBreaker;
+        if let Some(node) = self.on_empty_budget_at.filter(|_| opens_nothing) {
+            let message = "`on_empty_budget: open-breaker` does nothing where `breaker` is off; \
+                           turn the breaker on, or write `stop-retrying` there";
+            reader.warn(node, "unused-open-breaker", message.to_owned());
         }
         policy
     }

@@ -64,9 +64,7 @@ pub(in crate::config) fn read(reader: &mut Reader, root: &Node, overrides: &Over
     let folder = reader.folder();
     let default_store = folder.join("herdguard-data");
     let mut store = Location::Folder(default_store.clone());
-    reader.set(&mut store, fields.get("store"), |text| {
-        Location::parse(text, folder).map_err(|why| Invalid::new(format!("cannot be used: {why}")))
-    });
+    reader.set(&mut store, fields.get("store"), |text| store_location(text, folder));
     let data_folder = match &store {
         Location::Folder(folder) => folder.clone(),
         Location::Redis(_) => default_store,
@@ -102,11 +100,22 @@ pub(in crate::config) fn read(reader: &mut Reader, root: &Node, overrides: &Over
     config
 }
 
+fn store_location(text: &str, folder: &Path) -> Result<Location, Invalid> {
+    let is_word = |word| text.eq_ignore_ascii_case(word);
+    if switch(text).is_ok() || ["memory", ":memory:", "none"].into_iter().any(is_word) {
+        return Err(Invalid::new("is not a folder or a Redis URL").help(
+            "leave `store` out, and nothing is written until there is a rate, quota or pause to \
+             keep; for a folder of this name, put `./` before it",
+        ));
+    }
+    Location::parse(text, folder).map_err(|why| Invalid::new(format!("cannot be used: {why}")))
+}
+
 fn access_log(text: &str, folder: &Path) -> Result<Option<AccessLogTarget>, Invalid> {
     match switch(text) {
         Ok(false) => Ok(None),
         _ if text.eq_ignore_ascii_case("stdout") => Ok(Some(AccessLogTarget::Stdout)),
-        Err(_) if !text.eq_ignore_ascii_case("stderr") => {
+        Err(_) if text != "-" && !text.eq_ignore_ascii_case("stderr") => {
             Ok(Some(AccessLogTarget::File(folder.join(text).components().collect())))
         }
         _ => Err(Invalid::new("is not a place for the access log")

@@ -8,13 +8,17 @@ from collections.abc import Iterator
 from playwright.sync_api import Browser, sync_playwright
 
 
-@contextlib.contextmanager
-def chromium() -> Iterator[Browser]:
-    """The system's Chromium, which can resolve no name but loopback's."""
+def find_chromium() -> str:
     names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
     path = next(filter(None, map(shutil.which, names)), None)
     if not path:
         raise FileNotFoundError("Chromium is missing; run scripts/setup or set CHROMIUM")
+    return path
+
+
+@contextlib.contextmanager
+def chromium() -> Iterator[Browser]:
+    """The system's Chromium, which can resolve no name but loopback's."""
     flags = [
         "--disable-gpu",
         "--disable-quic",
@@ -22,4 +26,4 @@ def chromium() -> Iterator[Browser]:
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     ]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=flags)
+        yield playwright.chromium.launch(executable_path=find_chromium(), args=flags)

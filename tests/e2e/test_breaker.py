@@ -1,5 +1,6 @@
 """An outage opens the breaker, one call probes, and recovery closes it."""
 
+import contextlib
 import itertools
 import threading
 import time
@@ -20,6 +21,18 @@ def wait_for_probe_turn(refusal):
 def wait_for_success(guard):
     numbers = itertools.count()
     wait_for(lambda: guard.call(f"/api/new/{next(numbers)}").status == 200, "a call to succeed")
+
+
+@contextlib.contextmanager
+def hanging_probe(guard, api):
+    """Opens the breaker, keeps its probe unanswered, and gives the probe's place in the ledger."""
+    wait_for_probe_turn(open_breaker(guard, api))
+    before = len(api.ledger)
+    api.handler = in_turn(hang, reply(200))
+    with guard.connect() as connection:
+        connection.request("/api/probe")
+        api.wait_for_calls(before + 1)
+        yield before
 
 
 def test_an_open_breaker_sends_nothing_and_says_when_to_return(serve, api):
@@ -54,24 +67,14 @@ def test_one_of_a_hundred_calls_probes(serve, api, background):
 
 def test_a_probe_whose_caller_hangs_up_frees_its_turn(serve, api):
     guard = serve(breaker=PATIENT_PROBES, retry=NO_RETRIES)
-    wait_for_probe_turn(open_breaker(guard, api))
-    before = len(api.ledger)
-    api.handler = in_turn(hang, reply(200))
-    with guard.connect() as connection:
-        connection.request("/api/probe")
-        api.wait_for_calls(before + 1)
+    with hanging_probe(guard, api):
         assert guard.call("/api/meanwhile").refused == "breaker"
     wait_for_success(guard)
 
 
 def test_a_probe_that_hangs_gives_up_its_turn(serve, api):
     guard = serve(breaker=QUICK_PROBES, retry=NO_RETRIES)
-    wait_for_probe_turn(open_breaker(guard, api))
-    before = len(api.ledger)
-    api.handler = in_turn(hang, reply(200))
-    with guard.connect() as connection:
-        connection.request("/api/probe")
-        api.wait_for_calls(before + 1)
+    with hanging_probe(guard, api) as before:
         wait_for_success(guard)
     probe, following = api.ledger[before:]
     assert following.at - probe.at > 0.5

@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import shutil
 import signal
 import subprocess
 
 import pytest
 
+from harness.browser import find_chromium
 from harness.client import call
 from harness.handlers import reply
 from harness.waiting import wait_for
@@ -26,13 +26,6 @@ PAGE = """
   document.currentScript.previousElementSibling.submit();
 </script>
 """
-
-
-def find_chromium():
-    names = [os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
-    found = next(filter(None, map(shutil.which, names)), None)
-    assert found, "Chromium is missing; run scripts/setup or set CHROMIUM"
-    return found
 
 
 @pytest.fixture

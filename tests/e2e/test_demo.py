@@ -27,11 +27,18 @@ def test_the_guard_wins_both_incidents_and_the_dashboard_stays(stack, tmp_path):
     assert demo.wait() == 0
 
     assert (storm["incident"], loop["incident"]) == ("retry-storm", "runaway-loop")
+    assert (storm["duration_ms"], loop["duration_ms"]) == (14_000, 7000)
     for incident in (storm, loop):
         unguarded, guarded = incident["unguarded"], incident["guarded"]
         assert unguarded["requests"] == guarded["requests"]
-        assert 0 < guarded["wasted_calls"] < unguarded["wasted_calls"] / 3
+        assert 0 < guarded["doomed_calls"] < unguarded["doomed_calls"] / 3
     assert storm["guarded"]["served"] > storm["unguarded"]["served"]
-    assert storm["unguarded"]["recovery_seconds"] is None
+    assert storm["unguarded"]["recovery_ms"] is None
     assert loop["guarded"]["failed"] == 0
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_run_that_ends_with_a_backlog_reports_no_recovery(tmp_path):
+    command = [binary(), "demo", "--json", "--duration", "10s", "--port", "0"]
+    done = subprocess.run(command, capture_output=True, cwd=tmp_path, check=True, timeout=60)
+    assert json.loads(done.stdout)["incidents"][0]["unguarded"]["recovery_ms"] is None

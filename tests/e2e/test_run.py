@@ -92,6 +92,12 @@ def test_the_summary_counts_refusals_and_the_cost_of_this_run(run, api):
     assert len(api.ledger) == 6
 
 
+def test_runs_in_a_row_share_one_burst(run, api):
+    for _ in range(3):
+        run("curl", "-s", f"{api.url}/[1-2]", rate={"limit": "1/hour", "burst": 3})
+    assert len(api.ledger) == 3
+
+
 def test_a_program_that_goes_round_the_guard_draws_a_warning(run):
     stderr = run("true").stderr
     assert all(word in stderr for word in ("no call", "fetch", "aiohttp", "Stripe"))

@@ -10,6 +10,7 @@ mod output;
 mod reference;
 mod run;
 mod serve;
+mod settings;
 mod simulate;
 mod steer;
 

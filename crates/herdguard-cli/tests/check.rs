@@ -60,6 +60,15 @@ fn check(text: &str, args: &[&str]) -> Ran {
 }
 
 #[test]
+fn the_file_is_an_argument_or_a_flag_but_not_both() {
+    let folder = folder_with("other.yaml", VALID);
+    for flag in ["--config", "-c"] {
+        assert_eq!(run(&folder, &[flag, "other.yaml"]).code, Some(0));
+    }
+    assert_eq!(run(&folder, &["other.yaml", "-c", "other.yaml"]).code, Some(2));
+}
+
+#[test]
 fn a_valid_file_exits_0_with_its_policy_and_worst_case() {
     let ran = check(VALID, &[]);
     assert_eq!((ran.code, ran.stderr.as_str()), (Some(0), ""));

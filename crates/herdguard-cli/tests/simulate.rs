@@ -57,6 +57,14 @@ fn alert<'a>(result: &'a Value, rule: &str) -> &'a Value {
     result["alerts"].as_array().unwrap().iter().find(|alert| alert["rule"] == rule).unwrap()
 }
 
+#[test]
+fn an_error_is_marked_as_one_and_the_configuration_has_its_short_flag() {
+    let folder = Folder::with(&[("c.yaml", "upstreams: {a: https://a.example}")]);
+    assert!(folder.run("herd --clients 5", 2).starts_with("error: --clients is only"));
+    let errors = folder.run("herd -c c.yaml --upstream b", 2);
+    assert!(errors.starts_with("error: the configuration has no upstream `b`"), "{errors}");
+}
+
 fn guarded(scenario: &str, config: &str) -> Value {
     let folder = Folder::with(&[("s.yaml", scenario), ("c.yaml", config)]);
     let [guard] = folder.results("s.yaml --config c.yaml --policy guard");
@@ -212,7 +220,7 @@ fn a_mistake_is_shown_at_its_line() {
         ("  capacity", "\tcapacity", "5: this is not valid YAML; indent with spaces"),
     ] {
         let errors = Folder::with(&[("s.yaml", &SMALL.replace(old, new))]).run("s.yaml", 2);
-        assert!(errors.starts_with(&format!("s.yaml:{wanted}")), "{new}: {errors}");
+        assert!(errors.starts_with(&format!("error: s.yaml:{wanted}")), "{new}: {errors}");
     }
 }
 

@@ -17,6 +17,9 @@ use report::{Refusal, Report};
 pub struct Args {
     /// The configuration file [default: ./herdguard.yaml]
     file: Option<PathBuf>,
+    /// The same, as the other commands take it
+    #[arg(short, long, value_name = "FILE", conflicts_with = "file")]
+    config: Option<PathBuf>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -24,7 +27,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> ExitCode {
     // With no file there is nothing to check, so the usual name is tried and reported as missing.
-    let path = args.file.or_else(config::default_path).unwrap_or(config::FILE_NAMES[0].into());
+    let path = args.file.or(args.config).or_else(config::default_path);
+    let path = path.unwrap_or(config::FILE_NAMES[0].into());
     let exit = match config::load(Some(&path), &Overrides::default(), &config::process_env) {
         Ok(loaded) => {
             let exit = if loaded.warnings.is_empty() { Exit::Clean } else { Exit::Findings };

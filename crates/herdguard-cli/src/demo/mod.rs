@@ -41,11 +41,7 @@ fn length(text: &str) -> Result<Duration, String> {
 }
 
 pub fn run(args: Args) -> ExitCode {
-    let exit = play(&args).unwrap_or_else(|problem| {
-        output::note(&format!("error: {problem}"));
-        Exit::CouldNotRun
-    });
-    exit.into()
+    play(&args).unwrap_or_else(output::could_not_run).into()
 }
 
 fn play(args: &Args) -> Result<Exit, String> {
@@ -71,8 +67,8 @@ fn play(args: &Args) -> Result<Exit, String> {
         let base = format!("http://{}/{name}", guard.running.calls);
         let [unguarded, guarded] =
             twins.play(base, length, &interrupted, &story::narrate).ok_or("interrupted")?;
-        let seconds = length.as_millis() as f64 / 1000.0;
-        incidents.push(Played { incident, seconds, unguarded, guarded });
+        let duration_ms = length.as_millis() as u64;
+        incidents.push(Played { incident, duration_ms, unguarded, guarded });
     }
     output::note("");
     let report = Report { incidents };

@@ -5,8 +5,7 @@ use std::io::{self, Write};
 use herdguard_drill::incident::{Incident, Pulse, Scene, Totals};
 use serde::Serialize;
 
-use crate::drill::table::columns;
-use crate::output::{note, with_commas};
+use crate::output::{columns, note, with_commas};
 
 const PULSE_EVERY: u64 = 2;
 
@@ -18,7 +17,7 @@ pub struct Report {
 #[derive(Serialize)]
 pub struct Played {
     pub incident: Incident,
-    pub seconds: f64,
+    pub duration_ms: u64,
     pub unguarded: Totals,
     pub guarded: Totals,
 }
@@ -75,13 +74,13 @@ impl Played {
         let count = |name, count: fn(&Totals) -> usize| {
             row(name, &|totals| with_commas(count(totals) as u64))
         };
-        let (title, wasted) = match self.incident {
+        let (title, doomed) = match self.incident {
             Incident::RetryStorm => ("RETRY STORM", "Calls during the outage"),
             Incident::RunawayLoop => ("RUNAWAY LOOP", "Calls for stuck orders"),
         };
         let mut rows = vec![
             count("Calls to the API", |totals| totals.calls),
-            count(wasted, |totals| totals.wasted_calls),
+            count(doomed, |totals| totals.doomed_calls),
             count("Peak calls a second", |totals| totals.peak_per_second),
             row("Requests served", &|totals| {
                 let [served, all] = [totals.served, totals.requests].map(|n| with_commas(n as u64));
@@ -89,8 +88,8 @@ impl Played {
             }),
         ];
         if self.incident == Incident::RetryStorm {
-            rows.push(row("Recovery after the restart", &|totals| match totals.recovery_seconds {
-                Some(seconds) => format!("{seconds:.1} s"),
+            rows.push(row("Recovery after the restart", &|totals| match totals.recovery_ms {
+                Some(millis) => format!("{:.1} s", millis as f64 / 1000.0),
                 None => "not by the end".to_owned(),
             }));
         }

@@ -3,7 +3,6 @@
 pub mod guard;
 pub mod interrupt;
 mod report;
-pub mod table;
 
 use std::any::Any;
 use std::ffi::OsString;

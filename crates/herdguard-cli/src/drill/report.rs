@@ -6,8 +6,7 @@ use herdguard_drill::Fault;
 use herdguard_drill::judge::{Evidence, Judgement, Rule, Traffic, Verdict, sum_up};
 use serde::Serialize;
 
-use super::table::columns;
-use crate::output::{Exit, with_commas};
+use crate::output::{Exit, columns, with_commas};
 
 pub struct Round {
     pub judgement: Judgement,

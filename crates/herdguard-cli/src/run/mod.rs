@@ -7,28 +7,25 @@ mod summary;
 mod variables;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use herdguard::config::{self, Config, OutboundProxy, Overrides, UnknownHosts, proxy_url};
+use herdguard::config::{Config, OutboundProxy, UnknownHosts, proxy_url};
 use herdguard_proxy::Embedded;
 use tracing::Level;
 
 use crate::output::{self, Exit};
 use crate::serve::start_log;
+use crate::settings::{Settings, reported};
 
 /// Once the command has ended, only what it left in the background can still be calling.
 const DRAIN: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The configuration file [default: ./herdguard.yaml, if present]
-    #[arg(short, long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Add an upstream, or replace the URL of one in the file; may be repeated
-    #[arg(short, long = "upstream", value_name = "NAME=URL")]
-    upstreams: Vec<String>,
+    #[command(flatten)]
+    settings: Settings,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -36,20 +33,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> ExitCode {
     let any_port = || Some("127.0.0.1:0".to_owned());
-    let overrides = Overrides { upstreams: args.upstreams, listen: any_port(), admin: any_port() };
-    let path = args.config.or_else(config::default_path);
-    let loaded = match config::load(path.as_deref(), &overrides, &config::process_env) {
-        Ok(loaded) => loaded,
-        Err(error) => {
-            output::config_error(&error);
-            return Exit::CouldNotRun.into();
-        }
-    };
-    output::warnings(&loaded.warnings);
-    guard(loaded.config, &args.command).unwrap_or_else(|error| {
-        output::note(&format!("error: {error}"));
-        Exit::CouldNotRun.into()
-    })
+    let load = args.settings.loader(any_port(), any_port());
+    let Some(config) = reported(load()) else { return Exit::CouldNotRun.into() };
+    guard(config, &args.command).unwrap_or_else(|error| output::could_not_run(error).into())
 }
 
 fn guard(mut config: Config, words: &[OsString]) -> Result<ExitCode, String> {
@@ -74,8 +60,7 @@ fn guard(mut config: Config, words: &[OsString]) -> Result<ExitCode, String> {
             code.into()
         }
         Err(error) => {
-            output::note(&format!("error: cannot run {}: {error}", program.display()));
-            Exit::CouldNotRun.into()
+            output::could_not_run(format!("cannot run {}: {error}", program.display())).into()
         }
     })
 }
@@ -86,7 +71,7 @@ fn make_private(config: &mut Config, folder: &Path) -> Result<(), String> {
     config.token = None;
     config.drain = config.drain.min(DRAIN);
     config.data_folder = folder.to_owned();
-    if !config.store_is_written && !config.has_quota() {
+    if !config.store_is_written && !config.has_quota() && !config.has_rate() {
         config.store = herdguard::store::Location::Folder(folder.join("store"));
         config.alerts.spool = folder.join("alerts");
     }

@@ -4,7 +4,7 @@ use herdguard_core::policy::Backoff;
 use herdguard_sim::contention::{STRATEGIES, contend, trials};
 use serde::Serialize;
 
-use super::{Args, progress, table};
+use super::{Args, progress};
 use crate::output::{self, Exit, with_commas};
 
 const DEFAULT_CLIENTS: u32 = 100;
@@ -55,6 +55,6 @@ pub fn run(args: &Args) -> Result<Exit, String> {
             let completion = format!("{} ms", with_commas(row.completion_ms));
             vec![row.strategy.to_owned(), with_commas(row.calls), completion]
         });
-        table::columns(out, &["Strategy", "Calls", "Completion"], rows.collect())
+        output::columns(out, &["Strategy", "Calls", "Completion"], rows.collect())
     }))
 }

@@ -6,7 +6,8 @@ use herdguard_sim::scenario::Scenario;
 use herdguard_sim::{Guard, Policy};
 
 use super::Args;
-use crate::output::{self, with_commas};
+use crate::output::with_commas;
+use crate::settings::reported;
 
 /// Every instance exchanges with the ledger, and each exchange looks at every instance.
 const MAX_SHARED_WORK: u64 = 100_000_000;
@@ -17,11 +18,10 @@ pub fn load(args: &Args, scenario: &Scenario) -> Result<Option<(Guard, String)>,
         return Ok(Some((Guard::default(), "default settings".to_owned())));
     };
     let loaded = config::load(Some(path), &Overrides::default(), &config::process_env);
-    let Ok(loaded) = loaded.inspect_err(output::config_error) else { return Ok(None) };
-    output::warnings(&loaded.warnings);
-    let upstream = choose(&loaded.config.upstreams, args.upstream.as_deref())?;
+    let Some(config) = reported(loaded) else { return Ok(None) };
+    let upstream = choose(&config.upstreams, args.upstream.as_deref())?;
 
-    let shared = matches!(loaded.config.store, Location::Redis(_));
+    let shared = matches!(config.store, Location::Redis(_));
     let is_played = args.policy.is_empty() || args.policy.contains(&Policy::Guard.name().into());
     let work = u64::from(scenario.instances).pow(2) * scenario.duration.as_secs();
     if shared && is_played && work > MAX_SHARED_WORK {

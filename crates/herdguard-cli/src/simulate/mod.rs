@@ -28,7 +28,7 @@ pub struct Args {
     /// retry-storm, runaway-loop, herd, contention, or a YAML file of your own
     scenario: PathBuf,
     /// Give the guard the settings in this configuration [default: its defaults]
-    #[arg(long, value_name = "FILE")]
+    #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The upstream whose settings to use, if the configuration has several
     #[arg(long, value_name = "NAME", requires = "config")]
@@ -61,11 +61,9 @@ pub struct Args {
 pub fn run(args: Args) -> ExitCode {
     let is_contention = args.scenario.as_os_str() == file::CONTENTION;
     let ran = if is_contention { contention::run(&args) } else { play(&args) };
-    let exit = ran.unwrap_or_else(|message| {
-        output::note(&message);
-        Exit::CouldNotRun
-    });
-    exit.into()
+    // A scenario's mistakes come one to a line.
+    let report = |message: String| output::could_not_run(message.replace('\n', "\nerror: "));
+    ran.unwrap_or_else(report).into()
 }
 
 fn play(args: &Args) -> Result<Exit, String> {

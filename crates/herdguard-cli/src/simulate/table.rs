@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::report::{Report, Row, time};
+use crate::output::columns;
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const SPARK_WIDTH: usize = 24;
@@ -41,22 +42,4 @@ fn spark(rates: &[f64], top: f64) -> String {
         BARS[((share * BARS.len() as f64) as usize).min(BARS.len() - 1)]
     };
     rates.chunks(rates.len().div_ceil(SPARK_WIDTH).max(1)).map(bar).collect()
-}
-
-/// The first column is set to the left, and the figures to the right.
-pub fn columns(out: &mut dyn Write, head: &[&str], mut rows: Vec<Vec<String>>) -> io::Result<()> {
-    rows.insert(0, head.iter().map(|heading| heading.to_uppercase()).collect());
-    let width = |column| {
-        rows.iter().filter_map(|row| Some(row.get::<usize>(column)?.chars().count())).max()
-    };
-    let widths: Vec<_> = (0..head.len()).map(|column| width(column).unwrap_or(0)).collect();
-    rows.iter().try_for_each(|row| {
-        for (column, (cell, &width)) in row.iter().zip(&widths).enumerate() {
-            match column {
-                0 => write!(out, "{cell:width$}")?,
-                _ => write!(out, "  {cell:>width$}")?,
-            }
-        }
-        writeln!(out)
-    })
 }

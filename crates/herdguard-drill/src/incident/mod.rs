@@ -29,6 +29,9 @@ const SECOND: Duration = Duration::from_secs(1);
 /// Service is back once no attempt has failed for this long, which is above the callers' timeout.
 const CALM: Duration = Duration::from_secs(4);
 
+/// Half a second's work. Behind a longer queue, attempts may only have yet to time out.
+const BACKLOG: usize = 40;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Incident {
@@ -64,10 +67,10 @@ pub struct Totals {
     /// All that reached the API.
     pub calls: usize,
     /// Those during the outage, or for the stuck orders.
-    pub wasted_calls: usize,
+    pub doomed_calls: usize,
     pub peak_per_second: usize,
-    /// From the restart to the last attempt that failed, if calm followed.
-    pub recovery_seconds: Option<f64>,
+    /// From the restart to the last attempt that failed, if calm followed and no backlog is left.
+    pub recovery_ms: Option<u64>,
 }
 
 /// Two like APIs, for one incident.
@@ -195,7 +198,7 @@ impl Side<'_> {
     fn totals(self, outage: Option<(Instant, Instant)>) -> Totals {
         let (state, results) = (self.api.state.lock(), self.callers.results.lock());
         let arrivals = &state.arrivals;
-        let wasted = |&&(at, stuck): &&(Instant, bool)| {
+        let doomed = |&&(at, stuck): &&(Instant, bool)| {
             stuck || outage.is_some_and(|(from, until)| (from..until).contains(&at))
         };
         let within_a_second = |(index, (at, _)): (usize, &(Instant, bool))| {
@@ -204,7 +207,8 @@ impl Side<'_> {
         let recovery = outage.and_then(|(_, restart)| {
             let trouble = results.last_trouble.map_or(restart, |at| at.max(restart));
             let serving = results.served.last().is_some_and(|at| at.elapsed() < SECOND);
-            (serving && trouble.elapsed() >= CALM).then(|| (trouble - restart).as_secs_f64())
+            let is_calm = trouble.elapsed() >= CALM && self.api.queued() < BACKLOG;
+            (serving && is_calm).then(|| (trouble - restart).as_millis() as u64)
         });
         Totals {
             requests: results.requests,
@@ -212,9 +216,9 @@ impl Side<'_> {
             failed: results.failed,
             unfinished: results.requests - results.served.len() - results.failed,
             calls: arrivals.len(),
-            wasted_calls: arrivals.iter().filter(wasted).count(),
+            doomed_calls: arrivals.iter().filter(doomed).count(),
             peak_per_second: arrivals.iter().enumerate().map(within_a_second).max().unwrap_or(0),
-            recovery_seconds: recovery.map(|seconds| (seconds * 10.0).round() / 10.0),
+            recovery_ms: recovery,
         }
     }
 }

@@ -205,7 +205,9 @@ def test_an_endless_upload_that_is_refused_is_answered_and_not_kept(serve):
         assert_refused(connection.answer(), 429, "rate")
 
 
-def test_a_caller_that_leaves_the_queue_with_a_large_body_unread_holds_nothing_up(serve, api, stack):
+def test_a_caller_that_leaves_the_queue_with_a_large_body_unread_holds_nothing_up(
+    serve, api, stack
+):
     gate = threading.Event()
     api.handler = after(gate, reply(200))
     guard = serve(concurrency=1, retry={"replay_buffer": "64KiB"}, **PATIENT)

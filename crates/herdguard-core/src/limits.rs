@@ -84,6 +84,11 @@ impl Limiter {
         }
     }
 
+    /// Whether it has a limit that a call can queue for. Most routes have none.
+    pub fn has_queues(&self) -> bool {
+        self.slots.is_limited() || !self.rates.is_empty()
+    }
+
     pub fn lease(&mut self, per: Per) -> Option<&mut Lease> {
         self.leases.iter_mut().find(|lease| lease.quota.per == per && !lease.retired)
     }

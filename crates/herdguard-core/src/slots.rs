@@ -34,6 +34,10 @@ impl Slots {
         self.leased = limit.filter(|_| shared).map(|limit| self.leased.unwrap_or(0).min(limit));
     }
 
+    pub fn is_limited(&self) -> bool {
+        self.limit.is_some()
+    }
+
     pub fn is_shared(&self) -> bool {
         self.leased.is_some()
     }

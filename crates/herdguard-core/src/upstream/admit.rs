@@ -98,12 +98,15 @@ impl Turn<'_> {
         self.check_breaker(patience)?;
         // Before the queues, so that no call waits, or uses a turn, only to find the quota spent.
         self.check_quota()?;
-        for scope in [Scope::Route, Scope::Upstream] {
-            self.check_slots(scope, since, patience)?;
+        let on_route = self.route.limiter.has_queues();
+        if on_route {
+            self.check_slots(Scope::Route, since, patience)?;
         }
-        for scope in [Scope::Route, Scope::Upstream] {
-            self.check_rate(scope, since, patience)?;
+        self.check_slots(Scope::Upstream, since, patience)?;
+        if on_route {
+            self.check_rate(Scope::Route, since, patience)?;
         }
+        self.check_rate(Scope::Upstream, since, patience)?;
         match self.call.waited_for {
             // An attempt with no time left would be paid for, and its answer thrown away.
             Some(reason) if expired => Err(Stop::Refuse(reason, Some(self.now + SOON))),

@@ -49,6 +49,11 @@ impl Journal {
             EventKind::StoreUp { .. } => ("store-up", 5),
             _ => return,
         };
+        self.write(event, context, kind, lines);
+    }
+
+    #[cold]
+    fn write(&self, event: &Event, context: &Context<'_>, kind: &'static str, lines: u32) {
         let Some(left_out) = self.take_line(context.upstream, kind, lines) else { return };
         let line = format!("{}: {}", context.place(event), describe(event, context));
         match event.kind {

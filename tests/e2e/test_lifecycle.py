@@ -8,6 +8,7 @@ import pytest
 from harness.client import call
 from harness.handlers import after, hang, reply
 from harness.waiting import wait_for
+from pressure import ask_each, crowd
 from support import SLOW_PROBES, open_breaker
 
 
@@ -97,3 +98,17 @@ def test_a_second_signal_ends_the_drain(serve, api):
         assert guard.process.poll() is None
         guard.signal(signal.SIGTERM)
         guard.wait()
+
+
+def test_a_stop_answers_the_requests_that_have_already_arrived(serve, stack):
+    guard = serve(wait="30s", concurrency=8)
+    connections = crowd(stack, guard.url, 100)
+    for number, connection in enumerate(connections):
+        connection.request(f"/api/first/{number}")
+        assert connection.answer().status == 200
+    guard.signal(signal.SIGSTOP)
+    ask_each(connections, "/api/second")
+    guard.signal(signal.SIGTERM)
+    guard.signal(signal.SIGCONT)
+    assert [connection.answer().status for connection in connections] == [200] * 100
+    assert guard.wait() == 0

@@ -110,3 +110,13 @@ def test_a_route_keeps_to_its_own_rate_and_the_upstreams(serve):
     guard = serve(rate={"limit": "1/hour", "burst": 2}, routes=[route])
     paths = ["/api/sms/1", "/api/sms/2", "/api/other/1", "/api/other/2"]
     assert [guard.call(path).status for path in paths] == [200, 429, 200, 429]
+
+
+def test_an_expired_connection_does_not_cost_a_call_its_turn(serve, api):
+    rate = {"limit": "30/m", "burst": 1}
+    guard = serve(rate=rate, connection_max_age="1s", timeout={"attempt": "1500ms"})
+    assert guard.call("/api/first").status == 200
+    time.sleep(2.1)
+    # A second turn would come after the attempt's deadline.
+    answer = guard.call("/api/second")
+    assert (answer.status, answer.attempts) == (200, 1)

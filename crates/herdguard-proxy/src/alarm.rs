@@ -1,11 +1,12 @@
 //! Deadlines that are set for every request and almost never reached.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use tokio::task::unconstrained;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 /// Moving the deadline later costs nothing: the timer is left to ring early, and is then set again.
@@ -28,7 +29,8 @@ impl Alarm {
             self.timer.as_mut().reset(deadline);
         }
         self.waker.clone_from(task.waker());
-        self.timer.as_mut().poll(task)
+        // A task that has run too long would be put off before the timer had its waker.
+        pin!(unconstrained(self.timer.as_mut())).poll(task)
     }
 }
 

@@ -61,10 +61,7 @@ impl Attempts<'_> {
     ) -> Result<Answer, Stopped> {
         let mut connection = match self.pool.take_ready(self.speak, start) {
             Some(connection) => connection,
-            None => {
-                call.miss_departure();
-                self.connect(deadline).await?
-            }
+            None => self.connect(deadline).await?,
         };
         if !call.departure(deadline).await {
             return Err(Failure::new(Fault::ConnectTimeout, "no time was left to send").into());

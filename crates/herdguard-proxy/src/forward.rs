@@ -100,7 +100,8 @@ pub async fn forward<'a>(
     let subject = Subject::new(head.method.clone(), &head.uri, prefix.len())
         .traced(marks.traced.then(|| head.headers.get("traceparent").cloned()).flatten());
     let (pool, speak) = (worker.pool(target), target.endpoint.speak(head.version, marks));
-    let departs = if pool.has_ready(speak) { Departs::AtOnce } else { Departs::Later };
+    let begun_at = Instant::now();
+    let departs = if pool.has_ready(speak, begun_at) { Departs::AtOnce } else { Departs::Later };
     let mut call = target.guard.begin(request, subject, departs);
     let attempts = Attempts {
         head,
@@ -124,7 +125,8 @@ pub async fn forward<'a>(
             Next::Refuse(refusal) => return Err(OwnAnswer::refusal(name, refusal)),
             Next::Done { final_failure } => break final_failure,
         };
-        let asked_at = Instant::now();
+        // A departure was booked for the connection that was ready at that moment.
+        let asked_at = if call.is_booked() { begun_at } else { Instant::now() };
         let mut is_whole = false;
         let outcome = match attempts.send(&mut call, (asked_at, deadline), &mut last_reply).await {
             Ok(answer) => {

@@ -15,6 +15,8 @@ pub struct Socket<S> {
     side: Side,
     patience: Duration,
     stalled: Option<Pin<Box<Sleep>>>,
+    /// hyper flushes before each look at a shutdown, and that is no progress.
+    closing: bool,
 }
 
 pub enum Side {
@@ -29,7 +31,7 @@ pub enum Side {
 
 impl<S> Socket<S> {
     pub fn new(stream: S, side: Side, patience: Duration) -> Self {
-        Self { stream, side, patience, stalled: None }
+        Self { stream, side, patience, stalled: None, closing: false }
     }
 
     fn watch<T>(
@@ -90,13 +92,53 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<S> {
 
     fn poll_flush(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
         let flushed = Pin::new(&mut self.stream).poll_flush(task);
-        self.watch(task, flushed)
+        if self.closing && flushed.is_ready() { flushed } else { self.watch(task, flushed) }
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.closing = true;
         match Pin::new(&mut self.stream).poll_shutdown(task) {
             Poll::Pending => self.watch(task, Poll::Pending),
             closed => closed,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use super::*;
+
+    struct NeverCloses;
+
+    impl AsyncWrite for NeverCloses {
+        fn poll_write(
+            self: Pin<&mut Self>,
+            _: &mut Context<'_>,
+            _: &[u8],
+        ) -> Poll<io::Result<usize>> {
+            Poll::Pending
+        }
+
+        fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Ok(()))
+        }
+
+        fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Pending
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stalled_shutdown_times_out_however_often_it_is_flushed() {
+        let patience = Duration::from_secs(1);
+        let mut socket = Socket::new(NeverCloses, Side::Upstream { is_http2: false }, patience);
+        let closed = poll_fn(|task| {
+            ready!(Pin::new(&mut socket).poll_flush(task))?;
+            Pin::new(&mut socket).poll_shutdown(task)
+        });
+        let closed = tokio::time::timeout(patience * 10, closed).await.unwrap();
+        assert_eq!(closed.unwrap_err().kind(), ErrorKind::TimedOut);
     }
 }

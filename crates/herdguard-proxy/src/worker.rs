@@ -20,7 +20,7 @@ use crate::server::Shared;
 use crate::settings::{Port, Settings, Target};
 use crate::socket::{Side, Socket};
 use crate::upstream::Pool;
-use crate::wires::{Brings, Wire};
+use crate::wires::{self, Brings, Wire};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
 
@@ -82,7 +82,9 @@ impl Worker {
                     None => return,
                 },
                 _ = sweeps.tick() => self.sweep(),
-                _ = stopping.wait_for(|&stopping| stopping), if !self.is_stopping() => {
+                () = async { drop(stopping.wait_for(|&it| it).await) }, if !self.is_stopping() => {
+                    // A connection whose request is still unread would be closed as idle.
+                    wires::catch_up().await;
                     self.is_stopping.set(true);
                     self.stop.notify_waiters();
                 }

@@ -16,7 +16,12 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{BoxError, Download};
 
+/// hyper polls again once a piece has gone, so a slow reader shows progress this often.
+const PIECE: usize = 16 * 1024;
+
 pub struct Watched {
+    /// What is left of the last frame.
+    rest: Bytes,
     shared: Rc<Shared>,
     watchdog: Option<AbortHandle>,
 }
@@ -35,7 +40,7 @@ impl Watched {
             Rc::new(Shared { body: Some(body).into(), unread_since: Some(Instant::now()).into() });
         let watchdog =
             holds_a_slot.then(|| spawn_local(watch(Rc::clone(&shared), patience)).abort_handle());
-        Self { shared, watchdog }
+        Self { rest: Bytes::new(), shared, watchdog }
     }
 }
 
@@ -64,19 +69,29 @@ impl Body for Watched {
         self: Pin<&mut Self>,
         task: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let polled = match self.shared.body.borrow_mut().as_mut() {
+        let Self { rest, shared, .. } = self.get_mut();
+        let polled = match shared.body.borrow_mut().as_mut() {
+            Some(_) if !rest.is_empty() => Poll::Ready(Some(Ok(Frame::data(std::mem::take(rest))))),
             Some(body) => Pin::new(body).poll_frame(task),
             None => Poll::Ready(Some(Err("the response was unread for timeout.idle".into()))),
         };
-        self.shared.unread_since.set(polled.is_ready().then(Instant::now));
+        let polled = polled.map_ok(|frame| {
+            frame.map_data(|mut data| {
+                *rest = data.split_off(data.len().min(PIECE));
+                data
+            })
+        });
+        shared.unread_since.set(polled.is_ready().then(Instant::now));
         polled
     }
 
     fn is_end_stream(&self) -> bool {
-        self.shared.body.borrow().as_ref().is_some_and(Body::is_end_stream)
+        self.rest.is_empty() && self.shared.body.borrow().as_ref().is_some_and(Body::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.shared.body.borrow().as_ref().map(Body::size_hint).unwrap_or_default()
+        let unpolled = self.shared.body.borrow().as_ref().and_then(|body| body.size_hint().exact());
+        let length = unpolled.and_then(|length| length.checked_add(self.rest.len() as u64));
+        length.map_or_else(SizeHint::default, SizeHint::with_exact)
     }
 }

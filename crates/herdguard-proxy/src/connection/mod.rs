@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use self::stream::CallerStream;
@@ -43,6 +43,8 @@ pub fn serve(
             let Some(resting) = Box::pin(http1::serve(&caller, stream)).await else { return };
             (stream, stop_at) = (resting, Instant::now());
         }
+        // The end of a response may still be on its way out.
+        let _ = stream.shutdown().await;
     })
 }
 

@@ -40,17 +40,16 @@ pub struct Connection {
 }
 
 impl Pool {
-    /// An HTTP/1 connection that can be written to at once, as there is for most calls.
-    pub fn take_ready(&self, speak: Speak, now: Instant) -> Option<Box<Connection>> {
-        let ready = |it: &Connection| it.is_usable(now) && it.sender.is_ready();
-        let mut connection =
-            self.idle.borrow_mut().pop_if(|it| speak == Speak::Http1 && ready(it))?;
-        (connection.reused, connection.lingers) = (true, false);
-        Some(connection)
+    /// Whether an HTTP/1 connection can be written to at once, as for most calls.
+    pub fn has_ready(&self, speak: Speak, now: Instant) -> bool {
+        let is_ready = |it: &Connection| it.is_usable(now) && it.sender.is_ready();
+        speak == Speak::Http1 && self.idle.borrow().last().is_some_and(|it| is_ready(it))
     }
 
-    pub fn has_ready(&self, speak: Speak) -> bool {
-        speak == Speak::Http1 && self.idle.borrow().last().is_some_and(|it| it.sender.is_ready())
+    pub fn take_ready(&self, speak: Speak, now: Instant) -> Option<Box<Connection>> {
+        let mut connection = self.has_ready(speak, now).then(|| self.idle.borrow_mut().pop())??;
+        (connection.reused, connection.lingers) = (true, false);
+        Some(connection)
     }
 
     pub async fn connection(

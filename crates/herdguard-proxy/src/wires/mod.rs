@@ -18,8 +18,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use self::line::{Batch, Line};
-pub use self::pump::Brings;
 use self::pump::Key;
+pub use self::pump::{Brings, catch_up};
 
 /// A handle on a socket that its thread owns. hyper needs it to be `Send`, but on any other thread
 /// it only fails.

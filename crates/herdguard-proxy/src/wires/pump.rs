@@ -110,6 +110,12 @@ fn attend(brings: Brings, most: usize) {
     });
 }
 
+/// Reads from every caller that has sent something, however many there are.
+pub async fn catch_up() {
+    yield_now().await;
+    unconstrained(async { attend(Brings::Requests, usize::MAX) }).await;
+}
+
 fn has_signals() -> bool {
     PUMP.with(|pump| pump.signalled.iter().any(|places| !places.borrow().is_empty()))
 }

@@ -128,9 +128,9 @@ impl Call {
         })
     }
 
-    /// Says that an attempt which was to depart at once cannot.
-    pub fn miss_departure(&mut self) {
-        self.booked = None;
+    /// Whether it was admitted as it began, to depart at once.
+    pub fn is_booked(&self) -> bool {
+        self.booked.is_some()
     }
 
     /// To be awaited between connecting and writing, so that the rate holds on the wire. Returns

@@ -73,3 +73,34 @@ fn settings_are_judged_in_every_format() {
         check(&format!("services.{format}"));
     }
 }
+
+#[test]
+fn a_counter_that_is_reset_or_undone_is_no_bound() {
+    check("counters.py");
+    check("counters.js");
+}
+
+#[test]
+fn a_retry_is_judged_by_the_statuses_that_it_names() {
+    check("statuses.py");
+}
+
+#[test]
+fn only_whole_words_and_segments_mark_a_probe() {
+    check("probes.py");
+    check("probes.yaml");
+}
+
+#[test]
+fn libraries_are_followed_under_other_names() {
+    check("aliases.py");
+    check("aliases.go");
+}
+
+#[test]
+fn the_suggested_go_delay_bounds_its_shift() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases/loops.go");
+    let findings = audit(&[path]).unwrap().findings;
+    let delay = findings.iter().find(|finding| finding.rule.name() == "no-backoff").unwrap();
+    assert!(delay.fix.contains("<< min(attempt, 4)"), "{}", delay.fix);
+}

@@ -145,12 +145,37 @@ fn leaves_after_a_failure<'a>(cycle: &Cycle<'_, 'a>, path: &Path<'a>, inner: Ref
         && inner.all().any(|node| matches!(node.kind, Kind::Throw | Kind::Return))
 }
 
+/// How far an update moves its counter, if that is a number.
+fn stride<'a>(cycle: &Cycle<'_, 'a>, update: Ref<'a>) -> Option<f64> {
+    let size = match update.name {
+        "++" | "--" => 1.0,
+        "+=" | "-=" => cycle.module.number(update.kid(1))?,
+        "+" | "-" => cycle.module.number(update.kid(1).kid(1))?,
+        _ => return None,
+    };
+    Some(if update.name.starts_with('-') { -size } else { size })
+}
+
+/// Whether the path takes back all that it adds to a counter.
+fn is_undone<'a>(cycle: &Cycle<'_, 'a>, path: &Path<'a>, counter: &str) -> bool {
+    let moves = |node: Ref| node.is(Kind::Update) && node.kid(0).text == counter;
+    let code = path.code().chain([cycle.node.kid(2)]);
+    // An update inside another statement may not run.
+    let strides: Option<Vec<f64>> = code
+        .filter(|node| cycle.module.spend(node.text.len() / 32) && node.all().any(moves))
+        .map(|node| stride(cycle, node).filter(|_| moves(node)))
+        .collect();
+    strides.is_some_and(|strides| strides.len() > 1 && strides.iter().sum::<f64>() == 0.0)
+}
+
 fn is_bounded<'a>(cycle: &Cycle<'_, 'a>, path: &Path<'a>) -> bool {
     let module = cycle.module;
     let mut moved: Vec<&str> = Vec::new();
     for node in path.nodes().chain(cycle.node.kid(2).all()) {
         match node.kind {
-            Kind::Update => moved.push(node.kid(0).text),
+            Kind::Update if !is_undone(cycle, path, node.kid(0).text) => {
+                moved.push(node.kid(0).text)
+            }
             Kind::Assign if node.kid(1).uses(node.kid(0).text) => moved.push(node.kid(0).text),
             // A flag such as `retried` allows one more round. The loop's own flag allows them all.
             Kind::Assign

@@ -40,6 +40,11 @@ impl<'a> Module<'a> {
             return callee.name != "fetch"
                 || matches!(object.text, "" | "window" | "globalThis" | "this");
         }
+        if let ("requests" | "httpx", name) = self.origin(callee)
+            && VERBS.contains(&name)
+        {
+            return true;
+        }
         let is_client = |node: Ref<'a>| {
             let name = node.callee().name.trim_start_matches('_').to_ascii_lowercase();
             CLIENTS
@@ -92,7 +97,7 @@ impl<'a> Module<'a> {
         let writes = |call: Ref<'a>| {
             let request = call.callee().name.starts_with("NewRequest");
             (request || self.is_http(call))
-                && (is_write(call.callee().name)
+                && (is_write(self.origin(call.callee()).1)
                     || call.arguments().iter().flat_map(|node| node.all()).any(|node| {
                         matches!(node.kind, Kind::Text | Kind::Name)
                             && node.text != "post"
@@ -168,25 +173,27 @@ impl<'a> Module<'a> {
     fn python_waits_forever(&self, call: Ref<'a>) -> bool {
         let callee = call.callee();
         let object = callee.kid(0);
+        let (package, name) = self.origin(callee);
         if let Some(timeout) = call.option("timeout") {
-            return timeout.is_null() && matches!(object.text, "requests" | "httpx");
+            return timeout.is_null() && matches!(package, "requests" | "httpx");
         }
-        if call.has_spread() || callee.name != "urlopen" && !VERBS.contains(&callee.name) {
+        if call.has_spread() || name != "urlopen" && !VERBS.contains(&name) {
             return false;
         }
         if callee.name == "urlopen" {
             let standard = matches!(object.name, "" | "request" | "urllib2");
             return standard && call.arguments().len() < 3 && !self.says("setdefaulttimeout");
         }
-        let is_session =
-            |made: Ref<'a>| matches!(made.callee().text, "requests.Session" | "requests.session");
+        let is_session = |made: Ref<'a>| {
+            matches!(self.origin(made.callee()), ("requests", "Session" | "session"))
+        };
         let mut made = self.values(object).peekable();
         // An adapter or a wrapper can give a session its timeout.
         let session = made.peek().is_some()
             && made.all(is_session)
             && !(self.says("mount(") && self.says("timeout"))
             && !self.says(".request =");
-        session || object.text == "requests" && self.definitions(object).is_empty()
+        session || package == "requests" && self.definitions(object).is_empty()
     }
 
     fn script_waits_forever(&self, call: Ref<'a>) -> bool {

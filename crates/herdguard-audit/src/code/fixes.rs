@@ -48,7 +48,7 @@ pub fn hand_written(language: Language, rule: Rule) -> &'static str {
         Rule::NoBackoff | Rule::NoJitter | Rule::UncappedBackoff => [
             "time.sleep(random.uniform(0, min(8, 0.5 * 2**attempt)))",
             "await sleep(Math.random() * Math.min(8000, 500 * 2 ** attempt));",
-            "time.Sleep(rand.N(min(8*time.Second, 500*time.Millisecond<<attempt)))",
+            "time.Sleep(rand.N(500 * time.Millisecond << min(attempt, 4)))",
         ],
         Rule::RetriesClientErrors => [
             "if response.status_code < 500 and response.status_code not in (408, 429):\n    return response",

@@ -6,10 +6,19 @@ use super::{Usage, fixes};
 use crate::policy::{Attempts, Delay, Policy};
 
 pub fn usages<'a>(module: &Module<'a>) -> Vec<Usage<'a>> {
+    let package = alias(module, "/go-retryablehttp\"").unwrap_or("retryablehttp");
     let makes = |node: &Ref| {
-        matches!(node.kid(1).callee().text, "retryablehttp.NewClient" | "retryablehttp.Client")
+        let callee = node.kid(1).callee();
+        callee.kid(0).text == package && matches!(callee.name, "NewClient" | "Client")
     };
     module.root.every(Kind::Assign).filter(makes).map(|node| client(module, node)).collect()
+}
+
+/// The name that an import gives to the package whose quoted path ends so.
+fn alias<'a>(module: &Module<'a>, ending: &str) -> Option<&'a str> {
+    let imports = module.root.kids.iter().filter(|node| node.text.starts_with("import"));
+    let renames = |spec: &Ref| spec.kid(0).is(Kind::Name) && spec.kid(1).text.ends_with(ending);
+    imports.flat_map(|node| node.all()).find(renames).map(|spec| spec.kid(0).text)
 }
 
 fn client<'a>(module: &Module<'a>, assignment: Ref<'a>) -> Usage<'a> {

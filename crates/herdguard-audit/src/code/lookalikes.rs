@@ -27,6 +27,24 @@ const AWAITED: &[&str] =
     &["to finish", "to complete", "to be ", "to start", "to come up", "to become", "not ready"];
 const TOO_EARLY: &[&str] = &["notready", "not_ready", "not yet", "availableyet", "available yet"];
 const TARGETS: &[&str] = &["port", "host", "node", "mirror", "server", "endpoint", "proxy"];
+const HEALTH: &[&str] = &["health", "healthz", "healthy", "healthcheck"];
+const OTHER_PROBES: &[&str] = &["ready", "readyz", "ping", "livez"];
+const STATES: &[&str] = &["ready", "alive", "healthy"];
+/// Beside a state, these make a name a question, as `is_ready` is and `mark_ready` is not.
+const ASKING: &[&str] = &[
+    "wait", "waiting", "await", "until", "till", "when", "ensure", "is", "are", "check", "poll",
+    "probe", "assert", "verify", "test", "server", "service", "cluster", "db", "database",
+];
+
+/// Whether a whole segment of an address names a probe: `/health`, but not `/healthcare`.
+fn is_a_probe(address: Ref) -> bool {
+    address.text.split('/').skip(1).any(|rest| {
+        let mut parts =
+            rest.split(|letter: char| !(letter.is_alphanumeric() || "-_".contains(letter)));
+        let segment = words(parts.next().unwrap_or_default()).concat();
+        HEALTH.contains(&&*segment) || OTHER_PROBES.contains(&&*segment)
+    })
+}
 
 impl<'a> Cycle<'_, 'a> {
     /// Waiting for a server to come up is polling, in which a failure is the expected answer.
@@ -36,16 +54,22 @@ impl<'a> Cycle<'_, 'a> {
         let announces = |text: Ref| {
             text.mentions(&["waiting"]) && text.mentions(AWAITED) || text.mentions(TOO_EARLY)
         };
-        let probes =
-            |call: Ref| call.arguments().is_empty() && has(call.callee().name, &["health"]);
+        let probes = |call: Ref| {
+            call.arguments().is_empty()
+                && words(call.callee().name).iter().any(|word| HEALTH.contains(&&**word))
+        };
         self.body().every(Kind::Text).any(announces)
             || self.body().every(Kind::Call).any(probes)
-            || self.module.reaches(self.body(), &["/health", "/ready", "/ping", "/livez"])
+            || self
+                .module
+                .reach(self.body())
+                .iter()
+                .any(|node| node.is(Kind::Text) && is_a_probe(node))
             || has(
                 function,
                 &["wait_for", "waitfor", "wait_until", "waituntil", "block_until", "blockuntil"],
             )
-            || self.is_named(&["ready", "alive", "healthy"])
+            || self.is_named(STATES) && (self.is_named(ASKING) || words(function).len() == 1)
             || self.is_named(&["up", "started", "running"])
                 && self.is_named(&["ensure", "wait", "await"])
     }

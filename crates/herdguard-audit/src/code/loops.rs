@@ -5,7 +5,9 @@
 
 use super::delays::SERVER_HINTS;
 use super::module::{Module, Ref};
-use super::outcomes::{ANY, CLIENT, NETWORK, NOT_FOUND, SERVER, SUCCESS, THROTTLED};
+use super::outcomes::{
+    ANY, CLIENT, GATEWAY, NETWORK, NOT_FOUND, SERVER, SUCCESS, THROTTLED, outcome_of,
+};
 use super::paths::{End, Path, Step, Walker};
 use super::remote::Evidence;
 use super::stacks::Layer;
@@ -38,7 +40,8 @@ pub fn audit<'a>(module: &Module<'a>, node: Ref<'a>, flaws: &mut Vec<Flaw>) -> O
     let mut policy = cycle.policy();
     let awaits_a_thing = cycle.again.iter().all(|path| path.outcomes & !NETWORK == NOT_FOUND);
     let polls = awaits_a_thing || cycle.is_named(&["poll"]) && !cycle.is_named(&["retry"]);
-    if (cycle.evidence == Evidence::Weak || polls) && policy.attempts != Attempts::Endless {
+    let attempts = if was_reset { Attempts::Endless } else { policy.attempts };
+    if (cycle.evidence == Evidence::Weak || polls) && attempts != Attempts::Endless {
         return None;
     }
     let node = cycle.node;
@@ -49,7 +52,6 @@ pub fn audit<'a>(module: &Module<'a>, node: Ref<'a>, flaws: &mut Vec<Flaw>) -> O
     if at_once && cycle.again.iter().all(corrects) {
         return None;
     }
-    let attempts = if was_reset { Attempts::Endless } else { policy.attempts };
     if was_reset {
         // The reset is the cause, and is reported already.
         policy.attempts = Attempts::Unknown;
@@ -193,6 +195,18 @@ impl<'m, 'a> Cycle<'m, 'a> {
         false
     }
 
+    /// Whether the path names a client error and treats it as it does an outage. One that has a
+    /// branch to itself is more often waited out or corrected.
+    fn lists_a_client_error(&self, path: &Path<'a>) -> bool {
+        let retried = path.outcomes & CLIENT;
+        let mut named =
+            path.tests().flat_map(|test| test.all()).flat_map(|node| self.module.statuses(node));
+        retried != 0
+            && path.outcomes & SERVER != 0
+            && named.any(|status| outcome_of(status) & retried != 0)
+            && !self.changes_the_request(path)
+    }
+
     fn policy(&self) -> Policy {
         let module = self.module;
         let subject = if self.node.is(Kind::Function) { "this recursion" } else { "this loop" };
@@ -200,8 +214,6 @@ impl<'m, 'a> Cycle<'m, 'a> {
         policy.attempts = bounds::attempts(self);
         let hidden_wait = self.read_delay(&mut policy);
 
-        let on =
-            |outcomes| self.again.iter().filter(move |path| path.outcomes & outcomes == outcomes);
         // A condition that cannot be read may be what sorts the failures.
         let sorts = |test: Ref<'a>| {
             let split = module.split(test);
@@ -216,8 +228,15 @@ impl<'m, 'a> Cycle<'m, 'a> {
         // A call that is out of sight may raise for a 4xx, and leave it to the handler.
         let sees_statuses = self.body().all().any(|call| module.is_http(call))
             || self.body().every(Kind::Catch).next().is_none();
-        policy.retries_client_errors =
-            sees_statuses && on(CLIENT).filter(unsorted).any(|path| !path.assumed);
+        let on_client_errors =
+            |path: &&Path<'a>| path.outcomes & CLIENT == CLIENT || self.lists_a_client_error(path);
+        policy.retries_client_errors = sees_statuses
+            && self
+                .again
+                .iter()
+                .filter(on_client_errors)
+                .filter(unsorted)
+                .any(|path| !path.assumed);
 
         let names_429 = |path: &Path<'a>| {
             path.outcomes & THROTTLED != 0
@@ -239,8 +258,11 @@ impl<'m, 'a> Cycle<'m, 'a> {
             matches!(step, Step::Caught(types) if types.mentions(&["connecterror", "connecttimeout"]))
         })
         };
+        // Query services take a POST and shed load with a 504, so a gateway error is not enough.
         let ambiguous = |path: &Path<'a>| {
-            path.outcomes & (NETWORK | SERVER) != 0 && !unsent(path) && !self.is_special_case(path)
+            path.outcomes & (NETWORK | SERVER) & !GATEWAY != 0
+                && !unsent(path)
+                && !self.is_special_case(path)
         };
         policy.repeats_writes = self.again.iter().any(ambiguous) && module.writes(self.body());
         policy

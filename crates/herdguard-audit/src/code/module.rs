@@ -15,11 +15,15 @@ const MOST_REACHED: usize = 2000;
 const MOST_HOPS: usize = 4;
 /// Steps of analysis for one file, after which it is refused.
 const FUEL: usize = 30_000_000;
+/// The Python packages that are followed under other names.
+const FOLLOWED_PACKAGES: &[&str] = &["requests", "httpx", "tenacity"];
 
 pub struct Module<'a> {
     pub language: Language,
     pub root: Ref<'a>,
     pub imports: Vec<Ref<'a>>,
+    /// The package behind an imported name, and its member unless it is the package itself.
+    aliases: HashMap<&'a str, (&'a str, Option<&'a str>)>,
     lowercase: String,
     /// Assignments, updates and parameters, by scope and name. Members are in scope 0.
     definitions: HashMap<(usize, &'a str), Vec<Ref<'a>>>,
@@ -51,6 +55,7 @@ impl<'a> Module<'a> {
             language,
             root,
             imports: Vec::new(),
+            aliases: HashMap::new(),
             lowercase: without_comments(root, comments),
             definitions: HashMap::with_capacity(root.text.len() / 64),
             functions: HashMap::new(),
@@ -72,7 +77,7 @@ impl<'a> Module<'a> {
                         }
                     }
                 }
-                Kind::Import => module.imports.push(node),
+                Kind::Import => module.import(node),
                 Kind::Assign | Kind::Update => {
                     if node.kid(1).root().text == "require" {
                         module.imports.push(node);
@@ -94,6 +99,39 @@ impl<'a> Module<'a> {
         }
         module.functions.remove("");
         module
+    }
+
+    fn import(&mut self, statement: Ref<'a>) {
+        self.imports.push(statement);
+        if self.language != Language::Python {
+            return;
+        }
+        let from = statement.text.starts_with("from").then(|| statement.kid(0).text);
+        for item in statement.kids.iter().skip(usize::from(from.is_some())) {
+            // Of `name as local`, the name is a dotted path. The parts of a path are plain names.
+            let (name, local) = match &item.kids[..] {
+                [name, local] if !name.is(Kind::Name) => (name.text, local.text),
+                _ => (item.text, item.text),
+            };
+            let package = from.unwrap_or(name);
+            if FOLLOWED_PACKAGES.contains(&package) {
+                self.aliases.insert(local, (package, from.map(|_| name)));
+            }
+        }
+    }
+
+    /// A callee's object and name, with aliases undone: `rq.get` may be `requests` and `get`.
+    pub fn origin(&self, callee: Ref<'a>) -> (&'a str, &'a str) {
+        let object = callee.kid(0);
+        let local = if callee.kids.is_empty() { callee } else { object };
+        let alias = self.aliases.get(local.text).filter(|_| self.definitions(local).is_empty());
+        match (alias, callee.kids.is_empty()) {
+            (Some(&(package, Some(name))), true) if self.helper(callee).is_none() => {
+                (package, name)
+            }
+            (Some(&(package, None)), false) => (package, callee.name),
+            _ => (object.text, callee.name),
+        }
     }
 
     fn define(&mut self, scope: usize, name: &'a str, node: Ref<'a>) {

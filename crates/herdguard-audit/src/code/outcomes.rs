@@ -5,7 +5,7 @@ use super::syntax::Kind;
 use crate::text::{has, words};
 
 /// A set of the ways in which a call can end.
-pub type Outcomes = u8;
+pub type Outcomes = u16;
 
 pub const SUCCESS: Outcomes = 1;
 const BAD_REQUEST: Outcomes = 2;
@@ -15,20 +15,25 @@ const SERVER_ERROR: Outcomes = 16;
 const UNAVAILABLE: Outcomes = 32;
 /// No answer at all.
 pub const NETWORK: Outcomes = 64;
+const BAD_GATEWAY: Outcomes = 128;
+const GATEWAY_TIMEOUT: Outcomes = 256;
+pub const GATEWAY: Outcomes = BAD_GATEWAY | GATEWAY_TIMEOUT;
 pub const CLIENT: Outcomes = BAD_REQUEST | NOT_FOUND;
-pub const SERVER: Outcomes = SERVER_ERROR | UNAVAILABLE;
+pub const SERVER: Outcomes = SERVER_ERROR | UNAVAILABLE | GATEWAY;
 pub const BAD_STATUS: Outcomes = CLIENT | THROTTLED | SERVER;
 pub const ANY: Outcomes = SUCCESS | BAD_STATUS | NETWORK;
 
-const STATUSES: [(Outcomes, f64, &str); 6] = [
+const STATUSES: [(Outcomes, f64, &str); 8] = [
     (SUCCESS, 200.0, "ok"),
     (BAD_REQUEST, 400.0, "badrequest"),
     (NOT_FOUND, 404.0, "notfound"),
     (THROTTLED, 429.0, "toomanyrequests"),
     (SERVER_ERROR, 500.0, "internalservererror"),
+    (BAD_GATEWAY, 502.0, "badgateway"),
     (UNAVAILABLE, 503.0, "serviceunavailable"),
+    (GATEWAY_TIMEOUT, 504.0, "gatewaytimeout"),
 ];
-const OTHER_STATUSES: [(f64, &str); 9] = [
+const OTHER_STATUSES: [(f64, &str); 7] = [
     (201.0, "created"),
     (202.0, "accepted"),
     (204.0, "nocontent"),
@@ -36,8 +41,6 @@ const OTHER_STATUSES: [(f64, &str); 9] = [
     (401.0, "unauthorized"),
     (403.0, "forbidden"),
     (408.0, "requesttimeout"),
-    (502.0, "badgateway"),
-    (504.0, "gatewaytimeout"),
 ];
 
 /// The outcomes for which a condition can hold, and those for which it can fail.
@@ -66,8 +69,14 @@ impl Split {
         let no = ANY & !yes;
         let no = if no == NETWORK { 0 } else { no };
         // With no answer there is no status, so a test for one particular status fails.
-        Self { yes: if yes.count_ones() > 3 { yes | NETWORK } else { yes }, no }
+        // Gateway errors are not counted, so that listing every 5xx is still particular.
+        Self { yes: if (yes & !GATEWAY).count_ones() > 3 { yes | NETWORK } else { yes }, no }
     }
+}
+
+/// The outcome that stands for a status, or none.
+pub fn outcome_of(status: f64) -> Outcomes {
+    STATUSES.iter().find(|known| known.1 == status).map_or(0, |known| known.0)
 }
 
 fn is_status(node: Ref) -> bool {

@@ -17,8 +17,10 @@ pub fn usages<'a>(module: &Module<'a>) -> Vec<Usage<'a>> {
     let is_tenacity = |call: Ref<'a>| {
         let callee = call.callee();
         uses_tenacity
-            && matches!(callee.name, "retry" | "Retrying" | "AsyncRetrying")
-            && matches!(callee.kid(0).text, "" | "tenacity")
+            && matches!(
+                module.origin(callee),
+                ("" | "tenacity", "retry" | "Retrying" | "AsyncRetrying")
+            )
             && module.helper(call).is_none()
             && module.definitions(callee).is_empty()
     };

@@ -7,7 +7,7 @@ use super::group::{Group, Table, joined};
 use super::read::Entry;
 use super::{Dialect, Stated};
 use crate::policy::{Attempts, Delay, Policy, is_client_error};
-use crate::text::has;
+use crate::text::{has, words};
 
 const RETRY_WORDS: &[&str] = &["retry", "retries", "backoff", "attempts"];
 const QUALIFIERS: &[&str] = &[
@@ -38,19 +38,28 @@ const WAITS: &[&str] = &["delay", "wait", "interval", "backoff", "sleep", "retry
 /// Retries of probes, jobs, tests and logins are not calls to an upstream.
 const OTHER_RETRIES: &[&str] = &[
     "health",
+    "healthz",
+    "healthy",
+    "unhealthy",
+    "healthcheck",
+    "healthchecks",
     "probe",
-    "restart.",
-    "login.",
-    "password.",
-    "dependencies.",
-    "packages.",
-    "jobs.",
-    "steps.",
-    "properties.",
-    "definitions.",
-    "schemas.",
-    "example",
-    "resilience4j.",
+    "probes",
+    "livenessprobe",
+    "readinessprobe",
+    "startupprobe",
+    "restart",
+    "autorestart",
+    "login",
+    "password",
+    "dependencies",
+    "packages",
+    "jobs",
+    "steps",
+    "properties",
+    "definitions",
+    "schemas",
+    "resilience4j",
 ];
 const TIMEOUTS: &[&str] = &["timeout", "deadline"];
 const LIMITS: &[&str] = &[
@@ -71,8 +80,23 @@ const LIMITS: &[&str] = &[
 pub fn policies<'t>(table: &'t Table, document: &str) -> Vec<Stated<'t>> {
     let prefixes: BTreeSet<_> =
         table.under(document).filter_map(|(key, _)| client_of(key)).collect();
-    let judged = prefixes.into_iter().filter(|prefix| !has(prefix, OTHER_RETRIES));
+    let judged = prefixes.into_iter().filter(|prefix| {
+        !prefix.split('.').any(|word| OTHER_RETRIES.contains(&word))
+            && !is_an_example(table, document, prefix)
+    });
     judged.filter_map(|prefix| policy(table, document, prefix)).collect()
+}
+
+/// Whether the settings are under a key such as `examples`. `example_api` is a client's name.
+fn is_an_example(table: &Table, document: &str, prefix: &str) -> bool {
+    let holds_examples = |key: &String| {
+        words(key).last().is_some_and(|word| word == "example" || word == "examples")
+    };
+    prefix.contains("example")
+        && table
+            .under(&format!("{document}{prefix}"))
+            .next()
+            .is_some_and(|(_, entry)| entry.path.iter().any(holds_examples))
 }
 
 /// The words before a key's first word about retries, which name the client.

@@ -12,7 +12,7 @@ import (
 var client = &http.Client{Timeout: 3 * time.Second}
 
 func pause(attempt int) {
-	time.Sleep(rand.N(min(8*time.Second, 500*time.Millisecond<<attempt)))
+	time.Sleep(rand.N(500 * time.Millisecond << min(attempt, 4)))
 }
 
 func runaway(url string) *http.Response {

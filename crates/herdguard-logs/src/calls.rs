@@ -57,33 +57,54 @@ struct Last {
     announced_retry: bool,
 }
 
-/// Plays the calls from `since` to `until`, and returns how many records that was.
+/// The records in a range, and how many of them told of no call.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Played {
+    pub records: u64,
+    pub chatter: u64,
+}
+
+/// Plays the calls from `since` to `until`.
 pub(crate) fn play(
     log: &Log,
     (since, until): (i64, i64),
     mut each: impl FnMut(&Call<'_>),
-) -> io::Result<u64> {
+) -> io::Result<Played> {
     let loose_key = log.loose_key.as_ref().map(Finder::new);
     let mut lasts = vec![Last::default(); REMEMBERED];
     // The latest failure of any request that no retry has been announced for.
     let mut unanswered = None;
-    let mut records = 0;
+    let mut played = Played::default();
+    // A field whose name says nothing may yet be the key, unless many calls have a better one.
+    let loose_names_calls = log.named * 20 < log.lines.used;
     let mut play_one = |record: Record<'_>, lasts: &mut [Last]| {
         let Record { at, facts, .. } = record;
         if at < since {
             return;
         }
-        records += 1;
+        played.records += 1;
         if facts.outcome == Outcome::Starting && log.starts_are_echoed {
             return;
         }
         let loose = loose_key.as_ref().map_or(&[][..], |name| pair(record.loose, name));
+        // `db saved rows=1` is no call in a log whose calls have names.
+        if record.key.is_empty()
+            && !facts.retry
+            && matches!(facts.outcome, Outcome::Unstated | Outcome::Starting)
+            && log.named > 0
+            && (loose.is_empty() || !loose_names_calls)
+        {
+            played.chatter += 1;
+            return;
+        }
         let request = match loose {
             [] => (!record.key.is_empty()).then_some(record.hash),
             _ => Some(xxh3_64_with_seed(loose, record.hash)),
         };
         // A line with a result of its own is a call, even if it is also a retry.
-        let announces = facts.retry && (facts.outcome == Outcome::Unstated || facts.delay_ms > 0);
+        let succeeded = facts.outcome == Outcome::Success;
+        let announces =
+            facts.retry && !succeeded && (facts.outcome == Outcome::Unstated || facts.delay_ms > 0);
         let identified = facts.identified || !loose.is_empty();
         let mut call = Call {
             record,
@@ -106,6 +127,10 @@ pub(crate) fn play(
         if let Some(request) = request.filter(|_| !call.echo) {
             lasts[place(request)].follow(request, announces, &mut call);
         }
+        // With no failure before it, a success did not wait: its delay is only a setting.
+        if succeeded && call.failed_before == 0 {
+            call.record.facts.delay_ms = 0;
+        }
         each(&call);
     };
     log.spool.play(until, |group| {
@@ -113,7 +138,7 @@ pub(crate) fn play(
         black_box(group.iter().fold(0, |sum, record| sum ^ lasts[place(record.hash)].at));
         group.iter().for_each(|&record| play_one(record, &mut lasts));
     })?;
-    Ok(records)
+    Ok(played)
 }
 
 fn place(request: u64) -> usize {

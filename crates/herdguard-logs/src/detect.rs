@@ -6,7 +6,7 @@ use herdguard_core::detect::thresholds::RateSpike;
 use herdguard_core::detect::{Alert, Change, Detectors, Evidence, LoggedCall, Thresholds};
 use herdguard_core::{Fingerprint, Time};
 
-use crate::calls::{self, Call};
+use crate::calls::{self, Call, Played};
 use crate::fixed_delay;
 use crate::parse::Outcome;
 use crate::read::Log;
@@ -38,7 +38,7 @@ pub(crate) struct Survey {
     pub range: (i64, i64),
     /// The times of the first and last calls in the range.
     pub span: (i64, i64),
-    pub records: u64,
+    pub played: Played,
     pub calls: u64,
     pub timeline: Steps,
     /// In order of their starts.
@@ -143,7 +143,7 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
     let mut watches: Vec<Option<Watch>> = log.upstreams.iter().map(|_| None).collect();
     let (mut timeline, mut alerts) = (Steps::new(since, until, TIMELINE_STEPS), Alerts::default());
     let (mut span, mut count) = (None, 0);
-    let records = calls::play(log, (since, until), |call| {
+    let played = calls::play(log, (since, until), |call| {
         let (at, upstream) = (call.record.at, call.record.upstream);
         let watch = watches[usize::from(upstream)].get_or_insert_with(|| Watch {
             detectors: Detectors::new(&thresholds),
@@ -180,7 +180,7 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
     }
     suspects.sort_by_key(|suspect| suspect.start);
     let (range, alerts_dropped) = ((since, until), alerts.dropped);
-    Ok(Survey { range, span, records, calls: count, timeline, suspects, alerts_dropped })
+    Ok(Survey { range, span, played, calls: count, timeline, suspects, alerts_dropped })
 }
 
 fn suspect(upstream: u8, alert: &Alert) -> Option<Suspect> {

@@ -64,6 +64,11 @@ pub enum Error {
          {}:{}: {}{}", .0.file, .0.line, .0.text, array_help(&.0.text)
     )]
     NothingUnderstood(report::Sample),
+    #[error(
+        "too little understood: only {used} of {lines} lines tell of a call\n  {}:{}: {}",
+        .sample.file, .sample.line, .sample.text
+    )]
+    TooLittleUnderstood { used: u64, lines: u64, sample: report::Sample },
     #[error("no line contains the text given with --match")]
     NoMatch,
     #[error("no line has a field or query parameter named `{0}`; check --key")]
@@ -80,7 +85,15 @@ fn array_help(sample: &str) -> &'static str {
 pub fn analyse(inputs: Vec<Input<'_>>, options: &Options) -> Result<Report, Error> {
     let log = read::read(inputs, options)?;
     let survey = detect::survey(&log, options)?;
-    explain::report(&log, survey, options)
+    let report = explain::report(&log, survey, options)?;
+    // A few chance lines among hundreds that were not understood do not show that all was well.
+    let report::Lines { used, unused, first_unused, .. } = log.lines;
+    match first_unused {
+        Some(sample) if report.findings.is_empty() && used < 25 && unused > used * 100 => {
+            Err(Error::TooLittleUnderstood { used, lines: used + unused, sample })
+        }
+        _ => Ok(report),
+    }
 }
 
 /// Times are nanoseconds since 1970.

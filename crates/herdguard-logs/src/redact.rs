@@ -6,6 +6,10 @@ use http::Method;
 
 const HIDDEN: &str = "***";
 const LONGEST_SAMPLE: usize = 160;
+const ID_WORDS: [&str; 5] = ["id", "no", "ref", "number", "uuid"];
+
+/// Stands for a space within a key's value, as spaces part its pairs.
+pub(crate) const INNER_SPACE: char = '\u{1f}';
 
 /// Without the characters that steer a terminal or reorder the text around them.
 pub fn printable(text: &str) -> String {
@@ -46,19 +50,60 @@ fn without_logins(path: &str) -> String {
     parts.collect::<Vec<_>>().join("/")
 }
 
+/// The core finds `uri` in `courier_id` and `auth` in `author_id`, so an id's name is put to it
+/// without such words. Run-together names such as `apikey_id` stay secret.
 pub(crate) fn is_secret_name(name: &str) -> bool {
-    label(&Method::GET, "/", &format!("{name}=1")).ends_with(HIDDEN)
+    let hides = |name: &str| label(&Method::GET, "/", &format!("{name}=1")).ends_with(HIDDEN);
+    if !hides(name) {
+        return false;
+    }
+    let words = words(name);
+    let is_id = words.last().is_some_and(|last| ID_WORDS.contains(&last.as_str()));
+    let rest: Vec<_> = words.iter().map(|word| without_chance_matches(word)).collect();
+    // A name that is hidden though none of its words is, such as `app_id`, is hidden whole.
+    !is_id || hides(&rest.join("_")) || !words.iter().any(|word| hides(word))
+}
+
+fn without_chance_matches(word: &str) -> String {
+    const ORDINARY: [&str; 6] = ["author", "passenger", "passage", "signal", "signup", "creditor"];
+    if ORDINARY.contains(&word) {
+        return String::new();
+    }
+    let may_be_secret = word.contains("signature") || word.contains("security");
+    match word.get(1..word.len().saturating_sub(1)).filter(|_| !may_be_secret) {
+        Some(inner) => {
+            let plain = inner.replace("uri", "u-i").replace("url", "u-l").replace("sig", "s-g");
+            format!("{}{plain}{}", &word[..1], &word[word.len() - 1..])
+        }
+        None => word.to_owned(),
+    }
+}
+
+/// Those of `courier_id` or `courierId`, in lower case.
+pub(crate) fn words(name: &str) -> Vec<String> {
+    let (mut spaced, mut after_lower) = (String::new(), false);
+    for c in name.chars() {
+        if after_lower && c.is_ascii_uppercase() {
+            spaced.push('_');
+        }
+        after_lower = c.is_ascii_lowercase();
+        spaced.push(c.to_ascii_lowercase());
+    }
+    spaced.split(['_', '-', '.', '@']).filter(|word| !word.is_empty()).map(Into::into).collect()
 }
 
 /// A request's name: a method, a target and `name=value` pairs, with spaces between.
 pub(crate) fn key(text: &str) -> String {
     let part = |part: &str| match part.split_once('=') {
         Some((name, text)) if !name.contains(['/', '?']) => {
-            format!(
-                "{}={}",
-                value(name),
-                if is_secret_name(name) { HIDDEN.into() } else { value(text) }
-            )
+            let shown = match text.contains(INNER_SPACE) {
+                _ if is_secret_name(name) || name.to_lowercase().contains("cookie") => {
+                    HIDDEN.into()
+                }
+                true => line(&text.replace(INNER_SPACE, " ")),
+                false => value(text),
+            };
+            format!("{}={shown}", value(name))
         }
         _ => value(part),
     };
@@ -144,6 +189,17 @@ mod tests {
         assert_eq!(value("redis://[::1]/0"), "redis://[::1]/0");
         let long = format!("a+{} me:hunter2@cache", "x".repeat(LONGEST_SAMPLE * 4 - 13));
         assert_eq!(line(&long), "*** …");
+    }
+
+    #[test]
+    fn a_secret_stays_hidden_under_a_name_that_ends_like_an_id() {
+        let names = "session_id sessionId apikey_id app_id appId oauth_id auth_id authorization_id \
+            access_key_id courier_token_id courier_token author_password passport_number sig_id \
+            social_security_number credit_card_number reqsignature_id PHPSESSIONID passWord_id \
+            toKen_id é_secret_id";
+        for name in names.split(' ') {
+            assert_eq!(key(&format!("{name}=hunter2")), format!("{name}=***"));
+        }
     }
 
     #[test]

@@ -14,17 +14,35 @@ pub enum Bound {
     Exact(Timestamp),
     Local(civil::DateTime),
     TimeOfDay(civil::Time),
+    /// One that was given with an offset.
+    UtcTimeOfDay(civil::Time),
 }
 
 impl FromStr for Bound {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let time_of_day = || text.parse().ok().filter(|_| text.contains(':'));
+        let text = with_two_digit_hour(text);
+        let is_plain = text.contains(':') && !text.contains(['+', '-', '[']);
+        let time_of_day = || text.parse().ok().filter(|_| is_plain);
+        let with_offset =
+            || format!("2000-01-01T{text}").parse().ok().filter(|_| text.contains(':'));
+        let in_utc = |time| Self::UtcTimeOfDay(TimeZone::UTC.to_datetime(time).time());
         (text.parse().ok().map(Self::Exact))
             .or_else(|| text.parse().ok().map(Self::Local))
+            .or_else(|| with_offset().map(in_utc))
             .or_else(|| time_of_day().map(Self::TimeOfDay))
             .ok_or("write a time such as `09:41`, `2026-04-11 09:41:07` or `2026-04-11T09:41:07Z`")
+    }
+}
+
+fn with_two_digit_hour(text: &str) -> String {
+    match text.find(':').map(|colon| &text.as_bytes()[..colon]) {
+        Some(before @ ([b'0'..=b'9'] | [.., b' ' | b'T', b'0'..=b'9'])) => {
+            let (date, time) = text.split_at(before.len() - 1);
+            format!("{date}0{time}")
+        }
+        _ => text.to_owned(),
     }
 }
 
@@ -46,16 +64,18 @@ pub(crate) struct Calendar {
 impl Calendar {
     /// A time of day is the first such within the span, or else the nearest to it.
     pub fn resolve(&self, bound: Bound, (first, last): (i64, i64)) -> i64 {
-        let local = |time| self.zone.to_timestamp(time).map_or(i64::MAX, to_nanos);
+        let zone =
+            if matches!(bound, Bound::UtcTimeOfDay(_)) { TimeZone::UTC } else { self.zone.clone() };
+        let local = |time| zone.to_timestamp(time).map_or(i64::MAX, to_nanos);
         let time = match bound {
             Bound::Exact(time) if self.dated => return to_nanos(time),
             Bound::Local(time) if self.dated => return local(time),
             Bound::Exact(time) => self.zone.to_datetime(time).time(),
             Bound::Local(time) => time.time(),
-            Bound::TimeOfDay(time) => time,
+            Bound::TimeOfDay(time) | Bound::UtcTimeOfDay(time) => time,
         };
         let on_day = |days: i64| {
-            let day = self.zone.to_datetime(to_timestamp(first.saturating_add(days * DAY)));
+            let day = zone.to_datetime(to_timestamp(first.saturating_add(days * DAY)));
             local(day.date().to_datetime(time))
         };
         let distance = |at: &i64| first.saturating_sub(*at).max(at.saturating_sub(last)).max(0);

@@ -5,17 +5,24 @@ mod tally;
 mod words;
 
 use std::cmp::Reverse;
+use std::net::IpAddr;
 
 use self::tally::Tally;
 use crate::detect::{Kind, Survey, Suspect};
 use crate::read::Log;
-use crate::report::{Cost, Finding, Lines, Report, Rule};
+use crate::report::{Cost, Finding, Lines, Report, Rule, Unused};
 use crate::{Error, Options, SECOND, calls, seconds};
 
 const MOST_FINDINGS: usize = 200;
 
-/// A request that succeeds from the start of a log, no faster than this, is a poll.
+/// A request that succeeds no faster than this is a poll, if it does so from the start of the log
+/// or is over within this many seconds.
 const FASTEST_POLL: f64 = 5.0;
+const LONGEST_WAIT: f64 = 120.0;
+
+/// More sources than this, none of which calls this often a second, are a crowd.
+const CROWD: usize = 10;
+const SLOWEST_LOOPER: f64 = 0.2;
 
 /// An endpoint that more sources than this call is popular, and not one program's bug.
 const FEW_SOURCES: usize = 3;
@@ -35,7 +42,7 @@ struct Case<'a> {
 pub(crate) fn report(log: &Log, survey: Survey, options: &Options) -> Result<Report, Error> {
     let (mut findings, mut omitted) = (Vec::new(), survey.alerts_dropped);
     let mut close = |case: Case<'_>| {
-        if case.stands(&survey) {
+        if case.stands(log, &survey) {
             findings.extend(case.finding(log, options));
         }
         if findings.len() > MOST_FINDINGS {
@@ -62,9 +69,13 @@ pub(crate) fn report(log: &Log, survey: Survey, options: &Options) -> Result<Rep
         open.into_iter().for_each(&mut close);
     }
     findings.sort_by_key(|finding| (finding.rule, finding.start.nanos));
+    let calls::Played { records, chatter } = survey.played;
+    let because = log.lines.unused_because;
     let lines = Lines {
-        used: survey.records,
-        filtered: log.lines.filtered + log.lines.used.saturating_sub(survey.records),
+        used: records - chatter,
+        unused: log.lines.unused + chatter,
+        unused_because: Unused { no_call: because.no_call + chatter, ..because },
+        filtered: log.lines.filtered + log.lines.used.saturating_sub(records),
         first_unused: log.lines.first_unused.clone(),
         ..log.lines
     };
@@ -87,7 +98,7 @@ fn thousandths(number: f64) -> f64 {
 
 impl Case<'_> {
     /// A log shows less of a request than the guard sees, but it does show what came next.
-    fn stands(&self, survey: &Survey) -> bool {
+    fn stands(&self, log: &Log, survey: &Survey) -> bool {
         let Self { suspect, tally, .. } = self;
         let rate = tally.calls as f64 / suspect.seconds().max(1.0);
         let before = seconds(suspect.start - survey.span.0);
@@ -95,9 +106,12 @@ impl Case<'_> {
             Kind::Loop { failing, requests } => {
                 let from_the_start = before < 20.0;
                 if tally.identified * 2 >= tally.calls {
-                    return *failing
-                        || !from_the_start
-                        || rate / requests.len() as f64 > FASTEST_POLL;
+                    let short_wait =
+                        suspect.seconds() < LONGEST_WAIT && tally.failed * 5 < tally.calls;
+                    let is_poll = !failing
+                        && (from_the_start || short_wait)
+                        && rate / requests.len() as f64 <= FASTEST_POLL;
+                    return !is_poll && !self.is_popular(log, *failing);
                 }
                 // With no id, these may be many requests to one endpoint.
                 let in_waves = |other: &Suspect| {
@@ -119,6 +133,16 @@ impl Case<'_> {
             Kind::Timeouts { .. } => tally.calls >= FEWEST_TIMEOUTS,
             Kind::Waves { .. } | Kind::FixedDelay { .. } => true,
         }
+    }
+
+    /// Many callers that each ask now and then. A failing job may pass among many workers in the
+    /// same way, so a failing request is popular only among clients' addresses.
+    fn is_popular(&self, log: &Log, failing: bool) -> bool {
+        let (sources, seconds) = (&self.tally.sources, self.suspect.seconds());
+        let is_client = |&source: &u16| log.sources[usize::from(source)].parse::<IpAddr>().is_ok();
+        sources.len() > CROWD
+            && sources.values().all(|&calls| (calls as f64) < seconds * SLOWEST_LOOPER)
+            && (!failing || sources.keys().filter(|source| is_client(source)).count() > CROWD)
     }
 
     fn finding(self, log: &Log, options: &Options) -> Option<Finding> {

@@ -7,11 +7,15 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::names::CLIENT;
 use super::stamp::Stamp;
+use crate::redact::INNER_SPACE;
 
 /// Query parameters that change between repeats of one request.
 const CACHE_BUSTERS: [&str; 9] =
     ["_", "t", "ts", "timestamp", "nonce", "cb", "signature", "request_id", "attempt"];
 const LONGEST_VALUE: usize = 80;
+
+/// With its name, this fits a record uncut. A cut could hide the mark of a password.
+const LONGEST_CHOSEN: usize = 300;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -68,6 +72,8 @@ pub(crate) struct Facts {
 #[derive(Debug, Default)]
 pub(crate) struct Line {
     pub stamp: Option<Stamp>,
+    /// The time has no date and is within a sentence, as in `down until 06:00:00`.
+    pub stamp_in_prose: bool,
     pub format: Format,
     pub facts: Facts,
     pub hash: u64,
@@ -124,6 +130,7 @@ impl Line {
         (self.stamp, self.status, self.request_id, self.format, self.facts) = Default::default();
         (self.timeout, self.timeout_stated, self.failure, self.success, self.starting) =
             Default::default();
+        self.stamp_in_prose = false;
         (self.has_pairs, self.from_guard, self.target_is_sure, self.source_rank) =
             Default::default();
     }
@@ -185,8 +192,9 @@ impl Line {
     }
 
     pub(super) fn choose(&mut self, name: &str, value: &str) {
-        if self.chosen.is_empty() {
-            push_pair(&mut self.chosen, name, value);
+        if self.chosen.is_empty() && !value.is_empty() && value.len() <= LONGEST_CHOSEN {
+            self.chosen.extend([name, "="]);
+            self.chosen.extend(value.chars().map(|c| if c == ' ' { INNER_SPACE } else { c }));
         }
     }
 
@@ -223,7 +231,11 @@ impl Line {
 
     pub(super) fn finish(&mut self) {
         self.facts.whole_second = self.stamp.is_some_and(|stamp| stamp.whole_second);
-        self.facts.retry |= self.facts.attempt > 0 && self.facts.delay_ms > 0;
+        // Beside a success, `attempt=1 backoff=2s` is only a setting.
+        let succeeded = || {
+            self.status.map_or(self.success && !self.failure, |status| status < 400 && status > 0)
+        };
+        self.facts.retry |= self.facts.attempt > 0 && self.facts.delay_ms > 0 && !succeeded();
         self.timeout |= self.timeout_stated && self.failure;
         self.facts.outcome = match self.status {
             Some(408 | 504) => Outcome::Timeout,
@@ -246,7 +258,7 @@ impl Line {
 
     fn name_request(&mut self) {
         if self.key_name.is_some() {
-            self.key.push_str(self.chosen.trim_ascii_start());
+            self.key.push_str(&self.chosen);
             self.facts.identified = !self.key.is_empty();
             self.hash = xxh3_64(self.key.as_bytes());
             return self.loose.clear();

@@ -8,11 +8,13 @@ mod names;
 pub(crate) mod stamp;
 mod text;
 
+use std::net::IpAddr;
+
 use memchr::{memchr, memchr_iter, memchr2};
 
 pub(crate) use self::line::{Facts, Format, Line, Outcome};
-use self::names::{CLIENT, Names};
-use self::stamp::{Dates, Stamp};
+use self::names::{CLIENT, Names, Role};
+use self::stamp::{Dates, Day, Stamp};
 
 #[derive(Debug)]
 pub(crate) struct Parser {
@@ -26,6 +28,12 @@ pub(crate) struct Parser {
 pub(crate) struct Scratch {
     plain: String,
     inner: String,
+}
+
+impl Scratch {
+    pub fn without_colours<'a>(&'a mut self, text: &'a str) -> &'a str {
+        without_colours(text, &mut self.plain)
+    }
 }
 
 impl Parser {
@@ -51,10 +59,17 @@ impl Parser {
         }
         let (text, object) = text.split_at(object_start(text).unwrap_or(text.len()));
         let outer = self.line.stamp;
+        let mut last_resort = None;
         match self.dates.find(text) {
+            Some(found) if found.start > 0 && self.is_in_other_field(&text[..found.start]) => {
+                last_resort = Some(found.stamp);
+                self.scan(text);
+            }
             Some(found) => {
                 self.line.stamp = outer.or(Some(found.stamp));
                 let (before, after) = (&text[..found.start], &text[found.end..]);
+                self.line.stamp_in_prose =
+                    found.stamp.day == Day::Unknown && outer.is_none() && is_sentence(before);
                 // Docker's or syslog's own time may come before that of the program.
                 let after = self.inner_stamp(before, after).unwrap_or(after);
                 if !self.access_line(before, after) {
@@ -69,8 +84,29 @@ impl Parser {
             }
         }
         if !object.is_empty() {
+            // After a status, the object is a body, and what it says is not the call's result.
+            let status = self.line.status;
             self.object(object);
+            self.line.status = status.or(self.line.status);
         }
+        if self.line.stamp.is_none() {
+            self.line.stamp = last_resort;
+        }
+    }
+
+    /// Whether what follows is in the value of a field that is not the line's time, as with `eta=`
+    /// or `msg="down until `.
+    fn is_in_other_field(&mut self, before: &str) -> bool {
+        if before.ends_with('[') {
+            return false;
+        }
+        let open_quote = || before.rsplit_once('"').map(|(pair, _)| pair);
+        let Some(pairs) = before.strip_suffix('=').or_else(|| open_quote()?.strip_suffix('='))
+        else {
+            return false;
+        };
+        let name = pairs.rsplit([' ', '\t', ',', '[', '(', '{', '|']).next().unwrap_or(pairs);
+        self.names.meaning(name).role != Role::Time
     }
 
     /// Takes `worker-1  | ` from Compose, or `[pod/name/container] ` from kubectl.
@@ -130,7 +166,8 @@ impl Parser {
         let Some(rest) = after.strip_prefix("] \"") else { return false };
         let Some(quote) = memchr(b'"', rest.as_bytes()) else { return false };
         let mut request = rest[..quote].split_ascii_whitespace();
-        let mut rest = rest[quote + 1..].split_ascii_whitespace();
+        let tail = &rest[quote + 1..];
+        let mut rest = tail.split_ascii_whitespace();
         let (Some(method), Some(target)) = (request.next(), request.next()) else { return false };
         let Some(status) = rest.next().and_then(|status| status.parse().ok()) else { return false };
         self.line.set_method(method);
@@ -142,8 +179,21 @@ impl Parser {
         self.line.timeout = flags.split(',').any(|flag| flag == "UT");
         let has_flags = flags.starts_with(|c: char| c == '-' || c.is_ascii_uppercase());
         self.line.format = if from_envoy && has_flags { Format::Envoy } else { Format::Access };
+        if self.line.format == Format::Envoy {
+            self.line.set_source(forwarded_for(tail).unwrap_or_default(), CLIENT);
+        }
         true
     }
+}
+
+/// The first quoted field after Envoy's status, or the second in Istio's format.
+fn forwarded_for(tail: &str) -> Option<&str> {
+    let fields = tail.split('"').skip(1).step_by(2).take(2);
+    fields.filter_map(|list| list.split(',').next()).find(|first| first.parse::<IpAddr>().is_ok())
+}
+
+fn is_sentence(before: &str) -> bool {
+    matches!(before.as_bytes(), [.., b'a'..=b'z', b' ']) && before.trim_ascii().contains(' ')
 }
 
 /// Where a JSON object starts that runs to the end of the line.

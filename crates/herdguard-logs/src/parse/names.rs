@@ -1,6 +1,6 @@
 //! What a word means, in prose or as the name of a field.
 
-use crate::redact::is_secret_name;
+use crate::redact::{is_secret_name, words};
 use crate::word_map::WordMap;
 
 const MOST_REMEMBERED: usize = 4096;
@@ -59,6 +59,8 @@ pub(crate) enum Cue {
     /// A delay may follow.
     In,
     Wait,
+    /// Celery's `INFO/ForkPoolWorker-2`.
+    Worker,
     #[default]
     None,
 }
@@ -168,7 +170,7 @@ fn delay(plain: &str) -> Option<Role> {
 }
 
 fn by_parts(word: &str, plain: &str) -> Role {
-    const PER_LINE: [&str; 15] = [
+    const PER_LINE: [&str; 18] = [
         "trace",
         "span",
         "correlation",
@@ -182,6 +184,9 @@ fn by_parts(word: &str, plain: &str) -> Role {
         "thread",
         "process",
         "conn",
+        "connection",
+        "logging",
+        "traceparent",
         "nonce",
         "insert",
     ];
@@ -190,16 +195,19 @@ fn by_parts(word: &str, plain: &str) -> Role {
         "length", "count", "total", "port", "line", "lineno", "version", "limit", "amount", "sent",
         "seq", "agent",
     ];
-    let stem = plain.trim_start_matches('x');
-    let is_noise = PER_LINE.iter().any(|name| stem.starts_with(name))
-        || ["traceid", "requestid", "correlationid"].iter().any(|name| plain.ends_with(name))
-        || MEASURES.iter().any(|name| plain.ends_with(name))
-        || matches!(plain, "" | "rid" | "cid" | "tid" | "cb" | "rand" | "sid" | "cookie" | "pin")
-        || plain.ends_with("headers");
     let is_id = ["_id", "-id", ".id", "Id", "ID", "_no", "_ref", "uuid"]
         .iter()
         .any(|end| word.ends_with(end))
         || plain.ends_with("number");
+    // An id's first word must match whole: `log_id` is new on every line, and `login_id` is not.
+    let first = words(word).into_iter().find(|word| word != "x").unwrap_or_default();
+    let stem = if is_id { &first } else { plain }.trim_start_matches('x');
+    let is_whole = |rest: &str| !is_id || matches!(rest, "" | "id" | "uuid" | "number");
+    let is_noise = PER_LINE.iter().filter_map(|name| stem.strip_prefix(name)).any(is_whole)
+        || ["traceid", "requestid", "correlationid"].iter().any(|name| plain.ends_with(name))
+        || MEASURES.iter().any(|name| plain.ends_with(name))
+        || matches!(plain, "" | "rid" | "cid" | "tid" | "cb" | "rand" | "sid" | "cookie" | "pin")
+        || plain.ends_with("headers");
     if is_noise || is_secret_name(word) {
         Role::Noise
     } else if is_id {
@@ -226,6 +234,7 @@ fn cue(word: &str, plain: &str) -> Cue {
         "retry" | "retrying" | "retried" | "backing" => Cue::Retry,
         "in" | "after" | "for" => Cue::In,
         "sleeping" | "waiting" => Cue::Wait,
+        _ if word.contains("PoolWorker-") => Cue::Worker,
         "ut" if word == "UT" => Cue::Timeout,
         "etimedout" | "deadlineexceeded" => Cue::Timeout,
         // A logger's or a setting's name, such as `http.timeouts` or `timeout_ms`, is not an event.

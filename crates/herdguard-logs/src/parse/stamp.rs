@@ -29,6 +29,8 @@ pub(crate) enum Day {
         month: i64,
         day: i64,
     },
+    /// `04/11/2026`, read month first and day first. At least one reading is a date.
+    Either([Option<i32>; 2]),
     Unknown,
 }
 
@@ -88,6 +90,22 @@ fn fraction(bytes: &[u8]) -> (i64, usize) {
 
 fn month(name: &[u8]) -> Option<i64> {
     MONTHS.iter().zip(1..).find(|(month, _)| month.eq_ignore_ascii_case(name)).map(|(_, nth)| nth)
+}
+
+/// The numbers of a date such as `4/13/2026 ` that `before` ends with, their mark, and its length.
+fn year_last(before: &[u8]) -> Option<([i64; 3], u8, usize)> {
+    let date = before.strip_suffix(b" ")?;
+    let (rest, year) = date.strip_suffix(b",").unwrap_or(date).split_last_chunk::<4>()?;
+    let mark = *rest.last().filter(|mark| matches!(mark, b'/' | b'-' | b'.'))?;
+    let mut end = rest.len();
+    let mut take = || {
+        let rest = rest[..end].strip_suffix(&[mark])?;
+        let digits = rest.iter().rev().take(3).take_while(|byte| byte.is_ascii_digit()).count();
+        end = rest.len() - digits;
+        number(&rest[end..]).filter(|_| matches!(digits, 1 | 2))
+    };
+    let (second, first) = (take()?, take()?);
+    Some(([first, second, number(year)?], mark, before.len() - end))
 }
 
 /// The offset in seconds, and the length of its text.
@@ -158,8 +176,7 @@ impl Dates {
         })
     }
 
-    /// The date that `before` ends with, and its length. `01/02/2026` could be either month, so it
-    /// counts as no date.
+    /// The date that `before` ends with, and its length.
     fn date(&mut self, before: &[u8], after: &[u8]) -> Option<(Day, usize)> {
         if let Some(date @ &[_, _, _, _, b'-' | b'/' | b'.', _, _, b'-' | b'/' | b'.', _, _, gap]) =
             before.last_chunk()
@@ -199,6 +216,15 @@ impl Dates {
                 _ => Some(Day::NoYear { month, day }),
             }
             .map(|day| (day, date.len()));
+        }
+        if let Some(([first, second, year], mark, length)) = year_last(before) {
+            // Dots are only written with the day first.
+            if mark == b'.' && second <= 12 {
+                return Some((self.known([year, second, first])?, length));
+            }
+            let days = [[year, first, second], [year, second, first]]
+                .map(|date| day_number(date).map(|day| day as i32));
+            return (days != [None; 2]).then_some((Day::Either(days), length));
         }
         // Three groups of an IPv6 or MAC address can pass for a time.
         let in_address = matches!(before, [.., b'0'..=b'9' | b'a'..=b'f' | b':', b':']);

@@ -3,7 +3,7 @@
 use memchr::memchr;
 
 use super::line::has_digit;
-use super::names::{Cue, HOST, Meaning, Role};
+use super::names::{CLIENT, Cue, HOST, Meaning, Role};
 use super::stamp::Stamp;
 use super::{Format, Parser};
 
@@ -236,6 +236,9 @@ impl Parser {
             Cue::Timeout => line.timeout = true,
             Cue::Out if line.timeout_stated && this.word == "exceeded" => line.timeout = true,
             Cue::Out if before.meaning.cue == Cue::Timed => line.timeout = true,
+            Cue::Worker => {
+                line.set_source(this.word.rsplit('/').next().unwrap_or_default(), CLIENT)
+            }
             Cue::Retry => line.facts.retry = true,
             _ => {}
         }
@@ -287,6 +290,8 @@ impl Parser {
                         line.status.or_else(|| status(value.get(..4)?.strip_suffix(' ')?));
                     self.scan_value(value, depth);
                 }
+                // A logged body may have a `code` of its own.
+                status if name == "code" => line.status = line.status.or(status),
                 status => line.status = status,
             },
             Role::Error if !is_nothing() => {

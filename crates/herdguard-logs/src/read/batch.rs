@@ -16,6 +16,7 @@ pub(super) struct Entry {
     /// Counted from 1, within the block.
     pub line: u64,
     pub stamp: Stamp,
+    pub stamp_in_prose: bool,
     pub format: Format,
     pub facts: Facts,
     pub hash: u64,
@@ -123,12 +124,20 @@ impl<'a> BlockParser<'a> {
         batch.block = block;
     }
 
+    /// The user saw the line in a terminal, where its colour codes did not show.
+    fn is_wanted(&mut self, text: &str) -> bool {
+        let is_in = |text: &str| self.matches.iter().any(|it| it.find(text.as_bytes()).is_some());
+        is_in(text) || {
+            let plain = self.scratch.without_colours(text);
+            plain.len() < text.len() && is_in(plain)
+        }
+    }
+
     fn take(&mut self, text: &str, start: u32, batch: &mut Batch) {
         if text.is_empty() {
             return;
         }
-        let is_in = |wanted: &Finder<'_>| wanted.find(text.as_bytes()).is_some();
-        if !self.matches.is_empty() && !self.matches.iter().any(is_in) {
+        if !self.matches.is_empty() && !self.is_wanted(text) {
             batch.filtered += 1;
             return;
         }
@@ -145,6 +154,7 @@ impl<'a> BlockParser<'a> {
         batch.entries.push(Entry {
             line: batch.lines,
             stamp,
+            stamp_in_prose: line.stamp_in_prose,
             format: line.format,
             facts: line.facts,
             hash: line.hash,

@@ -23,6 +23,9 @@ pub(super) struct Clock {
     last: Option<i64>,
     offset: Option<(i64, i64)>,
     year: Option<((i64, i64), i64)>,
+    /// Which reading of `04/13/2026` the last certain date had, and how often each was guessed.
+    order: Option<usize>,
+    guesses: [u64; 2],
     pub dated: bool,
     pub zoned: u64,
     pub unzoned: u64,
@@ -38,6 +41,8 @@ impl Clock {
             last,
             offset,
             year,
+            order: None,
+            guesses: [0; 2],
             dated: false,
             zoned: 0,
             unzoned: 0,
@@ -53,6 +58,7 @@ impl Clock {
         let day = match stamp.day {
             Day::Known(day) => day,
             Day::NoYear { month, day } => self.with_year(month, day, near)?,
+            Day::Either(days) => self.in_order(days, near)?,
             Day::Unknown => near.map_or(SOME_DAY, |near| near / DAY),
         };
         let local = day * DAY + stamp.nanos_of_day;
@@ -70,6 +76,26 @@ impl Clock {
         self.first.get_or_insert(at);
         self.last = Some(at);
         Some(at)
+    }
+
+    /// Until a date settles the order, the reading nearer to the line before, or else month first.
+    fn in_order(&mut self, days: [Option<i32>; 2], near: Option<i64>) -> Option<i64> {
+        let order = match days.map(|day| day.map(i64::from)) {
+            [Some(one), Some(other)] if one == other => 0,
+            [Some(one), Some(other)] => self.order.unwrap_or_else(|| {
+                let is_nearer = |near: i64| (other - near / DAY).abs() < (one - near / DAY).abs();
+                let guess = usize::from(near.is_some_and(is_nearer));
+                self.guesses[guess] += 1;
+                guess
+            }),
+            [one, _] => *self.order.insert(usize::from(one.is_none())),
+        };
+        days[order].map(i64::from)
+    }
+
+    /// The dates whose order was guessed, and not borne out later.
+    pub fn doubtful_dates(&self) -> u64 {
+        self.guesses.iter().sum::<u64>() - self.order.map_or(0, |order| self.guesses[order])
     }
 
     fn offset_at(&mut self, local: i64) -> i64 {

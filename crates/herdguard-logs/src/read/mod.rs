@@ -42,6 +42,8 @@ pub(crate) struct Log {
     pub loose_key: Option<String>,
     /// Calls are logged both as they start and as they end.
     pub starts_are_echoed: bool,
+    /// The records that name a request by a URL or an id.
+    pub named: u64,
 }
 
 /// Numbers names, up to a limit past which they share the last number.
@@ -88,6 +90,7 @@ struct Reader<'a> {
     warnings: Vec<String>,
     outcomes: [u64; Outcome::ALL.len()],
     any_identified: bool,
+    named: u64,
 }
 
 /// How far one file has been read.
@@ -96,6 +99,8 @@ struct Progress {
     /// For the lines that name none.
     source: String,
     lines: u64,
+    /// A line has had a time of its own, so a time within a sentence is not one.
+    stamped: bool,
     formats: [u64; Format::NAMES.len()],
 }
 
@@ -115,6 +120,7 @@ pub(crate) fn read(inputs: Vec<Input<'_>>, options: &Options) -> Result<Log, Err
         warnings: Vec::new(),
         outcomes: Default::default(),
         any_identified: false,
+        named: 0,
     };
     let mut waiting = Vec::new();
     for (file, input) in inputs.into_iter().enumerate() {
@@ -143,14 +149,15 @@ impl Reader<'_> {
     fn lacks_dates(&mut self, blocks: &Blocks<'_>) -> bool {
         let mut lines = blocks.ahead().split(|&byte| byte == b'\n').take(100);
         let first = lines.find_map(|line| self.parser.stamp_of(line));
-        first.is_some_and(|stamp| !matches!(stamp.day, Day::Known(_)))
+        first.is_some_and(|stamp| !matches!(stamp.day, Day::Known(_) | Day::Either(_)))
     }
 
     fn read_file(&mut self, file: usize, mut blocks: Blocks<'_>) -> Result<(), Error> {
         self.clock.start_file();
         let name = self.files[file].name.clone();
         let source = if self.files.len() > 1 { unrotated(&name) } else { "" }.to_owned();
-        let mut progress = Progress { file, source, lines: 0, formats: Default::default() };
+        let mut progress =
+            Progress { file, source, lines: 0, stamped: false, formats: Default::default() };
         self.read_blocks(&mut blocks, &mut progress)?;
         let commonest =
             progress.formats.iter().zip(Format::NAMES).max().filter(|(count, _)| **count > 0);
@@ -197,6 +204,12 @@ impl Reader<'_> {
     fn take(&mut self, batch: &Batch, progress: &mut Progress) -> io::Result<()> {
         let mut first_stray = None;
         for (entry, [key, loose, source, upstream]) in batch.entries() {
+            if entry.stamp_in_prose && progress.stamped {
+                self.lines.unused_because.no_time += 1;
+                first_stray.get_or_insert(entry.place());
+                continue;
+            }
+            progress.stamped |= !entry.stamp_in_prose;
             let Some(at) = self.clock.place(entry.stamp) else {
                 self.lines.unused_because.stray_time += 1;
                 first_stray.get_or_insert(entry.place());
@@ -207,6 +220,7 @@ impl Reader<'_> {
             self.days.add(at, facts.whole_second);
             self.outcomes[facts.outcome as usize] += 1;
             self.any_identified |= facts.identified;
+            self.named += u64::from(!key.is_empty());
             if !loose.is_empty() {
                 self.candidates.add(loose, facts.retry || facts.outcome.is_failure());
             }
@@ -266,6 +280,11 @@ impl Reader<'_> {
                 options.zone.iana_name().unwrap_or("the zone given"),
             ));
         }
+        if let doubtful @ 1.. = self.clock.doubtful_dates() {
+            self.warnings.push(format!(
+                "{doubtful} dates could have their month or their day first, as 04/11/2026 could; the report's dates may be wrong"
+            ));
+        }
         if lines.unused / 10 > lines.used {
             self.warnings.push("over nine lines in ten could not be used".to_owned());
         }
@@ -282,6 +301,7 @@ impl Reader<'_> {
             warnings: self.warnings,
             loose_key: self.candidates.best(),
             starts_are_echoed: ends.iter().sum::<u64>() * 10 >= starts * 9,
+            named: self.named,
         })
     }
 }

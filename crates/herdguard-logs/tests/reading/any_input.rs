@@ -5,9 +5,9 @@ use proptest::prelude::*;
 use crate::read;
 
 const PIECES: &str = "2026-04-11~T~09:41:07~23:59:60~9:00:00~.~,250~.123456789~Z~ +0300~-14~ PM~\
-    Feb 29 ~Dec 31 ~11/Apr/2026:~1971-01-01 ~2199-12-31 ~9223372036854775807~1775865600~ ~ ~\n~\n~\r~\
+    04/13/2026 ~1.2.2026 ~Feb 29 ~Dec 31 ~11/Apr/2026:~1971-01-01 ~2199-12-31 ~9223372036854775807~1775865600~ ~ ~\n~\n~\r~\
     [~]~] \"~\"~'~\\~{\"~\":~}~=~:~/~://~?~&~@~#~é~\u{202e}~\x1b[~\x1b~| ~GET ~http~503~retry ~in ~\
-    delay~attempt~order_id~status~msg~log~time~url~Task ~timeout~x~[pod/";
+    delay~attempt~order_id~_id~uri~status~msg~log~time~url~Task ~timeout~x~[pod/";
 
 fn piece() -> impl Strategy<Value = &'static str> {
     prop::sample::select(PIECES.split('~').collect::<Vec<_>>())

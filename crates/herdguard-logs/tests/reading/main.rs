@@ -1,6 +1,8 @@
 //! What the library makes of a log's lines, whatever their form and size.
 
 mod any_input;
+mod lookalikes;
+mod options;
 mod programs;
 mod sizes;
 
@@ -12,7 +14,11 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 fn read<'a>(log: impl Read + 'a) -> Result<Report, Error> {
-    let options = Options {
+    read_with(log, |_| {})
+}
+
+fn read_with<'a>(log: impl Read + 'a, set: impl FnOnce(&mut Options)) -> Result<Report, Error> {
+    let mut options = Options {
         since: None,
         until: None,
         matches: Vec::new(),
@@ -21,6 +27,7 @@ fn read<'a>(log: impl Read + 'a) -> Result<Report, Error> {
         price: None,
         now: Timestamp::constant(1_775_865_600, 0),
     };
+    set(&mut options);
     let open = move || Ok(Box::new(log) as Box<dyn Read>);
     analyse(vec![Input { name: "log".into(), open: Box::new(open) }], &options)
 }

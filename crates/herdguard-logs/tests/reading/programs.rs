@@ -97,6 +97,64 @@ fn a_date_may_have_its_month_first() {
 }
 
 #[test]
+fn an_id_is_kept_though_its_name_holds_a_secret_or_noisy_word() {
+    let names = "courier_id courierId consignment_no assignment_id passenger_id author_id connector_id login_id";
+    for name in names.split(' ') {
+        let noise = "conn_id=$N connectionId=$N x-log-id=$N SPANID=$N session_id=$N";
+        assert_loop(&format!("$T {name}=5513 {noise} status=503"), &format!("{name}=5513"), None);
+    }
+}
+
+#[test]
+fn celerys_worker_and_envoys_forwarded_address_are_sources() {
+    let celery = "[2026-04-11 $T: INFO/ForkPoolWorker-2] GET /track/5512 503";
+    assert_loop(celery, PATH, Some("ForkPoolWorker-2"));
+    let envoy =
+        |rest| format!(r#"[2026-04-11T$TZ] "GET /track/5512 HTTP/1.1" 503 - {rest} "curl" "$N""#);
+    assert_loop(&envoy(r#"0 12 5 4 "10.0.0.7,10.1.1.1""#), PATH, Some("10.0.0.7"));
+    assert_loop(&envoy(r#"via_upstream - "-" 0 12 5 4 "10.0.0.7""#), PATH, Some("10.0.0.7"));
+    assert_loop(&envoy(r#"0 12 5 4 "-""#), PATH, None);
+}
+
+#[test]
+fn a_time_field_wins_over_a_time_in_another_field() {
+    for line in [
+        "ts=1775898000 order_id=1 eta=2026-04-15T12:00:00Z",
+        "eta=2026-04-15T12:00:00Z order_id=1 time=2026-04-11T$TZ",
+        r#"msg="due at 12:00:00" order_id=1 time="2026-04-11 $T""#,
+        "time=2026-04-11T$TZ order_id=1 created=2026-04-01T12:00:00Z",
+        "logged=2026-04-11T$TZ order_id=1",
+    ] {
+        assert_eq!(repeated(line).start.exact, "2026-04-11T09:00:00.000+00:00", "{line}");
+    }
+}
+
+#[test]
+fn a_logged_body_does_not_change_the_status() {
+    for body in [r#"body={"code": 404}"#, r#"body={"status": 404}"#, "body={'code': 404}"] {
+        assert_eq!(trouble(&format!("status=200 {body}")), (0, false), "{body}");
+    }
+    assert_eq!(trouble(r#"body={"code": 404}"#), (CALLS, false));
+}
+
+#[test]
+fn a_date_with_its_year_last_is_read_and_a_doubtful_order_is_warned_of() {
+    for (dates, days, doubtful) in [
+        (["04/13/2026", "4/14/2026,"], ["04-13", "04-14"], false),
+        (["04/12/2026", "04/13/2026"], ["04-12", "04-13"], false),
+        (["30-04-2026", "01-05-2026"], ["04-30", "05-01"], false),
+        (["11.04.2026", "12.04.2026"], ["04-11", "04-12"], false),
+        (["04/11/2026", "04/12/2026"], ["04-11", "04-12"], true),
+        (["12/04/2026", "13/04/2026"], ["04-13", "12-04"], true),
+    ] {
+        let log = dates.map(|date| format!("{date} 09:00:00 order_id=1\n")).concat();
+        let report = read(log.as_bytes()).unwrap();
+        assert_eq!([&report.start.exact[5..10], &report.end.exact[5..10]], days);
+        assert_eq!(!report.warnings.is_empty(), doubtful, "{dates:?}");
+    }
+}
+
+#[test]
 fn settings_and_counts_of_nothing_are_no_trouble() {
     for words in [
         "synced with timeout: 30",

@@ -97,7 +97,7 @@ impl Parser {
     /// Whether what follows is in the value of a field that is not the line's time, as with `eta=`
     /// or `msg="down until `.
     fn is_in_other_field(&mut self, before: &str) -> bool {
-        if before.ends_with('[') {
+        if matches!(before.as_bytes(), [.., b'['] | b"time=" | b"time=\"" | b"ts=") {
             return false;
         }
         let open_quote = || before.rsplit_once('"').map(|(pair, _)| pair);

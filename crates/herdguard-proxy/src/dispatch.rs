@@ -12,7 +12,7 @@ use crate::answer::OwnAnswer;
 use crate::body::{CallerBody, Download};
 use crate::forward::{Addressed, forward};
 use crate::forwarding;
-use crate::headers::Marks;
+use crate::headers::{self, Marks};
 use crate::settings::{Port, Settings, Target};
 use crate::worker::Worker;
 
@@ -67,7 +67,9 @@ pub fn handle(
         let marks = Marks::of(&head.headers);
         let result = match destination(&settings, entry, &head, marks) {
             Ok(Destination::Upstream(target, addressed)) => {
-                forward(worker, target, addressed, &mut head, marks, body).await
+                let result = forward(worker, target, addressed, &mut head, marks, body).await;
+                headers::recycle(head.headers);
+                result
             }
             // Boxed, so that the rarer ways in add nothing to the size of an ordinary call.
             Ok(Destination::Connect) => {

@@ -1,5 +1,7 @@
 //! The few headers that do not pass through as they came.
 
+use std::cell::RefCell;
+
 use http::header::{
     CONNECTION, CONTENT_LENGTH, COOKIE, HOST, HeaderName, HeaderValue, TE, TRANSFER_ENCODING,
     UPGRADE, VIA,
@@ -19,6 +21,24 @@ static NUMBERS: [HeaderValue; 4] = [
 
 /// hyper parses the response into the request's map, which should not have to grow for it.
 const LEAST_ROOM: usize = 12;
+
+const MOST_SPARE: usize = 64;
+const LARGEST_SPARE: usize = 64;
+
+thread_local! {
+    /// Maps of requests that have ended. Unlike new memory, they are still in the caches.
+    static SPARE: RefCell<Vec<HeaderMap>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Keeps a map that is done with for a later request.
+pub fn recycle(mut headers: HeaderMap) {
+    SPARE.with_borrow_mut(|spare| {
+        if spare.len() < MOST_SPARE && headers.capacity() <= LARGEST_SPARE {
+            headers.clear();
+            spare.push(headers);
+        }
+    });
+}
 
 /// Headers that carry a caller's address.
 fn is_address(name: &str) -> bool {
@@ -146,7 +166,8 @@ pub fn for_upstream(
     length: Option<u64>,
 ) -> HeaderMap {
     let from = &head.headers;
-    let mut headers = HeaderMap::with_capacity(LEAST_ROOM.max(from.len() + 2));
+    let mut headers = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
+    headers.reserve(LEAST_ROOM.max(from.len() + 2));
     headers.insert(HOST, host.clone());
     end_to_end(from, marks, &mut headers, |name| name == "host" || is_address(name));
     // hyper would send no length for an empty body, and no body for a GET of unknown length.

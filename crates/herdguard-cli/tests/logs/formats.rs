@@ -76,7 +76,7 @@ fn application_lines_are_read() {
         r#"2026-04-11 $C INFO httpx HTTP Request: GET https://api.test/track/$O "HTTP/1.1 $R X""#;
     check(line, "text", "GET api.test/track/5512", None);
     let line = "[2026-04-11 $C: INFO/ForkPoolWorker-1] Task shop.track[ab-$O] $W in 0.1s";
-    check(line, "text", "Task=ab-5512", None);
+    check(line, "text", "Task=ab-5512", Some("ForkPoolWorker-1"));
     check("Apr 11 $S box app[7]: tracking of order #$O $W", "text", "order=5512", None);
     check("$E GET /track/$O -> $R", "text", PATH, None);
 }

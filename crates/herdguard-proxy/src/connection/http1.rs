@@ -54,8 +54,7 @@ pub async fn serve<S: Stream>(
     let service = service_fn(|request| {
         has_served.set(true);
         awaits_head.store(false, Relaxed);
-        // Boxed, so that an idle connection does not carry a call's worth of memory.
-        Box::pin(dispatch::handle(Rc::clone(caller), request))
+        dispatch::handle(Rc::clone(caller), request)
     });
     let mut connection = listener::http1(alarms)
         .preserve_header_case(true)

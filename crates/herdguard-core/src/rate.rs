@@ -45,9 +45,7 @@ impl Meter {
 
     /// Carries on from another meter, owing no more than the new limit's whole burst.
     pub fn inherit(&mut self, old: &Self, now: Time) {
-        self.due = old
-            .due
-            .min(now.as_nanos().saturating_add(self.tolerance).saturating_add(self.interval));
+        self.due = old.due.min((now + self.longest_refill()).as_nanos());
     }
 
     /// When the whole burst can be used again.

@@ -1,7 +1,6 @@
 //! One attempt: connect, send, wait for the response, and say what it means.
 
 use std::cell::Cell;
-use std::ops::RangeInclusive;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
@@ -66,7 +65,7 @@ impl Attempts<'_> {
         if !call.departure(deadline).await {
             return Err(Failure::new(Fault::ConnectTimeout, "no time was left to send").into());
         }
-        let mut free_resends = 1..=1;
+        let mut resent = false;
         let mut reply = loop {
             let is_http2 = connection.sender.is_http2();
             let request = || self.request(call.attempts(), is_http2);
@@ -83,7 +82,7 @@ impl Attempts<'_> {
             };
             match sent {
                 Ok(Ok(response)) => break Reply::new(response, connection),
-                Ok(Err(error)) => self.may_resend(error, &connection, &mut free_resends)?,
+                Ok(Err(error)) => self.may_resend(error, &connection, &mut resent)?,
                 Err(stopped) => {
                     // A connection that has silently died would time out every call on it.
                     connection.retire();
@@ -111,7 +110,7 @@ impl Attempts<'_> {
         &self,
         mut error: TrySendError<Request<Outgoing>>,
         connection: &Connection,
-        free_resends: &mut RangeInclusive<u8>,
+        resent: &mut bool,
     ) -> Result<(), Stopped> {
         if self.upload.progress().is_some_and(|progress| progress.broken) {
             return Err(Stopped::Caller);
@@ -120,9 +119,10 @@ impl Attempts<'_> {
         if error.take_message().is_none() {
             let failure = Failure::in_exchange(&error.into_error());
             let refused = failure.fault == Fault::Connect && self.upload.is_replayable(true);
-            if !refused || free_resends.next().is_none() {
+            if !refused || *resent {
                 return Err(failure.into());
             }
+            *resent = true;
         } else if !connection.reused {
             return Err(Failure::new(Fault::Connect, "it closed the connection").into());
         }

@@ -105,7 +105,9 @@ fn destination<'a>(
             return Err(OwnAnswer::bad_request(None, "it is a CONNECT within a tunnel"));
         }
         // The tunnel's host decides, as a `Host` header could name another upstream's.
-        Entry::Tunnel(origin) => return by_host(origin).ok_or(OwnAnswer::unknown_host(origin)),
+        Entry::Tunnel(origin) => {
+            return by_host(origin).ok_or_else(|| OwnAnswer::unknown_host(origin));
+        }
         Entry::Listener(port) => port,
     };
 

@@ -27,17 +27,14 @@ pub struct Args {
 pub fn run(args: Args) -> ExitCode {
     let report = match herdguard_audit::audit(&args.paths) {
         Ok(report) => report,
-        Err(error) => {
-            output::note(&format!("error: {}", text::printable(&error.to_string())));
-            return Exit::CouldNotRun.into();
-        }
+        Err(error) => return output::could_not_run(text::printable(&error.to_string())).into(),
     };
     for skipped in &report.skipped {
         output::note(&text::printable(&format!("skipped: {} {}", skipped.file, skipped.reason)));
     }
     if report.files == 0 {
-        output::note("error: found no source or settings file that could be audited");
-        return Exit::CouldNotRun.into();
+        return output::could_not_run("found no source or settings file that could be audited")
+            .into();
     }
     let exit = if report.findings.is_empty() { Exit::Clean } else { Exit::Findings };
     if args.json {

@@ -79,10 +79,7 @@ fn price(text: &str) -> Result<Money, &'static str> {
 pub fn run(args: Args) -> ExitCode {
     let report = match explain(&args) {
         Ok(report) => report,
-        Err(error) => {
-            output::note(&format!("error: {error}"));
-            return Exit::CouldNotRun.into();
-        }
+        Err(error) => return output::could_not_run(error).into(),
     };
     report.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     let exit = if report.findings.is_empty() { Exit::Clean } else { Exit::Findings };

@@ -26,10 +26,7 @@ pub struct Args {
 pub fn run(args: Args) -> ExitCode {
     args.reach.run(|client| {
         let (proxy, url) = client.as_proxy()?;
-        Ok(print(&args, &proxy, &url).unwrap_or_else(|error| {
-            output::note(&format!("error: {error}"));
-            Exit::CouldNotRun
-        }))
+        Ok(print(&args, &proxy, &url).unwrap_or_else(output::could_not_run))
     })
 }
 

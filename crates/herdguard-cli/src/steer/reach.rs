@@ -44,8 +44,7 @@ impl Reach {
             if let (ClientError::TokenMissing(_), Err(unread)) = (&error, &token) {
                 output::config_error(unread);
             }
-            output::note(&format!("error: {error}"));
-            Exit::CouldNotRun
+            output::could_not_run(error)
         });
         exit.into()
     }

@@ -70,7 +70,9 @@ impl Pool {
                 return Ok(connection);
             }
         }
-        if let Some(connection) = self.take_share(now).filter(|_| speak != Speak::Http1) {
+        if speak != Speak::Http1
+            && let Some(connection) = self.take_share(now)
+        {
             return Ok(connection);
         }
         let opened = timeout_at(deadline, Box::pin(self.open(endpoint, speak, http1))).await;

@@ -1,8 +1,8 @@
 //! TCP connections whose small reads and writes are made in batches.
 //!
 //! A thread reads every socket that is ready, then runs the tasks that wait on them, and then
-//! sends all that those wrote. Going in and out of the kernel for each task in turn costs about a
-//! tenth more CPU, as each side evicts the other from the caches, and peers are woken more often.
+//! sends all that those wrote. Going in and out of the kernel for each task in turn costs more
+//! CPU, as each side evicts the other from the caches, and peers are woken more often.
 //! Nothing waits for a batch to fill, and large transfers pass the batches by.
 
 mod line;

@@ -3,14 +3,14 @@
 # uPlot has a stage of its own, so that a failure to fetch it fails the build.
 FROM node:22-bookworm-slim AS web
 WORKDIR /web
-COPY crates/herdguard-proxy/web/package*.json ./
+COPY crates/herdguard-server/web/package*.json ./
 RUN npm ci --omit=dev --ignore-scripts --no-audit --no-fund
 
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY crates crates
-COPY --from=web /web/node_modules crates/herdguard-proxy/web/node_modules
+COPY --from=web /web/node_modules crates/herdguard-server/web/node_modules
 RUN cargo build --release --locked --package herdguard-cli
 
 FROM debian:bookworm-slim

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use herdguard::config::{self, Overrides};
+use herdguard_config::{self as config, Overrides};
 use herdguard_core::policy::{CallPolicy, Limits, MAX_ATTEMPTS};
 use herdguard_fuzz::{SECRET, innocent};
 use miette::NarratableReportHandler;

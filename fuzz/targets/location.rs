@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use herdguard::store::Location;
+use herdguard_config::Location;
 use herdguard_fuzz::{SECRET, innocent, parts};
 
 fn shown(text: &str) -> String {

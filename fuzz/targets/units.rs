@@ -4,7 +4,7 @@
 
 use std::fmt::Debug;
 
-use herdguard::config::units::*;
+use herdguard_config::units::*;
 use herdguard_fuzz::SECRET;
 
 fn check<T: PartialEq + Debug + Copy>(

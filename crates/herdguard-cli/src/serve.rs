@@ -28,7 +28,7 @@ pub fn run(args: Args) -> ExitCode {
     let Some(config) = reported(load()) else { return Exit::CouldNotRun.into() };
 
     let log = start_log(Level::INFO);
-    let served = herdguard_proxy::serve(config, load);
+    let served = herdguard_server::serve(config, load);
     drop(log);
     served.map_or_else(output::could_not_run, |()| Exit::Clean).into()
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use herdguard::config::{self, Config, ConfigError, Loaded, Overrides};
+use herdguard_config::{self as config, Config, ConfigError, Loaded, Overrides};
 
 use crate::output;
 

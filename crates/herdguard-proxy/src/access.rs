@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use herdguard::config::{Config, Secret};
+use herdguard_config::{Config, Secret};
 use http::header::{ACCEPT_LANGUAGE, AUTHORIZATION, HOST, ORIGIN, PROXY_AUTHORIZATION, USER_AGENT};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue};

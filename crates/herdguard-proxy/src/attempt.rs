@@ -5,9 +5,9 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
-use herdguard::driver::Call;
 use herdguard_core::policy::CallPolicy;
 use herdguard_core::{Answer, Fault, classify, classify_grpc, reads_body};
+use herdguard_runtime::driver::Call;
 use http::header::CONTENT_TYPE;
 use http::{Request, StatusCode, Uri, request};
 use hyper::client::conn::TrySendError;

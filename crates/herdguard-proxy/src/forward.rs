@@ -5,9 +5,9 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use herdguard::config::units::parse_duration;
-use herdguard::driver::{After, Departs, Next, Subject};
+use herdguard_config::units::parse_duration;
 use herdguard_core::{Ending, Fault, HttpRequest, Outcome};
+use herdguard_runtime::driver::{After, Departs, Next, Subject};
 use http::header::HOST;
 use http::{HeaderMap, Response, StatusCode, Version, request};
 use hyper::upgrade::OnUpgrade;

@@ -1,48 +1,41 @@
-//! The proxy: listeners, connection pools, TLS and the admin API.
+//! The path of a call: callers' connections, dispatch, and the pools of upstream connections.
 //!
-//! One thread accepts connections, serves the admin API and talks to the store. Each worker thread
-//! has a runtime and connection pools of its own, so a call stays on one thread and shares only
-//! the policy state.
+//! Each worker thread has a runtime and connection pools of its own, so a call stays on one thread
+//! and shares only the policy state. The proxy knows nothing of who reads its events.
 //!
 //! This crate is an internal part of herdguard, and its API may change in any release.
 
 mod access;
-mod access_log;
-mod admin;
 mod alarm;
-pub mod alerts;
 mod answer;
 mod attempt;
 mod body;
 mod connection;
-mod dashboard;
 mod dispatch;
-mod embedded;
 mod forward;
 mod forwarding;
 mod grpc;
-mod guards;
 mod headers;
 mod listener;
-mod metrics;
 mod ports;
-mod reload;
-mod reporters;
 mod rewrite;
-mod server;
 mod settings;
-mod signals;
 mod socket;
-mod tally;
 mod tunnel;
 mod upstream;
 mod usage;
 mod wires;
 mod worker;
 
-pub use admin::{Client, ClientError, wire};
-pub use embedded::Embedded;
+pub use access::Denied;
+pub use alarm::Alarms;
+pub use answer::OwnAnswer;
+pub use body::Outgoing;
 pub use forwarding::authority::certificate_path;
 pub use forwarding::no_proxy::without as no_proxy_without;
-pub use server::{ServeError, serve};
-pub use tally::Tally;
+pub use listener::{ListenError, Listener, http1};
+pub use ports::{MOST_CONNECTIONS, Ports};
+pub use settings::{Lent, Loan, Settings, SetupError, Target, Ways};
+pub use upstream::{Clients, Endpoint, Failure, Pool, Speak};
+pub use usage::Meter;
+pub use worker::Worker;

@@ -1,5 +1,6 @@
 //! Accepting connections, up to a limit.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +11,6 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::alarm::Alarms;
-use crate::server::ServeError;
 
 const BACKLOG: u32 = 4096;
 pub const LARGEST_HEAD: usize = 64 * 1024;
@@ -32,13 +32,28 @@ pub fn own_addresses() -> Vec<SocketAddr> {
     OWN.lock().clone()
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen for {purpose} on {address}: {cause}{}", advice(cause))]
+pub struct ListenError {
+    address: SocketAddr,
+    purpose: String,
+    pub cause: io::Error,
+}
+
+fn advice(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::AddrInUse => "; stop what is using it, or choose with --listen and --admin",
+        _ => "",
+    }
+}
+
 pub struct Listener {
     socket: TcpListener,
     purpose: String,
 }
 
 impl Listener {
-    pub fn bind(address: SocketAddr, purpose: &str) -> Result<Self, ServeError> {
+    pub fn bind(address: SocketAddr, purpose: &str) -> Result<Self, ListenError> {
         let listen = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(cfg!(unix))?;
@@ -51,7 +66,7 @@ impl Listener {
                 OWN.lock().extend(socket.local_addr());
                 Ok(Self { socket, purpose })
             }
-            Err(cause) => Err(ServeError::Listen { address, purpose, cause }),
+            Err(cause) => Err(ListenError { address, purpose, cause }),
         }
     }
 

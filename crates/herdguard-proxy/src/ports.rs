@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use herdguard::config::Config;
+use herdguard_config::Config;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinHandle;
 
-use crate::listener::Listener;
-use crate::server::ServeError;
+use crate::listener::{ListenError, Listener};
 use crate::settings::Port;
 use crate::worker::Accepted;
 
@@ -50,7 +49,7 @@ impl Ports {
     }
 
     /// Binds the upstreams' own listeners that are not open yet. Nothing else changes.
-    pub fn bind(&self, config: &Config) -> Result<Bound, ServeError> {
+    pub fn bind(&self, config: &Config) -> Result<Bound, ListenError> {
         let new = wanted(config).filter(|(key, _)| !self.own.contains_key(key));
         let bind = |(key, name): (Key, _)| Listener::bind(key.0, name).map(|socket| (key, socket));
         new.map(bind).collect::<Result<_, _>>().map(Bound)

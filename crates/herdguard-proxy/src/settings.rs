@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use herdguard::config::{Config, UnknownHosts, UpstreamConfig};
-use herdguard::driver::Guard;
-use herdguard::store::Location;
+use herdguard_config::{Config, Location, UnknownHosts, UpstreamConfig};
+use herdguard_runtime::driver::Guard;
 use http::Uri;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
@@ -16,8 +15,6 @@ use url::Url;
 use crate::access::Access;
 use crate::dispatch::Origin;
 use crate::forwarding::authority::Authority;
-use crate::guards::{Lent, Loan};
-use crate::server::ServeError;
 use crate::upstream::{Clients, Endpoint, bare_host};
 use crate::usage::Meter;
 
@@ -53,6 +50,30 @@ pub struct Target {
     _loan: Loan,
 }
 
+#[derive(Clone)]
+pub struct Lent {
+    pub guard: Arc<Guard>,
+    pub loan: Loan,
+}
+
+/// Held by each version of the settings that can still begin a call on the guard.
+#[derive(Clone, Default)]
+pub struct Loan(Arc<()>);
+
+impl Loan {
+    pub fn is_last(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error("upstream {name}: {problem}")]
+    Upstream { name: String, problem: String },
+    #[error("{0}")]
+    Authority(String),
+}
+
 /// The part of the settings that reads and writes files, and so can fail.
 #[derive(Default)]
 pub struct Ways {
@@ -69,15 +90,15 @@ pub enum Port {
 }
 
 impl Ways {
-    pub fn all(config: &Config) -> Result<Self, ServeError> {
+    pub fn all(config: &Config) -> Result<Self, SetupError> {
         let mut clients = Clients::new(config.forwarding.proxy.as_ref());
         let ways = |upstream: &UpstreamConfig| {
-            let failed = |problem| ServeError::Upstream { name: upstream.name.clone(), problem };
+            let failed = |problem| SetupError::Upstream { name: upstream.name.clone(), problem };
             let endpoint = Endpoint::new(&upstream.url, upstream, &mut clients).map_err(failed)?;
             Ok((endpoint, Meter::all(upstream, &mut clients).map_err(failed)?))
         };
-        let upstreams = config.upstreams.iter().map(ways).collect::<Result<_, ServeError>>()?;
-        Ok(Self { upstreams, authority: Authority::new(config).map_err(ServeError::Setup)? })
+        let upstreams = config.upstreams.iter().map(ways).collect::<Result<_, SetupError>>()?;
+        Ok(Self { upstreams, authority: Authority::new(config).map_err(SetupError::Authority)? })
     }
 }
 

@@ -7,16 +7,16 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use foldhash::HashMap;
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, LocalOptions};
-use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc};
+use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc, watch};
 use tokio::task::spawn_local;
 use tokio::time::Instant;
 
 use crate::connection;
 use crate::dispatch::Entry;
-use crate::server::Shared;
 use crate::settings::{Port, Settings, Target};
 use crate::socket::{Side, Socket};
 use crate::upstream::Pool;
@@ -35,7 +35,7 @@ pub struct Accepted {
 }
 
 pub struct Worker {
-    shared: Arc<Shared>,
+    settings: Arc<ArcSwap<Settings>>,
     pools: RefCell<HashMap<u64, Rc<Pool>>>,
     is_stopping: Cell<bool>,
     stop: Notify,
@@ -44,7 +44,8 @@ pub struct Worker {
 impl Worker {
     /// The thread ends, and cuts what is still open, when the last sender is dropped.
     pub fn spawn(
-        shared: Arc<Shared>,
+        settings: Arc<ArcSwap<Settings>>,
+        stopping: watch::Receiver<bool>,
     ) -> io::Result<(mpsc::UnboundedSender<Accepted>, JoinHandle<()>)> {
         let (sender, connections) = mpsc::unbounded_channel();
         let (failure, failed) = std::sync::mpsc::channel();
@@ -57,7 +58,9 @@ impl Worker {
             };
             drop(failure);
             let (pools, is_stopping, stop) = Default::default();
-            runtime.block_on(Rc::new(Self { shared, pools, is_stopping, stop }).run(connections));
+            runtime.block_on(
+                Rc::new(Self { settings, pools, is_stopping, stop }).run(connections, stopping),
+            );
             // A name lookup that hangs must not hold the exit up.
             runtime.shutdown_background();
         })?;
@@ -65,16 +68,19 @@ impl Worker {
     }
 
     pub fn settings(&self) -> Arc<Settings> {
-        self.shared.settings.load_full()
+        self.settings.load_full()
     }
 
     pub fn pool(&self, target: &Target) -> Rc<Pool> {
         Rc::clone(self.pools.borrow_mut().entry(target.id).or_default())
     }
 
-    async fn run(self: Rc<Self>, mut connections: mpsc::UnboundedReceiver<Accepted>) {
+    async fn run(
+        self: Rc<Self>,
+        mut connections: mpsc::UnboundedReceiver<Accepted>,
+        mut stopping: watch::Receiver<bool>,
+    ) {
         let mut sweeps = tokio::time::interval(SWEEP_EVERY);
-        let mut stopping = self.shared.stopping.subscribe();
         loop {
             tokio::select! {
                 accepted = connections.recv() => match accepted {

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use herdguard::driver::{Context, Departs, Guard, Next, Observer, Subject};
 use herdguard_core::policy::{Frequency, RateLimit, UpstreamPolicy};
 use herdguard_core::{Event, EventKind, Fault, Fingerprint, Outcome, Request, Time};
+use herdguard_runtime::driver::{Context, Departs, Guard, Next, Observer, Subject};
 use herdguard_sim::fleet::{Arrival, Caller, Fleet, Kind, Reply, START, Setup, World};
 use http::{Method, Uri};
 use parking_lot::Mutex;

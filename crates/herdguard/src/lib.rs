@@ -25,19 +25,10 @@
 //!
 //! Dropping a call's future, or its response, at any point releases all that the call holds.
 //! Decisions are logged through `tracing`, under targets that start with `herdguard`.
-//!
-//! The modules that are hidden from these pages serve herdguard's own crates, and may change in
-//! any release.
 
 #![deny(missing_docs)]
 
 mod api;
-#[doc(hidden)]
-pub mod config;
-#[doc(hidden)]
-pub mod driver;
-#[doc(hidden)]
-pub mod store;
 
 #[cfg(feature = "tower")]
 pub use api::body::Body;

@@ -74,7 +74,7 @@ fn listing(mut items: Vec<Item>) -> String {
     print(items)
 }
 
-/// The names that a `use` takes from the core or a hidden module.
+/// The names that a `use` takes from an internal crate.
 fn internal_names(tree: &UseTree, inside: bool) -> Vec<String> {
     match tree {
         UseTree::Path(path) => {
@@ -90,7 +90,8 @@ fn internal_names(tree: &UseTree, inside: bool) -> Vec<String> {
     }
 }
 
-const INTERNAL: [&str; 4] = ["herdguard_core", "config", "driver", "store"];
+const INTERNAL: [&str; 6] =
+    ["herdguard_config", "herdguard_core", "herdguard_runtime", "config", "driver", "store"];
 
 #[test]
 fn the_public_api_is_unchanged() {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use herdguard::config::{self, Overrides};
-use herdguard_proxy::alerts::{Trial, send_samples};
+use herdguard_config::{self as config, Overrides};
+use herdguard_server::alerts::{Trial, send_samples};
 use serde::Serialize;
 
 use crate::output::{self, Exit};

@@ -8,10 +8,10 @@ mod text;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use herdguard::config::{self, Overrides};
+use herdguard_config::{self as config, Overrides};
+use report::{Refusal, Report};
 
 use crate::output::{self, Exit};
-use report::{Refusal, Report};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,7 +1,7 @@
 //! An effective policy in the configuration's own keys and spelling, so it can be pasted back.
 
-use herdguard::config::Spelled;
-use herdguard::config::units::{format_duration, format_frequency, format_percent, format_size};
+use herdguard_config::Spelled;
+use herdguard_config::units::{format_duration, format_frequency, format_percent, format_size};
 use herdguard_core::GRPC_CODES;
 use herdguard_core::policy::{
     BreakerPolicy, CallPolicy, Condition, Limits, LoopPolicy, Preset, RateLimit, RetryOn,

@@ -1,7 +1,7 @@
 //! Quotas in the configuration's own keys. Money is text, so that no reader takes it for a float.
 
-use herdguard::config::units::format_duration;
-use herdguard::config::{Figure, Spelled, UsageConfig};
+use herdguard_config::units::format_duration;
+use herdguard_config::{Figure, Spelled, UsageConfig};
 use herdguard_core::policy::{self, Per};
 use serde::Serialize;
 

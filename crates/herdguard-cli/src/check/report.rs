@@ -2,11 +2,11 @@
 
 use std::net::SocketAddr;
 
-use herdguard::config::units::format_duration;
-use herdguard::config::{
-    Channel, Charge, ConfigError, Loaded, Mistake, Spelled, UpstreamConfig, Warning, WorstCase,
+use herdguard_config::units::format_duration;
+use herdguard_config::{
+    Channel, Charge, ConfigError, Loaded, Location, Mistake, Spelled, UpstreamConfig, Warning,
+    WorstCase,
 };
-use herdguard::store::Location;
 use herdguard_core::policy::{RoutePolicy, UpstreamPolicy};
 use serde::Serialize;
 

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use herdguard::config::{Protocol, Spelled, Warning};
+use herdguard_config::{Protocol, Spelled, Warning};
 use serde_saphyr::FlowMap;
 
 use super::policy::Policy;

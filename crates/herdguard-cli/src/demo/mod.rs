@@ -6,14 +6,14 @@ use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use herdguard::config::DEFAULT_ADMIN;
+use herdguard_config::DEFAULT_ADMIN;
 use herdguard_drill::incident::{Incident, Twins};
 use serde_json::json;
+use story::{Played, Report};
 
 use crate::drill::guard::Guard;
 use crate::drill::{interrupt, span};
 use crate::output::{self, Exit};
-use story::{Played, Report};
 
 const LENGTHS: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(10)..=Duration::from_secs(600);

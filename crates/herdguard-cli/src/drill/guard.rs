@@ -1,7 +1,7 @@
 //! A guard for a rehearsal, which reads no file and leaves none.
 
-use herdguard::config::{self, Overrides};
-use herdguard_proxy::{Embedded, ServeError};
+use herdguard_config::{self as config, Overrides};
+use herdguard_server::{Embedded, ServeError};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -30,7 +30,7 @@ impl Guard {
                 .map_err(|error| error.to_string())
         };
         let started = match start(admin_port)? {
-            Err(ServeError::Listen { .. }) if admin_port != 0 => start(0)?,
+            Err(ServeError::Listen(_)) if admin_port != 0 => start(0)?,
             started => started,
         };
         Ok(Self { running: started.map_err(|error| error.to_string())?, _store: store })

@@ -11,14 +11,14 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use herdguard::config::units::parse_duration;
+use guard::Guard;
+use herdguard_config::units::parse_duration;
 use herdguard_drill::judge::judge;
 use herdguard_drill::{Drill, DrillError, Fault, Plan, Progress, Staging};
+use report::{Report, Round};
 use serde_json::json;
 
 use crate::output::{self, Exit};
-use guard::Guard;
-use report::{Report, Round};
 
 const LONGEST: Duration = Duration::from_secs(3600);
 

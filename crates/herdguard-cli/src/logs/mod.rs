@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use askama::Template;
 use clap::builder::NonEmptyStringValueParser;
-use herdguard::config::units::parse_money;
+use herdguard_config::units::parse_money;
 use herdguard_core::policy::{Money, Overage};
 use herdguard_logs::report::Report;
 use herdguard_logs::{Bound, Input, Options, analyse, printable};

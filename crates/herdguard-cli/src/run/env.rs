@@ -5,7 +5,7 @@ use std::env;
 use std::path::{self, PathBuf};
 use std::process::ExitCode;
 
-use herdguard_proxy::wire;
+use herdguard_server::wire;
 
 use super::variables;
 use crate::output::{self, Exit};

@@ -11,8 +11,8 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use herdguard::config::{Config, OutboundProxy, UnknownHosts, proxy_url};
-use herdguard_proxy::Embedded;
+use herdguard_config::{Config, OutboundProxy, UnknownHosts, proxy_url};
+use herdguard_server::Embedded;
 use tracing::Level;
 
 use crate::output::{self, Exit};
@@ -72,7 +72,7 @@ fn make_private(config: &mut Config, folder: &Path) -> Result<(), String> {
     config.drain = config.drain.min(DRAIN);
     config.data_folder = folder.to_owned();
     if !config.store_is_written && !config.has_quota() && !config.has_rate() {
-        config.store = herdguard::store::Location::Folder(folder.join("store"));
+        config.store = herdguard_config::Location::Folder(folder.join("store"));
         config.alerts.spool = folder.join("alerts");
     }
     let forwarding = &mut config.forwarding;

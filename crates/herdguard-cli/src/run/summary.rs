@@ -1,6 +1,6 @@
 //! What `run` says once its command has ended.
 
-use herdguard_proxy::Tally;
+use herdguard_server::Tally;
 
 use crate::output::{money, with_commas};
 

@@ -3,8 +3,8 @@
 
 use std::path::Path;
 
-use herdguard::config::process_env;
-use herdguard_proxy::{no_proxy_without, wire};
+use herdguard_config::process_env;
+use herdguard_server::{no_proxy_without, wire};
 
 use super::bundle;
 

@@ -1,7 +1,6 @@
 //! The guard's settings for a run: the defaults, or one upstream of a configuration.
 
-use herdguard::config::{self, Overrides, UpstreamConfig};
-use herdguard::store::Location;
+use herdguard_config::{self as config, Location, Overrides, UpstreamConfig};
 use herdguard_sim::scenario::Scenario;
 use herdguard_sim::{Guard, Policy};
 

@@ -13,15 +13,15 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use askama::Template;
+use chart::Chart;
 use clap::builder::PossibleValuesParser;
 use herdguard_sim::Policy;
 use herdguard_sim::contention::MAX_CLIENTS;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-
-use crate::output::{self, Exit};
-use chart::Chart;
 use page::Page;
 use report::Report;
+
+use crate::output::{self, Exit};
 
 #[derive(clap::Args)]
 pub struct Args {

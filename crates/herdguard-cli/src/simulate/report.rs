@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use herdguard::config::units::{format_duration, format_frequency};
+use herdguard_config::units::{format_duration, format_frequency};
 use herdguard_sim::scenario::Scenario;
 use herdguard_sim::{Counts, Policy, Results};
 use serde::Serialize;

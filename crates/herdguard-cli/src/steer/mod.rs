@@ -5,12 +5,12 @@ mod table;
 
 use std::process::ExitCode;
 
-use herdguard::config::units::parse_count;
+use herdguard_config::units::parse_count;
 use herdguard_core::policy::MAX_UNITS;
-use herdguard_proxy::wire::SetUsed;
+use herdguard_server::wire::SetUsed;
+pub use reach::Reach;
 
 use crate::output::{self, Exit, with_commas};
-pub use reach::Reach;
 
 #[derive(clap::Args)]
 pub struct StatusArgs {

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use herdguard::config::{self, ConfigError, Secret, process_env};
-use herdguard_proxy::{Client, ClientError};
+use herdguard_config::{self as config, ConfigError, Secret, process_env};
+use herdguard_server::{Client, ClientError};
 
 use crate::output::{self, Exit};
 

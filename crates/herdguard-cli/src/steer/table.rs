@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use herdguard_proxy::wire::{Health, Quota, Status, Store};
+use herdguard_server::wire::{Health, Quota, Status, Store};
 use jiff::Timestamp;
 
 use crate::output::{money, with_commas};

@@ -1,6 +1,7 @@
 //! The bound on the memory that all kept request bodies take together.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 const MOST_KEPT: u64 = 256 << 20;
 static KEPT: AtomicU64 = AtomicU64::new(0);

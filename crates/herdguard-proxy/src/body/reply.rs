@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use herdguard::driver::decode;
+use herdguard_runtime::driver::decode;
 use http::{HeaderMap, Response, response};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming};

@@ -1,7 +1,7 @@
 //! Telling the policies how a response's body went.
 
-use herdguard::driver::Call;
 use herdguard_core::{Ending, Fault, Outcome, classify_grpc};
+use herdguard_runtime::driver::Call;
 use http::HeaderMap;
 
 /// A call whose response is on its way to the caller. It lasts, and holds its slot, until then.

@@ -1,8 +1,7 @@
 use std::io;
 
-use http_body_util::channel::{Channel, Sender};
-
 use http_body_util::BodyExt;
+use http_body_util::channel::{Channel, Sender};
 use tokio::time::timeout_at;
 
 use super::*;

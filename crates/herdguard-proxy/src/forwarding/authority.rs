@@ -11,7 +11,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use herdguard::config::Config;
+use herdguard_config::Config;
 use rcgen::{
     BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose,
@@ -152,6 +152,6 @@ fn leaf(host: &str) -> Result<CertificateParams, Failed> {
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     params.use_authority_key_identifier_extension = true;
     // All hosts share one key, from which the serial number would otherwise be derived.
-    params.serial_number = Some((herdguard::driver::random_seed()? >> 1).into());
+    params.serial_number = Some((herdguard_runtime::driver::random_seed()? >> 1).into());
     Ok(params)
 }

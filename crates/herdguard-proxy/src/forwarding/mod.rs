@@ -9,8 +9,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use herdguard::driver::{Departs, Next, Subject};
 use herdguard_core::{Fault, Outcome, Request};
+use herdguard_runtime::driver::{Departs, Next, Subject};
 use http::{Response, request};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -21,12 +21,11 @@ use tokio::time::{Instant, timeout, timeout_at};
 pub use self::stranger::pass_on;
 use crate::answer::OwnAnswer;
 use crate::body::Download;
-use crate::connection;
 use crate::dispatch::{Entry, Origin};
 use crate::settings::{Settings, Target};
-use crate::tunnel;
 use crate::upstream::Failure;
 use crate::worker::Worker;
+use crate::{connection, tunnel};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
-use herdguard::config::UnknownHosts;
+use herdguard_config::UnknownHosts;
 use herdguard_core::Fault;
 use http::{Response, StatusCode, Version, request};
 use hyper::upgrade::OnUpgrade;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use herdguard::config::{OutboundProxy, TlsConfig};
+use herdguard_config::{OutboundProxy, TlsConfig};
 use http::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use rustls::ClientConfig;

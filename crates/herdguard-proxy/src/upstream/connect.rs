@@ -4,7 +4,7 @@ use std::error::Error;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use herdguard::config::{Protocol, TlsConfig, UpstreamConfig};
+use herdguard_config::{Protocol, TlsConfig, UpstreamConfig};
 use herdguard_core::Fault;
 use http::header::{HOST, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING};
 use http::{HeaderValue, Request, Uri, Version, request};

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use herdguard::config::TlsConfig;
+use herdguard_config::TlsConfig;
 use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};

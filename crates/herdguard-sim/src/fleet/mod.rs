@@ -1,5 +1,5 @@
 //! Drives the cores of many instances, jumping from one moment at which something is due to the
-//! next. It is to virtual time what `herdguard::driver` is to tokio.
+//! next. It is to virtual time what `herdguard_runtime::driver` is to tokio.
 
 mod link;
 mod requests;

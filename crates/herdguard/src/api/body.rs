@@ -7,14 +7,13 @@ use std::{fmt, io};
 
 use bytes::{Bytes, BytesMut};
 use herdguard_core::Ending;
+use herdguard_runtime::driver;
 use http::HeaderMap;
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
 use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep, timeout_at};
-
-use crate::driver;
 
 pub(super) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
+use herdguard_config::units::format_duration;
+use herdguard_config::{self as config, Mistake, Overrides, process_env};
 use serde_json::Value;
 
-use crate::config::units::format_duration;
-use crate::config::{self, Mistake, Overrides, process_env};
 use crate::{Config, Guard, SetupError};
 
 /// An upstream must have a URL, but the library never calls it.

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use herdguard_core::policy::Meaning;
 use herdguard_core::{Answer, Fault, HttpRequest, Idempotency, Outcome, Request};
+use herdguard_runtime::driver::{After, Next, Subject};
 use http::{HeaderMap, Method};
 use tokio::time::{Instant, timeout_at};
 
-use crate::driver::{After, Next, Subject};
 use crate::{Error, Guard, Refusal};
 
 /// Longer than any setting, and short enough for sums of times not to overflow.

@@ -3,13 +3,15 @@
 use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use herdguard_core::policy::CallPolicy;
 use herdguard_core::{
     Answer, Ending, Fault, HttpRequest, Outcome, Request, RouteId, classify, reads_body,
 };
+use herdguard_runtime::driver::{Next, Subject, decode};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Method, Response, Uri};
 use http_body::Body as _;
@@ -19,7 +21,6 @@ use url::Position;
 
 use super::body::{BoxError, timed_out};
 use super::call::LONGEST;
-use crate::driver::{Next, Subject, decode};
 use crate::{Body, Guard, Refusal};
 
 /// How long a request's body may take to arrive before it is streamed.

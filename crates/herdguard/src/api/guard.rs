@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use herdguard_config::UpstreamConfig;
 use herdguard_core::{Request, RouteId};
+use herdguard_runtime::driver::{self, Subject};
 
-use crate::config::UpstreamConfig;
-use crate::driver::{self, Subject};
 use crate::{Builder, Call, Refusal, SetupError};
 
 /// Guards the calls to one upstream.

@@ -5,14 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use herdguard_config::{self as config, Loaded, Overrides, process_env};
 use herdguard_core::exchange::Ask;
+use herdguard_runtime::driver::{self, Journal, Link, random_seed};
+use herdguard_runtime::store::{self, Exchange, MemoryStore, Options, Store};
 use tokio::task::JoinSet;
 use tracing::warn;
 
 use super::guard::unknown;
-use crate::config::{self, Loaded, Overrides, process_env};
-use crate::driver::{self, Journal, Link, random_seed};
-use crate::store::{self, Exchange, MemoryStore, Options, Store};
 use crate::{Guard, SetupError};
 
 /// The proxy's YAML, read and checked.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use herdguard::config::units::{Invalid, format_duration, parse_count, parse_money};
+use herdguard_config::units::{Invalid, format_duration, parse_count, parse_money};
 use herdguard_core::policy::{Frequency, MAX_UNITS, Money, Overage, Percent, RetryPolicy};
 use herdguard_sim::scenario::{
     Api, Billing, Client, ColdStart, Disconnect, Failure, Loop, Outage, Scenario, Traffic,

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
-use herdguard::config::nearest;
+use herdguard_config::nearest;
 use herdguard_sim::scenario::Scenario;
 use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
 

@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use herdguard::config::nearest;
-use herdguard::config::units::{
+use herdguard_config::nearest;
+use herdguard_config::units::{
     Invalid, format_duration, parse_count, parse_duration, parse_percent, parse_rate,
 };
 use herdguard_core::policy::{Frequency, MAX_ATTEMPTS, Percent};

@@ -1,0 +1,126 @@
+//! Reading and checking the configuration.
+//!
+//! Text becomes a tree that remembers where each value stood (`yaml`). Each file of `sections`
+//! reads its part of that tree through a `Reader`, which collects mistakes and carries on, so
+//! that one run reports them all.
+//!
+//! This crate is an internal part of herdguard, and its API may change in any release.
+
+mod address;
+mod channels;
+mod error;
+mod excerpt;
+mod expand;
+pub mod location;
+mod model;
+mod reader;
+mod sections;
+mod source;
+mod spelling;
+pub mod units;
+mod worst_case;
+mod yaml;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+pub use channels::*;
+pub use error::{ConfigError, Mistake, Warning};
+pub use location::Location;
+pub use model::*;
+use reader::Reader;
+pub use sections::proxy_url;
+use source::Source;
+pub use spelling::{Spelled, nearest};
+pub use worst_case::{Charge, WorstCase};
+
+/// Settings from the command line, as typed. They win over the file's.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Overrides {
+    /// Each is `NAME=URL`. It adds an upstream, or replaces the URL of one that is in the file.
+    pub upstreams: Vec<String>,
+    pub listen: Option<String>,
+    pub admin: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Loaded {
+    pub config: Config,
+    pub warnings: Vec<Warning>,
+}
+
+/// The files that are looked for, in this order, when none is named.
+pub const FILE_NAMES: [&str; 2] = ["herdguard.yaml", "herdguard.yml"];
+
+pub const DEFAULT_ADMIN: SocketAddr = address::loopback(7481);
+
+/// The configuration file in the current folder, if there is one.
+pub fn default_path() -> Option<PathBuf> {
+    // A dangling link counts, as running without the limits that it should lead to is worse.
+    FILE_NAMES.into_iter().map(PathBuf::from).find(|path| path.symlink_metadata().is_ok())
+}
+
+/// The `env` that reads this process's variables.
+pub fn process_env(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
+}
+
+/// Reads the file at `path`, if there is one. `env` gives the value of each `${VAR}`.
+pub fn load(
+    path: Option<&Path>,
+    overrides: &Overrides,
+    env: &dyn Fn(&str) -> Option<String>,
+) -> Result<Loaded, ConfigError> {
+    let source = path.map(Source::read).transpose()?.unwrap_or_default();
+    read(&source, overrides, env)
+}
+
+/// The file's `admin`, if it has one.
+pub fn load_admin_address(
+    path: &Path,
+    env: &dyn Fn(&str) -> Option<String>,
+) -> Result<Option<SocketAddr>, ConfigError> {
+    load_part(path, env, sections::admin_address)
+}
+
+/// The file's `auth.token`, if it has one.
+pub fn load_admin_token(
+    path: &Path,
+    env: &dyn Fn(&str) -> Option<String>,
+) -> Result<Option<Secret>, ConfigError> {
+    load_part(path, env, sections::admin_token)
+}
+
+/// An operator's shell seldom has all of the service's variables, so the rest goes unchecked.
+fn load_part<T>(
+    path: &Path,
+    env: &dyn Fn(&str) -> Option<String>,
+    read: fn(&mut Reader, &yaml::Node) -> T,
+) -> Result<T, ConfigError> {
+    let source = Source::read(path)?;
+    let root = yaml::parse(&source)?;
+    let mut reader = Reader::new(&source, &root, env);
+    let part = read(&mut reader, &root);
+    reader.finish().map(|_| part)
+}
+
+/// Reads `text` as if it were the file `name`, from whose folder relative paths start.
+pub fn parse(
+    name: &str,
+    text: &str,
+    overrides: &Overrides,
+    env: &dyn Fn(&str) -> Option<String>,
+) -> Result<Loaded, ConfigError> {
+    read(&Source::new(Path::new(name), text)?, overrides, env)
+}
+
+fn read(
+    source: &Source,
+    overrides: &Overrides,
+    env: &dyn Fn(&str) -> Option<String>,
+) -> Result<Loaded, ConfigError> {
+    let root = yaml::parse(source)?;
+    let mut reader = Reader::new(source, &root, env);
+    let config = sections::read(&mut reader, &root, overrides);
+    reader.finish().map(|warnings| Loaded { config, warnings })
+}

@@ -1,0 +1,237 @@
+//! The configuration once it has been checked.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use herdguard_core::detect::Thresholds;
+use herdguard_core::policy::{Limits, MAX_UNITS, Per, UpstreamPolicy};
+use http::{HeaderMap, HeaderName};
+use url::{Position, Url};
+
+use super::AlertsConfig;
+use super::excerpt::without_keys;
+use crate::Location;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Config {
+    pub listen: SocketAddr,
+    pub admin: SocketAddr,
+    /// What callers and the admin API's users must present, if anything.
+    pub token: Option<Secret>,
+    /// Public DNS names, in lower case, by which the guard may be addressed without a token.
+    pub allowed_hosts: Vec<String>,
+    /// Threads that serve callers. `None` leaves it to the number of cores.
+    pub workers: Option<usize>,
+    /// How long calls in progress may take to finish once the guard is told to stop.
+    pub drain: Duration,
+    pub store: Location,
+    /// Whether the file names the store. The default one is not made until it is needed.
+    pub store_is_written: bool,
+    /// The number of instances assumed by a guard that has not yet reached a shared store.
+    pub fleet_size: u32,
+    pub access_log: Option<AccessLogTarget>,
+    pub forwarding: Forwarding,
+    /// For files of this instance's own: the store's folder, or the default one beside Redis.
+    pub data_folder: PathBuf,
+    pub alerts: AlertsConfig,
+    pub upstreams: Vec<UpstreamConfig>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Forwarding {
+    /// Whether a CONNECT to a configured HTTPS host is opened with the local CA.
+    pub intercept: bool,
+    pub unknown_hosts: UnknownHosts,
+    pub proxy: Option<OutboundProxy>,
+    /// The guard serves one program, which is let through even if it looks like a browser. No key
+    /// sets this.
+    pub is_private: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum UnknownHosts {
+    #[default]
+    Refuse,
+    Tunnel,
+}
+
+/// The proxy through which the guard itself goes out.
+#[derive(Clone, PartialEq, Eq)]
+pub struct OutboundProxy {
+    /// It may hold a password.
+    pub url: Url,
+    /// Hosts that are reached directly, written as in `NO_PROXY`.
+    pub except: String,
+}
+
+impl OutboundProxy {
+    /// The URL for reports and logs, less its login.
+    pub fn display_url(&self) -> String {
+        format!("http://{}", &self.url[Position::BeforeHost..Position::BeforePath])
+    }
+}
+
+impl fmt::Debug for OutboundProxy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.display_url())
+    }
+}
+
+/// The version of HTTP in which an upstream is called.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Protocol {
+    /// The caller's own, as far as the upstream offers it.
+    #[default]
+    Auto,
+    Http1,
+    Http2,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum AccessLogTarget {
+    Stdout,
+    File(PathBuf),
+}
+
+impl Config {
+    pub fn has_quota(&self) -> bool {
+        self.has_limit(|limits| !limits.quotas.is_empty())
+    }
+
+    pub fn has_rate(&self) -> bool {
+        self.has_limit(|limits| !limits.rates.is_empty())
+    }
+
+    fn has_limit(&self, is_set: fn(&Limits) -> bool) -> bool {
+        self.upstreams.iter().any(|UpstreamConfig { policy, .. }| {
+            let routes = policy.routes.iter().map(|route| &route.limits);
+            routes.chain([&policy.limits]).any(is_set)
+        })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct UpstreamConfig {
+    pub name: String,
+    /// `http` or `https`, with a host, and with no credentials, query or fragment.
+    pub url: Url,
+    pub tls: TlsConfig,
+    /// A port of its own, on which paths have no prefix.
+    pub listen: Option<SocketAddr>,
+    /// A connection this old is not used again, so that a change of address is followed.
+    pub connection_max_age: Duration,
+    pub protocol: Protocol,
+    pub policy: Arc<UpstreamPolicy>,
+    /// At most one for each of the upstream's own quotas.
+    pub usage: Vec<UsageConfig>,
+    /// The top-level `alerts.rules`, with its own laid on them.
+    pub thresholds: Thresholds,
+}
+
+impl UpstreamConfig {
+    /// The URL for reports and logs, less any path segment that looks like an API key.
+    pub fn display_url(&self) -> String {
+        display_url(&self.url)
+    }
+}
+
+fn display_url(url: &Url) -> String {
+    let path = without_keys(url.path().trim_end_matches('/'));
+    format!("{}{path}", &url[..Position::BeforePath])
+}
+
+/// Where the provider's own count for the quota of period `per` can be read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct UsageConfig {
+    pub per: Per,
+    pub endpoint: Option<UsageEndpoint>,
+    /// A header of ordinary responses.
+    pub header: Option<(Figure, HeaderName)>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct UsageEndpoint {
+    /// Its query may hold a key.
+    pub url: Url,
+    pub every: Duration,
+    pub figure: Figure,
+    /// A JSON pointer to the figure.
+    pub pointer: String,
+    pub headers: HeaderMap,
+}
+
+impl UsageEndpoint {
+    /// The URL for reports and logs, less its query and any segment that looks like an API key.
+    pub fn display_url(&self) -> String {
+        display_url(&self.url)
+    }
+}
+
+impl fmt::Debug for UsageEndpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UsageEndpoint").field("url", &self.display_url()).finish_non_exhaustive()
+    }
+}
+
+/// Which way a provider counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Figure {
+    Used,
+    Remaining,
+}
+
+impl Figure {
+    /// A fraction is rounded towards more use. A negative figure is a provider's word for "unknown".
+    pub fn count(self, text: &str) -> Option<u64> {
+        let (whole, fraction) = text.trim().split_once('.').unwrap_or((text.trim(), ""));
+        if !fraction.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let round_up = self == Self::Used && fraction.bytes().any(|byte| byte != b'0');
+        whole.parse::<u64>().ok()?.checked_add(round_up.into()).filter(|&count| count <= MAX_UNITS)
+    }
+
+    /// The units used, of a quota of `limit`, if the provider says `count`.
+    pub fn used(self, count: u64, limit: u64) -> u64 {
+        match self {
+            Self::Used => count,
+            Self::Remaining => limit.saturating_sub(count),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct TlsConfig {
+    /// PEM certificates to trust as well as the system's.
+    pub ca_file: Option<PathBuf>,
+    pub client: Option<ClientCertificate>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ClientCertificate {
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+/// Text that must stay out of logs, so its `Debug` form hides it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}

@@ -1,0 +1,108 @@
+//! `rate` and `concurrency`.
+
+use herdguard_core::policy::{Limits, Quota, RateLimit, UpstreamPolicy};
+
+use super::Section;
+use crate::error::Fault;
+use crate::reader::{Fields, Reader};
+use crate::spelling::switch;
+use crate::units::{parse_count, parse_rate};
+use crate::yaml::{Node, Value};
+
+pub(super) const RATE: Section = Section {
+    place: "in `rate`",
+    example: "rate: {limit: 60/s, burst: 6}",
+    keys: &[&["limit", "burst"]],
+};
+
+pub(super) const CONCURRENCY: Section =
+    Section { place: "in `concurrency`", example: "concurrency: {limit: 64}", keys: &[&["limit"]] };
+
+/// A limiter keeps its burst as a span of time, which this holds well within 64 bits.
+const MAX_BURST_MILLIS: u128 = 366 * 86_400_000;
+
+#[derive(Clone, Default)]
+pub(super) struct LimitSettings {
+    concurrency: Option<u32>,
+    rates: Vec<Rate>,
+}
+
+#[derive(Clone, Copy)]
+struct Rate {
+    limit: RateLimit,
+    /// A burst that was written is inherited. One that was not follows the limit.
+    burst: Option<u64>,
+}
+
+impl LimitSettings {
+    pub fn built_in() -> Self {
+        Self { concurrency: UpstreamPolicy::default().limits.concurrency, rates: Vec::new() }
+    }
+
+    pub fn apply(&mut self, reader: &mut Reader, fields: &Fields) {
+        if let Some(node) = fields.section("concurrency") {
+            let limit = match node.written() {
+                Some(_) => Some(node),
+                None => reader.mapping(node, &CONCURRENCY).get("limit"),
+            };
+            let count = |text: &str| parse_count(text, 1..=1_000_000).map(Some);
+            reader.set(&mut self.concurrency, limit, count);
+        }
+        if let Some(node) = fields.section("rate") {
+            self.apply_rate(reader, node);
+        }
+    }
+
+    fn apply_rate(&mut self, reader: &mut Reader, node: &Node) {
+        let inherited = match &node.value {
+            Value::Map(entries) if entries.is_empty() => return,
+            Value::Text(_) => match reader.value(node, |text| Ok(switch(text))) {
+                Some(Ok(false)) | None => return self.rates.clear(),
+                Some(_) => self.only_rate(),
+            },
+            Value::List(_) => None,
+            _ => self.only_rate(),
+        };
+        let items = reader.items(node);
+        self.rates = items.iter().filter_map(|item| rate(reader, item, inherited)).collect();
+    }
+
+    fn only_rate(&self) -> Option<Rate> {
+        self.rates.first().copied().filter(|_| self.rates.len() == 1)
+    }
+
+    pub fn finish(self, quotas: Vec<Quota>) -> Limits {
+        let rate =
+            |Rate { limit, burst }| RateLimit { burst: burst.unwrap_or(limit.burst), ..limit };
+        let rates = self.rates.into_iter().map(rate).collect();
+        Limits { concurrency: self.concurrency, rates, quotas }
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(self.rates.as_slice())
+    }
+}
+
+fn rate(reader: &mut Reader, node: &Node, inherited: Option<Rate>) -> Option<Rate> {
+    let mut burst = inherited.and_then(|rate| rate.burst);
+    let limit = if node.written().is_some() {
+        reader.value(node, parse_rate)?
+    } else {
+        let fields = reader.mapping(node, &RATE);
+        let count = |text: &str| parse_count(text, 1..=1_000_000_000).map(Some);
+        reader.set(&mut burst, fields.get("burst"), count);
+        match inherited {
+            Some(rate) if fields.get("limit").is_none() => rate.limit,
+            _ => {
+                let limit = reader.require(node, &fields, "limit", "60/s")?;
+                reader.value(limit, parse_rate)?
+            }
+        }
+    };
+    let allowed = u128::from(limit.limit.count) * MAX_BURST_MILLIS;
+    if burst.is_some_and(|burst| u128::from(burst) * limit.limit.per.as_millis() > allowed) {
+        let fault = Fault::new("conflict", "`rate.burst` is more than the limit allows in a year");
+        reader.report_at(node, fault.help("lower the burst"));
+    }
+    Some(Rate { limit, burst })
+}

@@ -1,0 +1,217 @@
+//! `quota`.
+
+use herdguard_core::policy::{MAX_UNITS, Money, OnLimit, Overage, Per, Quota};
+use jiff::tz::TimeZone;
+
+use super::Section;
+use crate::error::Fault;
+use crate::reader::Reader;
+use crate::spelling::{choice, nearest, switch};
+use crate::units::{Invalid, parse_count, parse_money};
+use crate::yaml::{Node, Value};
+
+pub(super) const SECTION: Section = Section {
+    place: "in `quota`",
+    example: "quota: {limit: 100000, per: month}",
+    keys: &[&["limit", "per", "timezone", "reset_day", "on_limit", "overage", "usage"]],
+};
+
+pub(super) const OVERAGE: Section = Section {
+    place: "in `overage`",
+    example: "overage: {price: 950, per: 1000, max_spend: 5000}",
+    keys: &[&["price", "per", "currency", "max_spend"]],
+};
+
+#[derive(Clone, Default)]
+pub(super) struct Quotas<'n>(Vec<Draft<'n>>);
+
+/// A quota, and where those of its keys stand that a lower level may yet bring into agreement.
+#[derive(Clone)]
+struct Draft<'n> {
+    quota: Quota,
+    limit_at: Option<&'n Node>,
+    reset_day_at: Option<&'n Node>,
+    on_limit_at: Option<&'n Node>,
+    max_spend_at: Option<&'n Node>,
+    usage: Option<&'n Node>,
+}
+
+impl<'n> Quotas<'n> {
+    pub fn apply(&mut self, reader: &mut Reader, node: &'n Node) {
+        match &node.value {
+            Value::Map(entries) if entries.is_empty() => return,
+            Value::Text(_) => {
+                if let Some(Ok(false)) | None = reader.value(node, |text| Ok(switch(text))) {
+                    return self.0.clear();
+                }
+            }
+            _ => {}
+        }
+        let single = self.0.len() == 1 && !matches!(node.value, Value::List(_));
+        let inherited = std::mem::take(&mut self.0).pop().filter(|_| single);
+        for item in reader.items(node) {
+            let faults = reader.faults();
+            let mut draft = inherited.clone().unwrap_or_else(Draft::new);
+            draft.apply(reader, item);
+            if reader.faults() > faults {
+                continue;
+            }
+            if self.0.iter().any(|other| other.quota.per == draft.quota.per) {
+                let message = format!("there are two quotas per {}", draft.quota.per.name());
+                reader.report_at(item, Fault::new("conflict", message).help("keep the lower one"));
+            } else {
+                self.0.push(draft);
+            }
+        }
+    }
+
+    /// Takes each `usage` out, so that no lower level inherits it.
+    pub fn take_usage(&mut self) -> Vec<(Per, &'n Node)> {
+        self.0.iter_mut().filter_map(|draft| Some((draft.quota.per, draft.usage.take()?))).collect()
+    }
+
+    pub fn finish(self, reader: &mut Reader) -> Vec<Quota> {
+        self.0.into_iter().map(|draft| draft.finish(reader)).collect()
+    }
+}
+
+impl<'n> Draft<'n> {
+    fn new() -> Self {
+        let (limit_at, reset_day_at, on_limit_at, max_spend_at, usage) = Default::default();
+        let quota = Quota::new(0, Per::Month);
+        Self { quota, limit_at, reset_day_at, on_limit_at, max_spend_at, usage }
+    }
+
+    fn apply(&mut self, reader: &mut Reader, node: &'n Node) {
+        if node.written().is_some() {
+            if let Some((limit, per)) = reader.value(node, short_form) {
+                (self.quota.limit, self.quota.per, self.limit_at) = (limit, per, Some(node));
+                self.drop_inherited_reset_day();
+            }
+            return;
+        }
+        let fields = reader.mapping(node, &SECTION);
+        let limit = match self.limit_at {
+            Some(_) => fields.get("limit"),
+            None => reader.require(node, &fields, "limit", "100000"),
+        };
+        reader.set(&mut self.quota.limit, limit, units);
+        reader.set(&mut self.quota.per, fields.get("per"), choice);
+        self.drop_inherited_reset_day();
+        let (quota, reset_day) = (&mut self.quota, fields.get("reset_day"));
+        reader.set(&mut quota.timezone, fields.get("timezone"), timezone);
+        reader.set(&mut quota.reset_day, reset_day, |text| parse_count(text, 1..=31));
+        reader.set(&mut quota.on_limit, fields.get("on_limit"), choice);
+        self.limit_at = limit.or(self.limit_at);
+        self.reset_day_at = reset_day.or(self.reset_day_at);
+        self.on_limit_at = fields.get("on_limit").or(self.on_limit_at);
+        self.usage = fields.section("usage");
+        // An upstream that blocks has no use for the cap that `defaults` put on spending.
+        if fields.get("on_limit").is_some() && quota.on_limit == OnLimit::Block {
+            quota.overage.iter_mut().for_each(|overage| overage.max_spend = None);
+            self.max_spend_at = None;
+        }
+        if let Some(node) = fields.section("overage") {
+            self.apply_overage(reader, node);
+        }
+    }
+
+    fn drop_inherited_reset_day(&mut self) {
+        if self.quota.per != Per::Month {
+            (self.quota.reset_day, self.reset_day_at) = (1, None);
+        }
+    }
+
+    fn apply_overage(&mut self, reader: &mut Reader, node: &'n Node) {
+        let fields = reader.mapping(node, &OVERAGE);
+        let price = match self.quota.overage {
+            Some(_) => fields.get("price"),
+            None => reader.require(node, &fields, "price", "0.002"),
+        };
+        let unpriced = Overage { price: Money::default(), per: 1, currency: None, max_spend: None };
+        let overage = self.quota.overage.get_or_insert(unpriced);
+        reader.set(&mut overage.price, price, parse_money);
+        reader.set(&mut overage.per, fields.get("per"), |text| parse_count(text, 1..=MAX_UNITS));
+        reader.set(&mut overage.currency, fields.get("currency"), |text| currency(text).map(Some));
+        let max_spend = fields.get("max_spend");
+        reader.set(&mut overage.max_spend, max_spend, |text| parse_money(text).map(Some));
+        self.max_spend_at = max_spend.or(self.max_spend_at);
+    }
+
+    fn finish(self, reader: &mut Reader) -> Quota {
+        let quota = self.quota;
+        let mut conflict = |node: Option<&Node>, message: &str, help: &str| {
+            if let Some(node) = node {
+                reader.report_at(node, Fault::new("conflict", message).help(help));
+            }
+        };
+        if quota.per != Per::Month {
+            conflict(self.reset_day_at, "`reset_day` is only for `per: month`", "remove it");
+        }
+        let is_free = quota.overage.as_ref().is_some_and(|it| it.price == Money::default());
+        if quota.on_limit == OnLimit::Allow && is_free {
+            let message = "`max_spend` would never be reached at a `price` of 0";
+            conflict(self.max_spend_at, message, "give the price of going over the limit");
+        }
+        if quota.ceiling() == Some(0) {
+            let help = "raise the limit, or write `quota: off` for none";
+            conflict(self.limit_at, "this quota would let no call through", help);
+        }
+        // Beside a written `on_limit: block` it is kept on purpose, for when that is changed.
+        if let Some(node) = self.max_spend_at.filter(|_| self.on_limit_at.is_none()) {
+            let message = "`max_spend` has no effect, as the quota blocks at its limit; \
+                           add `on_limit: allow` to go past it";
+            reader.warn(node, "unused-max-spend", message.to_owned());
+        }
+        let unbounded = quota.on_limit == OnLimit::Allow && self.max_spend_at.is_none();
+        if let Some(node) = self.on_limit_at.filter(|_| unbounded) {
+            let message = "`on_limit: allow` with no `overage.max_spend` only counts, so nothing \
+                           stops the bill; add `overage: {price: ..., max_spend: ...}`";
+            reader.warn(node, "unbounded-overage", message.to_owned());
+        }
+        quota
+    }
+}
+
+pub(super) fn units(text: &str) -> Result<u64, Invalid> {
+    parse_count(text, 0..=MAX_UNITS)
+}
+
+/// `100000/month`, or `100000 per month`.
+fn short_form(text: &str) -> Result<(u64, Per), Invalid> {
+    let lower = text.to_lowercase();
+    let Some((limit, per)) = lower.split_once('/').or_else(|| lower.split_once(" per ")) else {
+        return Err(Invalid::new("is not a count with a period")
+            .help("write it like `100000/month`, `5000/day` or `200/hour`, or `off`"));
+    };
+    let per = match per.trim() {
+        "h" | "hr" => Per::Hour,
+        "d" => Per::Day,
+        "mo" => Per::Month,
+        word => choice(word).map_err(|invalid| Invalid {
+            problem: "does not have a period that a quota can have".to_owned(),
+            ..invalid
+        })?,
+    };
+    Ok((units(limit.trim())?, per))
+}
+
+fn timezone(text: &str) -> Result<TimeZone, Invalid> {
+    TimeZone::get(text).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+        // An offset is near `UTC` or `GMT` in spelling only.
+        let is_offset = text.contains(|c: char| c.is_ascii_digit());
+        let names: Vec<_> = jiff::tz::db().available().filter(|_| !is_offset).collect();
+        let regional = names.iter().map(|name| name.as_str()).filter(|name| name.contains('/'));
+        Invalid::new("is not a known time zone").help(match nearest(text, regional) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => "write its IANA name, such as `Europe/Moscow` or `UTC`".to_owned(),
+        })
+    })
+}
+
+fn currency(text: &str) -> Result<String, Invalid> {
+    if text.chars().count() <= 16 && !text.contains(char::is_control) {
+        return Ok(text.to_owned());
+    }
+    Err(Invalid::new("is not a currency").help("write a short label, such as `USD`"))
+}

@@ -1,0 +1,229 @@
+//! `upstreams`, the `defaults` beneath them and the `--upstream` flags above them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use herdguard_core::detect::Thresholds;
+use herdguard_core::policy::UpstreamPolicy;
+
+use super::layer::{Allowance, Layer, POLICY_KEYS};
+use super::listeners::Listeners;
+use super::tls::Tls;
+use super::{Section, alert_rules, home_of, routes, usage};
+use crate::address::{name, upstream_url};
+use crate::error::Fault;
+use crate::excerpt::quotable;
+use crate::reader::{Fields, Reader};
+use crate::spelling::choice;
+use crate::units::{Invalid, positive_duration};
+use crate::yaml::{Entry, Node, Value};
+use crate::{Protocol, UpstreamConfig};
+
+const CONNECTION_KEYS: &[&str] = &["tls", "connection_max_age", "protocol"];
+
+pub(super) const SECTION: Section = Section {
+    place: "in an upstream",
+    example: "courier: {url: https://api.courier.example}",
+    keys: &[&["url", "listen", "routes", "alerts"], CONNECTION_KEYS, POLICY_KEYS],
+};
+
+pub(super) const DEFAULTS: Section = Section {
+    place: "in `defaults`",
+    example: "defaults: {rate: 60/s}",
+    keys: &[CONNECTION_KEYS, POLICY_KEYS],
+};
+
+/// What an upstream inherits from `defaults`.
+#[derive(Clone)]
+struct Settings<'n> {
+    layer: Layer<'n>,
+    tls: Tls<'n>,
+    connection_max_age: Duration,
+    protocol: Protocol,
+}
+
+impl<'n> Settings<'n> {
+    fn built_in() -> Self {
+        let connection_max_age = Duration::from_secs(60);
+        Self {
+            layer: Layer::built_in(),
+            tls: Tls::default(),
+            connection_max_age,
+            protocol: Protocol::Auto,
+        }
+    }
+
+    fn apply(&mut self, reader: &mut Reader, fields: &Fields<'n>) {
+        self.layer.apply(reader, fields);
+        if let Some(node) = fields.section("tls") {
+            self.tls.apply(reader, node);
+        }
+        let max_age = fields.get("connection_max_age");
+        reader.set(&mut self.connection_max_age, max_age, positive_duration);
+        reader.set(&mut self.protocol, fields.get("protocol"), choice);
+    }
+}
+
+/// An upstream as the file, a flag or both give it.
+struct Declared<'n> {
+    name: String,
+    url: Option<&'n Node>,
+    fields: Fields<'n>,
+}
+
+pub(super) fn read(
+    reader: &mut Reader,
+    root: &Fields,
+    flags: &[String],
+    rules: &Thresholds,
+    listeners: &mut Listeners,
+) -> Vec<UpstreamConfig> {
+    let mut defaults = Settings::built_in();
+    if let Some(node) = root.section("defaults") {
+        let fields = reader.mapping(node, &DEFAULTS);
+        defaults.apply(reader, &fields);
+        usage::refuse(reader, defaults.layer.quotas.take_usage());
+    }
+
+    let faults = reader.faults();
+    let flags = read_flags(reader, flags);
+    let declared = declare(reader, root.section("upstreams"), &flags);
+    if declared.is_empty() && reader.faults() == faults && !root.is_flawed() {
+        reader.report(Fault::new("no-upstream", "there is no upstream to guard").help(
+            "run `herdguard serve --upstream courier=https://api.courier.example`, or put \
+             `upstreams: {courier: https://api.courier.example}` in herdguard.yaml",
+        ));
+    }
+
+    // Every listener must be known before any URL is compared with them.
+    let mut listen = |each: &Declared| {
+        let owner = format!("the `listen` of `{}`", quotable(&each.name));
+        listeners.add(reader, &owner, each.fields.get("listen")?)
+    };
+    let addresses: Vec<_> = declared.iter().map(&mut listen).collect();
+
+    let mut allowance = Allowance::default();
+    let mut upstreams = Vec::new();
+    for (Declared { name, url, fields }, listen) in declared.into_iter().zip(addresses) {
+        if !allowance.covers(reader, &defaults.layer) {
+            break;
+        }
+        let mut settings = defaults.clone();
+        settings.apply(reader, &fields);
+        let Settings { mut layer, tls, connection_max_age, protocol } = settings;
+        let usage = layer.quotas.take_usage();
+        let inherited = layer.for_route();
+        let (calls, limits) = layer.finish(reader);
+        let routes = fields.section("routes");
+        let routes = routes
+            .map(|node| routes::read(reader, node, &inherited, &limits.quotas, &mut allowance));
+        let policy = Arc::new(UpstreamPolicy { calls, limits, routes: routes.unwrap_or_default() });
+        let mut thresholds = rules.clone();
+        let alerts = fields.section("alerts");
+        let alerts = alerts.map(|node| reader.mapping(node, &alert_rules::IN_UPSTREAM));
+        if let Some(node) = alerts.and_then(|alerts| alerts.section("rules")) {
+            alert_rules::apply(&mut thresholds, reader, node);
+        }
+
+        let Some(node) = url else { continue };
+        let Some(url) = reader.value(node, upstream_url) else { continue };
+        listeners.check_target(reader, node, &url);
+        let tls = tls.finish(reader, &url, fields.section("tls"));
+        let usage = usage.iter().map(|&(per, node)| usage::read(reader, node, per, &url)).collect();
+        upstreams.push(UpstreamConfig {
+            name,
+            url,
+            tls,
+            listen,
+            connection_max_age,
+            protocol,
+            policy,
+            usage,
+            thresholds,
+        });
+    }
+    upstreams
+}
+
+/// Each flag's name and URL.
+fn read_flags(reader: &mut Reader, flags: &[String]) -> Vec<(String, Node)> {
+    let mut read: Vec<(String, Node)> = Vec::new();
+    for flag in flags {
+        // In a bare URL, the first `=` would be that of its query.
+        let Some((given, url)) =
+            flag.split_once('=').filter(|(name, _)| !name.contains([':', '?']))
+        else {
+            let invalid = Invalid::new("is not NAME=URL")
+                .help("write it like `--upstream courier=https://api.courier.example`");
+            reader.invalid(&Node::flag("--upstream", flag), invalid);
+            continue;
+        };
+        let node = Node::flag("--upstream", given);
+        match reader.value(&node, name) {
+            Some(name) if read.iter().any(|(other, _)| *other == name) => {
+                reader.invalid(&node, Invalid::new("is given twice"));
+            }
+            Some(name) => {
+                let url = Node::flag(&format!("--upstream {name}"), url);
+                read.push((name, url));
+            }
+            None => {}
+        }
+    }
+    read
+}
+
+fn declare<'n>(
+    reader: &mut Reader,
+    section: Option<&'n Node>,
+    flags: &'n [(String, Node)],
+) -> Vec<Declared<'n>> {
+    let entries = section.map(|node| reader.entries(node, SECTION.example)).unwrap_or_default();
+    let mut declared = Vec::new();
+    for entry in entries {
+        let flag = flags.iter().find(|(name, _)| name == entry.name()).map(|(_, url)| url);
+        declared.extend(declare_entry(reader, entry, flag));
+    }
+    for (name, url) in flags {
+        if declared.iter().all(|each| each.name != *name) {
+            let fields = Fields::default();
+            declared.push(Declared { name: name.clone(), url: Some(url), fields });
+        }
+    }
+    declared
+}
+
+fn declare_entry<'n>(
+    reader: &mut Reader,
+    entry: &'n Entry,
+    flag: Option<&'n Node>,
+) -> Option<Declared<'n>> {
+    let node = &entry.value;
+    if let Some(home) = home_of(entry.name()).filter(|_| flag.is_none() && is_stray(entry)) {
+        let message = format!("`{}` stands where the name of an upstream should", entry.name());
+        let fault = Fault::new("unknown-key", message);
+        reader.report_at(&entry.key, fault.help(format!("check the indentation: {home}")));
+        return None;
+    }
+    if let Err(invalid) = name(entry.name()) {
+        reader.invalid(&entry.key, invalid);
+    }
+    let (url, fields) = if node.written().is_some() {
+        (flag.or(Some(node)), Fields::default())
+    } else {
+        let fields = reader.mapping(node, &SECTION);
+        let example = "https://api.courier.example";
+        (flag.or_else(|| reader.require(node, &fields, "url", example)), fields)
+    };
+    Some(Declared { name: entry.name().to_owned(), url, fields })
+}
+
+/// Whether an entry that is named like a setting is one, and not an upstream called `auth`, say.
+fn is_stray(entry: &Entry) -> bool {
+    entry.name() == "url"
+        || match &entry.value.value {
+            Value::Text(text) => !text.contains("://") && !text.contains("${"),
+            Value::Map(entries) => entries.iter().all(|each| each.name() != "url"),
+            Value::List(_) | Value::Empty => true,
+        }
+}

@@ -1,0 +1,139 @@
+//! Tells the operator, in the log, what the guard has decided.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use herdguard_config::units::format_duration;
+use herdguard_core::{Event, EventKind, Outcome, Trip};
+use parking_lot::Mutex;
+use tracing::{info, warn};
+
+use super::{Context, Observer};
+
+/// An incident makes thousands of events a second, so each kind has a ration of lines.
+const SPAN: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Journal {
+    /// By upstream and kind of event, both of which are finite.
+    rations: Mutex<HashMap<String, HashMap<&'static str, Ration>>>,
+}
+
+struct Ration {
+    until: Instant,
+    used: u32,
+    left_out: u64,
+}
+
+impl Observer for Journal {
+    fn observe(&self, events: &[Event], context: &Context<'_>) {
+        events.iter().for_each(|event| self.note(event, context));
+    }
+}
+
+impl Journal {
+    fn note(&self, event: &Event, context: &Context<'_>) {
+        let (kind, lines) = match event.kind {
+            EventKind::Ended { outcome: Some(Outcome::Failed(fault)), .. } => (fault.code(), 1),
+            EventKind::Refused(refusal) => (refusal.reason.code(), 1),
+            EventKind::BudgetEmpty => ("budget-empty", 1),
+            EventKind::BreakerOpened(_) => ("opened", 20),
+            EventKind::BreakerClosed { .. } => ("closed", 20),
+            EventKind::Held { .. } => ("held", 10),
+            EventKind::Repeating { .. } => ("repeating", 10),
+            EventKind::ProviderPaused { .. } => ("provider-paused", 1),
+            EventKind::OutOfCredit => ("out-of-credit", 1),
+            EventKind::ManualPause { .. } => ("manual-pause", 20),
+            EventKind::Drift { .. } => ("drift", 1),
+            EventKind::StoreDown => ("store-down", 5),
+            EventKind::StoreUp { .. } => ("store-up", 5),
+            _ => return,
+        };
+        self.write(event, context, kind, lines);
+    }
+
+    #[cold]
+    fn write(&self, event: &Event, context: &Context<'_>, kind: &'static str, lines: u32) {
+        let Some(left_out) = self.take_line(context.upstream, kind, lines) else { return };
+        let line = format!("{}: {}", context.place(event), describe(event, context));
+        match event.kind {
+            EventKind::BreakerClosed { .. }
+            | EventKind::ManualPause { paused: false }
+            | EventKind::StoreUp { .. } => info!("{line}"),
+            _ if left_out > 0 => warn!("{line} (and {left_out} more like it since the last line)"),
+            _ => warn!("{line}"),
+        }
+    }
+
+    /// If a line may be written, returns how many were left out before it.
+    fn take_line(&self, upstream: &str, kind: &'static str, lines: u32) -> Option<u64> {
+        let (now, mut rations) = (Instant::now(), self.rations.lock());
+        if !rations.contains_key(upstream) {
+            rations.insert(upstream.to_owned(), HashMap::new());
+        }
+        let unused = Ration { until: now, used: 0, left_out: 0 };
+        let ration = rations.get_mut(upstream)?.entry(kind).or_insert(unused);
+        if ration.until <= now {
+            (ration.until, ration.used) = (now + SPAN, 0);
+        }
+        if ration.used >= lines {
+            ration.left_out += 1;
+            return None;
+        }
+        ration.used += 1;
+        Some(std::mem::take(&mut ration.left_out))
+    }
+}
+
+fn describe(event: &Event, context: &Context<'_>) -> String {
+    let request = context.request();
+    let rounded = |span: Duration| {
+        format_duration(Duration::from_millis((span.as_millis() as u64).div_ceil(100) * 100))
+    };
+    match event.kind {
+        EventKind::Ended { outcome: Some(Outcome::Failed(fault)), .. } => {
+            format!("{request} failed: {}", fault.code())
+        }
+        EventKind::Refused(refusal) => {
+            format!("refused {request} ({}): {}", refusal.reason.code(), refusal.reason)
+        }
+        EventKind::BudgetEmpty => format!("the retry budget is empty, so {request} is not retried"),
+        EventKind::BreakerOpened(Trip::FailureRate { failures, calls }) => {
+            format!("the breaker opened: {failures} of the last {calls} calls failed")
+        }
+        EventKind::BreakerOpened(Trip::Run { failures }) => {
+            format!("the breaker opened: {failures} calls in a row failed")
+        }
+        EventKind::BreakerOpened(Trip::BudgetEmpty) => {
+            "the breaker opened: the retry budget is empty".to_owned()
+        }
+        EventKind::BreakerOpened(Trip::Fleet) => {
+            "the breaker opened: the API is failing for another instance".to_owned()
+        }
+        EventKind::BreakerClosed { outage } => {
+            format!("the breaker closed after {}", rounded(outage))
+        }
+        EventKind::Held { failures, until } => {
+            let hold = rounded(until.since(event.at));
+            format!("holding {request} for {hold}: it failed {failures} times in a row")
+        }
+        EventKind::Repeating { sends } => format!("{request} keeps repeating: sent {sends} times"),
+        EventKind::ProviderPaused { until } => {
+            let pause = rounded(until.since(event.at));
+            format!("the provider asked to wait at {request}; its account is paused for {pause}")
+        }
+        EventKind::OutOfCredit => format!("the account is out of credit, at {request}"),
+        EventKind::ManualPause { paused: true } => "paused by the operator".to_owned(),
+        EventKind::ManualPause { paused: false } => "resumed by the operator".to_owned(),
+        EventKind::Drift { per, units } => format!(
+            "the provider counts {units} more units this {} than the guard did; \
+             look for calls that bypass it",
+            per.name()
+        ),
+        EventKind::StoreDown => {
+            format!("the store is down: {}", context.detail.unwrap_or("no answer"))
+        }
+        EventKind::StoreUp { outage } => format!("the store is back after {}", rounded(outage)),
+        other => format!("{request}: {other:?}"),
+    }
+}

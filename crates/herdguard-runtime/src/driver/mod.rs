@@ -1,0 +1,156 @@
+//! Runs the core's state machine on tokio. No policy lives here: the driver sleeps when told to
+//! wait, wakes the calls that it is told to wake, and passes the events on.
+
+mod call;
+mod clock;
+#[cfg(feature = "http")]
+mod decode;
+mod journal;
+mod link;
+mod observer;
+mod steer;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::task::Waker;
+
+use herdguard_core::policy::UpstreamPolicy;
+use herdguard_core::{CallId, Event, Load, Request, Routing, Time, Upstream};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tokio::sync::Notify;
+
+pub use self::call::{After, Call, Departs, Next};
+use self::clock::Clock;
+#[cfg(feature = "http")]
+pub use self::decode::decode;
+pub use self::journal::Journal;
+use self::link::Errand;
+pub use self::link::Link;
+pub use self::observer::{Context, Observer, Subject};
+pub use self::steer::Status;
+use crate::store::StoreError;
+
+/// Guards the calls to one upstream, from any number of threads.
+pub struct Guard {
+    policy: Arc<UpstreamPolicy>,
+    routing: Routing,
+    shared: Arc<Shared>,
+}
+
+/// What outlives a change of policy.
+struct Shared {
+    name: String,
+    clock: Clock,
+    state: Mutex<State>,
+    observer: Arc<dyn Observer>,
+    /// Tells the link's task to look again at when the next exchange is due.
+    nudge: Arc<Notify>,
+}
+
+struct State {
+    upstream: Upstream,
+    policy: Arc<UpstreamPolicy>,
+    sleepers: HashMap<CallId, Waker>,
+    /// `None` if no task is talking to a store.
+    errands: Option<Vec<Errand>>,
+    store_error: Option<StoreError>,
+    leaving: bool,
+}
+
+/// The parts of an observer's [`Context`] that depend on who is making the transition.
+struct Labels<'a> {
+    policy: &'a UpstreamPolicy,
+    subject: Option<&'a Subject>,
+    detail: Option<&'a str>,
+}
+
+/// A seed that no other instance has.
+pub fn random_seed() -> Result<u64, std::io::Error> {
+    getrandom::u64().map_err(|error| std::io::Error::other(error.to_string()))
+}
+
+impl Guard {
+    /// With a link this spawns a task, so it must be called within a runtime.
+    pub fn new(
+        name: &str,
+        policy: Arc<UpstreamPolicy>,
+        seed: u64,
+        observer: Arc<dyn Observer>,
+        link: Option<Link>,
+    ) -> Arc<Self> {
+        let upstream = match &link {
+            Some(link) => Upstream::with_store(&policy, seed, link.terms()),
+            None => Upstream::new(&policy, seed),
+        };
+        let routing = upstream.routing();
+        let state = Mutex::new(State {
+            upstream,
+            policy: Arc::clone(&policy),
+            sleepers: HashMap::new(),
+            errands: link.as_ref().map(|_| Vec::new()),
+            store_error: None,
+            leaving: false,
+        });
+        let (name, clock, nudge) = (name.to_owned(), Clock::start(), Arc::default());
+        let shared = Arc::new(Shared { name, clock, state, observer, nudge });
+        if let Some(link) = link {
+            tokio::spawn(link.run(Arc::downgrade(&shared), Arc::clone(&shared.nudge)));
+        }
+        Arc::new(Self { policy, routing, shared })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.shared.name
+    }
+
+    pub fn policy(&self) -> &UpstreamPolicy {
+        &self.policy
+    }
+
+    /// Most calls are admitted here and now, so what they hold is spent from this moment.
+    pub fn begin(self: &Arc<Self>, request: Request, subject: Subject, departs: Departs) -> Call {
+        Call::begin(Arc::clone(self), request, subject, departs)
+    }
+
+    pub fn load(&self) -> Load {
+        self.shared.state.lock().upstream.load()
+    }
+
+    fn transition<T>(
+        &self,
+        subject: Option<&Subject>,
+        change: impl FnOnce(&mut State, Time) -> T,
+    ) -> T {
+        self.shared.transition(Labels { policy: &self.policy, subject, detail: None }, change)
+    }
+}
+
+impl Shared {
+    /// The clock is read under the lock, so the core never sees time run backwards. Wakers and
+    /// the observer run after it, so they cannot hold other calls up.
+    fn transition<T>(&self, labels: Labels<'_>, change: impl FnOnce(&mut State, Time) -> T) -> T {
+        let mut locked = self.state.lock();
+        let result = change(&mut locked, self.clock.now());
+        let State { upstream, sleepers, .. } = &mut *locked;
+        let mut events = SmallVec::<[Event; 2]>::new();
+        upstream.take_events().for_each(|event| events.push(event));
+        let woken: Vec<Waker> =
+            upstream.take_wakeups().filter_map(|id| sleepers.remove(&id)).collect();
+        let nudged = upstream.take_nudge();
+        drop(locked);
+
+        if nudged {
+            self.nudge.notify_one();
+        }
+        woken.into_iter().for_each(Waker::wake);
+        if !events.is_empty() {
+            let Labels { policy, subject, detail } = labels;
+            let context = Context { upstream: &self.name, policy, subject, detail };
+            self.observer.observe(&events, &context);
+        }
+        result
+    }
+}

@@ -1,0 +1,6 @@
+//! Runs herdguard's policies on tokio, for the proxy and the Rust library alike.
+//!
+//! This crate is an internal part of herdguard, and its API may change in any release.
+
+pub mod driver;
+pub mod store;

@@ -1,0 +1,241 @@
+//! Makes one connection to one server.
+//!
+//! The redis crate is handed a ready stream, so that TLS trusts the same roots as the proxy and
+//! every wait is under our control.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use herdguard_config::location::{Host, RedisLocation, Topology};
+use redis::aio::MultiplexedConnection;
+use redis::{
+    AsyncConnectionConfig, Cmd, FromRedisValue, RedisConnectionInfo, RedisError, RedisResult, cmd,
+};
+use rustls::ClientConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls_platform_verifier::Verifier;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsConnector;
+
+use super::script::{FORMAT, FORMAT_KEY};
+use crate::store::StoreError::{self, Refused, Unavailable};
+
+/// The pause between tries at anything that is down.
+pub const RETRY: Duration = Duration::from_millis(100);
+
+/// A host that drops packets is tried again this often, without giving up on a slow one.
+const REDIAL: Duration = Duration::from_millis(250);
+
+const DIAL_LIMIT: Duration = Duration::from_secs(3);
+
+pub struct Dialer {
+    pub location: RedisLocation,
+    tls: Option<TlsConnector>,
+}
+
+pub struct Connection {
+    pub commands: MultiplexedConnection,
+    /// Ends when the server hangs up. Dropping it closes the socket.
+    pub driver: JoinSet<()>,
+}
+
+impl Connection {
+    pub async fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
+        command.query_async(&mut self.commands).await
+    }
+}
+
+impl Dialer {
+    pub fn new(location: &RedisLocation) -> Result<Self, StoreError> {
+        let tls = location.tls.then(|| tls(location)).transpose();
+        let tls = tls.map_err(|why| Refused(format!("cannot set up TLS for {location}: {why}")))?;
+        Ok(Self { location: location.clone(), tls })
+    }
+
+    /// A connection that exchanges can use.
+    pub async fn primary(&self, host: &Host) -> Result<Connection, StoreError> {
+        within(DIAL_LIMIT, host, async {
+            let mut connection = self.logged_in(host).await?;
+            if self.location.db != 0 {
+                let selected = connection.query::<()>(cmd("SELECT").arg(self.location.db)).await;
+                selected.map_err(|error| failure(host, &error))?;
+            }
+            if matches!(self.location.topology, Topology::Sentinel { .. }) {
+                confirm_primary(&mut connection, host).await?;
+            }
+            self.check_format(&mut connection, host).await?;
+            Ok(connection)
+        })
+        .await
+    }
+
+    /// A connection to a sentinel or a cluster node, to ask where the primaries are.
+    pub async fn guide(&self, host: &Host) -> Result<Connection, StoreError> {
+        if self.location.topology == Topology::Cluster {
+            return self.logged_in(host).await;
+        }
+        self.connect(host, None, self.location.sentinel_password.as_deref()).await
+    }
+
+    async fn logged_in(&self, host: &Host) -> Result<Connection, StoreError> {
+        self.connect(host, self.location.user.as_deref(), self.location.password.as_deref()).await
+    }
+
+    async fn connect(
+        &self,
+        host: &Host,
+        user: Option<&str>,
+        password: Option<&str>,
+    ) -> Result<Connection, StoreError> {
+        let stream = tcp(host).await.map_err(|error| unreachable(host, error))?;
+        let connection = match &self.tls {
+            None => speak(stream).await,
+            Some(tls) => {
+                let name = ServerName::try_from(host.name.clone());
+                let name = name.map_err(|error| unreachable(host, error))?;
+                speak(tls.connect(name, stream).await.map_err(|error| unreachable(host, error))?)
+                    .await
+            }
+        };
+        let mut connection = connection.map_err(|error| failure(host, &error))?;
+        if let Some(password) = password {
+            let login = connection.query::<()>(cmd("AUTH").arg(user).arg(password)).await;
+            login.map_err(|error| login_failure(host, &error))?;
+        }
+        Ok(connection)
+    }
+
+    async fn check_format(&self, link: &mut Connection, host: &Host) -> Result<(), StoreError> {
+        let refuse = |why: &str| Err(Refused(format!("cannot use Redis at {host}: {why}")));
+        let foreign = format!("the key {FORMAT_KEY} holds something that herdguard did not write");
+        match link.query::<Option<Vec<u8>>>(cmd("GET").arg(FORMAT_KEY)).await {
+            Ok(None) => {
+                // If Redis is full or read-only, the first exchange says so.
+                let _ = link.query::<()>(cmd("SET").arg(FORMAT_KEY).arg(FORMAT).arg("NX")).await;
+                Ok(())
+            }
+            Ok(Some(text)) => match String::from_utf8_lossy(&text).parse::<u64>() {
+                Ok(FORMAT) => Ok(()),
+                Ok(format) if format > FORMAT => {
+                    refuse(&format!("it is in format {format}, which needs a newer herdguard"))
+                }
+                _ => refuse(&foreign),
+            },
+            Err(error) => match error.code() {
+                Some("WRONGTYPE") => refuse(&foreign),
+                // The node that has the key checks it.
+                _ if error.is_cluster_error() && self.location.topology == Topology::Cluster => {
+                    Ok(())
+                }
+                _ => Err(failure(host, &error)),
+            },
+        }
+    }
+}
+
+/// A sentinel that is behind may name a server that has been demoted.
+async fn confirm_primary(connection: &mut Connection, host: &Host) -> Result<(), StoreError> {
+    match connection.query::<Vec<redis::Value>>(&cmd("ROLE")).await {
+        Ok(role) if role.first() == Some(&redis::Value::BulkString(b"master".into())) => Ok(()),
+        Ok(_) => Err(Unavailable(format!("Redis at {host} is not the primary"))),
+        Err(error) if error.code() == Some("NOPERM") => Ok(()),
+        Err(error) => Err(failure(host, &error)),
+    }
+}
+
+async fn tcp(host: &Host) -> std::io::Result<TcpStream> {
+    let mut tries = JoinSet::new();
+    loop {
+        tries.spawn(TcpStream::connect((host.name.clone(), host.port)));
+        tokio::select! {
+            Some(Ok(stream)) = tries.join_next() => {
+                let stream = stream?;
+                stream.set_nodelay(true)?;
+                return Ok(stream);
+            }
+            () = sleep(REDIAL) => {}
+        }
+    }
+}
+
+async fn speak(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> RedisResult<Connection> {
+    let info = RedisConnectionInfo::default().set_skip_set_lib_name();
+    let config = AsyncConnectionConfig::new().set_response_timeout(None);
+    let (commands, drive) = MultiplexedConnection::new_with_config(&info, stream, config).await?;
+    let mut driver = JoinSet::new();
+    driver.spawn(drive);
+    Ok(Connection { commands, driver })
+}
+
+fn tls(location: &RedisLocation) -> Result<TlsConnector, String> {
+    let mut roots = Vec::new();
+    if let Some(path) = &location.ca_file {
+        let file = path.display();
+        let pem = std::fs::read(path).map_err(|error| format!("cannot read {file}: {error}"))?;
+        let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
+        roots = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().unwrap_or_default();
+        if roots.is_empty() {
+            return Err(format!("{file} is not a PEM file of certificates"));
+        }
+    }
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let verifier =
+        Verifier::new_with_extra_roots(roots, Arc::clone(&provider)).map_err(|error| {
+            format!("no certificates to trust ({error}); install ca-certificates or set ca_file")
+        })?;
+    let client = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?
+        // rustls calls any verifier but its own dangerous. This one is the operating system's.
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth();
+    Ok(Arc::new(client).into())
+}
+
+pub async fn within<T>(
+    limit: Duration,
+    host: &Host,
+    work: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    timeout(limit, work).await.unwrap_or_else(|_| Err(silent(host)))
+}
+
+pub fn silent(host: &Host) -> StoreError {
+    Unavailable(format!("Redis at {host} does not answer"))
+}
+
+fn unreachable(host: &Host, error: impl std::fmt::Display) -> StoreError {
+    Unavailable(format!("cannot reach Redis at {host}: {error}"))
+}
+
+pub fn failure(host: &Host, error: &RedisError) -> StoreError {
+    match error.code() {
+        Some("NOAUTH") => Refused(format!(
+            "Redis at {host} needs a password; put it in the store's URL, as in \
+             redis://:PASSWORD@host, or for a sentinel in ?sentinel_password="
+        )),
+        Some("MOVED") => Unavailable(format!(
+            "Redis at {host} is a Cluster node that does not have these keys; if this lasts, \
+             check that the store's URL starts with redis+cluster://"
+        )),
+        _ => Unavailable(format!("Redis at {host} failed: {error}")),
+    }
+}
+
+/// The server's own words are left out, as they can quote the password.
+fn login_failure(host: &Host, error: &RedisError) -> StoreError {
+    let crowded = error.detail().is_some_and(|detail| detail.starts_with("max number of clients"));
+    match error.code() {
+        Some("WRONGPASS" | "ERR") if !crowded => {
+            Refused(format!("Redis at {host} rejects the user or password in the store's URL"))
+        }
+        _ => Unavailable(format!("Redis at {host} is not taking logins")),
+    }
+}

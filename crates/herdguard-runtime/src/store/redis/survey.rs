@@ -1,0 +1,123 @@
+//! Asks a sentinel or a cluster node where the primaries are.
+
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use herdguard_config::location::{Host, Topology};
+use redis::{Value, cmd, from_redis_value_ref};
+
+use super::dial::{Connection, Dialer, failure, within};
+use crate::store::StoreError::{self, Unavailable};
+
+pub const SLOTS: u16 = 16384;
+
+/// How long one guide can hold up the question to the next.
+const GUIDE_LIMIT: Duration = Duration::from_millis(700);
+
+pub type Primaries = Vec<(RangeInclusive<u16>, Host)>;
+
+pub struct Surveyor {
+    dialer: Arc<Dialer>,
+    /// The one at the front is asked first.
+    guides: VecDeque<Host>,
+    connection: Option<Connection>,
+}
+
+impl Surveyor {
+    pub fn new(dialer: Arc<Dialer>) -> Self {
+        Self { guides: dialer.location.hosts.clone().into(), dialer, connection: None }
+    }
+
+    pub async fn survey(&mut self) -> Result<Primaries, StoreError> {
+        let mut worst = Unavailable(format!("{} names no host", self.dialer.location));
+        for _ in 0..self.guides.len() {
+            let Some(guide) = self.guides.front().cloned() else { break };
+            match within(GUIDE_LIMIT, &guide, self.ask(&guide)).await {
+                Ok(primaries) => return Ok(primaries),
+                Err(error) if matches!(worst, Unavailable(_)) => worst = error,
+                Err(_) => {}
+            }
+            self.change_guide();
+        }
+        Err(worst)
+    }
+
+    pub fn change_guide(&mut self) {
+        self.connection = None;
+        self.guides.rotate_left(self.guides.len().min(1));
+    }
+
+    async fn ask(&mut self, guide: &Host) -> Result<Primaries, StoreError> {
+        let dialer = Arc::clone(&self.dialer);
+        match &dialer.location.topology {
+            Topology::Single => Ok(vec![(0..=SLOTS, guide.clone())]),
+            Topology::Sentinel { master } => {
+                let mut question = cmd("SENTINEL");
+                question.arg("get-master-addr-by-name").arg(master);
+                let answer = self.connected(guide).await?.query::<Option<_>>(&question).await;
+                let (name, port) =
+                    answer.map_err(|error| failure(guide, &error))?.ok_or_else(|| {
+                        Unavailable(format!(
+                            "the sentinel at {guide} knows no primary named {master}"
+                        ))
+                    })?;
+                Ok(vec![(0..=SLOTS, Host { name, port })])
+            }
+            Topology::Cluster => {
+                let answer = self.connected(guide).await?.query(cmd("CLUSTER").arg("SLOTS")).await;
+                let ranges: Vec<Vec<Value>> = answer.map_err(|error| failure(guide, &error))?;
+                self.read_cluster(&ranges, guide)
+            }
+        }
+    }
+
+    async fn connected(&mut self, guide: &Host) -> Result<&mut Connection, StoreError> {
+        let connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => self.dialer.guide(guide).await?,
+        };
+        Ok(self.connection.insert(connection))
+    }
+
+    /// Every node becomes a guide, as those in the URL may be the ones that die.
+    fn read_cluster(
+        &mut self,
+        ranges: &[Vec<Value>],
+        guide: &Host,
+    ) -> Result<Primaries, StoreError> {
+        let (mut primaries, mut known) = (Vec::new(), self.dialer.location.hosts.clone());
+        for range in ranges {
+            let [first, last, nodes @ ..] = range.as_slice() else { continue };
+            let slots = from_redis_value_ref(first).ok().zip(from_redis_value_ref(last).ok());
+            let primary = nodes.first().and_then(|node| read_node(node, guide));
+            primaries.extend(slots.zip(primary).map(|((first, last), host)| (first..=last, host)));
+            known.extend(nodes.iter().filter_map(|node| read_node(node, guide)));
+        }
+        if primaries.is_empty() {
+            return Err(Unavailable(format!("the Redis Cluster at {guide} serves no slots")));
+        }
+        self.guides.retain(|host| host == guide || known.contains(host));
+        for host in known {
+            if !self.guides.contains(&host) {
+                self.guides.push_back(host);
+            }
+        }
+        Ok(primaries)
+    }
+}
+
+fn read_node(node: &Value, guide: &Host) -> Option<Host> {
+    let [name, port, ..] = node.as_sequence()? else { return None };
+    let name = from_redis_value_ref::<Option<String>>(name).ok()?;
+    // A node that does not know its own address is at the one that we reached.
+    let name = name.filter(|name| !name.is_empty()).unwrap_or_else(|| guide.name.clone());
+    Some(Host { name, port: from_redis_value_ref(port).ok()? })
+}
+
+/// Cluster's CRC-16 (XMODEM) of a hash tag.
+pub fn slot(tag: &str) -> u16 {
+    let step = |crc: u16, _| if crc & 0x8000 == 0 { crc << 1 } else { (crc << 1) ^ 0x1021 };
+    tag.bytes().fold(0, |crc, byte| (0..8).fold(crc ^ (u16::from(byte) << 8), step)) % SLOTS
+}

@@ -1,0 +1,74 @@
+//! The store of a single guard: a SQLite database in a folder that it alone may use.
+
+mod books;
+mod database;
+mod folder;
+mod rows;
+
+use std::path::Path;
+use std::time::Duration;
+
+use books::Books;
+use herdguard_core::exchange::{Ask, Reply};
+use tokio::sync::{mpsc, oneshot};
+
+use super::StoreError::{self, Refused, Unavailable};
+use super::{Clock, Exchange, Options, Store};
+
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Exchanges that can wait for a slow disk before their callers do.
+const QUEUE: usize = 256;
+
+pub struct SqliteStore {
+    jobs: mpsc::Sender<Job>,
+}
+
+struct Job {
+    upstream: String,
+    ask: Ask,
+    reply: oneshot::Sender<Result<Reply, StoreError>>,
+}
+
+impl SqliteStore {
+    /// The folder is given up a moment after the store is dropped.
+    pub async fn open(folder: &Path, options: Options, clock: Clock) -> Result<Self, StoreError> {
+        let mut books = Books::new(folder, options);
+        let (jobs, mut queue) = mpsc::channel::<Job>(QUEUE);
+        let (opened, opening) = oneshot::channel();
+        // A thread of its own, since every commit waits for the disk.
+        let thread = std::thread::Builder::new().name("herdguard-store".into()).spawn(move || {
+            let _ = opened.send(books.open());
+            while let Some(Job { upstream, ask, reply }) = queue.blocking_recv() {
+                if !reply.is_closed() {
+                    let _ = reply.send(books.exchange(&upstream, &ask, clock()));
+                }
+            }
+        });
+        thread.map_err(|error| Refused(format!("cannot start the store's thread: {error}")))?;
+        match opening.await {
+            Ok(Err(refusal @ Refused(_))) => Err(refusal),
+            _ => Ok(Self { jobs }),
+        }
+    }
+}
+
+impl Store for SqliteStore {
+    fn exchange<'a>(&'a self, upstream: &'a str, ask: &'a Ask) -> Exchange<'a> {
+        Box::pin(async move {
+            let (reply, replied) = oneshot::channel();
+            let job = Job { upstream: upstream.to_owned(), ask: ask.clone(), reply };
+            // A job that cannot be sent is dropped, which `replied` reports.
+            let _ = self.jobs.send(job).await;
+            replied.await.unwrap_or_else(|_| Err(Unavailable("the store has stopped".into())))
+        })
+    }
+
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    fn patience(&self) -> Duration {
+        PATIENCE
+    }
+}

@@ -1,0 +1,236 @@
+//! Redis behind TLS and passwords, damaged, restarted, frozen and failed over.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use herdguard_core::exchange::{Ask, FleetAsk, QuotaAsk, QuotaReply, SlotsAsk};
+use herdguard_runtime::store::StoreError::{Refused, Unavailable};
+use herdguard_runtime::store::{Store, system_clock};
+
+use crate::server::{Server, free_port, wait_until};
+use crate::world::{eventually, lease, of_quota, open, redis_store, refusal, try_quota};
+
+/// What an instance asks next, once it has spent the ten that it was granted.
+fn after(reply: QuotaReply) -> QuotaAsk {
+    QuotaAsk { seen: Some(reply.counter), seen_by: 1, ..lease(10, 0, 5) }
+}
+
+fn contents(server: &Server) -> BTreeMap<String, Vec<u8>> {
+    let keys: Vec<String> = server.run("KEYS *");
+    keys.into_iter().map(|key| (key.clone(), server.run(&format!("DUMP {key}")))).collect()
+}
+
+fn one_slot() -> Ask {
+    let slots = vec![SlotsAsk { limit: 1, need: 1, want: 1, ..SlotsAsk::default() }];
+    Ask { fleet: Some(FleetAsk { slots, ..FleetAsk::default() }), ..of_quota(lease(0, 0, 10)) }
+}
+
+#[tokio::test]
+async fn time_comes_from_redis_and_only_soft_state_expires() {
+    let server = Server::start("");
+    let store = redis_store(&server).await;
+    let before = system_clock()();
+    let now = store.exchange("api", &one_slot()).await.unwrap().now;
+    assert!((before..=system_clock()()).contains(&now));
+    store.handle("b").exchange("api", &one_slot()).await.unwrap();
+    for key in contents(&server).keys() {
+        let durable = ["format", "state", "quota:month"].iter().any(|end| key.ends_with(end));
+        assert_eq!(server.run::<i64>(&format!("TTL {key}")) == -1, durable, "{key}");
+    }
+}
+
+#[tokio::test]
+async fn an_evicted_key_leaks_no_slots() {
+    let server = Server::start("");
+    let store = redis_store(&server).await;
+    store.exchange("api", &one_slot()).await.unwrap();
+    server.run::<()>("DEL herdguard:{api}:heard");
+    let reply = store.handle("b").exchange("api", &one_slot()).await.unwrap();
+    assert_eq!(reply.fleet.unwrap().slots, [1]);
+    assert_eq!(reply.quotas[0].unwrap().counter.reserved, 20);
+}
+
+#[tokio::test]
+async fn a_newer_or_foreign_store_is_refused_at_the_start() {
+    let server = Server::start("");
+    for (value, says) in [("2", "newer"), ("junk", "did not write")] {
+        server.run::<()>(&format!("SET herdguard:format {value}"));
+        assert!(refusal(&server.url()).await.contains(says));
+    }
+}
+
+#[tokio::test]
+async fn damaged_keys_are_refused_and_nothing_is_written() {
+    let server = Server::start("");
+    let store = redis_store(&server).await;
+    let keys = ["state", "live", "heard", "ids", "waiting", "notices", "quota:month"];
+    let mut damage = keys.map(|key| format!("SET herdguard:{{api}}:{key} junk")).to_vec();
+    damage.extend(
+        [
+            "HSET herdguard:{api}:state format 2",
+            "HSET herdguard:{api}:state paused 7",
+            "HSET herdguard:{api}:quota:month reserved -5",
+            "HDEL herdguard:{api}:quota:month reserved",
+            "HSET herdguard:{api}:live fleet junk",
+            "HSET herdguard:{api}:live slots: junk",
+        ]
+        .map(String::from),
+    );
+    for damage in damage {
+        server.run::<()>("FLUSHALL");
+        store.exchange("api", &one_slot()).await.unwrap();
+        server.run::<()>(&damage);
+        let before = contents(&server);
+        let reply = store.handle("b").exchange("api", &one_slot()).await;
+        assert!(matches!(reply, Err(Refused(_))), "{damage}: {reply:?}");
+        assert_eq!(contents(&server), before, "{damage}");
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_or_missing_password_is_refused_and_never_shown() {
+    let server = Server::start("requirepass p@ss\nuser guard on >word ~herdguard:* +@all");
+    let host = server.host();
+    assert!(refusal(&server.url()).await.contains("needs a password"));
+    let why = refusal(&format!("redis://:s3cret@{host}")).await;
+    assert!(why.contains("rejects") && !why.contains("s3cret"), "{why}");
+    for url in [format!("redis://:p%40ss@{host}"), format!("redis://guard:word@{host}/3")] {
+        let store = open(&url, &url).await.unwrap();
+        assert_eq!(eventually(&*store, lease(0, 0, 10)).await.counter.reserved, 10);
+    }
+}
+
+#[tokio::test]
+async fn tls_is_verified() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
+    for rest in [
+        "-subj /CN=ca -keyout ca.key -out ca.pem",
+        "-subj /CN=redis -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
+         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE \
+         -addext extendedKeyUsage=serverAuth",
+    ] {
+        let arguments = request.split(' ').chain(rest.split(' '));
+        let made = Command::new("openssl").args(arguments).current_dir(&folder).output().unwrap();
+        assert!(made.status.success(), "{made:?}");
+    }
+    let (port, files) = (free_port(), folder.path().display());
+    let _server = Server::start(&format!(
+        "tls-port {port}\ntls-cert-file {files}/cert.pem\ntls-key-file {files}/key.pem\n\
+         tls-auth-clients no"
+    ));
+    let url = format!("rediss://127.0.0.1:{port}");
+    let trusting = open(&format!("{url}?ca_file={files}/ca.pem"), "a").await.unwrap();
+    assert_eq!(eventually(&*trusting, lease(0, 0, 10)).await.granted, 10);
+    let wary = open(&url, "b").await.unwrap();
+    let error = try_quota(&*wary, lease(0, 0, 10)).await.unwrap_err();
+    assert!(error.to_string().contains("certificate"), "{error}");
+}
+
+#[tokio::test]
+async fn a_store_that_is_down_opens_and_is_used_when_it_comes_up() {
+    let mut server = Server::start("");
+    server.kill();
+    let store = open(&server.url(), "a").await.unwrap();
+    let error = try_quota(&*store, lease(0, 0, 10)).await.unwrap_err();
+    assert!(matches!(&error, Unavailable(why) if why.contains("cannot reach")), "{error}");
+    server.restart();
+    assert_eq!(eventually(&*store, lease(0, 0, 10)).await.granted, 10);
+}
+
+#[tokio::test]
+async fn the_count_outlives_a_script_flush_and_an_empty_restart() {
+    let mut server = Server::start("");
+    let store = redis_store(&server).await;
+    let first = eventually(&store, lease(0, 0, 10)).await;
+    server.run::<()>("SCRIPT FLUSH");
+    store.exchange("api", &Ask::default()).await.unwrap();
+    server.restart();
+    assert_eq!(eventually(&store, after(first)).await.counter.reserved, 15);
+}
+
+#[tokio::test]
+async fn exchanges_with_a_frozen_server_soon_fail_at_once() {
+    let server = Server::start("");
+    let store = redis_store(&server).await;
+    let first = eventually(&store, lease(0, 0, 10)).await;
+    server.signal("STOP");
+    let began = Instant::now();
+    while try_quota(&store, after(first)).await == Err(Unavailable("gave up".into())) {
+        assert!(began.elapsed() < Duration::from_secs(3));
+    }
+    let late = open(&server.url(), "b").await.unwrap();
+    server.signal("CONT");
+    assert_eq!(eventually(&store, after(first)).await.granted, 5);
+    assert_eq!(eventually(&*late, lease(0, 0, 1)).await.granted, 1);
+}
+
+#[tokio::test]
+async fn a_demoted_or_full_server_is_unavailable_until_it_mends() {
+    let (server, other) = (Server::start(""), Server::start("requirepass keeps-it-from-syncing"));
+    let store = redis_store(&server).await;
+    for (harm, cure) in [
+        (format!("REPLICAOF 127.0.0.1 {}", other.port), "REPLICAOF NO ONE"),
+        ("CONFIG SET maxmemory 1".into(), "CONFIG SET maxmemory 0"),
+    ] {
+        server.run::<()>(&harm);
+        assert!(matches!(try_quota(&store, lease(0, 0, 10)).await, Err(Unavailable(_))), "{harm}");
+        server.run::<()>(cure);
+        assert_eq!(eventually(&store, lease(0, 0, 10)).await.counter.reserved, 10);
+    }
+}
+
+#[tokio::test]
+async fn sentinel_leads_to_the_new_primary_when_the_old_one_freezes() {
+    let primary = Server::start("");
+    let replica = Server::start(&format!("replicaof 127.0.0.1 {}", primary.port));
+    wait_until("it replicates", || replica.says("INFO replication", "master_link_status:up"));
+    let sentinel = Server::start(&format!(
+        "sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 1000\n\
+         sentinel failover-timeout main 2000\nrequirepass guide",
+        primary.port
+    ));
+    let mut dead = Server::start("");
+    dead.kill();
+    let url = format!("redis+sentinel://{},{}/main", dead.host(), sentinel.host());
+    assert!(refusal(&url).await.contains("sentinel_password"));
+    let store = open(&format!("{url}?sentinel_password=guide"), "a").await.unwrap();
+    let first = eventually(&*store, lease(0, 0, 10)).await;
+    wait_until("the sentinel knows the replica", || replica.says("CLIENT LIST", "name=sentinel"));
+    primary.signal("STOP");
+    assert_eq!(eventually(&*store, after(first)).await.counter.reserved, 15);
+    assert!(replica.says("INFO replication", "role:master"));
+}
+
+#[tokio::test]
+async fn a_cluster_primarys_death_is_survived() {
+    let buses = [(); 4].map(|()| free_port());
+    let mut nodes = buses.map(|bus| {
+        Server::start(&format!(
+            "cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout 1000"
+        ))
+    });
+    let slot: u16 = nodes[0].run("CLUSTER KEYSLOT herdguard:{api}:state");
+    // The first node has this one slot, so a wrong hash finds nothing.
+    let ranges = [(slot, slot), (0, slot - 1), (slot + 1, 16383)];
+    for (index, (node, (first, last))) in nodes.iter().zip(ranges).enumerate() {
+        node.run::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
+        node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {first} {last}"));
+    }
+    for (index, node) in nodes.iter().enumerate() {
+        for (other, bus) in nodes.iter().zip(buses).take(index) {
+            node.run::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", other.port));
+        }
+    }
+    let all_say = |line, text| nodes.iter().all(|node| node.says(line, text));
+    wait_until("the cluster forms", || all_say("CLUSTER INFO", "cluster_state:ok"));
+    nodes[3].run::<()>(&format!("CLUSTER REPLICATE {}", nodes[0].run::<String>("CLUSTER MYID")));
+    wait_until("all know the replica", || all_say("CLUSTER NODES", "slave"));
+    wait_until("it replicates", || nodes[3].says("INFO replication", "master_link_status:up"));
+
+    let store = open(&format!("redis+cluster://{}", nodes[0].host()), "a").await.unwrap();
+    let first = eventually(&*store, lease(0, 0, 10)).await;
+    nodes[0].kill();
+    assert_eq!(eventually(&*store, after(first)).await.counter.reserved, 15);
+}

@@ -1,0 +1,137 @@
+//! One line of the access log. Its fields are a public interface, listed in `docs/metrics.md`.
+
+use std::time::Duration;
+
+use herdguard_core::{Event, EventKind, Outcome};
+use herdguard_runtime::driver::Context;
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
+
+use crate::metrics::Ended;
+
+/// The length of the fields that every version of `traceparent` has.
+const TRACEPARENT_LENGTH: usize = 55;
+
+/// It holds no part of the request itself, which would keep the caller's whole buffer alive.
+#[derive(Serialize)]
+pub struct Line {
+    #[serde(serialize_with = "in_milliseconds")]
+    time: Timestamp,
+    upstream: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    route: Option<String>,
+    method: String,
+    request: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request_id: Option<String>,
+    #[serde(flatten)]
+    end: End,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    traceparent: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+enum End {
+    Attempt {
+        attempt: u8,
+        result: &'static str,
+        #[serde(flatten)]
+        got: Option<Got>,
+        duration_ms: f64,
+    },
+    Refusal {
+        reason: &'static str,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Got {
+    Status(u16),
+    Fault(&'static str),
+}
+
+impl Line {
+    pub fn of(event: &Event, context: &Context<'_>) -> Option<Self> {
+        let (end, took) = match event.kind {
+            EventKind::Ended { attempt, outcome, took } => {
+                let got = outcome.map(|outcome| match outcome {
+                    Outcome::Answered(answer) => Got::Status(answer.status),
+                    Outcome::Failed(fault) => Got::Fault(fault.code()),
+                });
+                let (result, duration_ms) =
+                    (Ended::of(outcome).result(), took.as_micros() as f64 / 1e3);
+                (End::Attempt { attempt, result, got, duration_ms }, took)
+            }
+            EventKind::Refused(refusal) => {
+                (End::Refusal { reason: refusal.reason.code() }, Duration::ZERO)
+            }
+            _ => return None,
+        };
+        let subject = context.subject?;
+        let (request, now) = (subject.label(), Timestamp::now());
+        Some(Self {
+            time: now.checked_sub(took).unwrap_or(now),
+            upstream: context.upstream.to_owned(),
+            route: context.policy.route(event.route).map(|route| route.name.clone()),
+            // From the label, which is of bounded length, as a method is not.
+            method: request.split(' ').next().unwrap_or_default().to_owned(),
+            request,
+            request_id: event.request.map(|fingerprint| format!("{:016x}", fingerprint.0)),
+            end,
+            traceparent: subject.traceparent().and_then(valid_traceparent).map(str::to_owned),
+        })
+    }
+}
+
+/// Of one width, so that times sort as text.
+fn in_milliseconds<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{time:.3}"))
+}
+
+/// By W3C Trace Context. A later version may add fields, which are left out as they could be
+/// anything.
+fn valid_traceparent(header: &str) -> Option<&str> {
+    let (known, rest) = header.split_at_checked(TRACEPARENT_LENGTH)?;
+    let mut fields = known.split('-');
+    let mut hex = |length| {
+        let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+        fields.next().filter(|field| field.len() == length && field.bytes().all(is_digit))
+    };
+    let (version, trace, parent, _flags) = (hex(2)?, hex(32)?, hex(16)?, hex(2)?);
+    let has_ids = [trace, parent].iter().all(|id| id.bytes().any(|byte| byte != b'0'));
+    let ends_well = rest.is_empty() || (version != "00" && rest.starts_with('-'));
+    (version != "ff" && has_ids && ends_well).then_some(known)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GOOD: &str = "00-5512aa5512aa5512aa5512aa5512aa55-0123456789abcdef-01";
+
+    #[test]
+    fn a_later_version_keeps_only_the_known_fields() {
+        let later = GOOD.replacen("00", "01", 1);
+        assert_eq!(valid_traceparent(GOOD), Some(GOOD));
+        assert_eq!(valid_traceparent(&format!("{later}-more")), Some(later.as_str()));
+        assert_eq!(valid_traceparent(&format!("{later}more")), None);
+    }
+
+    #[test]
+    fn a_malformed_traceparent_is_left_out() {
+        for bad in [
+            String::new(),
+            GOOD.to_uppercase(),
+            GOOD.replacen("00", "ff", 1),
+            GOOD.replace("0123456789abcdef", "0000000000000000"),
+            GOOD.replace(['5', '1', '2', 'a'], "0"),
+            GOOD.replace('-', "_"),
+            format!("{GOOD}-more"),
+            "é".repeat(40),
+        ] {
+            assert_eq!(valid_traceparent(&bad), None, "{bad}");
+        }
+    }
+}

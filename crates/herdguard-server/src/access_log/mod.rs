@@ -1,0 +1,74 @@
+//! The access log: a line of JSON for each attempt and each refusal. A log that cannot keep up
+//! loses lines, and never holds a call up.
+
+mod line;
+mod queue;
+mod writer;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+
+use herdguard_config::Config;
+use herdguard_core::Event;
+use herdguard_runtime::driver::{Context, Observer};
+use parking_lot::Mutex;
+use tracing::warn;
+
+use self::line::Line;
+pub use self::queue::dropped_lines;
+use self::queue::{Queue, Switch};
+
+/// A pipe that nobody reads must not keep the guard from stopping.
+const FLUSH_TIME: Duration = Duration::from_secs(2);
+
+pub struct AccessLog {
+    on: AtomicBool,
+    queue: Arc<Queue>,
+    flushed: Mutex<Receiver<()>>,
+}
+
+impl AccessLog {
+    /// The thread starts even with no log, as a reload may bring one.
+    pub fn open(config: &Config) -> Result<Arc<Self>, String> {
+        let file = config.access_log.as_ref().map(writer::open).transpose()?;
+        let (on, queue) = (AtomicBool::new(file.is_some()), Arc::<Queue>::default());
+        let (done, flushed) = channel();
+        let work = Arc::clone(&queue);
+        let write = move || {
+            writer::run(&work, file);
+            let _ = done.send(());
+        };
+        (std::thread::Builder::new().name("access-log".to_owned()).spawn(write))
+            .map_err(|cause| format!("cannot start the access log: {cause}"))?;
+        Ok(Arc::new(Self { on, queue, flushed: Mutex::new(flushed) }))
+    }
+
+    /// Opens the file again even if its name is the same, as it may have been rotated.
+    pub fn configure(&self, config: &Config) {
+        let switch = config.access_log.clone().map_or(Switch::Off, Switch::To);
+        self.queue.order(|work| work.switch = Some(switch));
+        self.on.store(config.access_log.is_some(), Relaxed);
+    }
+
+    pub fn stop(&self) {
+        self.queue.order(|work| work.stop = true);
+        if self.flushed.lock().recv_timeout(FLUSH_TIME).is_err() {
+            warn!("the access log did not take its last lines within {FLUSH_TIME:?}");
+        }
+        if let dropped @ 1.. = dropped_lines() {
+            warn!("the access log dropped {dropped} lines in all");
+        }
+    }
+}
+
+impl Observer for AccessLog {
+    fn observe(&self, events: &[Event], context: &Context<'_>) {
+        if self.on.load(Relaxed) {
+            let lines = events.iter().filter_map(|event| Line::of(event, context));
+            lines.for_each(|line| self.queue.push(line));
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The guards' state in the form of the admin API.
+
+use std::net::SocketAddr;
+
+use herdguard_config::{Location, Spelled};
+use herdguard_core::policy::{Limits, Quota, UpstreamPolicy};
+use herdguard_core::{BreakerState, RouteId, Snapshot, Usage};
+use herdguard_proxy::{Settings, Target};
+
+use super::wire;
+
+pub fn status(settings: &Settings) -> wire::Status {
+    let mut store = wire::Store {
+        location: settings.store.to_string(),
+        shared: matches!(settings.store, Location::Redis(_)),
+        healthy: true,
+        error: None,
+        fleet_size: 1,
+    };
+    let mut upstreams = Vec::new();
+    for (_, target) in settings.targets() {
+        let status = target.guard.status();
+        store.healthy &= status.state.store_down.is_none() && status.store_error.is_none();
+        store.error = store.error.or(status.store_error.map(|error| error.to_string()));
+        store.fleet_size = store.fleet_size.max(status.state.fleet_size);
+        upstreams.push(upstream(target, &status.state));
+    }
+    wire::Status { version: env!("CARGO_PKG_VERSION").to_owned(), store, upstreams }
+}
+
+pub fn as_proxy(settings: &Settings, listen: SocketAddr) -> wire::Proxy {
+    let certificate = settings.authority.certificate.clone();
+    let unknown_hosts = settings.unknown_hosts.spelling().to_owned();
+    wire::Proxy { listen, hosts: settings.hosts(), unknown_hosts, certificate }
+}
+
+fn upstream(target: &Target, state: &Snapshot) -> wire::Upstream {
+    let policy = target.guard.policy();
+    let health = |id: RouteId| {
+        let route = state.routes.get(id.0);
+        let breaker = match route.map(|route| route.breaker) {
+            _ if policy.calls_on(id).breaker.is_none() => "off",
+            Some(BreakerState::Closed) | None => "closed",
+            Some(BreakerState::Open) => "open",
+            Some(BreakerState::Recovering) => "recovering",
+        };
+        wire::Health {
+            breaker: breaker.to_owned(),
+            held: route.map_or(0, |route| route.held),
+            provider_pauses: route.map_or(0, |route| route.provider_pauses),
+        }
+    };
+    let quotas = (0..=policy.routes.len()).map(RouteId).flat_map(|id| {
+        limits_on(policy, id).quotas.iter().map(move |each| quota(policy, state, id, each))
+    });
+    let routes = policy
+        .routes
+        .iter()
+        .zip(1..)
+        .map(|(route, id)| wire::Route { name: route.name.clone(), health: health(RouteId(id)) });
+    wire::Upstream {
+        name: target.guard.name().to_owned(),
+        url: target.display_url.clone(),
+        paused: state.paused,
+        in_flight: state.load.in_flight,
+        waiting: state.load.waiting,
+        health: health(RouteId(0)),
+        quotas: quotas.collect(),
+        routes: routes.collect(),
+    }
+}
+
+/// A route's own limits, or for route zero the upstream's.
+pub fn limits_on(policy: &UpstreamPolicy, id: RouteId) -> &Limits {
+    policy.route(id).map_or(&policy.limits, |route| &route.limits)
+}
+
+pub fn quota(policy: &UpstreamPolicy, state: &Snapshot, id: RouteId, quota: &Quota) -> wire::Quota {
+    let usage = state.quotas.iter().find(|(at, usage)| *at == id && usage.quota.per == quota.per);
+    let (usage, overage) = (usage.map(|(_, usage)| usage), quota.overage.as_ref());
+    wire::Quota {
+        route: policy.route(id).map(|route| route.name.clone()),
+        per: quota.per.spelling().to_owned(),
+        limit: quota.limit,
+        timezone: quota.timezone.iana_name().unwrap_or("UTC").to_owned(),
+        on_limit: quota.on_limit.spelling().to_owned(),
+        currency: overage.and_then(|overage| overage.currency.clone()),
+        max_spend: overage.and_then(|overage| overage.max_spend).map(|most| most.to_string()),
+        used: usage.map(|usage| usage.used),
+        remaining: usage.map(Usage::remaining),
+        drift: usage.map(|usage| usage.drift),
+        resets_at: usage.map(|usage| usage.period.end.to_string()),
+        spend: usage.and_then(|usage| quota.spend(usage.used)).map(|spend| spend.to_string()),
+        forecast: usage.map(forecast),
+    }
+}
+
+fn forecast(usage: &Usage) -> wire::Forecast {
+    let (forecast, price) = (usage.forecast(), usage.quota.overage.as_ref());
+    wire::Forecast {
+        per_day: forecast.per_day,
+        affordable_per_day: forecast.affordable_per_day,
+        projected: forecast.projected,
+        runs_out_at: forecast.runs_out_at.map(|at| format!("{at:.0}")),
+        overage: forecast.overage,
+        spend: price.map(|price| price.cost_of(forecast.overage).to_string()),
+    }
+}

@@ -1,0 +1,95 @@
+//! Posting JSON. Redirects are not followed, as they would take the credential along.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use herdguard_config::{AlertsConfig, Hook, Protocol, TlsConfig, UpstreamConfig};
+use herdguard_core::{Answer, Fault, Outcome, classify};
+use herdguard_proxy::{Clients, Endpoint, Failure, Outgoing, Pool, Speak};
+use http::Request;
+use http::header::{CONTENT_TYPE, HOST, USER_AGENT};
+use http::response::Parts;
+use http_body_util::{BodyExt, Limited};
+use serde_json::Value;
+use tokio::time::{Instant, timeout};
+use url::Position;
+
+use super::Undelivered;
+
+const LARGEST_REPLY: usize = 64 << 10;
+
+/// A reply's body only explains its status, so it is not worth a long wait.
+const BODY_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Poster {
+    hook: Hook,
+    endpoint: Endpoint,
+}
+
+pub struct Reply {
+    head: Parts,
+    /// Empty if it could not be read.
+    pub body: Bytes,
+    /// A wait that the body asks for.
+    pub wait: Option<Duration>,
+}
+
+impl Poster {
+    pub fn new(hook: &Hook, config: &AlertsConfig) -> Result<Self, String> {
+        let service = UpstreamConfig {
+            name: String::new(),
+            url: hook.url.clone(),
+            tls: TlsConfig { ca_file: config.ca_file.clone(), client: None },
+            listen: None,
+            connection_max_age: Duration::ZERO,
+            protocol: Protocol::Http1,
+            policy: Arc::default(),
+            usage: Vec::new(),
+            thresholds: Default::default(),
+        };
+        let endpoint =
+            Endpoint::new(&hook.url, &service, &mut Clients::new(config.proxy.as_ref()))?;
+        Ok(Self { hook: hook.clone(), endpoint })
+    }
+
+    pub async fn post(&self, body: &Value, deadline: Instant) -> Result<Reply, Undelivered> {
+        let mut request = Request::post(&self.hook.url[Position::BeforePath..])
+            .header(HOST, &self.endpoint.host)
+            .header(CONTENT_TYPE, "application/json")
+            .header(USER_AGENT, concat!("herdguard/", env!("CARGO_PKG_VERSION")))
+            .body(Outgoing::Whole(body.to_string().into()))
+            .map_err(|_| Undelivered::fault(Fault::Connect, "its URL cannot be requested"))?;
+        request.headers_mut().extend(self.hook.headers.clone());
+
+        let failed = |failure: Failure| Undelivered::fault(failure.fault, failure.detail);
+        let pool = Rc::new(Pool::default());
+        let mut connection =
+            pool.connection(&self.endpoint, Speak::Http1, deadline).await.map_err(failed)?;
+        self.endpoint.address(&mut request, connection.sender.is_http2());
+        let response = connection.sender.send_request(request).await;
+        let (head, body) = response.map_err(|it| failed(Failure::in_exchange(&it)))?.into_parts();
+        let body = timeout(BODY_PATIENCE, Limited::new(body, LARGEST_REPLY).collect()).await;
+        let body = body.ok().and_then(Result::ok).map(|body| body.to_bytes()).unwrap_or_default();
+        Ok(Reply { head, body, wait: None })
+    }
+}
+
+impl Reply {
+    /// `detail` is the service's own account of an error.
+    pub fn verdict(&self, detail: Option<&str>) -> Result<(), Undelivered> {
+        let status = self.head.status;
+        if status.is_success() {
+            return Ok(());
+        }
+        let answer = classify(&[], status.as_u16(), &self.head.headers, None, SystemTime::now);
+        let detail = detail.map(|detail| format!(": {detail}")).unwrap_or_default();
+        Err(Undelivered {
+            outcome: Outcome::Answered(Answer { wait: answer.wait.max(self.wait), ..answer }),
+            why: format!("it answered {}{detail}", status.as_u16()),
+            // A wrong token or URL is not among these, as a reload can mend it.
+            hopeless: matches!(status.as_u16(), 400 | 413 | 422),
+        })
+    }
+}

@@ -1,0 +1,61 @@
+//! Trying the channels, with no guard running.
+
+use std::io;
+
+use herdguard_config::AlertsConfig;
+use jiff::Timestamp;
+use serde::Serialize;
+use tokio::task::{LocalSet, spawn_local};
+use tokio::time::Instant;
+
+use super::channels::Transport;
+use super::courier::ATTEMPT;
+use super::message::Message;
+use super::report::{Report, Status, rfc3339};
+
+#[derive(Debug, Serialize)]
+pub struct Trial {
+    pub channel: &'static str,
+    pub delivered: bool,
+    pub error: Option<String>,
+}
+
+/// One attempt on each channel, all at once.
+pub fn send_samples(config: &AlertsConfig) -> io::Result<Vec<Trial>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let trials = LocalSet::new().block_on(&runtime, async {
+        let mut sending = Vec::new();
+        for channel in &config.channels {
+            let transport = Transport::new(channel, config);
+            let task = spawn_local(async move {
+                let message = Message::new(vec![report()]);
+                transport?.send(&message, Instant::now() + ATTEMPT).await.map_err(|it| it.why)
+            });
+            sending.push((channel.kind(), task));
+        }
+        let mut trials = Vec::new();
+        for (channel, task) in sending {
+            let error = task.await?.err();
+            trials.push(Trial { channel, delivered: error.is_none(), error });
+        }
+        Ok(trials)
+    });
+    // A name lookup that hangs must not hold the command.
+    runtime.shutdown_background();
+    trials
+}
+
+pub(super) fn report() -> Report {
+    Report {
+        rule: "test".into(),
+        status: Status::Firing,
+        upstream: "sample".into(),
+        route: None,
+        request: Some("GET /track/5512".into()),
+        summary: "Someone ran `herdguard alerts test`.".into(),
+        action: "The guard sent this sample.".into(),
+        advice: "Nothing: this channel works.".into(),
+        started_at: rfc3339(Timestamp::now()),
+        ended_at: None,
+    }
+}

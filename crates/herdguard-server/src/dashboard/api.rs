@@ -1,0 +1,93 @@
+//! The JSON that the page polls. It is internal to the page, whose types are in `web/src/api.js`.
+//! Times are in Unix seconds, as the charts take them.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::response::{IntoResponse, Response};
+use herdguard_core::Time;
+use herdguard_proxy::OwnAnswer;
+use http::StatusCode;
+use jiff::Timestamp;
+use serde_json::{Map, Value, json};
+
+use super::assets::CHARTS_PROBLEM;
+use super::history::burn_key;
+use super::traffic::{Counts, KEPT, second_of};
+use crate::server::Shared;
+
+fn wall_clock() -> f64 {
+    Timestamp::now().as_duration().as_secs_f64()
+}
+
+/// The last minute of each upstream that has ever been called.
+pub async fn overview(State(shared): State<Arc<Shared>>) -> Json<Value> {
+    let (dashboard, settings) = (&shared.reporters.dashboard, shared.settings.load());
+    let minutes = settings.targets().filter_map(|(name, target)| {
+        let history = dashboard.history(name)?;
+        let records = history.records.lock();
+        let minute = records.called.then(|| records.traffic.total(target.guard.now(), 60))?;
+        Some((name.to_owned(), json!(minute)))
+    });
+    Json(json!({
+        "now": wall_clock(),
+        "callers": *dashboard.callers.lock(),
+        "charts_problem": Some(CHARTS_PROBLEM).filter(|problem| !problem.is_empty()),
+        "last_minute": minutes.collect::<Map<_, _>>(),
+    }))
+}
+
+pub async fn upstream(State(shared): State<Arc<Shared>>, Path(name): Path<String>) -> Response {
+    let settings = shared.settings.load();
+    let found = settings.target(&name).zip(shared.reporters.dashboard.history(&name));
+    let Some((target, history)) = found else {
+        let message = format!("there is no upstream `{name}`");
+        return OwnAnswer::admin(StatusCode::NOT_FOUND, "unknown-upstream", &name, message)
+            .into_response();
+    };
+    let (now, state) = history.refresh(&target.guard);
+    let seconds = |time: Time| time.since(Time::ZERO).as_secs_f64();
+    let offset = wall_clock() - seconds(now);
+    let wall = |time| seconds(time) + offset;
+
+    let records = history.records.lock();
+    let series = records.traffic.series(now, history.began.elapsed().as_secs().min(KEPT));
+    let outages = records.outages.iter().map(|span| (wall(span.from), span.to.map(wall)));
+    let outages: Vec<_> = outages.collect();
+    let held = records.holds.iter().map(|(request, hold)| {
+        json!({
+            "id": format!("{:016x}", request.0),
+            "request": hold.label,
+            "failures": hold.failures,
+            "refused": hold.refused,
+            "wait": hold.until.since(now).as_secs_f64(),
+        })
+    });
+    let held: Vec<_> = held.collect();
+    let burns = state.quotas.iter().filter_map(|(id, usage)| {
+        let key = burn_key(target.guard.policy(), *id, usage);
+        Some(json!({
+            "samples": records.burns.get(&key)?.samples(),
+            "route": key.0,
+            "per": key.1,
+            "start": usage.period.start.as_second(),
+            "end": usage.period.end.as_second(),
+            "since": usage.since.max(usage.period.start).as_second(),
+            "at": usage.at.as_second(),
+        }))
+    });
+    let burns: Vec<_> = burns.collect();
+    // Calls wait on this lock.
+    drop(records);
+
+    let column = |pick: fn(&Counts) -> u32| series.iter().map(pick).collect::<Vec<_>>();
+    let traffic = json!({
+        "end": second_of(now) as f64 + offset,
+        "offered": column(|counts| counts.offered),
+        "sent": column(|counts| counts.sent),
+        "refused": column(|counts| counts.refused),
+    });
+    Json(json!({ "traffic": traffic, "outages": outages, "held": held, "burns": burns }))
+        .into_response()
+}

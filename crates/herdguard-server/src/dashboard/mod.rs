@@ -1,0 +1,91 @@
+//! The page at the admin address, and the recent history that it draws.
+
+mod api;
+mod assets;
+mod burn;
+mod history;
+mod holds;
+mod outages;
+mod traffic;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use axum::Router;
+use axum::middleware::map_response;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use herdguard_config::Config;
+use herdguard_runtime::driver::Observer;
+use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
+use parking_lot::Mutex;
+
+use self::history::History;
+use crate::server::Shared;
+
+const SAMPLE_EVERY: Duration = Duration::from_secs(10);
+
+/// Trusted Types make the browser itself refuse to parse a string as markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
+
+#[derive(Default)]
+pub struct Dashboard {
+    /// Each guard owns its history, which so lasts through a reload and ends with the guard.
+    histories: Mutex<HashMap<String, Weak<History>>>,
+    callers: Mutex<Option<SocketAddr>>,
+}
+
+impl Dashboard {
+    pub fn watch(&self, upstream: &str) -> Arc<dyn Observer> {
+        let history = Arc::new(History::new());
+        self.histories.lock().insert(upstream.to_owned(), Arc::downgrade(&history));
+        history
+    }
+
+    pub fn configure(&self, config: &Config) {
+        *self.callers.lock() = Some(config.listen);
+        self.histories.lock().retain(|_, history| history.strong_count() > 0);
+    }
+
+    /// Keeps the histories up to date while nobody has the page open.
+    pub fn start(&self, shared: &Arc<Shared>) {
+        tokio::spawn(sample(Arc::downgrade(shared)));
+    }
+
+    fn history(&self, upstream: &str) -> Option<Arc<History>> {
+        self.histories.lock().get(upstream)?.upgrade()
+    }
+}
+
+async fn sample(shared: Weak<Shared>) {
+    while let Some(shared) = shared.upgrade() {
+        for (name, target) in shared.settings.load().targets() {
+            if let Some(history) = shared.reporters.dashboard.history(name) {
+                history.refresh(&target.guard);
+            }
+        }
+        drop(shared);
+        tokio::time::sleep(SAMPLE_EVERY).await;
+    }
+}
+
+pub fn routes() -> Router<Arc<Shared>> {
+    assets::routes()
+        .route("/api/dashboard/overview", get(api::overview))
+        .route("/api/dashboard/upstreams/{name}", get(api::upstream))
+        .route_layer(map_response(protect))
+}
+
+/// Nothing is cached, so an upgraded guard never runs the old one's scripts.
+async fn protect(response: Response) -> impl IntoResponse {
+    let headers = [
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (CACHE_CONTROL, "no-store"),
+    ];
+    (headers, response)
+}

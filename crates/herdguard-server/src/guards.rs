@@ -1,0 +1,84 @@
+//! The life of each upstream's guard, which outlasts any one version of the settings.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use herdguard_config::{Config, UpstreamConfig};
+use herdguard_proxy::{Lent, Loan};
+use herdguard_runtime::driver::{Guard, Link, random_seed};
+use herdguard_runtime::store::{self, Options};
+use tokio::task::JoinSet;
+
+use crate::reporters::Reporters;
+use crate::server::ServeError;
+
+pub struct Guards {
+    link: Link,
+    pub reporters: Arc<Reporters>,
+    /// Includes upstreams that a reload removed, until their calls have ended. One that comes
+    /// back meanwhile takes up its old state, as the store cannot tell two guards of it apart.
+    by_name: HashMap<String, Lent>,
+}
+
+impl Guards {
+    pub async fn open(config: &Config) -> Result<Self, ServeError> {
+        let instance = format!("{:016x}", random_seed()?);
+        let lazy = !config.store_is_written && !config.has_quota();
+        let store = store::open(&config.store, Options { instance, lazy }).await?;
+        let link = Link { store, fleet_size: config.fleet_size };
+        Ok(Self { link, reporters: Arc::new(Reporters::open(config)?), by_name: HashMap::new() })
+    }
+
+    /// Starts the guards that `config` lacks, and waits until they have heard from the store.
+    pub async fn start_new(&mut self, config: &Config) -> Result<(), ServeError> {
+        let mut started = Vec::new();
+        for upstream in &config.upstreams {
+            if !self.by_name.contains_key(&upstream.name) {
+                let policy = Arc::clone(&upstream.policy);
+                let observer = self.reporters.watch(&upstream.name);
+                let link = Some(self.link.clone());
+                let guard = Guard::new(&upstream.name, policy, random_seed()?, observer, link);
+                started.push(Arc::clone(&guard));
+                self.by_name.insert(upstream.name.clone(), Lent { guard, loan: Loan::default() });
+            }
+        }
+        for guard in started {
+            guard.ready().await;
+        }
+        Ok(())
+    }
+
+    /// Puts the policies of `config` into force, and gives the guards in its order.
+    pub fn adopt(&mut self, config: &Config) -> Vec<Lent> {
+        self.reporters.configure(config);
+        let lend = |upstream: &UpstreamConfig| {
+            let lent = self.by_name.get_mut(&upstream.name)?;
+            if *lent.guard.policy() != *upstream.policy {
+                lent.guard = lent.guard.reconfigure(Arc::clone(&upstream.policy));
+            }
+            Some(lent.clone())
+        };
+        config.upstreams.iter().filter_map(lend).collect()
+    }
+
+    /// Returns the leases of removed upstreams whose last call has ended.
+    pub async fn retire_idle(&mut self) {
+        // Once a response has begun, its call holds a slot and no longer the settings.
+        let idle = self
+            .by_name
+            .extract_if(|_, lent| lent.loan.is_last() && lent.guard.load().in_flight == 0);
+        leave(idle.map(|(_, lent)| lent)).await;
+    }
+
+    pub async fn leave_all(self) {
+        self.reporters.stop().await;
+        leave(self.by_name.into_values()).await;
+    }
+}
+
+/// All at once, so that a store which is down costs one wait and not one for each.
+async fn leave(guards: impl Iterator<Item = Lent>) {
+    let mut leaving: JoinSet<_> =
+        guards.map(|lent| async move { lent.guard.leave().await }).collect();
+    while leaving.join_next().await.is_some() {}
+}

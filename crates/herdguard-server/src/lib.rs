@@ -1,0 +1,27 @@
+//! What surrounds the proxy: start, reload and stop, the admin API, metrics, the access log, alerts
+//! and the dashboard.
+//!
+//! One thread accepts connections, serves the admin API and talks to the store. Calls are served by
+//! the proxy's worker threads.
+//!
+//! This crate is an internal part of herdguard, and its API may change in any release.
+
+mod access_log;
+mod admin;
+pub mod alerts;
+mod dashboard;
+mod embedded;
+mod guards;
+mod metrics;
+mod reload;
+mod reporters;
+mod server;
+mod signals;
+mod tally;
+mod usage;
+
+pub use admin::{Client, ClientError, wire};
+pub use embedded::Embedded;
+pub use herdguard_proxy::{certificate_path, no_proxy_without};
+pub use server::{ServeError, serve};
+pub use tally::Tally;

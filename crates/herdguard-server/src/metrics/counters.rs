@@ -1,0 +1,153 @@
+//! What is counted as calls pass. Every series has a fixed place, so counting is an atomic add.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use herdguard_core::policy::UpstreamPolicy;
+use herdguard_core::{Event, EventKind};
+use herdguard_runtime::driver::{Context, Observer};
+
+use super::labels::{Ended, REASONS, RESULTS, UNSENT, reason_index};
+
+/// The histogram's upper bounds. They reach a model's answer that takes minutes.
+const BOUNDS_MILLIS: [u64; 14] =
+    [5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000, 300_000];
+
+#[derive(Default)]
+pub struct Count(AtomicU64);
+
+impl Count {
+    fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
+    pub fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// The library's own histogram takes a lock, which every worker would share.
+#[derive(Default)]
+pub struct Durations {
+    buckets: [Count; BOUNDS_MILLIS.len() + 1],
+    micros: Count,
+}
+
+impl Durations {
+    fn record(&self, took: Duration) {
+        let micros = u64::try_from(took.as_micros()).unwrap_or(u64::MAX);
+        self.buckets[BOUNDS_MILLIS.partition_point(|&bound| bound * 1000 < micros)].add(1);
+        self.micros.add(micros);
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.micros.get() as f64 / 1e6
+    }
+
+    /// Each upper bound in seconds, with the count of that bucket alone.
+    pub fn buckets(&self) -> Vec<(f64, u64)> {
+        let bounds = BOUNDS_MILLIS.iter().map(|&bound| bound as f64 / 1e3).chain([f64::INFINITY]);
+        bounds.zip(self.buckets.iter().map(Count::get)).collect()
+    }
+}
+
+#[derive(Default)]
+pub struct RouteCounters {
+    /// Empty for the calls that match no route.
+    pub name: String,
+    pub calls: Count,
+    pub repeats: Count,
+    pub retries: Count,
+    pub retries_denied: Count,
+    pub breaker_opens: Count,
+    pub holds: Count,
+    pub results: [Count; RESULTS.len()],
+    pub unsent: [Count; UNSENT.len()],
+    pub refusals: [Count; REASONS.len()],
+    pub durations: Durations,
+}
+
+impl RouteCounters {
+    fn count(&self, kind: EventKind) {
+        match kind {
+            EventKind::Offered { repeat } => {
+                self.calls.add(1);
+                if repeat {
+                    self.repeats.add(1);
+                }
+            }
+            EventKind::Sent { attempt: 2.., .. } => self.retries.add(1),
+            EventKind::Ended { outcome, took, .. } => match Ended::of(outcome) {
+                Ended::Left(result) => {
+                    self.results[result].add(1);
+                    self.durations.record(took);
+                }
+                Ended::Unsent(fault) => self.unsent[fault].add(1),
+            },
+            EventKind::Refused(refusal) => self.refusals[reason_index(refusal.reason)].add(1),
+            EventKind::BudgetEmpty => self.retries_denied.add(1),
+            EventKind::BreakerOpened(_) => self.breaker_opens.add(1),
+            EventKind::Held { .. } => self.holds.add(1),
+            _ => {}
+        }
+    }
+}
+
+/// One upstream's counters, in the order of its latest route ids.
+pub struct Counters(ArcSwap<Vec<Arc<RouteCounters>>>);
+
+impl Counters {
+    pub fn new() -> Self {
+        Self(ArcSwap::from_pointee(vec![Arc::default()]))
+    }
+
+    /// Keeps the counters of the routes whose names stay.
+    pub fn configure(&self, policy: &UpstreamPolicy) {
+        let before = self.routes();
+        let names = [""].into_iter().chain(policy.routes.iter().map(|route| route.name.as_str()));
+        let routes = names.map(|name| match before.iter().find(|route| route.name == name) {
+            Some(kept) => Arc::clone(kept),
+            None => Arc::new(RouteCounters { name: name.to_owned(), ..RouteCounters::default() }),
+        });
+        self.0.store(Arc::new(routes.collect()));
+    }
+
+    pub fn routes(&self) -> Arc<Vec<Arc<RouteCounters>>> {
+        self.0.load_full()
+    }
+}
+
+impl Observer for Counters {
+    fn observe(&self, events: &[Event], context: &Context<'_>) {
+        let routes = self.0.load();
+        for event in events {
+            // A call that began before a reload has the route ids of that time. If its route has
+            // gone, it still belongs in the upstream's total.
+            let named = context.policy.route(event.route).and_then(|policy| {
+                let is_named = |route: &&Arc<RouteCounters>| route.name == policy.name;
+                routes.get(event.route.0).filter(is_named).or_else(|| routes.iter().find(is_named))
+            });
+            named.or(routes.first()).into_iter().for_each(|route| route.count(event.kind));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bucket_includes_its_upper_bound_and_the_last_has_none() {
+        let durations = Durations::default();
+        for micros in [0, 5000, 5001, 300_000_000, 300_000_001] {
+            durations.record(Duration::from_micros(micros));
+        }
+        let mut buckets = durations.buckets();
+        buckets.retain(|&(_, count)| count > 0);
+        assert_eq!(buckets, [(0.005, 2), (0.01, 1), (300.0, 1), (f64::INFINITY, 1)]);
+        assert_eq!(durations.seconds(), 600.010_002);
+    }
+}

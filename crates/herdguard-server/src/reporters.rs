@@ -1,0 +1,72 @@
+//! Everything that reports on the guard. All of it reads the one stream of events.
+
+use std::sync::Arc;
+
+use herdguard_config::Config;
+use herdguard_core::Event;
+use herdguard_runtime::driver::{Context, Journal, Observer};
+
+use crate::access_log::AccessLog;
+use crate::alerts::Alerts;
+use crate::dashboard::Dashboard;
+use crate::metrics::Metrics;
+use crate::server::{ServeError, Shared};
+
+pub struct Reporters {
+    journal: Arc<Journal>,
+    access_log: Arc<AccessLog>,
+    pub alerts: Arc<Alerts>,
+    pub metrics: Arc<Metrics>,
+    pub dashboard: Arc<Dashboard>,
+}
+
+struct All([Arc<dyn Observer>; 5]);
+
+impl Reporters {
+    pub fn open(config: &Config) -> Result<Self, ServeError> {
+        Ok(Self {
+            journal: Arc::default(),
+            access_log: AccessLog::open(config).map_err(ServeError::Setup)?,
+            alerts: Alerts::open(config).map_err(ServeError::Setup)?,
+            metrics: Arc::default(),
+            dashboard: Arc::default(),
+        })
+    }
+
+    /// The observer for an upstream whose guard is about to start.
+    pub fn watch(&self, upstream: &str) -> Arc<dyn Observer> {
+        Arc::new(All([
+            self.metrics.watch(upstream),
+            self.alerts.watch(upstream),
+            self.dashboard.watch(upstream),
+            Arc::clone(&self.access_log) as _,
+            Arc::clone(&self.journal) as _,
+        ]))
+    }
+
+    /// At the start and after each reload, once the guards of `config` exist.
+    pub fn configure(&self, config: &Config) {
+        self.access_log.configure(config);
+        self.alerts.configure(config);
+        self.metrics.configure(config);
+        self.dashboard.configure(config);
+    }
+
+    /// Starts the background work, on the main thread.
+    pub fn start(&self, shared: &Arc<Shared>) {
+        self.alerts.start(shared);
+        self.dashboard.start(shared);
+    }
+
+    /// After the drain, while the guards can still reach the store.
+    pub async fn stop(&self) {
+        self.alerts.stop().await;
+        self.access_log.stop();
+    }
+}
+
+impl Observer for All {
+    fn observe(&self, events: &[Event], context: &Context<'_>) {
+        self.0.iter().for_each(|observer| observer.observe(events, context));
+    }
+}

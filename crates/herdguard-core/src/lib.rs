@@ -4,51 +4,47 @@
 //! the randomness comes from a seed, so an hour-long outage is a millisecond test, and what holds
 //! in virtual time holds in the proxy.
 //!
+//! Each module imports only those above it:
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `time`, `jitter` | The driver's time, and seeded randomness |
+//! | `policy` | Checked settings, and the ids of routes and limits |
+//! | `call` | One call: its request, state, outcomes, refusals and events |
+//! | `collections` | Counters and tables of bounded size |
+//! | `http` | Describing a request, classifying a response, and hiding secrets |
+//! | `sync` | The store's protocol, its ledger, and an instance's connection to it |
+//! | `limits` | Concurrency, rates and quotas |
+//! | `health` | The breaker, the retry budget, the loop guard and providers' pauses |
+//! | `upstream` | The state machine that runs each call through those policies |
+//! | `detect` | The detectors, which turn events into alerts |
+//!
 //! This crate is an internal part of herdguard, and its API may change in any release.
 
-mod backoff;
-mod breaker;
-mod budget;
 mod call;
-mod classify;
+mod collections;
 pub mod detect;
-mod event;
-pub mod exchange;
+mod health;
+mod http;
 mod jitter;
-pub mod ledger;
 mod limits;
-mod line;
-mod link;
-mod loops;
-mod outcome;
-mod pause;
 pub mod policy;
-mod quota;
-mod rate;
-mod refusal;
-mod request;
-mod route;
-mod secrets;
-mod slots;
-mod table;
-mod tally;
+pub mod sync;
 mod time;
-mod turns;
 mod upstream;
-mod usual;
 
-pub use breaker::BreakerState;
-pub use call::{Call, CallId, Step};
-pub use classify::grpc::{GRPC_CODES, classify_grpc};
-pub use classify::{classify, reads_body};
-pub use event::{Event, EventKind, Trip};
-pub use jitter::Jitter;
-pub use link::Terms;
-pub use outcome::{Answer, Fault, Outcome};
-pub use quota::usage::{Forecast, Usage};
-pub use refusal::{Reason, Refusal};
-pub use request::{Credential, Fingerprint, HttpRequest, Idempotency, Request};
-pub use route::{RouteId, base_length};
-pub use secrets::label;
-pub use time::Time;
-pub use upstream::{Ending, Load, RouteSnapshot, Routing, Snapshot, Upstream};
+pub use self::call::{
+    Answer, Call, CallEnd, CallId, Credential, Decision, Ending, Event, EventKind, Fault,
+    Fingerprint, Idempotency, NoRetry, Outcome, Reason, Refusal, Request, Step, Trip, WaitCause,
+};
+pub use self::health::BreakerState;
+pub use self::http::redact::label;
+pub use self::http::{
+    GRPC_CODES, HeaderFacts, HttpRequest, classify, classify_grpc, reads_body, redact,
+};
+pub use self::jitter::Jitter;
+pub use self::limits::{Forecast, Usage};
+pub use self::policy::{LimitId, RouteId, base_length};
+pub use self::sync::{StoreParams, ledger};
+pub use self::time::Time;
+pub use self::upstream::{Load, RouteSnapshot, Snapshot, Upstream};

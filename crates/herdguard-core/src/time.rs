@@ -30,6 +30,11 @@ pub(crate) fn nanos(span: Duration) -> u64 {
     span.as_secs().saturating_mul(1_000_000_000).saturating_add(span.subsec_nanos().into())
 }
 
+/// `span` × `count`, saturating.
+pub(crate) fn times(span: Duration, count: u64) -> Duration {
+    Duration::from_nanos(nanos(span).saturating_mul(count))
+}
+
 impl Add<Duration> for Time {
     type Output = Self;
 

@@ -11,9 +11,9 @@ mod calls;
 mod detect;
 mod explain;
 mod fixed_delay;
+mod key;
 mod parse;
 mod read;
-mod redact;
 pub mod report;
 mod spool;
 mod when;
@@ -26,7 +26,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 pub use self::read::LONGEST_LINE;
-pub use self::redact::printable;
+pub use herdguard_core::redact::printable;
 use self::report::Report;
 pub use self::when::Bound;
 

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use crate::event::Trip;
+use crate::call::Trip;
 use crate::policy::Money;
-use crate::quota::usage::Usage;
-use crate::route::RouteId;
+use crate::limits::Usage;
+use crate::policy::RouteId;
 use crate::time::Time;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -68,7 +68,7 @@ pub enum Change {
 /// One incident. Its rule, route and key tell it from every other of the same upstream.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Alert {
-    /// Zero for the rules that watch the whole upstream.
+    /// [`RouteId::NONE`] for the rules that watch the whole upstream.
     pub route: RouteId,
     /// The same on every instance of a fleet: a fingerprint, a quota's place in `Per::ALL`, or 0.
     pub key: u64,

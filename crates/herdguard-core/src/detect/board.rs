@@ -1,12 +1,12 @@
 //! The alerts that are firing. Detectors post theirs at every tick, and the board works out what
 //! changed, so that each firing has exactly one resolution.
 
-use super::{Alert, Change, Evidence, Moved};
-use crate::route::RouteId;
+use super::{Alert, Change, Evidence};
+use crate::policy::RouteId;
 use crate::time::Time;
 
 /// For one upstream. Any more wait for a place.
-pub const MOST_FIRING: usize = 64;
+pub const MAX_FIRING: usize = 64;
 
 #[derive(Debug, Default)]
 pub(super) struct Board {
@@ -33,7 +33,7 @@ impl Board {
         match self.firing.iter().position(|known| identity(known) == identity(&alert)) {
             Some(place) => (self.firing[place], self.posted[place]) = (alert, !over),
             // One that began and ended between two ticks is reported too.
-            None if self.firing.len() < MOST_FIRING => {
+            None if self.firing.len() < MAX_FIRING => {
                 self.changes.push(Change::Fired(alert.clone()));
                 self.firing.push(alert);
                 self.posted.push(!over);
@@ -52,15 +52,5 @@ impl Board {
             self.posted.resize(self.firing.len(), false);
         }
         std::mem::take(&mut self.changes)
-    }
-
-    pub fn move_routes(&mut self, moved: Moved) {
-        let gone = self.firing.extract_if(.., |alert| {
-            let route = moved(alert.route);
-            alert.route = route.unwrap_or_default();
-            route.is_none()
-        });
-        self.changes.extend(gone.map(Change::Resolved));
-        self.posted.truncate(self.firing.len());
     }
 }

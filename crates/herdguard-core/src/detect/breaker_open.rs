@@ -3,8 +3,8 @@
 use super::downtime::Downtime;
 use super::thresholds::BreakerOpen;
 use super::{Alert, Board, Evidence};
-use crate::event::Trip;
-use crate::route::RouteId;
+use crate::call::Trip;
+use crate::policy::RouteId;
 use crate::time::Time;
 
 #[derive(Debug, Default)]

@@ -3,7 +3,7 @@
 use super::recent::Recent;
 use super::thresholds::BudgetEmpty;
 use super::{Alert, Board, Evidence};
-use crate::route::RouteId;
+use crate::policy::RouteId;
 use crate::time::Time;
 
 #[derive(Debug, Default)]

@@ -22,17 +22,17 @@ use std::time::Duration;
 
 pub use self::alert::{Alert, Change, Cost, Evidence, Rule};
 use self::board::Board;
-pub use self::board::MOST_FIRING;
-pub use self::runaway_loop::MOST_LOOPS;
+pub use self::board::MAX_FIRING;
+pub use self::runaway_loop::MAX_LOOPS;
 use self::runaway_loop::{Sighting, Sign};
 pub use self::thresholds::Thresholds;
-use crate::event::{Event, EventKind};
-use crate::outcome::{Fault, Outcome};
-use crate::policy::{CallPolicy, Limits, Meaning, Overage, RetryOn, UpstreamPolicy};
-use crate::quota::usage::Usage;
-use crate::refusal::Reason;
-use crate::request::Fingerprint;
-use crate::route::RouteId;
+use crate::call::{Event, EventKind};
+use crate::call::{Fault, Outcome};
+use crate::policy::{LimitId, Limits, Meaning, Overage, RetryOn, UpstreamPolicy};
+use crate::limits::Usage;
+use crate::call::Reason;
+use crate::call::Fingerprint;
+use crate::policy::RouteId;
 use crate::time::Time;
 
 type Label<'a> = &'a dyn Fn() -> String;
@@ -41,7 +41,7 @@ type Label<'a> = &'a dyn Fn() -> String;
 #[derive(Debug)]
 pub struct Detectors {
     thresholds: Thresholds,
-    /// By [`RouteId`], and never empty.
+    /// Never empty: the first is for the calls that match no route.
     routes: Vec<Route>,
     waves: retry_waves::Detector,
     loops: runaway_loop::Detector,
@@ -53,7 +53,7 @@ pub struct Detectors {
 
 #[derive(Debug, Default)]
 struct Route {
-    name: String,
+    id: RouteId,
     cost: u64,
     price: Option<Overage>,
     retried: Vec<RetryOn>,
@@ -100,44 +100,31 @@ impl Detectors {
         detectors
     }
 
-    /// Keeps what has been learnt, matching routes by name. The next tick resolves the alerts of
-    /// a rule that is now off, and those of a route that has gone, under route zero.
+    /// Keeps what has been learnt of the routes that remain. The next tick resolves the alerts of
+    /// a rule that is now off, and those of a route that has gone.
     pub fn reconfigure(&mut self, thresholds: &Thresholds, policy: &UpstreamPolicy) {
         let price = |limits: &Limits| limits.quotas.iter().find_map(|quota| quota.overage.clone());
-        let mut old: Vec<_> = std::mem::take(&mut self.routes).into_iter().map(Some).collect();
-        let mut moves = vec![None; old.len()];
-        let mut add = |name: &str, calls: &CallPolicy, limits: &Limits, cost| {
-            let known = old.iter().position(|old| old.as_ref().is_some_and(|old| old.name == name));
-            let kept = known.and_then(|place| {
-                moves[place] = Some(RouteId(self.routes.len()));
-                old[place].take()
-            });
+        let mut old = std::mem::take(&mut self.routes);
+        for id in policy.route_ids() {
+            let calls = policy.calls_on(id);
+            let kept = old.iter().position(|old| old.id == id).map(|index| old.swap_remove(index));
             let mut route = Route {
-                name: name.to_owned(),
-                cost,
-                price: price(limits).or_else(|| price(&policy.limits)),
+                id,
+                cost: policy.route(id).map_or(1, |route| route.cost),
+                price: price(policy.limits_on(id)).or_else(|| price(&policy.limits)),
                 retried: calls.retry.when.clone(),
                 ..kept.unwrap_or_default()
             };
-            // A breaker that is taken away never says that it closed.
-            if calls.breaker.is_none() {
-                route.breaker = Default::default();
-            }
+            // A breaker that is switched off never reports that it closed.
+            forget_unless(calls.breaker.is_some(), &mut route.breaker);
             forget_unless(thresholds.timeouts.is_some(), &mut route.timeouts);
             forget_unless(thresholds.budget_empty.is_some(), &mut route.budget);
             forget_unless(thresholds.out_of_credit.is_some(), &mut route.credit);
             self.routes.push(route);
-        };
-        add("", &policy.calls, &policy.limits, 1);
-        for route in &policy.routes {
-            add(&route.name, &route.calls, &route.limits, route.cost);
         }
         self.routes.shrink_to_fit();
 
-        let moved = |route: RouteId| moves.get(route.0).copied().flatten();
-        self.board.move_routes(&moved);
-        self.loops.move_routes(&moved);
-        self.quotas.move_routes(&moved);
+        self.loops.retain_routes(|id| policy.route_ids().any(|known| known == id));
         forget_unless(thresholds.retry_waves.is_some(), &mut self.waves);
         forget_unless(thresholds.runaway_loop.is_some(), &mut self.loops);
         // Its counts are kept in slots that are cut from the window.
@@ -149,9 +136,13 @@ impl Detectors {
     /// `label` names the call that set the event off. It is called only for a suspect, and never
     /// for `Released`. `detail` is the store's error, with `StoreDown`.
     pub fn observe(&mut self, event: &Event, label: &dyn Fn() -> String, detail: Option<&str>) {
+        if event.kind.is_explanation() || matches!(event.kind, EventKind::CallEnded { .. }) {
+            return;
+        }
         let (at, rules) = (event.at, &self.thresholds);
-        let id = if event.route.0 < self.routes.len() { event.route } else { RouteId(0) };
-        let route = &mut self.routes[id.0];
+        // The last calls of a route that has gone count with those that match no route.
+        let index = self.routes.iter().position(|route| route.id == event.route).unwrap_or(0);
+        let route = &mut self.routes[index];
         let mut sign = None;
         match event.kind {
             EventKind::Offered { repeat } => {
@@ -169,7 +160,7 @@ impl Detectors {
                 }
                 sign = Some(Sign::Sent);
             }
-            EventKind::Ended { attempt, outcome, took } => {
+            EventKind::AttemptEnded { attempt, outcome, took } => {
                 let failed = outcome.map(|outcome| outcome.is_failure(&route.retried));
                 if attempt == 1 && failed == Some(true) {
                     self.waves.on_failure(at - took);
@@ -184,7 +175,7 @@ impl Detectors {
             }
             EventKind::Refused(refusal) => {
                 match refusal.reason {
-                    Reason::Quota { per, limit, .. } => self.quotas.on_refusal(id, per, limit),
+                    Reason::Quota { id, .. } => self.quotas.on_refusal(id),
                     Reason::Store => self.store.on_refusal(),
                     Reason::ManualPause => {}
                     Reason::BreakerOpen | Reason::Recovering => {
@@ -215,7 +206,7 @@ impl Detectors {
         }
         if let (Some(sign), Some(request), Some(rule)) = (sign, event.request, &rules.runaway_loop)
         {
-            self.loops.observe(Sighting { at, route: id, request, sign }, rule, label);
+            self.loops.observe(Sighting { at, route: route.id, request, sign }, rule, label);
         }
     }
 
@@ -229,28 +220,28 @@ impl Detectors {
         for kind in [
             EventKind::Offered { repeat: call.repeat },
             EventKind::Sent { attempt: 1, probe: false },
-            EventKind::Ended { attempt: 1, outcome, took: Duration::ZERO },
+            EventKind::AttemptEnded { attempt: 1, outcome, took: Duration::ZERO },
         ] {
-            let event = Event { at: call.at, route: RouteId(0), request: call.request, kind };
+            let event = Event { at: call.at, route: RouteId::NONE, request: call.request, kind };
             self.observe(&event, label, None);
         }
     }
 
     /// Call it about once a second, with the quotas of [`Snapshot`](crate::Snapshot).
-    pub fn tick(&mut self, now: Time, quotas: &[(RouteId, Usage)]) -> Vec<Change> {
+    pub fn tick(&mut self, now: Time, quotas: &[(LimitId, Usage)]) -> Vec<Change> {
         let (rules, board) = (&self.thresholds, &mut self.board);
         if let Some(rule) = &rules.retry_waves {
             self.waves.tick(now, rule, board);
         }
         if let Some(rule) = &rules.runaway_loop {
-            let cost = |route: RouteId, calls| self.routes.get(route.0)?.cost_of(calls);
+            let cost = |id, calls| self.routes.iter().find(|route| route.id == id)?.cost_of(calls);
             self.loops.tick(now, rule, &cost, board);
         }
         if let Some(rule) = &rules.rate_spike {
             self.spike.tick(now, rule, board);
         }
-        for (id, route) in self.routes.iter_mut().enumerate() {
-            let id = RouteId(id);
+        for route in &mut self.routes {
+            let id = route.id;
             if let Some(rule) = &rules.timeouts {
                 route.timeouts.tick(now, id, rule, board);
             }
@@ -278,6 +269,3 @@ fn forget_unless<T: Default>(keep: bool, detector: &mut T) {
         *detector = T::default();
     }
 }
-
-/// Where a route is after a reload, if it is still there.
-type Moved<'a> = &'a dyn Fn(RouteId) -> Option<RouteId>;

@@ -2,7 +2,7 @@
 
 use super::thresholds::OutOfCredit;
 use super::{Alert, Board, Evidence, Label};
-use crate::route::RouteId;
+use crate::policy::RouteId;
 use crate::time::Time;
 
 #[derive(Debug, Default)]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::thresholds::RateSpike;
 use super::{Alert, Board, Evidence};
-use crate::route::RouteId;
+use crate::policy::RouteId;
 use crate::time::Time;
 
 const SLOTS: usize = 12;
@@ -131,7 +131,7 @@ impl Detector {
         let over = accepted || (high < now && now.since(high) >= rule.clear_after);
         let (baseline, lasted) = (self.baseline, last.since(since));
         let evidence = Evidence::RateSpike { rate, peak, baseline, calls, accepted, lasted };
-        board.post(Alert::new(RouteId(0), since, evidence), over);
+        board.post(Alert::new(RouteId::NONE, since, evidence), over);
         if accepted {
             self.baseline = rate.max(calls as f64 / lasted.as_secs_f64().max(span));
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::thresholds::RetryWaves;
 use super::{Alert, Board, Evidence};
-use crate::route::RouteId;
+use crate::policy::RouteId;
 use crate::time::Time;
 
 const BIN: Duration = Duration::from_millis(250);
@@ -217,7 +217,7 @@ impl Detector {
         let Some(Incident { since, last, waves, period, peak, .. }) = self.incident else { return };
         let over = now.since(last) >= rule.clear_after.max(period.saturating_mul(3));
         let evidence = Evidence::RetryWaves { waves, period, peak, lasted: last.since(since) };
-        board.post(Alert::new(RouteId(0), since, evidence), over);
+        board.post(Alert::new(RouteId::NONE, since, evidence), over);
         if over {
             (self.incident, self.bursts) = (None, Vec::new());
         }

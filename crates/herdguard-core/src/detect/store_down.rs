@@ -3,7 +3,7 @@
 use super::downtime::Downtime;
 use super::thresholds::StoreDown;
 use super::{Alert, Board, Evidence};
-use crate::route::RouteId;
+use crate::policy::RouteId;
 use crate::time::Time;
 
 const LONGEST_DETAIL: usize = 300;
@@ -46,7 +46,7 @@ impl Detector {
         if rule.is_some_and(|rule| down.total(now) >= rule.after) {
             let (detail, refused, lasted) = (detail.clone(), *refused, down.lasted(now));
             let evidence = Evidence::StoreDown { detail, refused, lasted };
-            board.post(Alert::new(RouteId(0), down.since, evidence), over);
+            board.post(Alert::new(RouteId::NONE, down.since, evidence), over);
         }
         self.0.take_if(|_| over);
     }

@@ -3,8 +3,8 @@
 use super::recent::Recent;
 use super::thresholds::Timeouts;
 use super::{Alert, Board, Evidence, Label};
-use crate::outcome::{Fault, Outcome};
-use crate::route::RouteId;
+use crate::call::{Fault, Outcome};
+use crate::policy::RouteId;
 use crate::time::Time;
 
 /// With no answer to show a recovery, an alert lasts this many times `clear_after`.

@@ -1,256 +1,162 @@
-//! Admission. Every attempt passes every check, and only then is anything spent.
+//! Admission's effects: a decision is enforced by queueing the call, ending it, or sending it.
 
-use std::time::Duration;
-
-use super::{Turn, Upstream};
-use crate::breaker::{self, Applicant};
-use crate::call::{Call, Phase, Scope, Step};
-use crate::event::{EventKind, Trip};
-use crate::pause;
-use crate::policy::OnEmptyBudget;
-use crate::refusal::{Reason, Refusal};
+use super::Upstream;
+use super::decide::{Effects, Queue};
+use super::transition::Transition;
+use crate::call::{Call, Decision, EventKind, NoRetry, Phase, Refusal, Step, WaitCause};
 use crate::time::Time;
 
-/// What a refusal advises when nothing says how long the cause will last.
-pub(super) const SOON: Duration = Duration::from_secs(1);
-
-/// How often a call that waited out an outage looks whether the budget has refilled.
-const BUDGET_RECHECK: Duration = Duration::from_millis(100);
-
-/// Sends of one request within its counting span that are worth telling someone about.
+/// A request that is sent this often within the loop guard's span is reported as repeating.
 const MANY_REPEATS: u64 = 100;
 
-/// Why an attempt is not leaving now.
-pub(super) enum Stop {
-    Wait(Reason, Time),
-    NeedLease(Reason, Time),
-    /// Only a retry waits for this, so it is never the reason for a refusal.
-    WaitForBudget(Time),
-    Refuse(Reason, Option<Time>),
-    NoBudget,
-    TooLate,
-}
-
-pub(super) type Check = Result<(), Stop>;
-
 impl Upstream {
-    /// Asks what the call should do now. Polling early is harmless.
+    /// Asks what the call should do now, and enforces the answer. Polling early is harmless.
     pub fn poll(&mut self, call: &mut Call, now: Time) -> Step {
         match call.phase {
             Phase::Waiting { from } if now < from => Step::Wait { until: from },
-            Phase::Waiting { from } => self.turn(call, now).admit(from),
+            Phase::Waiting { from } => {
+                let (decision, effects) = self.check_admission(call, from, now);
+                self.transition(call, now).apply(decision, &effects)
+            }
             Phase::InFlight { .. } => Step::Wait { until: Time::NEVER },
             Phase::Over { step, .. } => step,
+            Phase::Finished => Step::Done { final_failure: false },
         }
     }
 }
 
-impl Turn<'_> {
-    fn admit(&mut self, since: Time) -> Step {
-        let step = match self.check(since) {
-            Ok(()) => match self.send() {
-                Some(step) => return step,
-                None => Step::Done { final_failure: true },
-            },
-            Err(Stop::Wait(reason, until)) => {
-                self.leave_store_line();
-                self.call.waited_for = Some(reason);
-                return Step::Wait { until };
+impl Transition<'_> {
+    /// The decision must be the latest made on this upstream, so that what it found free still is.
+    fn apply(&mut self, decision: Decision, effects: &Effects) -> Step {
+        self.record_demand(effects);
+        match decision {
+            Decision::Send => self.send(),
+            Decision::Wait { cause, until } => {
+                Step::Wait { until: self.wait(cause, until, effects) }
             }
-            Err(Stop::NeedLease(reason, until)) => {
-                self.call.waited_for = Some(reason);
-                return Step::NeedLease { until };
+            Decision::NeedLease { cause, until } => {
+                Step::NeedLease { until: self.wait(cause, until, effects) }
             }
-            Err(Stop::WaitForBudget(until)) => return Step::Wait { until },
-            Err(Stop::Refuse(reason, retry_at)) if self.call.is_first_attempt() => {
+            Decision::Refuse { reason, retry_at } => {
                 let wait = retry_at.map(|at| at.since(self.now));
                 let refusal = Refusal::new(reason, wait, &mut self.call.jitter);
                 self.emit(EventKind::Refused(refusal));
-                Step::Refuse(refusal)
+                self.stop(Step::Refuse(refusal))
             }
-            Err(Stop::Refuse(..) | Stop::TooLate) => Step::Done { final_failure: true },
-            Err(Stop::NoBudget) => {
-                self.on_empty_budget();
-                Step::Done { final_failure: true }
+            Decision::GiveUp(why) => self.give_up(why),
+        }
+    }
+
+    /// Tells the policies that the call asked, whatever the answer was. This is how a lease grows
+    /// and how an instance comes to ask for the fleet's probe.
+    fn record_demand(&mut self, effects: &Effects) {
+        if let Some(result) = effects.breaker
+            && let Some(policy) = &self.route.policy.breaker
+        {
+            self.route.breaker.on_checked(result, self.now, policy);
+        }
+        let leases = self.route.limiter.quotas.iter_mut().chain(&mut self.limiter.quotas);
+        for lease in leases.take(effects.quotas_checked) {
+            lease.on_checked(self.route.cost, self.now, self.store);
+        }
+        if let Some(mut at) = effects.sync_by {
+            if let Some(most) = effects.sync_jitter {
+                at += self.call.jitter.up_to(most);
             }
-        };
-        self.leave_lines();
+            self.store.sync_by(at);
+        }
+    }
+
+    /// Returns when to poll again.
+    fn wait(&mut self, cause: WaitCause, mut until: Time, effects: &Effects) -> Time {
+        match effects.queue {
+            Some(Queue::Store { since }) => {
+                self.store.queue.join(self.call.id);
+                self.call.awaits_store_since = Some(since);
+            }
+            // The call stays in the breaker's queue until it is sent, so that calls leave in order.
+            Some(Queue::Breaker { outage_deadline }) => {
+                self.route.breaker.queue.join(self.call.id);
+                self.call.in_breaker_queue = true;
+                self.call.outage_deadline = outage_deadline;
+                self.leave_limit_queue();
+                self.leave_store_queue();
+            }
+            Some(Queue::Limit(queue)) => {
+                self.join_limit_queue(queue);
+                self.leave_store_queue();
+            }
+            None => self.leave_all_queues(),
+        }
+        if let Some(most) = effects.wait_jitter {
+            until += self.call.jitter.up_to(most);
+        }
+        self.call.delayed_by = cause.refusal().or(self.call.delayed_by);
+        if self.call.waiting_for.replace(cause) != Some(cause) {
+            self.emit(EventKind::Waiting { cause, until });
+        }
+        until
+    }
+
+    fn give_up(&mut self, why: NoRetry) -> Step {
+        if why == NoRetry::BudgetEmpty {
+            self.on_empty_budget();
+        }
+        self.emit(EventKind::NotRetried(why));
+        self.stop(Step::Done { final_failure: true })
+    }
+
+    fn stop(&mut self, step: Step) -> Step {
+        self.leave_all_queues();
         self.call.phase = Phase::Over { step, answered: false };
         step
     }
 
-    fn check(&mut self, since: Time) -> Check {
-        let expired = self.now >= self.call.deadline;
-        if !self.call.is_first_attempt() && (expired || !self.call.replayable) {
-            return Err(Stop::TooLate);
-        }
-        let patience = self.patience(since + self.route.policy.wait);
-        // A queued call has had its news. More would cost it its turn, or a second wait on a
-        // store that has frozen.
-        if self.call.in_limit_line.is_none() && self.link.is_stale(self.now) {
-            self.await_store(Reason::Store, self.now)?;
-        }
-        if self.link.is_paused() {
-            return Err(Stop::Refuse(Reason::ManualPause, None));
-        }
-        self.check_loop()?;
-        self.check_pause(since, patience)?;
-        self.check_breaker(patience)?;
-        // Before the queues, so that no call waits, or uses a turn, only to find the quota spent.
-        self.check_quota()?;
-        let on_route = self.route.limiter.has_queues();
-        if on_route {
-            self.check_slots(Scope::Route, since, patience)?;
-        }
-        self.check_slots(Scope::Upstream, since, patience)?;
-        if on_route {
-            self.check_rate(Scope::Route, since, patience)?;
-        }
-        self.check_rate(Scope::Upstream, since, patience)?;
-        match self.call.waited_for {
-            // An attempt with no time left would be paid for, and its answer thrown away.
-            Some(reason) if expired => Err(Stop::Refuse(reason, Some(self.now + SOON))),
-            _ => self.check_budget(),
-        }
-    }
-
-    /// The latest that the call can leave. One that waits out an outage may take that long over
-    /// the other checks too, or a queue that drains into a rate limit would be refused there.
-    fn patience(&self, until: Time) -> Time {
-        until.max(self.call.outage_until.unwrap_or(Time::ZERO)).min(self.call.deadline)
-    }
-
-    fn check_loop(&self) -> Check {
-        let (Some(request), Some(policy)) =
-            (self.call.request.fingerprint, &self.route.policy.loops)
-        else {
-            return Ok(());
-        };
-        let checked =
-            self.route.loops.check(request, self.call.is_first_attempt(), self.now, policy);
-        checked.map_err(|(reason, until)| Stop::Refuse(reason, Some(until)))
-    }
-
-    fn check_pause(&mut self, since: Time, mut patience: Time) -> Check {
-        let retry = &self.route.policy.retry;
-        if !self.call.is_first_attempt() {
-            patience = patience.max(self.patience(since + retry.cap));
-        }
-        match self.route.pauses.check(self.call.request.credential, self.now) {
-            Ok(()) => Ok(()),
-            Err(pause::Blocked::Until(end)) if end < patience => {
-                let spread = self.call.jitter.up_to(retry.base.min(patience.since(end)));
-                // Other accounts are not paused, and must not queue behind this one.
-                self.leave_lines();
-                Err(Stop::Wait(Reason::ProviderPause, end + spread))
-            }
-            Err(pause::Blocked::Until(end)) => Err(Stop::Refuse(Reason::ProviderPause, Some(end))),
-            Err(pause::Blocked::ByTest) => {
-                Err(Stop::Refuse(Reason::ProviderPause, Some(self.now + SOON)))
-            }
-        }
-    }
-
-    fn check_breaker(&mut self, patience: Time) -> Check {
-        let Some(policy) = self.route.policy.breaker else { return Ok(()) };
-        let call = &*self.call;
-        let waits_until = (!policy.wait.is_zero())
-            .then(|| call.outage_until.unwrap_or(self.now + policy.wait).min(call.deadline));
-        let resendable = call.is_safe_to_resend(self.route.policy.retry.non_idempotent);
-        let applicant = Applicant {
-            id: call.id,
-            first_attempt: call.is_first_attempt(),
-            repeat: call.repeat,
-            can_fail: call.attempts.left() > 1 && call.replayable && resendable,
-            waits_until,
-            is_waiting: call.in_breaker_line,
-        };
-        let outage_patience = waits_until.unwrap_or(Time::ZERO);
-        let (reason, turn, patience, retry_at) =
-            match self.route.breaker.check(&applicant, self.now, &policy) {
-                Ok(()) => return Ok(()),
-                Err(breaker::Blocked::Hushed { turn }) if turn >= patience => return Ok(()),
-                Err(breaker::Blocked::Hushed { turn }) => {
-                    self.leave_lines();
-                    return Err(Stop::Wait(Reason::BreakerOpen, turn));
-                }
-                Err(breaker::Blocked::NeedsProbe) => {
-                    self.await_store(Reason::BreakerOpen, self.now)?;
-                    (Reason::BreakerOpen, self.now + SOON, outage_patience, self.now + SOON)
-                }
-                Err(breaker::Blocked::Open { turn, next_probe }) => {
-                    (Reason::BreakerOpen, turn, outage_patience, next_probe)
-                }
-                Err(breaker::Blocked::Recovering { turn }) => {
-                    (Reason::Recovering, turn, patience.max(outage_patience), self.now + SOON)
-                }
-            };
-        if self.now >= patience || !self.route.breaker.line.join(self.call.id) {
-            return Err(Stop::Refuse(reason, Some(retry_at)));
-        }
-        // It stays in this line until it is sent, so that the queue leaves in order.
-        self.call.in_breaker_line = true;
-        self.call.outage_until = waits_until;
-        self.leave_limit_line();
-        Err(Stop::Wait(reason, turn.min(patience)))
-    }
-
-    fn check_budget(&mut self) -> Check {
-        if self.call.is_first_attempt() || self.has_budget() {
-            return Ok(());
-        }
-        // The first attempts behind it in the queue will refill the budget as they leave.
-        match self.call.outage_until {
-            Some(until) if self.now + BUDGET_RECHECK < until => {
-                self.leave_lines();
-                Err(Stop::WaitForBudget(self.now + BUDGET_RECHECK))
-            }
-            _ => Err(Stop::NoBudget),
-        }
-    }
-
-    pub(super) fn has_budget(&mut self) -> bool {
-        self.route.budget.allows_retry(self.now, &self.route.policy.retry)
-    }
-
-    pub(super) fn on_empty_budget(&mut self) {
-        self.emit(EventKind::BudgetEmpty);
-        let policy = &self.route.policy;
-        if let (OnEmptyBudget::OpenBreaker, Some(breaker)) =
-            (policy.retry.on_empty_budget, &policy.breaker)
-        {
-            let change = self.route.breaker.open(Trip::BudgetEmpty, self.now, breaker);
-            self.on_breaker_change(change);
-        }
-    }
-
     /// The only place where an attempt is granted, and where anything is spent.
-    fn send(&mut self) -> Option<Step> {
-        let attempt = self.call.attempts.take()?;
-        self.leave_lines();
-        let (now, first) = (self.now, attempt == 1);
+    fn send(&mut self) -> Step {
+        let Some(attempt) = self.call.attempts.take() else {
+            return self.give_up(NoRetry::AttemptsUsed);
+        };
+        let (now, first, cost) = (self.now, attempt == 1, self.route.cost);
+        self.leave_all_queues();
+        self.spend(cost);
+
         let (call, route) = (&mut *self.call, &mut *self.route);
-        if self.limiter.take(route.cost, now) | route.limiter.take(route.cost, now) {
-            self.link.want_by(now);
-        }
-        self.link.touch();
-        (call.holds_slots, call.charged) = (true, route.cost);
         route.budget.record_send(now, call.repeat || !first);
         route.pauses.on_send(call.request.credential, call.id);
-        let breaker = route.policy.breaker.as_ref();
-        let failed_before = call.repeat || (!first && call.request.fingerprint.is_some());
-        let pass =
-            breaker.map(|policy| route.breaker.on_send(failed_before, now, &route.usual, policy));
-        let loops = call.request.fingerprint.zip(route.policy.loops.as_ref());
-        let sends = loops.map(|(request, policy)| route.loops.on_send(request, first, now, policy));
-        call.phase = Phase::InFlight { sent: now, pass };
+        let mut permit = None;
+        if let Some(policy) = &route.policy.breaker {
+            let failed_before = call.repeat || (!first && call.request.fingerprint.is_some());
+            permit = Some(route.breaker.on_send(failed_before, now, &route.baseline, policy));
+        }
+        let mut sends = 0;
+        if let Some(request) = call.request.fingerprint
+            && let Some(policy) = &route.policy.loops
+        {
+            sends = route.loops.on_send(request, first, now, policy);
+        }
+        call.phase = Phase::InFlight { sent: now, cost, permit };
+        call.waiting_for = None;
         let deadline = (now + route.policy.timeout.attempt).min(call.deadline);
 
-        self.emit(EventKind::Sent { attempt, probe: pass.is_some_and(|pass| pass.probe) });
-        self.post_hold();
-        if first && sends == Some(MANY_REPEATS) {
-            self.emit(EventKind::Repeating { sends: MANY_REPEATS });
+        self.emit(EventKind::Sent { attempt, probe: permit.is_some_and(|permit| permit.probe) });
+        self.share_hold();
+        if first && sends == MANY_REPEATS {
+            self.emit(EventKind::Repeating { sends });
         }
-        Some(Step::Send { attempt, deadline })
+        Step::Send { attempt, deadline }
+    }
+
+    /// Takes a slot, a rate permit and `cost` quota units from the upstream and from the route.
+    fn spend(&mut self, cost: u64) {
+        debug_assert!(!self.call.holds_slots, "an attempt left while the last still held its slot");
+        let upstream_is_low = self.limiter.take(cost, self.now);
+        let route_is_low = self.route.limiter.take(cost, self.now);
+        if upstream_is_low || route_is_low {
+            self.store.sync_by(self.now);
+        }
+        self.store.mark_dirty();
+        self.call.holds_slots = true;
+        self.call.units = self.call.units.saturating_add(cost);
     }
 }

@@ -3,77 +3,52 @@
 //! A driver calls [`Upstream::begin`], then [`Upstream::poll`] until it may send, then
 //! [`Upstream::report`], and always [`Upstream::finish`] in the end. After each of these it takes
 //! the events and the calls to wake.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `decide` | Admission's checks, which change nothing |
+//! | `admit` | The effects of a decision: queueing, spending, refusing |
+//! | `report` | What the policies learn from an attempt, and the end of a call |
+//! | `retry` | Whether and when to retry |
+//! | `sync`, `notices` | Syncs with the store |
+//! | `control` | Reloads, and what an operator can see and change |
 
 mod admit;
+mod control;
+mod decide;
 mod notices;
-mod queue;
+mod outbox;
 mod report;
-mod steer;
-mod store;
+mod retry;
+mod routes;
+mod sync;
+mod transition;
 
 use std::time::Duration;
 
+pub use self::control::{RouteSnapshot, Snapshot};
 use self::notices::Notices;
-pub use self::report::Ending;
-pub use self::steer::{RouteSnapshot, Routing, Snapshot};
-use crate::breaker::{Breaker, BreakerState};
-use crate::budget::Budget;
-use crate::call::{Attempts, Call, CallId, LimitLine, Phase, Scope};
-use crate::event::{Event, EventKind};
+use self::outbox::Outbox;
+use self::routes::Routes;
+use self::transition::Transition;
+use crate::call::{Attempts, Call, CallId, Event, EventKind, Phase, Request};
+use crate::health::BreakerState;
 use crate::jitter::Jitter;
 use crate::limits::Limiter;
-use crate::line::Line;
-use crate::link::{Link, Terms};
-use crate::loops::Loops;
-use crate::pause::Pauses;
-use crate::policy::{CallPolicy, UpstreamPolicy};
-use crate::request::{Fingerprint, Request};
-use crate::route::RouteId;
+use crate::policy::{RouteId, UpstreamPolicy};
+use crate::sync::{StoreConnection, StoreParams};
 use crate::time::Time;
-use crate::usual::Usual;
 
 #[derive(Debug)]
 pub struct Upstream {
+    /// The limits over all calls, whatever their route.
     limiter: Limiter,
-    /// Never empty: the first is for calls that match no route.
-    routes: Vec<Route>,
-    routing: Routing,
-    link: Link,
+    routes: Routes,
+    store: StoreConnection,
     notices: Notices,
     jitter: Jitter,
     next_call: u64,
     outbox: Outbox,
-}
-
-#[derive(Debug)]
-struct Route {
-    /// Its place in the current policy.
-    id: RouteId,
-    cost: u64,
-    policy: CallPolicy,
-    limiter: Limiter,
-    budget: Budget,
-    breaker: Breaker,
-    loops: Loops,
-    pauses: Pauses,
-    usual: Usual,
-}
-
-#[derive(Debug, Default)]
-struct Outbox {
-    events: Vec<Event>,
-    wakeups: Vec<CallId>,
-}
-
-/// One call with everything that it touches, for the length of one transition.
-struct Turn<'a> {
-    now: Time,
-    call: &'a mut Call,
-    route: &'a mut Route,
-    limiter: &'a mut Limiter,
-    link: &'a mut Link,
-    notices: &'a mut Notices,
-    outbox: &'a mut Outbox,
 }
 
 /// What an upstream is holding at this moment.
@@ -83,66 +58,22 @@ pub struct Load {
     pub waiting: usize,
 }
 
-impl Route {
-    fn new(name: &str, policy: &CallPolicy, jitter: &mut Jitter) -> Self {
-        Self {
-            id: RouteId(0),
-            cost: 1,
-            policy: policy.clone(),
-            limiter: Limiter::named(name),
-            budget: Budget::new(),
-            breaker: Breaker::new(jitter.fork()),
-            loops: Loops::new(),
-            pauses: Pauses::default(),
-            usual: Usual::default(),
-        }
-    }
-
-    /// Follows up a result, or news, that may have moved the breaker.
-    fn on_breaker_change(
-        &mut self,
-        change: Option<EventKind>,
-        (route, request): (RouteId, Option<Fingerprint>),
-        at: Time,
-        outbox: &mut Outbox,
-        link: &mut Link,
-    ) {
-        if link.terms.shared && self.breaker.has_urgent_news() {
-            link.want_by(at);
-        }
-        outbox.wakeups.extend(self.breaker.line.head());
-        let Some(kind) = change else { return };
-        outbox.events.push(Event { at, route, request, kind });
-        self.usual.interrupt();
-        if let EventKind::BreakerClosed { .. } = kind {
-            self.loops.on_outage_end(|request| {
-                let (request, kind) = (Some(request), EventKind::Released);
-                outbox.events.push(Event { at, route, request, kind });
-            });
-        } else {
-            // A ramp's queue sleeps behind its head, but any of these may have to be the probe.
-            outbox.wakeups.extend(self.breaker.line.iter().skip(1));
-        }
-    }
-}
-
 impl Upstream {
-    /// One with no store, which cannot keep a quota. Every instance needs a seed of its own, or a
-    /// fleet retries in step.
+    /// An upstream with no store, which cannot keep a quota. Every instance needs a seed of its
+    /// own, or a fleet retries in step.
     pub fn new(policy: &UpstreamPolicy, seed: u64) -> Self {
-        Self::on_link(policy, seed, Link::absent())
+        Self::with_connection(policy, seed, StoreConnection::absent())
     }
 
-    pub fn with_store(policy: &UpstreamPolicy, seed: u64, terms: Terms) -> Self {
-        Self::on_link(policy, seed, Link::new(terms))
+    pub fn with_store(policy: &UpstreamPolicy, seed: u64, params: StoreParams) -> Self {
+        Self::with_connection(policy, seed, StoreConnection::new(params))
     }
 
-    fn on_link(policy: &UpstreamPolicy, seed: u64, link: Link) -> Self {
+    fn with_connection(policy: &UpstreamPolicy, seed: u64, store: StoreConnection) -> Self {
         let mut upstream = Self {
             limiter: Limiter::default(),
-            routes: Vec::new(),
-            routing: Routing([].into()),
-            link,
+            routes: Routes::default(),
+            store,
             notices: Notices::default(),
             jitter: Jitter::new(seed),
             next_call: 0,
@@ -152,57 +83,46 @@ impl Upstream {
         upstream
     }
 
-    pub fn begin(&mut self, request: Request, now: Time) -> Call {
-        self.begin_with(&self.routing(), request, now)
-    }
-
-    pub fn begin_with(&mut self, routing: &Routing, mut request: Request, now: Time) -> Call {
-        let known = routing.0.get(request.route.0).filter(|&&slot| slot < self.routes.len());
-        let slot = known.copied().unwrap_or(0);
-        let route = &mut self.routes[slot];
+    /// A request whose route a reload has freed is treated as matching no route.
+    pub fn begin(&mut self, mut request: Request, now: Time) -> Call {
+        let route = self.routes.for_call_mut(request.route);
+        route.on_call_begun();
         let policy = &route.policy;
+        request.route = route.id;
         request.fingerprint = request.fingerprint.filter(|_| policy.loops.is_some());
         let repeat = request.fingerprint.is_some_and(|known| route.loops.just_failed(known, now));
         let total = policy.timeout.total;
         self.next_call += 1;
         let call = Call {
             id: CallId(self.next_call),
-            slot,
             request,
             repeat,
             replayable: true,
+            began: now,
             deadline: now + request.timeout.map_or(total, |own| own.min(total)),
             attempts: Attempts::new(if repeat { 1 } else { policy.retry.attempts }),
             phase: Phase::Waiting { from: now },
             jitter: self.jitter.fork(),
             last_delay: Duration::ZERO,
-            outage_until: None,
-            waited_for: None,
-            in_breaker_line: false,
-            in_limit_line: None,
+            outage_deadline: None,
+            waiting_for: None,
+            delayed_by: None,
+            in_breaker_queue: false,
+            in_limit_queue: None,
             awaits_store_since: None,
             holds_slots: false,
-            charged: 0,
+            units: 0,
         };
         route.breaker.on_arrival(repeat);
-        self.link.touch();
-        self.outbox.emit(now, &call, EventKind::Offered { repeat });
+        self.store.mark_dirty();
+        self.outbox.emit_for_call(now, &call, EventKind::Offered { repeat });
         call
-    }
-
-    fn turn<'a>(&'a mut self, call: &'a mut Call, now: Time) -> Turn<'a> {
-        let Self { limiter, routes, link, notices, outbox, .. } = self;
-        Turn { now, route: &mut routes[call.slot], call, limiter, link, notices, outbox }
-    }
-
-    fn emit(&mut self, at: Time, route: RouteId, kind: EventKind) {
-        self.outbox.events.push(Event { at, route, request: None, kind });
     }
 
     /// Books the moment at which an admitted attempt may be written, once its connection is
     /// ready. It is later than `now` only if slow connections have bunched attempts up.
-    pub fn depart(&mut self, call: &Call, now: Time) -> Time {
-        let route = &mut self.routes[call.slot].limiter;
+    pub fn book_departure(&mut self, call: &Call, now: Time) -> Time {
+        let route = &mut self.routes.for_call_mut(call.request.route).limiter;
         let at = route.departure_at(now).max(self.limiter.departure_at(now));
         route.book_departure(at);
         self.limiter.book_departure(at);
@@ -218,74 +138,28 @@ impl Upstream {
         self.outbox.wakeups.drain(..)
     }
 
+    /// `None` for a route of which nothing is kept.
     pub fn breaker_state(&self, route: RouteId) -> Option<BreakerState> {
-        Some(self.routes.get(*self.routing.0.get(route.0)?)?.breaker.state())
+        Some(self.routes.get(route)?.breaker.state())
     }
 
     pub fn load(&self) -> Load {
-        let limiters = self.routes.iter().map(|route| &route.limiter).chain([&self.limiter]);
-        let for_limits = limiters.map(|limiter| limiter.slots.line.len() + limiter.rate_line.len());
-        let for_breakers = self.routes.iter().map(|route| route.breaker.line.len());
-        Load {
-            in_flight: self.limiter.slots.in_flight,
-            waiting: for_limits.chain(for_breakers).sum::<usize>() + self.link.line.len(),
+        let mut waiting = self.limiter.waiting() + self.store.queue.len();
+        for route in self.routes.iter() {
+            waiting += route.limiter.waiting() + route.breaker.queue.len();
         }
-    }
-}
-
-impl Outbox {
-    fn emit(&mut self, at: Time, call: &Call, kind: EventKind) {
-        let Request { route, fingerprint, .. } = call.request;
-        self.events.push(Event { at, route, request: fingerprint, kind });
-    }
-}
-
-impl Turn<'_> {
-    fn emit(&mut self, kind: EventKind) {
-        self.outbox.emit(self.now, self.call, kind);
+        let in_flight = self.limiter.concurrency.in_flight;
+        debug_assert_eq!(
+            in_flight,
+            self.routes.iter().map(|route| route.limiter.concurrency.in_flight).sum::<u32>(),
+            "each attempt holds one slot of the upstream and one of its route"
+        );
+        Load { in_flight, waiting }
     }
 
-    fn limiter(&mut self, scope: Scope) -> &mut Limiter {
-        match scope {
-            Scope::Route => &mut self.route.limiter,
-            Scope::Upstream => self.limiter,
-        }
-    }
-
-    fn limit_line(&mut self, line: LimitLine) -> &mut Line {
-        match line {
-            LimitLine::Slots(scope) => &mut self.limiter(scope).slots.line,
-            LimitLine::Rate(scope) => &mut self.limiter(scope).rate_line,
-        }
-    }
-
-    fn leave_limit_line(&mut self) {
-        if let Some(line) = self.call.in_limit_line.take() {
-            let id = self.call.id;
-            let next = self.limit_line(line).leave(id);
-            self.outbox.wakeups.extend(next);
-        }
-    }
-
-    fn leave_store_line(&mut self) {
-        if self.call.awaits_store_since.take().is_some() {
-            self.link.line.leave(self.call.id);
-        }
-    }
-
-    fn leave_lines(&mut self) {
-        self.leave_store_line();
-        self.leave_limit_line();
-        if std::mem::take(&mut self.call.in_breaker_line) {
-            self.outbox.wakeups.extend(self.route.breaker.line.leave(self.call.id));
-        }
-    }
-
-    fn release_slots(&mut self) {
-        if std::mem::take(&mut self.call.holds_slots) {
-            self.link.touch();
-            self.outbox.wakeups.extend(self.route.limiter.slots.release());
-            self.outbox.wakeups.extend(self.limiter.slots.release());
-        }
+    fn transition<'a>(&'a mut self, call: &'a mut Call, now: Time) -> Transition<'a> {
+        let Self { limiter, routes, store, notices, outbox, .. } = self;
+        let route = routes.for_call_mut(call.request.route);
+        Transition { now, call, route, limiter, store, notices, outbox }
     }
 }

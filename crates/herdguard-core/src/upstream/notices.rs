@@ -2,76 +2,97 @@
 
 use std::time::Duration;
 
-use super::Route;
-use crate::exchange::{FleetAsk, FleetReply, Notice, NoticeKind};
-use crate::link::StoreClock;
-use crate::policy::MAX_PAUSE;
-use crate::request::{Credential, Fingerprint};
+use super::routes::Routes;
+use crate::call::{Credential, Fingerprint};
+use crate::policy::{MAX_PAUSE, RouteId};
+use crate::sync::{FleetReply, FleetRequest, Notice, NoticeKind, StoreClock};
 use crate::time::Time;
 
-/// For one exchange. More than this is an outage, which the breaker's news covers.
-const MOST_PENDING: usize = 64;
+/// The most notices in one sync. More than this means an outage, which the breaker shares itself.
+const MAX_PENDING: usize = 64;
 
-/// A request's first failure is passed on too, or a stuck one would count towards the breaker
+/// A request's first failure is shared too, or a stuck request would count towards the breaker
 /// once on each instance. Every instance reads every notice, so the whole fleet sends only about
-/// this many of them a second.
-const FIRST_FAILURES: u32 = 100;
+/// this many first failures a second.
+const FIRST_FAILURES_PER_SECOND: u32 = 100;
 const FIRST_FAILURE_BURST: u32 = 8;
-const FIRST_FAILURE_LASTS: Duration = Duration::from_secs(10);
+const FIRST_FAILURE_TTL: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub(super) struct Notices {
-    /// The route's slot, the kind, the key and the end.
-    pending: Vec<(usize, NoticeKind, u64, Time)>,
+    pending: Vec<Pending>,
     cursor: String,
-    ration_due: Time,
+    /// When the next first failure would be due, if all had been sent at an even pace.
+    first_failure_due: Time,
+}
+
+#[derive(Debug)]
+struct Pending {
+    route: RouteId,
+    kind: NoticeKind,
+    key: u64,
+    until: Time,
 }
 
 impl Notices {
-    pub fn post(&mut self, slot: usize, kind: NoticeKind, key: u64, until: Time) {
-        self.pending.retain(|notice| (notice.0, notice.2) != (slot, key));
-        if self.pending.len() < MOST_PENDING {
-            self.pending.push((slot, kind, key, until));
+    /// Replaces any unsent notice about the same request or account.
+    pub fn post(&mut self, route: RouteId, kind: NoticeKind, key: u64, until: Time) {
+        self.pending.retain(|notice| (notice.route, notice.key) != (route, key));
+        if self.pending.len() < MAX_PENDING {
+            self.pending.push(Pending { route, kind, key, until });
         }
     }
 
-    pub fn post_first_failure(&mut self, slot: usize, request: Fingerprint, now: Time, size: u32) {
-        let gap = Duration::from_secs(size.into()) / FIRST_FAILURES;
-        if size > 1 && self.ration_due <= now + gap * FIRST_FAILURE_BURST {
-            self.ration_due = self.ration_due.max(now) + gap;
+    pub fn post_first_failure(
+        &mut self,
+        route: RouteId,
+        request: Fingerprint,
+        now: Time,
+        fleet_size: u32,
+    ) {
+        let gap = Duration::from_secs(fleet_size.into()) / FIRST_FAILURES_PER_SECOND;
+        if fleet_size > 1 && self.first_failure_due <= now + gap * FIRST_FAILURE_BURST {
+            self.first_failure_due = self.first_failure_due.max(now) + gap;
             let kind = NoticeKind::Hold { failures: 0, doublings: 0 };
-            self.post(slot, kind, request.0, now + FIRST_FAILURE_LASTS);
+            self.post(route, kind, request.0, now + FIRST_FAILURE_TTL);
         }
     }
 
-    pub fn fill(&mut self, ask: &mut FleetAsk, routes: &[Route], clock: Option<StoreClock>) {
-        ask.cursor.clone_from(&self.cursor);
-        // They are kept until an exchange has a chance of delivering them.
-        let Some(clock) = clock.filter(|_| !ask.was_down) else { return };
-        ask.notices.extend(self.pending.drain(..).filter_map(|(slot, kind, key, until)| {
-            let route = routes.get(slot)?.limiter.name().to_owned();
-            Some(Notice { route, kind, key, until: clock.to_store(until) })
-        }));
+    pub fn add_to_request(
+        &mut self,
+        request: &mut FleetRequest,
+        routes: &Routes,
+        clock: Option<StoreClock>,
+    ) {
+        request.cursor.clone_from(&self.cursor);
+        // A notice is sent only once, so it waits for a sync that is likely to succeed.
+        let Some(clock) = clock.filter(|_| !request.was_down) else { return };
+        for Pending { route, kind, key, until } in self.pending.drain(..) {
+            if let Some(route) = routes.get(route) {
+                let route = route.limiter.name().to_owned();
+                request.notices.push(Notice { route, kind, key, until: clock.to_store(until) });
+            }
+        }
     }
 
-    pub fn absorb(&mut self, reply: &FleetReply, routes: &mut [Route], clock: StoreClock) {
+    pub fn on_sync_reply(&mut self, reply: &FleetReply, routes: &mut Routes, clock: StoreClock) {
         self.cursor.clone_from(&reply.cursor);
-        let now = clock.heard;
+        let now = clock.received_at;
         for notice in &reply.notices {
-            let Some(route) = routes.iter_mut().find(|route| route.limiter.name() == notice.route)
-            else {
-                continue;
-            };
-            let (request, until) = (Fingerprint(notice.key), clock.to_local(notice.until));
-            match (notice.kind, &route.policy.loops) {
-                (NoticeKind::Release, _) => drop(route.loops.on_answer(request, now)),
-                _ if until <= now => {}
-                (NoticeKind::Hold { failures, doublings }, Some(policy)) => {
-                    let until = until.min(now + policy.hold_max);
-                    route.loops.adopt(request, (failures, doublings), until, now);
+            let Some(route) = routes.get_mut(RouteId::of(&notice.route)) else { continue };
+            let until = clock.to_local(notice.until);
+            match notice.kind {
+                NoticeKind::Release => {
+                    route.loops.on_answer(Fingerprint(notice.key), now);
                 }
-                (NoticeKind::Hold { .. }, None) => {}
-                (NoticeKind::Pause { then_test }, _) => {
+                _ if until <= now => {}
+                NoticeKind::Hold { failures, doublings } => {
+                    if let Some(policy) = &route.policy.loops {
+                        let until = until.min(now + policy.hold_max);
+                        route.loops.adopt(Fingerprint(notice.key), failures, doublings, until, now);
+                    }
+                }
+                NoticeKind::Pause { then_test } => {
                     let until = until.min(now + MAX_PAUSE);
                     route.pauses.start(Credential(notice.key), now, until, then_test);
                 }

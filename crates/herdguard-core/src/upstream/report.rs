@@ -2,239 +2,198 @@
 
 use std::time::Duration;
 
-use super::{Turn, Upstream};
-use crate::breaker::{BreakerState, Pass, Sign};
-use crate::call::{Call, Phase, Step};
-use crate::event::EventKind;
-use crate::exchange::NoticeKind;
-use crate::outcome::{Answer, Fault, Outcome};
+use super::Upstream;
+use super::retry::LastAttempt;
+use super::transition::Transition;
+use crate::call::{
+    Answer, BreakerPermit, Call, CallEnd, Ending, EventKind, Fault, Outcome, Phase, Step,
+};
+use crate::health::BreakerState;
+use crate::health::breaker::Signal;
 use crate::policy::{MAX_PAUSE, Meaning};
+use crate::sync::NoticeKind;
 use crate::time::Time;
-
-/// Even a backoff of zero ends in the future, as every wait does.
-const LEAST_DELAY: Duration = Duration::from_nanos(1);
-
-/// How a call came to its end.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
-    /// The caller has its result, or has hung up.
-    Left,
-    /// The upstream broke off, or stalled in, the body of its response.
-    CutOff,
-    /// The caller's own request broke off, which says nothing of the upstream.
-    BadRequest,
-}
 
 impl Upstream {
     /// Gives the outcome of the attempt in flight. The answer is `Wait` or `Done`.
     pub fn report(&mut self, call: &mut Call, outcome: Outcome, now: Time) -> Step {
-        let Phase::InFlight { sent, pass } = call.phase else {
+        let Phase::InFlight { sent, cost, permit } = call.phase else {
             return Step::Done { final_failure: false };
         };
-        let mut turn = self.turn(call, now);
+        let mut transition = self.transition(call, now);
         if matches!(outcome, Outcome::Failed(fault) if fault.is_unsent()) {
-            let leases = turn.limiter.leases.iter_mut().chain(&mut turn.route.limiter.leases);
-            leases.for_each(|lease| lease.refund(turn.call.charged, sent));
+            transition.refund(cost, sent);
         }
-        let telling = !turn.is_hasty_timeout(outcome, now.since(sent));
-        turn.learn(telling.then_some(outcome), sent, pass);
-        match turn.plan_retry(outcome) {
+        let counts = !transition.is_early_timeout(outcome, now.since(sent));
+        transition.end_attempt(counts.then_some(outcome), sent, permit);
+        transition.retry_or_stop(outcome)
+    }
+
+    /// Ends a call at any point, releases all that it holds, and emits its `CallEnded`. Finishing
+    /// it again does nothing.
+    pub fn finish(&mut self, call: &mut Call, ending: Ending, now: Time) {
+        if matches!(call.phase, Phase::Finished) {
+            return;
+        }
+        let mut transition = self.transition(call, now);
+        transition.finish(ending);
+        if transition.route.is_drained() {
+            self.routes.free_drained(&self.store);
+            // If the route has a quota, it is freed once a sync has stated its final spend.
+            self.store.sync_by(now);
+        }
+    }
+}
+
+impl Transition<'_> {
+    fn retry_or_stop(&mut self, outcome: Outcome) -> Step {
+        match self.plan_retry(outcome) {
             Ok(from) => {
-                turn.release_slots();
-                turn.call.phase = Phase::Waiting { from };
+                self.release_slots();
+                self.call.phase = Phase::Waiting { from };
+                let (attempt, delay) = (self.call.attempts() + 1, from.since(self.now));
+                self.emit(EventKind::RetryPlanned { attempt, delay });
                 Step::Wait { until: from }
             }
-            Err(NoRetry { final_failure }) => {
-                let answered = !outcome.is_failure(&turn.route.policy.retry.when);
+            Err(LastAttempt { why, final_failure }) => {
+                let failed = outcome.is_failure(&self.route.policy.retry.when);
+                if failed {
+                    self.emit(EventKind::NotRetried(why));
+                }
                 let step = Step::Done { final_failure };
-                turn.call.phase = Phase::Over { step, answered };
+                self.call.phase = Phase::Over { step, answered: !failed };
                 step
             }
         }
     }
 
-    /// Ends a call at any point, and releases all that it holds. Later calls to it do nothing.
-    pub fn finish(&mut self, call: &mut Call, ending: Ending, now: Time) {
-        let over = Phase::Over { step: Step::Done { final_failure: false }, answered: false };
-        let phase = std::mem::replace(&mut call.phase, over);
-        let mut turn = self.turn(call, now);
+    fn finish(&mut self, ending: Ending) {
+        let phase = std::mem::replace(&mut self.call.phase, Phase::Finished);
+        let end = match (phase, ending) {
+            (Phase::Over { step: Step::Refuse(_), .. }, _) => CallEnd::Refused,
+            (Phase::Over { .. }, Ending::Completed) => CallEnd::Completed,
+            (_, Ending::Completed | Ending::Left) => CallEnd::CallerLeft,
+            (_, Ending::CutOff) => CallEnd::CutOff,
+            (_, Ending::BadRequest) => CallEnd::BadRequest,
+        };
         match phase {
-            Phase::InFlight { sent, pass } => {
-                let gave_up =
-                    ending == Ending::Left && now.since(sent) >= turn.route.usual.overdue();
-                turn.learn(gave_up.then_some(Outcome::Failed(Fault::Timeout)), sent, pass);
+            Phase::InFlight { sent, permit, .. } => {
+                // A caller who gives up on an overdue attempt has met a timeout of its own.
+                let overdue = self.now.since(sent) >= self.route.baseline.overdue();
+                let timed_out = end == CallEnd::CallerLeft && overdue;
+                self.end_attempt(timed_out.then_some(Outcome::Failed(Fault::Timeout)), sent, permit);
             }
-            // To the caller a cut-off body is a network error, and keeps its loop going.
-            Phase::Over { answered: true, .. } if ending == Ending::CutOff => {
-                turn.count_failure();
+            // To the caller a cut-off body is a network error, which keeps its retry loop going.
+            Phase::Over { answered: true, .. } if end == CallEnd::CutOff => {
+                self.record_request_failure();
             }
-            Phase::Over { answered: true, .. } => turn.count_answer(),
-            Phase::Over { .. } | Phase::Waiting { .. } => {}
+            Phase::Over { answered: true, .. } => self.record_request_answer(),
+            Phase::Over { .. } | Phase::Waiting { .. } | Phase::Finished => {}
         }
-        turn.leave_lines();
-        turn.release_slots();
+        self.leave_all_queues();
+        self.release_slots();
+        self.route.on_call_finished();
+        self.emit(EventKind::CallEnded {
+            end,
+            attempts: self.call.attempts(),
+            units: self.call.units,
+            took: self.now.since(self.call.began),
+        });
     }
-}
 
-struct NoRetry {
-    final_failure: bool,
-}
+    /// Gives back the quota units of an attempt that never left.
+    fn refund(&mut self, cost: u64, sent: Time) {
+        debug_assert!(cost <= self.call.units, "a call was refunded more than it was charged");
+        self.call.units = self.call.units.saturating_sub(cost);
+        for lease in self.limiter.quotas.iter_mut().chain(&mut self.route.limiter.quotas) {
+            lease.refund(cost, sent);
+        }
+    }
 
-impl Turn<'_> {
-    /// An attempt cut short by the call's deadline is like an early hang-up. If it counted, one
-    /// impatient caller could open the breaker for all.
-    fn is_hasty_timeout(&self, outcome: Outcome, took: Duration) -> bool {
+    /// Whether the call's own deadline cut the attempt short. That says nothing about the API, and
+    /// if it counted, one caller with a short deadline could open the breaker for all.
+    fn is_early_timeout(&self, outcome: Outcome, took: Duration) -> bool {
         let timeout = &self.route.policy.timeout;
         let allowed = match outcome {
             Outcome::Failed(Fault::Timeout) => timeout.attempt,
             Outcome::Failed(Fault::ConnectTimeout) => timeout.attempt.min(timeout.connect),
             _ => return false,
         };
-        took < self.route.usual.overdue().min(allowed.min(timeout.total) / 2)
+        took < self.route.baseline.overdue().min(allowed.min(timeout.total) / 2)
     }
 
-    fn learn(&mut self, outcome: Option<Outcome>, sent: Time, pass: Option<Pass>) {
+    /// Gives the attempt's result to each policy. `None` is a result that shows nothing.
+    fn end_attempt(&mut self, outcome: Option<Outcome>, sent: Time, permit: Option<BreakerPermit>) {
         let (now, took) = (self.now, self.now.since(sent));
-        self.emit(EventKind::Ended { attempt: self.call.attempts(), outcome, took });
+        self.emit(EventKind::AttemptEnded { attempt: self.call.attempts(), outcome, took });
         let failed = outcome.is_some_and(|known| known.is_failure(&self.route.policy.retry.when));
-        let is_news = failed && self.count_failure();
+        let is_first_failure = failed && self.record_request_failure();
+
         let answer = match outcome {
             Some(Outcome::Answered(answer)) => Some(answer),
             _ => None,
         };
-        self.obey(answer.filter(|_| failed), answer.is_some());
+        self.route.pauses.on_result(self.call.request.credential, self.call.id, answer.is_some());
+        if let Some(answer) = answer.filter(|_| failed) {
+            self.follow_provider(answer);
+        }
 
-        let sign = match (outcome, answer.map(|answer| answer.meaning)) {
-            (None, _) => Sign::Nothing,
-            (_, Some(Meaning::Success)) => Sign::Success,
-            (_, Some(Meaning::ClientError)) if !failed => Sign::Answer,
-            (_, Some(Meaning::Failure) | None) if is_news => Sign::Failure,
-            (_, Some(Meaning::Failure) | None) => Sign::RepeatedFailure,
-            (_, Some(_)) => Sign::Declined,
+        let signal = match (outcome, answer.map(|answer| answer.meaning)) {
+            (None, _) => Signal::Nothing,
+            (_, Some(Meaning::Success)) => Signal::Success,
+            (_, Some(Meaning::ClientError)) if !failed => Signal::Answer,
+            (_, Some(Meaning::Failure) | None) if is_first_failure => Signal::Failure,
+            (_, Some(Meaning::Failure) | None) => Signal::RepeatedFailure,
+            (_, Some(_)) => Signal::Declined,
         };
         let route = &mut *self.route;
-        if matches!(sign, Sign::Success | Sign::Answer)
+        if matches!(signal, Signal::Success | Signal::Answer)
             && route.breaker.state() == BreakerState::Closed
         {
-            route.usual.record(now, took);
+            route.baseline.record(now, took);
         }
-        if let Some((pass, policy)) = pass.zip(route.policy.breaker.as_ref()) {
-            let change = route.breaker.on_result(pass, sign, (sent, now), &route.usual, policy);
+        if let Some(permit) = permit
+            && let Some(policy) = &route.policy.breaker
+        {
+            let change = route.breaker.on_result(permit, signal, sent, now, &route.baseline, policy);
             self.on_breaker_change(change);
         }
     }
 
-    /// Starts the pause that a failed response asks for, and ends the test of an earlier one.
-    fn obey(&mut self, failure: Option<Answer>, answered: bool) {
-        let credential = self.call.request.credential;
-        self.route.pauses.on_result(credential, self.call.id, answered);
-        let Some(answer) = failure else { return };
+    /// Acts on what a failed response says about the account: no credit, or a time to wait.
+    fn follow_provider(&mut self, answer: Answer) {
         if answer.meaning == Meaning::OutOfCredit {
             self.emit(EventKind::OutOfCredit);
         }
         let Some(hint) = answer.wait else { return };
+        let credential = self.call.request.credential;
         let (until, then_test) = (self.now + hint.min(MAX_PAUSE), hint > MAX_PAUSE);
         if self.route.pauses.start(credential, self.now, until, then_test) {
             self.emit(EventKind::ProviderPaused { until });
-            self.post(NoticeKind::Pause { then_test }, credential.0, until);
+            self.tell_fleet(NoticeKind::Pause { then_test }, credential.0, until);
         }
     }
 
-    /// Returns whether this is the request's first failure in a row.
-    fn count_failure(&mut self) -> bool {
-        let loops = self.call.request.fingerprint.zip(self.route.policy.loops.as_ref());
-        let Some((request, policy)) = loops else { return true };
+    /// Tells the loop guard. Returns whether this is the request's first failure in a row.
+    fn record_request_failure(&mut self) -> bool {
+        let Some(request) = self.call.request.fingerprint else { return true };
+        let Some(policy) = &self.route.policy.loops else { return true };
         let failure = self.route.loops.on_failure(request, self.now, policy);
         if let Some(until) = failure.held_until {
             self.emit(EventKind::Held { failures: failure.in_a_row, until });
-            self.post_hold();
-        } else if failure.is_first && self.link.terms.shared {
-            self.notices.post_first_failure(self.call.slot, request, self.now, self.link.size);
+            self.share_hold();
+        } else if failure.is_first && self.store.params.shared {
+            self.notices.post_first_failure(self.route.id, request, self.now, self.store.fleet_size);
         }
         failure.is_first
     }
 
-    fn count_answer(&mut self) {
+    /// Tells the loop guard, which ends any hold on the request.
+    fn record_request_answer(&mut self) {
         let Some(request) = self.call.request.fingerprint else { return };
         if self.route.loops.on_answer(request, self.now) {
             self.emit(EventKind::Released);
-            self.post(NoticeKind::Release, request.0, self.now);
+            self.tell_fleet(NoticeKind::Release, request.0, self.now);
         }
-    }
-
-    pub(super) fn on_breaker_change(&mut self, change: Option<EventKind>) {
-        let about = (self.call.request.route, self.call.request.fingerprint);
-        self.route.on_breaker_change(change, about, self.now, self.outbox, self.link);
-    }
-
-    fn post(&mut self, kind: NoticeKind, key: u64, until: Time) {
-        if self.link.terms.shared {
-            self.notices.post(self.call.slot, kind, key, until);
-            self.link.want_by(self.now);
-        }
-    }
-
-    /// Tells the fleet of the hold on this call's request, if there is one.
-    pub(super) fn post_hold(&mut self) {
-        let Some(request) = self.call.request.fingerprint.filter(|_| self.link.terms.shared) else {
-            return;
-        };
-        if let Some((kind, until)) = self.route.loops.hold_on(request, self.now) {
-            self.post(kind, request.0, until);
-        }
-    }
-
-    /// When the next attempt may ask for admission, if there is to be one.
-    fn plan_retry(&mut self, outcome: Outcome) -> Result<Time, NoRetry> {
-        let retry = &self.route.policy.retry;
-        let (hint, unsent, out_of_credit) = match outcome {
-            Outcome::Answered(a) => (a.wait, false, a.meaning == Meaning::OutOfCredit),
-            Outcome::Failed(fault) => (None, fault.is_unsent(), false),
-        };
-        let retried = self.call.attempts() > 1;
-        if !outcome.asks_for_retry(&retry.when) {
-            let final_failure = out_of_credit || (retried && outcome.is_failure(&retry.when));
-            return Err(NoRetry { final_failure });
-        }
-
-        let possible = retry.attempts > 1
-            && self.call.replayable
-            && (unsent || self.call.is_safe_to_resend(retry.non_idempotent))
-            && hint.is_none_or(|hint| hint <= retry.cap);
-        let (backoff, base, cap) = (retry.backoff, retry.base, retry.cap);
-        if self.call.repeat && !self.has_budget() {
-            self.on_empty_budget();
-            return Err(NoRetry { final_failure: true });
-        }
-        // A retry that we cannot make is left to the caller's SDK, which may know that it is safe.
-        if !possible {
-            return Err(NoRetry { final_failure: retried });
-        }
-        if self.call.attempts.left() == 0 || self.is_hopeless() {
-            return Err(NoRetry { final_failure: true });
-        }
-
-        let call = &mut *self.call;
-        call.last_delay =
-            backoff.delay(base, cap, call.attempts().into(), call.last_delay, &mut call.jitter);
-        let hinted = hint.map(|hint| hint + call.jitter.up_to(base.max(hint / 5).min(cap)));
-        let from = self.now + call.last_delay.max(hinted.unwrap_or(LEAST_DELAY));
-        if from < call.deadline { Ok(from) } else { Err(NoRetry { final_failure: retried }) }
-    }
-
-    /// Whether the retry would be refused anyway, so the caller need not sit through a backoff.
-    /// With `breaker.wait` it may instead ride out the outage that this failure is part of.
-    fn is_hopeless(&mut self) -> bool {
-        if self.route.policy.breaker.is_some_and(|breaker| !breaker.wait.is_zero()) {
-            return false;
-        }
-        if self.route.breaker.state() == BreakerState::Open {
-            return true;
-        }
-        let empty = !self.has_budget();
-        if empty {
-            self.on_empty_budget();
-        }
-        empty
     }
 }

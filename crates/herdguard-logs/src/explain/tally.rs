@@ -8,7 +8,7 @@ use crate::calls::Call;
 use crate::detect::{Kind, Suspect};
 use crate::report::Count;
 use crate::when::Steps;
-use crate::{SECOND, redact};
+use crate::SECOND;
 
 const TOP: usize = 10;
 const WAYS: usize = 4;
@@ -105,7 +105,7 @@ impl Tally {
         let mut keys: Vec<_> = self.keys.iter().filter(|key| key.calls > 0).collect();
         keys.sort_by_key(|key| (Reverse(key.calls), &key.name));
         let count = |key: &&Key| Count {
-            name: redact::key(&String::from_utf8_lossy(&key.name)),
+            name: crate::key::shown(&String::from_utf8_lossy(&key.name)),
             calls: key.calls,
         };
         (keys.iter().take(TOP).map(count).collect(), keys.len())

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::names::CLIENT;
 use super::stamp::Stamp;
-use crate::redact::INNER_SPACE;
+use crate::key::INNER_SPACE;
 
 /// Query parameters that change between repeats of one request.
 const CACHE_BUSTERS: [&str; 9] =

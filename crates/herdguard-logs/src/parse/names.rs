@@ -1,6 +1,6 @@
 //! What a word means, in prose or as the name of a field.
 
-use crate::redact::{is_secret_name, words};
+use herdguard_core::redact::{is_secret_field, name_words};
 use crate::word_map::WordMap;
 
 const MOST_REMEMBERED: usize = 4096;
@@ -200,7 +200,7 @@ fn by_parts(word: &str, plain: &str) -> Role {
         .any(|end| word.ends_with(end))
         || plain.ends_with("number");
     // An id's first word must match whole: `log_id` is new on every line, and `login_id` is not.
-    let first = words(word).into_iter().find(|word| word != "x").unwrap_or_default();
+    let first = name_words(word).into_iter().find(|word| word != "x").unwrap_or_default();
     let stem = if is_id { &first } else { plain }.trim_start_matches('x');
     let is_whole = |rest: &str| !is_id || matches!(rest, "" | "id" | "uuid" | "number");
     let is_noise = PER_LINE.iter().filter_map(|name| stem.strip_prefix(name)).any(is_whole)
@@ -208,7 +208,7 @@ fn by_parts(word: &str, plain: &str) -> Role {
         || MEASURES.iter().any(|name| plain.ends_with(name))
         || matches!(plain, "" | "rid" | "cid" | "tid" | "cb" | "rand" | "sid" | "cookie" | "pin")
         || plain.ends_with("headers");
-    if is_noise || is_secret_name(word) {
+    if is_noise || is_secret_field(word) {
         Role::Noise
     } else if is_id {
         Role::Id

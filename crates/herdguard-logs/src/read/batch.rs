@@ -9,7 +9,8 @@ use super::blocks::{Block, LONGEST_LINE};
 use crate::parse::stamp::Stamp;
 use crate::parse::{Facts, Format, Parser, Scratch};
 use crate::report::Unused;
-use crate::{Options, redact};
+use crate::Options;
+use herdguard_core::redact;
 
 /// A line that tells of a call.
 pub(super) struct Entry {
@@ -70,7 +71,7 @@ impl Batch {
             return format!("(a line of over {LONGEST_LINE} bytes)");
         };
         let line = rest.split(|byte| matches!(byte, b'\n' | b'\r')).next().unwrap_or_default();
-        redact::line(&to_text(line))
+        redact::log_line(&to_text(line))
     }
 }
 

@@ -20,7 +20,8 @@ use crate::report::{self, File, Sample};
 use crate::spool::{Record, Spool};
 use crate::when::Calendar;
 use crate::word_map::WordMap;
-use crate::{Error, Input, Options, redact};
+use crate::{Error, Input, Options};
+use herdguard_core::redact;
 
 const MOST_SOURCES: usize = 10_000;
 const MOST_UPSTREAMS: usize = 64;
@@ -226,14 +227,14 @@ impl Reader<'_> {
             }
             let source = match source {
                 "" => self.sources.number(&progress.source, str::to_owned),
-                named => self.sources.number(named, redact::value),
+                named => self.sources.number(named, redact::log_value),
             };
             self.spool.push(&Record {
                 at,
                 file: progress.file as u32,
                 line: progress.lines + entry.line,
                 source: source as u16,
-                upstream: self.upstreams.number(upstream, redact::value) as u8,
+                upstream: self.upstreams.number(upstream, redact::log_value) as u8,
                 facts,
                 hash: entry.hash,
                 key: key.as_bytes(),

@@ -1,7 +1,7 @@
 //! `usage-drift`: the provider counts calls that did not pass through the guard.
 
 use crate::detect::thresholds::UsageDrift;
-use crate::quota::usage::Usage;
+use crate::limits::Usage;
 
 pub(super) fn holds(usage: &Usage, rule: &UsageDrift, firing: bool) -> bool {
     let drift = usage.drift.saturating_mul(if firing { 2 } else { 1 });

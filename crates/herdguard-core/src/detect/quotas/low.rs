@@ -1,7 +1,7 @@
 //! `quota-low`: little of the quota is left.
 
 use crate::detect::thresholds::QuotaLow;
-use crate::quota::usage::Usage;
+use crate::limits::Usage;
 
 pub(super) fn holds(usage: &Usage, rule: &QuotaLow, firing: bool) -> bool {
     let line = rule.left.of(usage.quota.limit);

@@ -6,10 +6,9 @@ mod low;
 mod pace;
 mod spent;
 
-use super::{Alert, Board, Evidence, Moved, Thresholds};
-use crate::policy::{Per, Period};
-use crate::quota::usage::Usage;
-use crate::route::RouteId;
+use super::{Alert, Board, Evidence, Thresholds};
+use crate::policy::{LimitId, Per, Period};
+use crate::limits::Usage;
 use crate::time::Time;
 
 #[derive(Debug, Default)]
@@ -18,10 +17,8 @@ pub(super) struct Detector(Vec<Watch>);
 /// One quota in one period. Each time is when that rule fired.
 #[derive(Debug)]
 struct Watch {
-    route: RouteId,
-    per: Per,
+    id: LimitId,
     period: Period,
-    limit: u64,
     refusals: spent::Refusals,
     pace: Option<Time>,
     low: Option<Time>,
@@ -30,35 +27,27 @@ struct Watch {
 }
 
 impl Detector {
-    /// A refusal does not say whose quota it was, the route's or the upstream's, but its limit does.
-    pub fn on_refusal(&mut self, route: RouteId, per: Per, limit: u64) {
-        let refused = |watch: &&mut Watch| {
-            (watch.per, watch.limit) == (per, limit) && [route, RouteId(0)].contains(&watch.route)
-        };
-        if let Some(watch) = self.0.iter_mut().filter(refused).max_by_key(|watch| watch.route) {
+    pub fn on_refusal(&mut self, id: LimitId) {
+        if let Some(watch) = self.0.iter_mut().find(|watch| watch.id == id) {
             watch.refusals.add();
         }
-    }
-
-    pub fn move_routes(&mut self, moved: Moved) {
-        self.0.retain_mut(|watch| moved(watch.route).map(|route| watch.route = route).is_some());
     }
 
     pub fn tick(
         &mut self,
         now: Time,
-        quotas: &[(RouteId, Usage)],
+        quotas: &[(LimitId, Usage)],
         rules: &Thresholds,
         board: &mut Board,
     ) {
-        self.0.retain(|watch| quotas.iter().any(|(route, usage)| watch.is_of(*route, usage)));
-        for (route, usage) in quotas {
-            match self.0.iter_mut().find(|watch| watch.is_of(*route, usage)) {
+        self.0.retain(|watch| quotas.iter().any(|(id, _)| watch.id == *id));
+        for (id, usage) in quotas {
+            match self.0.iter_mut().find(|watch| watch.id == *id) {
                 Some(watch) if watch.period == usage.period => watch.tick(now, usage, rules, board),
                 // Posting nothing resolves the old period's alerts with that period's figures.
-                Some(watch) => *watch = Watch::new(*route, usage),
+                Some(watch) => *watch = Watch::new(*id, usage),
                 None => {
-                    let mut watch = Watch::new(*route, usage);
+                    let mut watch = Watch::new(*id, usage);
                     watch.tick(now, usage, rules, board);
                     self.0.push(watch);
                 }
@@ -68,12 +57,10 @@ impl Detector {
 }
 
 impl Watch {
-    fn new(route: RouteId, usage: &Usage) -> Self {
+    fn new(id: LimitId, usage: &Usage) -> Self {
         Self {
-            route,
-            per: usage.quota.per,
+            id,
             period: usage.period,
-            limit: usage.quota.limit,
             refusals: spent::Refusals::default(),
             pace: None,
             low: None,
@@ -82,14 +69,9 @@ impl Watch {
         }
     }
 
-    fn is_of(&self, route: RouteId, usage: &Usage) -> bool {
-        (self.route, self.per) == (route, usage.quota.per)
-    }
-
     fn tick(&mut self, now: Time, usage: &Usage, rules: &Thresholds, board: &mut Board) {
-        self.limit = usage.quota.limit;
-        let key = Per::ALL.iter().position(|per| *per == self.per).unwrap_or(0) as u64;
-        let route = self.route;
+        let key = Per::ALL.iter().position(|per| *per == self.id.per).unwrap_or(0) as u64;
+        let route = self.id.route();
         let mut post = |fired: &mut Option<Time>, holds, evidence: &dyn Fn(Usage) -> Evidence| {
             if let Some(since) = fired.or(Some(now).filter(|_| holds)) {
                 let alert = Alert::new(route, since, evidence(usage.clone()));

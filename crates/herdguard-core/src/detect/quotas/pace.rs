@@ -1,7 +1,7 @@
 //! `quota-pace`: at the period's mean pace, the quota will not last.
 
 use crate::detect::thresholds::QuotaPace;
-use crate::quota::usage::Usage;
+use crate::limits::Usage;
 
 pub(super) fn holds(usage: &Usage, rule: &QuotaPace, firing: bool) -> bool {
     let line = rule.projected.of(usage.quota.limit);

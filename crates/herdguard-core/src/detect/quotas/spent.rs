@@ -1,6 +1,6 @@
 //! `quota-spent`: the limit is reached, so calls are refused or charged as overage.
 
-use crate::quota::usage::Usage;
+use crate::limits::Usage;
 
 /// A call that costs more than is left is refused before the count reaches the limit.
 #[derive(Debug, Default)]

@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use self::record::{MEMORY, Record, SHORTEST_HISTORY, Spell, pace, seconds};
 use super::thresholds::RunawayLoop;
-use super::{Alert, Board, Cost, Evidence, Label, Moved};
-use crate::request::Fingerprint;
-use crate::route::RouteId;
-use crate::table::Table;
+use super::{Alert, Board, Cost, Evidence, Label};
+use crate::call::Fingerprint;
+use crate::policy::RouteId;
+use crate::collections::FingerprintTable;
 use crate::time::Time;
 
 /// The loops that are named at once, for one upstream.
-pub const MOST_LOOPS: usize = 8;
+pub const MAX_LOOPS: usize = 8;
 
 /// In seconds. Calls that stop sooner were a burst, or a bounded retry with no delay.
 const SHORTEST_FAILING: f64 = 3.0;
@@ -77,7 +77,7 @@ pub(super) struct Detector {
 
 #[derive(Debug)]
 struct Watch {
-    requests: Table<Record>,
+    requests: FingerprintTable<Record>,
     since: Time,
     last: Time,
     /// The requests found to be retried in this span of `within` and in the one before.
@@ -163,7 +163,7 @@ impl Loop {
 
 impl Watch {
     fn new(at: Time) -> Self {
-        Self { requests: Table::new(), since: at, last: at, retried: [0; 2], retried_since: at }
+        Self { requests: FingerprintTable::new(), since: at, last: at, retried: [0; 2], retried_since: at }
     }
 
     fn record(&mut self, request: Fingerprint, at: Time, rule: &RunawayLoop) -> &mut Record {
@@ -235,7 +235,7 @@ impl Detector {
         } else {
             is_failing_loop(&record, seen, rule.failures, rule)
         };
-        if is_loop && self.loops.len() < MOST_LOOPS {
+        if is_loop && self.loops.len() < MAX_LOOPS {
             self.loops.push(Loop {
                 route,
                 request,
@@ -250,8 +250,9 @@ impl Detector {
         }
     }
 
-    pub fn move_routes(&mut self, moved: Moved) {
-        self.loops.retain_mut(|known| moved(known.route).map(|to| known.route = to).is_some());
+    /// Forgets the loops on routes that a reload has removed.
+    pub fn retain_routes(&mut self, exists: impl Fn(RouteId) -> bool) {
+        self.loops.retain(|known| exists(known.route));
     }
 
     pub fn tick(

@@ -1,0 +1,86 @@
+//! What admission decides for a call, and the reasons for a wait or for the lack of a retry.
+
+use super::refusal::Reason;
+use crate::time::Time;
+
+/// What admission would do with a call's next attempt. It is only a statement: nothing has been
+/// spent, and the call has joined no queue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Decision {
+    Send,
+    /// `until` is before jitter, which is drawn only when the wait is enforced.
+    Wait {
+        cause: WaitCause,
+        until: Time,
+    },
+    /// Only the store's next reply can settle it, and the call waits for that until `until`.
+    NeedLease {
+        cause: WaitCause,
+        until: Time,
+    },
+    /// The first attempt may not leave. The same call could pass at `retry_at`, if that is known.
+    Refuse {
+        reason: Reason,
+        retry_at: Option<Time>,
+    },
+    /// A retry may not leave, so the caller gets the result of the last attempt.
+    GiveUp(NoRetry),
+}
+
+/// What a call is waiting for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum WaitCause {
+    Backoff,
+    /// This instance has not heard from the store recently enough to know the fleet's state.
+    StoreSync,
+    QuotaLease,
+    ProviderPause,
+    /// Several calls in a row have failed, and those in flight will show whether it is an outage.
+    BreakerVerdict,
+    BreakerOpen,
+    /// The store lets one instance at a time probe an open breaker.
+    ProbeGrant,
+    Recovering,
+    Concurrency,
+    Rate,
+    RetryBudget,
+}
+
+impl WaitCause {
+    /// The refusal for a call whose deadline passes during this wait. Only retries wait for a
+    /// backoff or for the budget, and a retry is never refused.
+    pub(crate) fn refusal(self) -> Option<Reason> {
+        match self {
+            Self::Backoff | Self::RetryBudget => None,
+            Self::StoreSync | Self::QuotaLease => Some(Reason::Store),
+            Self::ProviderPause => Some(Reason::ProviderPause),
+            Self::BreakerVerdict | Self::BreakerOpen | Self::ProbeGrant => {
+                Some(Reason::BreakerOpen)
+            }
+            Self::Recovering => Some(Reason::Recovering),
+            Self::Concurrency => Some(Reason::Concurrency),
+            Self::Rate => Some(Reason::Rate),
+        }
+    }
+}
+
+/// Why a failed attempt is the call's last.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NoRetry {
+    /// `retry.when` does not cover the failure, or the provider said not to retry.
+    NotRetryable,
+    OutOfCredit,
+    /// `retry.attempts` is 1.
+    Disabled,
+    BodyNotKept,
+    NotIdempotent,
+    /// The provider asked for a longer wait than `retry.cap`.
+    HintTooLong,
+    /// The call is the caller's own retry, which gets a single attempt.
+    CallerRetries,
+    AttemptsUsed,
+    BudgetEmpty,
+    Deadline,
+    /// Admission stopped the retry, as it would have refused a first attempt.
+    Blocked(Reason),
+}

@@ -1,0 +1,143 @@
+//! Events in plain words, for a debug log. The text names no request, so it holds no secret.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::decision::{NoRetry, WaitCause};
+use super::event::{CallEnd, Event, EventKind, Trip};
+use super::outcome::Outcome;
+
+impl Display for Event {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            EventKind::Offered { repeat: false } => f.write_str("the call began"),
+            EventKind::Offered { repeat: true } => {
+                f.write_str("the call began, as the caller's own retry of a failed request")
+            }
+            EventKind::Waiting { cause, until } => {
+                write!(f, "waiting up to {:.1?} for {cause}", until.since(self.at))
+            }
+            EventKind::Sent { attempt, probe: false } => write!(f, "attempt {attempt} may leave"),
+            EventKind::Sent { attempt, probe: true } => {
+                write!(f, "attempt {attempt} may leave, as the open breaker's probe")
+            }
+            EventKind::AttemptEnded { attempt, outcome: Some(outcome), took } => {
+                write!(f, "attempt {attempt} ended after {took:.1?} with {outcome}")
+            }
+            EventKind::AttemptEnded { attempt, outcome: None, took } => {
+                write!(f, "attempt {attempt} was given up after {took:.1?}, too soon to count")
+            }
+            EventKind::RetryPlanned { attempt, delay } => {
+                write!(f, "attempt {attempt} is planned in {delay:.1?}")
+            }
+            EventKind::NotRetried(why) => write!(f, "not retried: {why}"),
+            EventKind::Refused(refusal) => {
+                write!(f, "refused ({}): {}", refusal.reason.code(), refusal.reason)
+            }
+            EventKind::CallEnded { end, attempts, units, took } => write!(
+                f,
+                "the call ended after {took:.1?}: {end} (attempts: {attempts}, units: {units})"
+            ),
+            EventKind::BudgetEmpty => f.write_str("the retry budget is empty"),
+            EventKind::BreakerOpened(trip) => write!(f, "the breaker opened: {trip}"),
+            EventKind::BreakerClosed { outage } => {
+                write!(f, "the breaker closed after {outage:.1?}")
+            }
+            EventKind::Held { failures, until } => write!(
+                f,
+                "the request is held for {:.1?}: it failed {failures} times in a row",
+                until.since(self.at)
+            ),
+            EventKind::Released => f.write_str("the request is no longer held"),
+            EventKind::Repeating { sends } => write!(f, "the request has been sent {sends} times"),
+            EventKind::ProviderPaused { until } => {
+                write!(f, "the provider asked this account to wait {:.1?}", until.since(self.at))
+            }
+            EventKind::OutOfCredit => f.write_str("the account is out of credit"),
+            EventKind::ManualPause { paused: true } => f.write_str("paused by the operator"),
+            EventKind::ManualPause { paused: false } => f.write_str("resumed by the operator"),
+            EventKind::Drift { limit, units } => write!(
+                f,
+                "the provider counts {units} more units this {} than the guard did",
+                limit.per.name()
+            ),
+            EventKind::StoreDown => f.write_str("the store is down"),
+            EventKind::StoreUp { outage } => write!(f, "the store is back after {outage:.1?}"),
+        }
+    }
+}
+
+impl Display for WaitCause {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Backoff => "the backoff to end",
+            Self::StoreSync => "a reply from the store",
+            Self::QuotaLease => "the store to grant quota units",
+            Self::ProviderPause => "the provider's pause to end",
+            Self::BreakerVerdict => "the calls in flight to show whether the API is down",
+            Self::BreakerOpen => "the open breaker to close, or for a turn to probe it",
+            Self::ProbeGrant => "the store to grant the breaker's probe",
+            Self::Recovering => "the recovering API to take more calls",
+            Self::Concurrency => "a free slot under concurrency.limit",
+            Self::Rate => "its turn under rate.limit",
+            Self::RetryBudget => "the retry budget to refill",
+        })
+    }
+}
+
+impl Display for NoRetry {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotRetryable => {
+                "retry.when does not cover this failure, or the provider said not to retry"
+            }
+            Self::OutOfCredit => "the account is out of credit",
+            Self::Disabled => "retry.attempts is 1",
+            Self::BodyNotKept => "the request's body was not kept, so it cannot be sent again",
+            Self::NotIdempotent => {
+                "the API may have acted on the request, and retry.non_idempotent forbids a resend"
+            }
+            Self::HintTooLong => "the provider asked for a longer wait than retry.cap",
+            Self::CallerRetries => "the caller is already retrying this request",
+            Self::AttemptsUsed => "all of retry.attempts are used",
+            Self::BudgetEmpty => "the retry budget is empty",
+            Self::Deadline => "the call's deadline leaves no time for another attempt",
+            Self::Blocked(reason) => return reason.fmt(f),
+        })
+    }
+}
+
+impl Display for CallEnd {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Completed => "completed",
+            Self::Refused => "refused",
+            Self::CallerLeft => "the caller left",
+            Self::CutOff => "the response was cut off",
+            Self::BadRequest => "the caller's request broke off",
+        })
+    }
+}
+
+impl Display for Trip {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::FailureRate { failures, calls } => {
+                write!(f, "{failures} of the last {calls} calls failed")
+            }
+            Self::Run { failures } => write!(f, "{failures} calls in a row failed"),
+            Self::BudgetEmpty => f.write_str("the retry budget is empty"),
+            Self::Fleet => f.write_str("the API is failing for another instance"),
+        }
+    }
+}
+
+impl Display for Outcome {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Answered(answer) => {
+                write!(f, "status {} ({})", answer.status, answer.meaning.name())
+            }
+            Self::Failed(fault) => write!(f, "no response ({})", fault.code()),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Every decision, as a value. Whatever reports on the guard reads these.
+
+use std::time::Duration;
+
+use super::decision::{NoRetry, WaitCause};
+use super::outcome::Outcome;
+use super::refusal::Refusal;
+use super::request::Fingerprint;
+use crate::policy::{LimitId, RouteId};
+use crate::time::Time;
+
+/// An event is `Copy` and owns no memory. Its text is made only if someone displays it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Event {
+    pub at: Time,
+    pub route: RouteId,
+    /// The request that the event is about, or that caused it.
+    pub request: Option<Fingerprint>,
+    pub kind: EventKind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum EventKind {
+    /// A call began. `repeat` marks the caller's own retry of a request that just failed.
+    Offered {
+        repeat: bool,
+    },
+    /// The call began to wait, or now waits for something else. It is polled again by `until`.
+    Waiting {
+        cause: WaitCause,
+        until: Time,
+    },
+    Sent {
+        attempt: u8,
+        probe: bool,
+    },
+    /// `outcome` is `None` if the caller left too early for that to say anything about the API.
+    AttemptEnded {
+        attempt: u8,
+        outcome: Option<Outcome>,
+        took: Duration,
+    },
+    /// Attempt number `attempt` will ask for admission after `delay`.
+    RetryPlanned {
+        attempt: u8,
+        delay: Duration,
+    },
+    /// The last attempt failed, and no other will follow.
+    NotRetried(NoRetry),
+    Refused(Refusal),
+    /// The last event of a call. Every call that was offered has exactly one.
+    CallEnded {
+        end: CallEnd,
+        attempts: u8,
+        /// The route's cost for each attempt that left, whether or not a quota counts it.
+        units: u64,
+        took: Duration,
+    },
+    /// A retry was due and the budget had none left.
+    BudgetEmpty,
+    BreakerOpened(Trip),
+    BreakerClosed {
+        outage: Duration,
+    },
+    /// The loop guard refuses this request until `until`.
+    Held {
+        failures: u32,
+        until: Time,
+    },
+    Released,
+    /// One request is being sent over and over without failing.
+    Repeating {
+        sends: u64,
+    },
+    ProviderPaused {
+        until: Time,
+    },
+    OutOfCredit,
+    ManualPause {
+        paused: bool,
+    },
+    /// The provider has counted this many more units than the guard had.
+    Drift {
+        limit: LimitId,
+        units: u64,
+    },
+    StoreDown,
+    StoreUp {
+        outage: Duration,
+    },
+}
+
+impl EventKind {
+    /// Whether it only explains a decision. An observer that counts can skip these without taking
+    /// its lock.
+    pub fn is_explanation(&self) -> bool {
+        matches!(self, Self::Waiting { .. } | Self::RetryPlanned { .. } | Self::NotRetried(_))
+    }
+}
+
+/// How a call ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CallEnd {
+    /// The caller has the result of the last attempt, which may be a failure.
+    Completed,
+    /// No attempt was sent.
+    Refused,
+    CallerLeft,
+    /// The upstream broke off, or stalled in, the body of its response.
+    CutOff,
+    /// The caller's own request broke off.
+    BadRequest,
+}
+
+/// Why a breaker opened.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Trip {
+    FailureRate {
+        failures: u64,
+        calls: u64,
+    },
+    /// So many calls failed in a row that chance cannot explain it.
+    Run {
+        failures: u32,
+    },
+    BudgetEmpty,
+    /// Another instance's breaker opened, and this instance has had no success since.
+    Fleet,
+}

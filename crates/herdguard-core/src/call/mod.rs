@@ -1,0 +1,19 @@
+//! One call: what is known of its request, where it stands, and what the guard says about it.
+
+mod decision;
+mod display;
+mod event;
+mod outcome;
+mod queue;
+mod refusal;
+mod request;
+mod state;
+
+pub use self::decision::{Decision, NoRetry, WaitCause};
+pub use self::event::{CallEnd, Event, EventKind, Trip};
+pub use self::outcome::{Answer, Fault, Outcome};
+pub(crate) use self::queue::WaitQueue;
+pub use self::refusal::{Reason, Refusal};
+pub use self::request::{Credential, Fingerprint, Idempotency, Request};
+pub(crate) use self::state::{Attempts, BreakerPermit, Level, LimitQueue, Phase};
+pub use self::state::{Call, CallId, Ending, Step};

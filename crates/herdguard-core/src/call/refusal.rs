@@ -1,0 +1,105 @@
+//! Why the guard sent nothing, and when to come back.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::jitter::Jitter;
+use crate::policy::{Frequency, LimitId};
+
+/// Some clients sleep for whatever `Retry-After` says, so a longer one would hang them.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Refusal {
+    pub reason: Reason,
+    /// How long until the same call could pass, where that is known.
+    pub wait: Option<Duration>,
+    /// `wait` with jitter, in whole seconds, for a `Retry-After` header.
+    pub retry_after: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    ManualPause,
+    Loop { failures: u32 },
+    Repeats { most: Frequency },
+    ProviderPause,
+    BreakerOpen,
+    Recovering,
+    Concurrency,
+    Rate,
+    Quota { id: LimitId, limit: u64, max_spend: bool },
+    Store,
+}
+
+impl Refusal {
+    pub(crate) fn new(reason: Reason, wait: Option<Duration>, jitter: &mut Jitter) -> Self {
+        let retry_after = wait.filter(|&wait| wait <= LONGEST_RETRY_AFTER).map(|wait| {
+            let least = wait.as_secs() + u64::from(wait.subsec_nanos() > 0);
+            let spread = jitter.up_to((wait / 4).max(Duration::from_secs(2))).as_secs();
+            (least.max(1) + spread).min(LONGEST_RETRY_AFTER.as_secs())
+        });
+        Self { reason, wait, retry_after }
+    }
+}
+
+impl Reason {
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Loop { .. } | Self::Repeats { .. } => "loop",
+            Self::ManualPause | Self::ProviderPause => "paused",
+            Self::BreakerOpen | Self::Recovering => "breaker",
+            Self::Concurrency => "concurrency",
+            Self::Rate => "rate",
+            Self::Quota { .. } => "quota",
+            Self::Store => "store",
+        }
+    }
+
+    /// 429 where the caller asks too much, 503 where the upstream cannot serve it.
+    pub fn status(self) -> u16 {
+        match self {
+            Self::BreakerOpen | Self::Recovering | Self::Concurrency | Self::Store => 503,
+            _ => 429,
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Loop { failures } => write!(
+                f,
+                "this exact request failed {failures} times in a row, so it is held; \
+                 look for a retry loop in the calling code"
+            ),
+            Self::Repeats { most } => write!(
+                f,
+                "this exact request was sent {} times in {:?}, which is all that \
+                 loops.max_repeats allows; look for a loop in the calling code",
+                most.count, most.per
+            ),
+            Self::ProviderPause => f.write_str("the provider asked this account to wait"),
+            Self::BreakerOpen => f.write_str(
+                "the API is failing, so the breaker is open; calls resume when a probe succeeds",
+            ),
+            Self::Recovering => {
+                f.write_str("the API is recovering from an outage and cannot take more calls yet")
+            }
+            Self::Concurrency => f.write_str(
+                "as many calls are in progress as concurrency.limit allows, and none ended in time",
+            ),
+            Self::ManualPause => f.write_str(
+                "an operator has paused it; `herdguard resume` lets calls through again",
+            ),
+            Self::Quota { id, limit, max_spend } => {
+                let overage = if *max_spend { ", and so is overage.max_spend" } else { "" };
+                write!(f, "this {}'s quota of {limit} is spent{overage}", id.per.name())
+            }
+            Self::Store => f.write_str(
+                "the store is not answering, so the call cannot be counted against the quota",
+            ),
+            Self::Rate => f.write_str("calls are arriving faster than rate.limit allows"),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! One call's place in the state machine, and what the machine and its driver tell each other.
+
+use std::time::Duration;
+
+use super::decision::WaitCause;
+use super::refusal::{Reason, Refusal};
+use super::request::{Idempotency, Request};
+use crate::jitter::Jitter;
+use crate::policy::{MAX_ATTEMPTS, NonIdempotent};
+use crate::time::Time;
+
+/// Unique within an upstream, and larger for later calls.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CallId(pub u64);
+
+/// What the driver must do next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    /// Send an attempt, give it up at `deadline`, and report its outcome.
+    Send { attempt: u8, deadline: Time },
+    /// Poll again at this time, or sooner if the upstream wakes the call.
+    Wait { until: Time },
+    /// As `Wait`, but for the store: a sync is due, and its reply will wake the call.
+    NeedLease { until: Time },
+    /// Nothing was sent, and nothing will be.
+    Refuse(Refusal),
+    /// Give the caller the last response, or the last fault if there was none. `final_failure`
+    /// says that the caller should not retry, as that would only add to the harm.
+    Done { final_failure: bool },
+}
+
+/// Why the driver is finishing a call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// The caller has the whole result. Before [`Step::Done`] there is none, so it means `Left`.
+    Completed,
+    /// The caller hung up, or dropped the call.
+    Left,
+    /// The upstream broke off, or stalled in, the body of its response.
+    CutOff,
+    /// The caller's own request broke off, which says nothing about the upstream.
+    BadRequest,
+}
+
+/// Made by `Upstream::begin`. It holds permits until it is given to `Upstream::finish`.
+#[derive(Debug)]
+pub struct Call {
+    pub(crate) id: CallId,
+    pub(crate) request: Request,
+    /// The caller's own retry of a request that just failed.
+    pub(crate) repeat: bool,
+    pub(crate) replayable: bool,
+    pub(crate) began: Time,
+    pub(crate) deadline: Time,
+    pub(crate) attempts: Attempts,
+    pub(crate) phase: Phase,
+    pub(crate) jitter: Jitter,
+    pub(crate) last_delay: Duration,
+    /// When it stops waiting for an outage to end. Set once it has queued at the breaker.
+    pub(crate) outage_deadline: Option<Time>,
+    /// What the next attempt is waiting for, so that each wait is reported once.
+    pub(crate) waiting_for: Option<WaitCause>,
+    /// The refusal to give if the deadline passes while it waits.
+    pub(crate) delayed_by: Option<Reason>,
+    pub(crate) in_breaker_queue: bool,
+    pub(crate) in_limit_queue: Option<LimitQueue>,
+    /// Set while it is in the queue for the store's next reply.
+    pub(crate) awaits_store_since: Option<Time>,
+    pub(crate) holds_slots: bool,
+    /// What its attempts have cost so far.
+    pub(crate) units: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Phase {
+    /// The next attempt asks for admission from this time on.
+    Waiting { from: Time },
+    /// `cost` is what was charged, as a reload can change the route's cost before a refund.
+    InFlight { sent: Time, cost: u64, permit: Option<BreakerPermit> },
+    /// No attempt will follow. `answered` is set while a good response's body is still arriving.
+    Over { step: Step, answered: bool },
+    /// It holds nothing, and has had its last event.
+    Finished,
+}
+
+/// The breaker gives one to each attempt, and takes it back with the attempt's result.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct BreakerPermit {
+    /// Tells a result from before the breaker last opened or closed, which is ignored.
+    pub epoch: u64,
+    pub serial: u64,
+    pub probe: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum LimitQueue {
+    Concurrency(Level),
+    Rate(Level),
+}
+
+/// Which of the two sets of limits over a call is meant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Level {
+    Route,
+    Upstream,
+}
+
+/// The attempt bound. Its fields are private to this module and it only counts up, so no path
+/// can reset it; and only `take` makes the number that a [`Step::Send`] needs.
+#[derive(Debug)]
+pub(crate) struct Attempts {
+    used: u8,
+    allowed: u8,
+}
+
+impl Attempts {
+    pub fn new(allowed: u8) -> Self {
+        Self { used: 0, allowed: allowed.clamp(1, MAX_ATTEMPTS) }
+    }
+
+    pub fn used(&self) -> u8 {
+        self.used
+    }
+
+    pub fn left(&self) -> u8 {
+        self.allowed - self.used
+    }
+
+    pub fn take(&mut self) -> Option<u8> {
+        if self.used >= self.allowed {
+            return None;
+        }
+        self.used += 1;
+        Some(self.used)
+    }
+}
+
+impl Call {
+    pub fn id(&self) -> CallId {
+        self.id
+    }
+
+    /// How many attempts have been sent.
+    pub fn attempts(&self) -> u8 {
+        self.attempts.used()
+    }
+
+    /// The body can no longer be sent again, so the current attempt is the last.
+    pub fn forbid_replay(&mut self) {
+        self.replayable = false;
+    }
+
+    pub(crate) fn is_first_attempt(&self) -> bool {
+        self.attempts.used() == 0
+    }
+
+    /// Whether it may be sent again after the upstream has, or may have, acted on it.
+    pub(crate) fn is_safe_to_resend(&self, policy: NonIdempotent) -> bool {
+        match self.request.idempotency {
+            Idempotency::Idempotent => true,
+            Idempotency::Keyed => policy != NonIdempotent::Unsent,
+            Idempotency::Unsafe => policy == NonIdempotent::Always,
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! An open breaker: when to probe, and with which call.
+
+use std::time::Duration;
+
+use super::Candidate;
+use crate::sync::ProbeRequest;
+use crate::jitter::Jitter;
+use crate::policy::BreakerPolicy;
+use crate::time::Time;
+
+/// Probes in a row that get a 4xx before the API is taken to be up. One proves little, as a
+/// gateway can send it while the service behind is down.
+const ANSWERS_TO_CLOSE: u8 = 3;
+
+#[derive(Debug)]
+pub(super) struct Outage {
+    pub since: Time,
+    pub probe_at: Time,
+    interval: Duration,
+    /// The probe in flight, and when it has hung for so long that another may go.
+    probing: Option<(u64, Time)>,
+    probes: u64,
+    answers: u8,
+    /// Another instance's recovery has already earned this one a probe.
+    heard_of_recovery: bool,
+    /// Whether a call that is not a repeat has asked since the last probe.
+    fresh_call_seen: bool,
+    /// Calls that arrived since `counted_from`, to stand in for an unknown usual rate.
+    arrivals: u32,
+    counted_from: Time,
+}
+
+impl Outage {
+    pub fn new(since: Time, now: Time, policy: &BreakerPolicy, jitter: &mut Jitter) -> Self {
+        let interval = interval(now.since(since), policy, jitter);
+        Self {
+            since,
+            probe_at: now + interval,
+            interval,
+            probing: None,
+            probes: 0,
+            answers: 0,
+            heard_of_recovery: false,
+            fresh_call_seen: false,
+            arrivals: 0,
+            counted_from: now,
+        }
+    }
+
+    pub fn on_arrival(&mut self, repeat: bool) {
+        self.fresh_call_seen |= !repeat;
+        self.arrivals = self.arrivals.saturating_add(u32::from(!repeat));
+    }
+
+    pub fn arrival_rate(&self, now: Time) -> f64 {
+        f64::from(self.arrivals) / now.since(self.counted_from).as_secs_f64().max(1.0)
+    }
+
+    /// When the next probe is likely, for telling callers.
+    pub fn next_probe(&self, now: Time) -> Time {
+        if self.probe_at > now { self.probe_at } else { now + self.interval }
+    }
+
+    /// When this call may probe, with `ahead` older calls waiting. The calls with least to lose,
+    /// and most to tell, get the first chance.
+    pub fn ready_at(&self, call: &Candidate, ahead: usize, now: Time) -> Time {
+        let grace = self.grace();
+        if self.probing.is_some_and(|(_, lapses)| now < lapses) {
+            return self.probe_at.max(now + grace);
+        }
+        // A stuck request fails whatever the API's health.
+        let behind_fresh = call.repeat && self.fresh_call_seen;
+        let due = self.probe_at + if behind_fresh { self.interval } else { Duration::ZERO };
+        let Some(waits_until) = call.waits_until else {
+            return if call.first_attempt { due } else { Time::NEVER };
+        };
+        let in_order = Duration::from_millis(2 * ahead.min(50) as u64);
+        match (call.first_attempt, call.can_fail) {
+            (true, true) if !call.is_waiting => due,
+            (true, true) => due + grace + in_order,
+            (false, true) => due + grace * 2 + in_order,
+            (true, false) => due + grace * 3 + in_order,
+            // Its last attempt is kept for as long as it can wait.
+            (false, false) => due.max(waits_until - self.interval) + in_order,
+        }
+    }
+
+    /// A small part of the time between probes.
+    pub fn grace(&self) -> Duration {
+        (self.interval / 8).max(Duration::from_millis(1))
+    }
+
+    pub fn is_probing(&self) -> bool {
+        self.probing.is_some()
+    }
+
+    pub fn probe_terms(
+        &self,
+        now: Time,
+        overdue: Duration,
+        policy: &BreakerPolicy,
+        jitter: &mut Jitter,
+    ) -> ProbeRequest {
+        let interval = interval(now.since(self.since), policy, jitter);
+        ProbeRequest { interval, lapse: overdue.max(policy.probe_max) }
+    }
+
+    /// Keeps to the fleet's schedule. An instance that has probed in vain lets the others go
+    /// first, as the fault may be its own.
+    pub fn follow(&mut self, fleet_probe_at: Time, denied: bool, now: Time, fleet_size: u32) {
+        let yields = self.probes > 0 && fleet_size > 1;
+        let ready_at = if yields { fleet_probe_at + self.grace() * 2 } else { fleet_probe_at };
+        self.probe_at = self.probe_at.max(ready_at).max(if denied { now + self.grace() } else { ready_at });
+    }
+
+    /// Only once, or an instance that is broken on its own would probe as fast as it could.
+    pub fn hear_of_recovery(&mut self, now: Time) {
+        if !std::mem::replace(&mut self.heard_of_recovery, true) {
+            self.probe_at = self.probe_at.min(now);
+        }
+    }
+
+    pub fn on_probe(
+        &mut self,
+        now: Time,
+        overdue: Duration,
+        policy: &BreakerPolicy,
+        jitter: &mut Jitter,
+    ) -> u64 {
+        self.probes += 1;
+        let terms = self.probe_terms(now, overdue, policy, jitter);
+        self.probing = Some((self.probes, now + terms.lapse));
+        self.interval = terms.interval;
+        self.probe_at = now + self.interval;
+        self.fresh_call_seen = false;
+        self.probes
+    }
+
+    /// Frees the probe's slot. If it showed nothing, the next call need not wait to try.
+    pub fn on_probe_end(&mut self, probe: u64, now: Time, showed_nothing: bool) {
+        if self.probing.take_if(|(current, _)| *current == probe).is_some() && showed_nothing {
+            self.probe_at = self.probe_at.min(now);
+        }
+    }
+
+    /// Counts probes in a row that got a 4xx, and says when they are enough.
+    pub fn is_answering(&mut self, answered: bool) -> bool {
+        self.answers = if answered { self.answers.saturating_add(1) } else { 0 };
+        self.answers >= ANSWERS_TO_CLOSE
+    }
+}
+
+/// About an eighth of the outage's age: the time lost after a recovery stays a small part of the
+/// outage, and a long one is probed seldom. The range keeps its width at both ends.
+fn interval(age: Duration, policy: &BreakerPolicy, jitter: &mut Jitter) -> Duration {
+    let low = (age / 9).min(policy.probe_max / 5 * 4).max(policy.probe_after);
+    jitter.between(low, low.saturating_add(low / 4).min(policy.probe_max))
+}

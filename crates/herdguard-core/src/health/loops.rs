@@ -1,0 +1,220 @@
+//! The loop guard: holds one request that keeps failing, and lets all others through.
+
+use std::time::Duration;
+
+use crate::sync::NoticeKind;
+use crate::policy::LoopPolicy;
+use crate::call::Reason;
+use crate::call::Fingerprint;
+use crate::collections::FingerprintTable;
+use crate::time::Time;
+
+const FIRST_HOLD: Duration = Duration::from_secs(1);
+
+/// A request that comes again this soon after it failed is the caller's own retry.
+const JUST_FAILED: Duration = Duration::from_secs(10);
+
+/// How long a request is remembered after its last attempt or hold. It is also the span over
+/// which repeats are counted, where `max_repeats` gives none.
+const MEMORY: Duration = Duration::from_secs(60);
+
+/// How long the table grows for a request that has been sent once and has not failed. Nearly all
+/// are like that, and one that loops is back sooner.
+const FIRST_SIGHT: Duration = Duration::from_secs(2);
+
+/// A request sent this often, that has recovered this often, is popular and its API flaky. It
+/// will meet five failures in a row by chance, so it takes `FLAKY_FACTOR` times as many.
+const FLAKY_SENDS: u64 = 20;
+const FLAKY_RECOVERIES: u8 = 3;
+const FLAKY_FACTOR: u32 = 3;
+
+/// The requests of one route.
+#[derive(Debug)]
+pub(crate) struct LoopGuard(FingerprintTable<Record>);
+
+#[derive(Debug, Default)]
+struct Record {
+    expires: Time,
+    /// From then on another request may take its place.
+    kept_until: Time,
+    /// Set from a failure until the next answer.
+    failed_at: Option<Time>,
+    failures: u32,
+    held_until: Time,
+    /// How many times the hold has doubled.
+    doublings: u8,
+    /// Calls sent, and runs of failures that ended, until `counted_until`.
+    sends: u64,
+    recoveries: u8,
+    counted_until: Time,
+}
+
+impl Record {
+    fn hold(&self, policy: &LoopPolicy) -> Duration {
+        FIRST_HOLD.saturating_mul(2u32.saturating_pow(self.doublings.into())).min(policy.hold_max)
+    }
+
+    fn is_flaky(&self) -> bool {
+        self.sends >= FLAKY_SENDS && self.recoveries >= FLAKY_RECOVERIES
+    }
+
+    fn is_stuck(&self, policy: &LoopPolicy) -> bool {
+        self.failures >= policy.after.saturating_mul(if self.is_flaky() { FLAKY_FACTOR } else { 1 })
+    }
+
+    fn hold_from(&mut self, now: Time, policy: &LoopPolicy) {
+        self.held_until = self.held_until.max(now + self.hold(policy));
+        self.expires = self.expires.max(self.held_until + MEMORY);
+    }
+
+    fn release(&mut self) -> bool {
+        (self.failures, self.doublings) = (0, 0);
+        std::mem::take(&mut self.held_until) > Time::ZERO
+    }
+}
+
+/// What a failure did to its request's record.
+pub(crate) struct Failure {
+    /// It is not a repeat of an earlier failure, so it is news to the breaker.
+    pub is_first: bool,
+    pub in_a_row: u32,
+    pub held_until: Option<Time>,
+}
+
+impl LoopGuard {
+    pub fn new() -> Self {
+        Self(FingerprintTable::new())
+    }
+
+    fn get(&self, request: Fingerprint, now: Time) -> Option<&Record> {
+        self.0.get(request).filter(|record| record.expires > now)
+    }
+
+    fn record(&mut self, request: Fingerprint, now: Time) -> &mut Record {
+        let worth = |record: &Record| {
+            let (held, failing) = (record.held_until > Time::ZERO, record.failed_at.is_some());
+            let repeats = record.sends.max(record.failures.into()).min(FLAKY_SENDS);
+            (record.expires.min(record.kept_until) > now).then_some((
+                held,
+                repeats,
+                failing,
+                record.expires,
+            ))
+        };
+        let record = self.0.entry(request, worth, Record::default);
+        if record.expires <= now {
+            *record = Record::default();
+        }
+        (record.expires, record.kept_until) = (record.expires.max(now + MEMORY), Time::NEVER);
+        record
+    }
+
+    /// A flaky request is exempt until it is held. Its next copy is most likely another caller's,
+    /// and charging those to the budget would leave none for retries.
+    pub fn just_failed(&self, request: Fingerprint, now: Time) -> bool {
+        let suspect = |record: &&Record| !record.is_flaky() || record.held_until > Time::ZERO;
+        self.get(request, now).filter(suspect).is_some_and(|record| {
+            record.failed_at.is_some_and(|at| now < at.max(record.held_until) + JUST_FAILED)
+        })
+    }
+
+    pub fn check(
+        &self,
+        request: Fingerprint,
+        first_attempt: bool,
+        now: Time,
+        policy: &LoopPolicy,
+    ) -> Result<(), (Reason, Time)> {
+        let Some(record) = self.get(request, now) else { return Ok(()) };
+        if record.held_until > now {
+            return Err((Reason::Loop { failures: record.failures }, record.held_until));
+        }
+        match policy.max_repeats {
+            Some(most) if first_attempt && record.counted_until > now => {
+                let refusal = (Reason::Repeats { most }, record.counted_until);
+                if record.sends >= most.count { Err(refusal) } else { Ok(()) }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns how many calls have sent this request in the current span.
+    pub fn on_send(
+        &mut self,
+        request: Fingerprint,
+        first_attempt: bool,
+        now: Time,
+        policy: &LoopPolicy,
+    ) -> u64 {
+        let record = self.record(request, now);
+        if record.counted_until <= now {
+            (record.sends, record.recoveries) = (0, 0);
+            record.counted_until = now + policy.max_repeats.map_or(MEMORY, |most| most.per);
+            record.expires = record.expires.max(record.counted_until);
+        }
+        record.sends += u64::from(first_attempt);
+        if record.sends == 1 && record.failed_at.is_none() && policy.max_repeats.is_none() {
+            record.kept_until = now + FIRST_SIGHT;
+        }
+        // The next hold starts as the trial leaves, so only one copy gets through, and a trial
+        // that never reports back leaves nothing to clean up.
+        if record.held_until > Time::ZERO {
+            record.doublings = record.doublings.saturating_add(1);
+            record.hold_from(now, policy);
+        }
+        record.sends
+    }
+
+    pub fn on_failure(&mut self, request: Fingerprint, now: Time, policy: &LoopPolicy) -> Failure {
+        let record = self.record(request, now);
+        let is_first = record.failed_at.replace(now).is_none();
+        record.failures = record.failures.saturating_add(1);
+        let held_until = record.is_stuck(policy).then(|| {
+            record.hold_from(now, policy);
+            record.held_until
+        });
+        Failure { is_first, in_a_row: record.failures, held_until }
+    }
+
+    /// Returns whether the request had been held.
+    pub fn on_answer(&mut self, request: Fingerprint, now: Time) -> bool {
+        if self.get(request, now).is_none_or(|record| record.failed_at.is_none()) {
+            return false;
+        }
+        let record = self.record(request, now);
+        record.failed_at = None;
+        record.recoveries = record.recoveries.saturating_add(1);
+        record.release()
+    }
+
+    pub fn hold_on(&self, request: Fingerprint, now: Time) -> Option<(NoticeKind, Time)> {
+        let &Record { failures, doublings, held_until, .. } = self.get(request, now)?;
+        (held_until > now).then_some((NoticeKind::Hold { failures, doublings }, held_until))
+    }
+
+    /// Takes on another instance's hold. With no failures it only marks the request as failing.
+    pub fn adopt(&mut self, request: Fingerprint, failures: u32, doublings: u8, until: Time, now: Time) {
+        let record = self.record(request, now);
+        record.failed_at = Some(now);
+        if failures > 0 {
+            record.failures = record.failures.max(failures);
+            record.doublings = record.doublings.max(doublings);
+            record.held_until = record.held_until.max(until);
+            record.expires = record.expires.max(until + MEMORY);
+        }
+    }
+
+    pub fn held(&mut self, now: Time) -> usize {
+        self.0.iter_mut().filter(|(_, record)| record.held_until > now).count()
+    }
+
+    /// The outage explains the failures, so the holds go. Each request stays marked as failing:
+    /// if it is stuck after all, it must not count towards the breaker a second time.
+    pub fn on_outage_end(&mut self, mut released: impl FnMut(Fingerprint)) {
+        for (request, record) in self.0.iter_mut() {
+            if record.release() {
+                released(request);
+            }
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! HTTP in the policies' terms: describing a request, classifying a response, and hiding secrets.
+
+mod classify;
+pub mod redact;
+mod request;
+
+pub use self::classify::{GRPC_CODES, classify, classify_grpc, reads_body};
+pub use self::request::{HeaderFacts, HttpRequest};

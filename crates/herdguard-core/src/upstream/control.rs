@@ -1,0 +1,134 @@
+//! Reloads, and what an operator can see and change while calls are running.
+
+use std::time::Duration;
+
+use super::routes::Routes;
+use super::{Load, Upstream};
+use crate::call::EventKind;
+use crate::health::BreakerState;
+use crate::limits::{Limiter, QuotaLease, Usage};
+use crate::policy::{LimitId, MAX_UNITS, RouteId, Scope, UpstreamPolicy};
+use crate::sync::{BUSY_SYNC_INTERVAL, StoreHealth};
+use crate::time::Time;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Snapshot {
+    pub paused: bool,
+    pub load: Load,
+    /// The calls that match no route, and then the policy's routes in order.
+    pub routes: Vec<RouteSnapshot>,
+    /// A quota is missing until the store has been reached.
+    pub quotas: Vec<(LimitId, Usage)>,
+    /// How long the store has been down, if it is.
+    pub store_down: Option<Duration>,
+    pub fleet_size: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RouteSnapshot {
+    pub id: RouteId,
+    pub breaker: BreakerState,
+    /// Requests that the loop guard is holding.
+    pub held: usize,
+    /// Accounts that the provider has asked to wait.
+    pub provider_pauses: usize,
+}
+
+impl Snapshot {
+    pub fn route(&self, id: RouteId) -> Option<&RouteSnapshot> {
+        self.routes.iter().find(|route| route.id == id)
+    }
+
+    pub fn usage(&self, id: LimitId) -> Option<&Usage> {
+        self.quotas.iter().find(|(known, _)| *known == id).map(|(_, usage)| usage)
+    }
+}
+
+impl Upstream {
+    /// Applies new settings, and keeps the state of every route and limit whose id remains.
+    /// Afterwards the driver should poll all waiting calls.
+    pub fn reconfigure(&mut self, policy: &UpstreamPolicy, now: Time) {
+        self.limiter.configure(&policy.limits, now, &self.store);
+        self.routes.configure(policy, now, &self.store, &mut self.jitter);
+        self.store.sync_by(now);
+    }
+
+    /// It holds here at once, and for the fleet once the store has it.
+    pub fn set_paused(&mut self, paused: bool, now: Time) {
+        if self.store.is_paused() != paused {
+            self.outbox.emit(now, RouteId::NONE, EventKind::ManualPause { paused });
+        }
+        self.store.set_pause = Some(paused);
+        self.store.force_sync_by(now);
+    }
+
+    /// Sets how much of a quota has been used, or with `None` stops trying to. Returns whether
+    /// there is such a quota.
+    pub fn set_used(&mut self, id: LimitId, used: Option<u64>, now: Time) -> bool {
+        let Some(lease) = lease_mut(&mut self.limiter, &mut self.routes, id) else { return false };
+        lease.set_used = used.map(|used| used.min(MAX_UNITS));
+        self.store.force_sync_by(now);
+        true
+    }
+
+    /// Takes the provider's own figure for a quota, from a request that was sent at `asked_at`.
+    pub fn observe_usage(&mut self, id: LimitId, used: u64, asked_at: Time, now: Time) {
+        let Some(lease) = lease_mut(&mut self.limiter, &mut self.routes, id) else { return };
+        if lease.observe(used, asked_at, now, &self.store) {
+            self.store.sync_by(self.store.requested_at + BUSY_SYNC_INTERVAL);
+        }
+    }
+
+    /// Whether the store has been read in full, or has failed.
+    pub fn has_read_store(&self) -> bool {
+        let limiters = self.routes.iter().map(|route| &route.limiter).chain([&self.limiter]);
+        let unread = limiters.flat_map(|limiter| &limiter.quotas).any(QuotaLease::is_unread);
+        self.store.is_down() || (self.store.health == StoreHealth::Up && !unread)
+    }
+
+    pub fn snapshot(&mut self, now: Time) -> Snapshot {
+        let mut quotas = Vec::new();
+        let route_limiters = self.routes.iter_mut().map(|route| &mut route.limiter);
+        for limiter in [&mut self.limiter].into_iter().chain(route_limiters) {
+            for lease in limiter.quotas.iter_mut().filter(|lease| !lease.retired) {
+                quotas.extend(lease.usage(now, &self.store).map(|usage| (lease.id, usage)));
+            }
+        }
+        let mut routes = Vec::new();
+        for route in self.routes.iter_mut().filter(|route| !route.is_removed()) {
+            if let Some(policy) = &route.policy.breaker {
+                route.breaker.end_ramp_if_over(now, policy);
+            }
+            routes.push(RouteSnapshot {
+                id: route.id,
+                breaker: route.breaker.state(),
+                held: route.loops.held(now),
+                provider_pauses: route.pauses.count(now),
+            });
+        }
+        let store_down = match self.store.health {
+            StoreHealth::Down { since } => Some(now.since(since)),
+            StoreHealth::Untried | StoreHealth::Up => None,
+        };
+        Snapshot {
+            paused: self.store.is_paused(),
+            load: self.load(),
+            routes,
+            quotas,
+            store_down,
+            fleet_size: self.store.fleet_size,
+        }
+    }
+}
+
+fn lease_mut<'a>(
+    upstream: &'a mut Limiter,
+    routes: &'a mut Routes,
+    id: LimitId,
+) -> Option<&'a mut QuotaLease> {
+    let limiter = match id.scope {
+        Scope::Upstream => upstream,
+        Scope::Route(route) => &mut routes.get_mut(route)?.limiter,
+    };
+    limiter.quotas.iter_mut().find(|lease| lease.id == id && !lease.retired)
+}

@@ -1,0 +1,365 @@
+//! Admission's decision: whether a call's next attempt may leave, must wait, or is refused.
+//!
+//! Everything here reads the upstream through shared references, so a decision can be reported
+//! without being enforced, and no check can use up what a later one refuses. `admit` applies it.
+
+use std::time::Duration;
+
+use super::Upstream;
+use super::routes::Route;
+use crate::call::{Call, Decision, Level, LimitQueue, NoRetry, Phase, Reason, WaitCause};
+use crate::health::breaker::{self, Candidate};
+use crate::health::pause;
+use crate::limits::{GRANT_HORIZON, Limiter, Shortfall};
+use crate::policy::OnLimit;
+use crate::sync::{BUSY_SYNC_INTERVAL, StoreConnection};
+use crate::time::Time;
+
+/// The wait that a refusal advises when nothing says how long its cause will last.
+const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// How often a retry that waited out an outage checks whether the budget has refilled.
+const BUDGET_RECHECK: Duration = Duration::from_millis(100);
+
+/// How often an instance that is short of slots asks whether the fleet has freed one.
+const SLOTS_RECHECK: Duration = Duration::from_millis(20);
+
+/// The jitter that keeps a fleet from asking for the same rate permits at the same instant.
+const SYNC_JITTER: Duration = Duration::from_millis(10);
+
+/// What enforcing a decision must do besides sending or refusing. The checks fill it in.
+#[derive(Debug, Default)]
+pub(super) struct Effects {
+    /// The breaker's answer, if the call got that far.
+    pub breaker: Option<Result<(), breaker::Blocked>>,
+    /// How many quotas were checked, counting the route's first.
+    pub quotas_checked: usize,
+    /// Where a call that is to wait does so.
+    pub queue: Option<Queue>,
+    /// The most jitter to add to the wait.
+    pub wait_jitter: Option<Duration>,
+    /// A sync is wanted by this time, plus a jitter of up to `sync_jitter`.
+    pub sync_by: Option<Time>,
+    pub sync_jitter: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Queue {
+    Store { since: Time },
+    Breaker { outage_deadline: Option<Time> },
+    Limit(LimitQueue),
+}
+
+/// `Err` holds the decision of a check that stops the attempt.
+type Check = Result<(), Decision>;
+
+struct Admission<'a> {
+    now: Time,
+    /// When this attempt first asked for admission.
+    since: Time,
+    call: &'a Call,
+    route: &'a Route,
+    limiter: &'a Limiter,
+    store: &'a StoreConnection,
+    effects: Effects,
+}
+
+impl Upstream {
+    /// What [`Upstream::poll`] would do with the call now. `None` if the call is not asking for
+    /// admission, because an attempt is in flight or the call is over.
+    pub fn decide(&self, call: &Call, now: Time) -> Option<Decision> {
+        match call.phase {
+            Phase::Waiting { from } if now < from => {
+                Some(Decision::Wait { cause: WaitCause::Backoff, until: from })
+            }
+            Phase::Waiting { from } => Some(self.check_admission(call, from, now).0),
+            Phase::InFlight { .. } | Phase::Over { .. } | Phase::Finished => None,
+        }
+    }
+
+    pub(super) fn check_admission(&self, call: &Call, since: Time, now: Time) -> (Decision, Effects) {
+        let mut admission = Admission {
+            now,
+            since,
+            call,
+            route: self.routes.for_call(call.request.route),
+            limiter: &self.limiter,
+            store: &self.store,
+            effects: Effects::default(),
+        };
+        let decision = admission.check_all().err().unwrap_or(Decision::Send);
+        (decision, admission.effects)
+    }
+}
+
+impl<'a> Admission<'a> {
+    /// The checks, in order. The first that stops the attempt gives the decision.
+    fn check_all(&mut self) -> Check {
+        let wait_deadline = self.wait_deadline(self.route.policy.wait);
+        self.check_retry_is_possible()?;
+        self.check_store_is_fresh()?;
+        self.check_manual_pause()?;
+        self.check_loop()?;
+        self.check_provider_pause(wait_deadline)?;
+        self.check_breaker(wait_deadline)?;
+        // Quotas come before the queues, so that no call waits only to find its quota spent.
+        self.check_quotas()?;
+        let route_has_queues = self.route.limiter.has_queues();
+        if route_has_queues {
+            self.check_concurrency(Level::Route, wait_deadline)?;
+        }
+        self.check_concurrency(Level::Upstream, wait_deadline)?;
+        if route_has_queues {
+            self.check_rate(Level::Route, wait_deadline)?;
+        }
+        self.check_rate(Level::Upstream, wait_deadline)?;
+        self.check_time_is_left()?;
+        self.check_budget()
+    }
+
+    /// The latest that the attempt can leave, if it may wait this long. A call that waits out an
+    /// outage may take as long at the other checks, or the queue that drains after the outage
+    /// would be refused at the rate limit.
+    fn wait_deadline(&self, wait: Duration) -> Time {
+        let outage_deadline = self.call.outage_deadline.unwrap_or(Time::ZERO);
+        (self.since + wait).max(outage_deadline).min(self.call.deadline)
+    }
+
+    /// Extends a deadline for a limit that the fleet shares. However short `wait` is, a call gets
+    /// one reply from the store before it is refused.
+    fn shared_wait_deadline(&self, deadline: Time) -> Time {
+        let awaits_reply = !self.store.is_down() && self.store.synced_at <= self.since;
+        let least = if awaits_reply { self.store.params.timeout } else { GRANT_HORIZON };
+        deadline.max((self.since + least).min(self.call.deadline))
+    }
+
+    fn limiter(&self, level: Level) -> &'a Limiter {
+        match level {
+            Level::Route => &self.route.limiter,
+            Level::Upstream => self.limiter,
+        }
+    }
+
+    /// A retry is never refused, as its caller already has a result to be given.
+    fn refuse(&self, reason: Reason, retry_at: Option<Time>) -> Check {
+        Err(if self.call.is_first_attempt() {
+            Decision::Refuse { reason, retry_at }
+        } else {
+            Decision::GiveUp(NoRetry::Blocked(reason))
+        })
+    }
+
+    fn refuse_briefly(&self, reason: Reason) -> Check {
+        self.refuse(reason, Some(self.now + DEFAULT_RETRY_AFTER))
+    }
+
+    fn wait_in(&mut self, queue: Queue, cause: WaitCause, until: Time) -> Check {
+        self.effects.queue = Some(queue);
+        Err(Decision::Wait { cause, until })
+    }
+
+    /// Waits for the reply to a sync at `sync_at`. It passes once the store's timeout has run from
+    /// `since`, or from now if the call is not waiting for the store yet.
+    fn await_store(&mut self, cause: WaitCause, since: Option<Time>, sync_at: Time) -> Check {
+        let since = since.unwrap_or(self.now);
+        let until = (since + self.store.params.timeout).min(self.call.deadline);
+        if self.store.is_down() || self.now >= until || !self.store.queue.can_join(self.call.id) {
+            return Ok(());
+        }
+        self.effects.queue = Some(Queue::Store { since });
+        self.effects.sync_by = Some(sync_at);
+        Err(Decision::NeedLease { cause, until })
+    }
+
+    fn check_retry_is_possible(&self) -> Check {
+        if self.call.is_first_attempt() {
+            Ok(())
+        } else if self.now >= self.call.deadline {
+            Err(Decision::GiveUp(NoRetry::Deadline))
+        } else if !self.call.replayable {
+            Err(Decision::GiveUp(NoRetry::BodyNotKept))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A call in a limit's queue passed this check before it queued. Waiting again could cost it
+    /// its permit, or a second timeout on a store that has frozen.
+    fn check_store_is_fresh(&mut self) -> Check {
+        if self.call.in_limit_queue.is_some() || !self.store.is_stale(self.now) {
+            return Ok(());
+        }
+        self.await_store(WaitCause::StoreSync, self.call.awaits_store_since, self.now)
+    }
+
+    fn check_manual_pause(&self) -> Check {
+        if self.store.is_paused() { self.refuse(Reason::ManualPause, None) } else { Ok(()) }
+    }
+
+    fn check_loop(&self) -> Check {
+        let Some(request) = self.call.request.fingerprint else { return Ok(()) };
+        let Some(policy) = &self.route.policy.loops else { return Ok(()) };
+        match self.route.loops.check(request, self.call.is_first_attempt(), self.now, policy) {
+            Ok(()) => Ok(()),
+            Err((reason, until)) => self.refuse(reason, Some(until)),
+        }
+    }
+
+    /// A paused call waits in no queue, as calls on other accounts must not line up behind it.
+    fn check_provider_pause(&mut self, mut deadline: Time) -> Check {
+        let retry = &self.route.policy.retry;
+        if !self.call.is_first_attempt() {
+            deadline = deadline.max(self.wait_deadline(retry.cap));
+        }
+        match self.route.pauses.check(self.call.request.credential, self.now) {
+            Ok(()) => Ok(()),
+            Err(pause::Blocked::Until(end)) if end < deadline => {
+                self.effects.wait_jitter = Some(retry.base.min(deadline.since(end)));
+                Err(Decision::Wait { cause: WaitCause::ProviderPause, until: end })
+            }
+            Err(pause::Blocked::Until(end)) => self.refuse(Reason::ProviderPause, Some(end)),
+            Err(pause::Blocked::ByTest) => self.refuse_briefly(Reason::ProviderPause),
+        }
+    }
+
+    fn check_breaker(&mut self, wait_deadline: Time) -> Check {
+        let Some(policy) = &self.route.policy.breaker else { return Ok(()) };
+        let (call, now) = (self.call, self.now);
+        let outage_deadline = (!policy.wait.is_zero())
+            .then(|| call.outage_deadline.unwrap_or(now + policy.wait).min(call.deadline));
+        let resendable = call.is_safe_to_resend(self.route.policy.retry.non_idempotent);
+        let candidate = Candidate {
+            id: call.id,
+            first_attempt: call.is_first_attempt(),
+            repeat: call.repeat,
+            can_fail: call.attempts.left() > 1 && call.replayable && resendable,
+            waits_until: outage_deadline,
+            is_waiting: call.in_breaker_queue,
+        };
+        let result = self.route.breaker.check(&candidate, now, policy);
+        self.effects.breaker = Some(result);
+        let Err(blocked) = result else { return Ok(()) };
+
+        let soon = now + DEFAULT_RETRY_AFTER;
+        let mut deadline = outage_deadline.unwrap_or(Time::ZERO);
+        let (cause, reason, ready_at, retry_at) = match blocked {
+            // An outage is only suspected, so a call that cannot wait for the verdict is sent.
+            breaker::Blocked::AwaitingVerdict { ready_at } if ready_at >= wait_deadline => {
+                return Ok(());
+            }
+            breaker::Blocked::AwaitingVerdict { ready_at } => {
+                return Err(Decision::Wait { cause: WaitCause::BreakerVerdict, until: ready_at });
+            }
+            breaker::Blocked::NeedsProbe => {
+                self.await_store(WaitCause::ProbeGrant, call.awaits_store_since, now)?;
+                (WaitCause::BreakerOpen, Reason::BreakerOpen, soon, soon)
+            }
+            breaker::Blocked::Open { ready_at, next_probe } => {
+                (WaitCause::BreakerOpen, Reason::BreakerOpen, ready_at, next_probe)
+            }
+            breaker::Blocked::Recovering { ready_at } => {
+                deadline = deadline.max(wait_deadline);
+                (WaitCause::Recovering, Reason::Recovering, ready_at, soon)
+            }
+        };
+        if now >= deadline || !self.route.breaker.queue.can_join(call.id) {
+            return self.refuse(reason, Some(retry_at));
+        }
+        self.wait_in(Queue::Breaker { outage_deadline }, cause, ready_at.min(deadline))
+    }
+
+    fn check_quotas(&mut self) -> Check {
+        let mut last_short = None;
+        let mut short_of_capped = false;
+        for lease in self.route.limiter.quotas.iter().chain(&self.limiter.quotas) {
+            self.effects.quotas_checked += 1;
+            match lease.check(self.route.cost, self.now, self.store) {
+                Ok(()) => {}
+                Err(Shortfall::Spent { until }) => {
+                    let max_spend = lease.quota.on_limit == OnLimit::Allow;
+                    let reason = Reason::Quota { id: lease.id, limit: lease.quota.limit, max_spend };
+                    return self.refuse(reason, Some(until));
+                }
+                Err(Shortfall::NeedsLease { restoring }) => {
+                    short_of_capped |= lease.quota.ceiling().is_some();
+                    last_short = Some((lease.granted_at, restoring));
+                }
+            }
+        }
+        let Some((granted_at, restoring)) = last_short else { return Ok(()) };
+        // Near the limit leases are tiny, and other calls may take each one. The timeout starts
+        // again at each grant, as a store that keeps granting is not down.
+        let since = self.call.awaits_store_since.map(|since| since.max(granted_at));
+        let sync_at = if restoring { self.store.requested_at + BUSY_SYNC_INTERVAL } else { self.now };
+        self.await_store(WaitCause::QuotaLease, since, sync_at)?;
+        if short_of_capped { self.refuse_briefly(Reason::Store) } else { Ok(()) }
+    }
+
+    fn check_concurrency(&mut self, level: Level, mut deadline: Time) -> Check {
+        let slots = &self.limiter(level).concurrency;
+        if slots.has_room_for(self.call.id) {
+            return Ok(());
+        }
+        if slots.is_shared() {
+            deadline = self.shared_wait_deadline(deadline);
+            let has_asked = slots.was_denied || self.store.requested_at > self.since;
+            let recheck_at = self.store.requested_at + SLOTS_RECHECK;
+            self.effects.sync_by = Some(if has_asked { recheck_at } else { self.now });
+        }
+        if self.now >= deadline {
+            // If it queued for the rate and the slot lease shrank meanwhile, the rate is the cause.
+            let for_rate = matches!(self.call.in_limit_queue, Some(LimitQueue::Rate(_)));
+            return self.refuse_briefly(if for_rate { Reason::Rate } else { Reason::Concurrency });
+        }
+        if !slots.queue.can_join(self.call.id) {
+            return self.refuse_briefly(Reason::Concurrency);
+        }
+        self.wait_in(Queue::Limit(LimitQueue::Concurrency(level)), WaitCause::Concurrency, deadline)
+    }
+
+    /// A call that cannot leave in time is refused at once, not after a useless wait.
+    fn check_rate(&mut self, level: Level, mut deadline: Time) -> Check {
+        let (limiter, now) = (self.limiter(level), self.now);
+        let ready = limiter.rate_readiness(self.call.id, now);
+        if ready.at <= now && ready.sync_at.is_none() {
+            return Ok(());
+        }
+        if self.store.params.shared {
+            deadline = self.shared_wait_deadline(deadline);
+        }
+        if ready.granted {
+            deadline = (deadline + GRANT_HORIZON).min(self.call.deadline);
+        }
+        if ready.at > deadline || now >= deadline || !limiter.rate_queue.can_join(self.call.id) {
+            return self.refuse(Reason::Rate, Some(ready.at));
+        }
+        let queue = Queue::Limit(LimitQueue::Rate(level));
+        let Some(sync_at) = ready.sync_at else {
+            return self.wait_in(queue, WaitCause::Rate, ready.at);
+        };
+        self.effects.sync_by = Some(sync_at);
+        self.effects.sync_jitter = (sync_at > now).then_some(SYNC_JITTER);
+        self.wait_in(queue, WaitCause::Rate, deadline)
+    }
+
+    /// An attempt with no time left would be paid for, and its answer thrown away.
+    fn check_time_is_left(&self) -> Check {
+        match self.call.delayed_by {
+            Some(reason) if self.now >= self.call.deadline => self.refuse_briefly(reason),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_budget(&self) -> Check {
+        let retry = &self.route.policy.retry;
+        if self.call.is_first_attempt() || self.route.budget.allows_retry(self.now, retry) {
+            return Ok(());
+        }
+        // After an outage, the first attempts that queued behind it refill the budget as they leave.
+        let recheck_at = self.now + BUDGET_RECHECK;
+        if self.call.outage_deadline.is_some_and(|deadline| recheck_at < deadline) {
+            return Err(Decision::Wait { cause: WaitCause::RetryBudget, until: recheck_at });
+        }
+        Err(Decision::GiveUp(NoRetry::BudgetEmpty))
+    }
+}

@@ -1,0 +1,24 @@
+//! What the driver collects after each transition.
+
+use crate::call::{Call, CallId, Event, EventKind, Request};
+use crate::policy::RouteId;
+use crate::time::Time;
+
+/// The driver drains both lists and they keep their capacity, so a call allocates nothing here.
+#[derive(Debug, Default)]
+pub(super) struct Outbox {
+    pub events: Vec<Event>,
+    pub wakeups: Vec<CallId>,
+}
+
+impl Outbox {
+    /// For an event that no one request caused.
+    pub fn emit(&mut self, at: Time, route: RouteId, kind: EventKind) {
+        self.events.push(Event { at, route, request: None, kind });
+    }
+
+    pub fn emit_for_call(&mut self, at: Time, call: &Call, kind: EventKind) {
+        let Request { route, fingerprint, .. } = call.request;
+        self.events.push(Event { at, route, request: fingerprint, kind });
+    }
+}

@@ -1,0 +1,235 @@
+//! The state of each route, kept by id across reloads and freed once the route is gone.
+
+use super::outbox::Outbox;
+use crate::call::{Event, EventKind, Fingerprint};
+use crate::health::breaker::Breaker;
+use crate::health::pause::ProviderPauses;
+use crate::health::{Baseline, LoopGuard, RetryBudget};
+use crate::jitter::Jitter;
+use crate::limits::Limiter;
+use crate::policy::{CallPolicy, Limits, RouteId, UpstreamPolicy};
+use crate::sync::StoreConnection;
+use crate::time::Time;
+
+#[derive(Debug)]
+pub(super) struct Route {
+    pub id: RouteId,
+    pub cost: u64,
+    pub policy: CallPolicy,
+    pub limiter: Limiter,
+    pub budget: RetryBudget,
+    pub breaker: Breaker,
+    pub loops: LoopGuard,
+    pub pauses: ProviderPauses,
+    pub baseline: Baseline,
+    /// The calls that have begun and not finished.
+    open_calls: usize,
+    status: Status,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Status {
+    Configured,
+    /// A reload removed it. It stays until its last call has ended and the store has its spend.
+    Removed,
+    /// It is removed and has no calls, and the sync in progress states its final spend.
+    Reporting,
+}
+
+/// The route for the calls that match none, then the policy's in order, then the removed ones.
+#[derive(Debug, Default)]
+pub(super) struct Routes {
+    /// The same order as `states`. A route's state is large, so a lookup scans only these.
+    ids: Vec<RouteId>,
+    states: Vec<Route>,
+}
+
+impl Route {
+    fn new(id: RouteId, name: &str, policy: &CallPolicy, jitter: &mut Jitter) -> Self {
+        Self {
+            id,
+            cost: 1,
+            policy: policy.clone(),
+            limiter: Limiter::named(name),
+            budget: RetryBudget::new(),
+            breaker: Breaker::new(jitter.fork()),
+            loops: LoopGuard::new(),
+            pauses: ProviderPauses::default(),
+            baseline: Baseline::default(),
+            open_calls: 0,
+            status: Status::Configured,
+        }
+    }
+
+    pub fn is_removed(&self) -> bool {
+        self.status != Status::Configured
+    }
+
+    pub fn on_call_begun(&mut self) {
+        self.open_calls += 1;
+        if self.is_removed() {
+            self.status = Status::Removed;
+        }
+    }
+
+    pub fn on_call_finished(&mut self) {
+        debug_assert!(self.open_calls > 0, "a call finished that never began on its route");
+        self.open_calls = self.open_calls.saturating_sub(1);
+        debug_assert!(
+            self.open_calls > 0 || self.holds_nothing(),
+            "a route with no calls still has a slot taken or a call queued"
+        );
+    }
+
+    fn holds_nothing(&self) -> bool {
+        self.limiter.concurrency.in_flight == 0
+            && self.limiter.waiting() == 0
+            && self.breaker.queue.len() == 0
+    }
+
+    /// Whether it is removed, and its last call has ended.
+    pub fn is_drained(&self) -> bool {
+        self.is_removed() && self.open_calls == 0
+    }
+
+    /// Follows up a result, or news from the fleet, that may have changed the breaker's state.
+    pub fn on_breaker_change(
+        &mut self,
+        change: Option<EventKind>,
+        request: Option<Fingerprint>,
+        at: Time,
+        outbox: &mut Outbox,
+        store: &mut StoreConnection,
+    ) {
+        if store.params.shared && self.breaker.has_urgent_news() {
+            store.sync_by(at);
+        }
+        outbox.wakeups.extend(self.breaker.queue.head());
+        let Some(kind) = change else { return };
+        let route = self.id;
+        outbox.events.push(Event { at, route, request, kind });
+        self.baseline.interrupt();
+        if let EventKind::BreakerClosed { .. } = kind {
+            self.loops.on_outage_end(|request| {
+                let kind = EventKind::Released;
+                outbox.events.push(Event { at, route, request: Some(request), kind });
+            });
+        } else {
+            // During a ramp only the queue's head is woken, but now any of them may be the probe.
+            outbox.wakeups.extend(self.breaker.queue.iter().skip(1));
+        }
+    }
+}
+
+impl Routes {
+    /// Afterwards there is always a route for the calls that match none, and it is the first.
+    pub fn configure(
+        &mut self,
+        policy: &UpstreamPolicy,
+        now: Time,
+        store: &StoreConnection,
+        jitter: &mut Jitter,
+    ) {
+        let no_limits = Limits::default();
+        let unrouted = (RouteId::NONE, "", &policy.calls, &no_limits, 1);
+        let named = policy.routes.iter().map(|it| (it.id, &*it.name, &it.calls, &it.limits, it.cost));
+        let mut old = std::mem::take(&mut self.states);
+        for (id, name, calls, limits, cost) in [unrouted].into_iter().chain(named) {
+            debug_assert_eq!(id, RouteId::of(name), "a route's id must come from its name");
+            let mut route = match old.iter().position(|route| route.id == id) {
+                Some(index) => old.swap_remove(index),
+                None => Route::new(id, name, calls, jitter),
+            };
+            route.status = Status::Configured;
+            route.cost = cost;
+            route.policy.clone_from(calls);
+            route.limiter.configure(limits, now, store);
+            self.states.push(route);
+        }
+        for mut route in old {
+            route.status = Status::Removed;
+            route.policy.breaker = None;
+            route.limiter.configure(&no_limits, now, store);
+            self.states.push(route);
+        }
+        for route in self.states.iter_mut().filter(|route| route.policy.breaker.is_none()) {
+            route.breaker.reset();
+        }
+        self.free_drained(store);
+    }
+
+    /// Frees the removed routes that have no calls, and nothing to tell the store.
+    pub fn free_drained(&mut self, store: &StoreConnection) {
+        let must_report = |route: &Route| store.exists && !route.limiter.quotas.is_empty();
+        self.retain(|route| !route.is_drained() || must_report(route));
+    }
+
+    /// A sync is leaving that states every quota's spend.
+    pub fn on_spend_requested(&mut self) {
+        for route in self.states.iter_mut().filter(|route| route.is_drained()) {
+            route.status = Status::Reporting;
+        }
+    }
+
+    /// Frees the removed routes whose final spend the store has just confirmed.
+    pub fn on_spend_confirmed(&mut self) {
+        // The first sync only tells the time, so it states nothing for a quota.
+        let is_unread = |route: &Route| route.limiter.quotas.iter().any(|lease| lease.is_unread());
+        if self.states.iter().any(|route| route.status == Status::Reporting) {
+            self.retain(|route| route.status != Status::Reporting || is_unread(route));
+        }
+    }
+
+    /// The sync failed, so the routes that it reported must be reported again.
+    pub fn on_sync_error(&mut self) {
+        for route in self.states.iter_mut().filter(|route| route.is_removed()) {
+            route.status = Status::Removed;
+        }
+    }
+
+    fn retain(&mut self, keep: impl Fn(&Route) -> bool) {
+        self.states.retain(keep);
+        self.states.shrink_to_fit();
+        self.ids = self.states.iter().map(|route| route.id).collect();
+    }
+
+    fn index_of(&self, id: RouteId) -> Option<usize> {
+        self.ids.iter().position(|&known| known == id)
+    }
+
+    pub fn get(&self, id: RouteId) -> Option<&Route> {
+        self.states.get(self.index_of(id)?)
+    }
+
+    pub fn get_mut(&mut self, id: RouteId) -> Option<&mut Route> {
+        let index = self.index_of(id)?;
+        self.states.get_mut(index)
+    }
+
+    /// An unknown id gives the route for the calls that match none.
+    pub fn for_call(&self, id: RouteId) -> &Route {
+        &self.states[self.index_of(id).unwrap_or(0)]
+    }
+
+    pub fn for_call_mut(&mut self, id: RouteId) -> &mut Route {
+        let index = self.index_of(id).unwrap_or(0);
+        &mut self.states[index]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Route> {
+        self.states.iter()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Route> {
+        self.states.iter_mut()
+    }
+
+    /// The routes' limiters, and then the upstream's.
+    pub fn limiters<'a>(
+        &'a mut self,
+        upstream: &'a mut Limiter,
+    ) -> impl Iterator<Item = &'a mut Limiter> {
+        // The first route stands for the calls that match none, and has no limits of its own.
+        self.states.iter_mut().skip(1).map(|route| &mut route.limiter).chain([upstream])
+    }
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use herdguard_core::detect::{Change, Detectors, Rule, Thresholds};
 use herdguard_core::policy::UpstreamPolicy;
-use herdguard_core::{Event, Fingerprint, RouteId, Time, Usage};
+use herdguard_core::{Event, Fingerprint, LimitId, Time, Usage};
 
 use crate::fleet::{Arrival, START};
 use crate::scenario::{Scenario, Traffic};
@@ -76,7 +76,7 @@ impl<'a> Alerts<'a> {
         }
     }
 
-    pub fn tick(&mut self, instance: usize, now: Time, quotas: &[(RouteId, Usage)]) {
+    pub fn tick(&mut self, instance: usize, now: Time, quotas: &[(LimitId, Usage)]) {
         self.read(instance);
         for change in self.detectors[instance].tick(now, quotas) {
             if let Change::Fired(alert) = change {

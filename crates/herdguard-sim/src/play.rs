@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use herdguard_core::detect::Cost;
 use herdguard_core::policy::UpstreamPolicy;
-use herdguard_core::{Event, Fault, HttpRequest, Request, RouteId, Terms, Time};
-use http::HeaderMap;
+use herdguard_core::{Event, Fault, HeaderFacts, HttpRequest, LimitId, Request, RouteId, StoreParams, Time};
 
 use crate::alerts::Alerts;
 use crate::api::Api;
@@ -20,7 +19,7 @@ use crate::traffic::Arrivals;
 const TICK: Duration = Duration::from_secs(1);
 
 /// The simulated store always answers, so this only has to be longer than a round trip.
-const STORE_PATIENCE: Duration = Duration::from_millis(200);
+const STORE_TIMEOUT: Duration = Duration::from_millis(200);
 
 struct Stage<'a> {
     scenario: &'a Scenario,
@@ -46,8 +45,8 @@ pub fn play(
 
     let (settings, caller) = policy.settings(&scenario.client, guard);
     let (has_quota, shared) = (has_quota(&settings), policy == Policy::Guard && guard.shared);
-    let terms = Terms { shared, patience: STORE_PATIENCE, fleet_size: scenario.instances };
-    let store = (shared || has_quota).then_some(terms);
+    let params = StoreParams { shared, timeout: STORE_TIMEOUT, fleet_size: scenario.instances };
+    let store = (shared || has_quota).then_some(params);
     let request = describe(&scenario.traffic, &settings);
     let alerts = Alerts::new(seeds.len(), &guard.thresholds, &settings, scenario);
     let mut fleet = Fleet::new(
@@ -57,7 +56,7 @@ pub fn play(
     if let (Policy::Guard, Some(billing), Some(plan)) = (policy, &scenario.billing, guard.plan()) {
         let used = plan.limit.saturating_sub(billing.left);
         for index in 0..if shared { 1 } else { seeds.len() } {
-            fleet.steer(index, |core, now| core.set_used(RouteId(0), plan.per, Some(used), now));
+            fleet.steer(index, |core, now| core.set_used(LimitId::quota(RouteId::NONE, plan.per), Some(used), now));
         }
     }
 
@@ -83,7 +82,7 @@ fn has_quota(policy: &UpstreamPolicy) -> bool {
 
 fn describe(Traffic { method, path, .. }: &Traffic, policy: &UpstreamPolicy) -> Request {
     let route = policy.route_for(method, path);
-    let request = HttpRequest { method, path, query: "", headers: &HeaderMap::new(), body: None };
+    let request = HttpRequest { method, path, query: "", headers: &HeaderFacts::default(), body: None };
     request.describe(route, policy.calls_on(route))
 }
 

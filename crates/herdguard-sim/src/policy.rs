@@ -77,7 +77,7 @@ impl Policy {
             Self::JitterBudget => budgeted,
             Self::Guard => {
                 let calls = if client.retries_behind_guard { attempts } else { 1 };
-                let caller = Caller { patience: Some(timeout), calls, delay };
+                let caller = Caller { timeout: Some(timeout), calls, delay };
                 return (UpstreamPolicy::clone(&guard.policy), caller);
             }
         };

@@ -76,7 +76,7 @@ impl World for Events {
 
 fn simulated(seed: u64) -> Vec<Event> {
     let (policy, request) = (&policy(), Request::default());
-    let caller = Caller { patience: Some(PATIENCE), ..Caller::PATIENT };
+    let caller = Caller { timeout: Some(PATIENCE), ..Caller::PATIENT };
     let setup = Setup { policy, seeds: &[seed], store: None, caller, request };
     let mut fleet = Fleet::new(&setup, Events::default());
     fleet.run_until(START + ms(200_000), &mut script().into_iter().peekable()).unwrap();

@@ -1,6 +1,6 @@
 //! `routes`.
 
-use herdguard_core::policy::{PathPattern, Quota, RoutePolicy};
+use herdguard_core::policy::{PathPattern, Quota, RouteId, RoutePolicy};
 use http::Method;
 
 use super::layer::{Allowance, Layer, POLICY_KEYS};
@@ -91,7 +91,8 @@ fn route<'n>(
     let (calls, limits) = layer.finish(reader);
     let cost = fields.get("cost").and_then(|node| cost(reader, node, quotas, &limits.quotas));
     let methods = methods.unwrap_or_default();
-    Some(RoutePolicy { name: name?, path: path?, methods, cost: cost.unwrap_or(1), calls, limits })
+    let name = name?;
+    Some(RoutePolicy { id: RouteId::of(&name), name, path: path?, methods, cost: cost.unwrap_or(1), calls, limits })
 }
 
 fn cost(reader: &mut Reader, node: &Node, upstream: &[Quota], own: &[Quota]) -> Option<u64> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use herdguard_core::detect::{MOST_FIRING, thresholds};
+use herdguard_core::detect::{MAX_FIRING, thresholds};
 
 use crate::watcher::*;
 
@@ -32,8 +32,8 @@ fn an_outage_is_one_breaker_alert_with_its_totals() {
 fn a_blip_is_no_alert_and_a_flapping_breaker_is_one() {
     let mut watcher = Watcher::new();
     for start in [0, 100, 110, 120, 130, 140] {
-        watcher.happen(start, 0, OPENED);
-        watcher.happen(start + 2, 0, CLOSED);
+        watcher.happen(start, "", OPENED);
+        watcher.happen(start + 2, "", CLOSED);
     }
     watcher.until(at(300_000));
     let Incident { fired, last, .. } = watcher.only(Rule::BreakerOpen);
@@ -69,8 +69,8 @@ fn out_of_credit_lasts_until_a_call_succeeds() {
 fn a_store_that_comes_and_goes_is_one_alert_with_its_error() {
     let mut watcher = Watcher::new();
     for (down, up) in [(0, 2), (100, 120), (130, 150)] {
-        watcher.happen(down, 0, EventKind::StoreDown);
-        watcher.happen(up, 0, EventKind::StoreUp { outage: secs(up - down) });
+        watcher.happen(down, "", EventKind::StoreDown);
+        watcher.happen(up, "", EventKind::StoreUp { outage: secs(up - down) });
     }
     watcher.until(at(300_000));
     let Incident { fired, resolved, last, .. } = watcher.only(Rule::StoreDown);
@@ -83,11 +83,11 @@ fn a_store_that_comes_and_goes_is_one_alert_with_its_error() {
 fn an_alert_follows_its_route_through_a_reload_and_ends_with_it() {
     let thresholds = Thresholds::default();
     let mut watcher = Watcher::with(&thresholds, &with_routes(["/a", "/b"]));
-    watcher.happen(0, 2, OPENED);
+    watcher.happen(0, "/b", OPENED);
     watcher.until(at(10_000));
     watcher.detectors.reconfigure(&thresholds, &with_routes(["/b"]));
     watcher.until(at(20_000));
-    assert_eq!(watcher.detectors.firing()[0].route, RouteId(1));
+    assert_eq!(watcher.detectors.firing()[0].route, RouteId::of("/b"));
     watcher.detectors.reconfigure(&thresholds, &with_routes(["/c"]));
     watcher.until(at(30_000));
     assert_eq!(watcher.only(Rule::BreakerOpen).resolved, 21.0);
@@ -98,7 +98,7 @@ fn switching_rules_off_resolves_their_alerts_and_raises_no_more() {
     let mut watcher = Watcher::new();
     let trouble = |watcher: &mut Watcher, from: u64| {
         for kind in [OPENED, EventKind::StoreDown, EventKind::OutOfCredit] {
-            watcher.happen(from, 0, kind);
+            watcher.happen(from, "", kind);
         }
         for now in paced(0.1, from as f64..from as f64 + 10.0) {
             watcher.logged(LoggedCall { timeout: true, ..call(now, 1) });
@@ -117,9 +117,9 @@ fn switching_rules_off_resolves_their_alerts_and_raises_no_more() {
 fn only_so_many_alerts_fire_at_once() {
     let policy = with_routes((0..100).map(|n| format!("/{n}")));
     let mut watcher = Watcher::with(&Thresholds::default(), &policy);
-    (0..200).for_each(|route| watcher.happen(0, route, OPENED));
+    (0..200).for_each(|n| watcher.happen(0, &format!("/{n}"), OPENED));
     watcher.until(at(10_000));
-    assert_eq!((watcher.detectors.firing().len(), watcher.changes.len()), (MOST_FIRING, 64));
+    assert_eq!((watcher.detectors.firing().len(), watcher.changes.len()), (MAX_FIRING, 64));
 }
 
 #[test]

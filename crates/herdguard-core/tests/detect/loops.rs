@@ -1,6 +1,6 @@
 //! `runaway-loop`.
 
-use herdguard_core::detect::MOST_LOOPS;
+use herdguard_core::detect::MAX_LOOPS;
 
 use crate::watcher::*;
 
@@ -25,7 +25,7 @@ fn four_stuck_orders_are_each_named_once_with_the_calls_and_money_saved() {
     let mut world = World::new(&policy, stuck_below(5));
     world.poisson(2.0, at(1_300_000), get);
     for order in 1..5 {
-        world.call(at(100_000), get(order).on_route(1).looping(ms(90)..ms(130), at(1_300_000)));
+        world.call(at(100_000), get(order).on_route("/t").looping(ms(90)..ms(130), at(1_300_000)));
     }
     world.run();
     let overage = Some(Overage { price, per: 1000, currency, max_spend: None });
@@ -38,7 +38,7 @@ fn four_stuck_orders_are_each_named_once_with_the_calls_and_money_saved() {
         println!("failing at 9/s: {} s", fired - 100.0);
         assert!(fired <= 106.0 && (1355.0..1365.0).contains(&resolved), "{fired} {resolved}");
         assert_eq!(first.request, Some(format!("GET /track/{}", first.key)));
-        assert_eq!((first.since, first.route), (at(100_000), RouteId(1)));
+        assert_eq!((first.since, first.route), (at(100_000), RouteId::of("/t")));
         let Evidence::RunawayLoop { count, rate, failing: true, sent, saved, money_saved, .. } =
             last.evidence
         else {
@@ -152,6 +152,6 @@ fn a_loop_that_pauses_is_one_incident() {
 fn only_so_many_loops_are_named() {
     let calls = (0..100).flat_map(|url| paced(0.2, 0.0..20.0).map(move |now| call(now, url)));
     let watcher = Watcher::of_log(calls.collect());
-    assert_eq!(watcher.incidents(Rule::RunawayLoop).len(), MOST_LOOPS);
-    assert_eq!(watcher.labels.get() as usize, MOST_LOOPS);
+    assert_eq!(watcher.incidents(Rule::RunawayLoop).len(), MAX_LOOPS);
+    assert_eq!(watcher.labels.get() as usize, MAX_LOOPS);
 }

@@ -4,6 +4,10 @@ use jiff::Timestamp;
 
 use crate::watcher::*;
 
+fn monthly() -> LimitId {
+    LimitId::quota(RouteId::NONE, Per::Month)
+}
+
 const DAY: u64 = 24;
 const APRIL: u64 = 30 * DAY;
 
@@ -19,7 +23,7 @@ fn month(counts: impl Fn(u64) -> (u64, u64)) -> Watcher {
     let mut watcher = Watcher::new();
     for hour in 0..APRIL + 2 {
         let (used, drift) = if hour < APRIL { counts(hour) } else { (0, 0) };
-        watcher.quotas = vec![(RouteId(0), usage(hour, used, drift))];
+        watcher.quotas = vec![(monthly(), usage(hour, used, drift))];
         watcher.until(at(hour * 1000));
     }
     watcher
@@ -64,12 +68,12 @@ fn leases_that_go_back_do_not_make_alerts_flap() {
 #[test]
 fn a_refusal_shows_that_a_quota_is_spent_with_a_few_units_left() {
     let mut watcher = Watcher::new();
-    watcher.quotas = vec![(RouteId(0), usage(700, 71_997, 0))];
-    let reason = Reason::Quota { per: Per::Month, limit: 72_000, max_spend: false };
+    watcher.quotas = vec![(monthly(), usage(700, 71_997, 0))];
+    let reason = Reason::Quota { id: monthly(), limit: 72_000, max_spend: false };
     for second in [5, 50] {
         watcher.happen(
             second,
-            0,
+            "",
             EventKind::Refused(Refusal { reason, wait: None, retry_after: None }),
         );
     }

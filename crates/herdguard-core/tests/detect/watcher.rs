@@ -12,7 +12,7 @@ pub use crate::world::*;
 
 pub struct Watcher {
     pub detectors: Detectors,
-    pub quotas: Vec<(RouteId, Usage)>,
+    pub quotas: Vec<(LimitId, Usage)>,
     pub changes: Vec<(Time, Change)>,
     pub labels: Cell<u32>,
     pub every: Duration,
@@ -75,8 +75,8 @@ impl Watcher {
         self.detectors.observe(event, &|| name(event.request, &self.labels), detail);
     }
 
-    pub fn happen(&mut self, second: u64, route: usize, kind: EventKind) {
-        let event = Event { at: at(second * 1000), route: RouteId(route), request: None, kind };
+    pub fn happen(&mut self, second: u64, route: &str, kind: EventKind) {
+        let event = Event { at: at(second * 1000), route: RouteId::of(route), request: None, kind };
         self.event(&event, Some("connection refused"));
     }
 

@@ -35,7 +35,7 @@ pub fn per_second(count: u64, burst: u64) -> RateLimit {
 
 pub fn route(path: &str, calls: CallPolicy, limits: Limits) -> RoutePolicy {
     let (name, path) = (path.to_owned(), PathPattern::new(path));
-    RoutePolicy { name, path, methods: Vec::new(), cost: 1, calls, limits }
+    RoutePolicy { id: RouteId::of(&name), name, path, methods: Vec::new(), cost: 1, calls, limits }
 }
 
 /// A uniform draw from 0 to 1.
@@ -142,8 +142,8 @@ impl Caller {
         self
     }
 
-    pub fn on_route(self, route: usize) -> Self {
-        self.with(|request| request.route = RouteId(route))
+    pub fn on_route(self, name: &str) -> Self {
+        self.with(|request| request.route = RouteId::of(name))
     }
 
     pub fn giving_up(self, after: Duration) -> Self {

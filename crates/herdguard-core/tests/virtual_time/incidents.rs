@@ -112,13 +112,13 @@ fn one_popular_url_on_a_flaky_api_is_not_taken_for_a_loop() {
     flaky_api_is_used("flaky, one URL", LATENCY, |_| get(1));
 }
 
-fn stuck_orders_are_held(workload: &str, stuck: Reply, patience: Duration) {
+fn stuck_orders_are_held(workload: &str, stuck: Reply, timeout: Duration) {
     let [calls, failed] = measure(workload, SEEDS, ["stuck calls", "healthy failed"], |seed| {
         let api = move |a: &Attempt, _: &mut Jitter| if a.url < 4 { stuck } else { status(200) };
         let mut world = World::seeded(&UpstreamPolicy::default(), seed, api);
-        let healthy = world.stream(at(0), 40, ms(500), |url| get(url).giving_up(patience));
+        let healthy = world.stream(at(0), 40, ms(500), |url| get(url).giving_up(timeout));
         for url in 0..4 {
-            world.call(at(0), get(url).giving_up(patience).looping(ms(100)..ms(200), at(20_000)));
+            world.call(at(0), get(url).giving_up(timeout).looping(ms(100)..ms(200), at(20_000)));
         }
         world.run();
         let calls = world.sends.iter().filter(|send| send.url < 4).count();

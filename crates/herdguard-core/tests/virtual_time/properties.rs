@@ -11,6 +11,9 @@ use proptest::test_runner::RngSeed;
 
 use crate::world::*;
 
+/// The empty name stands for the calls that match no route.
+const ROUTES: [&str; 2] = ["", "/a"];
+
 fn millis(choices: &'static [u64]) -> impl Strategy<Value = Duration> {
     select(choices).prop_map(ms)
 }
@@ -63,7 +66,7 @@ prop_compose! {
 prop_compose! {
     fn callers()(
         url in prop_oneof![0..3u64, 0..1000u64],
-        route in 0..2usize,
+        route in prop::sample::select(&ROUTES[..]),
         credential in (0..2u64).prop_map(Credential),
         idempotency in select(&[Idempotency::Idempotent, Idempotency::Keyed, Idempotency::Unsafe][..]),
         timeout in option::weighted(0.2, millis(&[50, 1000])),
@@ -73,7 +76,7 @@ prop_compose! {
         handshake in millis(&[0, 0, 0, 200]),
         body in millis(&[0, 0, 0, 700]),
     ) -> Caller {
-        let (route, fingerprint) = (RouteId(route), Some(Fingerprint(url)));
+        let (route, fingerprint) = (RouteId::of(route), Some(Fingerprint(url)));
         let request = Request { route, fingerprint, credential, idempotency, timeout };
         Caller { request, gives_up, loops: None, unreplayable, handshake, body, cut_off }
     }
@@ -191,6 +194,20 @@ fn check_calls(scenario: &Scenario, world: &World) {
     }
 }
 
+fn check_endings(world: &World) {
+    let mut reported = Vec::new();
+    for event in &world.events {
+        if let EventKind::CallEnded { attempts, .. } = event.kind {
+            reported.push((event.request, attempts));
+        }
+    }
+    let mut made: Vec<_> =
+        world.calls.iter().map(|call| (call.caller.request.fingerprint, call.attempts)).collect();
+    reported.sort();
+    made.sort();
+    assert_eq!(reported, made, "each call ends exactly once");
+}
+
 fn check_budget(scenario: &Scenario, world: &World) {
     for (n, send) in world.sends.iter().enumerate().filter(|(_, send)| send.number > 1) {
         let retry = &scenario.calls_of(&world.calls[send.call]).retry;
@@ -219,14 +236,14 @@ fn check_limits(limits: &Limits, sends: &[&Attempt]) {
 fn check_recovery(scenario: &Scenario, world: &mut World) {
     let policy = &scenario.policy;
     world.set_api(script(&[status(200)]));
-    for site in 0..2 {
+    for site in ROUTES {
         let caller = |url: u64| get(url).on_route(site).with(|r| r.credential.0 = url % 2);
         // Too few to end a ramp by their successes, which would hide a leak in it.
         let first = world.stream(world.now + MAX_PAUSE, 2, secs(20), caller);
         world.run();
         assert_eq!(world.served(first), 2);
 
-        let own = policy.route(RouteId(site)).map(|route| &route.limits);
+        let own = policy.route(RouteId::of(site)).map(|route| &route.limits);
         let capacity = own.into_iter().chain([&policy.limits]).flat_map(|limits| {
             limits.rates.iter().map(|rate| rate.burst as u32).chain(limits.concurrency)
         });
@@ -248,10 +265,11 @@ proptest! {
     fn no_order_of_events_passes_a_bound_or_leaks_a_permit(scenario in scenarios()) {
         let mut world = scenario.play();
         check_calls(&scenario, &world);
+        check_endings(&world);
         check_budget(&scenario, &world);
         let mut sends: Vec<_> = world.sends.iter().collect();
         check_limits(&scenario.policy.limits, &sends);
-        sends.retain(|send| send.route == 1);
+        sends.retain(|send| send.route == RouteId::of("/a"));
         check_limits(&scenario.policy.routes[0].limits, &sends);
         check_recovery(&scenario, &mut world);
     }

@@ -23,7 +23,7 @@ pub struct Attempt {
     pub call: usize,
     pub number: u8,
     pub url: u64,
-    pub route: usize,
+    pub route: RouteId,
     pub at: Time,
     /// When it was written, after its handshake.
     pub departs: Time,
@@ -78,6 +78,19 @@ impl Record {
 
     pub fn took(&self) -> Duration {
         self.ended.since(self.began)
+    }
+}
+
+/// Whether `poll` did what `decide` said that it would.
+fn enforces(step: Step, decision: Option<Decision>) -> bool {
+    match (decision, step) {
+        (Some(Decision::Refuse { reason, .. }), Step::Refuse(refusal)) => refusal.reason == reason,
+        (Some(Decision::Send), Step::Send { .. })
+        | (Some(Decision::Wait { .. }), Step::Wait { .. })
+        | (Some(Decision::NeedLease { .. }), Step::NeedLease { .. })
+        | (Some(Decision::GiveUp(_)), Step::Done { .. })
+        | (None, _) => true,
+        _ => false,
     }
 }
 
@@ -266,7 +279,7 @@ impl World {
     }
 
     pub fn breaker(&self) -> BreakerState {
-        self.guard.breaker_state(RouteId(0)).unwrap()
+        self.guard.breaker_state(RouteId::NONE).unwrap()
     }
 
     pub fn times(&self, wanted: impl Fn(EventKind) -> bool) -> Vec<Time> {
@@ -327,7 +340,7 @@ impl World {
             Happening::Reply(n, outcome) => self.report(n, outcome),
             Happening::BodyEnds(n) => {
                 let cut_off = self.calls[n].caller.cut_off;
-                self.finish(n, if cut_off { Ending::CutOff } else { Ending::Left });
+                self.finish(n, if cut_off { Ending::CutOff } else { Ending::Completed });
             }
             Happening::HangUp(n) => {
                 self.end(n, End::HungUp);
@@ -345,8 +358,8 @@ impl World {
         }
         self.open_calls.insert(call.id(), n);
         (record.began, record.call) = (self.now, Some(call));
-        if let Some(patience) = record.caller.gives_up {
-            self.plan(self.now + patience, Happening::HangUp(n));
+        if let Some(timeout) = record.caller.gives_up {
+            self.plan(self.now + timeout, Happening::HangUp(n));
         }
         self.poll(n);
     }
@@ -355,7 +368,10 @@ impl World {
         let (clock, record) = (self.clock(), &mut self.calls[n]);
         record.polls = (self.now, if record.polls.0 == self.now { record.polls.1 + 1 } else { 1 });
         assert!(record.polls.1 < BUSY, "call {n} is in a busy loop at {:?}", self.now);
-        let step = self.guard.poll(record.call.as_mut().unwrap(), clock);
+        let call = record.call.as_mut().unwrap();
+        let decision = self.guard.decide(call, clock);
+        let step = self.guard.poll(call, clock);
+        assert!(enforces(step, decision), "{decision:?} was enforced as {step:?}");
         self.obey(n, step);
     }
 
@@ -404,12 +420,12 @@ impl World {
         assert_eq!(number, record.attempts);
         (record.timer, record.attempt) = (None, Some(self.sends.len()));
         let connected = clock + record.caller.handshake;
-        let departs = self.guard.depart(record.call.as_ref().unwrap(), connected);
+        let departs = self.guard.book_departure(record.call.as_ref().unwrap(), connected);
         let attempt = Attempt {
             call: n,
             number,
             url: record.url(),
-            route: record.caller.request.route.0,
+            route: record.caller.request.route,
             at: self.now,
             departs: self.now + departs.since(clock),
             deadline,

@@ -43,7 +43,7 @@ pub enum After {
 }
 
 fn book(state: &mut State, call: &herdguard_core::Call, now: Time) -> Departure {
-    Some(state.upstream.depart(call, now)).filter(|&at| at > now)
+    Some(state.upstream.book_departure(call, now)).filter(|&at| at > now)
 }
 
 /// A [`Step`] once the waiting is over.
@@ -66,7 +66,7 @@ impl Call {
         departs: Departs,
     ) -> Self {
         let (call, step, booked) = guard.transition(Some(&subject), |state, now| {
-            let mut call = state.upstream.begin_with(&guard.routing, request, now);
+            let mut call = state.upstream.begin(request, now);
             let step = state.upstream.poll(&mut call, now);
             let leaves = departs == Departs::AtOnce && matches!(step, Step::Send { .. });
             let booked = leaves.then(|| book(state, &call, now));
@@ -92,9 +92,9 @@ impl Call {
     /// Waits until an attempt may leave, or until none will.
     pub async fn admitted(&mut self) -> Next {
         let mut timer: Option<Pin<Box<Sleep>>> = None;
-        poll_fn(|task| {
+        poll_fn(|cx| {
             loop {
-                let step = self.known.take().unwrap_or_else(|| self.ask(task.waker()));
+                let step = self.known.take().unwrap_or_else(|| self.poll_core(cx.waker()));
                 let until = match step {
                     Step::Wait { until } | Step::NeedLease { until } => {
                         self.guard.shared.clock.instant(until)
@@ -110,18 +110,18 @@ impl Call {
                 };
                 let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(until)));
                 timer.as_mut().reset(until);
-                ready!(timer.as_mut().poll(task));
+                ready!(timer.as_mut().poll(cx));
             }
         })
         .await
     }
 
-    fn ask(&mut self, waker: &Waker) -> Step {
+    fn poll_core(&mut self, waker: &Waker) -> Step {
         self.guard.transition(Some(&self.subject), |state, now| {
             let step = state.upstream.poll(&mut self.call, now);
             // Under the same lock as the poll, so that no wake-up falls between them.
             if is_wait(step) {
-                state.sleepers.insert(self.call.id(), waker.clone());
+                state.wakers.insert(self.call.id(), waker.clone());
                 self.has_slept = true;
             }
             step
@@ -156,7 +156,7 @@ impl Call {
         let step = self.guard.transition(Some(&self.subject), |state, now| {
             let step = state.upstream.report(&mut self.call, outcome, now);
             if after == After::Nothing && !is_wait(step) && !self.has_slept {
-                state.upstream.finish(&mut self.call, Ending::Left, now);
+                state.upstream.finish(&mut self.call, Ending::Completed, now);
                 self.is_over = true;
             }
             step
@@ -170,7 +170,7 @@ impl Call {
         self.is_over
     }
 
-    /// Ends the call, for another reason than that the caller is done with it.
+    /// Ends the call. One that is only dropped counts as left by its caller.
     pub fn end(mut self, ending: Ending) {
         self.ending = ending;
     }
@@ -183,7 +183,7 @@ impl Drop for Call {
         }
         self.guard.transition(Some(&self.subject), |state, now| {
             if self.has_slept {
-                state.sleepers.remove(&self.call.id());
+                state.wakers.remove(&self.call.id());
             }
             state.upstream.finish(&mut self.call, self.ending, now);
         });

@@ -6,35 +6,50 @@ use std::time::{Duration, Instant};
 use herdguard_config::units::format_duration;
 use herdguard_core::{Event, EventKind, Outcome, Trip};
 use parking_lot::Mutex;
-use tracing::{info, warn};
+use tracing::{Level, debug, enabled, info, warn};
 
 use super::{Context, Observer};
 
-/// An incident makes thousands of events a second, so each kind has a ration of lines.
-const SPAN: Duration = Duration::from_secs(10);
+/// An incident makes thousands of events a second, so each kind gets only a few lines in this time.
+const WINDOW: Duration = Duration::from_secs(10);
 
+/// Logs notable events, at a limited rate. At the debug level it also logs every event.
 #[derive(Default)]
 pub struct Journal {
     /// By upstream and kind of event, both of which are finite.
-    rations: Mutex<HashMap<String, HashMap<&'static str, Ration>>>,
+    windows: Mutex<HashMap<String, HashMap<&'static str, Window>>>,
 }
 
-struct Ration {
+struct Window {
     until: Instant,
-    used: u32,
+    written: u32,
     left_out: u64,
 }
 
 impl Observer for Journal {
     fn observe(&self, events: &[Event], context: &Context<'_>) {
-        events.iter().for_each(|event| self.note(event, context));
+        for event in events {
+            if enabled!(Level::DEBUG) {
+                explain(event, context);
+            }
+            self.note(event, context);
+        }
+    }
+}
+
+#[cold]
+fn explain(event: &Event, context: &Context<'_>) {
+    let place = context.place(event);
+    match context.subject {
+        Some(subject) => debug!("{place}: {}: {event}", subject.label()),
+        None => debug!("{place}: {event}"),
     }
 }
 
 impl Journal {
     fn note(&self, event: &Event, context: &Context<'_>) {
         let (kind, lines) = match event.kind {
-            EventKind::Ended { outcome: Some(Outcome::Failed(fault)), .. } => (fault.code(), 1),
+            EventKind::AttemptEnded { outcome: Some(Outcome::Failed(fault)), .. } => (fault.code(), 1),
             EventKind::Refused(refusal) => (refusal.reason.code(), 1),
             EventKind::BudgetEmpty => ("budget-empty", 1),
             EventKind::BreakerOpened(_) => ("opened", 20),
@@ -67,21 +82,22 @@ impl Journal {
 
     /// If a line may be written, returns how many were left out before it.
     fn take_line(&self, upstream: &str, kind: &'static str, lines: u32) -> Option<u64> {
-        let (now, mut rations) = (Instant::now(), self.rations.lock());
-        if !rations.contains_key(upstream) {
-            rations.insert(upstream.to_owned(), HashMap::new());
+        let now = Instant::now();
+        let mut windows = self.windows.lock();
+        if !windows.contains_key(upstream) {
+            windows.insert(upstream.to_owned(), HashMap::new());
         }
-        let unused = Ration { until: now, used: 0, left_out: 0 };
-        let ration = rations.get_mut(upstream)?.entry(kind).or_insert(unused);
-        if ration.until <= now {
-            (ration.until, ration.used) = (now + SPAN, 0);
+        let unused = Window { until: now, written: 0, left_out: 0 };
+        let window = windows.get_mut(upstream)?.entry(kind).or_insert(unused);
+        if window.until <= now {
+            (window.until, window.written) = (now + WINDOW, 0);
         }
-        if ration.used >= lines {
-            ration.left_out += 1;
+        if window.written >= lines {
+            window.left_out += 1;
             return None;
         }
-        ration.used += 1;
-        Some(std::mem::take(&mut ration.left_out))
+        window.written += 1;
+        Some(std::mem::take(&mut window.left_out))
     }
 }
 
@@ -91,7 +107,7 @@ fn describe(event: &Event, context: &Context<'_>) -> String {
         format_duration(Duration::from_millis((span.as_millis() as u64).div_ceil(100) * 100))
     };
     match event.kind {
-        EventKind::Ended { outcome: Some(Outcome::Failed(fault)), .. } => {
+        EventKind::AttemptEnded { outcome: Some(Outcome::Failed(fault)), .. } => {
             format!("{request} failed: {}", fault.code())
         }
         EventKind::Refused(refusal) => {
@@ -125,15 +141,15 @@ fn describe(event: &Event, context: &Context<'_>) -> String {
         EventKind::OutOfCredit => format!("the account is out of credit, at {request}"),
         EventKind::ManualPause { paused: true } => "paused by the operator".to_owned(),
         EventKind::ManualPause { paused: false } => "resumed by the operator".to_owned(),
-        EventKind::Drift { per, units } => format!(
+        EventKind::Drift { limit, units } => format!(
             "the provider counts {units} more units this {} than the guard did; \
              look for calls that bypass it",
-            per.name()
+            limit.per.name()
         ),
         EventKind::StoreDown => {
             format!("the store is down: {}", context.detail.unwrap_or("no answer"))
         }
         EventKind::StoreUp { outage } => format!("the store is back after {}", rounded(outage)),
-        other => format!("{request}: {other:?}"),
+        _ => format!("{request}: {event}"),
     }
 }

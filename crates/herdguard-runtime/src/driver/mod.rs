@@ -3,12 +3,12 @@
 
 mod call;
 mod clock;
+mod control;
 #[cfg(feature = "http")]
 mod decode;
 mod journal;
-mod link;
 mod observer;
-mod steer;
+mod sync_task;
 #[cfg(test)]
 mod tests;
 
@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use herdguard_core::policy::UpstreamPolicy;
-use herdguard_core::{CallId, Event, Load, Request, Routing, Time, Upstream};
+use herdguard_core::{CallId, Event, Load, Request, Time, Upstream};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::Notify;
@@ -27,16 +27,15 @@ use self::clock::Clock;
 #[cfg(feature = "http")]
 pub use self::decode::decode;
 pub use self::journal::Journal;
-use self::link::Errand;
-pub use self::link::Link;
+use self::sync_task::SyncWaiter;
+pub use self::sync_task::StoreHandle;
 pub use self::observer::{Context, Observer, Subject};
-pub use self::steer::Status;
+pub use self::control::Status;
 use crate::store::StoreError;
 
 /// Guards the calls to one upstream, from any number of threads.
 pub struct Guard {
     policy: Arc<UpstreamPolicy>,
-    routing: Routing,
     shared: Arc<Shared>,
 }
 
@@ -46,16 +45,17 @@ struct Shared {
     clock: Clock,
     state: Mutex<State>,
     observer: Arc<dyn Observer>,
-    /// Tells the link's task to look again at when the next exchange is due.
-    nudge: Arc<Notify>,
+    /// Tells the sync task to look again at when the next sync is due.
+    sync_wakeup: Arc<Notify>,
 }
 
 struct State {
     upstream: Upstream,
     policy: Arc<UpstreamPolicy>,
-    sleepers: HashMap<CallId, Waker>,
+    /// The calls that are waiting.
+    wakers: HashMap<CallId, Waker>,
     /// `None` if no task is talking to a store.
-    errands: Option<Vec<Errand>>,
+    sync_waiters: Option<Vec<SyncWaiter>>,
     store_error: Option<StoreError>,
     leaving: bool,
 }
@@ -73,33 +73,37 @@ pub fn random_seed() -> Result<u64, std::io::Error> {
 }
 
 impl Guard {
-    /// With a link this spawns a task, so it must be called within a runtime.
+    /// With a store this spawns a task, so it must be called within a runtime.
     pub fn new(
         name: &str,
         policy: Arc<UpstreamPolicy>,
         seed: u64,
         observer: Arc<dyn Observer>,
-        link: Option<Link>,
+        store: Option<StoreHandle>,
     ) -> Arc<Self> {
-        let upstream = match &link {
-            Some(link) => Upstream::with_store(&policy, seed, link.terms()),
+        let upstream = match &store {
+            Some(store) => Upstream::with_store(&policy, seed, store.params()),
             None => Upstream::new(&policy, seed),
         };
-        let routing = upstream.routing();
         let state = Mutex::new(State {
             upstream,
             policy: Arc::clone(&policy),
-            sleepers: HashMap::new(),
-            errands: link.as_ref().map(|_| Vec::new()),
+            wakers: HashMap::new(),
+            sync_waiters: store.as_ref().map(|_| Vec::new()),
             store_error: None,
             leaving: false,
         });
-        let (name, clock, nudge) = (name.to_owned(), Clock::start(), Arc::default());
-        let shared = Arc::new(Shared { name, clock, state, observer, nudge });
-        if let Some(link) = link {
-            tokio::spawn(link.run(Arc::downgrade(&shared), Arc::clone(&shared.nudge)));
+        let shared = Arc::new(Shared {
+            name: name.to_owned(),
+            clock: Clock::start(),
+            state,
+            observer,
+            sync_wakeup: Arc::default(),
+        });
+        if let Some(store) = store {
+            tokio::spawn(store.run(Arc::downgrade(&shared), Arc::clone(&shared.sync_wakeup)));
         }
-        Arc::new(Self { policy, routing, shared })
+        Arc::new(Self { policy, shared })
     }
 
     pub fn name(&self) -> &str {
@@ -134,16 +138,16 @@ impl Shared {
     fn transition<T>(&self, labels: Labels<'_>, change: impl FnOnce(&mut State, Time) -> T) -> T {
         let mut locked = self.state.lock();
         let result = change(&mut locked, self.clock.now());
-        let State { upstream, sleepers, .. } = &mut *locked;
-        let mut events = SmallVec::<[Event; 2]>::new();
-        upstream.take_events().for_each(|event| events.push(event));
+        let State { upstream, wakers, .. } = &mut *locked;
+        let mut events = SmallVec::<[Event; 3]>::new();
+        events.extend(upstream.take_events());
         let woken: Vec<Waker> =
-            upstream.take_wakeups().filter_map(|id| sleepers.remove(&id)).collect();
-        let nudged = upstream.take_nudge();
+            upstream.take_wakeups().filter_map(|id| wakers.remove(&id)).collect();
+        let sync_is_due = upstream.take_sync_wakeup();
         drop(locked);
 
-        if nudged {
-            self.nudge.notify_one();
+        if sync_is_due {
+            self.sync_wakeup.notify_one();
         }
         woken.into_iter().for_each(Waker::wake);
         if !events.is_empty() {

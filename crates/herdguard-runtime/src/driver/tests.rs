@@ -73,6 +73,6 @@ async fn a_call_dropped_at_any_moment_sends_no_more_and_holds_nothing() {
         sleep(Duration::from_secs(60)).await;
         assert_eq!(recorder.0.lock().len(), events);
         assert_eq!(guard.load(), Load::default());
-        assert!(guard.shared.state.lock().sleepers.is_empty());
+        assert!(guard.shared.state.lock().wakers.is_empty());
     }
 }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use herdguard_core::exchange::Ask;
+use herdguard_core::sync::SyncRequest;
 use herdguard_core::ledger::Ledger;
 use parking_lot::Mutex;
 
-use super::{Clock, Exchange, Store, overtaken};
+use super::{Clock, SyncFuture, Store, overtaken};
 
 #[derive(Clone)]
 pub struct MemoryStore {
@@ -34,11 +34,11 @@ impl MemoryStore {
 }
 
 impl Store for MemoryStore {
-    fn exchange<'a>(&'a self, upstream: &'a str, ask: &'a Ask) -> Exchange<'a> {
+    fn sync<'a>(&'a self, upstream: &'a str, request: &'a SyncRequest) -> SyncFuture<'a> {
         Box::pin(async move {
             let mut ledgers = self.ledgers.lock();
             let ledger = ledgers.entry(upstream.to_owned()).or_default();
-            ledger.apply(&self.instance, ask, (self.clock)()).ok_or_else(overtaken)
+            ledger.apply(&self.instance, request, (self.clock)()).ok_or_else(overtaken)
         })
     }
 
@@ -46,7 +46,7 @@ impl Store for MemoryStore {
         true
     }
 
-    fn patience(&self) -> Duration {
+    fn timeout(&self) -> Duration {
         Duration::from_millis(200)
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use herdguard_config::Location;
-use herdguard_core::exchange::{Ask, Reply};
+use herdguard_core::sync::{SyncRequest, SyncReply};
 use herdguard_core::ledger::micros;
 pub use memory::MemoryStore;
 #[cfg(feature = "sqlite")]
@@ -23,18 +23,18 @@ pub use self::redis::RedisStore;
 /// Microseconds since 1970.
 pub type Clock = Arc<dyn Fn() -> u64 + Send + Sync>;
 
-pub type Exchange<'a> = Pin<Box<dyn Future<Output = Result<Reply, StoreError>> + Send + 'a>>;
+pub type SyncFuture<'a> = Pin<Box<dyn Future<Output = Result<SyncReply, StoreError>> + Send + 'a>>;
 
-/// One instance's handle on a store. [`herdguard_core::exchange`] has the contract.
+/// One instance's handle on a store. [`herdguard_core::sync`] has the contract.
 pub trait Store: Send + Sync {
-    /// The caller gives up after [`Store::patience`] by dropping the future.
-    fn exchange<'a>(&'a self, upstream: &'a str, ask: &'a Ask) -> Exchange<'a>;
+    /// The caller gives up after [`Store::timeout`] by dropping the future.
+    fn sync<'a>(&'a self, upstream: &'a str, request: &'a SyncRequest) -> SyncFuture<'a>;
 
-    /// Whether other instances may be using it, so that [`Ask::fleet`] applies.
+    /// Whether other instances may be using it, so that [`SyncRequest::fleet`] applies.
     fn is_shared(&self) -> bool;
 
-    /// How long an exchange may take before the store counts as down.
-    fn patience(&self) -> Duration;
+    /// How long a sync may take before the store counts as down.
+    fn timeout(&self) -> Duration;
 }
 
 /// Its text is for the operator, and never holds a password.
@@ -57,7 +57,7 @@ pub struct Options {
 }
 
 /// Fails only with [`StoreError::Refused`]. A store that is unreachable, full or read-only still
-/// opens, and its exchanges fail until it mends.
+/// opens, and its syncs fail until it mends.
 #[cfg_attr(not(any(feature = "redis", feature = "sqlite")), expect(unused_variables))]
 pub async fn open(location: &Location, options: Options) -> Result<Arc<dyn Store>, StoreError> {
     match location {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use herdguard_core::exchange::{
-    Ask, BreakerAsk, BreakerReply, FleetAsk, Notice, NoticeKind, ProbeAsk, QuotaAsk, RateAsk,
-    RateReply, SharedOutage, SlotsAsk,
+use herdguard_core::sync::{
+    SyncRequest, BreakerRequest, BreakerReply, FleetRequest, Notice, NoticeKind, ProbeRequest, QuotaRequest, RateRequest,
+    RateReply, SharedOutage, SlotsRequest,
 };
 
 use crate::world::{MS, SECOND, START, World, lease, on_each};
@@ -24,30 +24,30 @@ on_each!([memory, redis] [
 ]);
 
 async fn place(world: &World, who: &str) -> (u32, u32) {
-    let reply = world.fleet(who, FleetAsk::default()).await;
+    let reply = world.fleet(who, FleetRequest::default()).await;
     (reply.rank, reply.size)
 }
 
 async fn turns(world: &World, who: &str, want: u64, was_down: bool) -> RateReply {
     let (spacing, horizon) = (Duration::from_secs(1) / 60, Duration::from_millis(100));
-    let rates = vec![RateAsk { spacing, horizon, want, ..RateAsk::default() }];
-    world.fleet(who, FleetAsk { rates, was_down, ..FleetAsk::default() }).await.rates[0]
+    let rates = vec![RateRequest { spacing, horizon, want, ..RateRequest::default() }];
+    world.fleet(who, FleetRequest { rates, was_down, ..FleetRequest::default() }).await.rates[0]
 }
 
 async fn slots(world: &World, who: &str, limit: u32, holding: u32, need: u32) -> u32 {
-    let slots = vec![SlotsAsk { id: "all".into(), limit, holding, need, want: need + 2 }];
-    world.fleet(who, FleetAsk { slots, ..FleetAsk::default() }).await.slots[0]
+    let slots = vec![SlotsRequest { id: "all".into(), limit, holding, need, want: need + 2 }];
+    world.fleet(who, FleetRequest { slots, ..FleetRequest::default() }).await.slots[0]
 }
 
-async fn breaker(world: &World, who: &str, ask: BreakerAsk) -> BreakerReply {
-    world.fleet(who, FleetAsk { breakers: vec![ask], ..FleetAsk::default() }).await.breakers[0]
+async fn breaker(world: &World, who: &str, ask: BreakerRequest) -> BreakerReply {
+    world.fleet(who, FleetRequest { breakers: vec![ask], ..FleetRequest::default() }).await.breakers[0]
 }
 
 async fn members_are_ranked_until_they_leave_or_die(world: World) {
     assert_eq!(place(&world, "b").await, (0, 1));
     assert_eq!(place(&world, "a").await, (0, 2));
     assert_eq!(place(&world, "c").await, (2, 3));
-    world.ask("a", Ask { leaving: true, ..Ask::default() }).await;
+    world.ask("a", SyncRequest { leaving: true, ..SyncRequest::default() }).await;
     world.pass(5 * SECOND - 1);
     assert_eq!(place(&world, "c").await, (1, 2));
     world.pass(1);
@@ -70,7 +70,7 @@ async fn nothing_is_granted_until_the_fleet_has_restored(world: World) {
     for (seen_by, wait) in [(2, 0), (3, 2 * SECOND)] {
         world.forget();
         world.pass(SECOND);
-        let restore = |seen, taken| QuotaAsk { seen: Some(seen), seen_by, ..lease(taken, 0, 5) };
+        let restore = |seen, taken| QuotaRequest { seen: Some(seen), seen_by, ..lease(taken, 0, 5) };
         let first = world.quota("a", restore(a, 10)).await;
         assert_eq!((first.granted, first.restoring), (0, true));
         world.pass(wait);
@@ -123,11 +123,11 @@ async fn a_single_slot_goes_round(world: World) {
 }
 
 async fn failures_make_a_run_until_a_success(world: World) {
-    let results = |successes, failures, trailing| BreakerAsk {
+    let results = |successes, failures, trailing| BreakerRequest {
         successes,
         failures,
         trailing,
-        ..BreakerAsk::default()
+        ..BreakerRequest::default()
     };
     breaker(&world, "a", results(0, 1, 1)).await;
     assert_eq!(breaker(&world, "b", results(0, 1, 1)).await.run, 2);
@@ -137,27 +137,27 @@ async fn failures_make_a_run_until_a_success(world: World) {
 
 async fn one_instance_probes_at_a_time(world: World) {
     let outage = SharedOutage { since: START, probe_at: START + SECOND };
-    let probe = Some(ProbeAsk { interval: Duration::from_secs(1), lapse: Duration::from_secs(30) });
-    let asking = BreakerAsk { is_open: true, probe, ..BreakerAsk::default() };
-    let opened = breaker(&world, "a", BreakerAsk { opened: Some(outage), ..asking.clone() }).await;
+    let probe = Some(ProbeRequest { interval: Duration::from_secs(1), lapse: Duration::from_secs(30) });
+    let asking = BreakerRequest { is_open: true, probe, ..BreakerRequest::default() };
+    let opened = breaker(&world, "a", BreakerRequest { opened: Some(outage), ..asking.clone() }).await;
     assert_eq!((opened.outage, opened.probe_granted), (Some(outage), false));
     for (wait, who, granted) in [(1, "a", true), (2, "b", false), (3, "b", true), (0, "b", false)] {
         world.pass(wait * SECOND);
         assert_eq!(breaker(&world, who, asking.clone()).await.probe_granted, granted);
     }
     world.pass(60 * SECOND);
-    assert_eq!(breaker(&world, "a", BreakerAsk::default()).await.outage, None);
+    assert_eq!(breaker(&world, "a", BreakerRequest::default()).await.outage, None);
 }
 
 async fn notices_reach_the_others_in_pages(world: World) {
     let kind = NoticeKind::Hold { failures: 5, doublings: 2 };
     let notice = |n| Notice { route: "é \"".into(), kind, key: u64::MAX - n, until: START };
     let notices: Vec<_> = (0..5000).map(notice).collect();
-    let own = world.fleet("a", FleetAsk { notices: notices.clone(), ..FleetAsk::default() }).await;
+    let own = world.fleet("a", FleetRequest { notices: notices.clone(), ..FleetRequest::default() }).await;
     assert_eq!(own.notices, []);
     let (mut read, mut cursor) = (Vec::new(), String::new());
     for _ in 0..17 {
-        let reply = world.fleet("b", FleetAsk { cursor, ..FleetAsk::default() }).await;
+        let reply = world.fleet("b", FleetRequest { cursor, ..FleetRequest::default() }).await;
         assert!(reply.notices.len() <= 256);
         read.extend(reply.notices);
         cursor = reply.cursor;
@@ -166,8 +166,8 @@ async fn notices_reach_the_others_in_pages(world: World) {
 
     world.forget();
     world.set(START - SECOND);
-    world.fleet("a", FleetAsk { notices: vec![notice(1)], ..FleetAsk::default() }).await;
-    let reply = world.fleet("b", FleetAsk { cursor, ..FleetAsk::default() }).await;
+    world.fleet("a", FleetRequest { notices: vec![notice(1)], ..FleetRequest::default() }).await;
+    let reply = world.fleet("b", FleetRequest { cursor, ..FleetRequest::default() }).await;
     assert_eq!(reply.notices, [notice(1)]);
 }
 

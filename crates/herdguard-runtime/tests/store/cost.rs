@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use herdguard_core::exchange::{Ask, BreakerAsk, FleetAsk, QuotaAsk, RateAsk, SlotsAsk};
+use herdguard_core::sync::{SyncRequest, BreakerRequest, FleetRequest, QuotaRequest, RateRequest, SlotsRequest};
 use herdguard_runtime::store::{RedisStore, Store};
 
 use crate::server::Server;
@@ -11,30 +11,30 @@ use crate::world::{START, lease, redis_store};
 
 const EXCHANGES: u64 = 1000;
 
-fn idle(_: u64) -> Ask {
-    Ask { fleet: Some(FleetAsk::default()), ..Ask::default() }
+fn idle(_: u64) -> SyncRequest {
+    SyncRequest { fleet: Some(FleetRequest::default()), ..SyncRequest::default() }
 }
 
-fn busy(step: u64) -> Ask {
+fn busy(step: u64) -> SyncRequest {
     let (spacing, horizon) = (Duration::from_micros(10), Duration::from_secs(1));
-    let fleet = FleetAsk {
-        rates: vec![RateAsk { spacing, horizon, want: 5, ..RateAsk::default() }],
-        slots: vec![SlotsAsk { limit: 256, need: 3, want: 4, ..SlotsAsk::default() }],
-        breakers: vec![BreakerAsk { successes: 9, failures: 1, ..BreakerAsk::default() }],
-        ..FleetAsk::default()
+    let fleet = FleetRequest {
+        rates: vec![RateRequest { spacing, horizon, want: 5, ..RateRequest::default() }],
+        slots: vec![SlotsRequest { limit: 256, need: 3, want: 4, ..SlotsRequest::default() }],
+        breakers: vec![BreakerRequest { successes: 9, failures: 1, ..BreakerRequest::default() }],
+        ..FleetRequest::default()
     };
-    let quotas = vec![QuotaAsk { ceiling: None, ..lease(step, 0, 10) }];
-    Ask { serial: step, quotas, fleet: Some(fleet), ..Ask::default() }
+    let quotas = vec![QuotaRequest { ceiling: None, ..lease(step, 0, 10) }];
+    SyncRequest { serial: step, quotas, fleet: Some(fleet), ..SyncRequest::default() }
 }
 
 /// The commands that the script runs in one exchange.
-async fn measure(server: &Server, store: &RedisStore, members: u64, ask: fn(u64) -> Ask) -> u64 {
+async fn measure(server: &Server, store: &RedisStore, members: u64, ask: fn(u64) -> SyncRequest) -> u64 {
     server.run::<()>("FLUSHALL");
     for step in 0..members + EXCHANGES {
         if step == members {
             server.run::<()>("CONFIG RESETSTAT");
         }
-        store.handle(&format!("{:032}", step % members)).exchange("api", &ask(step)).await.unwrap();
+        store.handle(&format!("{:032}", step % members)).sync("api", &ask(step)).await.unwrap();
     }
     let stats: redis::InfoDict = server.run("INFO");
     let script: String =
@@ -49,7 +49,7 @@ async fn a_thousand_members_take_no_more_commands_than_ten() {
     let server = Server::start("");
     // With time standing still, nobody dies however slowly the test runs.
     let store = redis_store(&server).await.with_clock(Arc::new(|| START));
-    for (name, ask) in [("idle", idle as fn(u64) -> Ask), ("busy", busy)] {
+    for (name, ask) in [("idle", idle as fn(u64) -> SyncRequest), ("busy", busy)] {
         println!("{name}");
         let few = measure(&server, &store, 10, ask).await;
         // Only the large fleet has a line for slots to keep.

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use herdguard_core::exchange::{
-    Ask, BreakerAsk, Claim, FleetAsk, Notice, NoticeKind, ProbeAsk, QuotaAsk, RateAsk, Reply,
-    SharedOutage, SlotsAsk,
+use herdguard_core::sync::{
+    SyncRequest, BreakerRequest, Claim, FleetRequest, Notice, NoticeKind, ProbeRequest, QuotaRequest, RateRequest, SyncReply,
+    SharedOutage, SlotsRequest,
 };
 
 use crate::world::{MS, SECOND, World};
@@ -14,7 +14,7 @@ async fn the_script_agrees_with_the_ledger() {
     let (memory, redis) = (World::memory().await, World::redis().await);
     for seed in 1..=4 {
         let mut dice = Dice(seed);
-        let mut last = vec![Reply::default(); 5];
+        let mut last = vec![SyncReply::default(); 5];
         for step in 0..2000 {
             let now = match dice.below(400) {
                 0 => memory.now() - dice.below(10 * SECOND),
@@ -31,8 +31,8 @@ async fn the_script_agrees_with_the_ledger() {
             }
             let who = dice.below(5) as usize;
             let (name, ask) = (format!("guard-{who}"), dice.ask(step, now, &last[who]));
-            let expected = memory.exchange(&name, "api", &ask).await;
-            let got = redis.exchange(&name, "api", &ask).await;
+            let expected = memory.sync(&name, "api", &ask).await;
+            let got = redis.sync(&name, "api", &ask).await;
             assert_eq!(got, expected, "seed {seed}, step {step}: {ask:#?}");
             if let Some(reply) = got.ok().filter(|_| !dice.one_in(10)) {
                 last[who] = reply;
@@ -68,23 +68,23 @@ impl Dice {
         (0..self.below(3)).map(|index| make(self, "x".repeat(index as usize))).collect()
     }
 
-    fn ask(&mut self, step: u64, now: u64, last: &Reply) -> Ask {
-        Ask {
+    fn ask(&mut self, step: u64, now: u64, last: &SyncReply) -> SyncRequest {
+        SyncRequest {
             serial: if self.one_in(30) { step.saturating_sub(20) } else { step },
             leaving: self.one_in(40),
             pause: last.pause,
             set_pause: self.one_in(30).then(|| self.one_in(2)),
             quotas: self.some(|dice, id| dice.quota(id, now, last)),
             claims: self.some(|dice, name| Claim { name, hold: dice.span(SECOND) }),
-            meters: Vec::new(),
+            bursts: Vec::new(),
             fleet: (!self.one_in(20)).then(|| self.fleet(now, last)),
         }
     }
 
-    fn quota(&mut self, id: String, now: u64, last: &Reply) -> QuotaAsk {
+    fn quota(&mut self, id: String, now: u64, last: &SyncReply) -> QuotaRequest {
         let period = 20 * SECOND;
         let start = now / period * period + if self.one_in(20) { period / 2 } else { 0 };
-        QuotaAsk {
+        QuotaRequest {
             seen: last.quotas.get(id.len()).copied().flatten().map(|reply| reply.counter),
             id,
             start,
@@ -102,10 +102,10 @@ impl Dice {
         }
     }
 
-    fn fleet(&mut self, now: u64, last: &Reply) -> FleetAsk {
-        FleetAsk {
+    fn fleet(&mut self, now: u64, last: &SyncReply) -> FleetRequest {
+        FleetRequest {
             was_down: self.one_in(60),
-            rates: self.some(|dice, id| RateAsk {
+            rates: self.some(|dice, id| RateRequest {
                 id,
                 spacing: dice.span(30 * MS),
                 next_free: if dice.one_in(20) { now + dice.below(SECOND) } else { 0 },
@@ -116,7 +116,7 @@ impl Dice {
             slots: self.some(|dice, id| {
                 let (limit, need) = (if id.is_empty() { 12 } else { 2 }, dice.small(7));
                 let holding = if dice.one_in(2) { 0 } else { dice.small(limit.into()) };
-                SlotsAsk { id, limit, holding, need, want: need + dice.small(3) }
+                SlotsRequest { id, limit, holding, need, want: need + dice.small(3) }
             }),
             breakers: self.some(|dice, route| dice.breaker(route, now)),
             notices: self.some(|dice, route| {
@@ -128,15 +128,15 @@ impl Dice {
         }
     }
 
-    fn breaker(&mut self, route: String, now: u64) -> BreakerAsk {
+    fn breaker(&mut self, route: String, now: u64) -> BreakerRequest {
         let outage = SharedOutage { since: now - self.below(SECOND), probe_at: now + 99 * MS };
-        let probe = ProbeAsk { interval: self.span(SECOND), lapse: self.span(9 * SECOND) };
-        BreakerAsk {
+        let probe = ProbeRequest { interval: self.span(SECOND), lapse: self.span(9 * SECOND) };
+        BreakerRequest {
             route,
             successes: if self.one_in(2) { 0 } else { self.small(90) },
             failures: self.small(9),
             trailing: self.small(4),
-            well: self.one_in(40),
+            recovered: self.one_in(40),
             opened: self.one_in(15).then_some(outage),
             is_open: self.one_in(2),
             probing: !self.one_in(4),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use herdguard_core::exchange::{Ask, FleetAsk, QuotaAsk, QuotaReply, SlotsAsk};
+use herdguard_core::sync::{SyncRequest, FleetRequest, QuotaRequest, QuotaReply, SlotsRequest};
 use herdguard_runtime::store::StoreError::{Refused, Unavailable};
 use herdguard_runtime::store::{Store, system_clock};
 
@@ -12,8 +12,8 @@ use crate::server::{Server, free_port, wait_until};
 use crate::world::{eventually, lease, of_quota, open, redis_store, refusal, try_quota};
 
 /// What an instance asks next, once it has spent the ten that it was granted.
-fn after(reply: QuotaReply) -> QuotaAsk {
-    QuotaAsk { seen: Some(reply.counter), seen_by: 1, ..lease(10, 0, 5) }
+fn after(reply: QuotaReply) -> QuotaRequest {
+    QuotaRequest { seen: Some(reply.counter), seen_by: 1, ..lease(10, 0, 5) }
 }
 
 fn contents(server: &Server) -> BTreeMap<String, Vec<u8>> {
@@ -21,9 +21,9 @@ fn contents(server: &Server) -> BTreeMap<String, Vec<u8>> {
     keys.into_iter().map(|key| (key.clone(), server.run(&format!("DUMP {key}")))).collect()
 }
 
-fn one_slot() -> Ask {
-    let slots = vec![SlotsAsk { limit: 1, need: 1, want: 1, ..SlotsAsk::default() }];
-    Ask { fleet: Some(FleetAsk { slots, ..FleetAsk::default() }), ..of_quota(lease(0, 0, 10)) }
+fn one_slot() -> SyncRequest {
+    let slots = vec![SlotsRequest { limit: 1, need: 1, want: 1, ..SlotsRequest::default() }];
+    SyncRequest { fleet: Some(FleetRequest { slots, ..FleetRequest::default() }), ..of_quota(lease(0, 0, 10)) }
 }
 
 #[tokio::test]
@@ -31,9 +31,9 @@ async fn time_comes_from_redis_and_only_soft_state_expires() {
     let server = Server::start("");
     let store = redis_store(&server).await;
     let before = system_clock()();
-    let now = store.exchange("api", &one_slot()).await.unwrap().now;
+    let now = store.sync("api", &one_slot()).await.unwrap().now;
     assert!((before..=system_clock()()).contains(&now));
-    store.handle("b").exchange("api", &one_slot()).await.unwrap();
+    store.handle("b").sync("api", &one_slot()).await.unwrap();
     for key in contents(&server).keys() {
         let durable = ["format", "state", "quota:month"].iter().any(|end| key.ends_with(end));
         assert_eq!(server.run::<i64>(&format!("TTL {key}")) == -1, durable, "{key}");
@@ -44,9 +44,9 @@ async fn time_comes_from_redis_and_only_soft_state_expires() {
 async fn an_evicted_key_leaks_no_slots() {
     let server = Server::start("");
     let store = redis_store(&server).await;
-    store.exchange("api", &one_slot()).await.unwrap();
+    store.sync("api", &one_slot()).await.unwrap();
     server.run::<()>("DEL herdguard:{api}:heard");
-    let reply = store.handle("b").exchange("api", &one_slot()).await.unwrap();
+    let reply = store.handle("b").sync("api", &one_slot()).await.unwrap();
     assert_eq!(reply.fleet.unwrap().slots, [1]);
     assert_eq!(reply.quotas[0].unwrap().counter.reserved, 20);
 }
@@ -79,10 +79,10 @@ async fn damaged_keys_are_refused_and_nothing_is_written() {
     );
     for damage in damage {
         server.run::<()>("FLUSHALL");
-        store.exchange("api", &one_slot()).await.unwrap();
+        store.sync("api", &one_slot()).await.unwrap();
         server.run::<()>(&damage);
         let before = contents(&server);
-        let reply = store.handle("b").exchange("api", &one_slot()).await;
+        let reply = store.handle("b").sync("api", &one_slot()).await;
         assert!(matches!(reply, Err(Refused(_))), "{damage}: {reply:?}");
         assert_eq!(contents(&server), before, "{damage}");
     }
@@ -145,7 +145,7 @@ async fn the_count_outlives_a_script_flush_and_an_empty_restart() {
     let store = redis_store(&server).await;
     let first = eventually(&store, lease(0, 0, 10)).await;
     server.run::<()>("SCRIPT FLUSH");
-    store.exchange("api", &Ask::default()).await.unwrap();
+    store.sync("api", &SyncRequest::default()).await.unwrap();
     server.restart();
     assert_eq!(eventually(&store, after(first)).await.counter.reserved, 15);
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_config::Location;
-use herdguard_core::exchange::{Ask, MeterAsk, QuotaAsk};
+use herdguard_core::sync::{SyncRequest, BurstRequest, QuotaRequest};
 use herdguard_runtime::store::{self, Options, Store, StoreError};
 use tempfile::TempDir;
 
@@ -25,7 +25,7 @@ async fn refusal(folder: &Path) -> String {
     world::refusal(folder.to_str().unwrap()).await
 }
 
-async fn reserved(store: &dyn Store, ask: QuotaAsk) -> u64 {
+async fn reserved(store: &dyn Store, ask: QuotaRequest) -> u64 {
     try_quota(store, ask).await.unwrap().counter.reserved
 }
 
@@ -64,30 +64,30 @@ async fn a_crash_keeps_the_pause_and_wastes_the_lease() {
     let folder = TempDir::new().unwrap();
     let store = open(folder.path(), "a").await;
     reserved(&*store, lease(0, 0, 10)).await;
-    store.exchange("api", &Ask { set_pause: Some(true), ..Ask::default() }).await.unwrap();
+    store.sync("api", &SyncRequest { set_pause: Some(true), ..SyncRequest::default() }).await.unwrap();
     let image = crash_image(folder.path());
     let next = open(image.path(), "b").await;
     let reply = try_quota(&*next, lease(0, 0, 0)).await.unwrap();
     assert_eq!((reply.counter.reserved, reply.held), (10, 0));
-    assert!(next.exchange("api", &Ask::default()).await.unwrap().pause.paused);
+    assert!(next.sync("api", &SyncRequest::default()).await.unwrap().pause.paused);
 }
 
 #[tokio::test]
 async fn a_crash_keeps_a_rate_and_reading_one_writes_nothing() {
     let hour = Duration::from_secs(3600);
-    let meter = |refill| Ask {
-        meters: vec![MeterAsk { id: "r".into(), refill, longest: hour * 2 }],
-        ..Ask::default()
+    let meter = |refill| SyncRequest {
+        bursts: vec![BurstRequest { id: "r".into(), refill, longest: hour * 2 }],
+        ..SyncRequest::default()
     };
     let folder = TempDir::new().unwrap();
     let store = open(folder.path(), "a").await;
-    store.exchange("api", &meter(Some(hour))).await.unwrap();
+    store.sync("api", &meter(Some(hour))).await.unwrap();
     let image = crash_image(folder.path());
     let next = open(image.path(), "b").await;
     let before = contents(image.path());
-    let left = next.exchange("api", &meter(None)).await.unwrap().meters[0];
+    let left = next.sync("api", &meter(None)).await.unwrap().bursts[0];
     assert!((hour / 2..hour * 3 / 2).contains(&left), "{left:?}");
-    assert_eq!(next.exchange("other", &meter(None)).await.unwrap().meters, [Duration::ZERO]);
+    assert_eq!(next.sync("other", &meter(None)).await.unwrap().bursts, [Duration::ZERO]);
     assert!(contents(image.path()) == before);
 }
 
@@ -123,11 +123,11 @@ async fn a_lazy_store_makes_no_folder_until_it_has_something_to_keep() {
     let location = Location::Folder(folder.clone());
     let lazily = || store::open(&location, Options { instance: "a".into(), lazy: true });
     let (store, idle) = (lazily().await.unwrap(), lazily().await.unwrap());
-    store.exchange("api", &Ask::default()).await.unwrap();
+    store.sync("api", &SyncRequest::default()).await.unwrap();
     assert!(!folder.exists());
     reserved(&*store, lease(0, 0, 10)).await;
     assert!(matches!(lazily().await, Err(StoreError::Refused(_))));
-    idle.exchange("api", &Ask::default()).await.unwrap();
+    idle.sync("api", &SyncRequest::default()).await.unwrap();
 }
 
 #[tokio::test]
@@ -175,7 +175,7 @@ async fn deleting_the_store_while_it_is_in_use_loses_no_count() {
         reserved(&*store, lease(0, 0, 10)).await;
         let victim = folder.join(victim);
         fs::remove_file(&victim).or_else(|_| fs::remove_dir_all(&victim)).unwrap();
-        store.exchange("another", &Ask::default()).await.unwrap();
+        store.sync("another", &SyncRequest::default()).await.unwrap();
         let image = crash_image(&folder);
         assert_eq!(reserved(&*open(image.path(), "b").await, lease(0, 0, 0)).await, 10);
     }
@@ -199,8 +199,8 @@ async fn a_failed_commit_leaves_nothing_behind_in_memory() {
                 BEGIN SELECT RAISE(ABORT, 'no room'); END";
     rusqlite::Connection::open(folder.path().join(FILE)).unwrap().execute_batch(trap).unwrap();
     let store = open(folder.path(), "b").await;
-    let ask = Ask { set_pause: Some(true), ..world::of_quota(lease(0, 0, 50)) };
-    assert!(matches!(store.exchange("api", &ask).await, Err(StoreError::Unavailable(_))));
-    assert!(!store.exchange("api", &Ask::default()).await.unwrap().pause.paused);
+    let ask = SyncRequest { set_pause: Some(true), ..world::of_quota(lease(0, 0, 50)) };
+    assert!(matches!(store.sync("api", &ask).await, Err(StoreError::Unavailable(_))));
+    assert!(!store.sync("api", &SyncRequest::default()).await.unwrap().pause.paused);
     assert_eq!(reserved(&*store, lease(0, 0, 1)).await, 11);
 }

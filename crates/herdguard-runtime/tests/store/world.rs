@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use herdguard_config::Location;
-use herdguard_core::exchange::{Ask, FleetAsk, FleetReply, QuotaAsk, QuotaReply, Reply};
+use herdguard_core::sync::{SyncRequest, FleetRequest, FleetReply, QuotaRequest, QuotaReply, SyncReply};
 use herdguard_runtime::store::{
     self, Clock, MemoryStore, Options, RedisStore, SqliteStore, Store, StoreError,
 };
@@ -75,29 +75,29 @@ impl World {
         }
     }
 
-    pub async fn exchange(
+    pub async fn sync(
         &self,
         who: &str,
         upstream: &str,
-        ask: &Ask,
-    ) -> Result<Reply, StoreError> {
+        ask: &SyncRequest,
+    ) -> Result<SyncReply, StoreError> {
         match &self.kind {
-            Kind::Memory(store) => store.handle(who).exchange(upstream, ask).await,
-            Kind::Sqlite { store, .. } => store.exchange(upstream, ask).await,
-            Kind::Redis(store, _) => store.handle(who).exchange(upstream, ask).await,
+            Kind::Memory(store) => store.handle(who).sync(upstream, ask).await,
+            Kind::Sqlite { store, .. } => store.sync(upstream, ask).await,
+            Kind::Redis(store, _) => store.handle(who).sync(upstream, ask).await,
         }
     }
 
-    pub async fn ask(&self, who: &str, ask: Ask) -> Reply {
-        self.exchange(who, "api", &ask).await.unwrap()
+    pub async fn ask(&self, who: &str, ask: SyncRequest) -> SyncReply {
+        self.sync(who, "api", &ask).await.unwrap()
     }
 
-    pub async fn quota(&self, who: &str, ask: QuotaAsk) -> QuotaReply {
+    pub async fn quota(&self, who: &str, ask: QuotaRequest) -> QuotaReply {
         self.ask(who, of_quota(ask)).await.quotas[0].unwrap()
     }
 
-    pub async fn fleet(&self, who: &str, ask: FleetAsk) -> FleetReply {
-        self.ask(who, Ask { fleet: Some(ask), ..Ask::default() }).await.fleet.unwrap()
+    pub async fn fleet(&self, who: &str, ask: FleetRequest) -> FleetReply {
+        self.ask(who, SyncRequest { fleet: Some(ask), ..SyncRequest::default() }).await.fleet.unwrap()
     }
 }
 
@@ -105,7 +105,7 @@ pub async fn redis_store(server: &Server) -> RedisStore {
     let Ok(Location::Redis(location)) = Location::parse(&server.url(), ".") else { panic!() };
     let store = RedisStore::open(&location, "a").await.unwrap();
     let began = std::time::Instant::now();
-    while let Err(error) = store.exchange("warm-up", &Ask::default()).await {
+    while let Err(error) = store.sync("warm-up", &SyncRequest::default()).await {
         assert!(began.elapsed() < Duration::from_secs(5), "{error}");
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
@@ -125,22 +125,22 @@ pub async fn refusal(text: &str) -> String {
 }
 
 /// Asks for `want` more of a quota of 100.
-pub fn lease(taken: u64, held: u64, want: u64) -> QuotaAsk {
+pub fn lease(taken: u64, held: u64, want: u64) -> QuotaRequest {
     let (id, ceiling) = ("month".into(), Some(100));
-    QuotaAsk { id, start: 7, end: END, taken, held, ceiling, want, least: 1, ..QuotaAsk::default() }
+    QuotaRequest { id, start: 7, end: END, taken, held, ceiling, want, least: 1, ..QuotaRequest::default() }
 }
 
-pub fn of_quota(ask: QuotaAsk) -> Ask {
-    Ask { quotas: vec![ask], ..Ask::default() }
+pub fn of_quota(ask: QuotaRequest) -> SyncRequest {
+    SyncRequest { quotas: vec![ask], ..SyncRequest::default() }
 }
 
 /// One exchange, given up as a guard gives it up.
-pub async fn try_quota(store: &dyn Store, ask: QuotaAsk) -> Result<QuotaReply, StoreError> {
-    let reply = tokio::time::timeout(store.patience(), store.exchange("api", &of_quota(ask))).await;
+pub async fn try_quota(store: &dyn Store, ask: QuotaRequest) -> Result<QuotaReply, StoreError> {
+    let reply = tokio::time::timeout(store.timeout(), store.sync("api", &of_quota(ask))).await;
     Ok(reply.map_err(|_| StoreError::Unavailable("gave up".into()))??.quotas[0].unwrap())
 }
 
-pub async fn eventually(store: &dyn Store, ask: QuotaAsk) -> QuotaReply {
+pub async fn eventually(store: &dyn Store, ask: QuotaRequest) -> QuotaReply {
     let began = std::time::Instant::now();
     loop {
         match try_quota(store, ask.clone()).await {

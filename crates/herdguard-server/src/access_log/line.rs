@@ -55,7 +55,7 @@ enum Got {
 impl Line {
     pub fn of(event: &Event, context: &Context<'_>) -> Option<Self> {
         let (end, took) = match event.kind {
-            EventKind::Ended { attempt, outcome, took } => {
+            EventKind::AttemptEnded { attempt, outcome, took } => {
                 let got = outcome.map(|outcome| match outcome {
                     Outcome::Answered(answer) => Got::Status(answer.status),
                     Outcome::Failed(fault) => Got::Fault(fault.code()),

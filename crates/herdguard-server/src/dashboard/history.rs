@@ -71,7 +71,7 @@ impl History {
 impl Observer for History {
     fn observe(&self, events: &[Event], context: &Context<'_>) {
         // The end of an attempt is not shown, and needs no lock.
-        if !matches!(events, [Event { kind: EventKind::Ended { .. }, .. }]) {
+        if !matches!(events, [Event { kind: EventKind::AttemptEnded { .. }, .. }]) {
             let mut records = self.records.lock();
             events.iter().for_each(|event| records.note(event, context));
         }

@@ -80,7 +80,7 @@ impl RouteCounters {
                 }
             }
             EventKind::Sent { attempt: 2.., .. } => self.retries.add(1),
-            EventKind::Ended { outcome, took, .. } => match Ended::of(outcome) {
+            EventKind::AttemptEnded { outcome, took, .. } => match Ended::of(outcome) {
                 Ended::Left(result) => {
                     self.results[result].add(1);
                     self.durations.record(took);

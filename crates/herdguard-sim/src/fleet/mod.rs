@@ -1,7 +1,7 @@
 //! Drives the cores of many instances, jumping from one moment at which something is due to the
 //! next. It is to virtual time what `herdguard_runtime::driver` is to tokio.
 
-mod link;
+mod sync;
 mod requests;
 mod timers;
 
@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use herdguard_core::ledger::Ledger;
 use herdguard_core::policy::{Rule, UpstreamPolicy};
-use herdguard_core::{CallId, Event, Fault, Request, Terms, Time, Upstream};
+use herdguard_core::{CallId, Event, Fault, Request, StoreParams, Time, Upstream};
 use slab::Slab;
 
-use self::link::Link;
+use self::sync::SyncState;
 use self::requests::Open;
 use self::timers::{Owner, Timers};
 
@@ -63,7 +63,7 @@ pub enum Reply {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Caller {
     /// How long it waits for one call before it hangs up.
-    pub patience: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// How many calls it makes for one request, `delay` apart, whatever they fail with.
     pub calls: u8,
     pub delay: Duration,
@@ -71,7 +71,7 @@ pub struct Caller {
 
 impl Caller {
     /// Makes one call, and waits for its end.
-    pub const PATIENT: Self = Self { patience: None, calls: 1, delay: Duration::ZERO };
+    pub const PATIENT: Self = Self { timeout: None, calls: 1, delay: Duration::ZERO };
 }
 
 /// All that lies outside the instances.
@@ -91,7 +91,7 @@ pub struct Setup<'a> {
     pub policy: &'a UpstreamPolicy,
     /// One for each instance.
     pub seeds: &'a [u64],
-    pub store: Option<Terms>,
+    pub store: Option<StoreParams>,
     pub caller: Caller,
     /// Every request, but for its fingerprint.
     pub request: Request,
@@ -113,7 +113,7 @@ struct Instance {
     core: Upstream,
     /// The calls that the core may wake, and their places in `open`.
     sleepers: BTreeMap<CallId, usize>,
-    link: Option<Link>,
+    sync: Option<SyncState>,
 }
 
 impl<W: World> Fleet<W> {
@@ -121,13 +121,13 @@ impl<W: World> Fleet<W> {
         let Setup { policy, seeds, store, caller, request } = *setup;
         let instance = |(index, &seed)| Instance {
             core: match store {
-                Some(terms) => Upstream::with_store(policy, seed, terms),
+                Some(params) => Upstream::with_store(policy, seed, params),
                 None => Upstream::new(policy, seed),
             },
             sleepers: BTreeMap::new(),
-            link: store.map(|terms| Link::new(index, terms.shared)),
+            sync: store.map(|params| SyncState::new(index, params.shared)),
         };
-        let ledgers = store.map_or(0, |terms| if terms.shared { 1 } else { seeds.len() });
+        let ledgers = store.map_or(0, |params| if params.shared { 1 } else { seeds.len() });
         let mut fleet = Self {
             world,
             now: START,
@@ -139,7 +139,7 @@ impl<W: World> Fleet<W> {
             request,
             rules: policy.calls_on(request.route).classify.clone(),
         };
-        (0..seeds.len()).for_each(|index| fleet.plan_exchange(index));
+        (0..seeds.len()).for_each(|index| fleet.plan_sync(index));
         fleet
     }
 
@@ -163,7 +163,7 @@ impl<W: World> Fleet<W> {
                 self.now = next_timer;
                 match owner {
                     Owner::Request(place) => self.resume(place as usize, ticket),
-                    Owner::Link(index) => self.move_link(index as usize, ticket),
+                    Owner::SyncState(index) => self.move_link(index as usize, ticket),
                 }
             } else {
                 self.now = end;
@@ -187,8 +187,8 @@ impl<W: World> Fleet<W> {
         for place in core.take_wakeups().filter_map(|id| sleepers.remove(&id)) {
             self.open[place].ticket = self.timers.set(self.now, Owner::Request(place as u32));
         }
-        if core.take_nudge() {
-            self.plan_exchange(index);
+        if core.take_sync_wakeup() {
+            self.plan_sync(index);
         }
     }
 }

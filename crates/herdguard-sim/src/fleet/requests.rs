@@ -63,14 +63,14 @@ impl<W: World> Fleet<W> {
     fn begin(&mut self, arrival: &Arrival) -> (Call, Time) {
         let request = Request { fingerprint: Some(Fingerprint(arrival.key)), ..self.request };
         let call = self.instances[arrival.instance].core.begin(request, self.now);
-        (call, self.caller.patience.map_or(Time::NEVER, |patience| self.now + patience))
+        (call, self.caller.timeout.map_or(Time::NEVER, |timeout| self.now + timeout))
     }
 
     fn admit(&mut self, place: usize) {
         let open = &mut self.open[place];
         let instance = &mut self.instances[open.arrival.instance];
         match instance.core.poll(&mut open.call, self.now) {
-            Step::Send { deadline, .. } => match instance.core.depart(&open.call, self.now) {
+            Step::Send { deadline, .. } => match instance.core.book_departure(&open.call, self.now) {
                 at if at <= self.now => self.send(place, deadline),
                 at if wakes_at(at) < deadline => {
                     self.await_call(place, wakes_at(at), Stage::Departure { deadline });
@@ -123,7 +123,7 @@ impl<W: World> Fleet<W> {
 
     fn end_call(&mut self, place: usize, served: bool) {
         let open = &mut self.open[place];
-        self.instances[open.arrival.instance].core.finish(&mut open.call, Ending::Left, self.now);
+        self.instances[open.arrival.instance].core.finish(&mut open.call, Ending::Completed, self.now);
         let pause = match open.arrival.kind {
             _ if served => None,
             _ if open.calls < self.caller.calls => Some(self.caller.delay),

@@ -15,7 +15,7 @@ type Timer = Reverse<(Time, Ticket, Owner)>;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Owner {
     Request(u32),
-    Link(u32),
+    SyncState(u32),
 }
 
 /// An owner keeps its latest ticket, which is how its earlier timers are cancelled.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_config::{self as config, Loaded, Overrides, process_env};
-use herdguard_core::exchange::Ask;
+use herdguard_core::sync::Ask;
 use herdguard_runtime::driver::{self, Journal, Link, random_seed};
 use herdguard_runtime::store::{self, Exchange, MemoryStore, Options, Store};
 use tokio::task::JoinSet;

@@ -60,7 +60,7 @@ fn a_route_spends_its_cost_from_its_own_quota_and_the_upstreams() {
     let own = Limits { quotas: vec![Quota::new(32, Per::Day)], ..Limits::default() };
     policy.routes.push(RoutePolicy { cost: 5, ..route("/a", CallPolicy::default(), own) });
     for mut fleet in on_each_store(&policy) {
-        fleet.offer_to(0, 50.0, 0..1000, |url| get(url).on_route(1));
+        fleet.offer_to(0, 50.0, 0..1000, |url| get(url).on_route("/a"));
         fleet.offer(100.0, 2000..5000);
         fleet.finish(6000);
         assert_eq!((fleet.sent_in(0..2000), fleet.sent_in(2000..6000)), (6, 70));
@@ -145,7 +145,7 @@ fn the_operators_figure_raises_or_lowers_the_count() {
     for mut fleet in on_each_store(&monthly(1000)) {
         for (from, used) in [(100, 990), (5000, 970)] {
             fleet.run_until(from);
-            assert!(fleet.steer(0, |g, now| g.set_used(RouteId(0), Per::Month, Some(used), now)));
+            assert!(fleet.steer(0, |g, now| g.set_used(LimitId::quota(RouteId::NONE, Per::Month), Some(used), now)));
             fleet.offer(50.0, from + 1100..from + 4000);
         }
         fleet.finish(10_000);
@@ -155,7 +155,7 @@ fn the_operators_figure_raises_or_lowers_the_count() {
 
 fn tell(fleet: &mut Fleet, millis: u64, per: Per, used: u64) -> (u64, u64) {
     fleet.run_until(millis);
-    fleet.steer(0, |guard, now| guard.observe_usage(per, used, now, now));
+    fleet.steer(0, |guard, now| guard.observe_usage(LimitId::quota(RouteId::NONE, per), used, now, now));
     fleet.run_until(millis + 200);
     let usage = fleet.usage(0);
     (usage.used, usage.drift)

@@ -99,8 +99,8 @@ fn storing_a_rate_leaves_the_leases_alone() {
     fleet.steer(0, |guard, now| {
         let mut call = guard.begin(get(0).request, now);
         let later = now + ms(1);
-        assert!(guard.ask(false, later).quotas.is_empty());
+        assert!(guard.sync_request(false, later).quotas.is_empty());
         guard.poll(&mut call, later);
-        assert_eq!(guard.ask(false, later).quotas.len(), 1);
+        assert_eq!(guard.sync_request(false, later).quotas.len(), 1);
     });
 }

@@ -1,16 +1,16 @@
 //! Joins worlds to one ledger as the real driver does: one exchange at a time, and its due time
-//! looked at only after a nudge or an exchange, so that a missing nudge shows as a late call.
+//! looked at only after a wake-up or an exchange, so that a missing wake-up shows as a late call.
 
 use std::ops::Range;
 use std::time::Duration;
 
-use herdguard_core::exchange::{self, Ask};
+use herdguard_core::sync::{SyncReply, SyncRequest};
 use herdguard_core::ledger::Ledger;
 
 pub use crate::world::*;
 
-pub const REDIS: Terms = Terms { shared: true, patience: ms(200), fleet_size: 1 };
-pub const SQLITE: Terms = Terms { shared: false, patience: secs(2), fleet_size: 1 };
+pub const REDIS: StoreParams = StoreParams { shared: true, timeout: ms(200), fleet_size: 1 };
+pub const SQLITE: StoreParams = StoreParams { shared: false, timeout: secs(2), fleet_size: 1 };
 
 /// 2026-03-10 12:00 UTC, in seconds.
 pub const NOON: u64 = 1_773_144_000;
@@ -27,9 +27,9 @@ pub enum Store {
 enum Link {
     Dead,
     Asleep,
-    Sent(Ask),
-    Stuck(Ask),
-    Answered(Ask, Option<Box<exchange::Reply>>),
+    Sent(SyncRequest),
+    Stuck(SyncRequest),
+    Answered(SyncRequest, Option<Box<SyncReply>>),
 }
 
 pub struct Node {
@@ -52,9 +52,9 @@ pub struct Fleet {
     /// The store's clock at time zero, in seconds.
     pub epoch: u64,
     policy: UpstreamPolicy,
-    terms: Terms,
+    terms: StoreParams,
     store: Store,
-    abandoned: Vec<(String, Ask)>,
+    abandoned: Vec<(String, SyncRequest)>,
     dice: Jitter,
 }
 
@@ -73,7 +73,7 @@ impl Fleet {
         Self::on(REDIS, policy, size, seed)
     }
 
-    pub fn on(terms: Terms, policy: &UpstreamPolicy, size: usize, seed: u64) -> Self {
+    pub fn on(terms: StoreParams, policy: &UpstreamPolicy, size: usize, seed: u64) -> Self {
         let node = |n| Node {
             world: World::seeded(policy, seed * 1000 + n as u64, |_, _| status(200)),
             exchanges: Vec::new(),
@@ -241,10 +241,10 @@ impl Fleet {
             Link::Dead => (Link::Dead, Time::NEVER),
             Link::Asleep => {
                 node.exchanges.push(now);
-                (Link::Sent(node.world.guard.ask(node.leaving, clock)), now + one_way)
+                (Link::Sent(node.world.guard.sync_request(node.leaving, clock)), now + one_way)
             }
             Link::Sent(ask) if self.store == Store::Frozen => {
-                (Link::Stuck(ask), *node.exchanges.last().unwrap() + self.terms.patience)
+                (Link::Stuck(ask), *node.exchanges.last().unwrap() + self.terms.timeout)
             }
             Link::Sent(ask) => {
                 let up = self.store == Store::Up;
@@ -258,8 +258,8 @@ impl Fleet {
             Link::Answered(ask, _) if ask.leaving => return self.crash(n),
             Link::Answered(ask, reply) => {
                 match reply {
-                    Some(reply) => node.world.guard.absorb(&ask, &reply, clock),
-                    None => node.world.guard.miss(clock),
+                    Some(reply) => node.world.guard.on_sync_reply(&ask, &reply, clock),
+                    None => node.world.guard.on_sync_error(clock),
                 }
                 (Link::Asleep, Time::NEVER)
             }
@@ -327,14 +327,14 @@ impl Node {
     fn look_at_due(&mut self) {
         if let Link::Asleep = self.link {
             let (world, now) = (&self.world, self.world.now);
-            let due = world.when(world.guard.exchange_due());
+            let due = world.when(world.guard.sync_due());
             self.link_at = if self.leaving || due <= now { now } else { due + world.lateness };
         }
     }
 
     fn follow_up(&mut self) {
         self.world.follow_up();
-        if self.world.guard.take_nudge() {
+        if self.world.guard.take_sync_wakeup() {
             self.look_at_due();
         }
         self.next_at = self.soonest();

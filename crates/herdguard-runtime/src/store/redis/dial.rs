@@ -30,7 +30,7 @@ pub const RETRY: Duration = Duration::from_millis(100);
 /// A host that drops packets is tried again this often, without giving up on a slow one.
 const REDIAL: Duration = Duration::from_millis(250);
 
-const DIAL_LIMIT: Duration = Duration::from_secs(3);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Dialer {
     pub location: RedisLocation,
@@ -56,9 +56,9 @@ impl Dialer {
         Ok(Self { location: location.clone(), tls })
     }
 
-    /// A connection that exchanges can use.
+    /// A connection that syncs can use.
     pub async fn primary(&self, host: &Host) -> Result<Connection, StoreError> {
-        within(DIAL_LIMIT, host, async {
+        within(DIAL_TIMEOUT, host, async {
             let mut connection = self.logged_in(host).await?;
             if self.location.db != 0 {
                 let selected = connection.query::<()>(cmd("SELECT").arg(self.location.db)).await;
@@ -74,7 +74,7 @@ impl Dialer {
     }
 
     /// A connection to a sentinel or a cluster node, to ask where the primaries are.
-    pub async fn guide(&self, host: &Host) -> Result<Connection, StoreError> {
+    pub async fn seed(&self, host: &Host) -> Result<Connection, StoreError> {
         if self.location.topology == Topology::Cluster {
             return self.logged_in(host).await;
         }
@@ -93,11 +93,11 @@ impl Dialer {
     ) -> Result<Connection, StoreError> {
         let stream = tcp(host).await.map_err(|error| unreachable(host, error))?;
         let connection = match &self.tls {
-            None => speak(stream).await,
+            None => handshake(stream).await,
             Some(tls) => {
                 let name = ServerName::try_from(host.name.clone());
                 let name = name.map_err(|error| unreachable(host, error))?;
-                speak(tls.connect(name, stream).await.map_err(|error| unreachable(host, error))?)
+                handshake(tls.connect(name, stream).await.map_err(|error| unreachable(host, error))?)
                     .await
             }
         };
@@ -109,13 +109,13 @@ impl Dialer {
         Ok(connection)
     }
 
-    async fn check_format(&self, link: &mut Connection, host: &Host) -> Result<(), StoreError> {
+    async fn check_format(&self, connection: &mut Connection, host: &Host) -> Result<(), StoreError> {
         let refuse = |why: &str| Err(Refused(format!("cannot use Redis at {host}: {why}")));
         let foreign = format!("the key {FORMAT_KEY} holds something that herdguard did not write");
-        match link.query::<Option<Vec<u8>>>(cmd("GET").arg(FORMAT_KEY)).await {
+        match connection.query::<Option<Vec<u8>>>(cmd("GET").arg(FORMAT_KEY)).await {
             Ok(None) => {
-                // If Redis is full or read-only, the first exchange says so.
-                let _ = link.query::<()>(cmd("SET").arg(FORMAT_KEY).arg(FORMAT).arg("NX")).await;
+                // If Redis is full or read-only, the first sync says so.
+                let _ = connection.query::<()>(cmd("SET").arg(FORMAT_KEY).arg(FORMAT).arg("NX")).await;
                 Ok(())
             }
             Ok(Some(text)) => match String::from_utf8_lossy(&text).parse::<u64>() {
@@ -162,7 +162,7 @@ async fn tcp(host: &Host) -> std::io::Result<TcpStream> {
     }
 }
 
-async fn speak(
+async fn handshake(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) -> RedisResult<Connection> {
     let info = RedisConnectionInfo::default().set_skip_set_lib_name();

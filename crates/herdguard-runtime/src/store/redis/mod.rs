@@ -1,10 +1,10 @@
-//! The store that a fleet shares: Redis or Valkey, with one script call for each exchange.
+//! The store that a fleet shares: Redis or Valkey, with one script call for each sync.
 
 mod dial;
-mod link;
+mod primary;
 mod router;
 mod script;
-mod survey;
+mod discovery;
 mod wire;
 
 use std::sync::Arc;
@@ -13,22 +13,22 @@ use std::time::Duration;
 use dial::Dialer;
 use herdguard_config::location::Host;
 use herdguard_config::location::RedisLocation;
-use herdguard_core::exchange::{Ask, Reply};
-use link::Line;
+use herdguard_core::sync::{SyncRequest, SyncReply};
+use primary::Session;
 use redis::{RedisError, RedisResult, cmd};
 use router::Router;
 use tokio::time::timeout;
 
 use super::StoreError::{self, Refused, Unavailable};
-use super::{Clock, Exchange, Store, overtaken};
+use super::{Clock, SyncFuture, Store, overtaken};
 
-const PATIENCE: Duration = Duration::from_millis(200);
+const TIMEOUT: Duration = Duration::from_millis(200);
 
 /// How long `open` waits to learn whether the store is to be refused.
 const FIRST_CONTACT: Duration = Duration::from_secs(1);
 
 /// For a caller that does not give up by itself.
-const EXCHANGE_LIMIT: Duration = Duration::from_secs(5);
+const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct RedisStore {
@@ -57,32 +57,32 @@ impl RedisStore {
         Self { clock: Some(clock), ..self }
     }
 
-    async fn send(&self, upstream: &str, ask: &Ask) -> Result<Reply, StoreError> {
+    async fn send(&self, upstream: &str, request: &SyncRequest) -> Result<SyncReply, StoreError> {
         let tag = script::tag(upstream);
-        let mut doubt = Doubt { router: Some(&self.router), line: None };
-        let link = self.router.link(&tag)?;
-        let line = link.line()?;
-        doubt.line = Some(Arc::clone(&line));
+        let mut check = CheckOnDrop { router: Some(&self.router), session: None };
+        let primary = self.router.primary(&tag)?;
+        let session = primary.session()?;
+        check.session = Some(Arc::clone(&session));
 
-        let keys = script::keys(&tag, ask);
-        let arguments = wire::arguments(&self.instance, ask, self.clock.as_ref().map(|now| now()));
-        let answer = timeout(EXCHANGE_LIMIT, run(&line, &keys, &arguments))
+        let keys = script::keys(&tag, request);
+        let arguments = wire::arguments(&self.instance, request, self.clock.as_ref().map(|now| now()));
+        let answer = timeout(SYNC_TIMEOUT, run(&session, &keys, &arguments))
             .await
-            .map_err(|_| dial::silent(&link.host))?
-            .map_err(|error| explain(&error, &line, &link.host, upstream))?;
-        doubt.router = None;
+            .map_err(|_| dial::silent(&primary.host))?
+            .map_err(|error| explain(&error, &session, &primary.host, upstream))?;
+        check.router = None;
 
         if answer.0.is_empty() {
             return Err(overtaken());
         }
-        wire::reply(&self.instance, ask, answer).ok_or_else(|| {
-            Unavailable(format!("Redis at {} gave a reply that cannot be read", link.host))
+        wire::reply(&self.instance, request, answer).ok_or_else(|| {
+            Unavailable(format!("Redis at {} gave a reply that cannot be read", primary.host))
         })
     }
 }
 
-async fn run(line: &Line, keys: &[String], arguments: &[String]) -> RedisResult<wire::Answer> {
-    let mut commands = line.commands.clone();
+async fn run(session: &Session, keys: &[String], arguments: &[String]) -> RedisResult<wire::Answer> {
+    let mut commands = session.commands.clone();
     let mut call = async |verb, script: &str| {
         cmd(verb)
             .arg(script)
@@ -98,7 +98,7 @@ async fn run(line: &Line, keys: &[String], arguments: &[String]) -> RedisResult<
     }
 }
 
-fn explain(error: &RedisError, line: &Line, host: &Host, upstream: &str) -> StoreError {
+fn explain(error: &RedisError, session: &Session, host: &Host, upstream: &str) -> StoreError {
     if let Some(why) = script::refusal(error) {
         return Refused(format!("cannot use Redis at {host} for {upstream}: {why}"));
     }
@@ -107,37 +107,37 @@ fn explain(error: &RedisError, line: &Line, host: &Host, upstream: &str) -> Stor
         || error.detail().is_some_and(|detail| detail.contains("READONLY"));
     // A new connection looks the name up again, and it may now lead to the new primary.
     if demoted || error.is_io_error() || error.is_unrecoverable_error() {
-        line.broken.notify_one();
+        session.broken.notify_one();
     }
     dial::failure(host, error)
 }
 
-/// Has the connection checked unless the exchange is answered. A frozen server shows only as a
+/// Has the connection checked unless the sync is answered. A frozen server shows only as a
 /// caller that gives up.
-struct Doubt<'a> {
+struct CheckOnDrop<'a> {
     router: Option<&'a Router>,
-    line: Option<Arc<Line>>,
+    session: Option<Arc<Session>>,
 }
 
-impl Drop for Doubt<'_> {
+impl Drop for CheckOnDrop<'_> {
     fn drop(&mut self) {
         if let Some(router) = self.router {
             router.report_trouble();
-            self.line.iter().for_each(|line| line.doubted.notify_one());
+            self.session.iter().for_each(|session| session.needs_check.notify_one());
         }
     }
 }
 
 impl Store for RedisStore {
-    fn exchange<'a>(&'a self, upstream: &'a str, ask: &'a Ask) -> Exchange<'a> {
-        Box::pin(self.send(upstream, ask))
+    fn sync<'a>(&'a self, upstream: &'a str, request: &'a SyncRequest) -> SyncFuture<'a> {
+        Box::pin(self.send(upstream, request))
     }
 
     fn is_shared(&self) -> bool {
         true
     }
 
-    fn patience(&self) -> Duration {
-        PATIENCE
+    fn timeout(&self) -> Duration {
+        TIMEOUT
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps a link to each primary, and follows them as they move.
+//! Keeps a connection to each primary, and follows them as they move.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -10,17 +10,17 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::dial::{Dialer, RETRY};
-use super::link::Link;
-use super::survey::{Primaries, Surveyor, slot};
+use super::primary::Primary;
+use super::discovery::{Primaries, Discovery, slot};
 use crate::store::StoreError::{self, Refused, Unavailable};
 
-/// A guide may itself be cut off, so it is changed after this many surveys that cured nothing.
-const SURVEYS_A_GUIDE: u32 = 10;
+/// A seed may itself be cut off, so it is changed after this many lookups that cured nothing.
+const MAX_LOOKUPS_PER_SEED: u32 = 10;
 
-type Links = Vec<(RangeInclusive<u16>, Arc<Link>)>;
+type SlotMap = Vec<(RangeInclusive<u16>, Arc<Primary>)>;
 
-/// `None` until the first survey has ended.
-type Routes = Option<Result<Links, StoreError>>;
+/// `None` until the first lookup has ended.
+type Routes = Option<Result<SlotMap, StoreError>>;
 
 pub struct Router {
     name: String,
@@ -38,14 +38,14 @@ impl Router {
         Self { name, routes, trouble, _follower: follower }
     }
 
-    pub fn link(&self, tag: &str) -> Result<Arc<Link>, StoreError> {
+    pub fn primary(&self, tag: &str) -> Result<Arc<Primary>, StoreError> {
         let slot = slot(tag);
-        let link = match &*self.routes.borrow() {
-            Some(Ok(links)) => links.iter().find(|(slots, _)| slots.contains(&slot)).cloned(),
+        let primary = match &*self.routes.borrow() {
+            Some(Ok(slot_map)) => slot_map.iter().find(|(slots, _)| slots.contains(&slot)).cloned(),
             Some(Err(error)) => return Err(error.clone()),
             None => None,
         };
-        link.map(|(_, link)| link)
+        primary.map(|(_, primary)| primary)
             .ok_or_else(|| Unavailable(format!("found no primary at {}", self.name)))
     }
 
@@ -59,13 +59,13 @@ impl Router {
         let _ = timeout(limit, async {
             let _ = self.routes.clone().wait_for(Option::is_some).await;
             let routes = self.routes.borrow().clone();
-            for (_, link) in routes.and_then(Result::ok).unwrap_or_default() {
-                link.tried().await;
+            for (_, primary) in routes.and_then(Result::ok).unwrap_or_default() {
+                primary.tried().await;
             }
         })
         .await;
         let errors = match self.routes.borrow().as_ref()? {
-            Ok(links) => links.iter().filter_map(|(_, link)| link.line().err()).collect(),
+            Ok(slot_map) => slot_map.iter().filter_map(|(_, primary)| primary.session().err()).collect(),
             Err(error) => vec![error.clone()],
         };
         errors.into_iter().find(|error| matches!(error, Refused(_)))
@@ -76,39 +76,39 @@ async fn follow(dialer: Arc<Dialer>, routes: watch::Sender<Routes>, trouble: Arc
     // After a planned Sentinel failover the old primary takes writes for several seconds, with no
     // error to give it away. A Cluster node says at once that it has lost a slot.
     let is_sentinel = matches!(dialer.location.topology, Topology::Sentinel { .. });
-    let calm = Duration::from_secs(if is_sentinel { 1 } else { 30 });
-    let mut surveyor = Surveyor::new(Arc::clone(&dialer));
-    let (mut links, mut in_vain) = (Links::new(), 0);
+    let interval = Duration::from_secs(if is_sentinel { 1 } else { 30 });
+    let mut discovery = Discovery::new(Arc::clone(&dialer));
+    let (mut slot_map, mut fruitless) = (SlotMap::new(), 0);
     loop {
-        match surveyor.survey().await {
+        match discovery.find_primaries().await {
             Ok(primaries) => {
-                links = relink(&dialer, &links, primaries);
-                routes.send_replace(Some(Ok(links.clone())));
+                slot_map = remap(&dialer, &slot_map, primaries);
+                routes.send_replace(Some(Ok(slot_map.clone())));
             }
-            Err(error) if links.is_empty() => {
+            Err(error) if slot_map.is_empty() => {
                 routes.send_replace(Some(Err(error)));
                 trouble.notify_one();
             }
-            // The primaries may well outlive their guides.
+            // The primaries may well outlive their seeds.
             Err(_) => {}
         }
         sleep(RETRY).await;
-        in_vain = if timeout(calm, trouble.notified()).await.is_ok() { in_vain + 1 } else { 0 };
-        if in_vain == SURVEYS_A_GUIDE {
-            surveyor.change_guide();
-            in_vain = 0;
+        fruitless = if timeout(interval, trouble.notified()).await.is_ok() { fruitless + 1 } else { 0 };
+        if fruitless == MAX_LOOKUPS_PER_SEED {
+            discovery.next_seed();
+            fruitless = 0;
         }
     }
 }
 
-fn relink(dialer: &Arc<Dialer>, old: &Links, primaries: Primaries) -> Links {
-    let mut links = Links::new();
+fn remap(dialer: &Arc<Dialer>, old: &SlotMap, primaries: Primaries) -> SlotMap {
+    let mut slot_map = SlotMap::new();
     for (slots, host) in primaries {
-        let link = match old.iter().chain(&links).find(|(_, link)| link.host == host) {
-            Some((_, link)) => Arc::clone(link),
-            None => Arc::new(Link::start(Arc::clone(dialer), host)),
+        let primary = match old.iter().chain(&slot_map).find(|(_, primary)| primary.host == host) {
+            Some((_, primary)) => Arc::clone(primary),
+            None => Arc::new(Primary::start(Arc::clone(dialer), host)),
         };
-        links.push((slots, link));
+        slot_map.push((slots, primary));
     }
-    links
+    slot_map
 }

@@ -1,10 +1,10 @@
-//! The Lua script that applies an exchange, and the keys that it works on.
+//! The Lua script that applies a sync, and the keys that it works on.
 
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use herdguard_core::exchange::{Ask, MEMBER_TTL, OUTAGE_TTL, SETTLE, SILENCE, STARVED};
-use herdguard_core::ledger::{LARGEST, NOTICES_KEPT, NOTICES_READ, micros};
+use herdguard_core::sync::{SyncRequest, MEMBER_TTL, OUTAGE_TTL, SETTLE_TIME, MAX_SILENCE, STARVED_AFTER};
+use herdguard_core::ledger::{MAX_EXACT, NOTICES_KEPT, NOTICES_READ, micros};
 
 pub const FORMAT: u64 = 1;
 pub const FORMAT_KEY: &str = "herdguard:format";
@@ -15,11 +15,11 @@ const SOFT_TTL: Duration = Duration::from_secs(24 * 3600);
 pub static SOURCE: LazyLock<String> = LazyLock::new(|| {
     let constants = [
         ("FORMAT", FORMAT),
-        ("LARGEST", LARGEST),
+        ("MAX_EXACT", MAX_EXACT),
         ("MEMBER_TTL", micros(MEMBER_TTL)),
-        ("SETTLE", micros(SETTLE)),
-        ("SILENCE", micros(SILENCE)),
-        ("STARVED", micros(STARVED)),
+        ("SETTLE_TIME", micros(SETTLE_TIME)),
+        ("MAX_SILENCE", micros(MAX_SILENCE)),
+        ("STARVED_AFTER", micros(STARVED_AFTER)),
         ("OUTAGE_TTL", micros(OUTAGE_TTL)),
         ("NOTICES_KEPT", NOTICES_KEPT as u64),
         ("NOTICES_READ", NOTICES_READ as u64),
@@ -32,7 +32,7 @@ pub static SOURCE: LazyLock<String> = LazyLock::new(|| {
             include_str!("script/members.lua"),
             include_str!("script/durable.lua"),
             include_str!("script/fleet.lua"),
-            include_str!("script/exchange.lua"),
+            include_str!("script/sync.lua"),
         )
 });
 
@@ -47,9 +47,9 @@ pub fn tag(upstream: &str) -> String {
     upstream.replace('%', "%25").replace('{', "%7B").replace('}', "%7D")
 }
 
-pub fn keys(tag: &str, ask: &Ask) -> Vec<String> {
+pub fn keys(tag: &str, request: &SyncRequest) -> Vec<String> {
     let fixed = ["state", "live", "heard", "ids", "waiting", "notices"];
-    let quotas = ask.quotas.iter().map(|quota| format!("herdguard:{{{tag}}}:quota:{}", quota.id));
+    let quotas = request.quotas.iter().map(|quota| format!("herdguard:{{{tag}}}:quota:{}", quota.id));
     fixed.iter().map(|name| format!("herdguard:{{{tag}}}:{name}")).chain(quotas).collect()
 }
 

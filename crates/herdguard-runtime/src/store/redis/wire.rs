@@ -1,13 +1,13 @@
-//! An exchange as the script reads and answers it.
+//! A sync as the script reads and answers it.
 //!
 //! What is absent travels as `false`, since Lua takes JSON's `null` for true.
 
-use herdguard_core::exchange::{
-    Ask, BreakerAsk, BreakerReply, Counter, FleetAsk, FleetReply, ManualPause, Notice, NoticeKind,
-    QuotaAsk, QuotaReply, RateAsk, RateReply, Reply, SharedOutage, SlotsAsk,
+use herdguard_core::sync::{
+    SyncRequest, BreakerRequest, BreakerReply, Counter, FleetRequest, FleetReply, ManualPause, Notice, NoticeKind,
+    QuotaRequest, QuotaReply, RateRequest, RateReply, SyncReply, SharedOutage, SlotsRequest,
 };
 use herdguard_core::ledger::{
-    Cursor, LARGEST, NOTICES_KEPT, cap, micros, spacing_nanos, span_micros,
+    Cursor, MAX_EXACT, NOTICES_KEPT, cap, micros, spacing_nanos, span_micros,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -16,20 +16,20 @@ use serde_json::{Value, json};
 pub type Answer = (Vec<u64>, Vec<Vec<u8>>);
 
 /// The ask, and then its notices.
-pub fn arguments(instance: &str, ask: &Ask, now: Option<u64>) -> Vec<String> {
+pub fn arguments(instance: &str, request: &SyncRequest, now: Option<u64>) -> Vec<String> {
     let encoded = json!({
         "instance": instance,
         "now": or_false(now),
-        "serial": cap(ask.serial),
-        "leaving": ask.leaving,
-        "paused": u8::from(ask.pause.paused),
-        "pause_version": cap(ask.pause.version),
-        "set_pause": or_false(ask.set_pause.map(u8::from)),
-        "quotas": list(&ask.quotas, quota),
-        "claims": list(&ask.claims, |claim| json!({"name": claim.name, "hold": micros(claim.hold)})),
-        "fleet": or_false(ask.fleet.as_ref().map(fleet)),
+        "serial": cap(request.serial),
+        "leaving": request.leaving,
+        "paused": u8::from(request.pause.paused),
+        "pause_version": cap(request.pause.version),
+        "set_pause": or_false(request.set_pause.map(u8::from)),
+        "quotas": list(&request.quotas, quota),
+        "claims": list(&request.claims, |claim| json!({"name": claim.name, "hold": micros(claim.hold)})),
+        "fleet": or_false(request.fleet.as_ref().map(fleet)),
     });
-    let notices = ask.fleet.as_ref().map_or(&[][..], |fleet| &fleet.notices);
+    let notices = request.fleet.as_ref().map_or(&[][..], |fleet| &fleet.notices);
     let kept = notices.iter().skip(notices.len().saturating_sub(NOTICES_KEPT));
     let entries = kept.map(|notice| json!(Entry::new(instance, notice)));
     [encoded].into_iter().chain(entries).map(|value| value.to_string()).collect()
@@ -43,8 +43,8 @@ fn list<T>(items: &[T], encode: impl Fn(&T) -> Value) -> Value {
     items.iter().map(encode).collect()
 }
 
-fn quota(ask: &QuotaAsk) -> Value {
-    let seen = ask.seen.map(|seen| {
+fn quota(request: &QuotaRequest) -> Value {
+    let seen = request.seen.map(|seen| {
         json!({
             "generation": cap(seen.generation),
             "reserved": cap(seen.reserved),
@@ -53,80 +53,80 @@ fn quota(ask: &QuotaAsk) -> Value {
         })
     });
     json!({
-        "id": ask.id,
-        "start": cap(ask.start),
-        "ends": cap(ask.end),
+        "id": request.id,
+        "start": cap(request.start),
+        "ends": cap(request.end),
         "seen": or_false(seen),
-        "seen_at": cap(ask.seen_at),
-        "fresh": ask.fresh,
-        "seen_by": ask.seen_by,
-        "taken": cap(ask.taken),
-        "held": cap(ask.held),
-        "set_used": or_false(ask.set_used.map(cap)),
-        "provider_used": or_false(ask.provider_used.map(cap)),
-        "ceiling": ask.ceiling.map_or(LARGEST, cap),
-        "want": cap(ask.want),
-        "least": cap(ask.least),
+        "seen_at": cap(request.seen_at),
+        "fresh": request.fresh,
+        "seen_by": request.seen_by,
+        "taken": cap(request.taken),
+        "held": cap(request.held),
+        "set_used": or_false(request.set_used.map(cap)),
+        "provider_used": or_false(request.provider_used.map(cap)),
+        "ceiling": request.ceiling.map_or(MAX_EXACT, cap),
+        "want": cap(request.want),
+        "least": cap(request.least),
     })
 }
 
-fn fleet(ask: &FleetAsk) -> Value {
-    let cursor = Cursor::parse(&ask.cursor);
+fn fleet(request: &FleetRequest) -> Value {
+    let cursor = Cursor::parse(&request.cursor);
     json!({
-        "was_down": ask.was_down,
-        "rates": list(&ask.rates, rate),
-        "slots": list(&ask.slots, slots),
-        "breakers": list(&ask.breakers, breaker),
-        "posted": ask.notices.len(),
+        "was_down": request.was_down,
+        "rates": list(&request.rates, rate),
+        "slots": list(&request.slots, slots),
+        "breakers": list(&request.breakers, breaker),
+        "posted": request.notices.len(),
         "made": cap(cursor.made),
         "read": cap(cursor.read),
     })
 }
 
-fn rate(ask: &RateAsk) -> Value {
+fn rate(request: &RateRequest) -> Value {
     json!({
-        "id": ask.id,
-        "spacing_ns": spacing_nanos(ask.spacing),
-        "next_free": cap(ask.next_free),
-        "want": cap(ask.want),
-        "look_back": span_micros(ask.look_back),
-        "horizon": span_micros(ask.horizon),
+        "id": request.id,
+        "spacing_ns": spacing_nanos(request.spacing),
+        "next_free": cap(request.next_free),
+        "want": cap(request.want),
+        "look_back": span_micros(request.look_back),
+        "horizon": span_micros(request.horizon),
     })
 }
 
-fn slots(ask: &SlotsAsk) -> Value {
-    let SlotsAsk { id, limit, holding, need, want } = ask;
+fn slots(request: &SlotsRequest) -> Value {
+    let SlotsRequest { id, limit, holding, need, want } = request;
     json!({"id": id, "limit": limit, "holding": holding, "need": need, "want": want})
 }
 
-fn breaker(ask: &BreakerAsk) -> Value {
-    let opened = ask.opened.map(|it| json!({"since": cap(it.since), "probe_at": cap(it.probe_at)}));
+fn breaker(request: &BreakerRequest) -> Value {
+    let opened = request.opened.map(|it| json!({"since": cap(it.since), "probe_at": cap(it.probe_at)}));
     let probe =
-        ask.probe.map(|it| json!({"interval": micros(it.interval), "lapse": micros(it.lapse)}));
+        request.probe.map(|it| json!({"interval": micros(it.interval), "lapse": micros(it.lapse)}));
     json!({
-        "route": ask.route,
-        "successes": ask.successes,
-        "failures": ask.failures,
-        "trailing": ask.trailing,
-        "well": ask.well,
+        "route": request.route,
+        "successes": request.successes,
+        "failures": request.failures,
+        "trailing": request.trailing,
+        "well": request.recovered,
         "opened": or_false(opened),
-        "is_open": ask.is_open,
-        "probing": ask.probing,
+        "is_open": request.is_open,
+        "probing": request.probing,
         "probe": or_false(probe),
     })
 }
 
 /// `None` if the answer does not fit the ask.
-pub fn reply(instance: &str, ask: &Ask, (figures, entries): Answer) -> Option<Reply> {
+pub fn reply(instance: &str, request: &SyncRequest, (figures, entries): Answer) -> Option<SyncReply> {
     let mut figures = Figures(figures.into_iter());
-    Some(Reply {
+    Some(SyncReply {
         now: figures.next()?,
         pause: ManualPause { paused: figures.flag()?, version: figures.next()? },
-        quotas: figures.each(&ask.quotas, Figures::quota)?,
-        claims: figures.each(&ask.claims, Figures::flag)?,
-        meters: Vec::new(),
-        fleet: match &ask.fleet {
-            Some(ask) => Some(figures.fleet(ask, notices(instance, &entries))?),
+        quotas: figures.each(&request.quotas, Figures::quota)?,
+        claims: figures.each(&request.claims, Figures::flag)?,
+        bursts: Vec::new(),
+        fleet: match &request.fleet {
+            Some(request) => Some(figures.fleet(request, notices(instance, &entries))?),
             None => None,
         },
     })
@@ -175,11 +175,11 @@ impl Figures {
         }))
     }
 
-    fn fleet(&mut self, ask: &FleetAsk, notices: Vec<Notice>) -> Option<FleetReply> {
+    fn fleet(&mut self, request: &FleetRequest, notices: Vec<Notice>) -> Option<FleetReply> {
         Some(FleetReply {
-            rates: self.each(&ask.rates, Self::rate)?,
-            breakers: self.each(&ask.breakers, Self::breaker)?,
-            slots: self.each(&ask.slots, Self::small)?,
+            rates: self.each(&request.rates, Self::rate)?,
+            breakers: self.each(&request.breakers, Self::breaker)?,
+            slots: self.each(&request.slots, Self::small)?,
             size: self.small()?,
             rank: self.small()?,
             resume_at: self.next()?,

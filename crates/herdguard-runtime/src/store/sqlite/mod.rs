@@ -1,6 +1,6 @@
 //! The store of a single guard: a SQLite database in a folder that it alone may use.
 
-mod books;
+mod ledgers;
 mod database;
 mod folder;
 mod rows;
@@ -8,16 +8,16 @@ mod rows;
 use std::path::Path;
 use std::time::Duration;
 
-use books::Books;
-use herdguard_core::exchange::{Ask, Reply};
+use ledgers::Ledgers;
+use herdguard_core::sync::{SyncRequest, SyncReply};
 use tokio::sync::{mpsc, oneshot};
 
 use super::StoreError::{self, Refused, Unavailable};
-use super::{Clock, Exchange, Options, Store};
+use super::{Clock, SyncFuture, Options, Store};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Exchanges that can wait for a slow disk before their callers do.
+/// Syncs that can wait for a slow disk before their callers do.
 const QUEUE: usize = 256;
 
 pub struct SqliteStore {
@@ -26,22 +26,22 @@ pub struct SqliteStore {
 
 struct Job {
     upstream: String,
-    ask: Ask,
-    reply: oneshot::Sender<Result<Reply, StoreError>>,
+    request: SyncRequest,
+    reply: oneshot::Sender<Result<SyncReply, StoreError>>,
 }
 
 impl SqliteStore {
     /// The folder is given up a moment after the store is dropped.
     pub async fn open(folder: &Path, options: Options, clock: Clock) -> Result<Self, StoreError> {
-        let mut books = Books::new(folder, options);
+        let mut ledgers = Ledgers::new(folder, options);
         let (jobs, mut queue) = mpsc::channel::<Job>(QUEUE);
         let (opened, opening) = oneshot::channel();
         // A thread of its own, since every commit waits for the disk.
         let thread = std::thread::Builder::new().name("herdguard-store".into()).spawn(move || {
-            let _ = opened.send(books.open());
-            while let Some(Job { upstream, ask, reply }) = queue.blocking_recv() {
+            let _ = opened.send(ledgers.open());
+            while let Some(Job { upstream, request, reply }) = queue.blocking_recv() {
                 if !reply.is_closed() {
-                    let _ = reply.send(books.exchange(&upstream, &ask, clock()));
+                    let _ = reply.send(ledgers.sync(&upstream, &request, clock()));
                 }
             }
         });
@@ -54,10 +54,10 @@ impl SqliteStore {
 }
 
 impl Store for SqliteStore {
-    fn exchange<'a>(&'a self, upstream: &'a str, ask: &'a Ask) -> Exchange<'a> {
+    fn sync<'a>(&'a self, upstream: &'a str, request: &'a SyncRequest) -> SyncFuture<'a> {
         Box::pin(async move {
             let (reply, replied) = oneshot::channel();
-            let job = Job { upstream: upstream.to_owned(), ask: ask.clone(), reply };
+            let job = Job { upstream: upstream.to_owned(), request: request.clone(), reply };
             // A job that cannot be sent is dropped, which `replied` reports.
             let _ = self.jobs.send(job).await;
             replied.await.unwrap_or_else(|_| Err(Unavailable("the store has stopped".into())))
@@ -68,7 +68,7 @@ impl Store for SqliteStore {
         false
     }
 
-    fn patience(&self) -> Duration {
-        PATIENCE
+    fn timeout(&self) -> Duration {
+        TIMEOUT
     }
 }

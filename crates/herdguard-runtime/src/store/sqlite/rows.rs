@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use herdguard_core::exchange::{Counter, ManualPause};
-use herdguard_core::ledger::{LARGEST, Saved, SavedQuota};
+use herdguard_core::sync::{Counter, ManualPause};
+use herdguard_core::ledger::{MAX_EXACT, Saved, SavedQuota};
 use rusqlite::{Connection, Row, params};
 
 use super::database::Problem;
@@ -56,22 +56,22 @@ pub fn read(connection: &Connection, instance: &str) -> Result<BTreeMap<String, 
     })?;
     each("pauses", &|row, saved| {
         let paused = figure(row, "paused", 1)? == 1;
-        saved.pause = ManualPause { paused, version: figure(row, "version", LARGEST)? };
+        saved.pause = ManualPause { paused, version: figure(row, "version", MAX_EXACT)? };
         Ok(())
     })?;
     each("claims", &|row, saved| {
-        saved.claims.insert(row.get("claim")?, figure(row, "won_at", LARGEST)?);
+        saved.claims.insert(row.get("claim")?, figure(row, "won_at", MAX_EXACT)?);
         Ok(())
     })?;
     each("rates", &|row, saved| {
-        saved.meters.insert(row.get("rate")?, figure(row, "full_at", LARGEST)?);
+        saved.bursts.insert(row.get("rate")?, figure(row, "full_at", MAX_EXACT)?);
         Ok(())
     })?;
     Ok(found)
 }
 
 fn quota(row: &Row, instance: &str) -> Result<SavedQuota, Problem> {
-    let figure = |column| figure(row, column, LARGEST);
+    let figure = |column| figure(row, column, MAX_EXACT);
     let counter = Counter {
         generation: figure("generation")?,
         reserved: figure("reserved")?,
@@ -133,7 +133,7 @@ pub fn write_rates(
 
 fn replace_rates(connection: &Connection, upstream: &str, saved: &Saved) -> rusqlite::Result<()> {
     connection.prepare_cached("DELETE FROM rates WHERE upstream = ?")?.execute([upstream])?;
-    for (id, full_at) in &saved.meters {
+    for (id, full_at) in &saved.bursts {
         connection
             .prepare_cached("INSERT INTO rates VALUES (?, ?, ?)")?
             .execute(params![upstream, id, full_at])?;

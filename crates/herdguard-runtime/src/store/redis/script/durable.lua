@@ -128,7 +128,7 @@ local function apply_quota(me, key, quota)
 
   local restoring = counter.restored_by < counter.awaited
     and counter.restoring_since <= now
-    and now < counter.restoring_since + SETTLE
+    and now < counter.restoring_since + SETTLE_TIME
   local granted = min(quota.want, less(quota.ceiling, counter.reserved))
   if restoring or granted < quota.least then
     granted = 0

@@ -94,7 +94,7 @@ local function contend(slots, total, room, place)
   if slots.limit < contenders and slots.holding > 0 then
     local longest = call('ZRANGEBYLEX', WAITING, front, back, 'LIMIT', '0', '1')[1]
     local since = longest and tonumber(string.sub(longest, #line + 1, #line + 16))
-    if since and now >= since + STARVED then
+    if since and now >= since + STARVED_AFTER then
       return 0
     end
   end

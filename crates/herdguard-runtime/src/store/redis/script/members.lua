@@ -112,11 +112,11 @@ local function hear(fleet)
     queue('ZADD', IDS, '0', instance)
   end
   queue('ZADD', HEARD, digits(now), instance)
-  if now >= fleet.heard + SILENCE or now < fleet.silence_ended then
+  if now >= fleet.heard + MAX_SILENCE or now < fleet.silence_ended then
     fleet.silence_ended = now
   end
   fleet.heard = now
-  fleet.resume_at = min(fleet.resume_at, now + SETTLE)
+  fleet.resume_at = min(fleet.resume_at, now + SETTLE_TIME)
   local me = member(instance)
   me.serial = ask.serial
   for id, seat in pairs(me.seats) do

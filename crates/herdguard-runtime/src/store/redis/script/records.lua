@@ -22,7 +22,7 @@ local function digits(number)
 end
 
 local function add(one, other)
-  return min(one + other, LARGEST)
+  return min(one + other, MAX_EXACT)
 end
 
 local function less(one, other)
@@ -117,7 +117,7 @@ end
 local function get_number(key, name)
   local text = get(key, name)
   local number = text and string.find(text, '^%d+$') and tonumber(text)
-  if text and not (number and number <= LARGEST) then
+  if text and not (number and number <= MAX_EXACT) then
     damaged(key)
   end
   return number

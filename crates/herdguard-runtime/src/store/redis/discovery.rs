@@ -1,4 +1,4 @@
-//! Asks a sentinel or a cluster node where the primaries are.
+//! Asks a seed node, which is a sentinel or a cluster node, where the primaries are.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -13,106 +13,106 @@ use crate::store::StoreError::{self, Unavailable};
 
 pub const SLOTS: u16 = 16384;
 
-/// How long one guide can hold up the question to the next.
-const GUIDE_LIMIT: Duration = Duration::from_millis(700);
+/// How long one seed can hold up the question to the next.
+const SEED_TIMEOUT: Duration = Duration::from_millis(700);
 
 pub type Primaries = Vec<(RangeInclusive<u16>, Host)>;
 
-pub struct Surveyor {
+pub struct Discovery {
     dialer: Arc<Dialer>,
     /// The one at the front is asked first.
-    guides: VecDeque<Host>,
+    seeds: VecDeque<Host>,
     connection: Option<Connection>,
 }
 
-impl Surveyor {
+impl Discovery {
     pub fn new(dialer: Arc<Dialer>) -> Self {
-        Self { guides: dialer.location.hosts.clone().into(), dialer, connection: None }
+        Self { seeds: dialer.location.hosts.clone().into(), dialer, connection: None }
     }
 
-    pub async fn survey(&mut self) -> Result<Primaries, StoreError> {
+    pub async fn find_primaries(&mut self) -> Result<Primaries, StoreError> {
         let mut worst = Unavailable(format!("{} names no host", self.dialer.location));
-        for _ in 0..self.guides.len() {
-            let Some(guide) = self.guides.front().cloned() else { break };
-            match within(GUIDE_LIMIT, &guide, self.ask(&guide)).await {
+        for _ in 0..self.seeds.len() {
+            let Some(seed) = self.seeds.front().cloned() else { break };
+            match within(SEED_TIMEOUT, &seed, self.query_seed(&seed)).await {
                 Ok(primaries) => return Ok(primaries),
                 Err(error) if matches!(worst, Unavailable(_)) => worst = error,
                 Err(_) => {}
             }
-            self.change_guide();
+            self.next_seed();
         }
         Err(worst)
     }
 
-    pub fn change_guide(&mut self) {
+    pub fn next_seed(&mut self) {
         self.connection = None;
-        self.guides.rotate_left(self.guides.len().min(1));
+        self.seeds.rotate_left(self.seeds.len().min(1));
     }
 
-    async fn ask(&mut self, guide: &Host) -> Result<Primaries, StoreError> {
+    async fn query_seed(&mut self, seed: &Host) -> Result<Primaries, StoreError> {
         let dialer = Arc::clone(&self.dialer);
         match &dialer.location.topology {
-            Topology::Single => Ok(vec![(0..=SLOTS, guide.clone())]),
+            Topology::Single => Ok(vec![(0..=SLOTS, seed.clone())]),
             Topology::Sentinel { master } => {
                 let mut question = cmd("SENTINEL");
                 question.arg("get-master-addr-by-name").arg(master);
-                let answer = self.connected(guide).await?.query::<Option<_>>(&question).await;
+                let answer = self.connected(seed).await?.query::<Option<_>>(&question).await;
                 let (name, port) =
-                    answer.map_err(|error| failure(guide, &error))?.ok_or_else(|| {
+                    answer.map_err(|error| failure(seed, &error))?.ok_or_else(|| {
                         Unavailable(format!(
-                            "the sentinel at {guide} knows no primary named {master}"
+                            "the sentinel at {seed} knows no primary named {master}"
                         ))
                     })?;
                 Ok(vec![(0..=SLOTS, Host { name, port })])
             }
             Topology::Cluster => {
-                let answer = self.connected(guide).await?.query(cmd("CLUSTER").arg("SLOTS")).await;
-                let ranges: Vec<Vec<Value>> = answer.map_err(|error| failure(guide, &error))?;
-                self.read_cluster(&ranges, guide)
+                let answer = self.connected(seed).await?.query(cmd("CLUSTER").arg("SLOTS")).await;
+                let ranges: Vec<Vec<Value>> = answer.map_err(|error| failure(seed, &error))?;
+                self.read_cluster(&ranges, seed)
             }
         }
     }
 
-    async fn connected(&mut self, guide: &Host) -> Result<&mut Connection, StoreError> {
+    async fn connected(&mut self, seed: &Host) -> Result<&mut Connection, StoreError> {
         let connection = match self.connection.take() {
             Some(connection) => connection,
-            None => self.dialer.guide(guide).await?,
+            None => self.dialer.seed(seed).await?,
         };
         Ok(self.connection.insert(connection))
     }
 
-    /// Every node becomes a guide, as those in the URL may be the ones that die.
+    /// Every node becomes a seed, as those in the URL may be the ones that die.
     fn read_cluster(
         &mut self,
         ranges: &[Vec<Value>],
-        guide: &Host,
+        seed: &Host,
     ) -> Result<Primaries, StoreError> {
         let (mut primaries, mut known) = (Vec::new(), self.dialer.location.hosts.clone());
         for range in ranges {
             let [first, last, nodes @ ..] = range.as_slice() else { continue };
             let slots = from_redis_value_ref(first).ok().zip(from_redis_value_ref(last).ok());
-            let primary = nodes.first().and_then(|node| read_node(node, guide));
+            let primary = nodes.first().and_then(|node| read_node(node, seed));
             primaries.extend(slots.zip(primary).map(|((first, last), host)| (first..=last, host)));
-            known.extend(nodes.iter().filter_map(|node| read_node(node, guide)));
+            known.extend(nodes.iter().filter_map(|node| read_node(node, seed)));
         }
         if primaries.is_empty() {
-            return Err(Unavailable(format!("the Redis Cluster at {guide} serves no slots")));
+            return Err(Unavailable(format!("the Redis Cluster at {seed} serves no slots")));
         }
-        self.guides.retain(|host| host == guide || known.contains(host));
+        self.seeds.retain(|host| host == seed || known.contains(host));
         for host in known {
-            if !self.guides.contains(&host) {
-                self.guides.push_back(host);
+            if !self.seeds.contains(&host) {
+                self.seeds.push_back(host);
             }
         }
         Ok(primaries)
     }
 }
 
-fn read_node(node: &Value, guide: &Host) -> Option<Host> {
+fn read_node(node: &Value, seed: &Host) -> Option<Host> {
     let [name, port, ..] = node.as_sequence()? else { return None };
     let name = from_redis_value_ref::<Option<String>>(name).ok()?;
     // A node that does not know its own address is at the one that we reached.
-    let name = name.filter(|name| !name.is_empty()).unwrap_or_else(|| guide.name.clone());
+    let name = name.filter(|name| !name.is_empty()).unwrap_or_else(|| seed.name.clone());
     Some(Host { name, port: from_redis_value_ref(port).ok()? })
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use herdguard_core::exchange::{Ask, Reply};
+use herdguard_core::sync::{SyncRequest, SyncReply};
 use herdguard_core::ledger::{Ledger, Saved};
 
 use super::database::Database;
@@ -13,7 +13,7 @@ use crate::store::{Options, StoreError, overtaken};
 /// Covers a predecessor that is still closing the database.
 const LOCK_WAIT: Duration = Duration::from_millis(500);
 
-pub struct Books {
+pub struct Ledgers {
     folder: PathBuf,
     instance: String,
     /// There is no folder, and so far no need for one.
@@ -22,7 +22,7 @@ pub struct Books {
     ledgers: BTreeMap<String, Ledger>,
 }
 
-impl Books {
+impl Ledgers {
     pub fn new(folder: &Path, Options { instance, lazy }: Options) -> Self {
         let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
         Self { folder, instance, dormant: lazy, database: None, ledgers: BTreeMap::new() }
@@ -33,9 +33,9 @@ impl Books {
         if self.dormant { Ok(()) } else { self.attach(LOCK_WAIT) }
     }
 
-    pub fn exchange(&mut self, upstream: &str, ask: &Ask, now: u64) -> Result<Reply, StoreError> {
-        self.dormant &= ask.quotas.is_empty() && ask.set_pause.is_none() && !ask.pause.paused;
-        self.dormant &= ask.meters.iter().all(|meter| meter.refill.is_none());
+    pub fn sync(&mut self, upstream: &str, request: &SyncRequest, now: u64) -> Result<SyncReply, StoreError> {
+        self.dormant &= request.quotas.is_empty() && request.set_pause.is_none() && !request.pause.paused;
+        self.dormant &= request.bursts.iter().all(|burst| burst.refill.is_none());
         if self.database.take_if(|database| !database.is_in_place()).is_some() {
             let folder = self.folder.display();
             tracing::warn!(%folder, "the store was deleted or replaced while in use; restoring it");
@@ -46,10 +46,10 @@ impl Books {
 
         let mut ledger = self.ledgers.get(upstream).cloned().unwrap_or_default();
         let before = ledger.saved(&self.instance);
-        let reply = ledger.apply(&self.instance, ask, now).ok_or_else(overtaken)?;
+        let reply = ledger.apply(&self.instance, request, now).ok_or_else(overtaken)?;
         let after = ledger.saved(&self.instance);
         if let Some(database) = self.database.as_mut().filter(|_| after != before) {
-            if after == (Saved { meters: after.meters.clone(), ..before }) {
+            if after == (Saved { bursts: after.bursts.clone(), ..before }) {
                 database.write_rates(upstream, &after)?;
             } else {
                 database.write(upstream, &after)?;

@@ -1,4 +1,4 @@
-//! Keeps one connection to one primary, in the background, so that no exchange waits for it.
+//! Keeps one connection to one primary, in the background, so that no sync waits for it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,34 +13,34 @@ use tokio::time::{sleep, sleep_until, timeout};
 use super::dial::{Connection, Dialer, RETRY, silent};
 use crate::store::StoreError;
 
-/// A server that misses an exchange and then a ping is given up for frozen.
-const PING_LIMIT: Duration = Duration::from_millis(300);
+/// A server that misses a sync and then a ping is given up for frozen.
+const PING_TIMEOUT: Duration = Duration::from_millis(300);
 
 /// `None` until the first try has ended.
-type State = Option<Result<Arc<Line>, StoreError>>;
+type State = Option<Result<Arc<Session>, StoreError>>;
 
-pub struct Link {
+pub struct Primary {
     pub host: Host,
     state: watch::Receiver<State>,
-    _keeper: JoinSet<()>,
+    _task: JoinSet<()>,
 }
 
 /// One connection's life. A complaint about it cannot reach its successor.
-pub struct Line {
+pub struct Session {
     pub commands: MultiplexedConnection,
-    pub doubted: Notify,
+    pub needs_check: Notify,
     pub broken: Notify,
 }
 
-impl Link {
+impl Primary {
     pub fn start(dialer: Arc<Dialer>, host: Host) -> Self {
         let (publish, state) = watch::channel(None);
-        let mut keeper = JoinSet::new();
-        keeper.spawn(keep(dialer, host.clone(), publish));
-        Self { host, state, _keeper: keeper }
+        let mut task = JoinSet::new();
+        task.spawn(stay_connected(dialer, host.clone(), publish));
+        Self { host, state, _task: task }
     }
 
-    pub fn line(&self) -> Result<Arc<Line>, StoreError> {
+    pub fn session(&self) -> Result<Arc<Session>, StoreError> {
         self.state.borrow().clone().unwrap_or_else(|| Err(silent(&self.host)))
     }
 
@@ -49,16 +49,16 @@ impl Link {
     }
 }
 
-async fn keep(dialer: Arc<Dialer>, host: Host, state: watch::Sender<State>) {
+async fn stay_connected(dialer: Arc<Dialer>, host: Host, state: watch::Sender<State>) {
     loop {
         let next_try = tokio::time::Instant::now() + RETRY;
         let error = match dialer.primary(&host).await {
             Ok(mut connection) => {
                 let commands = connection.commands.clone();
-                let line =
-                    Arc::new(Line { commands, doubted: Notify::new(), broken: Notify::new() });
-                state.send_replace(Some(Ok(Arc::clone(&line))));
-                watch_over(&mut connection, &line, &host).await
+                let session =
+                    Arc::new(Session { commands, needs_check: Notify::new(), broken: Notify::new() });
+                state.send_replace(Some(Ok(Arc::clone(&session))));
+                monitor(&mut connection, &session, &host).await
             }
             Err(error) => error,
         };
@@ -68,21 +68,21 @@ async fn keep(dialer: Arc<Dialer>, host: Host, state: watch::Sender<State>) {
 }
 
 /// Returns when the connection is of no more use.
-async fn watch_over(connection: &mut Connection, line: &Line, host: &Host) -> StoreError {
+async fn monitor(connection: &mut Connection, session: &Session, host: &Host) -> StoreError {
     let lost = || StoreError::Unavailable(format!("lost the connection to Redis at {host}"));
     tokio::select! {
         _ = connection.driver.join_next() => lost(),
-        () = line.broken.notified() => lost(),
-        () = until_frozen(line) => silent(host),
+        () = session.broken.notified() => lost(),
+        () = until_frozen(session) => silent(host),
     }
 }
 
-async fn until_frozen(line: &Line) {
-    let (mut commands, ping) = (line.commands.clone(), cmd("PING"));
+async fn until_frozen(session: &Session) {
+    let (mut commands, ping) = (session.commands.clone(), cmd("PING"));
     loop {
-        line.doubted.notified().await;
+        session.needs_check.notified().await;
         // Even an error is an answer.
-        if timeout(PING_LIMIT, ping.exec_async(&mut commands)).await.is_err() {
+        if timeout(PING_TIMEOUT, ping.exec_async(&mut commands)).await.is_err() {
             return;
         }
         sleep(RETRY).await;

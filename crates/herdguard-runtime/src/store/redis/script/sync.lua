@@ -24,7 +24,7 @@ end
 
 local asked = ask.fleet
 if asked then
-  local settled = fleet.silence_ended + SETTLE
+  local settled = fleet.silence_ended + SETTLE_TIME
   if asked.was_down and now < settled and fleet.resume_at <= now then
     fleet.resume_at = settled
   end

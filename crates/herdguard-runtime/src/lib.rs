@@ -3,4 +3,6 @@
 //! This crate is an internal part of herdguard, and its API may change in any release.
 
 pub mod driver;
+#[cfg(feature = "http")]
+pub mod pipeline;
 pub mod store;

@@ -4,8 +4,6 @@
 mod call;
 mod clock;
 mod control;
-#[cfg(feature = "http")]
-mod decode;
 mod journal;
 mod observer;
 mod sync_task;
@@ -24,8 +22,6 @@ use tokio::sync::Notify;
 
 pub use self::call::{After, Call, Departs, Next};
 use self::clock::Clock;
-#[cfg(feature = "http")]
-pub use self::decode::decode;
 pub use self::journal::Journal;
 use self::sync_task::SyncWaiter;
 pub use self::sync_task::StoreHandle;

@@ -6,9 +6,20 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-const LARGEST_TIMEOUT: u128 = 99_999_999;
+const MAX_TIMEOUT: u128 = 99_999_999;
 
 pub const PUSHBACK: &str = "grpc-retry-pushback-ms";
+
+/// Where a response has its gRPC status, if it has one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Framing {
+    /// It is not gRPC.
+    Plain,
+    /// In its headers. No message follows.
+    TrailersOnly,
+    /// In the trailers, after its messages.
+    Messages,
+}
 
 /// gRPC-Web is left out: its status is in the body.
 pub fn is_content_type(kind: &HeaderValue) -> bool {
@@ -39,8 +50,8 @@ pub fn mark_attempt(headers: &mut HeaderMap, earlier: u8, left: Option<Duration>
         headers.insert(name, callers.unwrap_or(0).saturating_add(earlier.into()).into());
     }
     let text = left.map(|left| match left.as_millis().max(1) {
-        millis if millis <= LARGEST_TIMEOUT => format!("{millis}m"),
-        millis => format!("{}S", (millis / 1000).min(LARGEST_TIMEOUT)),
+        millis if millis <= MAX_TIMEOUT => format!("{millis}m"),
+        millis => format!("{}S", (millis / 1000).min(MAX_TIMEOUT)),
     });
     if let Some(value) = text.and_then(|text| text.try_into().ok()) {
         headers.insert("grpc-timeout", value);
@@ -67,7 +78,10 @@ pub fn set_status(fields: &mut HeaderMap, status: StatusCode, message: &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::headers::tests::headers;
+
+    fn headers(pairs: &[(&str, &str)]) -> HeaderMap {
+        pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+    }
 
     #[test]
     fn a_timeout_is_eight_digits_and_a_unit() {

@@ -3,14 +3,14 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-const MOST_KEPT: u64 = 256 << 20;
+const MAX_KEPT: u64 = 256 << 20;
 static KEPT: AtomicU64 = AtomicU64::new(0);
 
 /// About what its connection's buffer takes anyway. So large uploads to one upstream cannot cost
 /// another's small calls their retries.
 const ALWAYS_KEPT: u64 = 16 * 1024;
 
-/// One body's share of `MOST_KEPT`.
+/// One body's share of `MAX_KEPT`.
 #[derive(Default)]
 pub struct Allowance(u64);
 
@@ -20,7 +20,7 @@ impl Allowance {
         if bytes <= self.0.max(ALWAYS_KEPT) {
             return true;
         }
-        let more = |kept: u64| kept.checked_add(bytes - self.0).filter(|&all| all <= MOST_KEPT);
+        let more = |kept: u64| kept.checked_add(bytes - self.0).filter(|&all| all <= MAX_KEPT);
         let granted = KEPT.fetch_update(Relaxed, Relaxed, more).is_ok();
         if granted {
             self.0 = bytes;

@@ -14,7 +14,7 @@ const READ_AHEAD_TIME: Duration = Duration::from_millis(100);
 async fn paused(start: &str, limit: u64) -> (Sender<Bytes, io::Error>, Upload<Source>) {
     let (mut caller, source) = Source::new(16);
     caller.send_data(Bytes::from(start.to_owned())).await.unwrap();
-    let (upload, identity) = Upload::read(source, limit, READ_AHEAD_TIME).await.unwrap();
+    let (upload, identity) = Upload::read(source, limit, READ_AHEAD_TIME, Replay::Streams).await.unwrap();
     assert_eq!(identity, None);
     (caller, upload)
 }
@@ -25,7 +25,7 @@ async fn prompt(chunks: &[&[u8]], limit: u64) -> (Upload<Source>, Option<Bytes>)
         caller.send_data(Bytes::copy_from_slice(chunk)).await.unwrap();
     }
     drop(caller);
-    Upload::read(source, limit, READ_AHEAD_TIME).await.unwrap()
+    Upload::read(source, limit, READ_AHEAD_TIME, Replay::Streams).await.unwrap()
 }
 
 async fn next(body: &mut Outgoing<Source>) -> Bytes {
@@ -38,7 +38,7 @@ async fn all(body: Outgoing<Source>) -> Bytes {
 
 #[tokio::test(start_paused = true)]
 async fn a_prompt_body_is_identified_and_sent_the_same_twice() {
-    let (upload, identity) = prompt(&[b"ab", b"cd"], 4).await;
+    let (mut upload, identity) = prompt(&[b"ab", b"cd"], 4).await;
     assert_eq!(identity.unwrap(), "abcd");
     assert_eq!(all(upload.body()).await, "abcd");
     assert!(upload.is_replayable(false));
@@ -47,7 +47,7 @@ async fn a_prompt_body_is_identified_and_sent_the_same_twice() {
 
 #[tokio::test(start_paused = true)]
 async fn one_byte_over_the_limit_is_sent_whole_and_once() {
-    let (upload, _) = prompt(&[b"ab", b"cde"], 4).await;
+    let (mut upload, _) = prompt(&[b"ab", b"cde"], 4).await;
     assert_eq!(all(upload.body()).await, "abcde");
     assert!(!upload.is_replayable(false));
     assert!(upload.is_replayable(true));
@@ -56,7 +56,7 @@ async fn one_byte_over_the_limit_is_sent_whole_and_once() {
 #[tokio::test(start_paused = true)]
 async fn a_long_body_has_one_identity_however_it_is_split() {
     let long: Vec<u8> = (0..200_000).map(|n| n as u8).collect();
-    let (upload, first) = prompt(&[&long[..70_000], &long[70_000..]], 0).await;
+    let (mut upload, first) = prompt(&[&long[..70_000], &long[70_000..]], 0).await;
     let (_, second) = prompt(&[&long[..65_536], &long[65_536..]], 0).await;
     assert!(first.is_some() && first == second);
     assert!(upload.is_replayable(true));
@@ -66,7 +66,7 @@ async fn a_long_body_has_one_identity_however_it_is_split() {
 
 #[tokio::test(start_paused = true)]
 async fn a_retry_in_mid_stream_gets_the_start_again_and_then_the_rest() {
-    let (mut caller, upload) = paused("ab", 100).await;
+    let (mut caller, mut upload) = paused("ab", 100).await;
     let mut first = upload.body();
     assert_eq!(next(&mut first).await, "ab");
     caller.send_data("cd".into()).await.unwrap();
@@ -82,7 +82,7 @@ async fn a_retry_in_mid_stream_gets_the_start_again_and_then_the_rest() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stream_that_outgrows_the_limit_loses_no_byte() {
-    let (mut caller, upload) = paused("ab", 3).await;
+    let (mut caller, mut upload) = paused("ab", 3).await;
     for chunk in ["cd", "ef"] {
         caller.send_data(chunk.into()).await.unwrap();
     }
@@ -93,8 +93,8 @@ async fn a_stream_that_outgrows_the_limit_loses_no_byte() {
 
 #[tokio::test(start_paused = true)]
 async fn trailers_are_sent_again() {
-    let (mut caller, upload) = paused("ab", 100).await;
-    let trailers = crate::headers::tests::headers(&[("digest", "1")]);
+    let (mut caller, mut upload) = paused("ab", 100).await;
+    let trailers = HeaderMap::from_iter([("digest".parse().unwrap(), 1.into())]);
     caller.send_trailers(trailers.clone()).await.unwrap();
     for _ in 0..2 {
         let sent = upload.body().collect().await.unwrap();
@@ -105,9 +105,20 @@ async fn trailers_are_sent_again() {
 
 #[tokio::test(start_paused = true)]
 async fn a_body_that_breaks_off_is_never_passed_as_whole() {
-    let (caller, upload) = paused("ab", 100).await;
+    let (caller, mut upload) = paused("ab", 100).await;
     caller.abort(io::Error::other("gone"));
     assert!(upload.body().collect().await.is_err());
-    assert!(upload.progress().unwrap().broken);
+    assert!(upload.is_broken());
     assert!(!upload.is_replayable(false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn where_only_whole_bodies_are_kept_a_stream_is_sent_once() {
+    let (mut caller, source) = Source::new(16);
+    caller.send_data("ab".into()).await.unwrap();
+    let (mut upload, _) = Upload::read(source, 100, READ_AHEAD_TIME, Replay::WholeOnly).await.unwrap();
+    assert!(!upload.is_replayable(true));
+    caller.send_data("cd".into()).await.unwrap();
+    drop(caller);
+    assert_eq!(all(upload.body()).await, "abcd");
 }

@@ -1,0 +1,179 @@
+//! A response's body on its way to the caller.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use herdguard_core::Ending;
+use http::{HeaderMap, StatusCode};
+use http_body::{Body, Frame, SizeHint};
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use super::{ByteStream, Tap, UploadProgress, Watcher};
+use crate::pipeline::failure::BoxError;
+use crate::pipeline::grpc;
+
+pub struct Download<S> {
+    start: Bytes,
+    rest: Rest<S>,
+}
+
+/// What follows the start. For most responses that is nothing, so all else is boxed.
+enum Rest<S> {
+    Nothing,
+    Stream(Box<Stream<S>>),
+    Trailers(Box<HeaderMap>),
+    Error(BoxError),
+}
+
+struct Stream<S> {
+    body: S,
+    tap: Tap,
+    watcher: Option<Box<dyn Watcher>>,
+    upload: Option<UploadProgress>,
+    idle: Duration,
+    /// Made when the body first keeps us waiting.
+    timer: Option<Pin<Box<Sleep>>>,
+    /// Whether the timer is timing the present wait.
+    is_waiting: bool,
+}
+
+impl<S> From<Bytes> for Download<S> {
+    fn from(bytes: Bytes) -> Self {
+        Self::whole(bytes, None)
+    }
+}
+
+impl<S> Download<S> {
+    pub(super) fn whole(start: Bytes, trailers: Option<Box<HeaderMap>>) -> Self {
+        Self { start, rest: trailers.map_or(Rest::Nothing, Rest::Trailers) }
+    }
+
+    pub(super) fn streamed(
+        start: Bytes,
+        body: S,
+        tap: Tap,
+        watcher: Option<Box<dyn Watcher>>,
+        upload: Option<UploadProgress>,
+        idle: Duration,
+    ) -> Self {
+        let stream = Stream { body, tap, watcher, upload, idle, timer: None, is_waiting: false };
+        Self { start, rest: Rest::Stream(Box::new(stream)) }
+    }
+
+    /// Whether it holds anything that other calls could use.
+    pub fn is_in_progress(&self) -> bool {
+        matches!(self.rest, Rest::Stream(_))
+    }
+}
+
+impl<S: ByteStream> Stream<S> {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, BoxError>> {
+        let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) else {
+            ready!(self.poll_silence(cx));
+            let silent = "the response was silent for timeout.idle";
+            return Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, silent).into()));
+        };
+        self.is_waiting = false;
+        let frame = frame.transpose().map_err(Into::into)?;
+        if let Some(data) = frame.as_ref().and_then(Frame::data_ref) {
+            self.tap.see_data(data);
+        } else if let Some(trailers) = frame.as_ref().and_then(Frame::trailers_ref) {
+            self.tap.see_trailers(trailers);
+        }
+        if let Some(watcher) = &mut self.watcher {
+            watcher.on_frame(&self.tap);
+        }
+        Poll::Ready(Ok(frame))
+    }
+
+    /// Ready once neither the response nor the upload has moved for the idle time.
+    fn poll_silence(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let from_now = Instant::now() + self.idle;
+        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(from_now)));
+        if !std::mem::replace(&mut self.is_waiting, true) {
+            timer.as_mut().reset(from_now);
+        }
+        loop {
+            ready!(timer.as_mut().poll(cx));
+            match self.upload.as_ref().map(|upload| upload.get().at + self.idle) {
+                Some(later) if later > timer.deadline() => timer.as_mut().reset(later),
+                _ => return Poll::Ready(()),
+            }
+        }
+    }
+
+    fn end(&mut self, ending: Ending) {
+        if let Some(watcher) = &mut self.watcher {
+            watcher.on_end(ending);
+        }
+    }
+
+    /// Ends the call, and gives what the caller is told.
+    fn fail(&mut self, error: BoxError) -> Rest<S> {
+        let is_callers = self.upload.as_ref().is_some_and(|upload| upload.get().broken);
+        self.end(if is_callers { Ending::BadRequest } else { Ending::CutOff });
+        if !self.tap.is_grpc() {
+            return Rest::Error(error);
+        }
+        let message = format!("herdguard lost the upstream's stream: {error}");
+        let mut trailers = Box::default();
+        grpc::set_status(&mut trailers, StatusCode::BAD_GATEWAY, &message);
+        Rest::Trailers(trailers)
+    }
+}
+
+impl<S: ByteStream> Body for Download<S> {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let this = self.get_mut();
+        if !this.start.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut this.start)))));
+        }
+        let Rest::Stream(stream) = &mut this.rest else {
+            return Poll::Ready(match std::mem::replace(&mut this.rest, Rest::Nothing) {
+                Rest::Trailers(trailers) => Some(Ok(Frame::trailers(*trailers))),
+                Rest::Error(error) => Some(Err(error)),
+                Rest::Nothing | Rest::Stream(_) => None,
+            });
+        };
+        match ready!(stream.poll_frame(cx)) {
+            Ok(frame) => {
+                if !frame.as_ref().is_some_and(Frame::is_data) || stream.body.is_end_stream() {
+                    stream.end(Ending::Completed);
+                    this.rest = Rest::Nothing;
+                }
+                Poll::Ready(frame.map(Ok))
+            }
+            // The error closes the caller's connection. One more turn lets hyper first flush what
+            // did arrive.
+            Err(error) => {
+                this.rest = stream.fail(error);
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.start.is_empty() && matches!(self.rest, Rest::Nothing)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let rest = match &self.rest {
+            Rest::Nothing => Some(0),
+            Rest::Stream(stream) => stream.body.size_hint().exact(),
+            // With a length, HTTP/1.1 would have no place for trailers.
+            Rest::Trailers(_) | Rest::Error(_) => None,
+        };
+        let length = rest.and_then(|rest| rest.checked_add(self.start.len() as u64));
+        length.map_or_else(SizeHint::default, SizeHint::with_exact)
+    }
+}

@@ -1,0 +1,25 @@
+//! Bodies in both directions. They stream, and only a bounded part of one is ever kept.
+
+mod allowance;
+mod decode;
+mod download;
+mod outgoing;
+mod read_ahead;
+mod reply;
+mod tap;
+mod upload;
+
+use bytes::Bytes;
+use http_body::Body;
+
+pub use self::download::Download;
+pub use self::outgoing::{Outgoing, Progress, UploadProgress};
+pub use self::reply::Reply;
+pub use self::tap::{Tap, Watcher};
+pub use self::upload::{Replay, Upload};
+use super::failure::BoxError;
+
+/// Any body that the pipeline can carry.
+pub trait ByteStream: Body<Data = Bytes, Error: Into<BoxError>> + Unpin {}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ByteStream for B {}

@@ -1,0 +1,101 @@
+//! An upstream's response, which may be held for a while in case its retry is refused.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use bytes::Bytes;
+use herdguard_core::Ending;
+use http::{Response, response};
+use tokio::time::Instant;
+
+use super::decode::decode;
+use super::read_ahead::Start;
+use super::{ByteStream, Download, Tap, UploadProgress, Watcher};
+use crate::pipeline::failure::BoxError;
+use crate::pipeline::grpc::Framing;
+
+const MAX_READ_AHEAD: usize = 256 * 1024;
+
+/// `S` is its body, and `X` is whatever the transport noted of it.
+pub struct Reply<S, X> {
+    pub head: response::Parts,
+    pub(in crate::pipeline) framing: Framing,
+    start: Start,
+    /// Dropping it gives up the connection, so it is kept even when it has ended.
+    rest: Option<S>,
+    extra: X,
+}
+
+impl<S: ByteStream, X> Reply<S, X> {
+    /// `start` is what the transport has already taken from the body.
+    pub fn new(response: Response<S>, start: Bytes, framing: Framing, extra: X) -> Self {
+        let (head, rest) = response.into_parts();
+        let start = Start::new(start, rest.is_end_stream());
+        Self { head, framing, start, rest: Some(rest), extra }
+    }
+
+    /// Whether nothing more is to come from the upstream.
+    pub(in crate::pipeline) fn is_whole(&self) -> bool {
+        self.start.is_all
+    }
+
+    /// Reads a small body whole, or the start of any other.
+    pub(in crate::pipeline) async fn read_ahead(&mut self, until: Instant) -> Result<(), BoxError> {
+        let Some(rest) = &mut self.rest else { return Ok(()) };
+        self.start.read(rest, || until, |read| read <= MAX_READ_AHEAD).await
+    }
+
+    /// The decoded body, if all of it has been read.
+    pub(in crate::pipeline) fn content(&self) -> Option<Cow<'_, [u8]>> {
+        let bytes = self.start.bytes();
+        if !self.is_whole() || bytes.is_empty() {
+            return None;
+        }
+        decode(&self.head.headers, bytes, MAX_READ_AHEAD)
+    }
+
+    /// Gives the connection back if the exchange on it is over.
+    pub(in crate::pipeline) fn release_connection(&mut self) {
+        if self.is_whole() {
+            self.rest = None;
+        }
+    }
+
+    /// The response of a host that is not guarded.
+    pub fn pass_on(
+        self,
+        upload: Option<UploadProgress>,
+        idle: Duration,
+    ) -> (Response<Download<S>>, X) {
+        self.into_response(None, upload, idle)
+    }
+
+    /// Its body fails if both it and `upload` are silent for `idle`.
+    pub(in crate::pipeline) fn into_response(
+        self,
+        mut watcher: Option<Box<dyn Watcher>>,
+        upload: Option<UploadProgress>,
+        idle: Duration,
+    ) -> (Response<Download<S>>, X) {
+        let Self { head, framing, mut start, rest, extra } = self;
+        let bytes = start.take_bytes();
+        let mut tap = Tap::new(framing == Framing::Messages);
+        tap.see_data(&bytes);
+        if let Some(trailers) = &start.trailers {
+            tap.see_trailers(trailers);
+        }
+        if let Some(watcher) = &mut watcher {
+            watcher.on_frame(&tap);
+        }
+        let body = match rest.filter(|_| !start.is_all) {
+            Some(rest) => Download::streamed(bytes, rest, tap, watcher, upload, idle),
+            None => {
+                if let Some(watcher) = &mut watcher {
+                    watcher.on_end(Ending::Completed);
+                }
+                Download::whole(bytes, start.trailers)
+            }
+        };
+        (Response::from_parts(head, body), extra)
+    }
+}

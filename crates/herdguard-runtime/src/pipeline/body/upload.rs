@@ -1,0 +1,149 @@
+//! A request's body, kept so that a retry can send the same bytes.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::ByteStream;
+use super::allowance::Allowance;
+use super::outgoing::{Outgoing, ReplayBuffer, UploadProgress};
+use super::read_ahead::Start;
+use crate::pipeline::failure::BoxError;
+
+/// Read ahead at least this far, so that a small replay buffer does not blind the loop guard.
+const MIN_READ_AHEAD: u64 = 64 * 1024;
+
+/// Which bodies a retry can send again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Replay {
+    /// Also one that is still arriving. All such calls share one bound on the memory for it.
+    Streams,
+    /// Only one that arrived whole before the first attempt.
+    WholeOnly,
+}
+
+pub struct Upload<B>(Kind<B>);
+
+enum Kind<B> {
+    Whole {
+        bytes: Bytes,
+        trailers: Option<Box<HeaderMap>>,
+        /// Whether it is within the replay buffer.
+        fits: bool,
+        _allowance: Allowance,
+    },
+    Streamed {
+        buffer: Arc<Mutex<ReplayBuffer<B>>>,
+        /// That of the latest attempt.
+        progress: UploadProgress,
+        replay: Replay,
+    },
+}
+
+impl<B: ByteStream> Upload<B> {
+    /// Reads what comes within `wait`, and keeps up to `limit` bytes for retries. Also returns the
+    /// bytes that identify the body, if enough of it came to tell.
+    pub async fn read(
+        mut source: B,
+        limit: u64,
+        wait: Duration,
+        replay: Replay,
+    ) -> Result<(Self, Option<Bytes>), BoxError> {
+        let length = source.size_hint().exact();
+        let ahead = limit.max(MIN_READ_AHEAD) as usize;
+        let mut start = Start::new(Bytes::new(), source.is_end_stream());
+        let expected = length.unwrap_or(0).min(ahead as u64);
+        start.expected = expected as usize;
+
+        let mut allowance = Allowance::default();
+        let mut has_room = true;
+        if !start.is_all {
+            // With no room for it, none of it is taken off the socket.
+            let wants_more = |read: usize| {
+                has_room = replay == Replay::WholeOnly || allowance.cover(expected.max(read as u64));
+                has_room && read <= ahead
+            };
+            start.read(&mut source, || Instant::now() + wait, wants_more).await?;
+        }
+        let bytes = start.take_bytes();
+
+        let identity = match bytes.get(..ahead) {
+            // The same, however the bytes were split on their way here.
+            Some(prefix) if bytes.len() > ahead => {
+                Some([prefix, &length.unwrap_or(0).to_le_bytes()].concat().into())
+            }
+            _ => start.is_all.then(|| bytes.clone()),
+        };
+        let fits = has_room && length.unwrap_or(0).max(bytes.len() as u64) <= limit;
+        let kind = if start.is_all {
+            Kind::Whole { bytes, trailers: start.trailers, fits, _allowance: allowance }
+        } else {
+            let limit = (fits && replay == Replay::Streams).then_some(limit);
+            let buffer = ReplayBuffer::new(source, length, bytes, allowance, limit);
+            let progress = UploadProgress::new();
+            Kind::Streamed { buffer: Arc::new(Mutex::new(buffer)), progress, replay }
+        };
+        Ok((Self(kind), identity))
+    }
+
+    /// The body for a new attempt, from its first byte.
+    pub fn body(&mut self) -> Outgoing<B> {
+        match &mut self.0 {
+            Kind::Whole { bytes, trailers, .. } => Outgoing::whole(bytes.clone(), trailers.clone()),
+            Kind::Streamed { buffer, progress, .. } => {
+                std::mem::replace(progress, UploadProgress::new()).detach();
+                Outgoing::streamed(Arc::clone(buffer), progress.clone())
+            }
+        }
+    }
+
+    /// Stops the last attempt from reading on, which could outgrow the buffer before the retry.
+    pub(in crate::pipeline) fn detach(&self) {
+        if let Kind::Streamed { progress, .. } = &self.0 {
+            progress.detach();
+        }
+    }
+
+    /// Reads on between attempts, as far as the buffer allows, and ends if the body breaks off.
+    /// hyper notices that a caller has hung up only once its body has been read.
+    pub(in crate::pipeline) fn poll_broken_off(&self, cx: &mut Context<'_>) -> Poll<BoxError> {
+        match &self.0 {
+            Kind::Whole { .. } => Poll::Pending,
+            Kind::Streamed { buffer, .. } => buffer.lock().poll_fill(cx),
+        }
+    }
+
+    /// Whether another attempt may send it. One that never began to send has used nothing up.
+    pub fn is_replayable(&self, is_unsent: bool) -> bool {
+        match &self.0 {
+            Kind::Whole { fits, .. } => *fits || is_unsent,
+            Kind::Streamed { replay: Replay::WholeOnly, .. } => false,
+            Kind::Streamed { buffer, progress, .. } => {
+                let progress = progress.get();
+                !progress.broken && (!progress.started || !buffer.lock().is_outgrown())
+            }
+        }
+    }
+
+    /// Whether it failed while the latest attempt was reading it.
+    pub fn is_broken(&self) -> bool {
+        self.progress().is_some_and(|progress| progress.get().broken)
+    }
+
+    /// That of the latest attempt. `None` for a body that is all here.
+    pub fn progress(&self) -> Option<UploadProgress> {
+        match &self.0 {
+            Kind::Whole { .. } => None,
+            Kind::Streamed { progress, .. } => Some(progress.clone()),
+        }
+    }
+}
+
+#[cfg(test)]
+#[path = "upload_tests.rs"]
+mod tests;

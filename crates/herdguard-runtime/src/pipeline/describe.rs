@@ -1,0 +1,61 @@
+//! The first phase: saying what a call is, in the terms that the policies use.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use herdguard_core::policy::CallPolicy;
+use herdguard_core::{HeaderFacts, HttpRequest, RouteId};
+use http::Method;
+
+use super::body::{ByteStream, Replay, Upload};
+use super::failure::{CallError, Cause};
+use crate::driver::Subject;
+
+/// How long a body may take to arrive before it is streamed. The loop guard has to see a body before
+/// it is sent, and a caller that streams must not be held up; in gRPC that is common.
+const READ_AHEAD_TIME: Duration = Duration::from_millis(100);
+const GRPC_READ_AHEAD_TIME: Duration = Duration::from_millis(10);
+
+/// All that the pipeline needs of a request, but its body.
+pub struct Request<'a> {
+    pub method: &'a Method,
+    /// The host, if it is not the upstream's own. One path on two hosts is two requests.
+    pub other_host: Option<&'a str>,
+    /// What follows the path of the upstream's URL.
+    pub path: &'a str,
+    pub query: &'a str,
+    pub headers: &'a HeaderFacts,
+    /// Overrides the route that the method and the path would choose.
+    pub route: Option<RouteId>,
+    /// The caller's own limit on the whole call.
+    pub timeout: Option<Duration>,
+    pub is_grpc: bool,
+    pub replay: Replay,
+    pub subject: Subject,
+}
+
+pub(super) async fn describe<B: ByteStream>(
+    request: &Request<'_>,
+    route: RouteId,
+    policy: &CallPolicy,
+    body: B,
+) -> Result<(herdguard_core::Request, Upload<B>), CallError> {
+    let wait = if request.is_grpc { GRPC_READ_AHEAD_TIME } else { READ_AHEAD_TIME };
+    let (upload, identity) = Upload::read(body, policy.retry.replay_buffer, wait, request.replay)
+        .await
+        .map_err(|error| CallError { cause: Cause::BadRequest(error), attempts: 0, sent: false })?;
+    let path = match request.other_host {
+        Some(host) => Cow::Owned([host, request.path].concat()),
+        None => Cow::Borrowed(request.path),
+    };
+    let http = HttpRequest {
+        method: request.method,
+        path: &path,
+        query: request.query,
+        headers: request.headers,
+        body: identity.as_deref(),
+    };
+    let mut description = http.describe(route, policy);
+    description.timeout = request.timeout;
+    Ok((description, upload))
+}

@@ -1,0 +1,120 @@
+//! One HTTP call, from the caller's request to its response. The proxy and the library both make
+//! their calls here, and differ only in their [`Transport`].
+//!
+//! [`Pipeline::call`] is the whole of it. Each phase that it names has a file of its own.
+
+mod admit;
+mod attempt;
+mod body;
+mod classify;
+mod describe;
+mod failure;
+pub mod grpc;
+mod respond;
+mod settle;
+mod usage;
+
+use std::sync::Arc;
+
+use herdguard_config::UpstreamConfig;
+use herdguard_core::{Ending, Outcome};
+use http::Response;
+use tokio::time::Instant;
+
+use self::admit::admit;
+use self::attempt::{History, attempt};
+pub use self::attempt::{Attempt, Transport};
+pub use self::body::{
+    ByteStream, Download, Outgoing, Progress, Replay, Reply, Upload, UploadProgress,
+};
+use self::classify::{Verdict, classify};
+pub use self::describe::Request;
+use self::describe::describe;
+pub use self::failure::{AttemptError, BoxError, CallError, Cause, Failure, causes};
+use self::respond::respond;
+pub use self::respond::{ATTEMPTS, forbid_retries, set_attempts};
+use self::settle::settle;
+use self::usage::UsageHeaders;
+use crate::driver::{After, Guard, Next};
+
+/// Makes the HTTP calls to one upstream.
+pub struct Pipeline {
+    guard: Arc<Guard>,
+    usage: UsageHeaders,
+}
+
+impl Pipeline {
+    pub fn new(guard: Arc<Guard>, config: &UpstreamConfig) -> Self {
+        Self { guard, usage: UsageHeaders::of(config) }
+    }
+
+    pub fn guard(&self) -> &Arc<Guard> {
+        &self.guard
+    }
+
+    /// Gives the last response, whatever its status, with what the transport noted of it.
+    pub async fn call<B: ByteStream, T: Transport<B>>(
+        &self,
+        request: Request<'_>,
+        body: B,
+        transport: &mut T,
+    ) -> Result<(Response<Download<T::Body>>, T::Extra), CallError> {
+        let policies = self.guard.policy();
+        let route = request.route.unwrap_or_else(|| policies.route_for(request.method, request.path));
+        let policy = policies.calls_on(route);
+        let (description, mut upload) = describe(&request, route, policy, body).await?;
+
+        let begun_at = Instant::now();
+        let mut call = self.guard.begin(description, request.subject, transport.departs(begun_at));
+        let mut history = History::default();
+        let final_failure = loop {
+            let deadline = match admit(&mut call, &upload).await {
+                Ok(Next::Send { deadline }) => deadline,
+                Ok(Next::Done { final_failure }) => break final_failure,
+                Ok(Next::Refuse(refusal)) => return Err(history.error(&call, Cause::Refused(refusal))),
+                Err(broken) => return Err(history.error(&call, Cause::BadRequest(broken))),
+            };
+            // A booked departure is for the connection that was ready when the call began.
+            let start = if call.is_booked() { begun_at } else { Instant::now() };
+            let this = Attempt { number: call.attempts(), start, deadline, policy };
+
+            let result = match attempt(transport, &mut call, &this, &mut upload).await {
+                Ok(reply) => classify(reply, &this).await,
+                Err(error) => Err(error),
+            };
+            let (outcome, after) = match result {
+                Ok((reply, verdict)) => {
+                    self.usage.read(&self.guard, &reply.head.headers, start);
+                    let after = if reply.is_whole() { After::Nothing } else { After::Body };
+                    history.note_reply(reply);
+                    match verdict {
+                        Verdict::Known(answer) => (Outcome::Answered(answer), after),
+                        Verdict::InTrailers => break false,
+                    }
+                }
+                Err(AttemptError::Upstream(failure)) => (history.note_failure(failure), After::Body),
+                Err(AttemptError::Caller(cause)) => {
+                    let error = CallError { sent: true, ..history.error(&call, cause) };
+                    call.end(Ending::BadRequest);
+                    return Err(error);
+                }
+            };
+
+            let is_unsent = matches!(outcome, Outcome::Failed(fault) if fault.is_unsent());
+            if call.report_then(after, outcome, upload.is_replayable(is_unsent)) {
+                upload.detach();
+                history.release_connection();
+            }
+        };
+
+        let mut reply = match history.into_reply(&call) {
+            Ok(reply) => reply,
+            Err(error) => {
+                call.end(Ending::Completed);
+                return Err(error);
+            }
+        };
+        respond(&mut reply.head.headers, call.attempts(), final_failure, request.is_grpc);
+        Ok(settle(call, reply, &upload, policy.timeout.idle))
+    }
+}

@@ -7,15 +7,15 @@ use std::task::Poll;
 use std::time::Duration;
 
 use herdguard_core::policy::Meaning;
-use herdguard_core::{Answer, Fault, HttpRequest, Idempotency, Outcome, Request};
-use herdguard_runtime::driver::{After, Next, Subject};
-use http::{HeaderMap, Method};
+use herdguard_core::{Answer, Ending, Fault, HeaderFacts, HttpRequest, Idempotency, Outcome, Request};
+use herdguard_runtime::driver::{After, Departs, Next, Subject};
+use http::Method;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{Error, Guard, Refusal};
 
 /// Longer than any setting, and short enough for sums of times not to overflow.
-pub(super) const LONGEST: Duration = Duration::from_secs(32 * 24 * 3600);
+pub(super) const MAX_TIMEOUT: Duration = Duration::from_secs(32 * 24 * 3600);
 
 /// One call of an async operation, made by [`Guard::call`].
 ///
@@ -70,7 +70,7 @@ impl Verdict {
             Self::Answer => Answer::plain(400),
             Self::Failure => Answer::plain(500),
             Self::RateLimited(wait) => {
-                let wait = wait.filter(|wait| !wait.is_zero()).map(|wait| wait.min(LONGEST));
+                let wait = wait.filter(|wait| !wait.is_zero()).map(|wait| wait.min(MAX_TIMEOUT));
                 Answer { wait, ..Answer::plain(429) }
             }
             Self::OutOfCredit => Answer { meaning: Meaning::OutOfCredit, ..Answer::plain(429) },
@@ -83,7 +83,7 @@ impl Call {
         let route = guard.route.unwrap_or_default();
         // No request has this method, so no key is taken for a request's path.
         let method = Method::from_bytes(b"call").unwrap_or_default();
-        let headers = &HeaderMap::new();
+        let headers = &HeaderFacts::default();
         let request =
             HttpRequest { method: &method, path: key, query: "", headers, body: Some(&[]) }
                 .describe(route, guard.upstream.config.policy.calls_on(route));
@@ -101,7 +101,7 @@ impl Call {
 
     /// Limits all of this call's attempts and waits. It can only shorten `timeout.total`.
     pub fn timeout(mut self, total: Duration) -> Self {
-        self.request.timeout = Some(total.min(LONGEST));
+        self.request.timeout = Some(total.min(MAX_TIMEOUT));
         self
     }
 
@@ -130,7 +130,8 @@ impl Call {
     where
         F: Future<Output = Result<T, E>>,
     {
-        let mut call = self.guard.begin(self.request, self.subject).map_err(Error::Refused)?;
+        self.guard.check_open().map_err(Error::Refused)?;
+        let mut call = self.guard.upstream.driver.begin(self.request, self.subject, Departs::AtOnce);
         let (mut last, mut sent) = (Error::TimedOut, false);
         loop {
             let deadline = match call.admitted().await {
@@ -138,7 +139,10 @@ impl Call {
                 Next::Refuse(decision) => {
                     return Err(Error::Refused(Refusal::new(self.guard.name(), Some(decision))));
                 }
-                Next::Done { .. } => return Err(last),
+                Next::Done { .. } => {
+ call.end(Ending::Completed);
+ return Err(last);
+}
             };
             if !call.departure(deadline).await {
                 call.report(Outcome::Failed(Fault::ConnectTimeout), true);
@@ -147,7 +151,8 @@ impl Call {
             let outcome = match by(deadline, operation()).await {
                 Some(Ok(value)) => {
                     call.report_then(After::Nothing, Outcome::status(200), true);
-                    return Ok(value);
+ call.end(Ending::Completed);
+ return Ok(value);
                 }
                 Some(Err(error)) => {
                     let verdict = judge(&error);
@@ -172,7 +177,7 @@ impl Call {
 /// Sets no timer for work that is done at once.
 async fn by<T>(deadline: Instant, work: impl Future<Output = T>) -> Option<T> {
     let mut work = pin!(work);
-    match poll_fn(|task| Poll::Ready(work.as_mut().poll(task))).await {
+    match poll_fn(|cx| Poll::Ready(work.as_mut().poll(cx))).await {
         Poll::Ready(done) => Some(done),
         Poll::Pending => timeout_at(deadline, work).await.ok(),
     }

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use herdguard_config::UpstreamConfig;
-use herdguard_core::{Request, RouteId};
-use herdguard_runtime::driver::{self, Subject};
+use herdguard_core::RouteId;
+use herdguard_runtime::driver;
+#[cfg(feature = "tower")]
+use herdguard_runtime::pipeline::Pipeline;
 
 use crate::{Builder, Call, Refusal, SetupError};
 
@@ -23,13 +25,21 @@ pub struct Guard {
 pub(super) struct Running {
     pub(super) config: UpstreamConfig,
     pub(super) driver: Arc<driver::Guard>,
+    #[cfg(feature = "tower")]
+    pub(super) pipeline: Pipeline,
     closed: AtomicBool,
 }
 
 impl Guard {
     pub(super) fn new(config: UpstreamConfig, driver: Arc<driver::Guard>) -> Self {
-        let closed = AtomicBool::new(false);
-        Self { upstream: Arc::new(Running { config, driver, closed }), route: None }
+        let running = Running {
+            #[cfg(feature = "tower")]
+            pipeline: Pipeline::new(Arc::clone(&driver), &config),
+            config,
+            driver,
+            closed: AtomicBool::new(false),
+        };
+        Self { upstream: Arc::new(running), route: None }
     }
 
     /// Begins to set up a guard in code. Guards with one name and one Redis share their limits.
@@ -58,10 +68,10 @@ impl Guard {
     ///
     /// If the upstream has no such route.
     pub fn route(&self, name: &str) -> Result<Self, SetupError> {
-        let names = self.upstream.config.policy.routes.iter().map(|route| route.name.as_str());
-        match names.clone().position(|each| each == name) {
-            Some(index) => Ok(Self { route: Some(RouteId(index + 1)), ..self.clone() }),
-            None => Err(unknown("route", name, names)),
+        let routes = &self.upstream.config.policy.routes;
+        match routes.iter().find(|route| route.name == name) {
+            Some(route) => Ok(Self { route: Some(route.id), ..self.clone() }),
+            None => Err(unknown("route", name, routes.iter().map(|route| route.name.as_str()))),
         }
     }
 
@@ -74,11 +84,11 @@ impl Guard {
         self.upstream.driver.leave().await;
     }
 
-    pub(super) fn begin(&self, request: Request, about: Subject) -> Result<driver::Call, Refusal> {
+    pub(super) fn check_open(&self) -> Result<(), Refusal> {
         if self.upstream.closed.load(Ordering::Relaxed) {
             return Err(Refusal::new(self.name(), None));
         }
-        Ok(self.upstream.driver.begin(request, about, driver::Departs::AtOnce))
+        Ok(())
     }
 }
 

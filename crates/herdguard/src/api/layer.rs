@@ -7,11 +7,13 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use herdguard_core::Fault;
+use herdguard_runtime::pipeline::{AttemptError, Failure};
 use http::{Request, Response, request};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::exchange::{Failure, Head, Transport};
+use super::body::{BoxBody, boxed};
+use super::transport::{Client, Head, attempt_error};
 use crate::{Body, Guard};
 
 impl Guard {
@@ -82,11 +84,11 @@ where
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let Self { guard, inner } = self.clone();
-        let (parts, body) = request.map(Body::new).into_parts();
+        let (parts, body) = request.map(boxed).into_parts();
         Box::pin(async move {
             let request::Parts { method, uri, headers, .. } = &parts;
             let head = Head { method, uri, headers, timeout: None };
-            guard.exchange(head, body, Inner { service: inner, parts: &parts }).await
+            guard.send(head, body, Inner { service: inner, parts: &parts }).await
         })
     }
 }
@@ -96,7 +98,7 @@ struct Inner<'a, S> {
     parts: &'a request::Parts,
 }
 
-impl<S, Out> Transport for Inner<'_, S>
+impl<S, Out> Client for Inner<'_, S>
 where
     S: Service<Request<Body>, Response = Response<Out>> + Clone + Send,
     S::Future: Send,
@@ -104,13 +106,12 @@ where
     Out: http_body::Body<Data = Bytes> + Send + 'static,
     Out::Error: Into<Box<dyn Error + Send + Sync>>,
 {
-    async fn send(&mut self, body: Body) -> Result<Response<Body>, Failure> {
+    async fn send(&mut self, body: Body) -> Result<Response<BoxBody>, AttemptError> {
         // A service that has failed to get ready must not be used again.
         let mut service = self.service.clone();
-        let unready =
-            |error: S::Error| Failure { fault: Some(Fault::Connect), error: error.into() };
-        poll_fn(|task| service.poll_ready(task)).await.map_err(unready)?;
+        let unready = |error: S::Error| Failure::new(Fault::Connect, error);
+        poll_fn(|cx| service.poll_ready(cx)).await.map_err(unready)?;
         let response = service.call(Request::from_parts(self.parts.clone(), body)).await;
-        Ok(response.map_err(|error| Failure::new(error.into()))?.map(Body::new))
+        Ok(response.map_err(|error| attempt_error(error.into()))?.map(boxed))
     }
 }

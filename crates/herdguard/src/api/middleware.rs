@@ -3,13 +3,13 @@
 use std::io;
 
 use herdguard_core::Fault;
+use herdguard_runtime::pipeline::{AttemptError, BoxError, Cause};
 use http::{Extensions, Uri};
-use http_body::Body as _;
 use reqwest::{Request, Response, ResponseBuilderExt};
 use reqwest_middleware::{ClientWithMiddleware, Middleware, Next};
 
-use super::body::BoxError;
-use super::exchange::{Failure, Head, Transport};
+use super::body::{BoxBody, boxed};
+use super::transport::{Client, Head, attempt_error};
 use crate::{Body, Guard, Refusal};
 
 impl Guard {
@@ -81,12 +81,12 @@ impl Middleware for GuardMiddleware {
     ) -> reqwest_middleware::Result<Response> {
         let uri: Uri =
             request.url().as_str().parse().map_err(reqwest_middleware::Error::middleware)?;
-        let body = request.body_mut().take().map(Body::new);
+        let body = request.body_mut().take().map(boxed);
         let (method, headers) = (request.method(), request.headers());
         let head = Head { method, uri: &uri, headers, timeout: request.timeout().copied() };
         let (has_body, may_redirect) = (body.is_some(), self.may_redirect);
         let rest = Rest { request: &request, has_body, may_redirect, extensions, next };
-        let response = self.guard.exchange(head, body.unwrap_or_default(), rest).await;
+        let response = self.guard.send(head, body.unwrap_or_default(), rest).await;
         Ok(response.map_err(unbox)?.map(reqwest::Body::wrap).into())
     }
 }
@@ -101,27 +101,27 @@ struct Rest<'a, 'n> {
     next: Next<'n>,
 }
 
-impl Transport for Rest<'_, '_> {
-    async fn send(&mut self, body: Body) -> Result<http::Response<Body>, Failure> {
-        let own = |error| Failure { fault: None, error };
+impl Client for Rest<'_, '_> {
+    async fn send(&mut self, body: Body) -> Result<http::Response<BoxBody>, AttemptError> {
+        let own = |error| AttemptError::Caller(Cause::BadRequest(error));
         let mut request =
             self.request.try_clone().ok_or_else(|| own("the request cannot be copied".into()))?;
         // Middleware that signs a request can read only plain bytes.
-        *request.body_mut() = self.has_body.then(|| match body.size_hint().exact() {
-            Some(_) if body.is_whole() => body.start().clone().into(),
-            _ => reqwest::Body::wrap(body),
+        *request.body_mut() = self.has_body.then(|| match body.as_bytes() {
+            Some(bytes) => bytes.clone().into(),
+            None => reqwest::Body::wrap(body),
         });
         match self.next.clone().run(request, self.extensions).await {
             Ok(response) => Ok(with_url(response)),
             Err(reqwest_middleware::Error::Reqwest(error)) if !error.is_builder() => {
                 let late = error.is_timeout();
-                let mut failure = Failure::new(error.into());
-                failure.fault = failure.fault.map(|fault| match fault {
-                    _ if fault.is_unsent() && !self.may_redirect => fault,
-                    _ if late => Fault::Timeout,
-                    _ => Fault::Reset,
-                });
-                Err(failure)
+                let mut error = attempt_error(error.into());
+                if let AttemptError::Upstream(failure) = &mut error
+                    && (self.may_redirect || !failure.fault.is_unsent())
+                {
+                    failure.fault = if late { Fault::Timeout } else { Fault::Reset };
+                }
+                Err(error)
             }
             Err(error) => Err(own(error.into())),
         }
@@ -129,9 +129,9 @@ impl Transport for Rest<'_, '_> {
 }
 
 /// reqwest's conversion drops the URL, but its conversion back looks for one in an extension.
-fn with_url(response: Response) -> http::Response<Body> {
+fn with_url(response: Response) -> http::Response<BoxBody> {
     let url = http::Response::builder().url(response.url().clone()).body(());
-    let mut response = http::Response::from(response).map(Body::new);
+    let mut response = http::Response::from(response).map(boxed);
     response.extensions_mut().extend(url.unwrap_or_default().into_parts().0.extensions);
     response
 }

@@ -6,11 +6,11 @@ pub(crate) mod body;
 pub(crate) mod builder;
 pub(crate) mod call;
 pub(crate) mod error;
-#[cfg(feature = "tower")]
-mod exchange;
 pub(crate) mod guard;
 #[cfg(feature = "tower")]
 pub(crate) mod layer;
 #[cfg(feature = "reqwest")]
 pub(crate) mod middleware;
 pub(crate) mod setup;
+#[cfg(feature = "tower")]
+mod transport;

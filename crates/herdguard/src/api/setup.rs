@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use herdguard_config::{self as config, Loaded, Overrides, process_env};
 use herdguard_core::sync::Ask;
-use herdguard_runtime::driver::{self, Journal, Link, random_seed};
+use herdguard_runtime::driver::{self, Journal, StoreHandle, random_seed};
 use herdguard_runtime::store::{self, Exchange, MemoryStore, Options, Store};
 use tokio::task::JoinSet;
 use tracing::warn;
@@ -80,7 +80,7 @@ impl Config {
     /// If a quota has nowhere to be kept, or the store was compiled out, is damaged, or is a folder
     /// that is already in use.
     pub async fn start(self) -> Result<Guards, SetupError> {
-        let link = self.link().await?;
+        let store = self.open_store().await?;
         let Loaded { config, warnings } = self.loaded;
         warnings.iter().for_each(|warning| warn!("{warning}"));
         let journal = Arc::new(Journal::default());
@@ -91,7 +91,7 @@ impl Config {
                 warn!("{name}: only a proxy asks quota.usage.url; run one on the same Redis");
             }
             let seed = random_seed().map_err(SetupError::new)?;
-            let driver = driver::Guard::new(name, policy, seed, journal.clone(), link.clone());
+            let driver = driver::Guard::new(name, policy, seed, journal.clone(), store.clone());
             guards.push(Guard::new(upstream, driver));
         }
         let guards = Guards(guards);
@@ -99,7 +99,7 @@ impl Config {
         Ok(guards)
     }
 
-    async fn link(&self) -> Result<Option<Link>, SetupError> {
+    async fn open_store(&self) -> Result<Option<StoreHandle>, SetupError> {
         let config = &self.loaded.config;
         let store: Arc<dyn Store> = if self.in_memory && config.has_quota() {
             Arc::new(Unshared(MemoryStore::new(store::system_clock())))
@@ -115,7 +115,7 @@ impl Config {
                  redis:// URL, or call `in_memory()` to count from zero at each start",
             ));
         };
-        Ok(Some(Link { store, fleet_size: config.fleet_size }))
+        Ok(Some(StoreHandle { store, fleet_size: config.fleet_size }))
     }
 }
 

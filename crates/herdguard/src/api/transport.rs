@@ -1,0 +1,121 @@
+//! What the tower layer and the reqwest middleware share on their way into the pipeline.
+
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use bytes::Bytes;
+use herdguard_core::{Fault, HeaderFacts};
+use herdguard_runtime::driver::{Departs, Subject};
+use herdguard_runtime::pipeline::grpc::Framing;
+use herdguard_runtime::pipeline::{
+    Attempt, AttemptError, BoxError, Cause, Failure, Replay, Reply, Request, Transport, Upload,
+    causes,
+};
+use http::{HeaderMap, Method, Response, Uri};
+use tokio::time::{Instant, timeout_at};
+use url::Position;
+
+use super::body::BoxBody;
+use super::call::MAX_TIMEOUT;
+use crate::{Body, Guard, Refusal};
+
+pub(super) struct Head<'a> {
+    pub(super) method: &'a Method,
+    pub(super) uri: &'a Uri,
+    pub(super) headers: &'a HeaderMap,
+    pub(super) timeout: Option<Duration>,
+}
+
+/// The user's own client, which connects as part of sending.
+pub(super) trait Client {
+    fn send(
+        &mut self,
+        body: Body,
+    ) -> impl Future<Output = Result<Response<BoxBody>, AttemptError>> + Send;
+}
+
+struct ClientTransport<C>(C);
+
+impl<C: Client> Transport<BoxBody> for ClientTransport<C> {
+    type Connection = ();
+    type Body = BoxBody;
+    type Extra = ();
+
+    fn departs(&self, _: Instant) -> Departs {
+        Departs::AtOnce
+    }
+
+    async fn connect(&mut self, _: &Attempt<'_>) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    async fn send(
+        &mut self,
+        (): (),
+        attempt: &Attempt<'_>,
+        upload: &mut Upload<BoxBody>,
+    ) -> Result<Reply<BoxBody, ()>, AttemptError> {
+        let sending = self.0.send(Body::of_request(upload.body()));
+        let response = timeout_at(attempt.deadline, sending).await;
+        let response = response.map_err(|_| attempt.timed_out())??;
+        Ok(Reply::new(response, Bytes::new(), Framing::Plain, ()))
+    }
+}
+
+/// Only an error that is known to come from connecting counts as unsent.
+pub(super) fn attempt_error(error: BoxError) -> AttemptError {
+    if Refusal::find(&*error).is_some() {
+        return AttemptError::Caller(Cause::BadRequest(error));
+    }
+    let has_kind =
+        |kind| causes(&*error).any(|each| each.downcast_ref().map(io::Error::kind) == Some(kind));
+    let connecting = causes(&*error)
+        .any(|each| each.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect));
+    let fault = match (connecting, has_kind(ErrorKind::TimedOut)) {
+        (true, true) => Fault::ConnectTimeout,
+        // This is how rustls reports a bad certificate or handshake.
+        (true, false) if has_kind(ErrorKind::InvalidData) => Fault::Tls,
+        (true, false) => Fault::Connect,
+        (false, true) => Fault::Timeout,
+        (false, false) if has_kind(ErrorKind::ConnectionRefused) => Fault::Connect,
+        (false, false) => Fault::Reset,
+    };
+    Failure { fault, error }.into()
+}
+
+impl Guard {
+    pub(super) async fn send(
+        &self,
+        head: Head<'_>,
+        body: BoxBody,
+        client: impl Client,
+    ) -> Result<Response<Body>, BoxError> {
+        self.check_open()?;
+        let url = &self.upstream.config.url;
+        // A proxy's caller would write only what follows the path of the upstream's URL.
+        let base = herdguard_core::base_length(url.path(), head.uri.path()).unwrap_or(0);
+        let own_host = &url[Position::BeforeHost..Position::BeforePath];
+        let request = Request {
+            method: head.method,
+            other_host: head.uri.authority().map(|it| it.as_str()).filter(|&it| it != own_host),
+            path: head.uri.path().get(base..).unwrap_or_default(),
+            query: head.uri.query().unwrap_or_default(),
+            headers: &HeaderFacts::of(head.headers),
+            route: self.route,
+            timeout: head.timeout.map(|timeout| timeout.min(MAX_TIMEOUT)),
+            is_grpc: false,
+            replay: Replay::WholeOnly,
+            subject: Subject::new(head.method.clone(), head.uri, base),
+        };
+        match self.upstream.pipeline.call(request, body, &mut ClientTransport(client)).await {
+            Ok((response, ())) => Ok(response.map(Body::of_response)),
+            Err(error) => Err(match error.cause {
+                Cause::Refused(refusal) => Refusal::new(self.name(), Some(refusal)).into(),
+                Cause::BadRequest(error) => error,
+                Cause::SlowCaller => io::Error::from(ErrorKind::TimedOut).into(),
+                // A failure to connect must not hide that an earlier attempt may have arrived.
+                Cause::Failed { last, earlier_sent } => earlier_sent.unwrap_or(last).error,
+            }),
+        }
+    }
+}

@@ -3,39 +3,24 @@
 //! Each worker thread has a runtime and connection pools of its own, so a call stays on one thread
 //! and shares only the policy state. The proxy knows nothing of who reads its events.
 //!
+//! Each folder imports only those after it: `inbound`, `dispatch`, `settings`, `outbound`,
+//! `message`, `net`.
+//!
 //! This crate is an internal part of herdguard, and its API may change in any release.
 
-mod access;
-mod alarm;
-mod answer;
-mod attempt;
-mod body;
-mod connection;
 mod dispatch;
-mod forward;
-mod forwarding;
-mod grpc;
-mod headers;
-mod listener;
-mod ports;
-mod rewrite;
+mod inbound;
+mod message;
+mod net;
+mod outbound;
 mod settings;
-mod socket;
-mod tunnel;
-mod upstream;
-mod usage;
-mod wires;
-mod worker;
 
-pub use access::Denied;
-pub use alarm::Alarms;
-pub use answer::OwnAnswer;
-pub use body::Outgoing;
-pub use forwarding::authority::certificate_path;
-pub use forwarding::no_proxy::without as no_proxy_without;
-pub use listener::{ListenError, Listener, http1};
-pub use ports::{MOST_CONNECTIONS, Ports};
-pub use settings::{Lent, Loan, Settings, SetupError, Target, Ways};
-pub use upstream::{Clients, Endpoint, Failure, Pool, Speak};
-pub use usage::Meter;
-pub use worker::Worker;
+pub use dispatch::OwnAnswer;
+pub use inbound::{MAX_CONNECTIONS, Ports, Worker};
+pub use net::alarm::Alarms;
+pub use net::listener::{ListenError, Listener, http1};
+pub use outbound::no_proxy::without as no_proxy_without;
+pub use outbound::{Clients, Endpoint, UsageSource};
+pub use settings::{
+    Denied, Lent, Loan, PreparedEndpoints, Settings, SetupError, Target, certificate_path,
+};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use herdguard_config::{Config, ConfigError, Loaded};
-use herdguard_proxy::Ways;
+use herdguard_proxy::PreparedEndpoints;
 use tracing::warn;
 
 /// Reads the configuration as it was read at the start.
@@ -11,13 +11,13 @@ pub type Load = Arc<dyn Fn() -> Result<Loaded, ConfigError> + Send + Sync>;
 
 /// An error is a line for each reason. Files are read on another thread, as this one accepts
 /// connections and talks to the store.
-pub async fn read(load: &Load, running: &Config) -> Result<(Config, Ways), String> {
+pub async fn read(load: &Load, running: &Config) -> Result<(Config, PreparedEndpoints), String> {
     let (load, data_folder) = (Arc::clone(load), running.data_folder.clone());
     let read = tokio::task::spawn_blocking(move || {
         let mut loaded = load().map_err(|error| error.to_string())?;
         // It goes with `store`, which needs a restart. Another folder would mean another CA.
         loaded.config.data_folder = data_folder;
-        let ways = Ways::all(&loaded.config).map_err(|error| error.to_string())?;
+        let ways = PreparedEndpoints::all(&loaded.config).map_err(|error| error.to_string())?;
         Ok::<_, String>((loaded, ways))
     });
     let (Loaded { mut config, warnings }, ways) =

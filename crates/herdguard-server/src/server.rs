@@ -10,7 +10,7 @@ use arc_swap::ArcSwap;
 use herdguard_config::units::format_duration;
 use herdguard_config::{Config, ConfigError, Loaded};
 use herdguard_proxy::{
-    ListenError, Listener, MOST_CONNECTIONS, Ports, Settings, SetupError, Ways, Worker,
+    ListenError, Listener, MAX_CONNECTIONS, Ports, Settings, SetupError, PreparedEndpoints, Worker,
 };
 use herdguard_runtime::store::StoreError;
 use tokio::sync::{mpsc, watch};
@@ -72,7 +72,7 @@ pub(crate) fn block_on(
     server: impl Future<Output = Result<(), ServeError>>,
 ) -> Result<(), ServeError> {
     // The usual soft limit of 1,024 descriptors is two for each of only 500 calls.
-    if let Err(error) = rlimit::increase_nofile_limit(MOST_CONNECTIONS as u64 * 3) {
+    if let Err(error) = rlimit::increase_nofile_limit(MAX_CONNECTIONS as u64 * 3) {
         warn!("cannot raise the limit on open files: {error}");
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -88,7 +88,7 @@ pub(crate) async fn run(
     listening: impl FnOnce([SocketAddr; 2], Arc<Shared>),
 ) -> Result<(), ServeError> {
     let mut orders = Orders { incoming: orders, reload: None };
-    let ways = Ways::all(&config)?;
+    let ways = PreparedEndpoints::all(&config)?;
     let mut guards = Guards::open(&config).await?;
     let mut threads = Vec::new();
     let served = async {
@@ -130,7 +130,7 @@ pub(crate) async fn run(
 impl Server {
     async fn start(
         config: Config,
-        ways: Ways,
+        ways: PreparedEndpoints,
         guards: &mut Guards,
         threads: &mut Vec<JoinHandle<()>>,
     ) -> Result<Self, ServeError> {

@@ -10,7 +10,7 @@ use herdguard_config::UsageEndpoint;
 use herdguard_config::units::format_duration;
 use herdguard_core::Jitter;
 use herdguard_core::policy::Per;
-use herdguard_proxy::{Endpoint, Meter, Outgoing, Pool, Speak};
+use herdguard_proxy::{Endpoint, UsageSource, Outgoing, Pool, HttpVersion};
 use herdguard_runtime::driver::{decode, random_seed};
 use http::header::{ACCEPT, ACCEPT_ENCODING, HOST, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Request};
@@ -40,7 +40,7 @@ impl Pollers {
     pub fn follow(&mut self, shared: &Arc<Shared>) {
         let mut old = Self(std::mem::take(&mut self.0));
         for (name, target) in shared.settings.load().targets() {
-            for Meter { per, endpoint, .. } in &target.meters {
+            for UsageSource { per, endpoint, .. } in &target.meters {
                 let Some((asked, _)) = endpoint else { continue };
                 let key = (name.to_owned(), per.name());
                 let unchanged = old.0.get(&key).is_some_and(|(before, _)| before == asked);
@@ -127,7 +127,7 @@ async fn fetch(asked: &UsageEndpoint, endpoint: &Endpoint) -> Result<u64, String
 
     let (pool, deadline) = (Rc::new(Pool::default()), Instant::now() + PATIENCE);
     let mut connection = pool
-        .connection(endpoint, Speak::Http1, deadline)
+        .connection(endpoint, HttpVersion::Http1, deadline)
         .await
         .map_err(|failure| failure.detail)?;
     endpoint.address(&mut request, connection.sender.is_http2());

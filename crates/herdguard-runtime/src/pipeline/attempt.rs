@@ -8,11 +8,11 @@ use super::body::{ByteStream, Reply, Upload};
 use super::failure::{AttemptError, CallError, Cause, Failure};
 use crate::driver::{Call, Departs};
 
-/// What puts one call's request on the wire. It holds the request's head, and `B` is the body.
-pub trait Transport<B> {
+/// What puts one call's request on the wire. It holds the request's head.
+pub trait Transport {
+    type RequestBody: ByteStream;
     type Connection;
-    /// A response's body.
-    type Body: ByteStream;
+    type ResponseBody: ByteStream;
     /// What it notes of a response, to have it back if that response is the caller's.
     type Extra;
 
@@ -29,8 +29,8 @@ pub trait Transport<B> {
         &mut self,
         connection: Self::Connection,
         attempt: &Attempt<'_>,
-        upload: &mut Upload<B>,
-    ) -> impl Future<Output = Result<Reply<Self::Body, Self::Extra>, AttemptError>>;
+        upload: &mut Upload<Self::RequestBody>,
+    ) -> impl Future<Output = Result<Reply<Self::ResponseBody, Self::Extra>, AttemptError>>;
 }
 
 pub struct Attempt<'a> {
@@ -48,12 +48,12 @@ impl Attempt<'_> {
     }
 }
 
-pub(super) async fn attempt<B: ByteStream, T: Transport<B>>(
+pub(super) async fn attempt<T: Transport>(
     transport: &mut T,
     call: &mut Call,
     attempt: &Attempt<'_>,
-    upload: &mut Upload<B>,
-) -> Result<Reply<T::Body, T::Extra>, AttemptError> {
+    upload: &mut Upload<T::RequestBody>,
+) -> Result<Reply<T::ResponseBody, T::Extra>, AttemptError> {
     let connection = transport.connect(attempt).await?;
     if !call.departure(attempt.deadline).await {
         return Err(Failure::timed_out(Fault::ConnectTimeout, "no time was left to send").into());

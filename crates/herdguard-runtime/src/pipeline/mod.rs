@@ -53,12 +53,12 @@ impl Pipeline {
     }
 
     /// Gives the last response, whatever its status, with what the transport noted of it.
-    pub async fn call<B: ByteStream, T: Transport<B>>(
+    pub async fn call<T: Transport>(
         &self,
         request: Request<'_>,
-        body: B,
+        body: T::RequestBody,
         transport: &mut T,
-    ) -> Result<(Response<Download<T::Body>>, T::Extra), CallError> {
+    ) -> Result<(Response<Download<T::ResponseBody>>, T::Extra), CallError> {
         let policies = self.guard.policy();
         let route = request.route.unwrap_or_else(|| policies.route_for(request.method, request.path));
         let policy = policies.calls_on(route);

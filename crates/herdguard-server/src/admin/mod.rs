@@ -28,7 +28,7 @@ use self::steer::Action;
 use crate::server::Shared;
 use crate::{alerts, dashboard, metrics};
 
-const MOST_CONNECTIONS: usize = 1024;
+const MAX_CONNECTIONS: usize = 1024;
 
 pub async fn serve(listener: Listener, calls: SocketAddr, shared: Arc<Shared>) {
     let router = Router::new()
@@ -55,7 +55,7 @@ pub async fn serve(listener: Listener, calls: SocketAddr, shared: Arc<Shared>) {
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .with_state(shared);
-    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let serve = |socket, permit| {
         let service = TowerToHyperService::new(router.clone());
         let connection = herdguard_proxy::http1(Alarms::default())

@@ -36,9 +36,10 @@ pub(super) trait Client {
 
 struct ClientTransport<C>(C);
 
-impl<C: Client> Transport<BoxBody> for ClientTransport<C> {
+impl<C: Client> Transport for ClientTransport<C> {
     type Connection = ();
-    type Body = BoxBody;
+    type RequestBody = BoxBody;
+    type ResponseBody = BoxBody;
     type Extra = ();
 
     fn departs(&self, _: Instant) -> Departs {

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use herdguard_config::{AlertsConfig, Hook, Protocol, TlsConfig, UpstreamConfig};
 use herdguard_core::{Answer, Fault, Outcome, classify};
-use herdguard_proxy::{Clients, Endpoint, Failure, Outgoing, Pool, Speak};
+use herdguard_proxy::{Clients, Endpoint, Failure, Outgoing, Pool, HttpVersion};
 use http::Request;
 use http::header::{CONTENT_TYPE, HOST, USER_AGENT};
 use http::response::Parts;
@@ -66,7 +66,7 @@ impl Poster {
         let failed = |failure: Failure| Undelivered::fault(failure.fault, failure.detail);
         let pool = Rc::new(Pool::default());
         let mut connection =
-            pool.connection(&self.endpoint, Speak::Http1, deadline).await.map_err(failed)?;
+            pool.connection(&self.endpoint, HttpVersion::Http1, deadline).await.map_err(failed)?;
         self.endpoint.address(&mut request, connection.sender.is_http2());
         let response = connection.sender.send_request(request).await;
         let (head, body) = response.map_err(|it| failed(Failure::in_exchange(&it)))?.into_parts();

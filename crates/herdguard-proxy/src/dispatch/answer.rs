@@ -1,0 +1,218 @@
+//! The guard's own answers. They are shaped like an API's errors, so that SDKs show the message.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use herdguard_core::{Fault, Refusal};
+use http::header::{
+    CACHE_CONTROL, CONTENT_TYPE, PROXY_AUTHENTICATE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS,
+};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use serde_json::json;
+
+use crate::settings::Denied;
+use crate::net::Origin;
+use crate::net::reach::Barred;
+use crate::outbound::is_bad_certificate;
+use herdguard_runtime::pipeline::{Failure, forbid_retries, grpc, set_attempts};
+
+pub struct OwnAnswer<'a> {
+    status: StatusCode,
+    code: &'static str,
+    /// An error type of RFC 9209.
+    proxy_error: &'static str,
+    message: String,
+    upstream: Option<&'a str>,
+    wait: Option<Duration>,
+    retry_after: Option<u64>,
+    attempts: u8,
+    sent: bool,
+}
+
+impl<'a> OwnAnswer<'a> {
+    fn new(status: StatusCode, code: &'static str, message: String) -> Self {
+        Self {
+            status,
+            code,
+            proxy_error: "http_request_error",
+            message,
+            upstream: None,
+            wait: None,
+            retry_after: None,
+            attempts: 0,
+            sent: false,
+        }
+    }
+
+    pub fn refusal(upstream: &'a str, refusal: Refusal) -> Self {
+        let Refusal { reason, wait, retry_after } = refusal;
+        let status = StatusCode::from_u16(reason.status()).unwrap_or(StatusCode::TOO_MANY_REQUESTS);
+        let proxy_error = match reason.code() {
+            "breaker" => "destination_unavailable",
+            "concurrency" => "connection_limit_reached",
+            _ if status.is_server_error() => "proxy_internal_response",
+            _ => "http_request_error",
+        };
+        let message = format!("herdguard refused this call to {upstream}: {reason}");
+        let upstream = Some(upstream);
+        Self {
+            proxy_error,
+            upstream,
+            wait,
+            retry_after,
+            ..Self::new(status, reason.code(), message)
+        }
+    }
+
+    pub fn fault(upstream: &'a str, failure: &Failure) -> Self {
+        let Failure { fault, detail, bad_certificate } = failure;
+        use StatusCode as Status;
+        let (status, proxy_error, what) = match fault {
+            Fault::Connect => (Status::BAD_GATEWAY, "connection_refused", "could not connect to"),
+            Fault::ConnectTimeout => {
+                (Status::GATEWAY_TIMEOUT, "connection_timeout", "could not connect to")
+            }
+            Fault::Tls if *bad_certificate => {
+                (Status::BAD_GATEWAY, "tls_certificate_error", "could not set up TLS with")
+            }
+            Fault::Tls => (Status::BAD_GATEWAY, "tls_protocol_error", "could not set up TLS with"),
+            Fault::Reset => {
+                (Status::BAD_GATEWAY, "connection_terminated", "lost its connection to")
+            }
+            Fault::Timeout => {
+                (Status::GATEWAY_TIMEOUT, "http_response_timeout", "got no response from")
+            }
+        };
+        let message = format!("herdguard {what} {upstream}: {detail}");
+        Self { proxy_error, upstream: Some(upstream), ..Self::new(status, fault.code(), message) }
+    }
+
+    pub fn unknown_upstream(names: &str) -> Self {
+        // The path is not repeated, as it may hold a key.
+        let message = format!(
+            "herdguard has no upstream by that name; the path must start with one of: {names}"
+        );
+        let answer = Self::new(StatusCode::NOT_FOUND, "unknown-upstream", message);
+        Self { proxy_error: "destination_not_found", ..answer }
+    }
+
+    pub fn unknown_host(origin: &Origin) -> Self {
+        let message = format!(
+            "herdguard has no upstream at {origin}; add one, or set `unknown_hosts: tunnel`"
+        );
+        let answer = Self::new(StatusCode::NOT_FOUND, "unknown-upstream", message);
+        Self { proxy_error: "destination_not_found", ..answer }
+    }
+
+    pub fn barred(barred: Barred) -> Self {
+        let message = match barred {
+            Barred::OwnListener => "herdguard does not pass requests on to its own listeners",
+            Barred::LinkLocal => "herdguard does not pass requests on to link-local addresses",
+        };
+        let answer = Self::new(StatusCode::FORBIDDEN, "forbidden", message.to_owned());
+        Self { proxy_error: "destination_ip_prohibited", ..answer }
+    }
+
+    pub fn for_no_upstream(self) -> Self {
+        Self { upstream: None, ..self }
+    }
+
+    pub fn bad_request(upstream: Option<&'a str>, problem: &str) -> Self {
+        let message = format!("herdguard cannot pass this request on: {problem}");
+        Self { upstream, ..Self::new(StatusCode::BAD_REQUEST, "bad-request", message) }
+    }
+
+    /// An error of the admin API, about `upstream`.
+    pub fn admin(
+        status: StatusCode,
+        code: &'static str,
+        upstream: &'a str,
+        message: String,
+    ) -> Self {
+        Self { upstream: Some(upstream), ..Self::new(status, code, message) }
+    }
+
+    pub fn denied(denied: Denied) -> Self {
+        let (status, code, message) = match denied {
+            Denied::Token => (
+                StatusCode::UNAUTHORIZED,
+                "unauthorized",
+                "herdguard needs its auth.token in the Herdguard-Token header",
+            ),
+            Denied::ProxyToken => (
+                StatusCode::PROXY_AUTHENTICATION_REQUIRED,
+                "unauthorized",
+                "herdguard needs its auth.token as the password in the proxy's URL",
+            ),
+            Denied::WebPage => (
+                StatusCode::FORBIDDEN,
+                "forbidden",
+                "herdguard refuses requests that look like a web page's; if this one is not, \
+                 set auth.token and send it in the Herdguard-Token header, or as the proxy's password",
+            ),
+            Denied::Host => (
+                StatusCode::FORBIDDEN,
+                "forbidden",
+                "herdguard does not know the name in the Host header; add it to allowed_hosts",
+            ),
+        };
+        Self { proxy_error: "http_request_denied", ..Self::new(status, code, message.to_owned()) }
+    }
+
+    /// `sent` says that the upstream may have seen one of the attempts.
+    pub fn after(self, attempts: u8, sent: bool) -> Self {
+        Self { attempts, sent, ..self }
+    }
+
+    /// Trailers only, with the wait as pushback. A negative one stops the client's own retries.
+    pub fn into_grpc<B: From<Bytes>>(self) -> Response<B> {
+        let mut response = Response::new(Bytes::new().into());
+        let map = response.headers_mut();
+        map.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        grpc::set_status(map, self.status, &self.message);
+        let pushback = self.retry_after.and_then(|seconds| i64::try_from(seconds * 1000).ok());
+        map.insert(grpc::PUSHBACK, pushback.unwrap_or(-1).into());
+        self.mark(map);
+        response
+    }
+
+    fn mark(&self, map: &mut HeaderMap) {
+        if let Ok(value) = format!("herdguard; error={}", self.proxy_error).try_into() {
+            map.insert("proxy-status", value);
+        }
+        if !self.sent {
+            map.insert("herdguard-refused", HeaderValue::from_static(self.code));
+        }
+        set_attempts(map, self.attempts);
+        forbid_retries(map);
+    }
+
+    pub fn into_response<B: From<Bytes>>(self) -> Response<B> {
+        let retry_at = self
+            .wait
+            .and_then(|wait| SystemTime::now().checked_add(wait))
+            .and_then(|at| jiff::Timestamp::try_from(at).ok())
+            .map(|at| format!("{at:.3}"));
+        let body = json!({"error": {
+            "type": "herdguard",
+            "code": self.code,
+            "message": self.message,
+            "upstream": self.upstream,
+            "retry_at": retry_at,
+        }});
+        let mut response = Response::new(Bytes::from(format!("{body}\n")).into());
+        *response.status_mut() = self.status;
+        let map = response.headers_mut();
+        map.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        map.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        map.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        if self.status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+            map.insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"herdguard\""));
+        }
+        if let Some(seconds) = self.retry_after {
+            map.insert(RETRY_AFTER, seconds.into());
+        }
+        self.mark(map);
+        response
+    }
+}

@@ -1,0 +1,102 @@
+//! The guard as a forward proxy, for clients that take `HTTPS_PROXY` and not a base URL.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use herdguard_core::{Ending, Fault, Outcome, Request};
+use herdguard_runtime::driver::{Departs, Next, Subject};
+use herdguard_runtime::pipeline::Failure;
+use http::{Response, request};
+use hyper::upgrade::OnUpgrade;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
+use tokio_rustls::TlsAcceptor;
+
+use super::answer::OwnAnswer;
+use super::{Caller, stranger, tunnel};
+use crate::net::Origin;
+use crate::outbound::Download;
+use crate::settings::{Settings, Target};
+
+/// A tunnel to an upstream's host, whose requests the guard serves itself.
+pub struct Interception {
+    pub stream: OnUpgrade,
+    pub origin: Origin,
+    pub upstream: String,
+    /// `None` if the upstream speaks plain HTTP.
+    pub tls: Option<TlsAcceptor>,
+}
+
+/// Answers a CONNECT. For a host that the guard can see into, it always says yes and refuses
+/// calls within: a refused CONNECT is a network error, which keeps a buggy loop alive.
+pub async fn answer<'a>(
+    caller: &impl Caller,
+    settings: &'a Settings,
+    mut head: request::Parts,
+) -> Result<Response<Download>, OwnAnswer<'a>> {
+    let origin = Origin::of(&head.uri).filter(|_| head.uri.port().is_some());
+    let (Some(origin), Some(stream)) = (origin, head.extensions.remove::<OnUpgrade>()) else {
+        return Err(OwnAnswer::bad_request(None, "CONNECT needs a host and a port"));
+    };
+    let Some(target) = settings.target_at(&origin, "") else {
+        let upstream = stranger::dial(settings, &origin).await?;
+        return Ok(join(stream, upstream, stranger::IDLE));
+    };
+    let tls = match settings.authority.acceptors.get(&origin.host) {
+        _ if target.url.scheme() == "http" => None,
+        Some(acceptor) => Some(acceptor.clone()),
+        None => {
+            settings.warn_once(target.guard().name(), "blind", || {
+                "a tunnel hides its requests, so each connection counts as one call; \
+                 set `intercept: true` to guard every request"
+                    .to_owned()
+            });
+            let upstream = open_blind(target, &head).await?;
+            // The wait for a response is silence too, from outside the tunnel.
+            let timeout = &target.guard().policy().calls.timeout;
+            return Ok(join(stream, upstream, timeout.idle.max(timeout.attempt)));
+        }
+    };
+
+    let upstream = target.guard().name().to_owned();
+    caller.intercept(Interception { stream, origin, upstream, tls });
+    Ok(Response::new(Bytes::new().into()))
+}
+
+/// Without interception the guard sees only the connection, so that is the call that it guards.
+async fn open_blind<'a>(
+    target: &'a Target,
+    head: &request::Parts,
+) -> Result<TcpStream, OwnAnswer<'a>> {
+    let name = target.guard().name();
+    let subject = Subject::new(head.method.clone(), &head.uri, 0);
+    let mut call = target.guard().begin(Request::default(), subject, Departs::Later);
+    let mut failure = Failure::new(Fault::ConnectTimeout, "timed out");
+    loop {
+        let deadline = match call.admitted().await {
+            Next::Send { deadline } => deadline,
+            Next::Refuse(refusal) => return Err(OwnAnswer::refusal(name, refusal)),
+            Next::Done { .. } => {
+let answer = OwnAnswer::fault(name, &failure).after(call.attempts(), false);
+call.end(Ending::Completed);
+return Err(answer);
+            }
+        };
+        let connect_by = Instant::now() + target.guard().policy().calls.timeout.connect;
+        failure = match timeout_at(deadline.min(connect_by), target.endpoint.dial(true)).await {
+            Ok(Ok(upstream)) => {
+                call.report(Outcome::status(200), true);
+call.end(Ending::Completed);
+                return Ok(upstream);
+            }
+            Ok(Err(failure)) => failure,
+            Err(_) => Failure::new(Fault::ConnectTimeout, "timed out"),
+        };
+        call.report(Outcome::Failed(failure.fault), true);
+    }
+}
+
+fn join(caller: OnUpgrade, upstream: TcpStream, idle: Duration) -> Response<Download> {
+    tunnel::join(caller, async { Ok(upstream) }, idle);
+    Response::new(Bytes::new().into())
+}

@@ -1,0 +1,126 @@
+//! Taking a caller's request into the pipeline, and its outcome back to the caller.
+
+use std::time::Duration;
+
+use herdguard_config::units::parse_duration;
+use herdguard_core::{Fault, HeaderFacts};
+use herdguard_runtime::driver::Subject;
+use herdguard_runtime::pipeline::{CallError, Cause, Failure, Replay, Request, grpc};
+use http::header::HOST;
+use http::{HeaderMap, Response, Version, request};
+use hyper::upgrade::OnUpgrade;
+use tokio::time::Instant;
+
+use super::answer::OwnAnswer;
+use super::tunnel;
+use crate::message::CallerBody;
+use crate::message::headers::{self, HeaderFlags};
+use crate::message::rewrite::Rewriter;
+use crate::outbound::{Download, PoolTransport, Pools};
+use crate::settings::Target;
+
+/// How the caller named the upstream.
+#[derive(Clone, Copy)]
+pub enum Addressed {
+    /// With so many bytes of the path, which stand for the upstream's URL.
+    ByPrefix(usize),
+    /// By its own host, so the path is already the upstream's and URLs need no rewriting.
+    ByHost,
+}
+
+/// A request's head, with what has been found out about it.
+pub struct Arrival<'a> {
+    pub head: &'a mut request::Parts,
+    pub flags: HeaderFlags,
+    pub facts: &'a HeaderFacts,
+    pub addressed: Addressed,
+}
+
+pub async fn forward<'a>(
+    target: &'a Target,
+    pools: &Pools,
+    Arrival { head, flags, facts, addressed }: Arrival<'_>,
+    body: CallerBody,
+) -> Result<Response<Download>, OwnAnswer<'a>> {
+    let name = target.guard().name();
+    let bad_request = |problem| OwnAnswer::bad_request(Some(name), problem);
+    let upgrade = if flags.websocket { head.extensions.remove::<OnUpgrade>() } else { None };
+    let head = &*head;
+
+    let skipped = match addressed {
+        Addressed::ByPrefix(prefix) => prefix,
+        Addressed::ByHost => target.base_of(head.uri.path()).unwrap_or(0),
+    };
+    let (prefix, path) = head.uri.path().split_at_checked(skipped).unwrap_or_default();
+    let uri = match (addressed, head.uri.path_and_query()) {
+        (Addressed::ByHost, Some(whole)) => whole.clone().into(),
+        _ => target.uri(path, head.uri.query()).map_err(bad_request)?,
+    };
+    let timeout = caller_timeout(&head.headers, flags).map_err(bad_request)?;
+    let traceparent = if flags.traced { head.headers.get("traceparent").cloned() } else { None };
+    let request = Request {
+        method: &head.method,
+        other_host: None,
+        path,
+        query: head.uri.query().unwrap_or_default(),
+        headers: facts,
+        route: None,
+        timeout,
+        is_grpc: flags.grpc,
+        replay: Replay::Streams,
+        subject: Subject::new(head.method.clone(), &head.uri, prefix.len()).traced(traceparent),
+    };
+    let mut transport = PoolTransport {
+        head,
+        flags,
+        target: &uri,
+        endpoint: &target.endpoint,
+        pool: pools.get(target.id),
+        version: target.endpoint.version_for(head.version, flags),
+        caller_deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+    };
+
+    let result = target.pipeline.call(request, body, &mut transport).await;
+    let (mut response, received) = result.map_err(|error| own_answer(name, error))?;
+
+    // The upstream's version would tell the caller to close its own connection.
+    *response.version_mut() = Version::HTTP_11;
+    headers::for_caller(response.headers_mut(), received.flags, true);
+    if let (Addressed::ByPrefix(_), true) = (addressed, received.flags.urls) {
+        let host = head.headers.get(HOST);
+        Rewriter { upstream: &target.url, host, prefix, asked: uri.path() }
+            .apply(response.headers_mut());
+    }
+    if let (Some(caller), Some(connection)) = (upgrade, received.upgraded) {
+        let policy = target.guard().policy();
+        let idle = policy.calls_on(policy.route_for(&head.method, path)).timeout.idle;
+        tunnel::open(caller, &mut response, connection, idle);
+    }
+    Ok(response)
+}
+
+/// The shorter of `Herdguard-Timeout` and `grpc-timeout`.
+fn caller_timeout(headers: &HeaderMap, flags: HeaderFlags) -> Result<Option<Duration>, &'static str> {
+    let grpc = if flags.grpc { grpc::timeout(headers) } else { None };
+    let ours = if flags.ours { headers.get("herdguard-timeout") } else { None };
+    let Some(ours) = ours else { return Ok(grpc) };
+    match ours.to_str().map(parse_duration) {
+        Ok(Ok(ours)) if !ours.is_zero() => Ok(Some(grpc.map_or(ours, |grpc| grpc.min(ours)))),
+        _ => Err("Herdguard-Timeout must be a duration with a unit, from 1ms to 24h"),
+    }
+}
+
+fn own_answer(name: &str, CallError { cause, attempts, sent }: CallError) -> OwnAnswer<'_> {
+    let answer = match cause {
+        Cause::Refused(refusal) => return OwnAnswer::refusal(name, refusal),
+        Cause::BadRequest(_) => {
+            OwnAnswer::bad_request(Some(name), "its body broke off, or was silent for timeout.idle")
+        }
+        Cause::SlowCaller => {
+            let late = Failure::timed_out(Fault::Timeout, "the request's body was still arriving");
+            OwnAnswer::fault(name, &late)
+        }
+        Cause::Failed { last, .. } => OwnAnswer::fault(name, &last),
+    };
+    answer.after(attempts, sent)
+}

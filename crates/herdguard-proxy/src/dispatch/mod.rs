@@ -1,0 +1,138 @@
+//! Deciding where a request goes: by its path, by its port, or by the host that it names.
+
+mod answer;
+mod connect;
+mod forward;
+mod stranger;
+mod tunnel;
+
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use http::header::HOST;
+use http::{Method, Request, Response, Version, request};
+use hyper::body::Incoming;
+
+pub use self::answer::OwnAnswer;
+pub use self::connect::Interception;
+use self::forward::{Addressed, Arrival, forward};
+use crate::message::CallerBody;
+use crate::message::headers::{self, HeaderFlags};
+use crate::net::Origin;
+use crate::outbound::{Download, Pools};
+use crate::settings::{Port, Settings, Target};
+
+/// What a request needs of the connection that it came on.
+pub trait Caller {
+    fn entry(&self) -> &Entry;
+    fn settings(&self) -> Arc<Settings>;
+    fn pools(&self) -> &Pools;
+    /// Serves the requests within a CONNECT.
+    fn intercept(&self, tunnel: Interception);
+}
+
+/// How a connection came in.
+pub enum Entry {
+    Listener(Port),
+    /// Within a CONNECT, which has already passed the access check.
+    Tunnel(Origin),
+}
+
+/// Not an `async fn`, whose future would have room for the request twice.
+pub fn handle(
+    caller: Rc<impl Caller>,
+    request: Request<Incoming>,
+) -> impl Future<Output = Result<Response<Download>, Infallible>> {
+    let (mut head, body) = request.into_parts();
+    async move {
+        let body = CallerBody::from(body);
+ let settings = caller.settings();
+        if let Some(host) = head.uri.authority().and_then(|host| host.as_str().try_into().ok()) {
+            head.headers.entry(HOST).or_insert(host);
+        }
+        let (flags, facts) = HeaderFlags::of_request(&head.headers);
+        let result = match destination(&settings, caller.entry(), &head, flags) {
+            Ok(Destination::Upstream(target, addressed)) => {
+                let arrival = Arrival { head: &mut head, flags, facts: &facts, addressed };
+let result = forward(target, caller.pools(), arrival, body).await;
+                headers::recycle(head.headers);
+                result
+            }
+            // Boxed, so that the rarer ways in add nothing to the size of an ordinary call.
+            Ok(Destination::Connect) => {
+                Box::pin(connect::answer(&*caller, &settings, head)).await
+            }
+            Ok(Destination::Stranger(origin)) => {
+                Box::pin(stranger::pass_on(&settings, &origin, head, body)).await
+            }
+            Err(answer) => Err(answer),
+        };
+        Ok(result.unwrap_or_else(|it| if flags.grpc { it.into_grpc() } else { it.into_response() }))
+    }
+}
+
+enum Destination<'a> {
+    Upstream(&'a Target, Addressed),
+    Connect,
+    Stranger(Origin),
+}
+
+fn destination<'a>(
+    settings: &'a Settings,
+    entry: &Entry,
+    head: &request::Parts,
+    flags: HeaderFlags,
+) -> Result<Destination<'a>, OwnAnswer<'a>> {
+    let by_host = |origin: &Origin| {
+        let target = settings.target_at(origin, head.uri.path())?;
+        Some(Destination::Upstream(target, Addressed::ByHost))
+    };
+    let port = match entry {
+        Entry::Tunnel(_) if head.method == Method::CONNECT => {
+            return Err(OwnAnswer::bad_request(None, "it is a CONNECT within a tunnel"));
+        }
+        // The tunnel's host decides, as a `Host` header could name another upstream's.
+        Entry::Tunnel(origin) => {
+            return by_host(origin).ok_or_else(|| OwnAnswer::unknown_host(origin));
+        }
+        Entry::Listener(port) => port,
+    };
+
+    // In HTTP/2 every request has an authority, so that does not mark one meant for a proxy.
+    let is_http2 = head.version == Version::HTTP_2;
+    let origin = Origin::of(&head.uri);
+    if head.method == Method::CONNECT || (origin.is_some() && !is_http2) {
+        settings.access.check_proxy_user(&head.headers).map_err(OwnAnswer::denied)?;
+        return match (port, origin, head.uri.scheme_str()) {
+            (Port::Own(_), ..) => {
+                Err(OwnAnswer::bad_request(None, "an upstream's own port is not a forward proxy"))
+            }
+            _ if head.method == Method::CONNECT => Ok(Destination::Connect),
+            (_, Some(origin), Some("http" | "https")) => {
+                Ok(by_host(&origin).unwrap_or(Destination::Stranger(origin)))
+            }
+            _ => Err(OwnAnswer::bad_request(None, "only http and https URLs can be proxied")),
+        };
+    }
+
+    settings.access.check_caller(&head.headers, flags, is_http2).map_err(OwnAnswer::denied)?;
+    let named = |name: &str, prefix| {
+        Some(Destination::Upstream(settings.target(name)?, Addressed::ByPrefix(prefix)))
+    };
+    let found = match port {
+        Port::Own(port) => named(settings.name_on(*port).unwrap_or_default(), 0),
+        Port::Shared => {
+            // A gRPC client cannot add a prefix, but it can set its authority.
+            let path = head.uri.path().strip_prefix('/').unwrap_or_default();
+            let end = path.bytes().position(|byte| byte == b'/');
+            let name = end.and_then(|end| path.get(..end)).unwrap_or(path);
+            named(name, name.len() + 1).or_else(|| {
+                let origin = origin?;
+                let secure = Origin { port: head.uri.port_u16().unwrap_or(443), ..origin.clone() };
+                named(head.uri.host()?, 0).or_else(|| by_host(&secure)).or_else(|| by_host(&origin))
+            })
+        }
+    };
+    found.ok_or_else(|| OwnAnswer::unknown_upstream(&settings.names))
+}

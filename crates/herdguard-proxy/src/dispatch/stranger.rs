@@ -1,0 +1,102 @@
+//! Hosts that are not configured. With `unknown_hosts: tunnel` they are reached with no policy.
+
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
+use std::time::Duration;
+
+use herdguard_config::UnknownHosts;
+use herdguard_core::Fault;
+use herdguard_runtime::pipeline::{Failure, Replay, Upload};
+use http::{Response, Version, request};
+use hyper::upgrade::OnUpgrade;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::{Instant, timeout};
+use url::Url;
+
+use super::answer::OwnAnswer;
+use super::tunnel;
+use crate::message::CallerBody;
+use crate::message::headers::{self, HeaderFlags};
+use crate::net::{Origin, bare_host, reach};
+use crate::outbound::{Download, Endpoint, HttpVersion, Pool, in_exchange, reply};
+use crate::settings::Settings;
+
+const CONNECT_TIME: Duration = Duration::from_secs(30);
+
+/// Long, since these calls were never meant to be limited.
+pub const IDLE: Duration = Duration::from_secs(3600);
+
+const NAME: &str = "the host";
+
+fn fault<'a>(failure: Failure) -> OwnAnswer<'a> {
+    OwnAnswer::fault(NAME, &failure).for_no_upstream()
+}
+
+/// The addresses that are checked are the ones dialled, so DNS cannot change in between.
+async fn endpoint<'a>(
+    settings: &'a Settings,
+    url: &str,
+    origin: &Origin,
+) -> Result<Endpoint, OwnAnswer<'a>> {
+    if settings.unknown_hosts == UnknownHosts::Refuse {
+        return Err(OwnAnswer::unknown_host(origin));
+    }
+    let invalid = |_| OwnAnswer::bad_request(None, "its host is not valid");
+    let url: Url = url.parse().map_err(|error: url::ParseError| invalid(error.to_string()))?;
+    let endpoint = Endpoint::stranger(&url, IDLE, &mut settings.clients.lock());
+    let endpoint = endpoint.map_err(invalid)?;
+    let literal = bare_host(&url).parse::<IpAddr>();
+    let found: Vec<SocketAddr> = match literal {
+        Ok(ip) => vec![(ip, origin.port).into()],
+        // The outbound proxy looks names up, and applies its own rules to them.
+        Err(_) if endpoint.is_proxied() && origin.host != "localhost" => return Ok(endpoint),
+        Err(_) => match timeout(CONNECT_TIME, lookup_host((origin.host.as_str(), origin.port)))
+            .await
+        {
+            Ok(Ok(found)) => found.collect(),
+            Ok(Err(error)) => return Err(fault(Failure::new(Fault::Connect, error.to_string()))),
+            Err(_) => return Err(fault(Failure::new(Fault::ConnectTimeout, "no answer from DNS"))),
+        },
+    };
+    found.iter().copied().try_for_each(reach::check).map_err(OwnAnswer::barred)?;
+    Ok(endpoint.pinned_to(found))
+}
+
+pub async fn dial<'a>(settings: &'a Settings, origin: &Origin) -> Result<TcpStream, OwnAnswer<'a>> {
+    let endpoint = endpoint(settings, &format!("http://{origin}"), origin).await?;
+    let late = |_| Failure::new(Fault::ConnectTimeout, "timed out");
+    timeout(CONNECT_TIME, endpoint.dial(true)).await.map_err(late).flatten().map_err(fault)
+}
+
+/// Sends a request in absolute form on, once.
+pub async fn pass_on<'a>(
+    settings: &'a Settings,
+    origin: &Origin,
+    mut head: request::Parts,
+    body: CallerBody,
+) -> Result<Response<Download>, OwnAnswer<'a>> {
+    let scheme = head.uri.scheme_str().unwrap_or("http");
+    let endpoint = endpoint(settings, &format!("{scheme}://{origin}"), origin).await?;
+    let broken = |_| OwnAnswer::bad_request(None, "its body broke off");
+    let (mut upload, _) = Upload::read(body, 0, Duration::ZERO, Replay::Streams).await.map_err(broken)?;
+    let upgrade = head.extensions.remove::<OnUpgrade>();
+
+    let (pool, connect_by) = (Rc::new(Pool::default()), Instant::now() + CONNECT_TIME);
+    let mut connection =
+        pool.connection(&endpoint, HttpVersion::Http1, connect_by).await.map_err(fault)?;
+    let target = head.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
+    let request = endpoint.request(&head, HeaderFlags::of(&head.headers), target, upload.body(), false);
+    let response = match timeout(IDLE, connection.sender.send_request(request)).await {
+        Ok(Ok(response)) => response,
+        Ok(Err(error)) => return Err(fault(in_exchange(error)).after(1, true)),
+        Err(_) => return Err(fault(Failure::new(Fault::Timeout, "timed out")).after(1, true)),
+    };
+    let reply = reply(response, connection, upload.progress());
+    let (mut response, received) = reply.pass_on(upload.progress(), IDLE);
+    *response.version_mut() = Version::HTTP_11;
+    headers::for_caller(response.headers_mut(), received.flags, false);
+    if let (Some(caller), Some(connection)) = (upgrade, received.upgraded) {
+        tunnel::open(caller, &mut response, connection, IDLE);
+    }
+    Ok(response)
+}

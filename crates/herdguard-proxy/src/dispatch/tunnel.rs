@@ -1,0 +1,74 @@
+//! An upgraded connection: bytes both ways, until either side closes or both fall silent.
+
+use std::cell::Cell;
+use std::io;
+use std::time::Duration;
+
+use http::Response;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep_until};
+
+use crate::outbound::{Connection, Download};
+
+/// Joins the two connections once the caller has been given `response`, which is a 101.
+pub fn open(
+    caller: OnUpgrade,
+    response: &mut Response<Download>,
+    connection: Box<Connection>,
+    idle: Duration,
+) {
+    let upstream = hyper::upgrade::on(response);
+    let upstream = async move {
+        let upgraded = upstream.await.map(TokioIo::new);
+        drop(connection);
+        upgraded
+    };
+    join(caller, upstream, idle);
+}
+
+pub fn join<S: AsyncRead + AsyncWrite + 'static>(
+    caller: OnUpgrade,
+    upstream: impl Future<Output = hyper::Result<S>> + 'static,
+    idle: Duration,
+) {
+    spawn_local(async move {
+        let active_at = Cell::new(Instant::now());
+        let joined = async {
+            let (caller, upstream) =
+                tokio::try_join!(caller, upstream).map_err(io::Error::other)?;
+            let (from_caller, to_caller) = split(TokioIo::new(caller));
+            let (from_upstream, to_upstream) = split(upstream);
+            tokio::try_join!(
+                pump(from_caller, to_upstream, &active_at),
+                pump(from_upstream, to_caller, &active_at)
+            )
+        };
+        let silence = async {
+            while active_at.get().elapsed() < idle {
+                sleep_until(active_at.get() + idle).await;
+            }
+        };
+        tokio::select! {
+            _ = joined => {}
+            () = silence => {}
+        }
+    });
+}
+
+async fn pump(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    active_at: &Cell<Instant>,
+) -> io::Result<()> {
+    let mut buffer = Vec::with_capacity(16 * 1024);
+    while from.read_buf(&mut buffer).await? > 0 {
+        to.write_all(&buffer).await?;
+        to.flush().await?;
+        buffer.clear();
+        active_at.set(Instant::now());
+    }
+    to.shutdown().await
+}

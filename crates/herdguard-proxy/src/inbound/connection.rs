@@ -1,0 +1,129 @@
+//! Serving one caller's connection, in HTTP/1.1 or HTTP/2.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use hyper_util::rt::TokioIo;
+use tokio::task::spawn_local;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::stream::CallerStream;
+use super::{http1, http2};
+use crate::dispatch::{self, Entry, Interception};
+use crate::outbound::Pools;
+use crate::settings::Settings;
+use crate::net::listener::HEAD_TIMEOUT;
+use super::worker::Worker;
+
+/// A caller that connected just before a stop has this long to send its request.
+const FIRST_REQUEST: Duration = Duration::from_secs(1);
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+
+/// One connection, as its requests see it.
+pub struct Caller {
+    pub worker: Rc<Worker>,
+    entry: Entry,
+}
+
+impl dispatch::Caller for Caller {
+    fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
+    fn settings(&self) -> Arc<Settings> {
+        self.worker.settings()
+    }
+
+    fn pools(&self) -> &Pools {
+        self.worker.pools()
+    }
+
+    fn intercept(&self, tunnel: Interception) {
+        spawn_local(serve_tunnel(Rc::clone(&self.worker), tunnel));
+    }
+}
+
+async fn serve_tunnel(worker: Rc<Worker>, tunnel: Interception) {
+    let Ok(stream) = tunnel.stream.await.map(TokioIo::new) else { return };
+    let entry = Entry::Tunnel(tunnel.origin);
+    let Some(tls) = tunnel.tls else { return serve(worker, stream, entry).await };
+    match timeout(HANDSHAKE_TIME, tls.accept(stream)).await {
+        Ok(Ok(stream)) => serve(worker, stream, entry).await,
+        Ok(Err(error)) => worker.settings().warn_once(&tunnel.upstream, "distrust", || {
+            format!("a client broke off the TLS handshake ({error}); does it trust ca.pem?")
+        }),
+        Err(_) => {}
+    }
+}
+
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
+
+/// Boxed, because a CONNECT within leads back here. A connection's errors are its caller's doing,
+/// and hyper has answered those that it can.
+pub fn serve(
+    worker: Rc<Worker>,
+    stream: impl Stream,
+    entry: Entry,
+) -> Pin<Box<dyn Future<Output = ()>>> {
+    let (caller, mut stream) = (Rc::new(Caller { worker, entry }), CallerStream::new(stream));
+    Box::pin(async move {
+        let mut stop_at = Instant::now() + FIRST_REQUEST;
+        while has_bytes(&caller.worker, &mut stream, stop_at).await {
+            // hyper's state is boxed, so that it takes no room between two of its lives.
+            if stream.is_http2() {
+                return Box::pin(http2::serve(Rc::clone(&caller), stream)).await;
+            }
+            let Some(resting) = Box::pin(http1::serve(&caller, stream)).await else { return };
+            (stream, stop_at) = (resting, Instant::now());
+        }
+        // The end of a response may still be on its way out.
+        let _ = stream.shutdown().await;
+    })
+}
+
+/// Waits for the start of a request. A stop ends the wait, though not before `stop_at`.
+async fn has_bytes(
+    worker: &Worker,
+    stream: &mut CallerStream<impl Stream>,
+    stop_at: Instant,
+) -> bool {
+    tokio::select! {
+        biased;
+        read = timeout(HEAD_TIMEOUT, stream.read_start()) => matches!(read, Ok(Ok(()))),
+        () = async { worker.stopping().await; sleep_until(stop_at).await } => false,
+    }
+}
+
+/// Runs a connection until it ends, closing it in good order at a stop. Returns true, and leaves it
+/// open, if it is still running at a moment when `interrupt` holds.
+pub async fn drive<C: Future>(
+    worker: &Worker,
+    mut connection: Pin<&mut C>,
+    close: impl FnOnce(Pin<&mut C>),
+    interrupt: impl Fn() -> bool,
+) -> bool {
+    let mut stopping = pin!(worker.stopping());
+    // One poll is enough for it to wake this task, and each takes a lock.
+    let _ = poll_fn(|cx| Poll::Ready(stopping.as_mut().poll(cx))).await;
+    let ended = poll_fn(|cx| match connection.as_mut().poll(cx) {
+        Poll::Pending if !worker.is_stopping() && !interrupt() => Poll::Pending,
+        polled => Poll::Ready(polled.is_ready()),
+    });
+    if ended.await {
+        return false;
+    }
+    if !worker.is_stopping() {
+        return true;
+    }
+    close(connection.as_mut());
+    connection.await;
+    false
+}

@@ -1,0 +1,76 @@
+//! A caller that speaks HTTP/1.
+//!
+//! hyper keeps about 20 KiB for a connection. So where a thread has many, each gives that up
+//! between its requests and rests as a bare socket.
+
+use std::cell::Cell;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+
+use super::stream::CallerStream;
+use super::connection::{Caller, Stream, drive};
+use crate::net::alarm::Alarms;
+use crate::dispatch;
+use crate::net::listener;
+
+/// Up to this many connections of a thread stay awake, which saves a little CPU on each request.
+const MAX_AWAKE: usize = 256;
+
+thread_local! {
+    static AWAKE: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Awake;
+
+impl Awake {
+    fn count() -> Self {
+        AWAKE.set(AWAKE.get() + 1);
+        Self
+    }
+}
+
+impl Drop for Awake {
+    fn drop(&mut self) {
+        AWAKE.set(AWAKE.get() - 1);
+    }
+}
+
+/// Gives the stream back if the connection is to rest.
+pub async fn serve<S: Stream>(
+    caller: &Rc<Caller>,
+    stream: CallerStream<S>,
+) -> Option<CallerStream<S>> {
+    let (_awake, alarms) = (Awake::count(), Alarms::default());
+    // hyper's only timer here is for a request's head, so it is polled only between requests.
+    let (awaits_head, unflushed) = (Arc::clone(&alarms.polled), Arc::clone(&stream.unflushed));
+    // Resting starts the time for a head anew, so a head that trickles in must not cause it.
+    let has_served = Cell::new(false);
+    let service = service_fn(|request| {
+        has_served.set(true);
+        awaits_head.store(false, Relaxed);
+        dispatch::handle(Rc::clone(caller), request)
+    });
+    let mut connection = listener::http1(alarms)
+        .preserve_header_case(true)
+        .title_case_headers(true)
+        .auto_date_header(false)
+        .serve_connection(TokioIo::new(stream), service)
+        .with_upgrades();
+    let should_rest = || {
+        AWAKE.get() > MAX_AWAKE
+            && has_served.get()
+            && awaits_head.load(Relaxed)
+            && !unflushed.load(Relaxed)
+    };
+    if !drive(&caller.worker, Pin::new(&mut connection), |it| it.graceful_shutdown(), should_rest).await
+    {
+        return None;
+    }
+    let parts = connection.into_parts()?;
+    Some(parts.io.into_inner().put_back(&parts.read_buf))
+}

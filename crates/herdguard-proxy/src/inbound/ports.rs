@@ -1,0 +1,104 @@
+//! The listeners for callers, which a reload can add to and take from.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use herdguard_config::Config;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::JoinHandle;
+
+use crate::net::listener::{ListenError, Listener};
+use crate::settings::Port;
+use super::worker::Accepted;
+
+pub const MAX_CONNECTIONS: usize = 50_000;
+
+pub struct Ports {
+    workers: Vec<mpsc::UnboundedSender<Accepted>>,
+    room: Arc<Semaphore>,
+    shared: Option<JoinHandle<()>>,
+    own: HashMap<Key, (u64, JoinHandle<()>)>,
+    /// The upstream behind each listener, and behind closed ones that may still have connections.
+    names: HashMap<u64, String>,
+    next_id: u64,
+}
+
+/// A fixed address keeps its socket when it passes to another upstream. Port 0 goes by the name.
+#[derive(PartialEq, Eq, Hash)]
+struct Key(SocketAddr, Option<String>);
+
+/// Sockets that are bound, and not yet accepting.
+pub struct Bound(Vec<(Key, Listener)>);
+
+fn wanted(config: &Config) -> impl Iterator<Item = (Key, &str)> {
+    config.upstreams.iter().filter_map(|upstream| {
+        let (address, name) = (upstream.listen?, upstream.name.as_str());
+        Some((Key(address, (address.port() == 0).then(|| name.to_owned())), name))
+    })
+}
+
+impl Ports {
+    pub fn new(workers: Vec<mpsc::UnboundedSender<Accepted>>) -> Self {
+        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        Self { workers, room, shared: None, own: HashMap::new(), names: HashMap::new(), next_id: 0 }
+    }
+
+    pub fn open_shared(&mut self, listener: Listener) {
+        self.shared = Some(self.accept(listener, Port::Shared));
+    }
+
+    /// Binds the upstreams' own listeners that are not open yet. Nothing else changes.
+    pub fn bind(&self, config: &Config) -> Result<Bound, ListenError> {
+        let new = wanted(config).filter(|(key, _)| !self.own.contains_key(key));
+        let bind = |(key, name): (Key, _)| Listener::bind(key.0, name).map(|socket| (key, socket));
+        new.map(bind).collect::<Result<_, _>>().map(Bound)
+    }
+
+    /// Gives the upstream behind each port. Nothing is accepted until the caller next awaits.
+    pub fn switch(&mut self, config: &Config, bound: Bound) -> HashMap<u64, String> {
+        for (key, listener) in bound.0 {
+            let id = self.next_id;
+            self.next_id += 1;
+            self.own.insert(key, (id, self.accept(listener, Port::Own(id))));
+        }
+        let wanted: HashMap<_, _> = wanted(config).collect();
+        self.own.retain(|key, (id, cx)| {
+            match wanted.get(key) {
+                Some(&name) => drop(self.names.insert(*id, name.to_owned())),
+                None => task.abort(),
+            }
+            wanted.contains_key(key)
+        });
+        self.names.retain(|_, name| config.upstreams.iter().any(|each| each.name == *name));
+        self.names.clone()
+    }
+
+    /// Ends service on connections that came in on listeners which are now closed.
+    pub fn forget_closed(&mut self) {
+        self.names.clear();
+    }
+
+    fn accept(&self, listener: Listener, port: Port) -> JoinHandle<()> {
+        listener.announce();
+        let mut turns = self.workers.clone().into_iter().cycle();
+        tokio::spawn(listener.accept(Arc::clone(&self.room), move |socket, permit| {
+            if let (Ok(socket), Some(worker)) = (socket.into_std(), turns.next()) {
+                // It fails only once the worker has stopped.
+                let _ = worker.send(Accepted { socket, port, permit });
+            }
+        }))
+    }
+
+    pub async fn close(&mut self) {
+        for task in self.own.drain().map(|(_, (_, cx))| task).chain(self.shared.take()) {
+            task.abort();
+            let _ = task.await;
+        }
+    }
+
+    /// Callers' connections, once the listeners are closed: an open one holds a permit in advance.
+    pub fn connections(&self) -> usize {
+        MAX_CONNECTIONS - self.room.available_permits()
+    }
+}

@@ -1,0 +1,306 @@
+//! The few headers that do not pass through as they came.
+
+use std::cell::RefCell;
+
+use herdguard_core::HeaderFacts;
+use http::header::{
+    CONNECTION, CONTENT_LENGTH, COOKIE, HOST, HeaderName, HeaderValue, TE, TRANSFER_ENCODING,
+    UPGRADE, VIA,
+};
+use http::{HeaderMap, Version, request};
+
+use herdguard_runtime::pipeline::grpc::{self, Framing};
+use herdguard_runtime::pipeline::ATTEMPTS;
+
+const OUR_PREFIX: &str = "herdguard-";
+
+/// hyper parses the response into the request's map, which should not have to grow for it.
+const MIN_ROOM: usize = 12;
+
+const MAX_SPARE: usize = 64;
+const MAX_SPARE_CAPACITY: usize = 64;
+
+thread_local! {
+    /// Maps of requests that have ended. Unlike new memory, they are still in the caches.
+    static SPARE: RefCell<Vec<HeaderMap>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Keeps a map that is done with for a later request.
+pub fn recycle(mut headers: HeaderMap) {
+    SPARE.with_borrow_mut(|spare| {
+        if spare.len() < MAX_SPARE && headers.capacity() <= MAX_SPARE_CAPACITY {
+            headers.clear();
+            spare.push(headers);
+        }
+    });
+}
+
+/// Headers that carry a caller's address.
+fn is_address(name: &str) -> bool {
+    matches!(
+        name,
+        "forwarded"
+            | "x-forwarded-for"
+            | "x-real-ip"
+            | "x-client-ip"
+            | "true-client-ip"
+            | "cf-connecting-ip"
+            | "x-envoy-external-address"
+    )
+}
+
+fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
+    values.flat_map(|value| value.split(',')).map(str::trim)
+}
+
+/// What a message's headers call for. Most call for nothing, and one pass over them shows that
+/// more cheaply than a lookup for each case.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct HeaderFlags {
+    pub websocket: bool,
+    pub grpc: bool,
+    grpc_status: bool,
+    /// It has `Location` or `Link`.
+    pub urls: bool,
+    pub traced: bool,
+    /// It has one of the headers by which a web page's request is known.
+    pub browser_like: bool,
+    /// It has `Herdguard-*` headers.
+    pub ours: bool,
+    chunked: bool,
+    connection: bool,
+    /// `Connection` lists more than `keep-alive`.
+    names_others: bool,
+    /// There may be more to leave out than `Connection`.
+    more_hops: bool,
+}
+
+impl HeaderFlags {
+    pub fn of(headers: &HeaderMap) -> Self {
+        Self::scan(headers, |_, _| {})
+    }
+
+    /// Also gathers what the policies need of a request, in the same pass.
+    pub fn of_request(headers: &HeaderMap) -> (Self, HeaderFacts) {
+        let mut facts = HeaderFacts::default();
+        (Self::scan(headers, |name, value| facts.note(name, value)), facts)
+    }
+
+    /// For a response.
+    pub fn framing(self) -> Framing {
+        match (self.grpc_status, self.grpc) {
+            (true, _) => Framing::TrailersOnly,
+            (false, true) => Framing::Messages,
+            (false, false) => Framing::Plain,
+        }
+    }
+
+    fn scan(headers: &HeaderMap, mut visit: impl FnMut(&HeaderName, &HeaderValue)) -> Self {
+        let mut flags = Self::default();
+        for (name, value) in headers {
+            visit(name, value);
+            match name.as_str() {
+                "connection" => {
+                    flags.connection = true;
+                    flags.names_others |= !value.as_bytes().eq_ignore_ascii_case(b"keep-alive");
+                }
+                "content-type" => flags.grpc |= grpc::is_content_type(value),
+                "origin" | "sec-fetch-site" | "accept-language" => flags.browser_like = true,
+                "grpc-status" => flags.grpc_status = true,
+                "location" | "link" => flags.urls = true,
+                "traceparent" => flags.traced = true,
+                "transfer-encoding" => flags.chunked = true,
+                "upgrade" => {
+                    let has =
+                        |name, word| tokens(headers, name).any(|it| it.eq_ignore_ascii_case(word));
+                    flags.websocket = has(UPGRADE, "websocket") && has(CONNECTION, "upgrade");
+                    flags.more_hops = true;
+                }
+                other if is_for_one_hop(other) => flags.more_hops = true,
+                other => flags.ours |= other.starts_with(OUR_PREFIX),
+            }
+        }
+        flags.more_hops |= flags.chunked || flags.names_others || flags.ours;
+        flags
+    }
+}
+
+fn is_for_one_hop(name: &str) -> bool {
+    matches!(
+        name,
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "te"
+            | "proxy-authorization"
+            | "proxy-authenticate"
+    )
+}
+
+/// Copies the headers that go beyond this hop, in their order, which `HeaderMap::remove` would
+/// not keep.
+fn end_to_end(
+    from: &HeaderMap,
+    flags: HeaderFlags,
+    into: &mut HeaderMap,
+    also_drop: impl Fn(&str) -> bool,
+) {
+    for (name, value) in from {
+        let dropped = match name.as_str() {
+            "upgrade" => !flags.websocket,
+            // hyper undoes only the chunking, so any other coding is still on the bytes.
+            "transfer-encoding" => value.as_bytes().eq_ignore_ascii_case(b"chunked"),
+            "content-length" => flags.chunked,
+            other => {
+                is_for_one_hop(other)
+                    || other.starts_with(OUR_PREFIX)
+                    || also_drop(other)
+                    || (flags.names_others
+                        && tokens(from, CONNECTION).any(|named| named.eq_ignore_ascii_case(other)))
+            }
+        };
+        if !dropped {
+            into.append(name, value.clone());
+        }
+    }
+    if flags.websocket {
+        into.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    }
+}
+
+pub fn takes_trailers(headers: &HeaderMap) -> bool {
+    tokens(headers, TE).any(|token| token.eq_ignore_ascii_case("trailers"))
+}
+
+/// `length` is the body's, if it is known.
+pub fn for_upstream(
+    head: &request::Parts,
+    flags: HeaderFlags,
+    host: &HeaderValue,
+    length: Option<u64>,
+) -> HeaderMap {
+    let from = &head.headers;
+    let mut headers = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
+    headers.reserve(MIN_ROOM.max(from.len() + 2));
+    headers.insert(HOST, host.clone());
+    end_to_end(from, flags, &mut headers, |name| name == "host" || is_address(name));
+    // hyper would send no length for an empty body, and no body for a GET of unknown length.
+    let has_body = length != Some(0)
+        || flags.chunked
+        || (head.version == Version::HTTP_2 && !head.method.is_safe());
+    if has_body && !headers.contains_key(CONTENT_LENGTH) && !headers.contains_key(TRANSFER_ENCODING)
+    {
+        match length {
+            Some(length) => headers.insert(CONTENT_LENGTH, length.into()),
+            None => headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked")),
+        };
+    }
+    let via = match head.version {
+        Version::HTTP_10 => const { HeaderValue::from_static("1.0 herdguard") },
+        Version::HTTP_2 => {
+            join_cookies(&mut headers);
+            const { HeaderValue::from_static("2 herdguard") }
+        }
+        _ => const { HeaderValue::from_static("1.1 herdguard") },
+    };
+    headers.append(VIA, via);
+    headers
+}
+
+/// HTTP/2 splits `Cookie` into crumbs, which an HTTP/1.1 server would not put together.
+fn join_cookies(headers: &mut HeaderMap) {
+    let crumbs: Vec<_> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    if let (true, Ok(joined)) = (crumbs.len() > 1, crumbs.join(&b"; "[..]).try_into()) {
+        headers.insert(COOKIE, joined);
+    }
+}
+
+/// Leaves out what was for this hop. `is_guarded` says that the pipeline has added its own headers,
+/// which are then the last in the map.
+pub fn for_caller(headers: &mut HeaderMap, flags: HeaderFlags, is_guarded: bool) {
+    if is_guarded && !flags.more_hops {
+        if flags.connection {
+            // The last header takes its place. That is ours, so the upstream's keep their order.
+            headers.remove(CONNECTION);
+        }
+        return;
+    }
+    let from = std::mem::replace(headers, HeaderMap::with_capacity(headers.len()));
+    end_to_end(&from, flags, headers, |_| false);
+    if let Some(attempts) = from.get(ATTEMPTS).filter(|_| is_guarded) {
+        headers.insert(ATTEMPTS, attempts.clone());
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    pub fn headers(pairs: &[(&str, &str)]) -> HeaderMap {
+        pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+    }
+
+    fn names(headers: &HeaderMap) -> Vec<&str> {
+        headers.iter().map(|(name, _)| name.as_str()).collect()
+    }
+
+    #[test]
+    fn only_end_to_end_headers_are_sent_on_and_in_order() {
+        let from = headers(&[
+            ("connection", "close, X-Hop"),
+            ("b", "1"),
+            ("x-hop", "1"),
+            ("host", "guard"),
+            ("upgrade", "h2c"),
+            ("herdguard-token", "t"),
+            ("x-forwarded-for", "10.0.0.1"),
+            ("a", "1"),
+            ("a", "2"),
+        ]);
+        let (mut head, ()) = http::Request::new(()).into_parts();
+        head.headers = from;
+        let sent = for_upstream(
+            &head,
+            HeaderFlags::of(&head.headers),
+            &HeaderValue::from_static("api"),
+            Some(0),
+        );
+        assert_eq!(names(&sent), ["host", "b", "a", "a", "via"]);
+        assert_eq!(sent[HOST], "api");
+    }
+
+    fn passed_back(pairs: &[(&str, &str)]) -> HeaderMap {
+        let mut fields = headers(pairs);
+        let flags = HeaderFlags::of(&fields);
+        herdguard_runtime::pipeline::set_attempts(&mut fields, 1);
+        for_caller(&mut fields, flags, true);
+        fields
+    }
+
+    #[test]
+    fn a_response_keeps_its_order_whatever_is_left_out() {
+        for hops in [&["connection"][..], &["connection", "keep-alive"], &["herdguard-refused"]] {
+            let all = [&["c"], hops, &["b", "a", "a"]].concat();
+            let passed =
+                passed_back(&all.iter().map(|&name| (name, "keep-alive")).collect::<Vec<_>>());
+            let mut names = names(&passed);
+            names.retain(|&name| name != ATTEMPTS);
+            assert_eq!(names, ["c", "b", "a", "a"]);
+            assert_eq!(passed[ATTEMPTS], "1");
+        }
+    }
+
+    #[test]
+    fn a_length_beside_chunking_is_not_believed() {
+        let passed = passed_back(&[("content-length", "5"), ("transfer-encoding", "chunked")]);
+        assert_eq!(names(&passed), [ATTEMPTS]);
+    }
+
+    #[test]
+    fn a_websocket_upgrade_is_kept() {
+        let passed =
+            passed_back(&[("connection", "keep-alive, Upgrade"), ("upgrade", "WebSocket")]);
+        assert!(HeaderFlags::of(&passed).websocket);
+    }
+}

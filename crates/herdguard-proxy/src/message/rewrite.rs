@@ -1,0 +1,155 @@
+//! Points `Location` and `Link` at the guard, so that a redirect or a next page stays guarded.
+
+use http::header::{Entry, LINK, LOCATION};
+use http::uri::Authority;
+use http::{HeaderMap, HeaderValue};
+use url::{Position, Url};
+
+pub struct Rewriter<'a> {
+    pub upstream: &'a Url,
+    /// The `Host` by which the caller reached the guard.
+    pub host: Option<&'a HeaderValue>,
+    /// `/courier`, or nothing on an upstream's own port.
+    pub prefix: &'a str,
+    /// The path that the upstream was asked for.
+    pub asked: &'a str,
+}
+
+impl Rewriter<'_> {
+    pub fn apply(&self, headers: &mut HeaderMap) {
+        self.each(headers, LOCATION, Self::url);
+        self.each(headers, LINK, Self::links);
+    }
+
+    fn each(
+        &self,
+        headers: &mut HeaderMap,
+        name: http::HeaderName,
+        rewrite: fn(&Self, &str) -> Option<String>,
+    ) {
+        let Entry::Occupied(mut values) = headers.entry(name) else { return };
+        for value in values.iter_mut() {
+            let new = str::from_utf8(value.as_bytes()).ok().and_then(|text| rewrite(self, text));
+            if let Some(new) = new.and_then(|new| new.try_into().ok()) {
+                *value = new;
+            }
+        }
+    }
+
+    /// Works on the text: a URL parser would respell what a signature may cover.
+    fn url(&self, url: &str) -> Option<String> {
+        let (absolute, rest) = match url.split_once("//") {
+            Some((scheme, rest)) if !scheme.contains(['/', '?', '#']) => {
+                let (authority, rest) =
+                    rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+                (true, self.is_upstream(scheme, authority).then_some(rest)?)
+            }
+            _ if url.starts_with('/') => (false, url),
+            // Resolved by the caller, it could climb out of the prefix and into another upstream.
+            _ if url.contains("..") && url.parse::<Url>().is_err() => {
+                let resolved = self.upstream.join(self.asked).ok()?.join(url).ok()?;
+                return self.url(resolved.as_str()).or(Some(resolved.into()));
+            }
+            _ => return None,
+        };
+        let below_base = rest
+            .strip_prefix(self.upstream.path().trim_end_matches('/'))
+            .filter(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#']));
+        let host = self.host.and_then(|host| host.to_str().ok()).filter(|_| absolute);
+        match (below_base, host) {
+            (Some(rest), Some(host)) => Some(format!("http://{host}{}{rest}", self.prefix)),
+            (Some(rest), None) if self.prefix.is_empty() && !rest.starts_with('/') => {
+                Some(format!("/{rest}"))
+            }
+            (Some(rest), None) => Some(format!("{}{rest}", self.prefix)),
+            (None, _) if absolute => None,
+            // The guard cannot reach it, and left relative it would name another upstream.
+            (None, _) => Some(format!("{}{rest}", &self.upstream[..Position::BeforePath])),
+        }
+    }
+
+    fn is_upstream(&self, scheme: &str, authority: &str) -> bool {
+        let ours = self.upstream;
+        let default_port = if ours.scheme() == "https" { 443 } else { 80 };
+        (scheme.is_empty() || scheme.trim_end_matches(':').eq_ignore_ascii_case(ours.scheme()))
+            && authority.parse::<Authority>().is_ok_and(|theirs| {
+                theirs.host().eq_ignore_ascii_case(ours.host_str().unwrap_or_default())
+                    && theirs.port_u16().unwrap_or(default_port)
+                        == ours.port().unwrap_or(default_port)
+            })
+    }
+
+    /// Rewrites each `<url>` that is not inside a quoted parameter.
+    fn links(&self, mut rest: &str) -> Option<String> {
+        let mut out = String::with_capacity(rest.len());
+        let (mut quoted, mut escaped) = (false, false);
+        while let Some(next) = rest.chars().next() {
+            out.push(next);
+            rest = &rest[next.len_utf8()..];
+            if next == '<' && !quoted {
+                let (url, _) = rest.split_once('>')?;
+                out.push_str(self.url(url).as_deref().unwrap_or(url));
+                rest = &rest[url.len()..];
+            }
+            quoted ^= next == '"' && !escaped;
+            escaped = quoted && next == '\\' && !escaped;
+        }
+        Some(out)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::headers::tests::headers;
+
+    fn rewritten(upstream: &str, name: &str, value: &str) -> String {
+        let mut headers = headers(&[(name, value)]);
+        let host = HeaderValue::from_static("guard:1");
+        Rewriter {
+            upstream: &upstream.parse().unwrap(),
+            host: Some(&host),
+            prefix: "/api",
+            asked: "/v1/a/b",
+        }
+        .apply(&mut headers);
+        headers[name].to_str().unwrap().to_owned()
+    }
+
+    #[test]
+    fn a_location_under_the_upstream_points_at_the_guard() {
+        for (given, expected) in [
+            ("https://a.example/v1/x?q=%2f#f", "http://guard:1/api/x?q=%2f#f"),
+            ("HTTPS://A.example:443/v1", "http://guard:1/api"),
+            ("//a.example/v1?q", "http://guard:1/api?q"),
+            ("/v1/x?to=https://b.example", "/api/x?to=https://b.example"),
+            ("../c", "http://guard:1/api/c"),
+            ("../../other", "https://a.example/other"),
+            ("/login", "https://a.example/login"),
+        ] {
+            assert_eq!(rewritten("https://a.example/v1/", "location", given), expected);
+        }
+    }
+
+    #[test]
+    fn other_locations_are_left_alone() {
+        for url in [
+            "https://a.example/v10",
+            "https://a.example:8443/v1",
+            "https://a.example.org/v1",
+            "https://a.example@b.example/v1",
+            "http://a.example/v1",
+            "next?page=2",
+        ] {
+            assert_eq!(rewritten("https://a.example/v1", "location", url), url);
+        }
+    }
+
+    #[test]
+    fn each_link_is_rewritten_but_not_its_title() {
+        let link =
+            |url| format!(r#"<{url}/1>; title="\"<https://a.example/>", <{url}/a,b>; rel=x"#);
+        let rewritten = rewritten("https://a.example", "link", &link("https://a.example"));
+        assert_eq!(rewritten, link("http://guard:1/api"));
+    }
+}

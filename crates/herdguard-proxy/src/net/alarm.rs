@@ -1,0 +1,95 @@
+//! Deadlines that are set for every request and almost never reached.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use tokio::task::unconstrained;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+/// Moving the deadline later costs nothing: the timer is left to ring early, and is then set again.
+pub struct Alarm {
+    timer: Pin<Box<Sleep>>,
+    waker: Waker,
+}
+
+impl Alarm {
+    pub fn new() -> Self {
+        Self { timer: Box::pin(sleep_until(Instant::now())), waker: Waker::noop().clone() }
+    }
+
+    pub fn poll_until(&mut self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {
+        let (set_for, rang) = (self.timer.deadline(), self.timer.is_elapsed());
+        if set_for <= deadline && !rang && self.waker.will_wake(cx.waker()) {
+            return Poll::Pending;
+        }
+        if set_for != deadline {
+            self.timer.as_mut().reset(deadline);
+        }
+        self.waker.clone_from(cx.waker());
+        // A task that has run too long would be put off before the timer had its waker.
+        pin!(unconstrained(self.timer.as_mut())).poll(cx)
+    }
+}
+
+/// Gives hyper alarms for its timers.
+#[derive(Default)]
+pub struct Alarms {
+    /// Set whenever one of them is polled.
+    pub polled: Arc<AtomicBool>,
+}
+
+struct Until(Instant, Alarm, Arc<AtomicBool>);
+
+impl Future for Until {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let Self(deadline, alarm, polled) = self.get_mut();
+        polled.store(true, Relaxed);
+        alarm.poll_until(*deadline, cx)
+    }
+}
+
+impl hyper::rt::Sleep for Until {}
+
+impl hyper::rt::Timer for Alarms {
+    fn sleep(&self, duration: Duration) -> Pin<Box<dyn hyper::rt::Sleep>> {
+        self.sleep_until(self.now() + duration)
+    }
+
+    fn sleep_until(&self, deadline: std::time::Instant) -> Pin<Box<dyn hyper::rt::Sleep>> {
+        Box::pin(Until(deadline.into(), Alarm::new(), Arc::clone(&self.polled)))
+    }
+
+    fn reset(&self, sleep: &mut Pin<Box<dyn hyper::rt::Sleep>>, deadline: std::time::Instant) {
+        match sleep.as_mut().downcast_mut_pin::<Until>() {
+            Some(mut until) => until.0 = deadline.into(),
+            None => *sleep = self.sleep_until(deadline),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use tokio::time::timeout;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn it_rings_at_the_latest_deadline_given_whether_earlier_or_later() {
+        let second = Duration::from_secs(1);
+        for (first, then) in [(5, 9), (9, 5), (5, 5)] {
+            let (start, mut alarm) = (Instant::now(), Alarm::new());
+            let early = poll_fn(|cx| alarm.poll_until(start + second * first, cx));
+            assert!(timeout(second, early).await.is_err());
+            poll_fn(|cx| alarm.poll_until(start + second * then, cx)).await;
+            assert_eq!(start.elapsed(), second * then);
+        }
+    }
+}

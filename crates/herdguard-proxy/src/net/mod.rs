@@ -1,0 +1,20 @@
+//! Sockets, addresses and timers, for the connections on both sides.
+
+pub mod alarm;
+pub mod batched_io;
+pub mod listener;
+mod origin;
+pub mod reach;
+pub mod socket;
+
+pub use self::origin::{Origin, bare_host};
+
+/// Runs HTTP/2's streams on the thread of their connection.
+#[derive(Clone, Copy)]
+pub struct Local;
+
+impl<F: Future + 'static> hyper::rt::Executor<F> for Local {
+    fn execute(&self, future: F) {
+        tokio::task::spawn_local(future);
+    }
+}

@@ -1,0 +1,144 @@
+//! Sockets on either side, with the few habits that hyper needs from them.
+
+use std::io::{self, ErrorKind, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Sleep, sleep};
+
+/// Fails a write that makes no progress, or a peer that stops reading would hold it for ever.
+pub struct Socket<S> {
+    stream: S,
+    side: Side,
+    stall_timeout: Duration,
+    stalled: Option<Pin<Box<Sleep>>>,
+    /// hyper flushes before each look at a shutdown, and that is no progress.
+    closing: bool,
+}
+
+pub enum Side {
+    /// It counts as an open connection for as long as it lives, upgraded or not.
+    Caller {
+        _counted: OwnedSemaphorePermit,
+    },
+    Upstream {
+        is_http2: bool,
+    },
+}
+
+impl<S> Socket<S> {
+    pub fn new(stream: S, side: Side, stall_timeout: Duration) -> Self {
+        Self { stream, side, stall_timeout, stalled: None, closing: false }
+    }
+
+    fn watch<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        written: Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        // An HTTP/1 server that turns an upload down answers and closes without reading it. Failing
+        // the write would lose that answer, so the read is left to find it, or the error.
+        let turned_down = matches!((&self.side, &written), (Side::Upstream { is_http2: false }, Poll::Ready(Err(error)))
+            if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset));
+        if written.is_ready() && !turned_down {
+            self.stalled = None;
+            return written;
+        }
+        let stall_timeout = self.stall_timeout;
+        ready!(self.stalled.get_or_insert_with(|| Box::pin(sleep(stall_timeout))).as_mut().poll(cx));
+        Poll::Ready(Err(ErrorKind::TimedOut.into()))
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Socket<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        match ready!(Pin::new(&mut self.stream).poll_read(cx, buffer)) {
+            // Many servers close without TLS's goodbye. HTTP's own framing shows a short body.
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
+            read => Poll::Ready(read),
+        }
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        self.watch(cx, written)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
+        self.watch(cx, written)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let flushed = Pin::new(&mut self.stream).poll_flush(cx);
+        if self.closing && flushed.is_ready() { flushed } else { self.watch(cx, flushed) }
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.closing = true;
+        match Pin::new(&mut self.stream).poll_shutdown(cx) {
+            Poll::Pending => self.watch(cx, Poll::Pending),
+            closed => closed,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+
+    use super::*;
+
+    struct NeverCloses;
+
+    impl AsyncWrite for NeverCloses {
+        fn poll_write(
+            self: Pin<&mut Self>,
+            _: &mut Context<'_>,
+            _: &[u8],
+        ) -> Poll<io::Result<usize>> {
+            Poll::Pending
+        }
+
+        fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Ready(Ok(()))
+        }
+
+        fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Poll::Pending
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stalled_shutdown_times_out_however_often_it_is_flushed() {
+        let stall_timeout = Duration::from_secs(1);
+        let mut socket = Socket::new(NeverCloses, Side::Upstream { is_http2: false }, stall_timeout);
+        let closed = poll_fn(|cx| {
+            ready!(Pin::new(&mut socket).poll_flush(cx))?;
+            Pin::new(&mut socket).poll_shutdown(cx)
+        });
+        let closed = tokio::time::timeout(stall_timeout * 10, closed).await.unwrap();
+        assert_eq!(closed.unwrap_err().kind(), ErrorKind::TimedOut);
+    }
+}

@@ -1,0 +1,41 @@
+//! What all of the guard's outgoing connections have in common.
+
+use std::sync::Arc;
+
+use herdguard_config::{OutboundProxy, TlsConfig};
+use http::Uri;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use rustls::ClientConfig;
+
+use super::tls;
+use crate::net::Origin;
+use super::no_proxy;
+
+pub struct Clients {
+    /// Upstreams with the same settings share one, and so one copy of the system's roots.
+    tls: Vec<(TlsConfig, Arc<ClientConfig>)>,
+    /// With the hosts that are reached directly.
+    proxy: Option<(Matcher, String)>,
+}
+
+impl Clients {
+    pub fn new(proxy: Option<&OutboundProxy>) -> Self {
+        let proxy =
+            proxy.map(|it| (Matcher::builder().all(it.url.as_str()).build(), it.except.clone()));
+        Self { tls: Vec::new(), proxy }
+    }
+
+    pub(super) fn tls(&mut self, settings: &TlsConfig) -> Result<Arc<ClientConfig>, String> {
+        if let Some((_, client)) = self.tls.iter().find(|(known, _)| known == settings) {
+            return Ok(Arc::clone(client));
+        }
+        let client = Arc::new(tls::client(settings)?);
+        self.tls.push((settings.clone(), Arc::clone(&client)));
+        Ok(client)
+    }
+
+    pub(super) fn proxy_for(&self, origin: &Uri) -> Option<Intercept> {
+        let ((proxy, except), at) = (self.proxy.as_ref()?, Origin::of(origin)?);
+        proxy.intercept(origin).filter(|_| !no_proxy::covers(except, &at))
+    }
+}

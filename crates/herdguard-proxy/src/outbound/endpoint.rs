@@ -1,0 +1,226 @@
+//! Where an upstream is, and opening a connection to it.
+
+use std::error::Error;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use herdguard_config::{Protocol, TlsConfig, UpstreamConfig};
+use herdguard_core::Fault;
+use herdguard_runtime::pipeline::Failure;
+use http::header::{HOST, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING};
+use http::{HeaderValue, Request, Uri, Version, request};
+use hyper::body::Body;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::proxy::matcher::Intercept;
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tower::{Service, service_fn};
+use url::{Position, Url};
+
+use super::failure::in_connecting;
+use super::sender::Sender;
+use super::{Clients, Outgoing};
+use crate::net::{Origin, bare_host};
+use crate::net::reach::{self, Barred};
+use crate::message::headers::{self, HeaderFlags};
+use crate::net::batched_io::{Brings, BatchedStream};
+
+/// Keeps a long, silent call alive in the tables of NATs and load balancers.
+const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
+
+pub struct Endpoint {
+    origin: Uri,
+    /// Dialled in place of the origin's name.
+    pinned: Vec<SocketAddr>,
+    pub host: HeaderValue,
+    pub max_age: Duration,
+    /// How long a write may stall. It ends only what no call is waiting on any more.
+    stall_timeout: Duration,
+    protocol: Protocol,
+    tls: Option<(TlsConnector, ServerName<'static>)>,
+    proxy: Option<Intercept>,
+}
+
+/// Which versions of HTTP a call can go out in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HttpVersion {
+    Http1,
+    Either,
+    Http2,
+}
+
+impl Endpoint {
+    /// `url` is the upstream's own, or another that goes by its settings.
+    pub fn new(url: &Url, config: &UpstreamConfig, clients: &mut Clients) -> Result<Self, String> {
+        let all =
+            config.policy.routes.iter().map(|route| &route.calls).chain([&config.policy.calls]);
+        let stall_timeout = all.map(|calls| calls.timeout.attempt + calls.timeout.idle).max();
+        let endpoint = Self::with_tls(url, &config.tls, stall_timeout.unwrap_or_default(), clients)?;
+        Ok(Self { max_age: config.connection_max_age, protocol: config.protocol, ..endpoint })
+    }
+
+    /// A host that is not an upstream. Its connections are used once.
+    pub fn stranger(url: &Url, stall_timeout: Duration, clients: &mut Clients) -> Result<Self, String> {
+        Self::with_tls(url, &TlsConfig::default(), stall_timeout, clients)
+    }
+
+    fn with_tls(
+        url: &Url,
+        tls: &TlsConfig,
+        stall_timeout: Duration,
+        clients: &mut Clients,
+    ) -> Result<Self, String> {
+        let unusable = |error: &dyn Error| format!("its host cannot be used: {error}");
+        let tls = if url.scheme() == "https" {
+            let name = ServerName::try_from(bare_host(url).to_owned()).map_err(|e| unusable(&e))?;
+            Some((TlsConnector::from(clients.tls(tls)?), name))
+        } else {
+            None
+        };
+        let host = &url[Position::BeforeHost..Position::BeforePath];
+        let origin = format!("{}://{host}", url.scheme()).parse().map_err(|e| unusable(&e))?;
+        Ok(Self {
+            proxy: clients.proxy_for(&origin),
+            origin,
+            pinned: Vec::new(),
+            host: host.parse().map_err(|error| unusable(&error))?,
+            max_age: Duration::ZERO,
+            stall_timeout,
+            protocol: Protocol::Http1,
+            tls,
+        })
+    }
+
+    pub fn pinned_to(self, pinned: Vec<SocketAddr>) -> Self {
+        Self { pinned, ..self }
+    }
+
+    pub fn is_proxied(&self) -> bool {
+        self.proxy.is_some()
+    }
+
+    /// By default a call goes out as it came in, which keeps the letter case of HTTP/1 headers.
+    /// Without TLS there is no negotiation, so only gRPC presumes HTTP/2.
+    pub fn version_for(&self, callers: Version, flags: HeaderFlags) -> HttpVersion {
+        match self.protocol {
+            _ if flags.websocket => HttpVersion::Http1,
+            Protocol::Http1 => HttpVersion::Http1,
+            Protocol::Http2 => HttpVersion::Http2,
+            Protocol::Auto if flags.grpc => HttpVersion::Http2,
+            Protocol::Auto if callers == Version::HTTP_2 && self.tls.is_some() => HttpVersion::Either,
+            Protocol::Auto => HttpVersion::Http1,
+        }
+    }
+
+    /// The name is looked up each time, so a new connection goes to the current address. Without
+    /// `tunnel`, a proxied connection ends at the proxy, which takes URLs in absolute form.
+    pub async fn dial(&self, tunnel: bool) -> Result<TcpStream, Failure> {
+        let Some(proxy) = &self.proxy else {
+            return match self.pinned.as_slice() {
+                [] => tcp(self.origin.clone()).await,
+                pinned => TcpStream::connect(pinned)
+                    .await
+                    .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
+                    .map_err(in_connecting),
+            };
+        };
+        let of_proxy = |failure: Failure| {
+            Failure::new(Fault::Connect, format!("the outbound proxy: {}", failure.detail()))
+        };
+        let stream = tcp(proxy.uri().clone()).await.map_err(of_proxy)?;
+        if stream.peer_addr().is_ok_and(|peer| reach::check(peer) == Err(Barred::OwnListener)) {
+            return Err(Failure::new(Fault::Connect, "the outbound proxy is this guard itself"));
+        }
+        if !tunnel {
+            return Ok(stream);
+        }
+        let mut stream = Some(TokioIo::new(stream));
+        let connected = service_fn(move |_| std::future::ready(stream.take().ok_or("used twice")));
+        let mut tunnel = Tunnel::new(proxy.uri().clone(), connected);
+        if let Some(credentials) = proxy.basic_auth() {
+            tunnel = tunnel.with_auth(credentials.clone());
+        }
+        // The tunnel takes a missing port for 443, whatever the scheme.
+        let with_port = Origin::of(&self.origin).and_then(|it| it.to_string().parse().ok());
+        let opened = tunnel.call(with_port.unwrap_or_else(|| self.origin.clone())).await;
+        opened.map(TokioIo::into_inner).map_err(|error| of_proxy(in_connecting(error)))
+    }
+
+    pub(super) async fn open(&self, version: HttpVersion) -> Result<Sender, Failure> {
+        let stream = self.dial(self.tls.is_some() || version == HttpVersion::Http2).await?;
+        let stream = BatchedStream::new(stream, Brings::Responses);
+        let started = match &self.tls {
+            None => Sender::start(stream, version == HttpVersion::Http2, self.stall_timeout).await,
+            Some((tls, name)) => {
+                let offered: &[&[u8]] = match version {
+                    HttpVersion::Http1 => &[b"http/1.1"],
+                    HttpVersion::Either => &[b"h2", b"http/1.1"],
+                    HttpVersion::Http2 => &[b"h2"],
+                };
+                let tls = tls.with_alpn(offered.iter().map(|name| name.to_vec()).collect());
+                let stream = tls.connect(name.clone(), stream).await;
+                let stream = stream.map_err(in_connecting)?;
+                let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+                if version == HttpVersion::Http2 && !is_http2 {
+                    return Err(Failure::new(Fault::Tls, "it does not offer HTTP/2"));
+                }
+                Sender::start(stream, is_http2, self.stall_timeout).await
+            }
+        };
+        started.map_err(in_connecting)
+    }
+
+    /// A caller's request in the form that this connection takes. `target` is a path and a query.
+    pub fn request(
+        &self,
+        head: &request::Parts,
+        flags: HeaderFlags,
+        target: Uri,
+        body: Outgoing,
+        is_http2: bool,
+    ) -> Request<Outgoing> {
+        let mut fields = headers::for_upstream(head, flags, &self.host, body.size_hint().exact());
+        let mut request = Request::new(body);
+        *request.method_mut() = head.method.clone();
+        *request.uri_mut() = target;
+        // These carry the letter case of the header names.
+        *request.extensions_mut() = head.extensions.clone();
+        if is_http2 {
+            fields.remove(HOST);
+            fields.remove(TRANSFER_ENCODING);
+            if headers::takes_trailers(&head.headers) {
+                fields.insert(TE, HeaderValue::from_static("trailers"));
+            }
+        }
+        *request.headers_mut() = fields;
+        self.address(&mut request, is_http2);
+        request
+    }
+
+    /// Puts the origin into the URL where the connection needs it there.
+    pub fn address(&self, request: &mut Request<Outgoing>, is_http2: bool) {
+        let proxy = self.proxy.as_ref().filter(|_| self.tls.is_none() && !is_http2);
+        if let Some(credentials) = proxy.and_then(Intercept::basic_auth) {
+            request.headers_mut().insert(PROXY_AUTHORIZATION, credentials.clone());
+        }
+        if is_http2 || proxy.is_some() {
+            let mut parts = self.origin.clone().into_parts();
+            parts.path_and_query = request.uri().path_and_query().cloned();
+            if let Ok(uri) = Uri::from_parts(parts) {
+                *request.uri_mut() = uri;
+            }
+        }
+    }
+}
+
+async fn tcp(to: Uri) -> Result<TcpStream, Failure> {
+    let mut connector = HttpConnector::new();
+    connector.enforce_http(false);
+    connector.set_nodelay(true);
+    connector.set_keepalive(Some(TCP_KEEPALIVE));
+    let connected = connector.call(to).await;
+    connected.map(TokioIo::into_inner).map_err(in_connecting)
+}

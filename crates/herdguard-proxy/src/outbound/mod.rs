@@ -1,0 +1,27 @@
+//! Connections to upstreams, and sending on them.
+
+mod body;
+mod clients;
+mod endpoint;
+mod engine;
+mod failure;
+pub mod no_proxy;
+mod pool;
+mod sender;
+mod tls;
+mod transport;
+mod usage;
+
+use herdguard_runtime::pipeline;
+
+pub use self::body::{Received, reply};
+pub use self::clients::Clients;
+pub use self::endpoint::{Endpoint, HttpVersion};
+pub use self::failure::{in_exchange, is_bad_certificate};
+pub use self::pool::{Connection, Pool, Pools};
+pub use self::transport::PoolTransport;
+pub use self::usage::UsageSource;
+use crate::message::CallerBody;
+
+pub type Outgoing = pipeline::Outgoing<CallerBody>;
+pub type Download = pipeline::Download<body::UpstreamBody>;

@@ -1,0 +1,182 @@
+//! How the pipeline's attempts go out over a worker's pool of connections.
+
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use herdguard_core::Fault;
+use herdguard_runtime::driver::Departs;
+use herdguard_runtime::pipeline::{
+    Attempt, AttemptError, Cause, Failure, Reply, Transport, Upload, UploadProgress, grpc,
+};
+use http::{Request, StatusCode, Uri, request};
+use hyper::client::conn::TrySendError;
+use tokio::time::{Instant, timeout_at};
+
+use super::body::{Received, UpstreamBody, reply};
+use super::sender::Sent;
+use super::{Connection, Endpoint, HttpVersion, Outgoing, Pool, in_exchange};
+use crate::message::CallerBody;
+use crate::message::headers::HeaderFlags;
+
+/// All that the attempts of one call have in common. What only some calls need is boxed, to keep
+/// the future of every call small.
+pub struct PoolTransport<'a> {
+    pub head: &'a request::Parts,
+    pub flags: HeaderFlags,
+    /// The upstream's path and query.
+    pub target: &'a Uri,
+    pub endpoint: &'a Endpoint,
+    pub pool: Rc<Pool>,
+    pub version: HttpVersion,
+    /// The caller's own deadline, which a long upload does not move.
+    pub caller_deadline: Option<Instant>,
+}
+
+impl Transport for PoolTransport<'_> {
+    type Connection = Box<Connection>;
+    type RequestBody = CallerBody;
+    type ResponseBody = UpstreamBody;
+    type Extra = Received;
+
+    fn departs(&self, now: Instant) -> Departs {
+        if self.pool.has_ready(self.version, now) { Departs::AtOnce } else { Departs::Later }
+    }
+
+    async fn connect(&mut self, attempt: &Attempt<'_>) -> Result<Box<Connection>, Failure> {
+        match self.pool.take_ready(self.version, attempt.start) {
+            Some(connection) => Ok(connection),
+            None => self.wait_for_connection(attempt).await,
+        }
+    }
+
+    async fn send(
+        &mut self,
+        mut connection: Box<Connection>,
+        attempt: &Attempt<'_>,
+        upload: &mut Upload<CallerBody>,
+    ) -> Result<Reply<UpstreamBody, Received>, AttemptError> {
+        let mut was_refused = false;
+        let response = loop {
+            match self.send_on(&mut connection, attempt, upload).await {
+                Ok(Ok(response)) => break response,
+                Ok(Err(error)) => check_resend(error, &connection, upload, &mut was_refused)?,
+                Err(error) => {
+                    // A connection that has silently died would time out every call on it.
+                    connection.retire();
+                    return Err(error);
+                }
+            }
+            connection = self.wait_for_connection(attempt).await?;
+        };
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS && !self.flags.websocket {
+            let problem = "it switched protocols without being asked";
+            return Err(Failure::new(Fault::Reset, problem).into());
+        }
+        Ok(reply(response, connection, upload.progress()))
+    }
+}
+
+impl PoolTransport<'_> {
+    fn wait_for_connection(
+        &self,
+        attempt: &Attempt<'_>,
+    ) -> impl Future<Output = Result<Box<Connection>, Failure>> {
+        let deadline = attempt.deadline.min(Instant::now() + attempt.policy.timeout.connect);
+        Box::pin(self.pool.connection(self.endpoint, self.version, deadline))
+    }
+
+    /// Fails if no response has begun in time.
+    async fn send_on(
+        &self,
+        connection: &mut Connection,
+        attempt: &Attempt<'_>,
+        upload: &mut Upload<CallerBody>,
+    ) -> Result<Sent, AttemptError> {
+        let (sender, body) = (&mut connection.sender, upload.body());
+        let is_http2 = sender.is_http2();
+        let request = || self.request(attempt, body, is_http2);
+        match upload.progress() {
+            None => {
+                let sent = sender.try_send_by(attempt.deadline, request).await;
+                sent.ok_or_else(|| attempt.timed_out().into())
+            }
+            Some(progress) => {
+                let sending = sender.try_send_request(request());
+                Box::pin(self.while_uploading(sending, attempt, progress)).await
+            }
+        }
+    }
+
+    fn request(&self, attempt: &Attempt<'_>, body: Outgoing, is_http2: bool) -> Request<Outgoing> {
+        let mut request =
+            self.endpoint.request(self.head, self.flags, self.target.clone(), body, is_http2);
+        if self.flags.grpc {
+            let left = self.caller_deadline.map(|at| at.saturating_duration_since(Instant::now()));
+            grpc::mark_attempt(request.headers_mut(), attempt.number.saturating_sub(1), left);
+        }
+        request
+    }
+
+    /// Waits for the response until a deadline that a streamed upload moves as it goes.
+    async fn while_uploading<T>(
+        &self,
+        response: impl Future<Output = T>,
+        attempt: &Attempt<'_>,
+        upload: UploadProgress,
+    ) -> Result<T, AttemptError> {
+        let allowed = attempt.deadline.saturating_duration_since(attempt.start);
+        let idle = attempt.policy.timeout.idle;
+        let deadline = || {
+            let moved = match upload.get() {
+                progress if progress.finished => progress.at + allowed,
+                progress if progress.starved => progress.at + idle,
+                progress => progress.at + allowed.min(idle),
+            };
+            self.caller_deadline.map_or(moved, |deadline| moved.min(deadline))
+        };
+        let mut response = pin!(response);
+        loop {
+            // The upload may finish meanwhile, after which `allowed` applies and not `idle`.
+            let look_again = deadline().min(Instant::now() + allowed.max(Duration::from_millis(1)));
+            if let Ok(response) = timeout_at(look_again, &mut response).await {
+                return Ok(response);
+            }
+            if deadline() <= Instant::now() {
+                return Err(match upload.get() {
+                    progress if !progress.starved => attempt.timed_out().into(),
+                    progress if progress.at.elapsed() >= idle => {
+                        AttemptError::Caller(Cause::BadRequest("the body stalled".into()))
+                    }
+                    _ => AttemptError::Caller(Cause::SlowCaller),
+                });
+            }
+        }
+    }
+}
+
+/// Passes if the request may go out on another connection within the same attempt. Neither what
+/// hyper never wrote, nor what HTTP/2 says was not processed, costs an attempt: connections close in
+/// the ordinary course of things.
+fn check_resend(
+    mut error: TrySendError<Request<Outgoing>>,
+    connection: &Connection,
+    upload: &Upload<CallerBody>,
+    was_refused: &mut bool,
+) -> Result<(), Failure> {
+    if upload.is_broken() {
+        return Err(in_exchange(error.into_error()));
+    }
+    connection.retire();
+    if error.take_message().is_none() {
+        let failure = in_exchange(error.into_error());
+        let is_refused = failure.fault == Fault::Connect && upload.is_replayable(true);
+        if !is_refused || *was_refused {
+            return Err(failure);
+        }
+        *was_refused = true;
+    } else if !connection.reused {
+        return Err(Failure::new(Fault::Connect, "it closed the connection"));
+    }
+    Ok(())
+}

@@ -1,0 +1,159 @@
+//! The configuration in the form that serving a call needs.
+
+mod access;
+mod authority;
+mod target;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::Duration;
+
+use herdguard_config::{Config, Location, UnknownHosts, UpstreamConfig};
+use parking_lot::Mutex;
+
+use self::access::Access;
+pub use self::access::Denied;
+use self::authority::Authority;
+pub use self::authority::certificate_path;
+pub use self::target::{Lent, Loan, Target};
+use crate::net::{Origin, bare_host};
+use crate::outbound::{Clients, Endpoint, UsageSource};
+
+/// The most names that a 404 lists.
+const NAMES_LISTED: usize = 50;
+
+pub struct Settings {
+    pub access: Access,
+    targets: BTreeMap<String, Target>,
+    /// The upstream behind each [`Port::Own`].
+    ports: HashMap<u64, String>,
+    pub store: Location,
+    pub names: String,
+    /// The longest `timeout.idle`: how long a caller may leave its response unread.
+    pub longest_idle: Duration,
+    /// The upstreams at each host and port.
+    origins: HashMap<Origin, Vec<String>>,
+    pub unknown_hosts: UnknownHosts,
+    pub authority: Authority,
+    /// For the hosts that are not upstreams.
+    pub clients: Mutex<Clients>,
+    warned: Mutex<HashSet<(String, &'static str)>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error("upstream {name}: {problem}")]
+    Upstream { name: String, problem: String },
+    #[error("{0}")]
+    Authority(String),
+}
+
+/// The part of the settings that reads and writes files, and so can fail.
+#[derive(Default)]
+pub struct PreparedEndpoints {
+    /// In the order of the upstreams.
+    upstreams: Vec<(Endpoint, Vec<UsageSource>)>,
+    pub authority: Authority,
+}
+
+/// Which kind of listener a connection came in on.
+#[derive(Clone, Copy)]
+pub enum Port {
+    Shared,
+    Own(u64),
+}
+
+impl PreparedEndpoints {
+    pub fn all(config: &Config) -> Result<Self, SetupError> {
+        let mut clients = Clients::new(config.forwarding.proxy.as_ref());
+        let prepare = |upstream: &UpstreamConfig| {
+            let failed = |problem| SetupError::Upstream { name: upstream.name.clone(), problem };
+            let endpoint = Endpoint::new(&upstream.url, upstream, &mut clients).map_err(failed)?;
+            Ok((endpoint, UsageSource::all(upstream, &mut clients).map_err(failed)?))
+        };
+        let upstreams = config.upstreams.iter().map(prepare).collect::<Result<_, SetupError>>()?;
+        Ok(Self { upstreams, authority: Authority::new(config).map_err(SetupError::Authority)? })
+    }
+}
+
+impl Settings {
+    /// For the workers to start on, before there are listeners.
+    pub fn empty(config: &Config) -> Self {
+        Self::new(config, PreparedEndpoints::default(), Vec::new(), HashMap::new())
+    }
+
+    /// `guards` are in the order of the upstreams.
+    pub fn new(
+        config: &Config,
+        endpoints: PreparedEndpoints,
+        guards: Vec<Lent>,
+        ports: HashMap<u64, String>,
+    ) -> Self {
+        let mut targets = BTreeMap::new();
+        let mut origins: HashMap<_, Vec<_>> = HashMap::new();
+        for ((upstream, (endpoint, usage)), lent) in
+            config.upstreams.iter().zip(endpoints.upstreams).zip(guards)
+        {
+            let target = Target::new(upstream, endpoint, usage, lent);
+            let port = upstream.url.port_or_known_default().unwrap_or(0);
+            let origin = Origin::new(bare_host(&upstream.url), port);
+            origins.entry(origin).or_default().push(upstream.name.clone());
+            targets.insert(upstream.name.clone(), target);
+        }
+        let mut names: Vec<_> =
+            targets.keys().take(NAMES_LISTED).map(|n| format!("/{n}")).collect();
+        if targets.len() > NAMES_LISTED {
+            names.push(format!("and {} more", targets.len() - NAMES_LISTED));
+        }
+        let policies = config.upstreams.iter().flat_map(|upstream| {
+            upstream.policy.routes.iter().map(|route| &route.calls).chain([&upstream.policy.calls])
+        });
+        let longest_idle = policies.map(|calls| calls.timeout.idle).max().unwrap_or_default();
+        let (access, store) = (Access::new(config), config.store.clone());
+        Self {
+            access,
+            targets,
+            ports,
+            store,
+            names: names.join(", "),
+            longest_idle,
+            origins,
+            unknown_hosts: config.forwarding.unknown_hosts,
+            authority: endpoints.authority,
+            clients: Mutex::new(Clients::new(config.forwarding.proxy.as_ref())),
+            warned: Mutex::default(),
+        }
+    }
+
+    pub fn target(&self, name: &str) -> Option<&Target> {
+        self.targets.get(name)
+    }
+
+    /// Of several upstreams at one host, the one whose URL is the longest start of the path, or
+    /// else the first: no path at a configured host goes unguarded.
+    pub fn target_at(&self, origin: &Origin, path: &str) -> Option<&Target> {
+        let there = self.origins.get(origin)?.iter().filter_map(|name| self.target(name));
+        there.rev().max_by_key(|target| target.base_of(path).map(|_| target.url.path().len()))
+    }
+
+    /// The upstreams' hosts, in order and each once.
+    pub fn hosts(&self) -> Vec<String> {
+        let hosts: BTreeSet<_> = self.origins.keys().map(|origin| origin.host.clone()).collect();
+        hosts.into_iter().collect()
+    }
+
+    /// For a mistake in a client's set-up, which every one of its calls would repeat.
+    pub fn warn_once(&self, upstream: &str, kind: &'static str, text: impl FnOnce() -> String) {
+        if self.warned.lock().insert((upstream.to_owned(), kind)) {
+            tracing::warn!("{upstream}: {}", text());
+        }
+    }
+
+    pub fn targets(&self) -> impl Iterator<Item = (&str, &Target)> + Clone {
+        self.targets.iter().map(|(name, target)| (name.as_str(), target))
+    }
+
+    pub fn name_on(&self, port: u64) -> Option<&str> {
+        self.ports.get(&port).map(String::as_str)
+    }
+}
+

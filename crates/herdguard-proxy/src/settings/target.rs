@@ -1,0 +1,110 @@
+//! One upstream, as the proxy reaches it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use herdguard_config::UpstreamConfig;
+use herdguard_runtime::driver::Guard;
+use herdguard_runtime::pipeline::Pipeline;
+use http::Uri;
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use crate::outbound::{Endpoint, UsageSource};
+
+pub struct Target {
+    /// Unique in the process, to key the workers' pools.
+    pub id: u64,
+    pub url: Url,
+    pub display_url: String,
+    pub endpoint: Endpoint,
+    pub usage: Vec<UsageSource>,
+    pub pipeline: Pipeline,
+    _loan: Loan,
+}
+
+#[derive(Clone)]
+pub struct Lent {
+    pub guard: Arc<Guard>,
+    pub loan: Loan,
+}
+
+/// Held by each version of the settings that can still begin a call on the guard.
+#[derive(Clone, Default)]
+pub struct Loan(Arc<()>);
+
+impl Loan {
+    pub fn is_last(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+}
+
+impl Target {
+    pub(super) fn new(
+        config: &UpstreamConfig,
+        endpoint: Endpoint,
+        usage: Vec<UsageSource>,
+        Lent { guard, loan }: Lent,
+    ) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            url: config.url.clone(),
+            display_url: config.display_url(),
+            endpoint,
+            usage,
+            pipeline: Pipeline::new(guard, config),
+            _loan: loan,
+        }
+    }
+
+    pub fn guard(&self) -> &Arc<Guard> {
+        self.pipeline.guard()
+    }
+
+    /// How many bytes of a path at the upstream's host are its URL's own, if the path is under it.
+    pub fn base_of(&self, path: &str) -> Option<usize> {
+        herdguard_core::base_length(self.url.path(), path)
+    }
+
+    /// The upstream's own path, with the caller's path and query after it, untouched.
+    pub fn uri(&self, path: &str, query: Option<&str>) -> Result<Uri, &'static str> {
+        let base = self.url.path();
+        if base != "/" && climbs_out(path) {
+            return Err("its path climbs out of the upstream's URL");
+        }
+        let base = if path.is_empty() { base } else { base.trim_end_matches('/') };
+        let mark = if query.is_some() { "?" } else { "" };
+        let parts = [base, path, mark, query.unwrap_or_default()];
+        let mut uri = String::with_capacity(parts.iter().map(|part| part.len()).sum());
+        parts.iter().filter(|part| !part.is_empty()).for_each(|part| uri.push_str(part));
+        Uri::try_from(uri).map_err(|_| "its path and the upstream's URL do not make a valid URL")
+    }
+}
+
+/// Whether `..`, in any spelling that a server might honour, leads above the path's start.
+fn climbs_out(path: &str) -> bool {
+    let decoded = percent_decode_str(path).decode_utf8_lossy();
+    let mut segments = decoded.split(['/', '\\']);
+    let depth = segments.try_fold(0usize, |depth, segment| match segment.split(';').next() {
+        Some("..") => depth.checked_sub(1),
+        Some("" | ".") => Some(depth),
+        _ => Some(depth + 1),
+    });
+    depth.is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_path_that_leaves_the_base_climbs_out() {
+        for path in ["/..", "/a/../../b", "/%2e%2E/b", "/a/..%2f..%2fb", "/..;x/b", "/.\\.."] {
+            assert!(climbs_out(path), "{path}");
+        }
+        for path in ["", "/a/../b", "/a..b/...", "/a%2Fb"] {
+            assert!(!climbs_out(path), "{path}");
+        }
+    }
+}

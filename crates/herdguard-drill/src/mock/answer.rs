@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
-use herdguard_core::{HttpRequest, RouteId, label};
+use herdguard_core::{HeaderFacts, HttpRequest, RouteId, label};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode};
@@ -87,7 +87,8 @@ pub async fn answer(
 
 fn describe(shared: &Shared, copy: usize, head: &Parts, body: &[u8], mode: Mode) -> Call {
     let (method, path, query) = (&head.method, head.uri.path(), head.uri.query().unwrap_or(""));
-    let request = HttpRequest { method, path, query, headers: &head.headers, body: Some(body) };
+    let headers = &HeaderFacts::of(&head.headers);
+let request = HttpRequest { method, path, query, headers, body: Some(body) };
     let request = request.describe(RouteId::default(), &shared.policy);
     let key = head.headers.get("idempotency-key").filter(|key| !key.is_empty());
     Call {

@@ -65,14 +65,14 @@ impl<'a> OwnAnswer<'a> {
     }
 
     pub fn fault(upstream: &'a str, failure: &Failure) -> Self {
-        let Failure { fault, detail, bad_certificate } = failure;
+        let (fault, detail) = (failure.fault, failure.detail());
         use StatusCode as Status;
         let (status, proxy_error, what) = match fault {
             Fault::Connect => (Status::BAD_GATEWAY, "connection_refused", "could not connect to"),
             Fault::ConnectTimeout => {
                 (Status::GATEWAY_TIMEOUT, "connection_timeout", "could not connect to")
             }
-            Fault::Tls if *bad_certificate => {
+            Fault::Tls if is_bad_certificate(failure) => {
                 (Status::BAD_GATEWAY, "tls_certificate_error", "could not set up TLS with")
             }
             Fault::Tls => (Status::BAD_GATEWAY, "tls_protocol_error", "could not set up TLS with"),

@@ -63,7 +63,7 @@ impl Ports {
             self.own.insert(key, (id, self.accept(listener, Port::Own(id))));
         }
         let wanted: HashMap<_, _> = wanted(config).collect();
-        self.own.retain(|key, (id, cx)| {
+        self.own.retain(|key, (id, task)| {
             match wanted.get(key) {
                 Some(&name) => drop(self.names.insert(*id, name.to_owned())),
                 None => task.abort(),
@@ -91,7 +91,7 @@ impl Ports {
     }
 
     pub async fn close(&mut self) {
-        for task in self.own.drain().map(|(_, (_, cx))| task).chain(self.shared.take()) {
+        for task in self.own.drain().map(|(_, (_, task))| task).chain(self.shared.take()) {
             task.abort();
             let _ = task.await;
         }

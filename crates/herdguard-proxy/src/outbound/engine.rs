@@ -65,7 +65,7 @@ impl Shared {
         let mut connection = self.connection.borrow_mut();
         if self.relay.due.load(Relaxed) {
             self.relay.due.store(false, Relaxed);
-            let task = &mut Context::from_waker(&self.waker);
+            let cx = &mut Context::from_waker(&self.waker);
             connection.take_if(|connection| connection.as_mut().poll(cx).is_ready());
         }
         if connection.is_some() { Poll::Pending } else { Poll::Ready(()) }

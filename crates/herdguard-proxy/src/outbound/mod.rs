@@ -14,7 +14,7 @@ mod usage;
 
 use herdguard_runtime::pipeline;
 
-pub use self::body::{Received, reply};
+pub use self::body::reply;
 pub use self::clients::Clients;
 pub use self::endpoint::{Endpoint, HttpVersion};
 pub use self::failure::{in_exchange, is_bad_certificate};

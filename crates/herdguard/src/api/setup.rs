@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_config::{self as config, Loaded, Overrides, process_env};
-use herdguard_core::sync::Ask;
+use herdguard_core::sync::SyncRequest;
 use herdguard_runtime::driver::{self, Journal, StoreHandle, random_seed};
-use herdguard_runtime::store::{self, Exchange, MemoryStore, Options, Store};
+use herdguard_runtime::store::{self, MemoryStore, Options, Store, SyncFuture};
 use tokio::task::JoinSet;
 use tracing::warn;
 
@@ -157,15 +157,15 @@ impl Guards {
 struct Unshared(MemoryStore);
 
 impl Store for Unshared {
-    fn exchange<'a>(&'a self, upstream: &'a str, ask: &'a Ask) -> Exchange<'a> {
-        self.0.exchange(upstream, ask)
+    fn sync<'a>(&'a self, upstream: &'a str, request: &'a SyncRequest) -> SyncFuture<'a> {
+        self.0.sync(upstream, request)
     }
 
     fn is_shared(&self) -> bool {
         false
     }
 
-    fn patience(&self) -> Duration {
-        self.0.patience()
+    fn timeout(&self) -> Duration {
+        self.0.timeout()
     }
 }

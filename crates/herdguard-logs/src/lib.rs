@@ -22,11 +22,11 @@ mod word_map;
 use std::io::{self, Read};
 
 use herdguard_core::policy::Overage;
+pub use herdguard_core::redact::printable;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 pub use self::read::LONGEST_LINE;
-pub use herdguard_core::redact::printable;
 use self::report::Report;
 pub use self::when::Bound;
 

@@ -8,7 +8,11 @@ use std::thread::JoinHandle;
 use herdguard_config::Config;
 use tokio::sync::mpsc;
 
-use crate::server::{self, Order, ServeError, Shared};
+use crate::error::ServeError;
+use crate::orders::Order;
+use crate::reporters::Reporters;
+use crate::server;
+use crate::shared::Shared;
 use crate::tally::{self, Tally};
 use crate::{admin, wire};
 
@@ -17,6 +21,7 @@ pub struct Embedded {
     pub calls: SocketAddr,
     pub admin: SocketAddr,
     shared: Arc<Shared>,
+    reporters: Arc<Reporters>,
     orders: mpsc::UnboundedSender<Order>,
     thread: Option<JoinHandle<Result<(), ServeError>>>,
 }
@@ -27,13 +32,14 @@ impl Embedded {
         let (orders, ordered) = mpsc::unbounded_channel();
         let (listening, addresses) = std::sync::mpsc::channel();
         let thread = std::thread::Builder::new().name("guard".to_owned()).spawn(move || {
-            let tell =
-                move |addresses, shared| listening.send((addresses, shared)).unwrap_or_default();
+            let tell = move |addresses, shared, reporters| {
+                listening.send((addresses, shared, reporters)).unwrap_or_default()
+            };
             server::block_on(server::run(config, ordered, tell))
         })?;
         match addresses.recv() {
-            Ok(([calls, admin], shared)) => {
-                Ok(Self { calls, admin, shared, orders, thread: Some(thread) })
+            Ok(([calls, admin], shared, reporters)) => {
+                Ok(Self { calls, admin, shared, reporters, orders, thread: Some(thread) })
             }
             Err(_) => Err(match thread.join() {
                 Ok(Err(error)) => error,
@@ -48,7 +54,7 @@ impl Embedded {
 
     /// What each upstream has seen so far.
     pub fn tallies(&self) -> Vec<Tally> {
-        tally::all(&self.shared)
+        tally::all(&self.shared, &self.reporters.metrics)
     }
 }
 

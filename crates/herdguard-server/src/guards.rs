@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use herdguard_config::{Config, UpstreamConfig};
 use herdguard_proxy::{Lent, Loan};
-use herdguard_runtime::driver::{Guard, Link, random_seed};
+use herdguard_runtime::driver::{Guard, StoreHandle, random_seed};
 use herdguard_runtime::store::{self, Options};
 use tokio::task::JoinSet;
 
+use crate::error::ServeError;
 use crate::reporters::Reporters;
-use crate::server::ServeError;
 
 pub struct Guards {
-    link: Link,
+    store: StoreHandle,
     pub reporters: Arc<Reporters>,
     /// Includes upstreams that a reload removed, until their calls have ended. One that comes
     /// back meanwhile takes up its old state, as the store cannot tell two guards of it apart.
@@ -25,8 +25,8 @@ impl Guards {
         let instance = format!("{:016x}", random_seed()?);
         let lazy = !config.store_is_written && !config.has_quota();
         let store = store::open(&config.store, Options { instance, lazy }).await?;
-        let link = Link { store, fleet_size: config.fleet_size };
-        Ok(Self { link, reporters: Arc::new(Reporters::open(config)?), by_name: HashMap::new() })
+        let store = StoreHandle { store, fleet_size: config.fleet_size };
+        Ok(Self { store, reporters: Arc::new(Reporters::open(config)?), by_name: HashMap::new() })
     }
 
     /// Starts the guards that `config` lacks, and waits until they have heard from the store.
@@ -36,8 +36,8 @@ impl Guards {
             if !self.by_name.contains_key(&upstream.name) {
                 let policy = Arc::clone(&upstream.policy);
                 let observer = self.reporters.watch(&upstream.name);
-                let link = Some(self.link.clone());
-                let guard = Guard::new(&upstream.name, policy, random_seed()?, observer, link);
+                let store = Some(self.store.clone());
+                let guard = Guard::new(&upstream.name, policy, random_seed()?, observer, store);
                 started.push(Arc::clone(&guard));
                 self.by_name.insert(upstream.name.clone(), Lent { guard, loan: Loan::default() });
             }

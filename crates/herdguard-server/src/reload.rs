@@ -17,17 +17,18 @@ pub async fn read(load: &Load, running: &Config) -> Result<(Config, PreparedEndp
         let mut loaded = load().map_err(|error| error.to_string())?;
         // It goes with `store`, which needs a restart. Another folder would mean another CA.
         loaded.config.data_folder = data_folder;
-        let ways = PreparedEndpoints::all(&loaded.config).map_err(|error| error.to_string())?;
-        Ok::<_, String>((loaded, ways))
+        let endpoints =
+            PreparedEndpoints::all(&loaded.config).map_err(|error| error.to_string())?;
+        Ok::<_, String>((loaded, endpoints))
     });
-    let (Loaded { mut config, warnings }, ways) =
+    let (Loaded { mut config, warnings }, endpoints) =
         read.await.map_err(|error| error.to_string())??;
     let fixed = keep_fixed(&mut config, running)?;
     warnings.iter().for_each(|warning| warn!("{warning}"));
     for key in fixed {
         warn!("`{key}` has changed, which needs a restart; the old value stays until then");
     }
-    Ok((config, ways))
+    Ok((config, endpoints))
 }
 
 /// Puts back the settings that need a restart, and names those that differed.

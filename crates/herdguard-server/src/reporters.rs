@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::Router;
 use herdguard_config::Config;
 use herdguard_core::Event;
 use herdguard_runtime::driver::{Context, Journal, Observer};
@@ -9,15 +10,16 @@ use herdguard_runtime::driver::{Context, Journal, Observer};
 use crate::access_log::AccessLog;
 use crate::alerts::Alerts;
 use crate::dashboard::Dashboard;
+use crate::error::ServeError;
 use crate::metrics::Metrics;
-use crate::server::{ServeError, Shared};
+use crate::shared::Shared;
 
 pub struct Reporters {
     journal: Arc<Journal>,
     access_log: Arc<AccessLog>,
-    pub alerts: Arc<Alerts>,
+    alerts: Arc<Alerts>,
     pub metrics: Arc<Metrics>,
-    pub dashboard: Arc<Dashboard>,
+    dashboard: Arc<Dashboard>,
 }
 
 struct All([Arc<dyn Observer>; 5]);
@@ -56,6 +58,14 @@ impl Reporters {
     pub fn start(&self, shared: &Arc<Shared>) {
         self.alerts.start(shared);
         self.dashboard.start(shared);
+    }
+
+    /// What each of them serves at the admin address.
+    pub fn routes(&self, shared: &Arc<Shared>) -> Router {
+        self.alerts
+            .routes()
+            .merge(self.metrics.routes(shared, &self.alerts))
+            .merge(self.dashboard.routes(shared))
     }
 
     /// After the drain, while the guards can still reach the store.

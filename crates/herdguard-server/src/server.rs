@@ -1,6 +1,5 @@
 //! Starting, running and stopping the whole proxy.
 
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -9,47 +8,26 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use herdguard_config::units::format_duration;
 use herdguard_config::{Config, ConfigError, Loaded};
-use herdguard_proxy::{
-    ListenError, Listener, MAX_CONNECTIONS, Ports, Settings, SetupError, PreparedEndpoints, Worker,
-};
-use herdguard_runtime::store::StoreError;
+use herdguard_proxy::{Listener, MAX_CONNECTIONS, Ports, PreparedEndpoints, Settings, Worker};
 use tokio::sync::{mpsc, watch};
 use tokio::task::LocalSet;
 use tokio::time::sleep;
 use tracing::{error, info, warn};
 
+use crate::error::ServeError;
 use crate::guards::Guards;
+use crate::orders::{self, Order, Orders};
 use crate::reload::{self, Load};
 use crate::reporters::Reporters;
+use crate::shared::Shared;
 use crate::usage::Pollers;
-use crate::{admin, certificate_path, signals};
+use crate::{admin, certificate_path};
 
 /// More threads than this would only split the pools further: each serves tens of thousands of
 /// calls a second.
-const MOST_DEFAULT_WORKERS: usize = 8;
+const MAX_DEFAULT_WORKERS: usize = 8;
 
 const RETIRE_EVERY: Duration = Duration::from_millis(500);
-
-#[derive(Debug, thiserror::Error)]
-pub enum ServeError {
-    #[error(transparent)]
-    Listen(#[from] ListenError),
-    #[error(transparent)]
-    Proxy(#[from] SetupError),
-    #[error("{0}")]
-    Setup(String),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error("cannot start: {0}")]
-    System(#[from] io::Error),
-}
-
-/// What every thread sees.
-pub(crate) struct Shared {
-    pub settings: Arc<ArcSwap<Settings>>,
-    pub stopping: watch::Sender<bool>,
-    pub reporters: Arc<Reporters>,
-}
 
 /// What the main thread keeps from one version of the settings to the next.
 struct Server {
@@ -65,7 +43,7 @@ pub fn serve(
     config: Config,
     reload: impl Fn() -> Result<Loaded, ConfigError> + Send + Sync + 'static,
 ) -> Result<(), ServeError> {
-    block_on(async { run(config, signals::listen(Arc::new(reload))?, |_, _| ()).await })
+    block_on(async { run(config, orders::from_signals(Arc::new(reload))?, |_, _, _| ()).await })
 }
 
 pub(crate) fn block_on(
@@ -85,15 +63,15 @@ pub(crate) fn block_on(
 pub(crate) async fn run(
     config: Config,
     orders: mpsc::UnboundedReceiver<Order>,
-    listening: impl FnOnce([SocketAddr; 2], Arc<Shared>),
+    listening: impl FnOnce([SocketAddr; 2], Arc<Shared>, Arc<Reporters>),
 ) -> Result<(), ServeError> {
-    let mut orders = Orders { incoming: orders, reload: None };
-    let ways = PreparedEndpoints::all(&config)?;
+    let mut orders = Orders::new(orders);
+    let endpoints = PreparedEndpoints::all(&config)?;
     let mut guards = Guards::open(&config).await?;
     let mut threads = Vec::new();
     let served = async {
-        let mut server = Server::start(config, ways, &mut guards, &mut threads).await?;
-        listening(server.addresses, Arc::clone(&server.shared));
+        let mut server = Server::start(config, endpoints, &mut guards, &mut threads).await?;
+        listening(server.addresses, Arc::clone(&server.shared), Arc::clone(&guards.reporters));
         loop {
             tokio::select! {
                 order = orders.next() => {
@@ -130,18 +108,17 @@ pub(crate) async fn run(
 impl Server {
     async fn start(
         config: Config,
-        ways: PreparedEndpoints,
+        endpoints: PreparedEndpoints,
         guards: &mut Guards,
         threads: &mut Vec<JoinHandle<()>>,
     ) -> Result<Self, ServeError> {
         guards.start_new(&config).await?;
         let settings = Arc::new(ArcSwap::from_pointee(Settings::empty(&config)));
-        let (stopping, reporters) = (watch::Sender::new(false), Arc::clone(&guards.reporters));
-        let shared = Arc::new(Shared { settings, stopping, reporters });
+        let shared = Arc::new(Shared { settings, stopping: watch::Sender::new(false) });
 
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut workers = Vec::new();
-        for _ in 0..config.workers.unwrap_or(cores.min(MOST_DEFAULT_WORKERS)) {
+        for _ in 0..config.workers.unwrap_or(cores.min(MAX_DEFAULT_WORKERS)) {
             let (worker, thread) =
                 Worker::spawn(Arc::clone(&shared.settings), shared.stopping.subscribe())?;
             workers.push(worker);
@@ -152,15 +129,21 @@ impl Server {
         let own = ports.bind(&config)?;
         let admin = Listener::bind(config.admin, "admin")?;
         let addresses = [calls.address()?, admin.address()?];
-        ways.authority.publish(&config).map_err(ServeError::Setup)?;
+        endpoints.authority.publish(&config).map_err(ServeError::Setup)?;
 
         announce(&config, None);
         ports.open_shared(calls);
         let names = ports.switch(&config, own);
-        shared.settings.store(Arc::new(Settings::new(&config, ways, guards.adopt(&config), names)));
-        shared.reporters.start(&shared);
+        shared.settings.store(Arc::new(Settings::new(
+            &config,
+            endpoints,
+            guards.adopt(&config),
+            names,
+        )));
+        guards.reporters.start(&shared);
         admin.announce();
-        tokio::spawn(admin::serve(admin, addresses[0], Arc::clone(&shared)));
+        let reports = guards.reporters.routes(&shared);
+        tokio::spawn(admin::serve(admin, addresses[0], Arc::clone(&shared), reports));
         let mut pollers = Pollers::default();
         pollers.follow(&shared);
         Ok(Self { config, shared, ports, pollers, addresses })
@@ -168,10 +151,10 @@ impl Server {
 
     /// All that can fail comes before the first change.
     async fn reload(&mut self, load: &Load, guards: &mut Guards) -> Result<(), String> {
-        let (config, ways) = reload::read(load, &self.config).await?;
+        let (config, endpoints) = reload::read(load, &self.config).await?;
         let bound = self.ports.bind(&config).map_err(|error| error.to_string())?;
         guards.start_new(&config).await.map_err(|error| error.to_string())?;
-        ways.authority.publish(&config)?;
+        endpoints.authority.publish(&config)?;
 
         announce(&config, Some(&self.config));
         if self.config.token.is_some() && config.token.is_none() {
@@ -179,7 +162,7 @@ impl Server {
             self.ports.forget_closed();
         }
         let names = self.ports.switch(&config, bound);
-        let settings = Settings::new(&config, ways, guards.adopt(&config), names);
+        let settings = Settings::new(&config, endpoints, guards.adopt(&config), names);
         self.shared.settings.store(Arc::new(settings));
         self.pollers.follow(&self.shared);
         self.config = config;
@@ -220,32 +203,6 @@ fn announce(config: &Config, before: Option<&Config>) {
     for old in before {
         if config.upstreams.iter().all(|new| new.name != old.name) {
             info!("no longer guarding /{}", old.name);
-        }
-    }
-}
-
-pub(crate) enum Order {
-    Stop,
-    Reload(Load),
-}
-
-struct Orders {
-    incoming: mpsc::UnboundedReceiver<Order>,
-    /// One that came while another was under way.
-    reload: Option<Load>,
-}
-
-impl Orders {
-    async fn next(&mut self) -> Order {
-        match self.reload.take() {
-            Some(load) => Order::Reload(load),
-            None => self.incoming.recv().await.unwrap_or(Order::Stop),
-        }
-    }
-
-    async fn stop(&mut self) {
-        while let Some(Order::Reload(load)) = self.incoming.recv().await {
-            self.reload = Some(load);
         }
     }
 }

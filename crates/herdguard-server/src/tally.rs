@@ -6,8 +6,9 @@ use herdguard_core::RouteId;
 use herdguard_core::policy::Money;
 use herdguard_proxy::Target;
 
-use crate::metrics::REASONS;
-use crate::server::Shared;
+use crate::labels::REASONS;
+use crate::metrics::Metrics;
+use crate::shared::Shared;
 
 #[derive(Debug, Default)]
 pub struct Tally {
@@ -22,29 +23,34 @@ pub struct Tally {
     pub cost: BTreeMap<Option<String>, Money>,
 }
 
-pub fn all(shared: &Shared) -> Vec<Tally> {
-    shared.settings.load().targets().filter_map(|(_, target)| tally(shared, target)).collect()
+pub fn all(shared: &Shared, metrics: &Metrics) -> Vec<Tally> {
+    shared.settings.load().targets().filter_map(|(_, target)| tally(metrics, target)).collect()
 }
 
-fn tally(shared: &Shared, target: &Target) -> Option<Tally> {
-    let (name, policy) = (target.guard.name(), target.guard.policy());
+fn tally(metrics: &Metrics, target: &Target) -> Option<Tally> {
+    let (name, policy) = (target.guard().name(), target.guard().policy());
     let mut tally = Tally { upstream: name.to_owned(), ..Tally::default() };
-    let mut units = Vec::new();
-    for (id, route) in shared.reporters.metrics.counters(name)?.routes().iter().enumerate() {
+    let mut units = BTreeMap::new();
+    let counters = metrics.counters(name)?;
+    for id in policy.route_ids() {
+        let route = counters.route(id).unwrap_or_default();
         tally.calls += route.calls.get();
         tally.retries += route.retries.get();
         for (code, count) in REASONS.into_iter().zip(&route.refusals).filter(|it| it.1.get() > 0) {
             *tally.refusals.entry(code).or_default() += count.get();
         }
         let sent: u64 = route.results.iter().map(|count| count.get()).sum();
-        units.push(sent.saturating_mul(policy.route(RouteId(id)).map_or(1, |route| route.cost)));
+        units.insert(id, sent.saturating_mul(policy.route(id).map_or(1, |route| route.cost)));
     }
-    let total = units.iter().copied().fold(0, u64::saturating_add);
-    for (id, usage) in &target.guard.status().state.quotas {
+    let total = units.values().copied().fold(0, u64::saturating_add);
+    for (id, usage) in &target.guard().status().state.quotas {
         tally.units = Some(total);
         let Some(price) = &usage.quota.overage else { continue };
         // Others may draw on the same count, so this guard's units are taken as the latest.
-        let own = if id.0 == 0 { total } else { units.get(id.0).copied().unwrap_or(0) };
+        let own = match id.route() {
+            RouteId::NONE => total,
+            route => units.get(&route).copied().unwrap_or(0),
+        };
         let added = price.cost_of(own.min(usage.used.saturating_sub(usage.quota.limit)));
         let cost = tally.cost.entry(price.currency.clone()).or_default();
         *cost = Money::from_billionths(cost.billionths().saturating_add(added.billionths()));

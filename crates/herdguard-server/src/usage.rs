@@ -1,19 +1,19 @@
 //! Learning the provider's own count, so that calls which bypass the guard count too.
 
 use std::collections::HashMap;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use herdguard_config::UsageEndpoint;
 use herdguard_config::units::format_duration;
-use herdguard_core::Jitter;
 use herdguard_core::policy::Per;
-use herdguard_proxy::{Endpoint, UsageSource, Outgoing, Pool, HttpVersion};
-use herdguard_runtime::driver::{decode, random_seed};
-use http::header::{ACCEPT, ACCEPT_ENCODING, HOST, USER_AGENT};
-use http::{HeaderMap, HeaderValue, Request};
+use herdguard_core::{Jitter, LimitId, RouteId};
+use herdguard_proxy::{Endpoint, UsageSource};
+use herdguard_runtime::driver::random_seed;
+use herdguard_runtime::pipeline::decode;
+use http::header::{ACCEPT, ACCEPT_ENCODING};
+use http::{HeaderMap, Request};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde_json::Value;
 use tokio::task::{AbortHandle, spawn_local};
@@ -21,10 +21,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{info, warn};
 use url::Position;
 
-use crate::server::Shared;
+use crate::shared::Shared;
 
-const PATIENCE: Duration = Duration::from_secs(10);
-const LARGEST_REPLY: usize = 1 << 20;
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REPLY: usize = 1 << 20;
 const FIRST_WITHIN: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 
@@ -40,8 +40,7 @@ impl Pollers {
     pub fn follow(&mut self, shared: &Arc<Shared>) {
         let mut old = Self(std::mem::take(&mut self.0));
         for (name, target) in shared.settings.load().targets() {
-            for UsageSource { per, endpoint, .. } in &target.meters {
-                let Some((asked, _)) = endpoint else { continue };
+            for UsageSource { per, config: asked, .. } in &target.usage {
                 let key = (name.to_owned(), per.name());
                 let unchanged = old.0.get(&key).is_some_and(|(before, _)| before == asked);
                 let kept = if unchanged { old.0.remove(&key) } else { None };
@@ -72,15 +71,15 @@ async fn poll(shared: Arc<Shared>, name: String, per: Per, every: Duration) {
         let mut about = |span: Duration| span - span / 10 + jitter.up_to(span / 5);
         let settings = shared.settings.load_full();
         let Some(target) = settings.target(&name) else { return };
-        let Some(meter) = target.meters.iter().find(|meter| meter.per == per) else { return };
-        let Some((asked, endpoint)) = &meter.endpoint else { return };
+        let Some(source) = target.usage.iter().find(|source| source.per == per) else { return };
+        let UsageSource { config: asked, endpoint, limit, .. } = source;
 
         delay = about(every.min(LOOK_AGAIN));
-        if target.guard.status().state.paused {
+        if target.guard().status().state.paused {
             continue;
         }
         if held_until <= Instant::now() {
-            if !target.guard.claim(&format!("usage-{}", per.name()), hold).await {
+            if !target.guard().claim(&format!("usage-{}", per.name()), hold).await {
                 continue;
             }
             held_until = Instant::now() + hold;
@@ -88,7 +87,8 @@ async fn poll(shared: Arc<Shared>, name: String, per: Per, every: Duration) {
         let asked_at = Instant::now();
         match fetch(asked, endpoint).await {
             Ok(count) => {
-                target.guard.observe_usage(per, asked.figure.used(count, meter.limit), asked_at);
+                let quota = LimitId::quota(RouteId::NONE, per);
+                target.guard().observe_usage(quota, asked.figure.used(count, *limit), asked_at);
                 if std::mem::take(&mut failures) > 0 {
                     info!("{name}: the provider's usage can be read again");
                 }
@@ -110,45 +110,32 @@ fn retry_delay(earlier_failures: u32, every: Duration) -> Duration {
     FIRST_RETRY.saturating_mul(2u32.saturating_pow(earlier_failures)).min(every / 2)
 }
 
-/// An error holds nothing of the request or of the reply's body. Redirects are not followed, as
-/// they would take the credential along.
+/// An error holds nothing of the request or of the reply's body.
 async fn fetch(asked: &UsageEndpoint, endpoint: &Endpoint) -> Result<u64, String> {
     let mut request = Request::get(&asked.url[Position::BeforePath..])
-        .header(HOST, &endpoint.host)
         .header(ACCEPT, "application/json")
         .header(ACCEPT_ENCODING, "gzip")
-        .header(
-            USER_AGENT,
-            HeaderValue::from_static(concat!("herdguard/", env!("CARGO_PKG_VERSION"))),
-        )
-        .body(Outgoing::Whole(Bytes::new()))
+        .body(Bytes::new())
         .map_err(|_| "the URL cannot be requested")?;
     request.headers_mut().extend(asked.headers.clone());
 
-    let (pool, deadline) = (Rc::new(Pool::default()), Instant::now() + PATIENCE);
-    let mut connection = pool
-        .connection(endpoint, HttpVersion::Http1, deadline)
-        .await
-        .map_err(|failure| failure.detail)?;
-    endpoint.address(&mut request, connection.sender.is_http2());
-    let exchange = async {
-        let response = connection.sender.send_request(request).await;
-        let (head, body) = response.map_err(|error| error.to_string())?.into_parts();
-        if !head.status.is_success() {
-            return Err(format!("it answered {}", head.status.as_u16()));
-        }
-        match Limited::new(body, LARGEST_REPLY).collect().await {
-            Ok(body) => figure_in(&head.headers, &body.to_bytes(), asked),
-            Err(error) if error.is::<LengthLimitError>() => Err("the reply is over 1MiB".into()),
-            Err(error) => Err(error.to_string()),
-        }
-    };
-    timeout_at(deadline, exchange).await.map_err(|_| format!("timed out after {PATIENCE:?}"))?
+    let deadline = Instant::now() + TIMEOUT;
+    let response = endpoint.fetch(request, deadline).await.map_err(|failure| failure.detail())?;
+    let (head, body) = response.into_parts();
+    if !head.status.is_success() {
+        return Err(format!("it answered {}", head.status.as_u16()));
+    }
+    match timeout_at(deadline, Limited::new(body, MAX_REPLY).collect()).await {
+        Ok(Ok(body)) => figure_in(&head.headers, &body.to_bytes(), asked),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err("the reply is over 1MiB".into()),
+        Ok(Err(error)) => Err(error.to_string()),
+        Err(_) => Err(format!("timed out after {TIMEOUT:?}")),
+    }
 }
 
 fn figure_in(headers: &HeaderMap, body: &[u8], asked: &UsageEndpoint) -> Result<u64, String> {
-    let body = decode(headers, body, LARGEST_REPLY)
-        .ok_or("the reply cannot be decompressed within 1MiB")?;
+    let body =
+        decode(headers, body, MAX_REPLY).ok_or("the reply cannot be decompressed within 1MiB")?;
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
     let json: Value = serde_json::from_slice(body).map_err(|_| "the reply is not JSON")?;
     let found = match json.pointer(&asked.pointer) {
@@ -167,6 +154,7 @@ mod tests {
     use flate2::Compression;
     use flate2::read::GzEncoder;
     use herdguard_config::Figure;
+    use http::HeaderValue;
     use http::header::CONTENT_ENCODING;
 
     use super::*;

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use herdguard_core::detect::Cost;
 use herdguard_core::policy::UpstreamPolicy;
-use herdguard_core::{Event, Fault, HeaderFacts, HttpRequest, LimitId, Request, RouteId, StoreParams, Time};
+use herdguard_core::{
+    Event, Fault, HeaderFacts, HttpRequest, LimitId, Request, RouteId, StoreParams, Time,
+};
 
 use crate::alerts::Alerts;
 use crate::api::Api;
@@ -56,7 +58,9 @@ pub fn play(
     if let (Policy::Guard, Some(billing), Some(plan)) = (policy, &scenario.billing, guard.plan()) {
         let used = plan.limit.saturating_sub(billing.left);
         for index in 0..if shared { 1 } else { seeds.len() } {
-            fleet.steer(index, |core, now| core.set_used(LimitId::quota(RouteId::NONE, plan.per), Some(used), now));
+            fleet.steer(index, |core, now| {
+                core.set_used(LimitId::quota(RouteId::NONE, plan.per), Some(used), now)
+            });
         }
     }
 
@@ -82,7 +86,8 @@ fn has_quota(policy: &UpstreamPolicy) -> bool {
 
 fn describe(Traffic { method, path, .. }: &Traffic, policy: &UpstreamPolicy) -> Request {
     let route = policy.route_for(method, path);
-    let request = HttpRequest { method, path, query: "", headers: &HeaderFacts::default(), body: None };
+    let request =
+        HttpRequest { method, path, query: "", headers: &HeaderFacts::default(), body: None };
     request.describe(route, policy.calls_on(route))
 }
 

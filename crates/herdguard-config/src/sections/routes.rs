@@ -92,7 +92,15 @@ fn route<'n>(
     let cost = fields.get("cost").and_then(|node| cost(reader, node, quotas, &limits.quotas));
     let methods = methods.unwrap_or_default();
     let name = name?;
-    Some(RoutePolicy { id: RouteId::of(&name), name, path: path?, methods, cost: cost.unwrap_or(1), calls, limits })
+    Some(RoutePolicy {
+        id: RouteId::of(&name),
+        name,
+        path: path?,
+        methods,
+        cost: cost.unwrap_or(1),
+        calls,
+        limits,
+    })
 }
 
 fn cost(reader: &mut Reader, node: &Node, upstream: &[Quota], own: &[Quota]) -> Option<u64> {

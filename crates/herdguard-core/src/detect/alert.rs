@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::call::Trip;
-use crate::policy::Money;
 use crate::limits::Usage;
+use crate::policy::Money;
 use crate::policy::RouteId;
 use crate::time::Time;
 

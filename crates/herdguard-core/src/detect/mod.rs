@@ -26,13 +26,13 @@ pub use self::board::MAX_FIRING;
 pub use self::runaway_loop::MAX_LOOPS;
 use self::runaway_loop::{Sighting, Sign};
 pub use self::thresholds::Thresholds;
+use crate::call::Fingerprint;
+use crate::call::Reason;
 use crate::call::{Event, EventKind};
 use crate::call::{Fault, Outcome};
-use crate::policy::{LimitId, Limits, Meaning, Overage, RetryOn, UpstreamPolicy};
 use crate::limits::Usage;
-use crate::call::Reason;
-use crate::call::Fingerprint;
 use crate::policy::RouteId;
+use crate::policy::{LimitId, Limits, Meaning, Overage, RetryOn, UpstreamPolicy};
 use crate::time::Time;
 
 type Label<'a> = &'a dyn Fn() -> String;

@@ -1,7 +1,7 @@
 //! The retry budget. Jitter spreads retries out; only a budget makes them fewer.
 
-use crate::policy::{BUDGET_WINDOW, RetryPolicy};
 use crate::collections::SlidingCounter;
+use crate::policy::{BUDGET_WINDOW, RetryPolicy};
 use crate::time::Time;
 
 #[derive(Debug)]

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use crate::sync::NoticeKind;
-use crate::policy::LoopPolicy;
-use crate::call::Reason;
 use crate::call::Fingerprint;
+use crate::call::Reason;
 use crate::collections::FingerprintTable;
+use crate::policy::LoopPolicy;
+use crate::sync::NoticeKind;
 use crate::time::Time;
 
 const FIRST_HOLD: Duration = Duration::from_secs(1);
@@ -193,7 +193,14 @@ impl LoopGuard {
     }
 
     /// Takes on another instance's hold. With no failures it only marks the request as failing.
-    pub fn adopt(&mut self, request: Fingerprint, failures: u32, doublings: u8, until: Time, now: Time) {
+    pub fn adopt(
+        &mut self,
+        request: Fingerprint,
+        failures: u32,
+        doublings: u8,
+        until: Time,
+        now: Time,
+    ) {
         let record = self.record(request, now);
         record.failed_at = Some(now);
         if failures > 0 {

@@ -138,7 +138,11 @@ impl FleetRateLease {
             }
             if ahead < batch.count {
                 let at = batch.first + times(batch.spacing, ahead) - CLOCK_OFFSET;
-                return if batch.is_share { NextPermit::Share(at) } else { NextPermit::Granted(at) };
+                return if batch.is_share {
+                    NextPermit::Share(at)
+                } else {
+                    NextPermit::Granted(at)
+                };
             }
             ahead -= batch.count;
         }

@@ -229,7 +229,12 @@ impl Limiter {
         self.rates.iter().any(|rate| rate.is_unsaved(now))
     }
 
-    pub fn on_fleet_reply(&mut self, request: &FleetRequest, reply: &FleetReply, clock: StoreClock) {
+    pub fn on_fleet_reply(
+        &mut self,
+        request: &FleetRequest,
+        reply: &FleetReply,
+        clock: StoreClock,
+    ) {
         let mut slots = request.slots.iter().zip(&reply.slots);
         if let Some((request, &leased)) = slots.find(|(it, _)| it.id == self.name) {
             self.concurrency.on_sync_reply(request, leased);

@@ -89,8 +89,12 @@ struct Demand {
 pub(crate) enum Shortfall {
     /// The store may have more. While it is `restoring` a lost counter it grants nothing, so an
     /// immediate sync would be wasted.
-    NeedsLease { restoring: bool },
-    Spent { until: Time },
+    NeedsLease {
+        restoring: bool,
+    },
+    Spent {
+        until: Time,
+    },
 }
 
 fn micros_of(at: jiff::Timestamp) -> u64 {
@@ -251,7 +255,13 @@ impl QuotaLease {
 
     /// Takes the provider's own figure, from a request sent at `asked_at`. Returns whether the
     /// store should be told.
-    pub fn observe(&mut self, used: u64, asked_at: Time, now: Time, store: &StoreConnection) -> bool {
+    pub fn observe(
+        &mut self,
+        used: u64,
+        asked_at: Time,
+        now: Time,
+        store: &StoreConnection,
+    ) -> bool {
         self.roll_over(now, store.clock);
         let (Some(LocalPeriod { wall, .. }), Some(clock)) = (self.period, store.clock) else {
             return false;
@@ -259,7 +269,8 @@ impl QuotaLease {
         let length = wall.end.duration_since(wall.start).unsigned_abs();
         // The age is taken on the store's clock, as ours does not reach back before the process.
         let age = clock.to_store(asked_at).saturating_sub(micros_of(wall.start));
-        let has_reset = Duration::from_micros(age) >= (length / RESET_LAG_DIVISOR).min(MAX_RESET_LAG);
+        let has_reset =
+            Duration::from_micros(age) >= (length / RESET_LAG_DIVISOR).min(MAX_RESET_LAG);
         let started_late =
             self.last_reply.is_some_and(|last| last.counter.since > micros_of(wall.start));
         let is_news = has_reset && used <= MAX_UNITS && (used > self.used() || started_late);

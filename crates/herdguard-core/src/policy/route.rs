@@ -127,6 +127,11 @@ impl UpstreamPolicy {
         [RouteId::NONE].into_iter().chain(self.routes.iter().map(|route| route.id))
     }
 
+    /// Empty for the calls that match no route.
+    pub fn route_name(&self, id: RouteId) -> &str {
+        self.route(id).map_or("", |route| &route.name)
+    }
+
     /// A route's settings, or for any other id the upstream's.
     pub fn calls_on(&self, id: RouteId) -> &CallPolicy {
         self.route(id).map_or(&self.calls, |route| &route.calls)

@@ -77,7 +77,12 @@ impl Upstream {
         }
     }
 
-    pub(super) fn check_admission(&self, call: &Call, since: Time, now: Time) -> (Decision, Effects) {
+    pub(super) fn check_admission(
+        &self,
+        call: &Call,
+        since: Time,
+        now: Time,
+    ) -> (Decision, Effects) {
         let mut admission = Admission {
             now,
             since,
@@ -277,7 +282,8 @@ impl<'a> Admission<'a> {
                 Ok(()) => {}
                 Err(Shortfall::Spent { until }) => {
                     let max_spend = lease.quota.on_limit == OnLimit::Allow;
-                    let reason = Reason::Quota { id: lease.id, limit: lease.quota.limit, max_spend };
+                    let reason =
+                        Reason::Quota { id: lease.id, limit: lease.quota.limit, max_spend };
                     return self.refuse(reason, Some(until));
                 }
                 Err(Shortfall::NeedsLease { restoring }) => {
@@ -290,7 +296,8 @@ impl<'a> Admission<'a> {
         // Near the limit leases are tiny, and other calls may take each one. The timeout starts
         // again at each grant, as a store that keeps granting is not down.
         let since = self.call.awaits_store_since.map(|since| since.max(granted_at));
-        let sync_at = if restoring { self.store.requested_at + BUSY_SYNC_INTERVAL } else { self.now };
+        let sync_at =
+            if restoring { self.store.requested_at + BUSY_SYNC_INTERVAL } else { self.now };
         self.await_store(WaitCause::QuotaLease, since, sync_at)?;
         if short_of_capped { self.refuse_briefly(Reason::Store) } else { Ok(()) }
     }

@@ -81,7 +81,11 @@ impl Transition<'_> {
                 // A caller who gives up on an overdue attempt has met a timeout of its own.
                 let overdue = self.now.since(sent) >= self.route.baseline.overdue();
                 let timed_out = end == CallEnd::CallerLeft && overdue;
-                self.end_attempt(timed_out.then_some(Outcome::Failed(Fault::Timeout)), sent, permit);
+                self.end_attempt(
+                    timed_out.then_some(Outcome::Failed(Fault::Timeout)),
+                    sent,
+                    permit,
+                );
             }
             // To the caller a cut-off body is a network error, which keeps its retry loop going.
             Phase::Over { answered: true, .. } if end == CallEnd::CutOff => {
@@ -155,7 +159,8 @@ impl Transition<'_> {
         if let Some(permit) = permit
             && let Some(policy) = &route.policy.breaker
         {
-            let change = route.breaker.on_result(permit, signal, sent, now, &route.baseline, policy);
+            let change =
+                route.breaker.on_result(permit, signal, sent, now, &route.baseline, policy);
             self.on_breaker_change(change);
         }
     }
@@ -183,7 +188,12 @@ impl Transition<'_> {
             self.emit(EventKind::Held { failures: failure.in_a_row, until });
             self.share_hold();
         } else if failure.is_first && self.store.params.shared {
-            self.notices.post_first_failure(self.route.id, request, self.now, self.store.fleet_size);
+            self.notices.post_first_failure(
+                self.route.id,
+                request,
+                self.now,
+                self.store.fleet_size,
+            );
         }
         failure.is_first
     }

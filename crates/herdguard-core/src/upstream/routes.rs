@@ -132,7 +132,8 @@ impl Routes {
     ) {
         let no_limits = Limits::default();
         let unrouted = (RouteId::NONE, "", &policy.calls, &no_limits, 1);
-        let named = policy.routes.iter().map(|it| (it.id, &*it.name, &it.calls, &it.limits, it.cost));
+        let named =
+            policy.routes.iter().map(|it| (it.id, &*it.name, &it.calls, &it.limits, it.cost));
         let mut old = std::mem::take(&mut self.states);
         for (id, name, calls, limits, cost) in [unrouted].into_iter().chain(named) {
             debug_assert_eq!(id, RouteId::of(name), "a route's id must come from its name");

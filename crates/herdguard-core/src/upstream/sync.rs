@@ -56,7 +56,8 @@ impl Upstream {
         let limiters = self.routes.limiters(&mut self.limiter);
         let awaiting_rate = limiters.map(|limiter| limiter.rate_queue.len()).sum();
         for limiter in self.routes.limiters(&mut self.limiter) {
-            if let Some(interval) = limiter.add_to_request(&mut request, awaiting_rate, now, store) {
+            if let Some(interval) = limiter.add_to_request(&mut request, awaiting_rate, now, store)
+            {
                 store.sync_by(now + interval);
             }
         }
@@ -166,7 +167,8 @@ impl Upstream {
     fn plan_next_sync(&mut self, last: &SyncRequest, now: Time) {
         let store = &mut self.store;
         if store.params.shared {
-            store.sync_by(now + self.jitter.between(IDLE_SYNC_INTERVAL / 5 * 4, IDLE_SYNC_INTERVAL));
+            store
+                .sync_by(now + self.jitter.between(IDLE_SYNC_INTERVAL / 5 * 4, IDLE_SYNC_INTERVAL));
         } else {
             store.saves_rates = self.routes.limiters(&mut self.limiter).any(|it| it.has_rate());
         }
@@ -180,7 +182,11 @@ impl Upstream {
             for lease in &limiter.quotas {
                 // The first sync only tells the time, which is needed to name a quota's period.
                 if lease.is_unread() {
-                    store.sync_by(if last.quotas.is_empty() { now } else { now + BUSY_SYNC_INTERVAL });
+                    store.sync_by(if last.quotas.is_empty() {
+                        now
+                    } else {
+                        now + BUSY_SYNC_INTERVAL
+                    });
                 } else if lease.needs_sync() {
                     store.sync_by(now + IDLE_SYNC_INTERVAL);
                 }

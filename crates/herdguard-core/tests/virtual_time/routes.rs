@@ -17,7 +17,8 @@ fn a_routes_breaker_budget_holds_and_pauses_leave_other_calls_alone() {
             Attempt { number: 1, .. } => status(503),
             _ => status(200),
         });
-        let calls = world.stream(at(0), 50, ms(20), |url| get(same_url.unwrap_or(url)).on_route("/slots"));
+        let calls =
+            world.stream(at(0), 50, ms(20), |url| get(same_url.unwrap_or(url)).on_route("/slots"));
         let other = world.call(at(1000), get(1));
         world.run();
         assert_eq!(world.calls[calls.end - 1].refused(), Some(code));
@@ -31,7 +32,8 @@ fn a_route_overrides_the_retry_policy() {
     policy.routes[0].calls.retry.attempts = 2;
     let mut world = World::new(&policy, script(&[status(503)]));
     // No route has the last name, so that call gets the upstream's policy.
-    let calls = [(0, ""), (1, "/slots"), (9, "/gone")].map(|(url, route)| world.call(at(0), get(url).on_route(route)));
+    let calls = [(0, ""), (1, "/slots"), (9, "/gone")]
+        .map(|(url, route)| world.call(at(0), get(url).on_route(route)));
     world.run();
     assert_eq!(calls.map(|call| world.calls[call].attempts), [3, 2, 3]);
 }

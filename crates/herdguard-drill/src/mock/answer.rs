@@ -88,7 +88,7 @@ pub async fn answer(
 fn describe(shared: &Shared, copy: usize, head: &Parts, body: &[u8], mode: Mode) -> Call {
     let (method, path, query) = (&head.method, head.uri.path(), head.uri.query().unwrap_or(""));
     let headers = &HeaderFacts::of(&head.headers);
-let request = HttpRequest { method, path, query, headers, body: Some(body) };
+    let request = HttpRequest { method, path, query, headers, body: Some(body) };
     let request = request.describe(RouteId::default(), &shared.policy);
     let key = head.headers.get("idempotency-key").filter(|key| !key.is_empty());
     Call {

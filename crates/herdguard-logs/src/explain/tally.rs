@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
+use crate::SECOND;
 use crate::calls::Call;
 use crate::detect::{Kind, Suspect};
 use crate::report::Count;
 use crate::when::Steps;
-use crate::SECOND;
 
 const TOP: usize = 10;
 const WAYS: usize = 4;

@@ -1,6 +1,7 @@
 //! What a word means, in prose or as the name of a field.
 
 use herdguard_core::redact::{is_secret_field, name_words};
+
 use crate::word_map::WordMap;
 
 const MOST_REMEMBERED: usize = 4096;

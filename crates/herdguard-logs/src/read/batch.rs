@@ -2,15 +2,15 @@
 
 use std::borrow::Cow;
 
+use herdguard_core::redact;
 use memchr::memchr2_iter;
 use memchr::memmem::Finder;
 
 use super::blocks::{Block, LONGEST_LINE};
+use crate::Options;
 use crate::parse::stamp::Stamp;
 use crate::parse::{Facts, Format, Parser, Scratch};
 use crate::report::Unused;
-use crate::Options;
-use herdguard_core::redact;
 
 /// A line that tells of a call.
 pub(super) struct Entry {

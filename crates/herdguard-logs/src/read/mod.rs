@@ -8,6 +8,8 @@ mod keys;
 
 use std::{io, thread};
 
+use herdguard_core::redact;
+
 use self::batch::{Batch, BlockParser};
 use self::blocks::Blocks;
 pub use self::blocks::LONGEST_LINE;
@@ -21,7 +23,6 @@ use crate::spool::{Record, Spool};
 use crate::when::Calendar;
 use crate::word_map::WordMap;
 use crate::{Error, Input, Options};
-use herdguard_core::redact;
 
 const MOST_SOURCES: usize = 10_000;
 const MOST_UPSTREAMS: usize = 64;

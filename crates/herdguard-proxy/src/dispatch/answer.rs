@@ -4,17 +4,17 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use herdguard_core::{Fault, Refusal};
+use herdguard_runtime::pipeline::{Failure, forbid_retries, grpc, set_attempts};
 use http::header::{
     CACHE_CONTROL, CONTENT_TYPE, PROXY_AUTHENTICATE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS,
 };
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use serde_json::json;
 
-use crate::settings::Denied;
 use crate::net::Origin;
 use crate::net::reach::Barred;
 use crate::outbound::is_bad_certificate;
-use herdguard_runtime::pipeline::{Failure, forbid_retries, grpc, set_attempts};
+use crate::settings::Denied;
 
 pub struct OwnAnswer<'a> {
     status: StatusCode,

@@ -77,16 +77,16 @@ async fn open_blind<'a>(
             Next::Send { deadline } => deadline,
             Next::Refuse(refusal) => return Err(OwnAnswer::refusal(name, refusal)),
             Next::Done { .. } => {
-let answer = OwnAnswer::fault(name, &failure).after(call.attempts(), false);
-call.end(Ending::Completed);
-return Err(answer);
+                let answer = OwnAnswer::fault(name, &failure).after(call.attempts(), false);
+                call.end(Ending::Completed);
+                return Err(answer);
             }
         };
         let connect_by = Instant::now() + target.guard().policy().calls.timeout.connect;
         failure = match timeout_at(deadline.min(connect_by), target.endpoint.dial(true)).await {
             Ok(Ok(upstream)) => {
                 call.report(Outcome::status(200), true);
-call.end(Ending::Completed);
+                call.end(Ending::Completed);
                 return Ok(upstream);
             }
             Ok(Err(failure)) => failure,

@@ -100,7 +100,10 @@ pub async fn forward<'a>(
 }
 
 /// The shorter of `Herdguard-Timeout` and `grpc-timeout`.
-fn caller_timeout(headers: &HeaderMap, flags: HeaderFlags) -> Result<Option<Duration>, &'static str> {
+fn caller_timeout(
+    headers: &HeaderMap,
+    flags: HeaderFlags,
+) -> Result<Option<Duration>, &'static str> {
     let grpc = if flags.grpc { grpc::timeout(headers) } else { None };
     let ours = if flags.ours { headers.get("herdguard-timeout") } else { None };
     let Some(ours) = ours else { return Ok(grpc) };

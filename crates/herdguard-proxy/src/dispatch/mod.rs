@@ -47,7 +47,7 @@ pub fn handle(
     let (mut head, body) = request.into_parts();
     async move {
         let body = CallerBody::from(body);
- let settings = caller.settings();
+        let settings = caller.settings();
         if let Some(host) = head.uri.authority().and_then(|host| host.as_str().try_into().ok()) {
             head.headers.entry(HOST).or_insert(host);
         }
@@ -55,14 +55,12 @@ pub fn handle(
         let result = match destination(&settings, caller.entry(), &head, flags) {
             Ok(Destination::Upstream(target, addressed)) => {
                 let arrival = Arrival { head: &mut head, flags, facts: &facts, addressed };
-let result = forward(target, caller.pools(), arrival, body).await;
+                let result = forward(target, caller.pools(), arrival, body).await;
                 headers::recycle(head.headers);
                 result
             }
             // Boxed, so that the rarer ways in add nothing to the size of an ordinary call.
-            Ok(Destination::Connect) => {
-                Box::pin(connect::answer(&*caller, &settings, head)).await
-            }
+            Ok(Destination::Connect) => Box::pin(connect::answer(&*caller, &settings, head)).await,
             Ok(Destination::Stranger(origin)) => {
                 Box::pin(stranger::pass_on(&settings, &origin, head, body)).await
             }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
-use herdguard_config::UnknownHosts;
+use herdguard_config::{TlsConfig, UnknownHosts};
 use herdguard_core::Fault;
 use herdguard_runtime::pipeline::{Failure, Replay, Upload};
 use http::{Response, Version, request};
@@ -43,7 +43,8 @@ async fn endpoint<'a>(
     }
     let invalid = |_| OwnAnswer::bad_request(None, "its host is not valid");
     let url: Url = url.parse().map_err(|error: url::ParseError| invalid(error.to_string()))?;
-    let endpoint = Endpoint::stranger(&url, IDLE, &mut settings.clients.lock());
+    let endpoint =
+        Endpoint::with_tls(&url, &TlsConfig::default(), IDLE, &mut settings.clients.lock());
     let endpoint = endpoint.map_err(invalid)?;
     let literal = bare_host(&url).parse::<IpAddr>();
     let found: Vec<SocketAddr> = match literal {
@@ -78,14 +79,16 @@ pub async fn pass_on<'a>(
     let scheme = head.uri.scheme_str().unwrap_or("http");
     let endpoint = endpoint(settings, &format!("{scheme}://{origin}"), origin).await?;
     let broken = |_| OwnAnswer::bad_request(None, "its body broke off");
-    let (mut upload, _) = Upload::read(body, 0, Duration::ZERO, Replay::Streams).await.map_err(broken)?;
+    let (mut upload, _) =
+        Upload::read(body, 0, Duration::ZERO, Replay::Streams).await.map_err(broken)?;
     let upgrade = head.extensions.remove::<OnUpgrade>();
 
     let (pool, connect_by) = (Rc::new(Pool::default()), Instant::now() + CONNECT_TIME);
     let mut connection =
         pool.connection(&endpoint, HttpVersion::Http1, connect_by).await.map_err(fault)?;
     let target = head.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
-    let request = endpoint.request(&head, HeaderFlags::of(&head.headers), target, upload.body(), false);
+    let request =
+        endpoint.request(&head, HeaderFlags::of(&head.headers), target, upload.body(), false);
     let response = match timeout(IDLE, connection.sender.send_request(request)).await {
         Ok(Ok(response)) => response,
         Ok(Err(error)) => return Err(fault(in_exchange(error)).after(1, true)),

@@ -8,17 +8,17 @@ use std::task::Poll;
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
-use tokio::task::spawn_local;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::stream::CallerStream;
+use super::worker::Worker;
 use super::{http1, http2};
 use crate::dispatch::{self, Entry, Interception};
+use crate::net::listener::HEAD_TIMEOUT;
 use crate::outbound::Pools;
 use crate::settings::Settings;
-use crate::net::listener::HEAD_TIMEOUT;
-use super::worker::Worker;
 
 /// A caller that connected just before a stop has this long to send its request.
 const FIRST_REQUEST: Duration = Duration::from_secs(1);

@@ -12,10 +12,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 
-use super::stream::CallerStream;
 use super::connection::{Caller, Stream, drive};
-use crate::net::alarm::Alarms;
+use super::stream::CallerStream;
 use crate::dispatch;
+use crate::net::alarm::Alarms;
 use crate::net::listener;
 
 /// Up to this many connections of a thread stay awake, which saves a little CPU on each request.
@@ -67,7 +67,8 @@ pub async fn serve<S: Stream>(
             && awaits_head.load(Relaxed)
             && !unflushed.load(Relaxed)
     };
-    if !drive(&caller.worker, Pin::new(&mut connection), |it| it.graceful_shutdown(), should_rest).await
+    if !drive(&caller.worker, Pin::new(&mut connection), |it| it.graceful_shutdown(), should_rest)
+        .await
     {
         return None;
     }

@@ -10,8 +10,8 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use super::connection::{Caller, Stream, drive};
 use super::watched::Watched;
 use crate::dispatch;
-use crate::net::listener::{HEAD_TIMEOUT, MAX_HEAD};
 use crate::net::Local;
+use crate::net::listener::{HEAD_TIMEOUT, MAX_HEAD};
 
 const MAX_STREAMS: u32 = 1024;
 

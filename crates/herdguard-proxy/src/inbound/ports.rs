@@ -8,9 +8,9 @@ use herdguard_config::Config;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinHandle;
 
+use super::worker::Accepted;
 use crate::net::listener::{ListenError, Listener};
 use crate::settings::Port;
-use super::worker::Accepted;
 
 pub const MAX_CONNECTIONS: usize = 50_000;
 

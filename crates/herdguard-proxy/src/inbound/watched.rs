@@ -10,12 +10,12 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use herdguard_runtime::pipeline::BoxError;
 use hyper::body::{Body, Frame, SizeHint};
 use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::{Instant, sleep_until};
 
 use crate::outbound::Download;
-use herdguard_runtime::pipeline::BoxError;
 
 /// hyper polls again once a piece has gone, so a slow reader shows progress this often.
 const PIECE: usize = 16 * 1024;

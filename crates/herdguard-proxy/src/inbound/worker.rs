@@ -16,10 +16,10 @@ use tokio::time::Instant;
 
 use super::connection;
 use crate::dispatch::Entry;
-use crate::settings::{Port, Settings};
+use crate::net::batched_io::{self, BatchedStream, Brings};
 use crate::net::socket::{Side, Socket};
 use crate::outbound::Pools;
-use crate::net::batched_io::{self, Brings, BatchedStream};
+use crate::settings::{Port, Settings};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
 
@@ -71,8 +71,8 @@ impl Worker {
     }
 
     pub(super) fn pools(&self) -> &Pools {
- &self.pools
- }
+        &self.pools
+    }
 
     async fn run(
         self: Rc<Self>,
@@ -111,9 +111,11 @@ impl Worker {
     fn serve(self: &Rc<Self>, Accepted { socket, port, permit }: Accepted) {
         let Ok(socket) = TcpStream::from_std(socket) else { return };
         let side = Side::Caller { _counted: permit };
-        let stream =
-            Socket::new(BatchedStream::new(socket, Brings::Requests), side, self.settings().longest_idle);
+        let stream = Socket::new(
+            BatchedStream::new(socket, Brings::Requests),
+            side,
+            self.settings().longest_idle,
+        );
         spawn_local(connection::serve(Rc::clone(self), stream, Entry::Listener(port)));
     }
 }
-

@@ -3,14 +3,13 @@
 use std::cell::RefCell;
 
 use herdguard_core::HeaderFacts;
+use herdguard_runtime::pipeline::ATTEMPTS;
+use herdguard_runtime::pipeline::grpc::{self, Framing};
 use http::header::{
     CONNECTION, CONTENT_LENGTH, COOKIE, HOST, HeaderName, HeaderValue, TE, TRANSFER_ENCODING,
     UPGRADE, VIA,
 };
 use http::{HeaderMap, Version, request};
-
-use herdguard_runtime::pipeline::grpc::{self, Framing};
-use herdguard_runtime::pipeline::ATTEMPTS;
 
 const OUR_PREFIX: &str = "herdguard-";
 

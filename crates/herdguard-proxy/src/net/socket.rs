@@ -48,7 +48,9 @@ impl<S> Socket<S> {
             return written;
         }
         let stall_timeout = self.stall_timeout;
-        ready!(self.stalled.get_or_insert_with(|| Box::pin(sleep(stall_timeout))).as_mut().poll(cx));
+        ready!(
+            self.stalled.get_or_insert_with(|| Box::pin(sleep(stall_timeout))).as_mut().poll(cx)
+        );
         Poll::Ready(Err(ErrorKind::TimedOut.into()))
     }
 }
@@ -133,7 +135,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_stalled_shutdown_times_out_however_often_it_is_flushed() {
         let stall_timeout = Duration::from_secs(1);
-        let mut socket = Socket::new(NeverCloses, Side::Upstream { is_http2: false }, stall_timeout);
+        let mut socket =
+            Socket::new(NeverCloses, Side::Upstream { is_http2: false }, stall_timeout);
         let closed = poll_fn(|cx| {
             ready!(Pin::new(&mut socket).poll_flush(cx))?;
             Pin::new(&mut socket).poll_shutdown(cx)

@@ -7,9 +7,9 @@ use http::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use rustls::ClientConfig;
 
+use super::no_proxy;
 use super::tls;
 use crate::net::Origin;
-use super::no_proxy;
 
 pub struct Clients {
     /// Upstreams with the same settings share one, and so one copy of the system's roots.

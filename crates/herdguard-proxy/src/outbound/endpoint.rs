@@ -15,18 +15,20 @@ use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tower::{Service, service_fn};
 use url::{Position, Url};
 
 use super::failure::in_connecting;
 use super::sender::Sender;
 use super::{Clients, Outgoing};
-use crate::net::{Origin, bare_host};
-use crate::net::reach::{self, Barred};
 use crate::message::headers::{self, HeaderFlags};
-use crate::net::batched_io::{Brings, BatchedStream};
+use crate::net::batched_io::{BatchedStream, Brings};
+use crate::net::reach::{self, Barred};
+use crate::net::{Origin, bare_host};
 
 /// Keeps a long, silent call alive in the tables of NATs and load balancers.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
@@ -35,12 +37,12 @@ pub struct Endpoint {
     origin: Uri,
     /// Dialled in place of the origin's name.
     pinned: Vec<SocketAddr>,
-    pub host: HeaderValue,
-    pub max_age: Duration,
+    pub(super) host: HeaderValue,
+    pub(super) max_age: Duration,
     /// How long a write may stall. It ends only what no call is waiting on any more.
-    stall_timeout: Duration,
+    pub(super) stall_timeout: Duration,
     protocol: Protocol,
-    tls: Option<(TlsConnector, ServerName<'static>)>,
+    pub(super) tls: Option<Tls>,
     proxy: Option<Intercept>,
 }
 
@@ -58,16 +60,13 @@ impl Endpoint {
         let all =
             config.policy.routes.iter().map(|route| &route.calls).chain([&config.policy.calls]);
         let stall_timeout = all.map(|calls| calls.timeout.attempt + calls.timeout.idle).max();
-        let endpoint = Self::with_tls(url, &config.tls, stall_timeout.unwrap_or_default(), clients)?;
+        let endpoint =
+            Self::with_tls(url, &config.tls, stall_timeout.unwrap_or_default(), clients)?;
         Ok(Self { max_age: config.connection_max_age, protocol: config.protocol, ..endpoint })
     }
 
-    /// A host that is not an upstream. Its connections are used once.
-    pub fn stranger(url: &Url, stall_timeout: Duration, clients: &mut Clients) -> Result<Self, String> {
-        Self::with_tls(url, &TlsConfig::default(), stall_timeout, clients)
-    }
-
-    fn with_tls(
+    /// Any URL, with HTTP/1.1 and no pool.
+    pub fn with_tls(
         url: &Url,
         tls: &TlsConfig,
         stall_timeout: Duration,
@@ -76,7 +75,7 @@ impl Endpoint {
         let unusable = |error: &dyn Error| format!("its host cannot be used: {error}");
         let tls = if url.scheme() == "https" {
             let name = ServerName::try_from(bare_host(url).to_owned()).map_err(|e| unusable(&e))?;
-            Some((TlsConnector::from(clients.tls(tls)?), name))
+            Some(Tls { connector: clients.tls(tls)?.into(), name })
         } else {
             None
         };
@@ -110,7 +109,9 @@ impl Endpoint {
             Protocol::Http1 => HttpVersion::Http1,
             Protocol::Http2 => HttpVersion::Http2,
             Protocol::Auto if flags.grpc => HttpVersion::Http2,
-            Protocol::Auto if callers == Version::HTTP_2 && self.tls.is_some() => HttpVersion::Either,
+            Protocol::Auto if callers == Version::HTTP_2 && self.tls.is_some() => {
+                HttpVersion::Either
+            }
             Protocol::Auto => HttpVersion::Http1,
         }
     }
@@ -150,27 +151,20 @@ impl Endpoint {
     }
 
     pub(super) async fn open(&self, version: HttpVersion) -> Result<Sender, Failure> {
-        let stream = self.dial(self.tls.is_some() || version == HttpVersion::Http2).await?;
+        let wants_http2 = version == HttpVersion::Http2;
+        let stream = self.dial(self.tls.is_some() || wants_http2).await?;
         let stream = BatchedStream::new(stream, Brings::Responses);
-        let started = match &self.tls {
-            None => Sender::start(stream, version == HttpVersion::Http2, self.stall_timeout).await,
-            Some((tls, name)) => {
-                let offered: &[&[u8]] = match version {
-                    HttpVersion::Http1 => &[b"http/1.1"],
-                    HttpVersion::Either => &[b"h2", b"http/1.1"],
-                    HttpVersion::Http2 => &[b"h2"],
-                };
-                let tls = tls.with_alpn(offered.iter().map(|name| name.to_vec()).collect());
-                let stream = tls.connect(name.clone(), stream).await;
-                let stream = stream.map_err(in_connecting)?;
-                let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-                if version == HttpVersion::Http2 && !is_http2 {
-                    return Err(Failure::new(Fault::Tls, "it does not offer HTTP/2"));
-                }
-                Sender::start(stream, is_http2, self.stall_timeout).await
-            }
+        let Some(tls) = &self.tls else {
+            return Sender::start(stream, wants_http2, self.stall_timeout)
+                .await
+                .map_err(in_connecting);
         };
-        started.map_err(in_connecting)
+        let stream = tls.handshake(stream, version).await?;
+        let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        if wants_http2 && !is_http2 {
+            return Err(Failure::new(Fault::Tls, "it does not offer HTTP/2"));
+        }
+        Sender::start(stream, is_http2, self.stall_timeout).await.map_err(in_connecting)
     }
 
     /// A caller's request in the form that this connection takes. `target` is a path and a query.
@@ -201,7 +195,7 @@ impl Endpoint {
     }
 
     /// Puts the origin into the URL where the connection needs it there.
-    pub fn address(&self, request: &mut Request<Outgoing>, is_http2: bool) {
+    pub(super) fn address<B>(&self, request: &mut Request<B>, is_http2: bool) {
         let proxy = self.proxy.as_ref().filter(|_| self.tls.is_none() && !is_http2);
         if let Some(credentials) = proxy.and_then(Intercept::basic_auth) {
             request.headers_mut().insert(PROXY_AUTHORIZATION, credentials.clone());
@@ -213,6 +207,27 @@ impl Endpoint {
                 *request.uri_mut() = uri;
             }
         }
+    }
+}
+
+pub(super) struct Tls {
+    connector: TlsConnector,
+    name: ServerName<'static>,
+}
+
+impl Tls {
+    pub async fn handshake<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        stream: S,
+        version: HttpVersion,
+    ) -> Result<TlsStream<S>, Failure> {
+        let offered: &[&[u8]] = match version {
+            HttpVersion::Http1 => &[b"http/1.1"],
+            HttpVersion::Either => &[b"h2", b"http/1.1"],
+            HttpVersion::Http2 => &[b"h2"],
+        };
+        let tls = self.connector.with_alpn(offered.iter().map(|name| name.to_vec()).collect());
+        tls.connect(self.name.clone(), stream).await.map_err(in_connecting)
     }
 }
 

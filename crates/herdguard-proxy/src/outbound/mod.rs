@@ -5,6 +5,7 @@ mod clients;
 mod endpoint;
 mod engine;
 mod failure;
+mod fetch;
 pub mod no_proxy;
 mod pool;
 mod sender;

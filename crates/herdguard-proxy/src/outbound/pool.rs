@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use herdguard_core::Fault;
 use foldhash::HashMap;
+use herdguard_core::Fault;
 use herdguard_runtime::pipeline::Failure;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
@@ -66,7 +66,8 @@ impl Pool {
     }
 
     pub fn take_ready(&self, version: HttpVersion, now: Instant) -> Option<Box<Connection>> {
-        let mut connection = self.has_ready(version, now).then(|| self.idle.borrow_mut().pop())??;
+        let mut connection =
+            self.has_ready(version, now).then(|| self.idle.borrow_mut().pop())??;
         (connection.reused, connection.lingers) = (true, false);
         Some(connection)
     }
@@ -78,7 +79,8 @@ impl Pool {
         deadline: Instant,
     ) -> Result<Box<Connection>, Failure> {
         let now = Instant::now();
-        let http1 = version == HttpVersion::Http1 || (version == HttpVersion::Either && self.declines_http2.get());
+        let http1 = version == HttpVersion::Http1
+            || (version == HttpVersion::Either && self.declines_http2.get());
         while let Some(mut connection) = http1.then(|| self.take_idle(now)).flatten() {
             // One that is not ready is still writing a request that was answered early.
             if !connection.sender.is_ready() {

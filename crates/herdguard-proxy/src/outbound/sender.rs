@@ -10,10 +10,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout_at};
 
-use super::engine::Engine;
 use super::Outgoing;
-use crate::net::socket::{Side, Socket};
+use super::engine::Engine;
 use crate::net::Local;
+use crate::net::socket::{Side, Socket};
 
 const MAX_HEAD: usize = 256 * 1024;
 

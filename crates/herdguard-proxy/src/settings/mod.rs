@@ -156,4 +156,3 @@ impl Settings {
         self.ports.get(&port).map(String::as_str)
     }
 }
-

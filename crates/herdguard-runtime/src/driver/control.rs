@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use herdguard_core::sync::Claim;
 use herdguard_core::policy::UpstreamPolicy;
+use herdguard_core::sync::Claim;
 use herdguard_core::{LimitId, Snapshot, Time};
 use tokio::time::Instant;
 
@@ -61,7 +61,8 @@ impl Guard {
 
     /// After an error the figure is not tried again, as it would be out of date.
     pub async fn set_used(&self, limit: LimitId, used: u64) -> Result<(), StoreError> {
-        let set = |used| self.transition(None, |state, now| state.upstream.set_used(limit, used, now));
+        let set =
+            |used| self.transition(None, |state, now| state.upstream.set_used(limit, used, now));
         // The period is unknown until the store has been reached.
         self.shared.sync_now(None).await?;
         if !set(Some(used)) {

@@ -49,7 +49,9 @@ fn explain(event: &Event, context: &Context<'_>) {
 impl Journal {
     fn note(&self, event: &Event, context: &Context<'_>) {
         let (kind, lines) = match event.kind {
-            EventKind::AttemptEnded { outcome: Some(Outcome::Failed(fault)), .. } => (fault.code(), 1),
+            EventKind::AttemptEnded { outcome: Some(Outcome::Failed(fault)), .. } => {
+                (fault.code(), 1)
+            }
             EventKind::Refused(refusal) => (refusal.reason.code(), 1),
             EventKind::BudgetEmpty => ("budget-empty", 1),
             EventKind::BreakerOpened(_) => ("opened", 20),

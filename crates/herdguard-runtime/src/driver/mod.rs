@@ -22,11 +22,11 @@ use tokio::sync::Notify;
 
 pub use self::call::{After, Call, Departs, Next};
 use self::clock::Clock;
-pub use self::journal::Journal;
-use self::sync_task::SyncWaiter;
-pub use self::sync_task::StoreHandle;
-pub use self::observer::{Context, Observer, Subject};
 pub use self::control::Status;
+pub use self::journal::Journal;
+pub use self::observer::{Context, Observer, Subject};
+pub use self::sync_task::StoreHandle;
+use self::sync_task::SyncWaiter;
 use crate::store::StoreError;
 
 /// Guards the calls to one upstream, from any number of threads.

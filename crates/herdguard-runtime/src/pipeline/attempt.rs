@@ -115,8 +115,13 @@ impl<S: ByteStream, X> History<S, X> {
     pub fn into_reply(self, call: &Call) -> Result<Reply<S, X>, CallError> {
         let Self { reply, failure, earlier_sent, sent } = self;
         reply.ok_or_else(|| {
-            let last = failure.unwrap_or_else(|| Failure::timed_out(Fault::Timeout, "no time left"));
-            CallError { cause: Cause::Failed { last, earlier_sent }, attempts: call.attempts(), sent }
+            let last =
+                failure.unwrap_or_else(|| Failure::timed_out(Fault::Timeout, "no time left"));
+            CallError {
+                cause: Cause::Failed { last, earlier_sent },
+                attempts: call.attempts(),
+                sent,
+            }
         })
     }
 }

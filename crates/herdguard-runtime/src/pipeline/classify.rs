@@ -46,8 +46,13 @@ pub(super) async fn classify<S: ByteStream, X>(
     }
     let content = if for_rules { reply.content() } else { None };
     let (rules, headers) = (&policy.classify, &reply.head.headers);
-    let answer =
-        herdguard_core::classify(rules, status.as_u16(), headers, content.as_deref(), SystemTime::now);
+    let answer = herdguard_core::classify(
+        rules,
+        status.as_u16(),
+        headers,
+        content.as_deref(),
+        SystemTime::now,
+    );
     Ok((reply, Verdict::Known(answer)))
 }
 

@@ -22,10 +22,10 @@ use http::Response;
 use tokio::time::Instant;
 
 use self::admit::admit;
-use self::attempt::{History, attempt};
 pub use self::attempt::{Attempt, Transport};
+use self::attempt::{History, attempt};
 pub use self::body::{
-    ByteStream, Download, Outgoing, Progress, Replay, Reply, Upload, UploadProgress,
+    ByteStream, Download, Outgoing, Progress, Replay, Reply, Upload, UploadProgress, decode,
 };
 use self::classify::{Verdict, classify};
 pub use self::describe::Request;
@@ -60,7 +60,8 @@ impl Pipeline {
         transport: &mut T,
     ) -> Result<(Response<Download<T::ResponseBody>>, T::Extra), CallError> {
         let policies = self.guard.policy();
-        let route = request.route.unwrap_or_else(|| policies.route_for(request.method, request.path));
+        let route =
+            request.route.unwrap_or_else(|| policies.route_for(request.method, request.path));
         let policy = policies.calls_on(route);
         let (description, mut upload) = describe(&request, route, policy, body).await?;
 
@@ -71,7 +72,9 @@ impl Pipeline {
             let deadline = match admit(&mut call, &upload).await {
                 Ok(Next::Send { deadline }) => deadline,
                 Ok(Next::Done { final_failure }) => break final_failure,
-                Ok(Next::Refuse(refusal)) => return Err(history.error(&call, Cause::Refused(refusal))),
+                Ok(Next::Refuse(refusal)) => {
+                    return Err(history.error(&call, Cause::Refused(refusal)));
+                }
                 Err(broken) => return Err(history.error(&call, Cause::BadRequest(broken))),
             };
             // A booked departure is for the connection that was ready when the call began.
@@ -92,7 +95,9 @@ impl Pipeline {
                         Verdict::InTrailers => break false,
                     }
                 }
-                Err(AttemptError::Upstream(failure)) => (history.note_failure(failure), After::Body),
+                Err(AttemptError::Upstream(failure)) => {
+                    (history.note_failure(failure), After::Body)
+                }
                 Err(AttemptError::Caller(cause)) => {
                     let error = CallError { sent: true, ..history.error(&call, cause) };
                     call.end(Ending::BadRequest);

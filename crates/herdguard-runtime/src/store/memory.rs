@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use herdguard_core::sync::SyncRequest;
 use herdguard_core::ledger::Ledger;
+use herdguard_core::sync::SyncRequest;
 use parking_lot::Mutex;
 
-use super::{Clock, SyncFuture, Store, overtaken};
+use super::{Clock, Store, SyncFuture, overtaken};
 
 #[derive(Clone)]
 pub struct MemoryStore {

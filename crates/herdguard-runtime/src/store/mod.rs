@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use herdguard_config::Location;
-use herdguard_core::sync::{SyncRequest, SyncReply};
 use herdguard_core::ledger::micros;
+use herdguard_core::sync::{SyncReply, SyncRequest};
 pub use memory::MemoryStore;
 #[cfg(feature = "sqlite")]
 pub use sqlite::SqliteStore;

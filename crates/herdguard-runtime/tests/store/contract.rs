@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use herdguard_core::sync::{SyncRequest, Claim, ManualPause, QuotaRequest};
+use herdguard_core::sync::{Claim, ManualPause, QuotaRequest, SyncRequest};
 use herdguard_runtime::store::StoreError;
 
 use crate::world::{SECOND, START, World, lease, of_quota, on_each};
@@ -48,7 +48,8 @@ async fn a_new_period_counts_from_zero(world: World) {
 }
 
 async fn a_changed_end_keeps_the_count(world: World) {
-    let old = world.quota("a", QuotaRequest { end: START + SECOND, ..lease(0, 0, 10) }).await.counter;
+    let old =
+        world.quota("a", QuotaRequest { end: START + SECOND, ..lease(0, 0, 10) }).await.counter;
     world.quota("a", lease(10, 0, 0)).await;
     world.pass(2 * SECOND);
     assert_eq!(world.quota("a", lease(10, 0, 0)).await.counter, old);
@@ -68,8 +69,7 @@ async fn the_operators_figure_replaces_the_count(world: World) {
 }
 
 async fn a_lost_counter_is_restored_once(world: World) {
-    let seen =
-        herdguard_core::sync::Counter { generation: 1, reserved: 60, drift: 5, since: 9 };
+    let seen = herdguard_core::sync::Counter { generation: 1, reserved: 60, drift: 5, since: 9 };
     let ask = QuotaRequest { seen: Some(seen), seen_by: 1, ..lease(20, 0, 10) };
     for _ in 0..2 {
         let counter = world.quota("a", ask.clone()).await.counter;
@@ -109,7 +109,8 @@ async fn a_claim_is_won_once_within_its_hold(world: World) {
     let claims = vec![Claim { name: "usage".into(), hold: Duration::from_secs(60) }];
     for (wait, won) in [(0, true), (60 * SECOND - 1, false), (1, true), (0, false)] {
         world.pass(wait);
-        let reply = world.ask("a", SyncRequest { claims: claims.clone(), ..SyncRequest::default() }).await;
+        let reply =
+            world.ask("a", SyncRequest { claims: claims.clone(), ..SyncRequest::default() }).await;
         assert_eq!(reply.claims, [won]);
     }
 }
@@ -136,7 +137,8 @@ async fn upstreams_have_their_own_counters_and_serials(world: World) {
 
 async fn huge_figures_do_not_wrap(world: World) {
     let huge = u64::MAX;
-    let ask = QuotaRequest { end: huge, provider_used: Some(huge), ceiling: None, ..lease(5, 5, huge) };
+    let ask =
+        QuotaRequest { end: huge, provider_used: Some(huge), ceiling: None, ..lease(5, 5, huge) };
     let reply = world.quota("a", ask).await;
     assert_eq!((reply.granted, reply.counter.reserved), (0, (1 << 53) - 1));
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use herdguard_core::sync::{
-    SyncRequest, BreakerRequest, BreakerReply, FleetRequest, Notice, NoticeKind, ProbeRequest, QuotaRequest, RateRequest,
-    RateReply, SharedOutage, SlotsRequest,
+    BreakerReply, BreakerRequest, FleetRequest, Notice, NoticeKind, ProbeRequest, QuotaRequest,
+    RateReply, RateRequest, SharedOutage, SlotsRequest, SyncRequest,
 };
 
 use crate::world::{MS, SECOND, START, World, lease, on_each};
@@ -40,7 +40,8 @@ async fn slots(world: &World, who: &str, limit: u32, holding: u32, need: u32) ->
 }
 
 async fn breaker(world: &World, who: &str, ask: BreakerRequest) -> BreakerReply {
-    world.fleet(who, FleetRequest { breakers: vec![ask], ..FleetRequest::default() }).await.breakers[0]
+    world.fleet(who, FleetRequest { breakers: vec![ask], ..FleetRequest::default() }).await.breakers
+        [0]
 }
 
 async fn members_are_ranked_until_they_leave_or_die(world: World) {
@@ -70,7 +71,8 @@ async fn nothing_is_granted_until_the_fleet_has_restored(world: World) {
     for (seen_by, wait) in [(2, 0), (3, 2 * SECOND)] {
         world.forget();
         world.pass(SECOND);
-        let restore = |seen, taken| QuotaRequest { seen: Some(seen), seen_by, ..lease(taken, 0, 5) };
+        let restore =
+            |seen, taken| QuotaRequest { seen: Some(seen), seen_by, ..lease(taken, 0, 5) };
         let first = world.quota("a", restore(a, 10)).await;
         assert_eq!((first.granted, first.restoring), (0, true));
         world.pass(wait);
@@ -137,9 +139,11 @@ async fn failures_make_a_run_until_a_success(world: World) {
 
 async fn one_instance_probes_at_a_time(world: World) {
     let outage = SharedOutage { since: START, probe_at: START + SECOND };
-    let probe = Some(ProbeRequest { interval: Duration::from_secs(1), lapse: Duration::from_secs(30) });
+    let probe =
+        Some(ProbeRequest { interval: Duration::from_secs(1), lapse: Duration::from_secs(30) });
     let asking = BreakerRequest { is_open: true, probe, ..BreakerRequest::default() };
-    let opened = breaker(&world, "a", BreakerRequest { opened: Some(outage), ..asking.clone() }).await;
+    let opened =
+        breaker(&world, "a", BreakerRequest { opened: Some(outage), ..asking.clone() }).await;
     assert_eq!((opened.outage, opened.probe_granted), (Some(outage), false));
     for (wait, who, granted) in [(1, "a", true), (2, "b", false), (3, "b", true), (0, "b", false)] {
         world.pass(wait * SECOND);
@@ -153,7 +157,9 @@ async fn notices_reach_the_others_in_pages(world: World) {
     let kind = NoticeKind::Hold { failures: 5, doublings: 2 };
     let notice = |n| Notice { route: "é \"".into(), kind, key: u64::MAX - n, until: START };
     let notices: Vec<_> = (0..5000).map(notice).collect();
-    let own = world.fleet("a", FleetRequest { notices: notices.clone(), ..FleetRequest::default() }).await;
+    let own = world
+        .fleet("a", FleetRequest { notices: notices.clone(), ..FleetRequest::default() })
+        .await;
     assert_eq!(own.notices, []);
     let (mut read, mut cursor) = (Vec::new(), String::new());
     for _ in 0..17 {

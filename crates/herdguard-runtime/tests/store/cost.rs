@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use herdguard_core::sync::{SyncRequest, BreakerRequest, FleetRequest, QuotaRequest, RateRequest, SlotsRequest};
+use herdguard_core::sync::{
+    BreakerRequest, FleetRequest, QuotaRequest, RateRequest, SlotsRequest, SyncRequest,
+};
 use herdguard_runtime::store::{RedisStore, Store};
 
 use crate::server::Server;
@@ -28,7 +30,12 @@ fn busy(step: u64) -> SyncRequest {
 }
 
 /// The commands that the script runs in one exchange.
-async fn measure(server: &Server, store: &RedisStore, members: u64, ask: fn(u64) -> SyncRequest) -> u64 {
+async fn measure(
+    server: &Server,
+    store: &RedisStore,
+    members: u64,
+    ask: fn(u64) -> SyncRequest,
+) -> u64 {
     server.run::<()>("FLUSHALL");
     for step in 0..members + EXCHANGES {
         if step == members {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use herdguard_core::sync::{
-    SyncRequest, BreakerRequest, Claim, FleetRequest, Notice, NoticeKind, ProbeRequest, QuotaRequest, RateRequest, SyncReply,
-    SharedOutage, SlotsRequest,
+    BreakerRequest, Claim, FleetRequest, Notice, NoticeKind, ProbeRequest, QuotaRequest,
+    RateRequest, SharedOutage, SlotsRequest, SyncReply, SyncRequest,
 };
 
 use crate::world::{MS, SECOND, World};

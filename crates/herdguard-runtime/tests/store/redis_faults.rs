@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use herdguard_core::sync::{SyncRequest, FleetRequest, QuotaRequest, QuotaReply, SlotsRequest};
+use herdguard_core::sync::{FleetRequest, QuotaReply, QuotaRequest, SlotsRequest, SyncRequest};
 use herdguard_runtime::store::StoreError::{Refused, Unavailable};
 use herdguard_runtime::store::{Store, system_clock};
 
@@ -23,7 +23,10 @@ fn contents(server: &Server) -> BTreeMap<String, Vec<u8>> {
 
 fn one_slot() -> SyncRequest {
     let slots = vec![SlotsRequest { limit: 1, need: 1, want: 1, ..SlotsRequest::default() }];
-    SyncRequest { fleet: Some(FleetRequest { slots, ..FleetRequest::default() }), ..of_quota(lease(0, 0, 10)) }
+    SyncRequest {
+        fleet: Some(FleetRequest { slots, ..FleetRequest::default() }),
+        ..of_quota(lease(0, 0, 10))
+    }
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_config::Location;
-use herdguard_core::sync::{SyncRequest, BurstRequest, QuotaRequest};
+use herdguard_core::sync::{BurstRequest, QuotaRequest, SyncRequest};
 use herdguard_runtime::store::{self, Options, Store, StoreError};
 use tempfile::TempDir;
 
@@ -64,7 +64,10 @@ async fn a_crash_keeps_the_pause_and_wastes_the_lease() {
     let folder = TempDir::new().unwrap();
     let store = open(folder.path(), "a").await;
     reserved(&*store, lease(0, 0, 10)).await;
-    store.sync("api", &SyncRequest { set_pause: Some(true), ..SyncRequest::default() }).await.unwrap();
+    store
+        .sync("api", &SyncRequest { set_pause: Some(true), ..SyncRequest::default() })
+        .await
+        .unwrap();
     let image = crash_image(folder.path());
     let next = open(image.path(), "b").await;
     let reply = try_quota(&*next, lease(0, 0, 0)).await.unwrap();

@@ -6,7 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use herdguard_config::Location;
-use herdguard_core::sync::{SyncRequest, FleetRequest, FleetReply, QuotaRequest, QuotaReply, SyncReply};
+use herdguard_core::sync::{
+    FleetReply, FleetRequest, QuotaReply, QuotaRequest, SyncReply, SyncRequest,
+};
 use herdguard_runtime::store::{
     self, Clock, MemoryStore, Options, RedisStore, SqliteStore, Store, StoreError,
 };
@@ -97,7 +99,10 @@ impl World {
     }
 
     pub async fn fleet(&self, who: &str, ask: FleetRequest) -> FleetReply {
-        self.ask(who, SyncRequest { fleet: Some(ask), ..SyncRequest::default() }).await.fleet.unwrap()
+        self.ask(who, SyncRequest { fleet: Some(ask), ..SyncRequest::default() })
+            .await
+            .fleet
+            .unwrap()
     }
 }
 
@@ -127,7 +132,17 @@ pub async fn refusal(text: &str) -> String {
 /// Asks for `want` more of a quota of 100.
 pub fn lease(taken: u64, held: u64, want: u64) -> QuotaRequest {
     let (id, ceiling) = ("month".into(), Some(100));
-    QuotaRequest { id, start: 7, end: END, taken, held, ceiling, want, least: 1, ..QuotaRequest::default() }
+    QuotaRequest {
+        id,
+        start: 7,
+        end: END,
+        taken,
+        held,
+        ceiling,
+        want,
+        least: 1,
+        ..QuotaRequest::default()
+    }
 }
 
 pub fn of_quota(ask: QuotaRequest) -> SyncRequest {

@@ -7,7 +7,7 @@ use herdguard_runtime::driver::Context;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use crate::metrics::Ended;
+use crate::labels::Ended;
 
 /// The length of the fields that every version of `traceparent` has.
 const TRACEPARENT_LENGTH: usize = 55;

@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::line::Line;
 
-const MOST_LINES: usize = 8192;
+const MAX_LINES: usize = 8192;
 const WARN_EVERY: Duration = Duration::from_secs(10);
 
 /// A process has one access log.
@@ -44,7 +44,7 @@ pub enum Switch {
 impl Queue {
     pub fn push(&self, line: Line) {
         let mut work = self.work.lock();
-        if work.lines.len() < MOST_LINES {
+        if work.lines.len() < MAX_LINES {
             work.lines.push(line);
             drop(work);
             self.arrived.notify_one();

@@ -1,25 +1,26 @@
 //! The other end of the admin API, for the command line. It connects directly, so no proxy
 //! variable can send a pause or the token elsewhere.
 
-use std::error::Error;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use bytes::Bytes;
-use herdguard_config::Secret;
-use http::header::{CONTENT_TYPE, HOST};
+use herdguard_config::{Secret, TlsConfig};
+use herdguard_core::Fault;
+use herdguard_proxy::{Clients, Endpoint};
+use herdguard_runtime::pipeline::causes;
+use http::header::CONTENT_TYPE;
 use http::{Method, Request, StatusCode};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper_util::rt::TokioIo;
+use http_body_util::{BodyExt, Limited};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
-use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
 use url::{Host, Url};
 
 use super::wire::{Paused, Proxy, SetUsed, Status, UsedSet};
 
-const PATIENCE: Duration = Duration::from_secs(15);
-const LARGEST_ANSWER: usize = 64 << 20;
+const TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_ANSWER: usize = 64 << 20;
 
 pub struct Client {
     /// `host:port`.
@@ -32,7 +33,7 @@ pub enum ClientError {
     #[error("the admin address must be like 127.0.0.1:7481, with the port that `serve` logged")]
     Address,
     #[error("no guard is running at {0} ({1}); start `herdguard serve`, or give --admin")]
-    NotRunning(String, std::io::Error),
+    NotRunning(String, String),
     #[error("the guard at {0} did not answer: {1}")]
     NoAnswer(String, String),
     #[error("what answers at {0} is not the admin API of herdguard; check --admin")]
@@ -87,39 +88,46 @@ impl Client {
     }
 
     fn ask(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Bytes, ClientError> {
-        let address = || self.address.clone();
-        let silent = |error: &dyn Error| ClientError::NoAnswer(address(), error.to_string());
-        let mut request = Request::builder().method(method).uri(path).header(HOST, &self.address);
+        let mut request = Request::builder().method(method).uri(path);
         if let Some(token) = &self.token {
             request = request.header("herdguard-token", token.expose());
         }
-        let request = request.header(CONTENT_TYPE, "application/json").body(Full::from(body));
-        let request: Request<Full<Bytes>> =
-            request.map_err(|_| ClientError::TokenWrong(address()))?;
+        let request = request.header(CONTENT_TYPE, "application/json").body(body.into());
+        let request = request.map_err(|_| ClientError::TokenWrong(self.address.clone()))?;
 
-        let exchange = async {
-            let socket = TcpStream::connect(&self.address).await;
-            let socket = socket.map_err(|error| ClientError::NotRunning(address(), error))?;
-            let (mut sender, connection) =
-                hyper::client::conn::http1::handshake(TokioIo::new(socket))
-                    .await
-                    .map_err(|error| silent(&error))?;
-            tokio::spawn(connection);
-            let response = sender.send_request(request).await.map_err(|error| silent(&error))?;
-            let status = response.status();
-            let body = Limited::new(response.into_body(), LARGEST_ANSWER).collect().await;
-            Ok((status, body.map_err(|error| silent(&*error))?.to_bytes()))
-        };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| silent(&error))?;
-        let answer = runtime.block_on(async { tokio::time::timeout(PATIENCE, exchange).await });
+        let runtime = runtime.map_err(|error| self.no_answer(error))?;
+        let answer = runtime.block_on(self.fetch(request));
         // A name lookup that hangs must not hold the exit up.
         runtime.shutdown_background();
-        let late = |_| ClientError::NoAnswer(address(), format!("timed out after {PATIENCE:?}"));
-        match answer.map_err(late)?? {
+        match answer? {
             (status, body) if status.is_success() => Ok(body),
             (status, body) => Err(self.refusal(status, &body)),
         }
+    }
+
+    async fn fetch(&self, request: Request<Bytes>) -> Result<(StatusCode, Bytes), ClientError> {
+        let url = format!("http://{}", self.address).parse().map_err(|_| ClientError::Address)?;
+        let endpoint =
+            Endpoint::with_tls(&url, &TlsConfig::default(), TIMEOUT, &mut Clients::new(None));
+        let endpoint = endpoint.map_err(|_| ClientError::Address)?;
+        let deadline = Instant::now() + TIMEOUT;
+        let response = endpoint.fetch(request, deadline).await.map_err(|failure| {
+            let cause = causes(&*failure.error).last().map(ToString::to_string).unwrap_or_default();
+            match failure.fault {
+                Fault::Connect => ClientError::NotRunning(self.address.clone(), cause),
+                _ => self.no_answer(failure.error),
+            }
+        })?;
+        let status = response.status();
+        match timeout_at(deadline, Limited::new(response.into_body(), MAX_ANSWER).collect()).await {
+            Ok(body) => Ok((status, body.map_err(|error| self.no_answer(error))?.to_bytes())),
+            Err(_) => Err(self.no_answer(format!("timed out after {TIMEOUT:?}"))),
+        }
+    }
+
+    fn no_answer(&self, why: impl ToString) -> ClientError {
+        ClientError::NoAnswer(self.address.clone(), why.to_string())
     }
 
     fn refusal(&self, status: StatusCode, body: &[u8]) -> ClientError {

@@ -12,25 +12,25 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::{get, post};
 use herdguard_proxy::{Alarms, Denied, Listener, OwnAnswer};
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
+use http::header::WWW_AUTHENTICATE;
 use http::{HeaderValue, StatusCode};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use serde::Serialize;
 use tokio::sync::Semaphore;
 
 pub use self::client::{Client, ClientError};
 pub use self::status::as_proxy;
 use self::steer::Action;
-use crate::server::Shared;
-use crate::{alerts, dashboard, metrics};
+use crate::json::json;
+use crate::shared::Shared;
 
 const MAX_CONNECTIONS: usize = 1024;
 
-pub async fn serve(listener: Listener, calls: SocketAddr, shared: Arc<Shared>) {
+/// `reports` are further routes, which need the same token.
+pub async fn serve(listener: Listener, calls: SocketAddr, shared: Arc<Shared>, reports: Router) {
     let router = Router::new()
         .route("/api/status", get(report))
         .route("/api/proxy", get(move |state| report_proxy(state, calls)))
@@ -46,9 +46,7 @@ pub async fn serve(listener: Listener, calls: SocketAddr, shared: Arc<Shared>) {
             "/api/upstreams/{name}/quota",
             post(|state, request| act(state, request, Action::SetUsed)),
         )
-        .merge(alerts::routes())
-        .merge(metrics::routes())
-        .merge(dashboard::routes())
+        .merge(reports.with_state(()))
         .fallback(async || (StatusCode::NOT_FOUND, "not found\n"))
         .layer(middleware::from_fn_with_state(Arc::clone(&shared), authorise))
         // Probes cannot always send a token, and these tell nothing.
@@ -92,18 +90,6 @@ async fn act(
     let (head, body) = request.into_parts();
     let name = head.uri.path().split('/').nth(3).unwrap_or_default();
     steer::act(&shared.settings.load_full(), name, action(body)).await
-}
-
-pub(crate) fn json(status: StatusCode, body: &impl Serialize) -> Response {
-    let headers = [
-        (CONTENT_TYPE, "application/json"),
-        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (CACHE_CONTROL, "no-store"),
-    ];
-    match serde_json::to_string_pretty(body) {
-        Ok(text) => (status, headers, text + "\n").into_response(),
-        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-    }
 }
 
 async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {

@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 
 use herdguard_config::{Location, Spelled};
-use herdguard_core::policy::{Limits, Quota, UpstreamPolicy};
-use herdguard_core::{BreakerState, RouteId, Snapshot, Usage};
+use herdguard_core::policy::{Quota, UpstreamPolicy};
+use herdguard_core::{BreakerState, LimitId, RouteId, Snapshot, Usage};
 use herdguard_proxy::{Settings, Target};
 
 use super::wire;
@@ -19,7 +19,7 @@ pub fn status(settings: &Settings) -> wire::Status {
     };
     let mut upstreams = Vec::new();
     for (_, target) in settings.targets() {
-        let status = target.guard.status();
+        let status = target.guard().status();
         store.healthy &= status.state.store_down.is_none() && status.store_error.is_none();
         store.error = store.error.or(status.store_error.map(|error| error.to_string()));
         store.fleet_size = store.fleet_size.max(status.state.fleet_size);
@@ -35,9 +35,9 @@ pub fn as_proxy(settings: &Settings, listen: SocketAddr) -> wire::Proxy {
 }
 
 fn upstream(target: &Target, state: &Snapshot) -> wire::Upstream {
-    let policy = target.guard.policy();
+    let policy = target.guard().policy();
     let health = |id: RouteId| {
-        let route = state.routes.get(id.0);
+        let route = state.route(id);
         let breaker = match route.map(|route| route.breaker) {
             _ if policy.calls_on(id).breaker.is_none() => "off",
             Some(BreakerState::Closed) | None => "closed",
@@ -50,34 +50,27 @@ fn upstream(target: &Target, state: &Snapshot) -> wire::Upstream {
             provider_pauses: route.map_or(0, |route| route.provider_pauses),
         }
     };
-    let quotas = (0..=policy.routes.len()).map(RouteId).flat_map(|id| {
-        limits_on(policy, id).quotas.iter().map(move |each| quota(policy, state, id, each))
+    let quotas = policy.route_ids().flat_map(|id| {
+        policy.limits_on(id).quotas.iter().map(move |each| quota(policy, state, id, each))
     });
     let routes = policy
         .routes
         .iter()
-        .zip(1..)
-        .map(|(route, id)| wire::Route { name: route.name.clone(), health: health(RouteId(id)) });
+        .map(|route| wire::Route { name: route.name.clone(), health: health(route.id) });
     wire::Upstream {
-        name: target.guard.name().to_owned(),
+        name: target.guard().name().to_owned(),
         url: target.display_url.clone(),
         paused: state.paused,
         in_flight: state.load.in_flight,
         waiting: state.load.waiting,
-        health: health(RouteId(0)),
+        health: health(RouteId::NONE),
         quotas: quotas.collect(),
         routes: routes.collect(),
     }
 }
 
-/// A route's own limits, or for route zero the upstream's.
-pub fn limits_on(policy: &UpstreamPolicy, id: RouteId) -> &Limits {
-    policy.route(id).map_or(&policy.limits, |route| &route.limits)
-}
-
 pub fn quota(policy: &UpstreamPolicy, state: &Snapshot, id: RouteId, quota: &Quota) -> wire::Quota {
-    let usage = state.quotas.iter().find(|(at, usage)| *at == id && usage.quota.per == quota.per);
-    let (usage, overage) = (usage.map(|(_, usage)| usage), quota.overage.as_ref());
+    let (usage, overage) = (state.usage(LimitId::quota(id, quota.per)), quota.overage.as_ref());
     wire::Quota {
         route: policy.route(id).map(|route| route.name.clone()),
         per: quota.per.spelling().to_owned(),

@@ -5,18 +5,19 @@ use std::time::Duration;
 use axum::body::{Body, to_bytes};
 use axum::response::Response;
 use herdguard_config::nearest;
-use herdguard_core::RouteId;
 use herdguard_core::policy::{MAX_UNITS, Quota, UpstreamPolicy};
+use herdguard_core::{LimitId, RouteId};
 use herdguard_proxy::{OwnAnswer, Settings, Target};
 use http::StatusCode;
 use percent_encoding::percent_decode_str;
 use tracing::info;
 
+use super::status;
 use super::wire::{Paused, SetUsed, UsedSet};
-use super::{json, status};
+use crate::json::json;
 
-const LARGEST_BODY: usize = 4096;
-const BODY_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_BODY: usize = 4096;
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The most names that an error lists.
 const NAMES_LISTED: usize = 50;
@@ -48,8 +49,8 @@ pub async fn act(settings: &Settings, name: &str, action: Action) -> Response {
 }
 
 async fn set_paused(target: &Target, paused: bool) -> Response {
-    let store_error = target.guard.set_paused(paused).await.err().map(|error| error.to_string());
-    let (name, stored) = (target.guard.name().to_owned(), store_error.is_none());
+    let store_error = target.guard().set_paused(paused).await.err().map(|error| error.to_string());
+    let (name, stored) = (target.guard().name().to_owned(), store_error.is_none());
     let status = if stored { StatusCode::OK } else { StatusCode::ACCEPTED };
     json(status, &Paused { name, paused, stored, store_error })
 }
@@ -61,8 +62,7 @@ fn bad_request(message: String) -> Problem {
 }
 
 async fn set_used(target: &Target, body: Body) -> Result<UsedSet, Problem> {
-    let Ok(Ok(body)) = tokio::time::timeout(BODY_PATIENCE, to_bytes(body, LARGEST_BODY)).await
-    else {
+    let Ok(Ok(body)) = tokio::time::timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY)).await else {
         return Err(bad_request("the body broke off, or is over 4KiB".to_owned()));
     };
     let change: SetUsed = serde_json::from_slice(&body).map_err(|error| {
@@ -71,9 +71,9 @@ async fn set_used(target: &Target, body: Body) -> Result<UsedSet, Problem> {
     if change.used > MAX_UNITS {
         return Err(bad_request(format!("the amount used can be at most {MAX_UNITS}")));
     }
-    let (guard, name) = (&target.guard, target.guard.name());
+    let (guard, name) = (target.guard(), target.guard().name());
     let (route, quota) = choose(name, guard.policy(), &change)?;
-    guard.set_used(route, quota.per, change.used).await.map_err(|error| {
+    guard.set_used(LimitId::quota(route, quota.per), change.used).await.map_err(|error| {
         let message = format!("the store did not confirm the figure, so try again: {error}");
         (StatusCode::SERVICE_UNAVAILABLE, "store", message)
     })?;
@@ -91,9 +91,9 @@ fn choose<'p>(
 ) -> Result<(RouteId, &'p Quota), Problem> {
     let names = policy.routes.iter().map(|route| route.name.as_str());
     let (id, place) = match &change.route {
-        None => (RouteId(0), name.to_owned()),
-        Some(route) => match names.clone().position(|each| each == route) {
-            Some(index) => (RouteId(index + 1), format!("{name}/{route}")),
+        None => (RouteId::NONE, name.to_owned()),
+        Some(route) => match policy.routes.iter().find(|each| each.name == *route) {
+            Some(found) => (found.id, format!("{name}/{route}")),
             None => {
                 return Err((
                     StatusCode::NOT_FOUND,
@@ -103,7 +103,7 @@ fn choose<'p>(
             }
         },
     };
-    let quotas = status::limits_on(policy, id).quotas.as_slice();
+    let quotas = policy.limits_on(id).quotas.as_slice();
     let periods = quotas.iter().map(|quota| quota.per.name()).collect::<Vec<_>>().join(" and per ");
     let missing = |message| (StatusCode::NOT_FOUND, "unknown-quota", message);
     let quota = match (quotas, &change.per) {

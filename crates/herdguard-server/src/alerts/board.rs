@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use herdguard_config::UpstreamConfig;
-use herdguard_core::Event;
 use herdguard_core::detect::{Alert, Change, Detectors, Rule, Thresholds};
+use herdguard_core::{Event, RouteId};
 use herdguard_runtime::driver::{Context, Guard, Observer};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -19,7 +19,7 @@ use super::words::{Words, describe};
 const RECENT: usize = 100;
 
 /// The least time that a detector is given, after a restart, to find its trouble again.
-const LEAST_TO_REFIRE: Duration = Duration::from_secs(5);
+const MIN_TO_REFIRE: Duration = Duration::from_secs(5);
 const QUOTA_TO_REFIRE: Duration = Duration::from_secs(30);
 
 /// One upstream's detectors.
@@ -38,6 +38,9 @@ impl Default for Watch {
 
 impl Observer for Watch {
     fn observe(&self, events: &[Event], context: &Context<'_>) {
+        if events.iter().all(|event| event.kind.is_explanation()) {
+            return;
+        }
         let mut detectors = self.detectors.lock();
         for event in events {
             detectors.observe(event, &|| context.request(), context.detail);
@@ -74,7 +77,7 @@ impl Watch {
             }
             None => None,
         };
-        clear_after.unwrap_or_default().max(LEAST_TO_REFIRE)
+        clear_after.unwrap_or_default().max(MIN_TO_REFIRE)
     }
 
     /// The alerts that have just resolved, and those that are firing.
@@ -107,12 +110,12 @@ impl Board {
         let (mut before, mut resolved) = (std::mem::take(&mut self.firing), Vec::new());
         for (watch, guard) in watched {
             let (ended, firing) = watch.tick(guard);
-            for (id, report) in ended.iter().map(|alert| read(alert, guard)) {
+            for (id, report) in ended.iter().filter_map(|alert| read(alert, guard)) {
                 if let Some(first) = before.remove(&id) {
                     resolved.push((id, updated(first, report).resolved()));
                 }
             }
-            for (id, mut report) in firing.iter().map(|alert| read(alert, guard)) {
+            for (id, mut report) in firing.iter().filter_map(|alert| read(alert, guard)) {
                 match before.remove(&id) {
                     Some(first) => report = updated(first, report),
                     None => self.record(&report),
@@ -146,9 +149,13 @@ pub fn updated(first: Report, latest: Report) -> Report {
     Report { request: first.request, started_at: first.started_at, ..latest }
 }
 
-fn read(alert: &Alert, guard: &Guard) -> (Id, Report) {
+/// `None` if a reload has removed its route.
+fn read(alert: &Alert, guard: &Guard) -> Option<(Id, Report)> {
     let (upstream, rule) = (guard.name().to_owned(), alert.rule().name().to_owned());
-    let route = guard.policy().route(alert.route).map(|route| route.name.clone());
+    let route = match alert.route {
+        RouteId::NONE => None,
+        id => Some(guard.policy().route(id)?.name.clone()),
+    };
     let Words { summary, action, advice } = describe(&alert.evidence, &upstream);
     let now = Timestamp::now();
     let started_at = rfc3339(now.checked_sub(guard.now().since(alert.since)).unwrap_or(now));
@@ -167,5 +174,5 @@ fn read(alert: &Alert, guard: &Guard) -> (Id, Report) {
         started_at,
         ended_at,
     };
-    (id, report)
+    Some((id, report))
 }

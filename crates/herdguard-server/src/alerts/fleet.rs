@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Alerts;
 use super::report::{Id, Status};
-use crate::server::Shared;
+use crate::shared::Shared;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
@@ -67,7 +67,7 @@ pub async fn run(alerts: Arc<Alerts>, shared: Arc<Shared>) {
     loop {
         if !fleet.alerts.config.load().channels.is_empty() {
             let guards: Vec<_> =
-                shared.settings.load().targets().map(|(_, at)| Arc::clone(&at.guard)).collect();
+                shared.settings.load().targets().map(|(_, at)| Arc::clone(at.guard())).collect();
             let now = Instant::now();
             if let Some(guard) = guards.first().filter(|_| now >= seat_at) {
                 let answered = fleet.keep_seat(guard).await.is_some();
@@ -109,21 +109,21 @@ impl Fleet {
             rounds.spawn_local(round.play(guard));
         }
         while let Some(won) = rounds.join_next().await {
-            let mut desk = self.alerts.desk.lock();
-            won.iter().flatten().for_each(|id| desk.take_on(id, Instant::now()));
+            let mut grouper = self.alerts.grouper.lock();
+            won.iter().flatten().for_each(|id| grouper.take_on(id, Instant::now()));
         }
     }
 
     /// Takes on at once what needs no answer from the store, and lists what does.
     fn plan(&mut self, guards: &[Arc<Guard>], renewing: bool) -> Vec<(Arc<Guard>, Round)> {
         let (alerts, now) = (Arc::clone(&self.alerts), Instant::now());
-        let mut desk = alerts.desk.lock();
+        let mut grouper = alerts.grouper.lock();
         self.outages.retain(|_, (_, last)| now < *last + LEAD);
         let mut rounds: BTreeMap<String, Round> = BTreeMap::new();
-        for id in std::mem::take(&mut desk.closed) {
+        for id in std::mem::take(&mut grouper.closed) {
             rounds.entry(id.upstream.clone()).or_default().renew.insert(over_name(&id));
         }
-        for (id, other) in &mut desk.others {
+        for (id, other) in &mut grouper.others {
             if !std::mem::replace(&mut other.asked, true) || renewing {
                 let wanted = (id.clone(), now - other.fired, other.report.status);
                 rounds.entry(id.upstream.clone()).or_default().wanted.push(wanted);
@@ -137,7 +137,7 @@ impl Fleet {
             if down {
                 self.outages.entry(name.to_owned()).or_insert((now, now)).1 = now;
             }
-            let held: BTreeSet<_> = desk.own_of(name).map(lease_name).collect();
+            let held: BTreeSet<_> = grouper.own_of(name).map(lease_name).collect();
             // It lasts a little longer than the store's, so that those who spoke during it have
             // time to renew their leases.
             let outage = self.outages.get(name).map(|&(first, _)| now - first);
@@ -151,7 +151,7 @@ impl Fleet {
                     && *age >= self.wait_unaided(guard.status().state.fleet_size, of_store);
                 let ours = *status == Status::Firing && (unaided || held.contains(&lease_name(id)));
                 if ours {
-                    desk.take_on(id, now);
+                    grouper.take_on(id, now);
                 }
                 !ours && !of_store && outage.is_none()
             });

@@ -10,8 +10,8 @@ use super::report::{Report, Status};
 use super::words::counted;
 
 /// How many alerts of one rule are told in full.
-const MOST_OF_A_RULE: usize = 5;
-const MOST_NAMED: usize = 3;
+const MAX_OF_A_RULE: usize = 5;
+const MAX_NAMED: usize = 3;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
@@ -52,7 +52,7 @@ impl Message {
             [self.title()].into_iter().chain(groups).collect::<Vec<_>>().join("\n\n")
         };
         let fits = |text: &String| text.encode_utf16().count() <= longest;
-        (1..=MOST_OF_A_RULE).rev().map(text).find(fits).unwrap_or_else(|| {
+        (1..=MAX_OF_A_RULE).rev().map(text).find(fits).unwrap_or_else(|| {
             let mut units = 1;
             let has_room = |c: &char| {
                 units += c.len_utf16();
@@ -82,8 +82,8 @@ fn group(alerts: &[&Report], most: usize) -> String {
 }
 
 fn named(names: BTreeSet<&str>) -> String {
-    let first = names.iter().take(MOST_NAMED).copied().collect::<Vec<_>>().join(", ");
-    match names.len().saturating_sub(MOST_NAMED) {
+    let first = names.iter().take(MAX_NAMED).copied().collect::<Vec<_>>().join(", ");
+    match names.len().saturating_sub(MAX_NAMED) {
         0 => first,
         more => format!("{first} and {more} more"),
     }

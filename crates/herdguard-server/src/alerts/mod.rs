@@ -1,15 +1,15 @@
 //! Alerts: running the detectors, and telling people what they find.
 //!
 //! Once a second the `board` takes what the detectors have found and puts it into `words`. The
-//! `desk` groups into messages the alerts that `fleet` says are this instance's to announce. Those
-//! wait in the `outbox`, of which `spool` keeps a copy, until a `courier` has delivered them.
+//! `grouper` groups into messages the alerts that `fleet` says are this instance's to announce. Those
+//! wait in the `outbox`, of which `spool` keeps a copy, until a `notifier` has delivered them.
 
 mod board;
 mod channels;
-mod courier;
-mod desk;
 mod fleet;
+mod grouper;
 mod message;
+mod notifier;
 mod outbox;
 mod report;
 mod sample;
@@ -33,24 +33,24 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::board::{Board, Watch};
 use self::channels::Transport;
-use self::desk::Desk;
+use self::grouper::Grouper;
 use self::outbox::Outbox;
 pub use self::report::{DeliveryCounts, Report, Status};
 pub use self::sample::{Trial, send_samples};
 use self::spool::{Saved, Spool};
-use crate::server::Shared;
+use crate::shared::Shared;
 
 const TICK: Duration = Duration::from_secs(1);
 
 /// How long a message waits for a slow disk, and a stop for a slow channel.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Alerts {
     config: ArcSwap<AlertsConfig>,
     /// Each is kept alive by its upstream's guard.
     watches: Mutex<HashMap<String, Weak<Watch>>>,
     board: Mutex<Board>,
-    desk: Mutex<Desk>,
+    grouper: Mutex<Grouper>,
     outbox: Mutex<Outbox>,
     posted: Notify,
     spool: Arc<tokio::sync::Mutex<Spool>>,
@@ -75,7 +75,7 @@ impl Alerts {
             config: ArcSwap::from_pointee(config.alerts.clone()),
             watches: Mutex::default(),
             board: Mutex::default(),
-            desk: Mutex::new(Desk::new(saved.announced, saved.news, Instant::now())),
+            grouper: Mutex::new(Grouper::new(saved.announced, saved.news, Instant::now())),
             outbox: Mutex::new(Outbox::new(&config.alerts, saved.messages)),
             posted: Notify::new(),
             spool: Arc::new(spool.into()),
@@ -100,7 +100,7 @@ impl Alerts {
 
     pub(crate) fn start(self: &Arc<Self>, shared: &Arc<Shared>) {
         for kind in Channel::KINDS {
-            spawn_local(courier::run(Arc::clone(self), kind));
+            spawn_local(notifier::run(Arc::clone(self), kind));
         }
         spawn_local(fleet::run(Arc::clone(self), Arc::clone(shared)));
         let (alerts, shared) = (Arc::clone(self), Arc::clone(shared));
@@ -133,10 +133,10 @@ impl Alerts {
     /// Sends what is waiting if it can be done at once, as the disk may not outlive the process.
     pub async fn stop(&self) {
         self.stopped.store(true, Ordering::Relaxed);
-        let news = self.desk.lock().take_news(Instant::now());
+        let news = self.grouper.lock().take_news(Instant::now());
         self.outbox.lock().post(news);
         self.save().await;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while self.outbox.lock().is_draining() && Instant::now() < deadline {
             sleep(Duration::from_millis(20)).await;
         }
@@ -149,36 +149,36 @@ impl Alerts {
 
     fn tick(&self, settings: &Settings) {
         let watched = settings.targets();
-        let watched = watched.filter_map(|(name, at)| Some((self.watch_of(name)?, &*at.guard)));
-        let (mut board, mut desk) = (self.board.lock(), self.desk.lock());
+        let watched = watched.filter_map(|(name, at)| Some((self.watch_of(name)?, &**at.guard())));
+        let (mut board, mut grouper) = (self.board.lock(), self.grouper.lock());
         let (resolved, now, config) = (board.update(watched), Instant::now(), self.config.load());
         if config.channels.is_empty() {
-            return desk.clear();
+            return grouper.clear();
         }
-        desk.follow(&board.firing, resolved, now);
-        desk.close_inherited(now, |id| {
+        grouper.follow(&board.firing, resolved, now);
+        grouper.close_inherited(now, |id| {
             self.watch_of(&id.upstream).map_or(Duration::ZERO, |watch| watch.time_to_refire(id))
         });
         if matches!(settings.store, Location::Folder(_)) {
-            desk.take_on_all(now);
+            grouper.take_on_all(now);
         }
-        if desk.is_due(now, config.group_interval) {
-            self.outbox.lock().post(desk.take_news(now));
+        if grouper.is_due(now, config.group_interval) {
+            self.outbox.lock().post(grouper.take_news(now));
         }
     }
 
-    /// Brings the spool up to date, and only then wakes the couriers, so that a crash cannot leave
+    /// Brings the spool up to date, and only then wakes the notifiers, so that a crash cannot leave
     /// an alert announced and forgotten.
     async fn save(&self) {
         let write = async {
             let mut spool = Arc::clone(&self.spool).lock_owned().await;
             let saved = {
-                let (mut desk, mut outbox) = (self.desk.lock(), self.outbox.lock());
+                let (mut grouper, mut outbox) = (self.grouper.lock(), self.outbox.lock());
                 let changed =
-                    std::mem::take(&mut desk.changed) | std::mem::take(&mut outbox.changed);
+                    std::mem::take(&mut grouper.changed) | std::mem::take(&mut outbox.changed);
                 (changed || spool.is_behind()).then(|| Saved {
-                    announced: desk.announced(),
-                    news: desk.news(),
+                    announced: grouper.announced(),
+                    news: grouper.news(),
                     messages: outbox.messages(),
                 })
             };
@@ -186,16 +186,19 @@ impl Alerts {
                 let _ = spawn_blocking(move || spool.write(&saved)).await;
             }
         };
-        let _ = timeout(PATIENCE, write).await;
+        let _ = timeout(TIMEOUT, write).await;
         self.posted.notify_waiters();
     }
 }
 
-pub(crate) fn routes() -> axum::Router<Arc<Shared>> {
-    let list = async |State(shared): State<Arc<Shared>>| {
-        let alerts = &shared.reporters.alerts;
-        let body = serde_json::json!({"firing": alerts.firing(), "recent": alerts.recent()});
-        crate::admin::json(http::StatusCode::OK, &body)
-    };
-    axum::Router::new().route("/api/alerts", axum::routing::get(list))
+impl Alerts {
+    pub(crate) fn routes(self: &Arc<Self>) -> axum::Router {
+        let list = async |State(alerts): State<Arc<Self>>| {
+            let body = serde_json::json!({"firing": alerts.firing(), "recent": alerts.recent()});
+            crate::json::json(http::StatusCode::OK, &body)
+        };
+        axum::Router::new()
+            .route("/api/alerts", axum::routing::get(list))
+            .with_state(Arc::clone(self))
+    }
 }

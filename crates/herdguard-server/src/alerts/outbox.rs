@@ -10,8 +10,8 @@ use tracing::warn;
 use super::message::Message;
 use super::report::{DeliveryCounts, Report};
 
-const MOST_MESSAGES: usize = 100;
-const MOST_ALERTS: usize = 10_000;
+const MAX_MESSAGES: usize = 100;
+const MAX_ALERTS: usize = 10_000;
 const OLDEST_SECONDS: i64 = 24 * 3600;
 
 #[derive(Default)]
@@ -110,7 +110,7 @@ impl Queue {
     fn push(&mut self, kind: &str, message: Arc<Message>) {
         let held = self.messages.iter().chain([&message]);
         let mut alerts: usize = held.map(|message| message.alerts.len()).sum();
-        while self.messages.len() >= MOST_MESSAGES || alerts > MOST_ALERTS {
+        while self.messages.len() >= MAX_MESSAGES || alerts > MAX_ALERTS {
             let Some(dropped) = self.messages.pop_front() else { break };
             warn!("alerts: dropped the oldest message for {kind}, as too many are waiting");
             alerts -= dropped.alerts.len();

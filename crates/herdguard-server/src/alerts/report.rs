@@ -53,7 +53,7 @@ pub(super) struct Id {
 }
 
 impl Report {
-    /// `courier`, or `courier/reserve` for an alert on a route.
+    /// `notifier`, or `notifier/reserve` for an alert on a route.
     pub(super) fn place(&self) -> String {
         match &self.route {
             Some(route) => format!("{}/{route}", self.upstream),

@@ -9,8 +9,8 @@ use tokio::task::{LocalSet, spawn_local};
 use tokio::time::Instant;
 
 use super::channels::Transport;
-use super::courier::ATTEMPT;
 use super::message::Message;
+use super::notifier::ATTEMPT;
 use super::report::{Report, Status, rfc3339};
 
 #[derive(Debug, Serialize)]

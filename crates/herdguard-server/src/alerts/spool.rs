@@ -18,8 +18,8 @@ use super::report::{Id, Report};
 const FORMAT: u32 = 1;
 const FILE: &str = "pending.json";
 const DRAFT: &str = "pending.json.new";
-const LARGEST_FILE: u64 = 256 << 20;
-const MOST_ADOPTED: usize = 64;
+const MAX_FILE: u64 = 256 << 20;
+const MAX_ADOPTED: usize = 64;
 
 /// What no guard has taken over by then is removed.
 const ABANDONED_AFTER: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -63,7 +63,7 @@ impl Spool {
         for entry in fs::read_dir(&self.root).into_iter().flatten().flatten() {
             let folder = entry.path();
             let wanted = folder.is_dir() && entry.file_name().to_str().is_some_and(is_spool);
-            if !wanted || self.adopted.len() >= MOST_ADOPTED {
+            if !wanted || self.adopted.len() >= MAX_ADOPTED {
                 continue;
             }
             let Ok(lock) = lock(&folder) else { continue };
@@ -148,7 +148,7 @@ fn lock(folder: &Path) -> io::Result<File> {
 
 fn read(path: &Path) -> io::Result<Saved> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(LARGEST_FILE).read_to_end(&mut bytes)?;
+    File::open(path)?.take(MAX_FILE).read_to_end(&mut bytes)?;
     let damaged = |_| io::Error::other("it is damaged");
     let head: Versioned<Option<serde::de::IgnoredAny>> =
         serde_json::from_slice(&bytes).map_err(damaged)?;

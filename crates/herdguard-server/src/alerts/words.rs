@@ -7,7 +7,7 @@ use herdguard_core::detect::{Cost, Evidence};
 use herdguard_core::{Trip, Usage};
 use jiff::Timestamp;
 
-const LONGEST_DETAIL: usize = 300;
+const MAX_DETAIL: usize = 300;
 
 pub struct Words {
     pub summary: String,
@@ -143,7 +143,7 @@ pub fn describe(evidence: &Evidence, upstream: &str) -> Words {
         Evidence::StoreDown { detail, refused, lasted } => {
             let detail = detail.as_deref().unwrap_or("no answer").chars();
             let detail = detail.map(|c| if c.is_control() { ' ' } else { c });
-            let detail: String = detail.take(LONGEST_DETAIL).collect();
+            let detail: String = detail.take(MAX_DETAIL).collect();
             words(
                 format!("The store was out of reach for {}: {detail}.", span(*lasted)),
                 format!(

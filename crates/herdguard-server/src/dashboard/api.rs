@@ -12,22 +12,24 @@ use http::StatusCode;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
+use super::Dashboard;
 use super::assets::CHARTS_PROBLEM;
-use super::history::burn_key;
 use super::traffic::{Counts, KEPT, second_of};
-use crate::server::Shared;
+use crate::shared::Shared;
+
+type PageState = State<(Arc<Dashboard>, Arc<Shared>)>;
 
 fn wall_clock() -> f64 {
     Timestamp::now().as_duration().as_secs_f64()
 }
 
 /// The last minute of each upstream that has ever been called.
-pub async fn overview(State(shared): State<Arc<Shared>>) -> Json<Value> {
-    let (dashboard, settings) = (&shared.reporters.dashboard, shared.settings.load());
+pub async fn overview(State((dashboard, shared)): PageState) -> Json<Value> {
+    let settings = shared.settings.load();
     let minutes = settings.targets().filter_map(|(name, target)| {
         let history = dashboard.history(name)?;
         let records = history.records.lock();
-        let minute = records.called.then(|| records.traffic.total(target.guard.now(), 60))?;
+        let minute = records.called.then(|| records.traffic.total(target.guard().now(), 60))?;
         Some((name.to_owned(), json!(minute)))
     });
     Json(json!({
@@ -38,15 +40,15 @@ pub async fn overview(State(shared): State<Arc<Shared>>) -> Json<Value> {
     }))
 }
 
-pub async fn upstream(State(shared): State<Arc<Shared>>, Path(name): Path<String>) -> Response {
+pub async fn upstream(State((dashboard, shared)): PageState, Path(name): Path<String>) -> Response {
     let settings = shared.settings.load();
-    let found = settings.target(&name).zip(shared.reporters.dashboard.history(&name));
+    let found = settings.target(&name).zip(dashboard.history(&name));
     let Some((target, history)) = found else {
         let message = format!("there is no upstream `{name}`");
         return OwnAnswer::admin(StatusCode::NOT_FOUND, "unknown-upstream", &name, message)
             .into_response();
     };
-    let (now, state) = history.refresh(&target.guard);
+    let (now, state) = history.refresh(target.guard());
     let seconds = |time: Time| time.since(Time::ZERO).as_secs_f64();
     let offset = wall_clock() - seconds(now);
     let wall = |time| seconds(time) + offset;
@@ -66,11 +68,10 @@ pub async fn upstream(State(shared): State<Arc<Shared>>, Path(name): Path<String
     });
     let held: Vec<_> = held.collect();
     let burns = state.quotas.iter().filter_map(|(id, usage)| {
-        let key = burn_key(target.guard.policy(), *id, usage);
         Some(json!({
-            "samples": records.burns.get(&key)?.samples(),
-            "route": key.0,
-            "per": key.1,
+            "samples": records.burns.get(id)?.samples(),
+            "route": target.guard().policy().route_name(id.route()),
+            "per": id.per.name(),
             "start": usage.period.start.as_second(),
             "end": usage.period.end.as_second(),
             "since": usage.since.max(usage.period.start).as_second(),

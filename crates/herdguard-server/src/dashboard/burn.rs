@@ -1,6 +1,6 @@
 //! Samples of one quota's use in its current period.
 
-const MOST_SAMPLES: usize = 128;
+const MAX_SAMPLES: usize = 128;
 
 /// Times are in Unix seconds.
 #[derive(Default)]
@@ -22,10 +22,10 @@ impl Burn {
             [.., before, last] if before.1 == used && last.1 == used => last.0 = at,
             _ => self.samples.push((at, used)),
         }
-        if self.samples.len() > MOST_SAMPLES {
+        if self.samples.len() > MAX_SAMPLES {
             self.samples = self.samples.iter().copied().step_by(2).collect();
             let first = self.samples.first().map_or(at, |first| first.0);
-            self.gap = (at - first) / MOST_SAMPLES as i64 * 2;
+            self.gap = (at - first) / MAX_SAMPLES as i64 * 2;
         }
     }
 
@@ -44,7 +44,7 @@ mod tests {
     fn a_month_of_samples_is_bounded_and_evenly_spread() {
         let mut burn = Burn::default();
         (0..MONTH).step_by(10).for_each(|at| burn.sample(0, at, at as u64));
-        assert!(burn.samples().len() <= MOST_SAMPLES);
+        assert!(burn.samples().len() <= MAX_SAMPLES);
         assert_eq!(burn.samples()[0], (0, 0));
         assert!(burn.samples().windows(2).all(|pair| pair[1].0 - pair[0].0 < MONTH / 32));
     }

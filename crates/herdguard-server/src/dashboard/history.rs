@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use herdguard_core::policy::UpstreamPolicy;
-use herdguard_core::{BreakerState, Event, EventKind, Reason, RouteId, Snapshot, Time, Usage};
+use herdguard_core::{BreakerState, Event, EventKind, LimitId, Reason, Snapshot, Time};
 use herdguard_runtime::driver::{Context, Guard, Observer};
 use parking_lot::Mutex;
 
@@ -25,16 +24,7 @@ pub struct Records {
     pub traffic: Traffic,
     pub outages: Outages,
     pub holds: Holds,
-    pub burns: BTreeMap<(String, &'static str), Burn>,
-}
-
-fn route_name(policy: &UpstreamPolicy, id: RouteId) -> &str {
-    policy.route(id).map_or("", |route| &route.name)
-}
-
-/// The quota's route and period, by name.
-pub fn burn_key(policy: &UpstreamPolicy, id: RouteId, usage: &Usage) -> (String, &'static str) {
-    (route_name(policy, id).to_owned(), usage.quota.per.name())
+    pub burns: BTreeMap<LimitId, Burn>,
 }
 
 impl History {
@@ -45,13 +35,11 @@ impl History {
     /// Does what no event prompts: samples the quotas, and drops what has aged.
     pub fn refresh(&self, guard: &Guard) -> (Time, Snapshot) {
         // Asking the guard can report events, so it comes before the lock.
-        let (now, state, policy) = (guard.now(), guard.status().state, guard.policy());
+        let (now, state) = (guard.now(), guard.status().state);
         let mut records = self.records.lock();
         // A reload can turn an open breaker off, or remove its route, with no event.
-        records.outages.close(now, |name| {
-            !state.routes.iter().enumerate().any(|(id, route)| {
-                route.breaker == BreakerState::Open && route_name(policy, RouteId(id)) == name
-            })
+        records.outages.close(now, |id| {
+            state.route(id).is_none_or(|route| route.breaker != BreakerState::Open)
         });
         records.traffic.forget(now);
         records.outages.forget(now);
@@ -59,10 +47,9 @@ impl History {
 
         let mut before = std::mem::take(&mut records.burns);
         for (id, usage) in &state.quotas {
-            let key = burn_key(policy, *id, usage);
-            let mut burn = before.remove(&key).unwrap_or_default();
+            let mut burn = before.remove(id).unwrap_or_default();
             burn.sample(usage.period.start.as_second(), usage.at.as_second(), usage.used);
-            records.burns.insert(key, burn);
+            records.burns.insert(*id, burn);
         }
         (now, state)
     }
@@ -70,17 +57,21 @@ impl History {
 
 impl Observer for History {
     fn observe(&self, events: &[Event], context: &Context<'_>) {
-        // The end of an attempt is not shown, and needs no lock.
-        if !matches!(events, [Event { kind: EventKind::AttemptEnded { .. }, .. }]) {
+        // The end of a call that went well is not shown, and needs no lock.
+        if !events.iter().all(|event| event.kind.is_explanation() || is_ending(event.kind)) {
             let mut records = self.records.lock();
             events.iter().for_each(|event| records.note(event, context));
         }
     }
 }
 
+fn is_ending(kind: EventKind) -> bool {
+    matches!(kind, EventKind::AttemptEnded { .. } | EventKind::CallEnded { .. })
+}
+
 impl Records {
     fn note(&mut self, event: &Event, context: &Context<'_>) {
-        let (at, route) = (event.at, || route_name(context.policy, event.route));
+        let (at, route) = (event.at, event.route);
         match (event.kind, event.request) {
             (EventKind::Offered { .. }, _) => {
                 self.called = true;
@@ -109,9 +100,9 @@ impl Records {
                 }
             }
             (EventKind::Released, Some(request)) => self.holds.release(request),
-            (EventKind::BreakerOpened(_), _) => self.outages.open(route(), at),
+            (EventKind::BreakerOpened(_), _) => self.outages.open(route, at),
             (EventKind::BreakerClosed { .. }, _) => {
-                self.outages.close(at, |name| name == route());
+                self.outages.close(at, |id| id == route);
             }
             _ => {}
         }

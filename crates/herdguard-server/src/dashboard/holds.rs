@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use herdguard_core::{Fingerprint, Time};
 
-const MOST_HOLDS: usize = 50;
+const MAX_HOLDS: usize = 50;
 
 /// A hold lapses to let one trial through. Its row stays this long, so that it does not blink.
 const LINGER: Duration = Duration::from_secs(10);
@@ -28,7 +28,7 @@ impl Holds {
         request: Fingerprint,
         label: impl FnOnce() -> String,
     ) -> Option<&mut Hold> {
-        let room = self.0.len() < MOST_HOLDS || self.0.contains_key(&request);
+        let room = self.0.len() < MAX_HOLDS || self.0.contains_key(&request);
         let new = || Hold { label: label(), failures: None, refused: 0, until: Time::ZERO };
         room.then(|| self.0.entry(request).or_insert_with(new))
     }
@@ -54,7 +54,7 @@ mod tests {
     fn a_full_table_takes_no_more_until_a_hold_is_released_or_lapses() {
         let mut holds = Holds::default();
         let taken = (0..1000).filter(|&n| holds.entry(Fingerprint(n), String::new).is_some());
-        assert_eq!(taken.count(), MOST_HOLDS);
+        assert_eq!(taken.count(), MAX_HOLDS);
         assert!(holds.entry(Fingerprint(0), String::new).is_some());
         holds.release(Fingerprint(0));
         holds.entry(Fingerprint(999), String::new).unwrap().until = Time::ZERO + LINGER;

@@ -23,7 +23,7 @@ use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTION
 use parking_lot::Mutex;
 
 use self::history::History;
-use crate::server::Shared;
+use crate::shared::Shared;
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(10);
 
@@ -52,8 +52,16 @@ impl Dashboard {
     }
 
     /// Keeps the histories up to date while nobody has the page open.
-    pub fn start(&self, shared: &Arc<Shared>) {
-        tokio::spawn(sample(Arc::downgrade(shared)));
+    pub fn start(self: &Arc<Self>, shared: &Arc<Shared>) {
+        tokio::spawn(sample(Arc::downgrade(self), Arc::downgrade(shared)));
+    }
+
+    pub fn routes(self: &Arc<Self>, shared: &Arc<Shared>) -> Router {
+        assets::routes()
+            .route("/api/dashboard/overview", get(api::overview))
+            .route("/api/dashboard/upstreams/{name}", get(api::upstream))
+            .route_layer(map_response(protect))
+            .with_state((Arc::clone(self), Arc::clone(shared)))
     }
 
     fn history(&self, upstream: &str) -> Option<Arc<History>> {
@@ -61,23 +69,16 @@ impl Dashboard {
     }
 }
 
-async fn sample(shared: Weak<Shared>) {
-    while let Some(shared) = shared.upgrade() {
+async fn sample(dashboard: Weak<Dashboard>, shared: Weak<Shared>) {
+    while let Some((dashboard, shared)) = dashboard.upgrade().zip(shared.upgrade()) {
         for (name, target) in shared.settings.load().targets() {
-            if let Some(history) = shared.reporters.dashboard.history(name) {
-                history.refresh(&target.guard);
+            if let Some(history) = dashboard.history(name) {
+                history.refresh(target.guard());
             }
         }
-        drop(shared);
+        drop((dashboard, shared));
         tokio::time::sleep(SAMPLE_EVERY).await;
     }
-}
-
-pub fn routes() -> Router<Arc<Shared>> {
-    assets::routes()
-        .route("/api/dashboard/overview", get(api::overview))
-        .route("/api/dashboard/upstreams/{name}", get(api::upstream))
-        .route_layer(map_response(protect))
 }
 
 /// Nothing is cached, so an upgraded guard never runs the old one's scripts.

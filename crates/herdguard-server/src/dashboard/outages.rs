@@ -3,16 +3,15 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use herdguard_core::Time;
+use herdguard_core::{RouteId, Time};
 
 use super::traffic::KEPT;
 
-const MOST_SPANS: usize = 128;
+const MAX_SPANS: usize = 128;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Span {
-    /// By name, as a reload can renumber the routes. Empty for the calls that match none.
-    pub route: String,
+    pub route: RouteId,
     pub from: Time,
     pub to: Option<Time>,
 }
@@ -21,20 +20,20 @@ pub struct Span {
 pub struct Outages(VecDeque<Span>);
 
 impl Outages {
-    pub fn open(&mut self, route: &str, at: Time) {
+    pub fn open(&mut self, route: RouteId, at: Time) {
         if self.0.iter().any(|span| span.to.is_none() && span.route == route) {
             return;
         }
-        if self.0.len() >= MOST_SPANS {
+        if self.0.len() >= MAX_SPANS {
             self.0.remove(self.0.iter().position(|span| span.to.is_some()).unwrap_or(0));
         }
-        self.0.push_back(Span { route: route.to_owned(), from: at, to: None });
+        self.0.push_back(Span { route, from: at, to: None });
     }
 
     /// Ends the spans that were open by `at`, on the routes that are `closed`.
-    pub fn close(&mut self, at: Time, closed: impl Fn(&str) -> bool) {
+    pub fn close(&mut self, at: Time, closed: impl Fn(RouteId) -> bool) {
         let open = self.0.iter_mut().filter(|span| span.to.is_none() && span.from <= at);
-        open.filter(|span| closed(&span.route)).for_each(|span| span.to = Some(at));
+        open.filter(|span| closed(span.route)).for_each(|span| span.to = Some(at));
     }
 
     pub fn forget(&mut self, now: Time) {
@@ -53,14 +52,14 @@ mod tests {
     #[test]
     fn a_flapping_route_does_not_push_out_a_span_that_is_still_open() {
         let (mut outages, at) = (Outages::default(), Time::from_nanos);
-        outages.open("down", at(0));
+        outages.open(RouteId::of("down"), at(0));
         for time in 1..1000 {
-            outages.open("down", at(time));
-            outages.open("flapping", at(time));
-            outages.close(at(time), |route| route == "flapping");
+            outages.open(RouteId::of("down"), at(time));
+            outages.open(RouteId::of("flapping"), at(time));
+            outages.close(at(time), |route| route == RouteId::of("flapping"));
         }
-        assert_eq!(outages.iter().count(), MOST_SPANS);
+        assert_eq!(outages.iter().count(), MAX_SPANS);
         let open: Vec<_> = outages.iter().filter(|span| span.to.is_none()).collect();
-        assert_eq!(open, [&Span { route: "down".into(), from: at(0), to: None }]);
+        assert_eq!(open, [&Span { route: RouteId::of("down"), from: at(0), to: None }]);
     }
 }

@@ -1,5 +1,6 @@
 //! What is counted as calls pass. Every series has a fixed place, so counting is an atomic add.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,10 +8,10 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use herdguard_core::policy::UpstreamPolicy;
-use herdguard_core::{Event, EventKind};
+use herdguard_core::{Event, EventKind, RouteId};
 use herdguard_runtime::driver::{Context, Observer};
 
-use super::labels::{Ended, REASONS, RESULTS, UNSENT, reason_index};
+use crate::labels::{Ended, REASONS, RESULTS, UNSENT, reason_index};
 
 /// The histogram's upper bounds. They reach a model's answer that takes minutes.
 const BOUNDS_MILLIS: [u64; 14] =
@@ -56,8 +57,6 @@ impl Durations {
 
 #[derive(Default)]
 pub struct RouteCounters {
-    /// Empty for the calls that match no route.
-    pub name: String,
     pub calls: Count,
     pub repeats: Count,
     pub retries: Count,
@@ -96,41 +95,33 @@ impl RouteCounters {
     }
 }
 
-/// One upstream's counters, in the order of its latest route ids.
-pub struct Counters(ArcSwap<Vec<Arc<RouteCounters>>>);
+/// One upstream's counters.
+pub struct Counters(ArcSwap<BTreeMap<RouteId, Arc<RouteCounters>>>);
 
 impl Counters {
     pub fn new() -> Self {
-        Self(ArcSwap::from_pointee(vec![Arc::default()]))
+        Self(ArcSwap::from_pointee(BTreeMap::from([(RouteId::NONE, Arc::default())])))
     }
 
-    /// Keeps the counters of the routes whose names stay.
+    /// Keeps the counters of the routes that stay.
     pub fn configure(&self, policy: &UpstreamPolicy) {
-        let before = self.routes();
-        let names = [""].into_iter().chain(policy.routes.iter().map(|route| route.name.as_str()));
-        let routes = names.map(|name| match before.iter().find(|route| route.name == name) {
-            Some(kept) => Arc::clone(kept),
-            None => Arc::new(RouteCounters { name: name.to_owned(), ..RouteCounters::default() }),
-        });
+        let routes = policy.route_ids().map(|id| (id, self.route(id).unwrap_or_default()));
         self.0.store(Arc::new(routes.collect()));
     }
 
-    pub fn routes(&self) -> Arc<Vec<Arc<RouteCounters>>> {
-        self.0.load_full()
+    pub fn route(&self, id: RouteId) -> Option<Arc<RouteCounters>> {
+        self.0.load().get(&id).cloned()
     }
 }
 
 impl Observer for Counters {
-    fn observe(&self, events: &[Event], context: &Context<'_>) {
+    fn observe(&self, events: &[Event], _: &Context<'_>) {
         let routes = self.0.load();
         for event in events {
-            // A call that began before a reload has the route ids of that time. If its route has
-            // gone, it still belongs in the upstream's total.
-            let named = context.policy.route(event.route).and_then(|policy| {
-                let is_named = |route: &&Arc<RouteCounters>| route.name == policy.name;
-                routes.get(event.route.0).filter(is_named).or_else(|| routes.iter().find(is_named))
-            });
-            named.or(routes.first()).into_iter().for_each(|route| route.count(event.kind));
+            // A call whose route a reload has removed still belongs in the upstream's total.
+            if let Some(route) = routes.get(&event.route).or_else(|| routes.get(&RouteId::NONE)) {
+                route.count(event.kind);
+            }
         }
     }
 }

@@ -2,7 +2,6 @@
 //! sets, so no caller can add a series, and every counter is there at zero from the start.
 
 mod counters;
-mod labels;
 mod names;
 mod page;
 mod scrape;
@@ -21,8 +20,8 @@ use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
 
 use self::counters::Counters;
-pub use self::labels::{Ended, REASONS};
-use crate::server::Shared;
+use crate::alerts::Alerts;
+use crate::shared::Shared;
 
 #[derive(Default)]
 pub struct Metrics {
@@ -49,15 +48,18 @@ impl Metrics {
     pub fn counters(&self, upstream: &str) -> Option<Arc<Counters>> {
         self.upstreams.lock().get(upstream)?.upgrade()
     }
+
+    pub fn routes(self: &Arc<Self>, shared: &Arc<Shared>, alerts: &Arc<Alerts>) -> axum::Router {
+        let state = (Arc::clone(self), Arc::clone(shared), Arc::clone(alerts));
+        axum::Router::new().route("/metrics", get(serve)).with_state(state)
+    }
 }
 
-pub fn routes() -> axum::Router<Arc<Shared>> {
-    axum::Router::new().route("/metrics", get(serve))
-}
-
-async fn serve(State(shared): State<Arc<Shared>>) -> Response {
+async fn serve(
+    State((metrics, shared, alerts)): State<(Arc<Metrics>, Arc<Shared>, Arc<Alerts>)>,
+) -> Response {
     let headers = [(CONTENT_TYPE, prometheus_text::CONTENT_TYPE), (CACHE_CONTROL, "no-store")];
-    match scrape::read(&shared).into_text() {
+    match scrape::read(&shared.settings.load(), &metrics, &alerts).into_text() {
         Ok(text) => (headers, text).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }

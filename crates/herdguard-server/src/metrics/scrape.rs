@@ -2,15 +2,15 @@
 
 use herdguard_core::detect::Rule;
 use herdguard_core::policy::{Money, Quota, UpstreamPolicy};
-use herdguard_core::{BreakerState, RouteId, Snapshot, Usage};
+use herdguard_core::{BreakerState, LimitId, Snapshot, Usage};
+use herdguard_proxy::Settings;
 
 use super::counters::RouteCounters;
-use super::labels::{REASONS, RESULTS, UNSENT};
-use super::names;
 use super::page::{Labels, Page};
+use super::{Metrics, names};
 use crate::access_log;
-use crate::alerts::{DeliveryCounts, Report};
-use crate::server::Shared;
+use crate::alerts::{Alerts, DeliveryCounts, Report};
+use crate::labels::{REASONS, RESULTS, UNSENT};
 
 const BREAKER_STATES: [(BreakerState, &str); 3] = [
     (BreakerState::Closed, "closed"),
@@ -19,21 +19,29 @@ const BREAKER_STATES: [(BreakerState, &str); 3] = [
 ];
 
 /// It follows the settings in force, so what a reload removed is left out.
-pub fn read(shared: &Shared) -> Page {
+pub fn read(settings: &Settings, metrics: &Metrics, alerts: &Alerts) -> Page {
     let mut page = Page::default();
-    let firing = shared.reporters.alerts.firing();
+    let firing = alerts.firing();
     let (mut store_up, mut fleet_size) = (true, 1);
-    for (name, target) in shared.settings.load().targets() {
-        if let Some(counters) = shared.reporters.metrics.counters(name) {
-            counters.routes().iter().for_each(|route| counts(&mut page, name, route));
+    for (name, target) in settings.targets() {
+        let policy = target.guard().policy();
+        if let Some(counters) = metrics.counters(name) {
+            for id in policy.route_ids() {
+                counts(
+                    &mut page,
+                    name,
+                    policy.route_name(id),
+                    &counters.route(id).unwrap_or_default(),
+                );
+            }
         }
-        let status = target.guard.status();
+        let status = target.guard().status();
         store_up &= status.state.store_down.is_none() && status.store_error.is_none();
         fleet_size = fleet_size.max(status.state.fleet_size);
-        state(&mut page, name, target.guard.policy(), &status.state);
-        alerts(&mut page, name, &firing);
+        state(&mut page, name, policy, &status.state);
+        alerts_firing(&mut page, name, &firing);
     }
-    deliveries(&mut page, &shared.reporters.alerts.delivery_counts());
+    deliveries(&mut page, &alerts.delivery_counts());
     page.gauge(names::STORE_UP, &[], store_up);
     page.gauge(names::FLEET_SIZE, &[], fleet_size);
     page.counter(names::LOG_DROPS, &[], access_log::dropped_lines());
@@ -41,8 +49,8 @@ pub fn read(shared: &Shared) -> Page {
     page
 }
 
-fn counts(page: &mut Page, target: &str, counters: &RouteCounters) {
-    let (target, route) = (("target", target), ("route", counters.name.as_str()));
+fn counts(page: &mut Page, target: &str, route: &str, counters: &RouteCounters) {
+    let (target, route) = (("target", target), ("route", route));
     for (metric, count) in [
         (names::CALLS, &counters.calls),
         (names::REPEATS, &counters.repeats),
@@ -70,9 +78,9 @@ fn state(page: &mut Page, target: &str, policy: &UpstreamPolicy, state: &Snapsho
     page.gauge(names::IN_FLIGHT, &[target], state.load.in_flight);
     page.gauge(names::WAITING, &[target], state.load.waiting as f64);
     page.gauge(names::PAUSED, &[target], state.paused);
-    for (id, now) in (0..).map(RouteId).zip(&state.routes) {
-        let settings = policy.route(id);
-        let route = ("route", settings.map_or("", |route| &route.name));
+    for id in policy.route_ids() {
+        let Some(now) = state.route(id) else { continue };
+        let route = ("route", policy.route_name(id));
         page.gauge(names::HELD, &[target, route], now.held as f64);
         page.gauge(names::PROVIDER_PAUSES, &[target, route], now.provider_pauses as f64);
         if policy.calls_on(id).breaker.is_some() {
@@ -81,11 +89,9 @@ fn state(page: &mut Page, target: &str, policy: &UpstreamPolicy, state: &Snapsho
                 page.gauge(names::BREAKER_STATE, &labels, now.breaker == each);
             }
         }
-        for each in &settings.map_or(&policy.limits, |route| &route.limits).quotas {
-            let usage =
-                state.quotas.iter().find(|(at, usage)| *at == id && usage.quota.per == each.per);
+        for each in &policy.limits_on(id).quotas {
             let labels = [target, route, ("per", each.per.name())];
-            quota(page, &labels, each, usage.map(|(_, usage)| usage));
+            quota(page, &labels, each, state.usage(LimitId::quota(id, each.per)));
         }
     }
 }
@@ -118,7 +124,7 @@ fn amount(money: Money) -> f64 {
     money.billionths() as f64 / 1e9
 }
 
-fn alerts(page: &mut Page, target: &str, firing: &[Report]) {
+fn alerts_firing(page: &mut Page, target: &str, firing: &[Report]) {
     for rule in Rule::ALL.map(Rule::name) {
         let count = firing.iter().filter(|alert| alert.upstream == target && alert.rule == rule);
         let labels = [("target", target), ("rule", rule)];

@@ -1,8 +1,8 @@
 //! Drives the cores of many instances, jumping from one moment at which something is due to the
 //! next. It is to virtual time what `herdguard_runtime::driver` is to tokio.
 
-mod sync;
 mod requests;
+mod sync;
 mod timers;
 
 use std::collections::BTreeMap;
@@ -14,8 +14,8 @@ use herdguard_core::policy::{Rule, UpstreamPolicy};
 use herdguard_core::{CallId, Event, Fault, Request, StoreParams, Time, Upstream};
 use slab::Slab;
 
-use self::sync::SyncState;
 use self::requests::Open;
+use self::sync::SyncState;
 use self::timers::{Owner, Timers};
 
 /// Where the async driver's clock starts too, so that the core can look back from it.

@@ -70,7 +70,8 @@ impl<W: World> Fleet<W> {
         let open = &mut self.open[place];
         let instance = &mut self.instances[open.arrival.instance];
         match instance.core.poll(&mut open.call, self.now) {
-            Step::Send { deadline, .. } => match instance.core.book_departure(&open.call, self.now) {
+            Step::Send { deadline, .. } => match instance.core.book_departure(&open.call, self.now)
+            {
                 at if at <= self.now => self.send(place, deadline),
                 at if wakes_at(at) < deadline => {
                     self.await_call(place, wakes_at(at), Stage::Departure { deadline });
@@ -123,7 +124,11 @@ impl<W: World> Fleet<W> {
 
     fn end_call(&mut self, place: usize, served: bool) {
         let open = &mut self.open[place];
-        self.instances[open.arrival.instance].core.finish(&mut open.call, Ending::Completed, self.now);
+        self.instances[open.arrival.instance].core.finish(
+            &mut open.call,
+            Ending::Completed,
+            self.now,
+        );
         let pause = match open.arrival.kind {
             _ if served => None,
             _ if open.calls < self.caller.calls => Some(self.caller.delay),

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use herdguard_core::sync::{SyncReply, SyncRequest};
 use herdguard_core::ledger::micros;
+use herdguard_core::sync::{SyncReply, SyncRequest};
 
 use super::timers::{Owner, Ticket, wakes_at};
 use super::{Fleet, START, World};
@@ -49,7 +49,8 @@ impl<W: World> Fleet<W> {
                 let clock = micros(CALENDAR + self.now.since(START));
                 let reply = ledger.apply(&sync.name, &request, clock);
                 sync.under_way = Some((request, reply));
-                sync.ticket = self.timers.set(self.now + ROUND_TRIP, Owner::SyncState(index as u32));
+                sync.ticket =
+                    self.timers.set(self.now + ROUND_TRIP, Owner::SyncState(index as u32));
             }
             Some((request, Some(reply))) => instance.core.on_sync_reply(&request, &reply, self.now),
             Some((_, None)) => instance.core.on_sync_error(self.now),

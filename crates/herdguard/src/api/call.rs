@@ -7,7 +7,9 @@ use std::task::Poll;
 use std::time::Duration;
 
 use herdguard_core::policy::Meaning;
-use herdguard_core::{Answer, Ending, Fault, HeaderFacts, HttpRequest, Idempotency, Outcome, Request};
+use herdguard_core::{
+    Answer, Ending, Fault, HeaderFacts, HttpRequest, Idempotency, Outcome, Request,
+};
 use herdguard_runtime::driver::{After, Departs, Next, Subject};
 use http::Method;
 use tokio::time::{Instant, timeout_at};
@@ -131,7 +133,8 @@ impl Call {
         F: Future<Output = Result<T, E>>,
     {
         self.guard.check_open().map_err(Error::Refused)?;
-        let mut call = self.guard.upstream.driver.begin(self.request, self.subject, Departs::AtOnce);
+        let mut call =
+            self.guard.upstream.driver.begin(self.request, self.subject, Departs::AtOnce);
         let (mut last, mut sent) = (Error::TimedOut, false);
         loop {
             let deadline = match call.admitted().await {
@@ -140,9 +143,9 @@ impl Call {
                     return Err(Error::Refused(Refusal::new(self.guard.name(), Some(decision))));
                 }
                 Next::Done { .. } => {
- call.end(Ending::Completed);
- return Err(last);
-}
+                    call.end(Ending::Completed);
+                    return Err(last);
+                }
             };
             if !call.departure(deadline).await {
                 call.report(Outcome::Failed(Fault::ConnectTimeout), true);
@@ -151,8 +154,8 @@ impl Call {
             let outcome = match by(deadline, operation()).await {
                 Some(Ok(value)) => {
                     call.report_then(After::Nothing, Outcome::status(200), true);
- call.end(Ending::Completed);
- return Ok(value);
+                    call.end(Ending::Completed);
+                    return Ok(value);
                 }
                 Some(Err(error)) => {
                     let verdict = judge(&error);

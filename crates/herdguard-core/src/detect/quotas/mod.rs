@@ -7,8 +7,8 @@ mod pace;
 mod spent;
 
 use super::{Alert, Board, Evidence, Thresholds};
-use crate::policy::{LimitId, Per, Period};
 use crate::limits::Usage;
+use crate::policy::{LimitId, Per, Period};
 use crate::time::Time;
 
 #[derive(Debug, Default)]

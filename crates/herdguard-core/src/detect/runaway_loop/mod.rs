@@ -11,8 +11,8 @@ use self::record::{MEMORY, Record, SHORTEST_HISTORY, Spell, pace, seconds};
 use super::thresholds::RunawayLoop;
 use super::{Alert, Board, Cost, Evidence, Label};
 use crate::call::Fingerprint;
-use crate::policy::RouteId;
 use crate::collections::FingerprintTable;
+use crate::policy::RouteId;
 use crate::time::Time;
 
 /// The loops that are named at once, for one upstream.
@@ -163,7 +163,13 @@ impl Loop {
 
 impl Watch {
     fn new(at: Time) -> Self {
-        Self { requests: FingerprintTable::new(), since: at, last: at, retried: [0; 2], retried_since: at }
+        Self {
+            requests: FingerprintTable::new(),
+            since: at,
+            last: at,
+            retried: [0; 2],
+            retried_since: at,
+        }
     }
 
     fn record(&mut self, request: Fingerprint, at: Time, rule: &RunawayLoop) -> &mut Record {

@@ -9,11 +9,11 @@ use super::history::run_needed;
 use super::outage::Outage;
 use super::{Breaker, Signal, State};
 use crate::call::{BreakerPermit, EventKind, Trip};
-use crate::sync::{BreakerRequest, BreakerReply, SharedOutage};
-use crate::sync::{StoreConnection, StoreClock};
-use crate::policy::{BreakerPolicy, Percent};
-use crate::time::Time;
 use crate::health::Baseline;
+use crate::policy::{BreakerPolicy, Percent};
+use crate::sync::{BreakerReply, BreakerRequest, SharedOutage};
+use crate::sync::{StoreClock, StoreConnection};
+use crate::time::Time;
 
 /// How many replies the steady failure rate is a mean of.
 const STEADY_OVER: f64 = 32.0;
@@ -133,9 +133,9 @@ impl Breaker {
             opened,
             is_open: outage.is_some(),
             probing: outage.is_some_and(|o| o.is_probing() || now < fleet.probe_granted_until),
-            probe: outage
-                .filter(|_| wants_probe)
-                .map(|outage| outage.probe_terms(now, baseline.overdue(), policy, &mut self.jitter)),
+            probe: outage.filter(|_| wants_probe).map(|outage| {
+                outage.probe_terms(now, baseline.overdue(), policy, &mut self.jitter)
+            }),
         }
     }
 
@@ -161,7 +161,9 @@ impl Breaker {
                     self.fleet.probe_granted_until = now + outage.grace();
                 }
                 Some(_) if now < self.fleet.probe_granted_until => {}
-                Some((_, probe_at)) => outage.follow(probe_at, request.probe.is_some(), now, store.fleet_size),
+                Some((_, probe_at)) => {
+                    outage.follow(probe_at, request.probe.is_some(), now, store.fleet_size)
+                }
                 None if ended => outage.hear_of_recovery(now),
                 None => {}
             }

@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::call::Trip;
-use crate::policy::BreakerPolicy;
 use crate::collections::SlidingCounter;
+use crate::policy::BreakerPolicy;
 use crate::time::Time;
 
 const SPAN: Duration = Duration::from_secs(5);

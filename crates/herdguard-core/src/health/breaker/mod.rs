@@ -2,24 +2,24 @@
 //!
 //! Transitions are lazy. They happen when a call asks or reports, so an idle breaker costs nothing.
 
+mod fleet;
 mod history;
 mod outage;
-mod fleet;
 mod ramp;
 
 use std::time::Duration;
 
+use self::fleet::FleetView;
 use self::history::{Finding, History, Mark};
 use self::outage::Outage;
-use self::fleet::FleetView;
 use self::ramp::Ramp;
+use crate::call::WaitQueue;
 use crate::call::{BreakerPermit, CallId};
 use crate::call::{EventKind, Trip};
+use crate::health::Baseline;
 use crate::jitter::Jitter;
-use crate::call::WaitQueue;
 use crate::policy::BreakerPolicy;
 use crate::time::Time;
-use crate::health::Baseline;
 
 /// The longest that new attempts hold back for the verdict on a suspected outage.
 const MAX_VERDICT_WAIT: Duration = Duration::from_millis(500);
@@ -122,7 +122,12 @@ impl Breaker {
         }
     }
 
-    pub fn check(&self, call: &Candidate, now: Time, policy: &BreakerPolicy) -> Result<(), Blocked> {
+    pub fn check(
+        &self,
+        call: &Candidate,
+        now: Time,
+        policy: &BreakerPolicy,
+    ) -> Result<(), Blocked> {
         let ahead = self.queue.ahead_of(call.id);
         let (ready_at, blocked) = match &self.state {
             State::Open(outage) => {
@@ -227,7 +232,11 @@ impl Breaker {
             }
             State::Closed => {}
             State::Open(outage) => {
-                outage.on_probe_end(permit.serial, now, matches!(signal, Signal::Answer | Signal::Nothing));
+                outage.on_probe_end(
+                    permit.serial,
+                    now,
+                    matches!(signal, Signal::Answer | Signal::Nothing),
+                );
                 let up = outage.is_answering(signal == Signal::Answer) || signal == Signal::Success;
                 up.then(|| self.fleet.on_close(sent))?;
                 return self.close(now, baseline, policy);
@@ -271,7 +280,12 @@ impl Breaker {
         Some(EventKind::BreakerOpened(trip))
     }
 
-    fn close(&mut self, now: Time, baseline: &Baseline, policy: &BreakerPolicy) -> Option<EventKind> {
+    fn close(
+        &mut self,
+        now: Time,
+        baseline: &Baseline,
+        policy: &BreakerPolicy,
+    ) -> Option<EventKind> {
         let State::Open(outage) = &self.state else { return None };
         let since = outage.since;
         let rate = baseline.rate().unwrap_or_else(|| outage.arrival_rate(now));

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::Candidate;
-use crate::sync::ProbeRequest;
 use crate::jitter::Jitter;
 use crate::policy::BreakerPolicy;
+use crate::sync::ProbeRequest;
 use crate::time::Time;
 
 /// Probes in a row that get a 4xx before the API is taken to be up. One proves little, as a
@@ -110,7 +110,8 @@ impl Outage {
     pub fn follow(&mut self, fleet_probe_at: Time, denied: bool, now: Time, fleet_size: u32) {
         let yields = self.probes > 0 && fleet_size > 1;
         let ready_at = if yields { fleet_probe_at + self.grace() * 2 } else { fleet_probe_at };
-        self.probe_at = self.probe_at.max(ready_at).max(if denied { now + self.grace() } else { ready_at });
+        self.probe_at =
+            self.probe_at.max(ready_at).max(if denied { now + self.grace() } else { ready_at });
     }
 
     /// Only once, or an instance that is broken on its own would probe as fast as it could.

@@ -114,4 +114,3 @@ pub fn name_words(name: &str) -> Vec<String> {
     }
     spaced.split(['_', '-', '.', '@']).filter(|word| !word.is_empty()).map(Into::into).collect()
 }
-

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Member, after, cap};
-use crate::sync::{BreakerRequest, BreakerReply, OUTAGE_TTL, SharedOutage};
+use crate::sync::{BreakerReply, BreakerRequest, OUTAGE_TTL, SharedOutage};
 
 const MILLION: f64 = 1_000_000.0;
 
@@ -36,7 +36,8 @@ impl Breaker {
         now: u64,
     ) -> BreakerReply {
         self.count(request);
-        self.outage.take_if(|outage| request.recovered || now >= after(outage.confirmed, OUTAGE_TTL));
+        self.outage
+            .take_if(|outage| request.recovered || now >= after(outage.confirmed, OUTAGE_TTL));
         if let Some(opened) = request.opened {
             let (since, probe_at) = (cap(opened.since), cap(opened.probe_at));
             if let Some(outage) = &mut self.outage {

@@ -6,7 +6,7 @@ use super::breaker::Breaker;
 use super::notices::Notices;
 use super::slots::Slots;
 use super::{Member, after, count, rate};
-use crate::sync::{FleetRequest, FleetReply, SETTLE_TIME, MAX_SILENCE};
+use crate::sync::{FleetReply, FleetRequest, MAX_SILENCE, SETTLE_TIME};
 
 #[derive(Debug, Clone, Default)]
 pub struct Fleet {
@@ -44,12 +44,21 @@ impl Fleet {
             self.resume_at = settled;
         }
         let rates = request.rates.iter().map(|request| {
-            rate::apply(self.next_free.entry(request.id.clone()).or_default(), request, self.resume_at, now)
+            rate::apply(
+                self.next_free.entry(request.id.clone()).or_default(),
+                request,
+                self.resume_at,
+                now,
+            )
         });
-        let slots = (request.slots.iter())
-            .map(|request| self.slots.entry(request.id.clone()).or_default().apply(instance, request, now));
+        let slots = (request.slots.iter()).map(|request| {
+            self.slots.entry(request.id.clone()).or_default().apply(instance, request, now)
+        });
         let breakers = request.breakers.iter().map(|request| {
-            self.breakers.entry(request.route.clone()).or_default().apply(instance, request, members, now)
+            self.breakers
+                .entry(request.route.clone())
+                .or_default()
+                .apply(instance, request, members, now)
         });
         self.notices.post(instance, &request.notices);
         let (notices, cursor) = self.notices.read(instance, &request.cursor, self.made);

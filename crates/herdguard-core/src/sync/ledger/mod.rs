@@ -14,11 +14,12 @@ mod slots;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::sync::{SyncRequest, Claim, Counter, MEMBER_TTL, ManualPause, BurstRequest, SyncReply};
 use fleet::Fleet;
 pub use notices::{Cursor, NOTICES_KEPT, NOTICES_READ};
 use quota::Quota;
 pub use rate::{spacing_nanos, span_micros};
+
+use crate::sync::{BurstRequest, Claim, Counter, MEMBER_TTL, ManualPause, SyncReply, SyncRequest};
 
 /// Every figure stops here, at the largest whole number that Redis's Lua holds exactly.
 pub const MAX_EXACT: u64 = (1 << 53) - 1;
@@ -66,7 +67,12 @@ pub struct SavedQuota {
 
 impl Ledger {
     /// `None`, with nothing changed, if a later exchange has overtaken this one.
-    pub fn apply(&mut self, instance: &str, request: &SyncRequest, now_micros: u64) -> Option<SyncReply> {
+    pub fn apply(
+        &mut self,
+        instance: &str,
+        request: &SyncRequest,
+        now_micros: u64,
+    ) -> Option<SyncReply> {
         let (now, serial) = (cap(now_micros), cap(request.serial));
         // A serial dies with its member, so an instance that starts counting again gets back in.
         if self.members.get(instance).is_some_and(|me| me.is_alive(now) && serial < me.serial) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{MAX_EXACT, SavedQuota, add, after, cap};
-use crate::sync::{Counter, QuotaRequest, QuotaReply, SETTLE_TIME};
+use crate::sync::{Counter, QuotaReply, QuotaRequest, SETTLE_TIME};
 
 #[derive(Debug, Clone, Default)]
 pub struct Quota {
@@ -59,7 +59,8 @@ impl Quota {
     fn apply(&mut self, instance: &str, request: &QuotaRequest, now: u64) -> QuotaReply {
         let mut part = self.parts.remove(instance).unwrap_or_default();
         let taken = cap(request.taken);
-        if let Some(seen) = request.seen.filter(|seen| cap(seen.generation) != self.counter.generation)
+        if let Some(seen) =
+            request.seen.filter(|seen| cap(seen.generation) != self.counter.generation)
         {
             self.restore(seen, request.seen_by, now);
             // A repeat means that the reply was lost, and with it a grant that has to go back.

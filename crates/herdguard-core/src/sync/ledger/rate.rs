@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{add, micros};
-use crate::sync::{RateRequest, RateReply};
+use crate::sync::{RateReply, RateRequest};
 
 /// Three of these, in nanoseconds, are still below [`super::MAX_EXACT`].
 const LONGEST: Duration = Duration::from_secs(32 * 24 * 3600);

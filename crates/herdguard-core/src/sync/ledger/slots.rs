@@ -33,7 +33,13 @@ impl Slots {
         answer
     }
 
-    fn contend(&self, request: &SlotsRequest, room: u32, place: Option<(u64, &str)>, now: u64) -> u32 {
+    fn contend(
+        &self,
+        request: &SlotsRequest,
+        room: u32,
+        place: Option<(u64, &str)>,
+        now: u64,
+    ) -> u32 {
         let line =
             || self.0.iter().filter_map(|(id, seat)| Some((seat.waiting_since?, id.as_str())));
         let contenders = count(self.0.len() + 1);

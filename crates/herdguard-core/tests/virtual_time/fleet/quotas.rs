@@ -145,7 +145,11 @@ fn the_operators_figure_raises_or_lowers_the_count() {
     for mut fleet in on_each_store(&monthly(1000)) {
         for (from, used) in [(100, 990), (5000, 970)] {
             fleet.run_until(from);
-            assert!(fleet.steer(0, |g, now| g.set_used(LimitId::quota(RouteId::NONE, Per::Month), Some(used), now)));
+            assert!(fleet.steer(0, |g, now| g.set_used(
+                LimitId::quota(RouteId::NONE, Per::Month),
+                Some(used),
+                now
+            )));
             fleet.offer(50.0, from + 1100..from + 4000);
         }
         fleet.finish(10_000);
@@ -155,7 +159,9 @@ fn the_operators_figure_raises_or_lowers_the_count() {
 
 fn tell(fleet: &mut Fleet, millis: u64, per: Per, used: u64) -> (u64, u64) {
     fleet.run_until(millis);
-    fleet.steer(0, |guard, now| guard.observe_usage(LimitId::quota(RouteId::NONE, per), used, now, now));
+    fleet.steer(0, |guard, now| {
+        guard.observe_usage(LimitId::quota(RouteId::NONE, per), used, now, now)
+    });
     fleet.run_until(millis + 200);
     let usage = fleet.usage(0);
     (usage.used, usage.drift)

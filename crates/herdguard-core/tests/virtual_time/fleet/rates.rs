@@ -127,7 +127,8 @@ fn every_rate_in_a_list_and_on_a_route_holds() {
     fleet.offer(80.0, 0..15_000);
     (0..4).for_each(|n| fleet.offer_to(n, 5.0, 0..15_000, |url| get(url).on_route("/a")));
     fleet.finish(17_000);
-    let routed: Vec<_> = fleet.sends().filter(|s| s.route == RouteId::of("/a")).map(|s| s.departs).collect();
+    let routed: Vec<_> =
+        fleet.sends().filter(|s| s.route == RouteId::of("/a")).map(|s| s.departs).collect();
     println!(
         "lists: {} sent, {} routed, {}/s",
         fleet.sent(),

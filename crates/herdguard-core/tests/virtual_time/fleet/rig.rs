@@ -4,8 +4,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use herdguard_core::sync::{SyncReply, SyncRequest};
 use herdguard_core::ledger::Ledger;
+use herdguard_core::sync::{SyncReply, SyncRequest};
 
 pub use crate::world::*;
 

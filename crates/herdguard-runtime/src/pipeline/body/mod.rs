@@ -12,6 +12,7 @@ mod upload;
 use bytes::Bytes;
 use http_body::Body;
 
+pub use self::decode::decode;
 pub use self::download::Download;
 pub use self::outgoing::{Outgoing, Progress, UploadProgress};
 pub use self::reply::Reply;

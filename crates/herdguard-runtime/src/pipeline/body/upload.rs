@@ -65,7 +65,8 @@ impl<B: ByteStream> Upload<B> {
         if !start.is_all {
             // With no room for it, none of it is taken off the socket.
             let wants_more = |read: usize| {
-                has_room = replay == Replay::WholeOnly || allowance.cover(expected.max(read as u64));
+                has_room =
+                    replay == Replay::WholeOnly || allowance.cover(expected.max(read as u64));
                 has_room && read <= ahead
             };
             start.read(&mut source, || Instant::now() + wait, wants_more).await?;

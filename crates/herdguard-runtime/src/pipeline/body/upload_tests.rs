@@ -14,7 +14,8 @@ const READ_AHEAD_TIME: Duration = Duration::from_millis(100);
 async fn paused(start: &str, limit: u64) -> (Sender<Bytes, io::Error>, Upload<Source>) {
     let (mut caller, source) = Source::new(16);
     caller.send_data(Bytes::from(start.to_owned())).await.unwrap();
-    let (upload, identity) = Upload::read(source, limit, READ_AHEAD_TIME, Replay::Streams).await.unwrap();
+    let (upload, identity) =
+        Upload::read(source, limit, READ_AHEAD_TIME, Replay::Streams).await.unwrap();
     assert_eq!(identity, None);
     (caller, upload)
 }
@@ -116,7 +117,8 @@ async fn a_body_that_breaks_off_is_never_passed_as_whole() {
 async fn where_only_whole_bodies_are_kept_a_stream_is_sent_once() {
     let (mut caller, source) = Source::new(16);
     caller.send_data("ab".into()).await.unwrap();
-    let (mut upload, _) = Upload::read(source, 100, READ_AHEAD_TIME, Replay::WholeOnly).await.unwrap();
+    let (mut upload, _) =
+        Upload::read(source, 100, READ_AHEAD_TIME, Replay::WholeOnly).await.unwrap();
     assert!(!upload.is_replayable(true));
     caller.send_data("cd".into()).await.unwrap();
     drop(caller);

@@ -97,8 +97,10 @@ impl Dialer {
             Some(tls) => {
                 let name = ServerName::try_from(host.name.clone());
                 let name = name.map_err(|error| unreachable(host, error))?;
-                handshake(tls.connect(name, stream).await.map_err(|error| unreachable(host, error))?)
-                    .await
+                handshake(
+                    tls.connect(name, stream).await.map_err(|error| unreachable(host, error))?,
+                )
+                .await
             }
         };
         let mut connection = connection.map_err(|error| failure(host, &error))?;
@@ -109,13 +111,18 @@ impl Dialer {
         Ok(connection)
     }
 
-    async fn check_format(&self, connection: &mut Connection, host: &Host) -> Result<(), StoreError> {
+    async fn check_format(
+        &self,
+        connection: &mut Connection,
+        host: &Host,
+    ) -> Result<(), StoreError> {
         let refuse = |why: &str| Err(Refused(format!("cannot use Redis at {host}: {why}")));
         let foreign = format!("the key {FORMAT_KEY} holds something that herdguard did not write");
         match connection.query::<Option<Vec<u8>>>(cmd("GET").arg(FORMAT_KEY)).await {
             Ok(None) => {
                 // If Redis is full or read-only, the first sync says so.
-                let _ = connection.query::<()>(cmd("SET").arg(FORMAT_KEY).arg(FORMAT).arg("NX")).await;
+                let _ =
+                    connection.query::<()>(cmd("SET").arg(FORMAT_KEY).arg(FORMAT).arg("NX")).await;
                 Ok(())
             }
             Ok(Some(text)) => match String::from_utf8_lossy(&text).parse::<u64>() {

@@ -1,10 +1,10 @@
 //! The store that a fleet shares: Redis or Valkey, with one script call for each sync.
 
 mod dial;
+mod discovery;
 mod primary;
 mod router;
 mod script;
-mod discovery;
 mod wire;
 
 use std::sync::Arc;
@@ -13,14 +13,14 @@ use std::time::Duration;
 use dial::Dialer;
 use herdguard_config::location::Host;
 use herdguard_config::location::RedisLocation;
-use herdguard_core::sync::{SyncRequest, SyncReply};
+use herdguard_core::sync::{SyncReply, SyncRequest};
 use primary::Session;
 use redis::{RedisError, RedisResult, cmd};
 use router::Router;
 use tokio::time::timeout;
 
 use super::StoreError::{self, Refused, Unavailable};
-use super::{Clock, SyncFuture, Store, overtaken};
+use super::{Clock, Store, SyncFuture, overtaken};
 
 const TIMEOUT: Duration = Duration::from_millis(200);
 
@@ -65,7 +65,8 @@ impl RedisStore {
         check.session = Some(Arc::clone(&session));
 
         let keys = script::keys(&tag, request);
-        let arguments = wire::arguments(&self.instance, request, self.clock.as_ref().map(|now| now()));
+        let arguments =
+            wire::arguments(&self.instance, request, self.clock.as_ref().map(|now| now()));
         let answer = timeout(SYNC_TIMEOUT, run(&session, &keys, &arguments))
             .await
             .map_err(|_| dial::silent(&primary.host))?
@@ -81,7 +82,11 @@ impl RedisStore {
     }
 }
 
-async fn run(session: &Session, keys: &[String], arguments: &[String]) -> RedisResult<wire::Answer> {
+async fn run(
+    session: &Session,
+    keys: &[String],
+    arguments: &[String],
+) -> RedisResult<wire::Answer> {
     let mut commands = session.commands.clone();
     let mut call = async |verb, script: &str| {
         cmd(verb)

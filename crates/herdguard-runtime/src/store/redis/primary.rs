@@ -55,8 +55,11 @@ async fn stay_connected(dialer: Arc<Dialer>, host: Host, state: watch::Sender<St
         let error = match dialer.primary(&host).await {
             Ok(mut connection) => {
                 let commands = connection.commands.clone();
-                let session =
-                    Arc::new(Session { commands, needs_check: Notify::new(), broken: Notify::new() });
+                let session = Arc::new(Session {
+                    commands,
+                    needs_check: Notify::new(),
+                    broken: Notify::new(),
+                });
                 state.send_replace(Some(Ok(Arc::clone(&session))));
                 monitor(&mut connection, &session, &host).await
             }

@@ -10,8 +10,8 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::dial::{Dialer, RETRY};
+use super::discovery::{Discovery, Primaries, slot};
 use super::primary::Primary;
-use super::discovery::{Primaries, Discovery, slot};
 use crate::store::StoreError::{self, Refused, Unavailable};
 
 /// A seed may itself be cut off, so it is changed after this many lookups that cured nothing.
@@ -45,7 +45,8 @@ impl Router {
             Some(Err(error)) => return Err(error.clone()),
             None => None,
         };
-        primary.map(|(_, primary)| primary)
+        primary
+            .map(|(_, primary)| primary)
             .ok_or_else(|| Unavailable(format!("found no primary at {}", self.name)))
     }
 
@@ -65,7 +66,9 @@ impl Router {
         })
         .await;
         let errors = match self.routes.borrow().as_ref()? {
-            Ok(slot_map) => slot_map.iter().filter_map(|(_, primary)| primary.session().err()).collect(),
+            Ok(slot_map) => {
+                slot_map.iter().filter_map(|(_, primary)| primary.session().err()).collect()
+            }
             Err(error) => vec![error.clone()],
         };
         errors.into_iter().find(|error| matches!(error, Refused(_)))
@@ -93,7 +96,8 @@ async fn follow(dialer: Arc<Dialer>, routes: watch::Sender<Routes>, trouble: Arc
             Err(_) => {}
         }
         sleep(RETRY).await;
-        fruitless = if timeout(interval, trouble.notified()).await.is_ok() { fruitless + 1 } else { 0 };
+        fruitless =
+            if timeout(interval, trouble.notified()).await.is_ok() { fruitless + 1 } else { 0 };
         if fruitless == MAX_LOOKUPS_PER_SEED {
             discovery.next_seed();
             fruitless = 0;

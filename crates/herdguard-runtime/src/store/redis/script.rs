@@ -3,8 +3,10 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use herdguard_core::sync::{SyncRequest, MEMBER_TTL, OUTAGE_TTL, SETTLE_TIME, MAX_SILENCE, STARVED_AFTER};
 use herdguard_core::ledger::{MAX_EXACT, NOTICES_KEPT, NOTICES_READ, micros};
+use herdguard_core::sync::{
+    MAX_SILENCE, MEMBER_TTL, OUTAGE_TTL, SETTLE_TIME, STARVED_AFTER, SyncRequest,
+};
 
 pub const FORMAT: u64 = 1;
 pub const FORMAT_KEY: &str = "herdguard:format";
@@ -49,7 +51,8 @@ pub fn tag(upstream: &str) -> String {
 
 pub fn keys(tag: &str, request: &SyncRequest) -> Vec<String> {
     let fixed = ["state", "live", "heard", "ids", "waiting", "notices"];
-    let quotas = request.quotas.iter().map(|quota| format!("herdguard:{{{tag}}}:quota:{}", quota.id));
+    let quotas =
+        request.quotas.iter().map(|quota| format!("herdguard:{{{tag}}}:quota:{}", quota.id));
     fixed.iter().map(|name| format!("herdguard:{{{tag}}}:{name}")).chain(quotas).collect()
 }
 

@@ -2,12 +2,13 @@
 //!
 //! What is absent travels as `false`, since Lua takes JSON's `null` for true.
 
-use herdguard_core::sync::{
-    SyncRequest, BreakerRequest, BreakerReply, Counter, FleetRequest, FleetReply, ManualPause, Notice, NoticeKind,
-    QuotaRequest, QuotaReply, RateRequest, RateReply, SyncReply, SharedOutage, SlotsRequest,
-};
 use herdguard_core::ledger::{
     Cursor, MAX_EXACT, NOTICES_KEPT, cap, micros, spacing_nanos, span_micros,
+};
+use herdguard_core::sync::{
+    BreakerReply, BreakerRequest, Counter, FleetReply, FleetRequest, ManualPause, Notice,
+    NoticeKind, QuotaReply, QuotaRequest, RateReply, RateRequest, SharedOutage, SlotsRequest,
+    SyncReply, SyncRequest,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -100,7 +101,8 @@ fn slots(request: &SlotsRequest) -> Value {
 }
 
 fn breaker(request: &BreakerRequest) -> Value {
-    let opened = request.opened.map(|it| json!({"since": cap(it.since), "probe_at": cap(it.probe_at)}));
+    let opened =
+        request.opened.map(|it| json!({"since": cap(it.since), "probe_at": cap(it.probe_at)}));
     let probe =
         request.probe.map(|it| json!({"interval": micros(it.interval), "lapse": micros(it.lapse)}));
     json!({
@@ -117,7 +119,11 @@ fn breaker(request: &BreakerRequest) -> Value {
 }
 
 /// `None` if the answer does not fit the ask.
-pub fn reply(instance: &str, request: &SyncRequest, (figures, entries): Answer) -> Option<SyncReply> {
+pub fn reply(
+    instance: &str,
+    request: &SyncRequest,
+    (figures, entries): Answer,
+) -> Option<SyncReply> {
     let mut figures = Figures(figures.into_iter());
     Some(SyncReply {
         now: figures.next()?,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use herdguard_core::sync::{SyncRequest, SyncReply};
 use herdguard_core::ledger::{Ledger, Saved};
+use herdguard_core::sync::{SyncReply, SyncRequest};
 
 use super::database::Database;
 use crate::store::{Options, StoreError, overtaken};
@@ -33,8 +33,14 @@ impl Ledgers {
         if self.dormant { Ok(()) } else { self.attach(LOCK_WAIT) }
     }
 
-    pub fn sync(&mut self, upstream: &str, request: &SyncRequest, now: u64) -> Result<SyncReply, StoreError> {
-        self.dormant &= request.quotas.is_empty() && request.set_pause.is_none() && !request.pause.paused;
+    pub fn sync(
+        &mut self,
+        upstream: &str,
+        request: &SyncRequest,
+        now: u64,
+    ) -> Result<SyncReply, StoreError> {
+        self.dormant &=
+            request.quotas.is_empty() && request.set_pause.is_none() && !request.pause.paused;
         self.dormant &= request.bursts.iter().all(|burst| burst.refill.is_none());
         if self.database.take_if(|database| !database.is_in_place()).is_some() {
             let folder = self.folder.display();

@@ -1,19 +1,19 @@
 //! The store of a single guard: a SQLite database in a folder that it alone may use.
 
-mod ledgers;
 mod database;
 mod folder;
+mod ledgers;
 mod rows;
 
 use std::path::Path;
 use std::time::Duration;
 
+use herdguard_core::sync::{SyncReply, SyncRequest};
 use ledgers::Ledgers;
-use herdguard_core::sync::{SyncRequest, SyncReply};
 use tokio::sync::{mpsc, oneshot};
 
 use super::StoreError::{self, Refused, Unavailable};
-use super::{Clock, SyncFuture, Options, Store};
+use super::{Clock, Options, Store, SyncFuture};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 

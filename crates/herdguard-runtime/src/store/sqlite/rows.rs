@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use herdguard_core::sync::{Counter, ManualPause};
 use herdguard_core::ledger::{MAX_EXACT, Saved, SavedQuota};
+use herdguard_core::sync::{Counter, ManualPause};
 use rusqlite::{Connection, Row, params};
 
 use super::database::Problem;

@@ -10,7 +10,7 @@ use lettre::transport::smtp::Error;
 use lettre::transport::smtp::client::{Certificate, Tls, TlsParameters};
 use lettre::{AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
 
-use super::{LONGEST_TEXT, Message, Undelivered, quoted};
+use super::{MAX_TEXT, Message, Undelivered, quoted};
 
 pub struct Mailer {
     smtp: AsyncSmtpTransport<Tokio1Executor>,
@@ -50,7 +50,7 @@ impl Mailer {
             .subject(message.title())
             .message_id(Some(format!("<{}@{}>", message.id, self.from.email.domain())))
             .header(ContentType::TEXT_PLAIN)
-            .body(message.text(LONGEST_TEXT));
+            .body(message.text(MAX_TEXT));
         let letter = letter.map_err(|error| Undelivered {
             outcome: Outcome::status(400),
             why: error.to_string(),

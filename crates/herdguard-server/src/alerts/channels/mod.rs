@@ -24,8 +24,8 @@ pub const RESEND_EVERY: Duration = Duration::from_secs(60);
 const LAPSES_AFTER: Duration = Duration::from_secs(5 * 60);
 
 /// Under Telegram's limit of 4,096, and about what Slack shows without splitting it.
-const LONGEST_CHAT: usize = 4000;
-const LONGEST_TEXT: usize = 30_000;
+const MAX_CHAT: usize = 4000;
+const MAX_TEXT: usize = 30_000;
 
 pub enum Transport {
     Telegram(Bot),
@@ -64,13 +64,13 @@ impl Transport {
     pub async fn send(&mut self, message: &Message, deadline: Instant) -> Result<(), Undelivered> {
         let attempt = async {
             match self {
-                Self::Telegram(bot) => bot.send(&message.text(LONGEST_CHAT), deadline).await,
+                Self::Telegram(bot) => bot.send(&message.text(MAX_CHAT), deadline).await,
                 Self::Slack(poster) => {
                     let reply = poster.post(&slack(message), deadline).await?;
                     reply.verdict(slack_error(&reply.body))
                 }
                 Self::Webhook(poster) => {
-                    let text = message.text(LONGEST_TEXT);
+                    let text = message.text(MAX_TEXT);
                     let body = json!({"id": message.id, "text": text, "alerts": message.alerts});
                     poster.post(&body, deadline).await?.verdict(None)
                 }
@@ -87,7 +87,7 @@ impl Transport {
 }
 
 fn slack(message: &Message) -> Value {
-    let text = message.text(LONGEST_CHAT);
+    let text = message.text(MAX_CHAT);
     let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     json!({"text": text, "mrkdwn": false, "unfurl_links": false, "unfurl_media": false})
 }

@@ -1,15 +1,13 @@
-//! Posting JSON. Redirects are not followed, as they would take the credential along.
+//! Posting JSON.
 
-use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use herdguard_config::{AlertsConfig, Hook, Protocol, TlsConfig, UpstreamConfig};
+use herdguard_config::{AlertsConfig, Hook, TlsConfig};
 use herdguard_core::{Answer, Fault, Outcome, classify};
-use herdguard_proxy::{Clients, Endpoint, Failure, Outgoing, Pool, HttpVersion};
+use herdguard_proxy::{Clients, Endpoint};
 use http::Request;
-use http::header::{CONTENT_TYPE, HOST, USER_AGENT};
+use http::header::CONTENT_TYPE;
 use http::response::Parts;
 use http_body_util::{BodyExt, Limited};
 use serde_json::Value;
@@ -18,10 +16,11 @@ use url::Position;
 
 use super::Undelivered;
 
-const LARGEST_REPLY: usize = 64 << 10;
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_REPLY: usize = 64 << 10;
 
 /// A reply's body only explains its status, so it is not worth a long wait.
-const BODY_PATIENCE: Duration = Duration::from_secs(2);
+const BODY_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Poster {
     hook: Hook,
@@ -38,39 +37,24 @@ pub struct Reply {
 
 impl Poster {
     pub fn new(hook: &Hook, config: &AlertsConfig) -> Result<Self, String> {
-        let service = UpstreamConfig {
-            name: String::new(),
-            url: hook.url.clone(),
-            tls: TlsConfig { ca_file: config.ca_file.clone(), client: None },
-            listen: None,
-            connection_max_age: Duration::ZERO,
-            protocol: Protocol::Http1,
-            policy: Arc::default(),
-            usage: Vec::new(),
-            thresholds: Default::default(),
-        };
-        let endpoint =
-            Endpoint::new(&hook.url, &service, &mut Clients::new(config.proxy.as_ref()))?;
+        let tls = TlsConfig { ca_file: config.ca_file.clone(), client: None };
+        let mut clients = Clients::new(config.proxy.as_ref());
+        let endpoint = Endpoint::with_tls(&hook.url, &tls, STALL_TIMEOUT, &mut clients)?;
         Ok(Self { hook: hook.clone(), endpoint })
     }
 
     pub async fn post(&self, body: &Value, deadline: Instant) -> Result<Reply, Undelivered> {
         let mut request = Request::post(&self.hook.url[Position::BeforePath..])
-            .header(HOST, &self.endpoint.host)
             .header(CONTENT_TYPE, "application/json")
-            .header(USER_AGENT, concat!("herdguard/", env!("CARGO_PKG_VERSION")))
-            .body(Outgoing::Whole(body.to_string().into()))
+            .body(body.to_string().into())
             .map_err(|_| Undelivered::fault(Fault::Connect, "its URL cannot be requested"))?;
         request.headers_mut().extend(self.hook.headers.clone());
 
-        let failed = |failure: Failure| Undelivered::fault(failure.fault, failure.detail);
-        let pool = Rc::new(Pool::default());
-        let mut connection =
-            pool.connection(&self.endpoint, HttpVersion::Http1, deadline).await.map_err(failed)?;
-        self.endpoint.address(&mut request, connection.sender.is_http2());
-        let response = connection.sender.send_request(request).await;
-        let (head, body) = response.map_err(|it| failed(Failure::in_exchange(&it)))?.into_parts();
-        let body = timeout(BODY_PATIENCE, Limited::new(body, LARGEST_REPLY).collect()).await;
+        let response = self.endpoint.fetch(request, deadline).await;
+        let response =
+            response.map_err(|failure| Undelivered::fault(failure.fault, failure.detail()));
+        let (head, body) = response?.into_parts();
+        let body = timeout(BODY_TIMEOUT, Limited::new(body, MAX_REPLY).collect()).await;
         let body = body.ok().and_then(Result::ok).map(|body| body.to_bytes()).unwrap_or_default();
         Ok(Reply { head, body, wait: None })
     }

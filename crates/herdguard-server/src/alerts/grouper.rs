@@ -17,9 +17,9 @@ const URGENT_GAP: Duration = Duration::from_secs(5);
 /// Long enough to find that whoever announced a resolved alert has died.
 const LINGER: Duration = Duration::from_secs(20);
 
-const MOST_NEWS: usize = 10_000;
+const MAX_NEWS: usize = 10_000;
 
-pub struct Desk {
+pub struct Grouper {
     started: Instant,
     /// This instance has taken these on, and owes each its resolution.
     own: BTreeMap<Id, Own>,
@@ -49,7 +49,7 @@ pub struct Other {
     resolved: Option<Instant>,
 }
 
-impl Desk {
+impl Grouper {
     pub fn new(announced: Vec<(Id, Report)>, news: Vec<(Id, Report)>, now: Instant) -> Self {
         let inherit = |(id, report)| (id, Own { report, inherited: true });
         Self {
@@ -140,7 +140,7 @@ impl Desk {
     }
 
     fn tell(&mut self, id: Id, report: Report, now: Instant) {
-        if report.status == Status::Resolved && self.closed.len() < MOST_NEWS {
+        if report.status == Status::Resolved && self.closed.len() < MAX_NEWS {
             self.closed.push(id.clone());
         }
         self.news.insert(id, report);
@@ -151,7 +151,7 @@ impl Desk {
     pub fn is_due(&self, now: Instant, interval: Duration) -> bool {
         let gap = if self.urgent { interval.min(URGENT_GAP) } else { interval };
         let gathered = self.gathering_since.is_some_and(|since| now - since >= GATHER);
-        self.news.len() >= MOST_NEWS
+        self.news.len() >= MAX_NEWS
             || (gathered && self.last_message.is_none_or(|last| now - last >= gap))
     }
 
@@ -187,17 +187,18 @@ mod tests {
     /// which each message leaves, and the statuses in it.
     fn play(saved: Vec<(Id, Report)>, alerts: &[(&str, u64, u64, u64)]) -> Vec<(u64, Vec<Status>)> {
         let start = Instant::now();
-        let (mut desk, mut messages) = (Desk::new(saved, Vec::new(), start), Vec::new());
+        let (mut grouper, mut messages) = (Grouper::new(saved, Vec::new(), start), Vec::new());
         for second in 0..200 {
             let now = start + Duration::from_secs(second);
             let firing = alerts.iter().filter(|each| (each.2..each.3).contains(&second));
             let ended = alerts.iter().filter(|each| each.3 == second).map(|it| example(it.0, it.1));
             let ended = ended.map(|(id, report)| (id, report.resolved())).collect();
-            desk.follow(&firing.map(|each| example(each.0, each.1)).collect(), ended, now);
-            desk.close_inherited(now, |_| Duration::from_secs(60));
-            desk.take_on_all(now);
-            if desk.is_due(now, Duration::from_secs(30)) {
-                messages.push((second, desk.take_news(now).iter().map(|it| it.status).collect()));
+            grouper.follow(&firing.map(|each| example(each.0, each.1)).collect(), ended, now);
+            grouper.close_inherited(now, |_| Duration::from_secs(60));
+            grouper.take_on_all(now);
+            if grouper.is_due(now, Duration::from_secs(30)) {
+                messages
+                    .push((second, grouper.take_news(now).iter().map(|it| it.status).collect()));
             }
         }
         messages

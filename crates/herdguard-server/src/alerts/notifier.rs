@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use herdguard_config::{AlertsConfig, Channel};
 use herdguard_core::policy::{Frequency, NonIdempotent, RateLimit, UpstreamPolicy};
-use herdguard_core::{Event, Idempotency, Jitter, Outcome, Request};
+use herdguard_core::{Ending, Event, Idempotency, Jitter, Outcome, Request};
 use herdguard_runtime::driver::{Context, Departs, Guard, Next, Observer, Subject, random_seed};
 use http::{Method, Uri};
 use tokio::task::spawn_blocking;
@@ -20,9 +20,9 @@ pub const ATTEMPT: Duration = Duration::from_secs(10);
 
 /// Between calls for one message, each of which has its own retries.
 const FIRST_REST: Duration = Duration::from_secs(2);
-const LONGEST_REST: Duration = Duration::from_secs(60);
+const MAX_REST: Duration = Duration::from_secs(60);
 
-struct Courier {
+struct Notifier {
     channel: Channel,
     config: Arc<AlertsConfig>,
     guard: Arc<Guard>,
@@ -40,7 +40,7 @@ impl Observer for Unobserved {
 }
 
 pub async fn run(alerts: Arc<Alerts>, kind: &'static str) {
-    let mut courier: Option<Courier> = None;
+    let mut notifier: Option<Notifier> = None;
     let mut resend_at = Instant::now();
     loop {
         let config = alerts.config.load_full();
@@ -49,23 +49,23 @@ pub async fn run(alerts: Arc<Alerts>, kind: &'static str) {
             continue;
         };
         // New settings start afresh, with no rest and a closed breaker.
-        courier.take_if(|old| {
+        notifier.take_if(|old| {
             old.channel != *channel
                 || old.config.ca_file != config.ca_file
                 || old.config.proxy != config.proxy
         });
-        let courier = courier.get_or_insert_with(|| Courier::new(channel, &config));
+        let notifier = notifier.get_or_insert_with(|| Notifier::new(channel, &config));
         let now = Instant::now();
         let mut next = alerts.outbox.lock().next(kind);
-        let rested = now >= courier.rests_until;
+        let rested = now >= notifier.rests_until;
         let resends = matches!(channel, Channel::Alertmanager(_)) && now >= resend_at;
         if resends && rested && next.is_none() {
             resend_at = now + RESEND_EVERY;
-            let standing = alerts.desk.lock().standing();
+            let standing = alerts.grouper.lock().standing();
             next = (!standing.is_empty()).then(|| Arc::new(Message::new(standing)));
         }
         match next.filter(|_| rested) {
-            Some(message) => courier.deliver(&message, &alerts).await,
+            Some(message) => notifier.deliver(&message, &alerts).await,
             None => drop(timeout(TICK * 2, alerts.posted.notified()).await),
         }
     }
@@ -85,7 +85,7 @@ fn policy() -> UpstreamPolicy {
     policy
 }
 
-impl Courier {
+impl Notifier {
     fn new(channel: &Channel, config: &Arc<AlertsConfig>) -> Self {
         let seed = || random_seed().unwrap_or_default();
         Self {
@@ -109,7 +109,7 @@ impl Courier {
             }
             Err(why) => {
                 let rest = FIRST_REST.saturating_mul(2u32.saturating_pow(self.failures));
-                let half = rest.min(LONGEST_REST) / 2;
+                let half = rest.min(MAX_REST) / 2;
                 self.rests_until = Instant::now() + half + self.jitter.up_to(half);
                 self.failures = self.failures.saturating_add(1);
                 if let Some(why) = why {
@@ -140,6 +140,7 @@ impl Courier {
         while let Next::Send { deadline } = call.admitted().await {
             let Err(failure) = transport.send(message, deadline).await else {
                 call.report(Outcome::status(200), true);
+                call.end(Ending::Completed);
                 alerts.outbox.lock().settle(kind, message, true);
                 return Ok(());
             };
@@ -147,11 +148,13 @@ impl Courier {
             if failure.hopeless {
                 warn!("alerts: dropped a message that {kind} will not take: {}", failure.why);
                 alerts.outbox.lock().settle(kind, message, false);
+                call.end(Ending::Completed);
                 return Ok(());
             }
             alerts.outbox.lock().note_failure(kind);
             why = Some(failure.why);
         }
+        call.end(Ending::Completed);
         Err(why)
     }
 }

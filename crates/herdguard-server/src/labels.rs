@@ -1,4 +1,4 @@
-//! The fixed sets of label values. The access log uses the same words.
+//! The words for how attempts and calls end, in the metrics and the access log alike.
 
 use herdguard_core::policy::Meaning;
 use herdguard_core::{Fault, Outcome, Reason};
@@ -69,6 +69,7 @@ pub fn reason_index(reason: Reason) -> usize {
 #[cfg(test)]
 mod tests {
     use herdguard_core::policy::Per;
+    use herdguard_core::{LimitId, RouteId};
 
     use super::*;
 
@@ -82,7 +83,11 @@ mod tests {
             Reason::Recovering,
             Reason::Concurrency,
             Reason::Rate,
-            Reason::Quota { per: Per::Day, limit: 1, max_spend: false },
+            Reason::Quota {
+                id: LimitId::quota(RouteId::NONE, Per::Day),
+                limit: 1,
+                max_spend: false,
+            },
             Reason::Store,
         ] {
             assert_eq!(REASONS[reason_index(reason)], reason.code());

@@ -1,0 +1,61 @@
+//! The guard's own requests: for a provider's usage, to an alert channel, or to the admin API.
+
+use bytes::Bytes;
+use herdguard_core::Fault;
+use herdguard_runtime::pipeline::Failure;
+use http::header::{HOST, USER_AGENT};
+use http::{HeaderValue, Request, Response};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::{Instant, timeout_at};
+
+use super::failure::{in_connecting, in_exchange};
+use super::{Endpoint, HttpVersion};
+use crate::net::socket::{Side, Socket};
+
+const AGENT: HeaderValue =
+    HeaderValue::from_static(concat!("herdguard/", env!("CARGO_PKG_VERSION")));
+
+impl Endpoint {
+    /// Sends one request on a connection of its own, and waits until `deadline` for the head of the
+    /// response. It follows no redirect, as that would take a credential along.
+    pub async fn fetch(
+        &self,
+        mut request: Request<Bytes>,
+        deadline: Instant,
+    ) -> Result<Response<Incoming>, Failure> {
+        request.headers_mut().entry(HOST).or_insert_with(|| self.host.clone());
+        request.headers_mut().entry(USER_AGENT).or_insert(AGENT);
+        self.address(&mut request, false);
+
+        let allowed = deadline.saturating_duration_since(Instant::now());
+        let late = |fault| Failure::timed_out(fault, format!("timed out after {allowed:.1?}"));
+        let connected = timeout_at(deadline, self.connect()).await;
+        let mut sender = connected.map_err(|_| late(Fault::ConnectTimeout))??;
+        let response = timeout_at(deadline, sender.send_request(request.map(Full::new))).await;
+        response.map_err(|_| late(Fault::Timeout))?.map_err(in_exchange)
+    }
+
+    async fn connect(&self) -> Result<SendRequest<Full<Bytes>>, Failure> {
+        let stream = self.dial(self.tls.is_some()).await?;
+        match &self.tls {
+            Some(tls) => self.start(tls.handshake(stream, HttpVersion::Http1).await?).await,
+            None => self.start(stream).await,
+        }
+    }
+
+    async fn start(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> Result<SendRequest<Full<Bytes>>, Failure> {
+        let socket = Socket::new(stream, Side::Upstream { is_http2: false }, self.stall_timeout);
+        let started = Builder::new().title_case_headers(true).handshake(TokioIo::new(socket)).await;
+        let (sender, connection) = started.map_err(in_connecting)?;
+        // It ends once the response has been read or dropped.
+        tokio::spawn(connection);
+        Ok(sender)
+    }
+}

@@ -11,6 +11,7 @@ use http::Method;
 fn route_for(pattern: &str) -> impl Fn(&str) -> RouteId {
     let mut policy = UpstreamPolicy::default();
     policy.routes.push(RoutePolicy {
+        id: RouteId::of("route"),
         name: "route".into(),
         path: PathPattern::new(pattern),
         methods: Vec::new(),
@@ -47,6 +48,6 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     }
     // The two matchers agree wherever there is no wildcard.
     if !first.contains(['*', '{']) {
-        assert_eq!(length.is_some(), route(&path) == RouteId(1));
+        assert_eq!(length.is_some(), route(&path) == RouteId::of("route"));
     }
 });

@@ -2,8 +2,10 @@
 
 use std::process::ExitCode;
 
-use tracing::Level;
+use tracing::{Level, warn};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::filter::{ParseError, Targets};
+use tracing_subscriber::prelude::*;
 
 use crate::output::{self, Exit};
 use crate::settings::{Settings, reported};
@@ -38,11 +40,23 @@ pub fn run(args: Args) -> ExitCode {
 pub fn start_log(level: Level) -> WorkerGuard {
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(LOG_LINES).finish(std::io::stderr());
-    tracing_subscriber::fmt()
-        .with_max_level(level)
+    let lines = tracing_subscriber::fmt::layer()
         .with_writer(writer)
         .with_ansi(output::colour())
-        .with_target(false)
-        .init();
+        .with_target(false);
+    let wanted = own_directives(&std::env::var("RUST_LOG").unwrap_or_default());
+    let filter = wanted.as_ref().cloned().unwrap_or_default().with_default(level);
+    tracing_subscriber::registry().with(filter).with(lines).init();
+    if let Err(error) = wanted {
+        warn!("RUST_LOG is ignored: {error}; write it like herdguard=debug");
+    }
     guard
+}
+
+/// Only the directives that name herdguard count. The others may be meant for a program under
+/// `herdguard run`, and a library's own debug lines can hold a request's secrets.
+fn own_directives(variable: &str) -> Result<Targets, ParseError> {
+    let own: Vec<_> =
+        variable.split(',').map(str::trim).filter(|each| each.starts_with("herdguard")).collect();
+    if own.is_empty() { Ok(Targets::new()) } else { own.join(",").parse() }
 }

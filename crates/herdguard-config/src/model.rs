@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use herdguard_core::detect::Thresholds;
 use herdguard_core::policy::{Limits, MAX_UNITS, Per, UpstreamPolicy};
+use herdguard_core::redact;
 use http::{HeaderMap, HeaderName};
 use url::{Position, Url};
 
 use super::AlertsConfig;
-use super::excerpt::without_keys;
 use crate::Location;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -139,7 +139,7 @@ impl UpstreamConfig {
 }
 
 fn display_url(url: &Url) -> String {
-    let path = without_keys(url.path().trim_end_matches('/'));
+    let path = redact::setting_path(url.path().trim_end_matches('/'));
     format!("{}{path}", &url[..Position::BeforePath])
 }
 

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use herdguard_core::redact;
+
 use super::error::{ConfigError, Fault, Mistake, Warning};
-use super::excerpt::quotable;
 use super::expand::expand;
 use super::sections::Section;
 use super::source::{Source, Span};
@@ -94,7 +95,7 @@ impl<'a> Reader<'a> {
     pub fn report_at(&mut self, node: &Node, fault: Fault) {
         let shown = match node.value {
             Value::Text(_) => self.shown(node),
-            _ if self.stands_at(&node.key, node.span) => Some(quotable(&node.key)),
+            _ if self.stands_at(&node.key, node.span) => Some(redact::setting(&node.key)),
             // An item of a list has no key to point at, only its start.
             _ => {
                 let span = node.span.map(|span| Span { end: span.start, ..span });
@@ -120,7 +121,10 @@ impl<'a> Reader<'a> {
         // A value that runs over several lines may have swallowed a wrongly indented secret.
         let hidden =
             |span| self.secrets.contains(&span) || self.source.at(span).trim().contains('\n');
-        node.written().filter(|_| !node.span.is_some_and(hidden)).map(str::trim).map(quotable)
+        node.written()
+            .filter(|_| !node.span.is_some_and(hidden))
+            .map(str::trim)
+            .map(redact::setting)
     }
 
     pub fn invalid(&mut self, node: &Node, invalid: Invalid) {
@@ -304,7 +308,7 @@ impl<'a> Reader<'a> {
 }
 
 fn prefix(node: &Node) -> String {
-    if node.key.is_empty() { String::new() } else { format!("{}: ", quotable(&node.key)) }
+    if node.key.is_empty() { String::new() } else { format!("{}: ", redact::setting(&node.key)) }
 }
 
 /// Finds what is under the top-level `auth` or `store`, under `headers`, in an alert channel,

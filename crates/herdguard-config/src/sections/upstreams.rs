@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use herdguard_core::detect::Thresholds;
 use herdguard_core::policy::UpstreamPolicy;
+use herdguard_core::redact;
 
 use super::layer::{Allowance, Layer, POLICY_KEYS};
 use super::listeners::Listeners;
@@ -12,7 +13,6 @@ use super::tls::Tls;
 use super::{Section, alert_rules, home_of, routes, usage};
 use crate::address::{name, upstream_url};
 use crate::error::Fault;
-use crate::excerpt::quotable;
 use crate::reader::{Fields, Reader};
 use crate::spelling::choice;
 use crate::units::{Invalid, positive_duration};
@@ -97,7 +97,7 @@ pub(super) fn read(
 
     // Every listener must be known before any URL is compared with them.
     let mut listen = |each: &Declared| {
-        let owner = format!("the `listen` of `{}`", quotable(&each.name));
+        let owner = format!("the `listen` of `{}`", redact::setting(&each.name));
         listeners.add(reader, &owner, each.fields.get("listen")?)
     };
     let addresses: Vec<_> = declared.iter().map(&mut listen).collect();

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use herdguard_config::{Email, Secret, SmtpTls};
+use herdguard_core::redact::without_secrets;
 use herdguard_core::{Fault, Outcome};
 use lettre::message::header::ContentType;
 use lettre::message::{Mailbox, MessageBuilder};
@@ -10,7 +11,7 @@ use lettre::transport::smtp::Error;
 use lettre::transport::smtp::client::{Certificate, Tls, TlsParameters};
 use lettre::{AsyncSmtpTransport, AsyncTransport, Tokio1Executor};
 
-use super::{MAX_TEXT, Message, Undelivered, quoted};
+use super::{MAX_TEXT, Message, Undelivered};
 
 pub struct Mailer {
     smtp: AsyncSmtpTransport<Tokio1Executor>,
@@ -67,7 +68,7 @@ impl Mailer {
             _ if error.is_tls() => Outcome::Failed(Fault::Tls),
             _ => Outcome::Failed(Fault::Connect),
         };
-        let why = quoted(&error.to_string(), self.password.iter().map(Secret::expose));
+        let why = without_secrets(&error.to_string(), self.password.iter().map(Secret::expose));
         // Too large, or refused for its content. A wrong login or address can be mended.
         let hopeless = error.status().is_some_and(|code| matches!(code.into(), 552u16 | 554));
         Undelivered { outcome, why, hopeless }

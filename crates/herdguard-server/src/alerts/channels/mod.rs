@@ -118,12 +118,6 @@ fn alertmanager(alert: &Report) -> Value {
     })
 }
 
-/// A server's own words, made fit for a log.
-fn quoted<'a>(text: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
-    let text = secrets.into_iter().fold(text.to_owned(), |text, secret| text.replace(secret, "…"));
-    text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(300).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::super::report::example;

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use herdguard_config::{AlertsConfig, Telegram};
+use herdguard_core::redact::without_secrets;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use tracing::warn;
 
+use super::Undelivered;
 use super::post::{Poster, Reply};
-use super::{Undelivered, quoted};
 
 pub struct Bot {
     poster: Poster,
@@ -35,7 +36,7 @@ impl Bot {
             (reply, said) = self.post(text, deadline).await?;
         }
         reply.wait = said["parameters"]["retry_after"].as_u64().map(Duration::from_secs);
-        let detail = said["description"].as_str().map(|text| quoted(text, [&*self.key]));
+        let detail = said["description"].as_str().map(|text| without_secrets(text, [&*self.key]));
         // The text is plain and short, so a 400 is about the chat or topic, which can be mended.
         reply
             .verdict(detail.as_deref())

@@ -112,6 +112,11 @@ def test_a_redis_that_restarts_from_a_snapshot_is_told_of_a_departed_guards_spen
     redis.ask("SAVE")
     spend(leaving, 90)
     wait_for_used(staying, 90)
+    # A guard may hold a spare unit for a moment, and a crash would rightly count that as used.
+    counter = "herdguard:{api}:quota:/month"
+    wait_for(lambda: redis.ask("HGET", counter, "reserved") == b"90", "the lease to go back")
+    # This makes it sync, so that the last count it saw is the one without the lease.
+    succeeds(staying, "resume", "api")
     leaving.kill()
     redis.kill()
     wait_for_store(staying, healthy=False)

@@ -12,6 +12,8 @@ mod failure;
 pub mod grpc;
 mod respond;
 mod settle;
+#[cfg(test)]
+mod tests;
 mod usage;
 
 use std::sync::Arc;

@@ -161,12 +161,12 @@ def store_load(seed: int, *, guards: int, offered: int, limit: str) -> list[Figu
             sleep_until(start + 2 + seconds)
             after = work_done(redis)
             playing.result()
-    exchanges, in_scripts, in_all = (new - old for old, new in zip(before, after, strict=True))
+    syncs, in_scripts, in_all = (new - old for old, new in zip(before, after, strict=True))
     return [
         Figure("calls/s", round(len(api.between(start + 2, start + 2 + seconds)) / seconds)),
-        Figure("exchanges/s per guard", round(exchanges / seconds / guards, 1)),
-        Figure("script time per exchange, us", round(in_scripts / exchanges)),
-        Figure("Redis CPU per exchange, us", round(in_all / exchanges)),
+        Figure("syncs/s per guard", round(syncs / seconds / guards, 1)),
+        Figure("script time per sync, us", round(in_scripts / syncs)),
+        Figure("Redis CPU per sync, us", round(in_all / syncs)),
     ]
 
 

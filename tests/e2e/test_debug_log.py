@@ -22,7 +22,7 @@ def test_each_decision_is_explained_without_secrets(serve_logging):
     guard = serve_logging("debug,hyper=trace,herdguard=debug")
     headers = {"Authorization": f"Bearer {SECRET}", "Cookie": f"session={SECRET}"}
     assert guard.call(f"/api/track?api_key={SECRET}", headers=headers).attempts == 2
-    assert guard.call("/api/orders", "POST", SECRET.encode()).status == 503
+    assert guard.call("/api/orders", "POST", body=SECRET.encode()).status == 503
     assert guard.command("pause", "api").returncode == 0
     assert guard.call("/api/later").refused == "paused"
 

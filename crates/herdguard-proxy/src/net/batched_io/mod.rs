@@ -5,8 +5,8 @@
 //! CPU, as each side evicts the other from the caches, and peers are woken more often.
 //! Nothing waits for a batch to fill, and large transfers pass the batches by.
 
-mod line;
 mod pump;
+mod socket;
 #[cfg(test)]
 mod tests;
 
@@ -17,9 +17,9 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use self::line::{Batch, Line};
 use self::pump::Key;
 pub use self::pump::{Brings, catch_up};
+use self::socket::{Batch, BufferedSocket};
 
 /// A handle on a socket that its thread owns. hyper needs it to be `Send`, but on any other thread
 /// it only fails.
@@ -33,9 +33,9 @@ impl BatchedStream {
 
     fn with<T>(
         &self,
-        act: impl FnOnce(&mut Line, &mut Batch) -> Poll<io::Result<T>>,
+        act: impl FnOnce(&mut BufferedSocket, &mut Batch) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
-        pump::with_line(self.0, act)
+        pump::with_socket(self.0, act)
             .unwrap_or_else(|| Poll::Ready(Err(ErrorKind::NotConnected.into())))
     }
 }
@@ -52,7 +52,7 @@ impl AsyncRead for BatchedStream {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        self.with(|line, batch| line.poll_read(cx, buffer, batch))
+        self.with(|socket, batch| socket.poll_read(cx, buffer, batch))
     }
 }
 
@@ -70,7 +70,7 @@ impl AsyncWrite for BatchedStream {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.with(|line, batch| line.poll_write(cx, slices, batch))
+        self.with(|socket, batch| socket.poll_write(cx, slices, batch))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -83,6 +83,6 @@ impl AsyncWrite for BatchedStream {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.with(|line, batch| line.poll_shutdown(cx, batch))
+        self.with(|socket, batch| socket.poll_shutdown(cx, batch))
     }
 }

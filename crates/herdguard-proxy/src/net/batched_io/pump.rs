@@ -12,7 +12,7 @@ use slab::Slab;
 use tokio::net::TcpStream;
 use tokio::task::{spawn_local, unconstrained, yield_now};
 
-use super::line::{Batch, Line};
+use super::socket::{Batch, BufferedSocket};
 
 /// The most callers that are read from before responses are looked for again. Finishing calls
 /// before starting more keeps few enough in progress for their state to stay in the caches.
@@ -34,7 +34,7 @@ pub struct Key {
 
 #[derive(Default)]
 struct Lines {
-    all: Slab<(u64, Line)>,
+    all: Slab<(u64, BufferedSocket)>,
     batch: Batch,
 }
 
@@ -96,7 +96,7 @@ fn send() {
     LINES.with_borrow_mut(|Lines { all, batch }| {
         let mut unsent = std::mem::take(&mut batch.unsent);
         for place in unsent.drain(..) {
-            all.get_mut(place).into_iter().for_each(|(_, line)| line.send(batch));
+            all.get_mut(place).into_iter().for_each(|(_, socket)| socket.send(batch));
         }
         batch.unsent = unsent;
     });
@@ -106,7 +106,7 @@ fn attend(brings: Brings, most: usize) {
     let next = || PUMP.with(|pump| pump.signalled[brings as usize].borrow_mut().pop_front());
     LINES.with_borrow_mut(|Lines { all, batch }| {
         for place in std::iter::from_fn(next).take(most) {
-            all.get_mut(place).into_iter().for_each(|(_, line)| line.attend(batch));
+            all.get_mut(place).into_iter().for_each(|(_, socket)| socket.attend(batch));
         }
     });
 }
@@ -158,20 +158,24 @@ pub fn adopt(stream: TcpStream, brings: Brings) -> Key {
     if !PUMP.with(|pump| pump.exists.replace(true)) {
         spawn_local(unconstrained(run(Running)));
     }
-    LINES.with_borrow_mut(|lines| {
-        let (place, number) = (lines.all.vacant_key(), NEXT.fetch_add(1, Relaxed));
-        lines
-            .all
-            .insert((number, Line::new(stream, place, Arc::new(Signal(place, brings)).into())));
+    LINES.with_borrow_mut(|sockets| {
+        let (place, number) = (sockets.all.vacant_key(), NEXT.fetch_add(1, Relaxed));
+        sockets.all.insert((
+            number,
+            BufferedSocket::new(stream, place, Arc::new(Signal(place, brings)).into()),
+        ));
         Key { place, number }
     })
 }
 
-pub fn with_line<T>(key: Key, act: impl FnOnce(&mut Line, &mut Batch) -> T) -> Option<T> {
+pub fn with_socket<T>(
+    key: Key,
+    act: impl FnOnce(&mut BufferedSocket, &mut Batch) -> T,
+) -> Option<T> {
     LINES.with_borrow_mut(|Lines { all, batch }| {
-        let (_, line) = all.get_mut(key.place).filter(|(number, _)| *number == key.number)?;
+        let (_, socket) = all.get_mut(key.place).filter(|(number, _)| *number == key.number)?;
         let was_empty = batch.unsent.is_empty();
-        let result = act(line, batch);
+        let result = act(socket, batch);
         if was_empty && !batch.unsent.is_empty() {
             PUMP.with(Pump::wake);
         }
@@ -180,10 +184,10 @@ pub fn with_line<T>(key: Key, act: impl FnOnce(&mut Line, &mut Batch) -> T) -> O
 }
 
 pub fn close(key: Key) {
-    let removed = LINES.try_with(|lines| {
-        let all = &mut lines.borrow_mut().all;
+    let removed = LINES.try_with(|sockets| {
+        let all = &mut sockets.borrow_mut().all;
         all.get(key.place).filter(|(number, _)| *number == key.number)?;
         all.try_remove(key.place)
     });
-    removed.into_iter().flatten().for_each(|(_, line)| line.close());
+    removed.into_iter().flatten().for_each(|(_, socket)| socket.close());
 }

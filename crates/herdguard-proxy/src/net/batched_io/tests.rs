@@ -4,7 +4,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpSocket;
 use tokio::task::{LocalSet, spawn_local, yield_now};
 
-use super::line::BUFFER;
+use super::socket::BUFFER;
 use super::*;
 
 /// With small socket buffers, so that writes soon block.

@@ -13,12 +13,12 @@ pub const BUFFER: usize = 10 * 1024;
 
 const MAX_SPARE: usize = 128;
 
-/// What the lines of a thread share.
+/// What the sockets of a thread share.
 #[derive(Default)]
 pub struct Batch {
-    /// A line has a buffer only while there are bytes in it, so an idle one costs little.
+    /// A socket has a buffer only while there are bytes in it, so an idle one costs little.
     spare: Vec<Vec<u8>>,
-    /// The places of the lines that have something new to send.
+    /// The places of the sockets that have something new to send.
     pub unsent: Vec<usize>,
 }
 
@@ -52,7 +52,7 @@ impl Queue {
     }
 }
 
-pub struct Line {
+pub struct BufferedSocket {
     stream: TcpStream,
     place: usize,
     /// Has the pump call `attend`.
@@ -69,7 +69,7 @@ pub struct Line {
     write_error: Option<ErrorKind>,
 }
 
-impl Line {
+impl BufferedSocket {
     pub fn new(stream: TcpStream, place: usize, signal: Waker) -> Self {
         Self {
             stream,

@@ -1,0 +1,13 @@
+"""Every flag, key, field, header, route and metric of the first release is still there."""
+
+import pytest
+
+from harness.release import surface
+
+
+@pytest.mark.parametrize("area", surface.AREAS)
+def test_nothing_that_was_released_is_gone(area):
+    released = surface.released(area)
+    assert released
+    gone = released - set(surface.AREAS[area]())
+    assert not gone, "no longer true:\n" + "\n".join(sorted(gone))

@@ -1,0 +1,47 @@
+-- recorded_at 1798582200421250
+PRAGMA page_size = 4096;
+PRAGMA auto_vacuum = 0;
+PRAGMA journal_mode = wal;
+PRAGMA application_id = 1212633668;
+PRAGMA user_version = 1;
+BEGIN TRANSACTION;
+CREATE TABLE claims (
+    upstream TEXT NOT NULL,
+    claim    TEXT NOT NULL,
+    won_at   INTEGER NOT NULL,
+    PRIMARY KEY (upstream, claim)
+) STRICT, WITHOUT ROWID;
+INSERT INTO "claims" VALUES('metered','usage-month',1798582200315789);
+CREATE TABLE pauses (
+    upstream TEXT NOT NULL PRIMARY KEY,
+    paused   INTEGER NOT NULL,
+    version  INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+INSERT INTO "pauses" VALUES('metered',0,0);
+INSERT INTO "pauses" VALUES('paused',1,1798582200390372);
+INSERT INTO "pauses" VALUES('resumed',0,1798582200400445);
+CREATE TABLE quotas (
+    upstream   TEXT NOT NULL,
+    quota      TEXT NOT NULL,
+    generation INTEGER NOT NULL,
+    reserved   INTEGER NOT NULL,
+    drift      INTEGER NOT NULL,
+    since      INTEGER NOT NULL,
+    ends       INTEGER NOT NULL,
+    instance   TEXT NOT NULL,
+    taken      INTEGER NOT NULL,
+    PRIMARY KEY (upstream, quota)
+) STRICT, WITHOUT ROWID;
+INSERT INTO "quotas" VALUES('metered','/day',1798582200226368,7,0,1798582200226368,1798632000000000,'d8f17b91749f34aa',0);
+INSERT INTO "quotas" VALUES('metered','/hour',1798582200226368,7,0,1798582200226368,1798583400000000,'d8f17b91749f34aa',0);
+INSERT INTO "quotas" VALUES('metered','/month',1798582200226368,12,5,1797292800000000,1799971200000000,'d8f17b91749f34aa',0);
+INSERT INTO "quotas" VALUES('metered','dear/month',1798582200226368,4,0,1798582200226368,1799971200000000,'d8f17b91749f34aa',0);
+CREATE TABLE rates (
+    upstream TEXT NOT NULL,
+    rate     TEXT NOT NULL,
+    full_at  INTEGER NOT NULL,
+    PRIMARY KEY (upstream, rate)
+) STRICT, WITHOUT ROWID;
+INSERT INTO "rates" VALUES('limited','/3600000ms/0',1798585800386196);
+INSERT INTO "rates" VALUES('routed','slow/86400000ms/0',1798668600387007);
+COMMIT;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::HeaderMap;
 use url::Url;
 
-use super::Secret;
+use crate::{OutboundProxy, Secret};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AlertsConfig {
@@ -20,7 +20,7 @@ pub struct AlertsConfig {
     /// The folder for messages that have not been delivered yet.
     pub spool: PathBuf,
     /// The top level's, for every channel but email.
-    pub proxy: Option<super::OutboundProxy>,
+    pub proxy: Option<OutboundProxy>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -6,7 +6,6 @@ use std::fmt;
 use miette::{Diagnostic, LabeledSpan, SourceCode};
 
 use super::excerpt::Excerpt;
-use super::source::Span;
 
 /// A setting that works, but probably not as its author hopes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,27 +25,6 @@ impl fmt::Display for Warning {
 
 fn write_place(f: &mut fmt::Formatter<'_>, file: Option<&str>, line: Option<usize>) -> fmt::Result {
     file.zip(line).map_or(Ok(()), |(file, line)| write!(f, "{file}:{line}: "))
-}
-
-/// A mistake as the code that finds it describes it, before its line is looked up.
-pub(super) struct Fault {
-    pub rule: &'static str,
-    pub message: String,
-    pub help: Option<String>,
-    pub span: Option<Span>,
-    /// What the excerpt may print in place of the span. Nothing is printed unless it is given.
-    pub shown: Option<String>,
-    pub in_flag: bool,
-}
-
-impl Fault {
-    pub fn new(rule: &'static str, message: impl Into<String>) -> Self {
-        Self { rule, message: message.into(), help: None, span: None, shown: None, in_flag: false }
-    }
-
-    pub fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
-    }
 }
 
 /// One reason why a configuration cannot be used. No part of it holds a secret.

@@ -1,6 +1,6 @@
 //! `${VAR}` in a value. It is expanded after parsing, so a variable cannot add YAML of its own.
 
-use super::error::Fault;
+use super::fault::Fault;
 
 /// Room for any token, while many references to a long variable cannot fill the memory.
 const MAX_BYTES: usize = 8 << 10;

@@ -12,8 +12,8 @@ use herdguard_core::redact;
 use http::{HeaderMap, HeaderName};
 use url::{Position, Url};
 
-use super::AlertsConfig;
-use crate::Location;
+use crate::channels::AlertsConfig;
+use crate::{Location, OutboundProxy, Secret};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
@@ -56,28 +56,6 @@ pub enum UnknownHosts {
     #[default]
     Refuse,
     Tunnel,
-}
-
-/// The proxy through which the guard itself goes out.
-#[derive(Clone, PartialEq, Eq)]
-pub struct OutboundProxy {
-    /// It may hold a password.
-    pub url: Url,
-    /// Hosts that are reached directly, written as in `NO_PROXY`.
-    pub except: String,
-}
-
-impl OutboundProxy {
-    /// The URL for reports and logs, less its login.
-    pub fn display_url(&self) -> String {
-        format!("http://{}", &self.url[Position::BeforeHost..Position::BeforePath])
-    }
-}
-
-impl fmt::Debug for OutboundProxy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.display_url())
-    }
 }
 
 /// The version of HTTP in which an upstream is called.
@@ -214,24 +192,4 @@ pub struct TlsConfig {
 pub struct ClientCertificate {
     pub cert_file: PathBuf,
     pub key_file: PathBuf,
-}
-
-/// Text that must stay out of logs, so its `Debug` form hides it.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Secret(String);
-
-impl Secret {
-    pub fn new(text: impl Into<String>) -> Self {
-        Self(text.into())
-    }
-
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Secret(..)")
-    }
 }

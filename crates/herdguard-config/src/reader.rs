@@ -5,10 +5,11 @@ use std::path::Path;
 
 use herdguard_core::redact;
 
-use super::error::{ConfigError, Fault, Mistake, Warning};
+use super::error::{ConfigError, Mistake, Warning};
 use super::expand::expand;
+use super::fault::{Fault, Span};
 use super::sections::Section;
-use super::source::{Source, Span};
+use super::source::Source;
 use super::units::Invalid;
 use super::yaml::{Entry, Node, Value};
 

@@ -4,17 +4,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::error::{ConfigError, Fault, Mistake};
+use super::error::{ConfigError, Mistake};
 use super::excerpt::Excerpt;
+use super::fault::{Fault, Span};
 
 const MAX_BYTES: usize = 4 << 20;
-
-/// A range of bytes in a [`Source`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Span {
-    pub start: usize,
-    pub end: usize,
-}
 
 /// The default stands for no file at all.
 #[derive(Default)]

@@ -9,8 +9,9 @@ use serde_saphyr::{
     UserMessageFormatter,
 };
 
-use super::error::{ConfigError, Fault};
-use super::source::{Source, Span};
+use super::error::ConfigError;
+use super::fault::{Fault, Span};
+use super::source::Source;
 
 pub(super) struct Node {
     /// The key or flag that this is the value of. The items of a list share the list's.

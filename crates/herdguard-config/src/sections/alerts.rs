@@ -9,7 +9,7 @@ use url::Url;
 
 use super::{Section, tls, usage};
 use crate::address::{host_name, upstream_url};
-use crate::error::Fault;
+use crate::fault::Fault;
 use crate::reader::{Fields, Reader};
 use crate::spelling::{Spelled, choice, switch};
 use crate::units::{Invalid, parse_count, positive_duration};

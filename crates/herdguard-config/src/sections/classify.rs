@@ -5,7 +5,7 @@ use http::HeaderName;
 
 use super::Section;
 use super::layer::bytes_of;
-use crate::error::Fault;
+use crate::fault::Fault;
 use crate::reader::{Fields, Reader};
 use crate::spelling::choice;
 use crate::units::{Invalid, parse_count};

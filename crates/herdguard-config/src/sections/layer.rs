@@ -11,7 +11,7 @@ use super::loops::Loops;
 use super::quota::Quotas;
 use super::retry::Retry;
 use super::timeout::{self, warn_above_total};
-use crate::error::Fault;
+use crate::fault::Fault;
 use crate::reader::{Fields, Reader};
 use crate::units::{format_duration, span_of_time};
 use crate::yaml::Node;

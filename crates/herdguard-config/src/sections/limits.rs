@@ -3,7 +3,7 @@
 use herdguard_core::policy::{Limits, Quota, RateLimit, UpstreamPolicy};
 
 use super::Section;
-use crate::error::Fault;
+use crate::fault::Fault;
 use crate::reader::{Fields, Reader};
 use crate::spelling::switch;
 use crate::units::{parse_count, parse_rate};

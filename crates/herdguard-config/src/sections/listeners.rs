@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use url::Url;
 
 use crate::address::{listener, points_at};
-use crate::error::Fault;
+use crate::fault::Fault;
 use crate::reader::Reader;
 use crate::units::Invalid;
 use crate::yaml::Node;

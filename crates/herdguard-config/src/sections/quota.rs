@@ -4,7 +4,7 @@ use herdguard_core::policy::{MAX_UNITS, Money, OnLimit, Overage, Per, Quota};
 use jiff::tz::TimeZone;
 
 use super::Section;
-use crate::error::Fault;
+use crate::fault::Fault;
 use crate::reader::Reader;
 use crate::spelling::{choice, nearest, switch};
 use crate::units::{Invalid, parse_count, parse_money};

@@ -6,7 +6,7 @@ use http::Method;
 use super::layer::{Allowance, Layer, POLICY_KEYS};
 use super::{Section, quota, usage};
 use crate::address::name;
-use crate::error::Fault;
+use crate::fault::Fault;
 use crate::reader::Reader;
 use crate::spelling::{listed, nearest};
 use crate::units::Invalid;

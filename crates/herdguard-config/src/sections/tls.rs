@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use url::Url;
 
 use super::Section;
-use crate::error::Fault;
+use crate::fault::Fault;
 use crate::reader::Reader;
 use crate::units::Invalid;
 use crate::yaml::Node;

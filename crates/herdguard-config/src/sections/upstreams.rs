@@ -12,7 +12,7 @@ use super::listeners::Listeners;
 use super::tls::Tls;
 use super::{Section, alert_rules, home_of, routes, usage};
 use crate::address::{name, upstream_url};
-use crate::error::Fault;
+use crate::fault::Fault;
 use crate::reader::{Fields, Reader};
 use crate::spelling::choice;
 use crate::units::{Invalid, positive_duration};

@@ -10,7 +10,7 @@ use url::Url;
 use super::Section;
 use super::classify::pointer;
 use crate::address::upstream_url;
-use crate::error::Fault;
+use crate::fault::Fault;
 use crate::reader::{Fields, Reader};
 use crate::units::{Invalid, span_of_time};
 use crate::yaml::Node;

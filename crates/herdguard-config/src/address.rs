@@ -20,6 +20,10 @@ pub(super) fn name(text: &str) -> Result<String, Invalid> {
         .help("use at most 64 ASCII letters, digits, `-`, `_` and `.`, and not dots alone"))
 }
 
+pub(super) fn is_word_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "-_".contains(c)
+}
+
 pub(super) fn listener(text: &str) -> Result<SocketAddr, Invalid> {
     if let Some(port) = text.strip_prefix(':').and_then(|port| port.parse::<u16>().ok()) {
         return Err(Invalid::new("does not say who may connect")

@@ -4,6 +4,9 @@
 //! reads its part of that tree through a `Reader`, which collects mistakes and carries on, so
 //! that one run reports them all.
 //!
+//! A section declares its keys in a `table`, which gives the reader its known keys and plain
+//! settings, and also gives [`schema`] and [`show_policy`].
+//!
 //! This crate is an internal part of herdguard, and its API may change in any release.
 
 mod address;
@@ -12,14 +15,20 @@ mod error;
 mod excerpt;
 mod expand;
 mod fault;
+mod key;
+mod kind;
 pub mod location;
 mod model;
 mod outbound_proxy;
 mod reader;
+mod schema;
 mod secret;
+mod secret_spans;
 mod sections;
+mod shown;
 mod source;
 mod spelling;
+mod table;
 pub mod units;
 mod worst_case;
 mod yaml;
@@ -33,8 +42,10 @@ pub use location::Location;
 pub use model::*;
 pub use outbound_proxy::OutboundProxy;
 use reader::Reader;
+pub use schema::schema;
 pub use secret::Secret;
-pub use sections::proxy_url;
+pub use sections::{proxy_url, show_policy, show_usage};
+pub use shown::Shown;
 use source::Source;
 pub use spelling::{Spelled, nearest};
 pub use worst_case::{Charge, WorstCase};
@@ -104,7 +115,7 @@ fn load_part<T>(
 ) -> Result<T, ConfigError> {
     let source = Source::read(path)?;
     let root = yaml::parse(&source)?;
-    let mut reader = Reader::new(&source, &root, env);
+    let mut reader = Reader::new(&source, &root, env, sections::SUGGESTED);
     let part = read(&mut reader, &root);
     reader.finish().map(|_| part)
 }
@@ -125,7 +136,7 @@ fn read(
     env: &dyn Fn(&str) -> Option<String>,
 ) -> Result<Loaded, ConfigError> {
     let root = yaml::parse(source)?;
-    let mut reader = Reader::new(source, &root, env);
+    let mut reader = Reader::new(source, &root, env, sections::SUGGESTED);
     let config = sections::read(&mut reader, &root, overrides);
     reader.finish().map(|warnings| Loaded { config, warnings })
 }

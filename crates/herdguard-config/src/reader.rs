@@ -8,7 +8,8 @@ use herdguard_core::redact;
 use super::error::{ConfigError, Mistake, Warning};
 use super::expand::expand;
 use super::fault::{Fault, Span};
-use super::sections::Section;
+use super::key::Section;
+use super::secret_spans::secret_spans;
 use super::source::Source;
 use super::units::Invalid;
 use super::yaml::{Entry, Node, Value};
@@ -22,6 +23,8 @@ const MAX_ITEMS: usize = 1000;
 pub(super) struct Reader<'a> {
     source: &'a Source,
     env: &'a dyn Fn(&str) -> Option<String>,
+    /// The sections that are suggested for a misplaced key.
+    sections: &'a [&'a Section],
     /// Known by place, so that a secret stays hidden wherever an alias takes it.
     secrets: HashSet<Span>,
     mistakes: Vec<Mistake>,
@@ -57,11 +60,25 @@ impl<'n> Fields<'n> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(source: &'a Source, root: &Node, env: &'a dyn Fn(&str) -> Option<String>) -> Self {
-        let mut secrets = HashSet::new();
-        find_secrets(root, 0, false, &mut secrets);
+    pub fn new(
+        source: &'a Source,
+        root: &Node,
+        env: &'a dyn Fn(&str) -> Option<String>,
+        sections: &'a [&'a Section],
+    ) -> Self {
+        let secrets = secret_spans(root);
         let (mistakes, warnings, warned) = Default::default();
-        Self { source, env, secrets, mistakes, faults: 0, cut_short: false, warnings, warned }
+        Self {
+            source,
+            env,
+            sections,
+            secrets,
+            mistakes,
+            faults: 0,
+            cut_short: false,
+            warnings,
+            warned,
+        }
     }
 
     pub fn finish(mut self) -> Result<Vec<Warning>, ConfigError> {
@@ -146,7 +163,7 @@ impl<'a> Reader<'a> {
         parse: impl FnOnce(&str) -> Result<T, Invalid>,
     ) -> Option<T> {
         let text = match &node.value {
-            // The shell has had its turn at a flag.
+            // The shell has already expanded the variables in a flag.
             Value::Text(text) if node.span.is_none() => Ok(text.clone()),
             Value::Text(text) => expand(text, self.env),
             Value::Empty => Err(Fault::new("invalid-value", "the value is missing")
@@ -170,7 +187,7 @@ impl<'a> Reader<'a> {
         parsed.map_err(|invalid| self.invalid(node, invalid)).ok()
     }
 
-    /// Overwrites `setting` if the key is there, which is how one layer is laid on another.
+    /// Overwrites `setting` if the key is there, which is how one level overrides another.
     pub fn set<T>(
         &mut self,
         setting: &mut T,
@@ -263,10 +280,11 @@ impl<'a> Reader<'a> {
     /// A mapping with the keys of `section`.
     pub fn mapping<'n>(&mut self, node: &'n Node, section: &Section) -> Fields<'n> {
         let faults = self.faults;
+        let known = section.key_names();
         let (entries, unknown): (Vec<_>, Vec<_>) = self
             .entries(node, section.example)
             .into_iter()
-            .partition(|entry| section.has(entry.name()));
+            .partition(|entry| known.contains(&entry.name()));
         for entry in unknown {
             self.unknown_key(entry, section);
         }
@@ -284,7 +302,7 @@ impl<'a> Reader<'a> {
             Some((key, _)) if section.has(key) => {
                 (Some(format!("{key}…")), format!("write `{key}: `, with a colon and a space"))
             }
-            _ => (self.shown(&entry.key), section.advice(entry.name())),
+            _ => (self.shown(&entry.key), section.advice(entry.name(), self.sections)),
         };
         let name = shown.as_ref().map(|shown| format!(" `{shown}`")).unwrap_or_default();
         let fault = Fault::new("unknown-key", format!("unknown key{name} {}", section.place));
@@ -310,41 +328,4 @@ impl<'a> Reader<'a> {
 
 fn prefix(node: &Node) -> String {
     if node.key.is_empty() { String::new() } else { format!("{}: ", redact::setting(&node.key)) }
-}
-
-/// Finds what is under the top-level `auth` or `store`, under `headers`, in an alert channel,
-/// or under a key that suggests a secret at any level, since wrong indentation can put a token
-/// anywhere.
-fn find_secrets(node: &Node, depth: usize, inside: bool, found: &mut HashSet<Span>) {
-    let inside = inside
-        || (depth == 1 && ["auth", "store", "proxy"].contains(&&*node.key))
-        || (depth > 2 && &*node.key == "headers");
-    match &node.value {
-        Value::Empty => {}
-        Value::Text(_) => {
-            let key = node.key.to_lowercase();
-            if inside || ["auth", "token", "secret", "password"].iter().any(|w| key.ends_with(w)) {
-                found.extend(node.span);
-            }
-        }
-        Value::List(items) => {
-            items.iter().for_each(|item| find_secrets(item, depth + 1, inside, found));
-        }
-        Value::Map(entries) => {
-            // Within braces, what follows a comma in a token or a URL parses as a bare key.
-            let mut after_secret = false;
-            for Entry { key, value } in entries {
-                let in_channel = depth == 1
-                    && &*node.key == "alerts"
-                    && !["rules", "group_interval"].contains(&&*value.key);
-                find_secrets(value, depth + 1, inside || in_channel, found);
-                if !value.is_empty() {
-                    after_secret = value.span.is_some_and(|span| found.contains(&span))
-                        || value.written().is_some_and(|text| text.contains("://"));
-                } else if inside || after_secret {
-                    found.extend(key.span);
-                }
-            }
-        }
-    }
 }

@@ -66,7 +66,7 @@ pub(super) fn fold(word: &str) -> String {
     word.to_lowercase().replace(['_', ' '], "-")
 }
 
-pub(super) fn choice<T: Spelled>(text: &str) -> Result<T, Invalid> {
+pub(super) fn parse_choice<T: Spelled>(text: &str) -> Result<T, Invalid> {
     let word = fold(text);
     let found = T::ALL.iter().copied().find(|each| each.spelling() == word);
     found.ok_or_else(|| not_among(text, T::ALL.iter().map(|each| each.spelling())))
@@ -92,7 +92,7 @@ pub(super) fn listed<'a>(words: impl Iterator<Item = &'a str>) -> String {
     words.collect::<Vec<_>>().join(", ")
 }
 
-/// The word that is a slip of the fingers away, or else one that holds or is held by the text.
+/// The word that is a few typos away, or else one that contains the text or is contained in it.
 pub fn nearest<'a>(text: &str, words: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     if text.len() > 64 {
         return None;
@@ -101,9 +101,9 @@ pub fn nearest<'a>(text: &str, words: impl Iterator<Item = &'a str>) -> Option<&
     let score = |word: &'a str| {
         let folded = fold(word);
         let distance = strsim::damerau_levenshtein(&text, &folded);
-        let slip = distance <= text.len().max(folded.len()).div_ceil(3);
+        let is_typo = distance <= text.len().max(folded.len()).div_ceil(3);
         let part = text.len() >= 3 && (folded.contains(&text) || text.contains(&folded));
-        (slip || part).then_some((!slip, distance, word))
+        (is_typo || part).then_some((!is_typo, distance, word))
     };
     words.filter_map(score).min().map(|(.., word)| word)
 }

@@ -1,7 +1,5 @@
 //! `herdguard check`.
 
-mod policy;
-mod quota;
 mod report;
 mod text;
 
@@ -9,7 +7,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use herdguard_config::{self as config, Overrides};
-use report::{Refusal, Report};
+use report::{ErrorReport, Report};
 
 use crate::output::{self, Exit};
 
@@ -41,7 +39,7 @@ pub fn run(args: Args) -> ExitCode {
         }
         Err(error) if args.json => {
             error.omission().iter().for_each(|omission| output::note(omission));
-            output::json(Exit::CouldNotRun, &Refusal::new(&error))
+            output::json(Exit::CouldNotRun, &ErrorReport::new(&error))
         }
         Err(error) => {
             output::config_error(&error);

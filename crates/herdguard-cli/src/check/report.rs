@@ -4,14 +4,11 @@ use std::net::SocketAddr;
 
 use herdguard_config::units::format_duration;
 use herdguard_config::{
-    Channel, Charge, ConfigError, Loaded, Location, Mistake, Spelled, UpstreamConfig, Warning,
-    WorstCase,
+    Channel, Charge, ConfigError, Loaded, Location, Mistake, Shown, Spelled, UpstreamConfig,
+    Warning, WorstCase, show_policy, show_usage,
 };
 use herdguard_core::policy::{RoutePolicy, UpstreamPolicy};
 use serde::Serialize;
-
-use super::policy::Policy;
-use super::quota::Usage;
 
 #[derive(Serialize)]
 struct Finding {
@@ -39,11 +36,11 @@ impl From<&Mistake> for Finding {
 
 /// The report on a configuration that cannot be used.
 #[derive(Serialize)]
-pub struct Refusal {
+pub struct ErrorReport {
     findings: Vec<Finding>,
 }
 
-impl Refusal {
+impl ErrorReport {
     pub fn new(error: &ConfigError) -> Self {
         Self { findings: error.mistakes().iter().map(Finding::from).collect() }
     }
@@ -105,9 +102,9 @@ pub struct Upstream {
     pub url: String,
     pub listen: Option<SocketAddr>,
     pub protocol: &'static str,
-    pub policy: Policy,
-    pub usage: Vec<Usage>,
-    pub worst_case: Worst,
+    pub policy: Shown,
+    pub usage: Vec<Shown>,
+    pub worst_case: WorstCaseReport,
     pub routes: Vec<Route>,
 }
 
@@ -119,8 +116,8 @@ impl Upstream {
             url: upstream.display_url(),
             listen: upstream.listen,
             protocol: upstream.protocol.spelling(),
-            policy: Policy::new(&policy.calls, &policy.limits),
-            usage: upstream.usage.iter().map(Usage::from).collect(),
+            policy: show_policy(&policy.calls, &policy.limits),
+            usage: upstream.usage.iter().map(show_usage).collect(),
             worst_case: WorstCase::of_upstream(policy).into(),
             routes: policy.routes.iter().map(|route| Route::new(policy, route)).collect(),
         }
@@ -134,8 +131,8 @@ pub struct Route {
     /// Empty means every method.
     pub methods: Vec<String>,
     pub cost: u64,
-    pub policy: Policy,
-    pub worst_case: Worst,
+    pub policy: Shown,
+    pub worst_case: WorstCaseReport,
 }
 
 impl Route {
@@ -145,14 +142,14 @@ impl Route {
             path: route.path.to_string(),
             methods: route.methods.iter().map(ToString::to_string).collect(),
             cost: route.cost,
-            policy: Policy::new(&route.calls, &route.limits),
+            policy: show_policy(&route.calls, &route.limits),
             worst_case: WorstCase::of_route(upstream, route).into(),
         }
     }
 }
 
 #[derive(Serialize)]
-pub struct Worst {
+pub struct WorstCaseReport {
     pub attempts: u8,
     pub wait: String,
     wait_seconds: f64,
@@ -168,7 +165,7 @@ pub struct Cost {
     pub currency: Option<String>,
 }
 
-impl From<WorstCase> for Worst {
+impl From<WorstCase> for WorstCaseReport {
     fn from(WorstCase { attempts, wait, calls_per_day, cost_per_day }: WorstCase) -> Self {
         let cost = |Charge { amount, currency }| Cost {
             amount: amount.map(|amount| amount.to_string()),

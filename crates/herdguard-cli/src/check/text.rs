@@ -3,11 +3,10 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use herdguard_config::{Protocol, Spelled, Warning};
+use herdguard_config::{Protocol, Shown, Spelled, Warning};
 use serde_saphyr::FlowMap;
 
-use super::policy::Policy;
-use super::report::{Cost, Report, Worst};
+use super::report::{Cost, Report, WorstCaseReport};
 use crate::output::{money, with_commas};
 
 pub fn write(
@@ -38,7 +37,7 @@ pub fn write(
             writeln!(out, "  protocol: {}", upstream.protocol)?;
         }
         for usage in &upstream.usage {
-            let usage = serde_saphyr::to_string(&FlowMap(usage)).map_err(io::Error::other)?;
+            let usage = serde_saphyr::to_string(usage).map_err(io::Error::other)?;
             writeln!(out, "  usage: {}", usage.trim_end())?;
         }
         write_policy(out, "  ", &upstream.policy, &upstream.worst_case)?;
@@ -64,8 +63,8 @@ pub fn write(
 fn write_policy(
     out: &mut dyn Write,
     indent: &str,
-    policy: &Policy,
-    worst: &Worst,
+    policy: &Shown,
+    worst: &WorstCaseReport,
 ) -> io::Result<()> {
     let policy = serde_saphyr::to_string(policy).map_err(io::Error::other)?;
     let calls =

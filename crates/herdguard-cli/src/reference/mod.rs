@@ -10,8 +10,6 @@ use clap_mangen::Man;
 
 use crate::output::{self, Exit};
 
-const SCHEMA: &str = include_str!("herdguard.schema.json");
-
 #[derive(clap::Args)]
 pub struct CompletionsArgs {
     /// The shell that will load them
@@ -55,5 +53,5 @@ fn section(command: &Command, out: &mut dyn Write) -> io::Result<()> {
 }
 
 pub fn schema() -> ExitCode {
-    output::result(Exit::Clean, |out| out.write_all(SCHEMA.as_bytes())).into()
+    output::result(Exit::Clean, |out| out.write_all(herdguard_config::schema().as_bytes())).into()
 }

@@ -1,13 +1,25 @@
 //! `auth`.
 
-use super::Section;
 use crate::Secret;
+use crate::key::{Section, Shape};
 use crate::reader::Reader;
+use crate::table::{Table, keys};
 use crate::units::Invalid;
 use crate::yaml::Node;
 
-pub(super) const SECTION: Section =
-    Section { place: "in `auth`", example: "auth: {token: \"${TOKEN}\"}", keys: &[&["token"]] };
+pub(super) const SECTION: Section = Section {
+    name: "auth",
+    place: "in `auth`",
+    example: "auth: {token: \"${TOKEN}\"}",
+    keys: &[&KEYS],
+    types: &["object", "string", "null"],
+    ..Section::MAPPING
+};
+
+const KEYS: Table<()> = keys! {
+    /// The token that callers and operators must send
+    "token": Shape::Text;
+};
 
 pub(super) fn token(reader: &mut Reader, node: &Node) -> Option<Secret> {
     if node.written().is_some() {

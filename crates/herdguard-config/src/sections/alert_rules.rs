@@ -5,99 +5,131 @@ use std::time::Duration;
 use herdguard_core::detect::Thresholds;
 use herdguard_core::policy::Percent;
 
-use super::Section;
+use crate::key::{Key, Section, Shape};
+use crate::kind::{count, decimal, duration, percentage};
 use crate::reader::Reader;
 use crate::spelling::switch;
-use crate::units::{
-    Invalid, parse_count, parse_percent, parse_rate, positive_duration, span_of_time,
-};
+use crate::table::{Row, Table, keys};
+use crate::units::{Invalid, duration_or_zero, parse_percent, parse_rate, positive_duration};
 use crate::yaml::Node;
 
 pub(super) const IN_UPSTREAM: Section = Section {
+    name: "upstream-alerts",
     place: "in an upstream's `alerts`",
     example: "alerts: {rules: {rate-spike: off}}",
-    keys: &[&["rules"]],
+    keys: &[&UPSTREAM_KEYS],
+    ..Section::MAPPING
 };
 
-/// Each key is spelled as its field, so one table gives both the known keys and their reading.
-macro_rules! rules {
-    ($($name:literal => $rule:ident { $($field:ident: $parse:expr),* })*) => {
-        const SECTION: Section = Section {
-            place: "in `rules`",
-            example: "rules: {rate-spike: off}",
-            keys: &[&[$($name),*]],
-        };
+const UPSTREAM_KEYS: Table<()> = keys! {
+    /// The detectors' thresholds
+    "rules": Shape::Section(&SECTION);
+};
 
-        /// Lays the rules that `node` names on those that are inherited.
-        pub(super) fn apply(thresholds: &mut Thresholds, reader: &mut Reader, node: &Node) {
-            let rules = reader.mapping(node, &SECTION);
-            $(if let Some(node) = rules.section($name) {
-                const KEYS: Section = Section {
-                    place: concat!("in `", $name, "`"),
-                    example: concat!($name, ": off"),
-                    keys: &[&[$(stringify!($field)),*]],
-                };
-                if node.written().is_none() {
-                    let _fields = reader.mapping(node, &KEYS);
-                    let _rule = thresholds.$rule.get_or_insert_default();
-                    $(reader.set(&mut _rule.$field, _fields.get(stringify!($field)), $parse);)*
-                } else if let Some(on) = reader.value(node, switch) {
-                    thresholds.$rule = on.then(|| thresholds.$rule.unwrap_or_default());
-                }
-            })*
-        }
+pub(super) const SECTION: Section = Section {
+    name: "rules",
+    place: "in `rules`",
+    example: "rules: {rate-spike: off}",
+    keys: &[&KEYS],
+    ..Section::MAPPING
+};
+
+/// Applies the rules that `node` names over those that are inherited.
+pub(super) fn apply(thresholds: &mut Thresholds, reader: &mut Reader, node: &Node) {
+    let fields = reader.mapping(node, &SECTION);
+    KEYS.read(thresholds, reader, &fields);
+}
+
+/// Makes the table of rules. Each is a section, with a key for each field of its thresholds.
+macro_rules! rules {
+    ($($name:literal => $rule:ident { $($field:ident: $kind:expr),* })*) => {
+        const KEYS: Table<Thresholds> = Table(&[$({
+            const FIELDS: &[Key] = &[$(
+                Key { name: stringify!($field), description: "", default: "", shape: || $kind.shape }
+            ),*];
+            const RULE: Section = Section {
+                name: $name,
+                place: concat!("in `", $name, "`"),
+                example: concat!($name, ": off"),
+                keys: &[&FIELDS],
+                ..Section::MAPPING_OR_VALUE
+            };
+            Row {
+                key: Key {
+                    name: $name,
+                    description: "A detector's thresholds, or `on` or `off`",
+                    default: "",
+                    shape: || Shape::Section(&RULE),
+                },
+                read: |thresholds, reader, node| {
+                    if node.written().is_some() {
+                        if let Some(on) = reader.value(node, switch) {
+                            thresholds.$rule = on.then(|| thresholds.$rule.unwrap_or_default());
+                        }
+                    } else if !node.is_empty() {
+                        let _fields = reader.mapping(node, &RULE);
+                        let _rule = thresholds.$rule.get_or_insert_default();
+                        $(if let Some(node) = _fields.get(stringify!($field)) {
+                            $kind.read_into(&mut _rule.$field, reader, node);
+                        })*
+                    }
+                },
+                show: |_| None,
+            }
+        }),*]);
     };
 }
 
 rules! {
     "retry-waves" => retry_waves {
-        waves: |text| parse_count(text, 3..=16),
-        min_size: several,
-        window: positive_duration,
-        clear_after: positive_duration
+        waves: count(3..=16u32),
+        min_size: count(2..=1_000_000u32),
+        window: duration(positive_duration),
+        clear_after: duration(positive_duration)
     }
     "runaway-loop" => runaway_loop {
-        failures: several,
-        repeats: several,
-        within: positive_duration,
-        clear_after: positive_duration
+        failures: count(2..=1_000_000u32),
+        repeats: count(2..=1_000_000u32),
+        within: duration(positive_duration),
+        clear_after: duration(positive_duration)
     }
     "rate-spike" => rate_spike {
-        factor: factor,
-        floor: calls_a_second,
-        window: rate_window,
-        baseline: positive_duration,
-        accept_after: positive_duration,
-        clear_after: positive_duration
+        factor: decimal(factor),
+        floor: decimal(calls_per_second),
+        window: duration(rate_window),
+        baseline: duration(positive_duration),
+        accept_after: duration(positive_duration),
+        clear_after: duration(positive_duration)
     }
     "timeouts" => timeouts {
-        count: count,
-        within: positive_duration,
-        clear_after: positive_duration
+        count: count(1..=1000u32),
+        within: duration(positive_duration),
+        clear_after: duration(positive_duration)
     }
-    "breaker-open" => breaker_open { after: span_of_time, clear_after: positive_duration }
+    "breaker-open" => breaker_open {
+        after: duration(duration_or_zero),
+        clear_after: duration(positive_duration)
+    }
     "budget-empty" => budget_empty {
-        count: count,
-        within: positive_duration,
-        clear_after: positive_duration
+        count: count(1..=1000u32),
+        within: duration(positive_duration),
+        clear_after: duration(positive_duration)
     }
-    "quota-pace" => quota_pace { projected: parse_percent, min_used: share }
-    "quota-low" => quota_low { left: share }
+    "quota-pace" => quota_pace {
+        projected: percentage(parse_percent),
+        min_used: percentage(share)
+    }
+    "quota-low" => quota_low { left: percentage(share) }
     "quota-spent" => quota_spent {}
     "usage-drift" => usage_drift {
-        share: share,
-        min_units: |text| parse_count(text, 1..=1_000_000_000_000)
+        share: percentage(share),
+        min_units: count(1..=1_000_000_000_000u64)
     }
-    "out-of-credit" => out_of_credit { clear_after: positive_duration }
-    "store-down" => store_down { after: span_of_time, clear_after: positive_duration }
-}
-
-fn count(text: &str) -> Result<u32, Invalid> {
-    parse_count(text, 1..=1000)
-}
-
-fn several(text: &str) -> Result<u32, Invalid> {
-    parse_count(text, 2..=1_000_000)
+    "out-of-credit" => out_of_credit { clear_after: duration(positive_duration) }
+    "store-down" => store_down {
+        after: duration(duration_or_zero),
+        clear_after: duration(positive_duration)
+    }
 }
 
 fn share(text: &str) -> Result<Percent, Invalid> {
@@ -118,7 +150,7 @@ fn rate_window(text: &str) -> Result<Duration, Invalid> {
     window.ok_or_else(|| Invalid::new("is not between 1s and 1d"))
 }
 
-fn calls_a_second(text: &str) -> Result<f64, Invalid> {
+fn calls_per_second(text: &str) -> Result<f64, Invalid> {
     let rate = parse_rate(text).or_else(|_| parse_rate(&format!("{text}/s")));
     let rate = rate.map_err(|invalid| invalid.help("write a rate, such as `5/s`"))?;
     Ok(rate.limit.count as f64 / rate.limit.per.as_secs_f64())
@@ -130,6 +162,6 @@ mod tests {
 
     #[test]
     fn every_rule_can_be_set() {
-        assert!(super::SECTION.keys().eq(Rule::ALL.map(Rule::name)));
+        assert_eq!(super::SECTION.key_names(), Rule::ALL.map(Rule::name));
     }
 }

@@ -1,58 +1,85 @@
 //! `alerts`: the channels. Its `rules` are in `alert_rules`.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use http::{HeaderMap, Uri};
 use url::Url;
 
-use super::{Section, tls, usage};
-use crate::address::{host_name, upstream_url};
-use crate::fault::Fault;
+use super::{alert_rules, email, headers, tls};
+use crate::address::{is_word_char, upstream_url};
+use crate::key::{Section, Shape};
+use crate::kind::duration;
 use crate::reader::{Fields, Reader};
-use crate::spelling::{Spelled, choice, switch};
+use crate::spelling::switch;
+use crate::table::{Table, keys};
 use crate::units::{Invalid, parse_count, positive_duration};
 use crate::yaml::Node;
-use crate::{AlertsConfig, Channel, Email, Hook, Secret, SmtpTls, Telegram};
+use crate::{AlertsConfig, Channel, Hook, Telegram};
 
 pub(super) const SECTION: Section = Section {
+    name: "alerts",
     place: "in the top-level `alerts`",
     example: "alerts: {slack: \"${SLACK_URL}\"}",
-    keys: &[&Channel::KINDS, &["rules", "group_interval", "ca_file"]],
+    keys: &[&KEYS],
+    ..Section::MAPPING
 };
 
-const TELEGRAM: Section = Section {
+const KEYS: Table<AlertsConfig> = keys! {
+    /// A Telegram chat
+    "telegram": Shape::Section(&TELEGRAM);
+    /// A Slack webhook
+    "slack": Shape::Section(&HOOK);
+    /// Any receiver of JSON
+    "webhook": Shape::Section(&HOOK);
+    /// A Prometheus Alertmanager
+    "alertmanager": Shape::Section(&HOOK);
+    /// Mail through an SMTP server
+    "email": Shape::Section(&email::SECTION);
+    /// The detectors' thresholds
+    "rules": Shape::Section(&alert_rules::SECTION);
+    /// How long alerts are gathered into one message
+    group_interval: duration(positive_duration), default "30s";
+    /// PEM certificates that the channels trust as well as the system's
+    "ca_file": Shape::Text;
+};
+
+pub(super) const TELEGRAM: Section = Section {
+    name: "telegram",
     place: "in `telegram`",
     example: "telegram: {token: \"${BOT_TOKEN}\", chat_id: -1001234567890}",
-    keys: &[&["token", "chat_id", "thread_id", "api_url"]],
+    keys: &[&TELEGRAM_KEYS],
+    required: &["token", "chat_id"],
+    ..Section::MAPPING_OR_VALUE
 };
 
-const HOOK: Section = Section {
+const TELEGRAM_KEYS: Table<()> = keys! {
+    /// The bot's token, from BotFather
+    "token": Shape::Text;
+    /// The chat's number, or "@name"
+    "chat_id": Shape::Text;
+    /// A forum topic
+    "thread_id": Shape::Number;
+    /// Another Bot API server
+    "api_url": Shape::Text;
+};
+
+pub(super) const HOOK: Section = Section {
+    name: "hook",
     place: "in an alert channel",
     example: "webhook: {url: \"${HOOK_URL}\"}",
-    keys: &[&["url", "headers"]],
+    keys: &[&HOOK_KEYS],
+    required: &["url"],
+    ..Section::MAPPING_OR_VALUE
 };
 
-const EMAIL: Section = Section {
-    place: "in `email`",
-    example: "email: {host: smtp.example.com, from: guard@example.com, to: ops@example.com}",
-    keys: &[&["host", "port", "tls", "username", "password", "from", "to"]],
+const HOOK_KEYS: Table<()> = keys! {
+    /// An http or https URL
+    "url": Shape::Text;
+    "headers": Shape::Headers;
 };
 
 const ALERTMANAGER_PATH: &str = "/api/v2/alerts";
-
-impl Spelled for SmtpTls {
-    const ALL: &'static [Self] = &[Self::StartTls, Self::Implicit, Self::None];
-
-    fn spelling(self) -> &'static str {
-        match self {
-            Self::StartTls => "starttls",
-            Self::Implicit => "implicit",
-            Self::None => "none",
-        }
-    }
-}
 
 pub(super) fn read(reader: &mut Reader, fields: &Fields, spool: PathBuf) -> AlertsConfig {
     let given = |key| fields.get(key).filter(|node| !is_off(node));
@@ -61,15 +88,23 @@ pub(super) fn read(reader: &mut Reader, fields: &Fields, spool: PathBuf) -> Aler
         given("slack").and_then(|node| hook(reader, node)).map(Channel::Slack),
         given("webhook").and_then(|node| hook(reader, node)).map(Channel::Webhook),
         given("alertmanager").and_then(|node| hook(reader, node)).map(alertmanager),
-        given("email").and_then(|node| email(reader, node)).map(Channel::Email),
+        given("email").and_then(|node| email::read(reader, node)).map(Channel::Email),
     ];
     let channels = channels.into_iter().flatten().collect();
-    let mut group_interval = Duration::from_secs(30);
-    reader.set(&mut group_interval, fields.get("group_interval"), positive_duration);
+    let mut alerts = AlertsConfig {
+        channels,
+        group_interval: Duration::ZERO,
+        ca_file: None,
+        spool,
+        proxy: None,
+    };
+    KEYS.set_defaults(&mut alerts, reader);
+    KEYS.read(&mut alerts, reader, fields);
     let folder = reader.folder();
-    let ca_file = fields.get("ca_file");
-    let ca_file = ca_file.and_then(|node| reader.value(node, |text| tls::readable(folder, text)));
-    AlertsConfig { channels, group_interval, ca_file, spool, proxy: None }
+    reader.set(&mut alerts.ca_file, fields.get("ca_file"), |text| {
+        tls::readable(folder, text).map(Some)
+    });
+    alerts
 }
 
 fn is_off(node: &Node) -> bool {
@@ -81,7 +116,7 @@ fn hook(reader: &mut Reader, node: &Node) -> Option<Hook> {
         return Some(Hook { url: reader.value(node, hook_url)?, headers: HeaderMap::new() });
     }
     let fields = reader.mapping(node, &HOOK);
-    let headers = fields.section("headers").map(|node| usage::headers(reader, node));
+    let headers = fields.section("headers").map(|node| headers::read(reader, node));
     let url = reader.require(node, &fields, "url", "\"${HOOK_URL}\"")?;
     Some(Hook { url: reader.value(url, hook_url)?, headers: headers.unwrap_or_default() })
 }
@@ -134,64 +169,4 @@ fn chat(text: &str) -> Result<String, Invalid> {
         return Ok(text.to_owned());
     }
     Err(Invalid::new("is not a chat").help("write its number, or `\"@name\"` for a public one"))
-}
-
-fn is_word_char(c: char) -> bool {
-    c.is_ascii_alphanumeric() || "-_".contains(c)
-}
-
-fn email(reader: &mut Reader, node: &Node) -> Option<Email> {
-    let fields = reader.mapping(node, &EMAIL);
-    let host = reader.require(node, &fields, "host", "smtp.example.com");
-    let host = host.and_then(|node| reader.value(node, smtp_host));
-    let port = fields.get("port");
-    let port = port.and_then(|node| reader.value(node, |text| parse_count(text, 1..=u16::MAX)));
-    let mut tls = if port == Some(465) { SmtpTls::Implicit } else { SmtpTls::StartTls };
-    reader.set(&mut tls, fields.get("tls"), choice);
-    let port = port.unwrap_or(match tls {
-        SmtpTls::StartTls => 587,
-        SmtpTls::Implicit => 465,
-        SmtpTls::None => 25,
-    });
-    let login = login(reader, node, &fields);
-    if let Some(node) = fields.get("tls").filter(|_| tls == SmtpTls::None && login.is_some()) {
-        let fault = Fault::new("conflict", "with `tls: none` the password would go unencrypted");
-        reader.report_at(node, fault.help("use `starttls` or `implicit`, or remove the login"));
-    }
-    let from = reader.require(node, &fields, "from", "guard@example.com");
-    let from = from.and_then(|node| reader.value(node, address));
-    let to = reader.require(node, &fields, "to", "[ops@example.com]")?;
-    let to = reader.some_values(to, "name at least one recipient", address);
-    Some(Email { host: host?, port, tls, login, from: from?, to })
-}
-
-fn login(reader: &mut Reader, node: &Node, fields: &Fields) -> Option<(Secret, Secret)> {
-    fields.get("username").or(fields.get("password"))?;
-    let mut part = |key, example| {
-        let node = reader.require(node, fields, key, example)?;
-        reader.value(node, |text| Ok(Secret::new(text)))
-    };
-    let username = part("username", "guard@example.com");
-    username.zip(part("password", "\"${SMTP_PASSWORD}\""))
-}
-
-fn smtp_host(text: &str) -> Result<String, Invalid> {
-    if text.parse::<IpAddr>().is_ok() {
-        return Ok(text.to_owned());
-    }
-    host_name(text).map_err(|invalid| invalid.help("write the name alone, and the port in `port`"))
-}
-
-fn address(text: &str) -> Result<String, Invalid> {
-    let is_atom = |atom: &str| {
-        !atom.is_empty() && atom.chars().all(|c| is_word_char(c) || "+=%'".contains(c))
-    };
-    let is_user = |user: &str| user.len() <= 64 && user.split('.').all(is_atom);
-    let parts = text.split_once('@').filter(|(user, _)| is_user(user));
-    parts.and_then(|(user, host)| Some(format!("{user}@{}", host_name(host).ok()?))).ok_or_else(
-        || {
-            Invalid::new("is not an email address")
-                .help("write the address alone, such as `ops@example.com`, and several as a list")
-        },
-    )
 }

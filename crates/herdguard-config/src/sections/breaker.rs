@@ -4,18 +4,35 @@ use std::time::Duration;
 
 use herdguard_core::policy::{BreakerPolicy, Percent};
 
-use super::Section;
-use super::layer::Ordered;
+use super::ordered::Ordered;
 use super::timeout::warn_above_total;
+use crate::key::Section;
+use crate::kind::{count, duration, percentage};
 use crate::reader::Reader;
 use crate::spelling::switch;
-use crate::units::{Invalid, parse_count, parse_percent, positive_duration, span_of_time};
+use crate::table::{Table, keys};
+use crate::units::{Invalid, duration_or_zero, parse_percent, positive_duration};
 use crate::yaml::Node;
 
 pub(super) const SECTION: Section = Section {
+    name: "breaker",
     place: "in `breaker`",
     example: "breaker: {failure_rate: 50%}",
-    keys: &[&["failure_rate", "window", "probe_after", "probe_max", "wait"]],
+    keys: &[&KEYS],
+    ..Section::MAPPING_OR_VALUE
+};
+
+pub(super) const KEYS: Table<BreakerPolicy> = keys! {
+    /// The share of failures that opens it
+    failure_rate: percentage(failure_rate), default "50%";
+    /// Calls over which that share is taken
+    window: count(1..=1000u32), default 20;
+    /// The shortest interval between probes
+    probe_after: duration(positive_duration), default "1s";
+    /// The longest interval between probes
+    probe_max: duration(positive_duration), default "15s";
+    /// How long a call waits for an outage to end
+    wait: duration(duration_or_zero), default "0s";
 };
 
 /// The settings outlive `off`, for a lower level that switches the breaker back on.
@@ -34,16 +51,8 @@ impl<'n> Breaker<'n> {
         }
         self.off = false;
         let fields = reader.mapping(node, &SECTION);
-        let policy = &mut self.policy;
-        reader.set(&mut policy.failure_rate, fields.get("failure_rate"), failure_rate);
-        reader.set(&mut policy.window, fields.get("window"), |text| parse_count(text, 1..=1000));
-
-        let faults = reader.faults();
-        reader.set(&mut policy.probe_after, fields.get("probe_after"), positive_duration);
-        reader.set(&mut policy.probe_max, fields.get("probe_max"), positive_duration);
-        self.probes.note(&fields, ["probe_after", "probe_max"], reader.faults() == faults);
-
-        reader.set(&mut policy.wait, fields.get("wait"), span_of_time);
+        let refused = KEYS.read(&mut self.policy, reader, &fields);
+        self.probes.note(&fields, ["probe_after", "probe_max"], &refused);
         self.wait_at = fields.get("wait").or(self.wait_at);
     }
 

@@ -1,20 +1,51 @@
 //! `classify` and `presets`.
 
-use herdguard_core::policy::{Condition, Preset, Rule};
+use herdguard_core::policy::{Condition, Meaning, Preset, Rule};
 use http::HeaderName;
 
-use super::Section;
-use super::layer::bytes_of;
+use super::copy_budget::bytes_of;
 use crate::fault::Fault;
+use crate::key::{Section, Shape};
+use crate::kind::choice;
 use crate::reader::{Fields, Reader};
-use crate::spelling::choice;
+use crate::shown::Shown;
+use crate::spelling::parse_choice;
+use crate::table::{Table, keys};
 use crate::units::{Invalid, parse_count};
 use crate::yaml::Node;
 
 pub(super) const SECTION: Section = Section {
+    name: "classify",
     place: "in a `classify` rule",
     example: "{status: 200, pointer: /error/code, equals: THROTTLED, means: rate-limit}",
-    keys: &[&["status", "header", "pointer", "equals", "means"]],
+    keys: &[&KEYS],
+    required: &["means"],
+    ..Section::MAPPING
+};
+
+// The configuration gives a rule one condition at most.
+const KEYS: Table<Rule> = keys! {
+    /// A status from 200 to 599, or a list
+    "status": Shape::List,
+        show |rule| unless_empty(&rule.statuses, |&status| Shown::Number(status.into()));
+    /// A header's name
+    "header": Shape::Text, show |rule| match rule.conditions.first()? {
+        Condition::Header { name, .. } => Some(Shown::text(name)),
+        Condition::Json { .. } => None,
+    };
+    /// A JSON pointer into the body
+    "pointer": Shape::Text, show |rule| match rule.conditions.first()? {
+        Condition::Json { pointer, .. } => Some(Shown::text(pointer)),
+        Condition::Header { .. } => None,
+    };
+    /// A value or a list, in any letter case
+    "equals": Shape::List, show |rule| match rule.conditions.first()? {
+        Condition::Header { any_of, .. } | Condition::Json { any_of, .. } => {
+            unless_empty(any_of, |value| Shown::text(value))
+        }
+    };
+    /// What such a response is
+    "means": choice::<Meaning>().shape, show |rule| Some(Shown::text(rule.means.name()));
 };
 
 #[derive(Clone)]
@@ -32,7 +63,7 @@ impl Default for Classify {
 impl Classify {
     pub fn apply(&mut self, reader: &mut Reader, fields: &Fields) {
         if let Some(node) = fields.section("presets") {
-            self.presets = reader.values(node, choice);
+            self.presets = reader.values(node, parse_choice);
         }
         if let Some(node) = fields.section("classify") {
             self.rules = reader.items(node).iter().filter_map(|item| rule(reader, item)).collect();
@@ -56,6 +87,32 @@ impl Classify {
         };
         self.rules.iter().map(rule).sum()
     }
+}
+
+pub(super) fn show_presets(rules: &[Rule]) -> Shown {
+    Shown::list(&split_presets(rules).1, |preset| Shown::text(preset.name())).inline()
+}
+
+pub(super) fn show_own_rules(rules: &[Rule]) -> Shown {
+    Shown::list(split_presets(rules).0, |rule| KEYS.show(rule))
+}
+
+/// Takes the presets' rules back off the end of the list, which leaves the user's own.
+fn split_presets(mut rules: &[Rule]) -> (&[Rule], Vec<Preset>) {
+    let mut presets = Vec::new();
+    while let Some((rest, preset)) = Preset::ALL
+        .into_iter()
+        .filter(|preset| !presets.contains(preset))
+        .find_map(|preset| Some((rules.strip_suffix(preset.rules().as_slice())?, preset)))
+    {
+        presets.insert(0, preset);
+        rules = rest;
+    }
+    (rules, presets)
+}
+
+fn unless_empty<T>(items: &[T], show: fn(&T) -> Shown) -> Option<Shown> {
+    (!items.is_empty()).then(|| Shown::list(items, show))
 }
 
 fn rule(reader: &mut Reader, node: &Node) -> Option<Rule> {
@@ -98,7 +155,7 @@ fn rule(reader: &mut Reader, node: &Node) -> Option<Rule> {
     Some(Rule {
         statuses: statuses.unwrap_or_default(),
         conditions: condition.into_iter().collect(),
-        means: reader.value(means, choice)?,
+        means: reader.value(means, parse_choice)?,
     })
 }
 

@@ -2,18 +2,39 @@
 
 use url::Url;
 
-use super::Section;
 use super::listeners::Listeners;
+use crate::key::{Section, Shape};
+use crate::kind::{boolean, choice};
 use crate::reader::{Fields, Reader};
-use crate::spelling::{Spelled, choice, switch};
+use crate::spelling::{Spelled, switch};
+use crate::table::{Table, keys};
 use crate::units::Invalid;
 use crate::yaml::Node;
 use crate::{Forwarding, OutboundProxy, Protocol, UnknownHosts};
 
+/// These are at the top level.
+pub(super) const KEYS: Table<Forwarding> = keys! {
+    /// Whether to see into a CONNECT to an https upstream, with a local CA
+    intercept: boolean(), default false;
+    /// What the forward proxy does with hosts that are not upstreams
+    unknown_hosts: choice::<UnknownHosts>(), default "refuse";
+    /// A proxy to go out through
+    "proxy": Shape::Section(&PROXY);
+};
+
 pub(super) const PROXY: Section = Section {
+    name: "proxy",
     place: "in `proxy`",
     example: "proxy: {url: \"http://proxy.corp:3128\", except: [.corp]}",
-    keys: &[&["url", "except"]],
+    keys: &[&PROXY_KEYS],
+    ..Section::MAPPING_OR_VALUE
+};
+
+const PROXY_KEYS: Table<()> = keys! {
+    /// An http:// proxy, with an optional login, or `off`
+    "url": Shape::Types(&["string", "boolean"]);
+    /// Hosts, networks or `*` to reach directly
+    "except": Shape::List;
 };
 
 impl Spelled for UnknownHosts {
@@ -41,8 +62,8 @@ impl Spelled for Protocol {
 
 pub(super) fn read(reader: &mut Reader, root: &Fields, listeners: &Listeners) -> Forwarding {
     let mut forwarding = Forwarding::default();
-    reader.set(&mut forwarding.intercept, root.get("intercept"), switch);
-    reader.set(&mut forwarding.unknown_hosts, root.get("unknown_hosts"), choice);
+    KEYS.set_defaults(&mut forwarding, reader);
+    KEYS.read(&mut forwarding, reader, root);
     forwarding.proxy = root.section("proxy").and_then(|node| proxy(reader, node, listeners));
     forwarding
 }

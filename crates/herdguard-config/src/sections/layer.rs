@@ -1,45 +1,67 @@
-//! The policy keys, laid one by one over those of the level above.
+//! The policy keys. Each overrides the same key at the level above.
 
-use std::time::Duration;
+use herdguard_core::policy::{CallPolicy, Limits};
 
-use herdguard_core::policy::{CallPolicy, Limits, Timeouts};
-
-use super::breaker::Breaker;
-use super::classify::Classify;
-use super::limits::LimitSettings;
-use super::loops::Loops;
+use super::breaker::{self, Breaker};
+use super::classify::{self, Classify};
+use super::limits::{self, LimitSettings};
+use super::loops::{self, Loops};
 use super::quota::Quotas;
-use super::retry::Retry;
+use super::retry::{self, Retry};
 use super::timeout::{self, warn_above_total};
-use crate::fault::Fault;
+use crate::key::{Keys, Shape};
+use crate::kind::duration;
 use crate::reader::{Fields, Reader};
-use crate::units::{format_duration, span_of_time};
+use crate::shown::Shown;
+use crate::table::{Table, keys};
+use crate::units::duration_or_zero;
 use crate::yaml::Node;
 
-pub(super) const POLICY_KEYS: &[&str] = &[
-    "timeout",
-    "retry",
-    "breaker",
-    "loops",
-    "concurrency",
-    "rate",
-    "quota",
-    "wait",
-    "presets",
-    "classify",
-];
+/// The keys that `defaults`, an upstream and a route all have.
+pub(super) const POLICY_KEYS: &[&dyn Keys] = &[&SECTION_KEYS, &limits::KEYS, &KEYS];
+
+const SECTION_KEYS: Table<CallPolicy> = keys! {
+    /// How long each stage of a call may take
+    "timeout": Shape::Section(&timeout::SECTION),
+        show |calls| Some(timeout::KEYS.show(&calls.timeout));
+    /// When and how a failed attempt is made again
+    "retry": Shape::Section(&retry::SECTION),
+        show |calls| Some(Shown::Map(retry::KEYS.entries(&calls.retry)));
+    /// Stops calls to an API that is down, or `off`
+    "breaker": Shape::Section(&breaker::SECTION),
+        show |calls| Some(calls.breaker.as_ref().map_or(Shown::OFF, |it| breaker::KEYS.show(it)));
+    /// Holds a request that keeps failing, or `off`
+    "loops": Shape::Section(&loops::SECTION),
+        show |calls| Some(calls.loops.as_ref().map_or(Shown::OFF, |it| loops::KEYS.show(it)));
+};
+
+pub(super) const KEYS: Table<CallPolicy> = keys! {
+    /// The longest queue for rate, concurrency or a provider's pause
+    wait: duration(duration_or_zero), default "1s";
+    /// Built-in rules for classifying responses: anthropic, github, google, openai, shopify
+    "presets": Shape::List, show |calls| Some(classify::show_presets(&calls.classify));
+    /// Rules that give a meaning to a response whose status misleads
+    "classify": Shape::Sections(&classify::SECTION),
+        show |calls| Some(classify::show_own_rules(&calls.classify));
+};
+
+/// An effective policy as `check` prints it, which can be pasted back into a configuration.
+pub fn show_policy(calls: &CallPolicy, limits: &Limits) -> Shown {
+    let groups = [SECTION_KEYS.entries(calls), limits::KEYS.entries(limits), KEYS.entries(calls)];
+    Shown::Map(groups.concat())
+}
 
 /// The policy so far. Its keys are compared with each other only in `finish`, as a lower level
-/// may yet mend a pair that disagrees.
+/// may still fix a pair that disagrees.
 #[derive(Clone)]
 pub(super) struct Layer<'n> {
-    timeout: Timeouts,
+    /// The timeouts and the plain settings. `finish` fills in the other sections.
+    calls: CallPolicy,
     retry: Retry<'n>,
     breaker: Breaker<'n>,
     loops: Loops,
     limits: LimitSettings,
     pub quotas: Quotas<'n>,
-    wait: Duration,
     classify: Classify,
     /// Where `timeout.attempt` and `wait` were written, unless a lower level has set the total.
     attempt_at: Option<&'n Node>,
@@ -48,15 +70,13 @@ pub(super) struct Layer<'n> {
 
 impl<'n> Layer<'n> {
     pub fn built_in() -> Self {
-        let calls = CallPolicy::default();
         Self {
-            timeout: calls.timeout,
+            calls: CallPolicy::default(),
             retry: Retry::default(),
             breaker: Breaker::default(),
             loops: Loops::default(),
             limits: LimitSettings::built_in(),
             quotas: Quotas::default(),
-            wait: calls.wait,
             classify: Classify::default(),
             attempt_at: None,
             wait_at: None,
@@ -68,12 +88,18 @@ impl<'n> Layer<'n> {
         Self { limits: LimitSettings::default(), quotas: Quotas::default(), ..self.clone() }
     }
 
+    /// The size of the lists that a copy of this layer holds.
+    pub fn bytes(&self) -> usize {
+        self.classify.bytes() + self.loops.bytes() + self.limits.bytes()
+    }
+
     pub fn apply(&mut self, reader: &mut Reader, fields: &Fields<'n>) {
         if let Some(node) = fields.section("timeout") {
-            let written = timeout::apply(&mut self.timeout, reader, node);
+            let written = timeout::apply(&mut self.calls.timeout, reader, node);
             // A tighter total for one route is meant to cut short what the route inherits.
             if written.get("total").is_some() {
-                (self.attempt_at, self.wait_at) = (None, None);
+                self.attempt_at = None;
+                self.wait_at = None;
             }
             self.attempt_at = written.get("attempt").or(self.attempt_at);
         }
@@ -91,73 +117,28 @@ impl<'n> Layer<'n> {
             self.quotas.apply(reader, node);
         }
         self.classify.apply(reader, fields);
-        reader.set(&mut self.wait, fields.get("wait"), span_of_time);
+        KEYS.read(&mut self.calls, reader, fields);
         self.wait_at = fields.get("wait").or(self.wait_at);
     }
 
     pub fn finish(self, reader: &mut Reader) -> (CallPolicy, Limits) {
-        let (attempt, total) = (("timeout.attempt", self.timeout.attempt), self.timeout.total);
+        let (attempt, total) =
+            (("timeout.attempt", self.calls.timeout.attempt), self.calls.timeout.total);
         warn_above_total(reader, self.attempt_at, "attempt-above-timeout", attempt, total);
-        warn_above_total(reader, self.wait_at, "wait-above-timeout", ("wait", self.wait), total);
+        warn_above_total(
+            reader,
+            self.wait_at,
+            "wait-above-timeout",
+            ("wait", self.calls.wait),
+            total,
+        );
         let calls = CallPolicy {
-            timeout: self.timeout,
             retry: self.retry.finish(reader, self.breaker.is_off()),
             breaker: self.breaker.finish(reader, total),
             loops: self.loops.finish(),
-            wait: self.wait,
             classify: self.classify.finish(),
+            ..self.calls
         };
         (calls, self.limits.finish(self.quotas.finish(reader)))
     }
-}
-
-/// Two durations of which the first may not exceed the second.
-#[derive(Clone, Default)]
-pub(super) struct Ordered<'n> {
-    /// Where either was last set, which is where a disagreement is shown.
-    set_at: Option<&'n Node>,
-}
-
-impl<'n> Ordered<'n> {
-    /// `clean` is false if the mapping has a mistake, and so perhaps not the values it meant.
-    pub fn note(&mut self, fields: &Fields<'n>, keys: [&str; 2], clean: bool) {
-        let node = keys.into_iter().find_map(|key| fields.get(key));
-        self.set_at = node.or(self.set_at).filter(|_| clean);
-    }
-
-    pub fn check(&self, reader: &mut Reader, low: (&str, Duration), high: (&str, Duration)) {
-        if let Some(node) = self.set_at.filter(|_| low.1 > high.1) {
-            let [low, high] =
-                [low, high].map(|(key, value)| format!("`{key}` ({})", format_duration(value)));
-            let fault = Fault::new("conflict", format!("{low} is above {high}"));
-            reader.report_at(node, fault.help("lower the first, or raise the second"));
-        }
-    }
-}
-
-/// Every upstream and route gets a copy of the lists that it inherits, so a small file could
-/// otherwise ask for gigabytes.
-#[derive(Default)]
-pub(super) struct Allowance {
-    spent: usize,
-}
-
-impl Allowance {
-    const BYTES: usize = 64 << 20;
-
-    /// Whether there is room for one more copy of `layer`.
-    pub fn covers(&mut self, reader: &mut Reader, layer: &Layer) -> bool {
-        let bytes = layer.classify.bytes() + layer.loops.bytes() + layer.limits.bytes();
-        self.spent = self.spent.saturating_add(bytes);
-        if self.spent > Self::BYTES {
-            let message = "the lists that upstreams and routes inherit come to more than 64MiB";
-            let help = "move long lists to the upstreams and routes that need them";
-            reader.report(Fault::new("too-large", message).help(help));
-        }
-        self.spent <= Self::BYTES
-    }
-}
-
-pub(super) fn bytes_of(texts: &[String]) -> usize {
-    size_of_val(texts) + texts.iter().map(String::len).sum::<usize>()
 }

@@ -2,21 +2,56 @@
 
 use herdguard_core::policy::{Limits, Quota, RateLimit, UpstreamPolicy};
 
-use super::Section;
+use super::quota;
 use crate::fault::Fault;
+use crate::key::{Section, Shape};
 use crate::reader::{Fields, Reader};
+use crate::shown::Shown;
 use crate::spelling::switch;
-use crate::units::{parse_count, parse_rate};
+use crate::table::{Table, keys};
+use crate::units::{format_frequency, parse_count, parse_rate};
 use crate::yaml::{Node, Value};
 
-pub(super) const RATE: Section = Section {
-    place: "in `rate`",
-    example: "rate: {limit: 60/s, burst: 6}",
-    keys: &[&["limit", "burst"]],
+pub(super) const KEYS: Table<Limits> = keys! {
+    /// Attempts in progress at once
+    "concurrency": Shape::Section(&CONCURRENCY),
+        show |limits| Some(CONCURRENCY_KEYS.show(&limits.concurrency?));
+    /// Attempts in a period, such as `60/s`; a list of limits; or `off`
+    "rate": Shape::Sections(&RATE),
+        show |limits| Some(Shown::list(&limits.rates, |rate| RATE_KEYS.show(rate)).inline());
+    /// Units in a calendar period, such as `100000/month`; a list of quotas; or `off`
+    "quota": Shape::Sections(&quota::SECTION),
+        show |limits| Some(Shown::list(&limits.quotas, |quota| quota::KEYS.show(quota)));
 };
 
-pub(super) const CONCURRENCY: Section =
-    Section { place: "in `concurrency`", example: "concurrency: {limit: 64}", keys: &[&["limit"]] };
+pub(super) const RATE: Section = Section {
+    name: "rate",
+    place: "in `rate`",
+    example: "rate: {limit: 60/s, burst: 6}",
+    keys: &[&RATE_KEYS],
+    ..Section::MAPPING_OR_VALUE
+};
+
+const RATE_KEYS: Table<RateLimit> = keys! {
+    /// Attempts in a period, such as `60/s`
+    "limit": Shape::Text, show |rate| Some(Shown::Text(format_frequency(rate.limit)));
+    /// Attempts that may leave at once
+    "burst": Shape::Number, show |rate| Some(Shown::Number(rate.burst));
+};
+
+pub(super) const CONCURRENCY: Section = Section {
+    name: "concurrency",
+    place: "in `concurrency`",
+    example: "concurrency: {limit: 64}",
+    keys: &[&CONCURRENCY_KEYS],
+    types: &["object", "integer", "string", "null"],
+    ..Section::MAPPING
+};
+
+const CONCURRENCY_KEYS: Table<u32> = keys! {
+    /// Attempts in progress at once
+    "limit": Shape::Number, default 256, show |&limit| Some(Shown::Number(limit.into()));
+};
 
 /// A limiter keeps its burst as a span of time, which this holds well within 64 bits.
 const MAX_BURST_MILLIS: u128 = 366 * 86_400_000;

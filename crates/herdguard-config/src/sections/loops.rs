@@ -4,17 +4,33 @@ use std::time::Duration;
 
 use herdguard_core::policy::{Frequency, LoopPolicy};
 
-use super::Section;
-use super::layer::bytes_of;
+use super::copy_budget::bytes_of;
+use crate::key::{Section, Shape};
+use crate::kind::{Kind, count, duration, list};
 use crate::reader::Reader;
+use crate::shown::Shown;
 use crate::spelling::switch;
-use crate::units::{Invalid, parse_count, parse_rate, positive_duration};
+use crate::table::{Table, keys};
+use crate::units::{Invalid, format_frequency, parse_count, parse_rate, positive_duration};
 use crate::yaml::Node;
 
 pub(super) const SECTION: Section = Section {
+    name: "loops",
     place: "in `loops`",
     example: "loops: {after: 5}",
-    keys: &[&["after", "hold_max", "ignore_params", "max_repeats"]],
+    keys: &[&KEYS],
+    ..Section::MAPPING_OR_VALUE
+};
+
+pub(super) const KEYS: Table<LoopPolicy> = keys! {
+    /// Failures in a row before a request is held
+    after: count(1..=1_000_000u32), default 5;
+    /// The longest hold
+    hold_max: duration(positive_duration), default "30s";
+    /// Query parameters that do not make a request different
+    ignore_params: list(parameter, |name| Shown::text(name), None);
+    /// The most that one request may be repeated, as a rate
+    max_repeats: Kind::new(Shape::Text, max_repeats, show_max_repeats), default "off";
 };
 
 /// The settings outlive `off`, for a lower level that switches the guard back on.
@@ -31,13 +47,7 @@ impl Loops {
         }
         self.off = false;
         let fields = reader.mapping(node, &SECTION);
-        let policy = &mut self.policy;
-        reader.set(&mut policy.after, fields.get("after"), |text| parse_count(text, 1..=1_000_000));
-        reader.set(&mut policy.hold_max, fields.get("hold_max"), positive_duration);
-        reader.set(&mut policy.max_repeats, fields.get("max_repeats"), max_repeats);
-        if let Some(node) = fields.get("ignore_params") {
-            policy.ignore_params = reader.values(node, parameter);
-        }
+        KEYS.read(&mut self.policy, reader, &fields);
     }
 
     pub fn finish(self) -> Option<LoopPolicy> {
@@ -58,6 +68,10 @@ fn max_repeats(text: &str) -> Result<Option<Frequency>, Invalid> {
         let per = Duration::from_secs(60);
         parse_count(text, 1..=60_000_000).map(|count| Some(Frequency { count, per }))
     }
+}
+
+fn show_max_repeats(limit: &Option<Frequency>) -> Shown {
+    limit.map(format_frequency).map_or(Shown::OFF, Shown::Text)
 }
 
 fn parameter(text: &str) -> Result<String, Invalid> {

@@ -1,43 +1,47 @@
 //! One file for each section of the configuration.
 //!
-//! To add a section, give it a file with a [`Section`] and a function that reads it, list it in
-//! [`ALL`], and add its key to its parent's.
-//! Every key also goes in `herdguard.schema.json`, in the `herdguard-cli` crate.
+//! To add a plain setting, add a row to the section's `keys!` table, and a field of the same name
+//! to the type that the table fills.
+//!
+//! To add a section, give it a file with a [`Section`], a table and a function that reads it. Then
+//! add its row to its parent's table, and list it in [`SUGGESTED`].
 
 mod access;
 mod alert_rules;
 mod alerts;
 mod breaker;
 mod classify;
+mod copy_budget;
+mod email;
 mod forwarding;
+mod headers;
 mod layer;
 mod limits;
 mod listeners;
 mod loops;
+mod ordered;
 mod quota;
 mod retry;
 mod root;
 mod routes;
+#[cfg(test)]
+mod tests;
 mod timeout;
 mod tls;
 mod upstreams;
 mod usage;
 
 pub use forwarding::proxy_url;
+pub use layer::show_policy;
 pub(super) use root::{admin_address, admin_token, read};
+pub use usage::show_usage;
 
-use super::spelling::{listed, nearest};
+use crate::key::Section;
 
-/// The keys that a mapping may have.
-pub(super) struct Section {
-    /// Ends the sentence "unknown key `x` ...".
-    pub place: &'static str,
-    pub example: &'static str,
-    /// In groups, as several sections share the policy keys.
-    keys: &'static [&'static [&'static str]],
-}
+pub(super) const ROOT: &Section = &root::SECTION;
 
-const ALL: &[&Section] = &[
+/// The sections that an error suggests for a misplaced key, in the order in which it names them.
+pub(super) const SUGGESTED: &[&Section] = &[
     &root::SECTION,
     &access::SECTION,
     &forwarding::PROXY,
@@ -58,31 +62,28 @@ const ALL: &[&Section] = &[
     &alerts::SECTION,
 ];
 
-impl Section {
-    fn keys(&self) -> impl Iterator<Item = &'static str> {
-        self.keys.iter().copied().flatten().copied()
-    }
-
-    pub fn has(&self, key: &str) -> bool {
-        self.keys().any(|known| known == key)
-    }
-
-    /// What to do about a key that this section does not have.
-    pub fn advice(&self, key: &str) -> String {
-        match (nearest(key, self.keys()), home_of(key)) {
-            (Some(near), Some(home)) => format!("did you mean `{near}`? {home}"),
-            (Some(near), None) => format!("did you mean `{near}`?"),
-            (None, Some(home)) => home,
-            (None, None) => format!("the keys here are {}", listed(self.keys())),
-        }
-    }
-}
-
-/// Says where a key belongs, if it is valid anywhere.
-fn home_of(key: &str) -> Option<String> {
-    let places: Vec<_> = ALL.iter().filter(|each| each.has(key)).map(|each| each.place).collect();
-    Some(match places.split_last()? {
-        (only, []) => format!("`{key}` belongs {only}"),
-        (last, others) => format!("`{key}` belongs {} or {last}", others.join(", ")),
-    })
-}
+/// The order of the schema's definitions. A section that is not listed goes just before its parent.
+pub(super) const SCHEMA_ORDER: &[&Section] = &[
+    &upstreams::SECTION,
+    &upstreams::DEFAULTS,
+    &routes::SECTION,
+    &access::SECTION,
+    &forwarding::PROXY,
+    &tls::SECTION,
+    &timeout::SECTION,
+    &retry::SECTION,
+    &breaker::SECTION,
+    &loops::SECTION,
+    &limits::CONCURRENCY,
+    &limits::RATE,
+    &quota::SECTION,
+    &quota::OVERAGE,
+    &usage::SECTION,
+    &classify::SECTION,
+    &alerts::SECTION,
+    &alert_rules::IN_UPSTREAM,
+    &alerts::TELEGRAM,
+    &alerts::HOOK,
+    &email::SECTION,
+    &alert_rules::SECTION,
+];

@@ -3,29 +3,71 @@
 use herdguard_core::policy::{MAX_UNITS, Money, OnLimit, Overage, Per, Quota};
 use jiff::tz::TimeZone;
 
-use super::Section;
+use super::usage;
 use crate::fault::Fault;
+use crate::key::{Section, Shape};
+use crate::kind::{Kind, choice, count, decimal, text};
 use crate::reader::Reader;
-use crate::spelling::{choice, nearest, switch};
+use crate::shown::Shown;
+use crate::spelling::{nearest, parse_choice, switch};
+use crate::table::{Table, keys};
 use crate::units::{Invalid, parse_count, parse_money};
 use crate::yaml::{Node, Value};
 
 pub(super) const SECTION: Section = Section {
+    name: "quota",
     place: "in `quota`",
     example: "quota: {limit: 100000, per: month}",
-    keys: &[&["limit", "per", "timezone", "reset_day", "on_limit", "overage", "usage"]],
+    keys: &[&KEYS],
+    ..Section::MAPPING_OR_VALUE
+};
+
+pub(super) const KEYS: Table<Quota> = keys! {
+    /// Units in a period
+    limit: count(0..=MAX_UNITS);
+    /// The period
+    per: period(), default "month";
+    /// An IANA name
+    timezone: Kind::new(Shape::Text, timezone, show_timezone), default "UTC";
+    /// The day on which a month starts
+    reset_day: count(1..=31u8), default 1,
+        show |quota| (quota.per == Per::Month).then_some(Shown::Number(quota.reset_day.into()));
+    /// `allow` goes on until `overage.max_spend`
+    on_limit: choice::<OnLimit>(), default "block";
+    /// The price of units over the limit
+    "overage": Shape::Section(&OVERAGE),
+        show |quota| Some(Shown::Map(OVERAGE_KEYS.entries(quota.overage.as_ref()?)));
+    /// Where the provider's own count is read; only in an upstream's quota
+    "usage": Shape::Section(&usage::SECTION);
 };
 
 pub(super) const OVERAGE: Section = Section {
+    name: "overage",
     place: "in `overage`",
     example: "overage: {price: 950, per: 1000, max_spend: 5000}",
-    keys: &[&["price", "per", "currency", "max_spend"]],
+    keys: &[&OVERAGE_KEYS],
+    ..Section::MAPPING
 };
+
+pub(super) const OVERAGE_KEYS: Table<Overage> = keys! {
+    /// The price of `per` units over the limit
+    price: decimal(parse_money);
+    /// The units that `price` buys
+    per: count(1..=MAX_UNITS), default 1;
+    /// A label of up to 16 characters
+    currency: text(currency).optional();
+    /// The most to spend in one period
+    max_spend: text(parse_money).optional();
+};
+
+pub(super) const FREE_OVERAGE: Overage =
+    Overage { price: Money::from_billionths(0), per: 1, currency: None, max_spend: None };
 
 #[derive(Clone, Default)]
 pub(super) struct Quotas<'n>(Vec<Draft<'n>>);
 
-/// A quota, and where those of its keys stand that a lower level may yet bring into agreement.
+/// A quota so far. It keeps where keys were written, since conflicts between them are reported
+/// only after the last level has been applied.
 #[derive(Clone)]
 struct Draft<'n> {
     quota: Quota,
@@ -85,30 +127,30 @@ impl<'n> Draft<'n> {
     fn apply(&mut self, reader: &mut Reader, node: &'n Node) {
         if node.written().is_some() {
             if let Some((limit, per)) = reader.value(node, short_form) {
-                (self.quota.limit, self.quota.per, self.limit_at) = (limit, per, Some(node));
+                self.quota.limit = limit;
+                self.quota.per = per;
+                self.limit_at = Some(node);
                 self.drop_inherited_reset_day();
             }
             return;
         }
         let fields = reader.mapping(node, &SECTION);
-        let limit = match self.limit_at {
-            Some(_) => fields.get("limit"),
-            None => reader.require(node, &fields, "limit", "100000"),
-        };
-        reader.set(&mut self.quota.limit, limit, units);
-        reader.set(&mut self.quota.per, fields.get("per"), choice);
-        self.drop_inherited_reset_day();
-        let (quota, reset_day) = (&mut self.quota, fields.get("reset_day"));
-        reader.set(&mut quota.timezone, fields.get("timezone"), timezone);
-        reader.set(&mut quota.reset_day, reset_day, |text| parse_count(text, 1..=31));
-        reader.set(&mut quota.on_limit, fields.get("on_limit"), choice);
-        self.limit_at = limit.or(self.limit_at);
-        self.reset_day_at = reset_day.or(self.reset_day_at);
+        if self.limit_at.is_none() {
+            reader.require(node, &fields, "limit", "100000");
+        }
+        KEYS.read(&mut self.quota, reader, &fields);
+        match fields.get("reset_day") {
+            Some(node) => self.reset_day_at = Some(node),
+            None => self.drop_inherited_reset_day(),
+        }
+        self.limit_at = fields.get("limit").or(self.limit_at);
         self.on_limit_at = fields.get("on_limit").or(self.on_limit_at);
         self.usage = fields.section("usage");
         // An upstream that blocks has no use for the cap that `defaults` put on spending.
-        if fields.get("on_limit").is_some() && quota.on_limit == OnLimit::Block {
-            quota.overage.iter_mut().for_each(|overage| overage.max_spend = None);
+        if fields.get("on_limit").is_some() && self.quota.on_limit == OnLimit::Block {
+            if let Some(overage) = &mut self.quota.overage {
+                overage.max_spend = None;
+            }
             self.max_spend_at = None;
         }
         if let Some(node) = fields.section("overage") {
@@ -118,24 +160,18 @@ impl<'n> Draft<'n> {
 
     fn drop_inherited_reset_day(&mut self) {
         if self.quota.per != Per::Month {
-            (self.quota.reset_day, self.reset_day_at) = (1, None);
+            self.quota.reset_day = 1;
+            self.reset_day_at = None;
         }
     }
 
     fn apply_overage(&mut self, reader: &mut Reader, node: &'n Node) {
         let fields = reader.mapping(node, &OVERAGE);
-        let price = match self.quota.overage {
-            Some(_) => fields.get("price"),
-            None => reader.require(node, &fields, "price", "0.002"),
-        };
-        let unpriced = Overage { price: Money::default(), per: 1, currency: None, max_spend: None };
-        let overage = self.quota.overage.get_or_insert(unpriced);
-        reader.set(&mut overage.price, price, parse_money);
-        reader.set(&mut overage.per, fields.get("per"), |text| parse_count(text, 1..=MAX_UNITS));
-        reader.set(&mut overage.currency, fields.get("currency"), |text| currency(text).map(Some));
-        let max_spend = fields.get("max_spend");
-        reader.set(&mut overage.max_spend, max_spend, |text| parse_money(text).map(Some));
-        self.max_spend_at = max_spend.or(self.max_spend_at);
+        if self.quota.overage.is_none() {
+            reader.require(node, &fields, "price", "0.002");
+        }
+        OVERAGE_KEYS.read(self.quota.overage.get_or_insert(FREE_OVERAGE), reader, &fields);
+        self.max_spend_at = fields.get("max_spend").or(self.max_spend_at);
     }
 
     fn finish(self, reader: &mut Reader) -> Quota {
@@ -188,12 +224,19 @@ fn short_form(text: &str) -> Result<(u64, Per), Invalid> {
         "h" | "hr" => Per::Hour,
         "d" => Per::Day,
         "mo" => Per::Month,
-        word => choice(word).map_err(|invalid| Invalid {
+        word => parse_choice(word).map_err(|invalid| Invalid {
             problem: "does not have a period that a quota can have".to_owned(),
             ..invalid
         })?,
     };
     Ok((units(limit.trim())?, per))
+}
+
+/// The schema lists the periods from the longest, which is the default.
+fn period() -> Kind<Per> {
+    let mut kind = choice();
+    kind.shape = Shape::Choice(Per::ALL.into_iter().rev().map(Per::name).collect());
+    kind
 }
 
 fn timezone(text: &str) -> Result<TimeZone, Invalid> {
@@ -207,6 +250,10 @@ fn timezone(text: &str) -> Result<TimeZone, Invalid> {
             None => "write its IANA name, such as `Europe/Moscow` or `UTC`".to_owned(),
         })
     })
+}
+
+fn show_timezone(zone: &TimeZone) -> Shown {
+    Shown::text(zone.iana_name().unwrap_or("UTC"))
 }
 
 fn currency(text: &str) -> Result<String, Invalid> {

@@ -1,34 +1,56 @@
 //! `retry`.
 
 use herdguard_core::GRPC_CODES;
-use herdguard_core::policy::{Backoff, MAX_ATTEMPTS, OnEmptyBudget, Percent, RetryOn, RetryPolicy};
+use herdguard_core::policy::{
+    Backoff, MAX_ATTEMPTS, NonIdempotent, OnEmptyBudget, Percent, RetryOn, RetryPolicy,
+};
 
-use super::Section;
-use super::layer::Ordered;
+use super::ordered::Ordered;
+use crate::key::{Section, Shape};
+use crate::kind::{Kind, choice, count, duration, list, percentage};
 use crate::reader::Reader;
-use crate::spelling::{choice, fold, not_among, switch};
-use crate::units::{Invalid, parse_count, parse_percent, parse_size, positive_duration};
+use crate::shown::Shown;
+use crate::spelling::{fold, not_among, switch};
+use crate::table::{Table, keys};
+use crate::units::{
+    Invalid, format_size, parse_count, parse_percent, parse_size, positive_duration,
+};
 use crate::yaml::Node;
 
 pub(super) const SECTION: Section = Section {
+    name: "retry",
     place: "in `retry`",
     example: "retry: {attempts: 3}",
-    keys: &[&[
-        "attempts",
-        "backoff",
-        "base",
-        "cap",
-        "when",
-        "grpc_codes",
-        "non_idempotent",
-        "budget",
-        "budget_floor",
-        "on_empty_budget",
-        "replay_buffer",
-    ]],
+    keys: &[&KEYS],
+    ..Section::MAPPING
 };
 
-const NEVER: &str = "to send each call once, write `retry: {attempts: 1}`";
+pub(super) const KEYS: Table<RetryPolicy> = keys! {
+    /// 1 to 10, the first included
+    attempts: count(1..=MAX_ATTEMPTS), default 3;
+    /// How delays grow
+    backoff: choice::<Backoff>(), default "full-jitter";
+    /// The delay that backoff starts from
+    base: duration(positive_duration), default "500ms";
+    /// The longest backoff
+    cap: duration(positive_duration), default "8s";
+    /// connect, reset, timeout, 5xx, or statuses from 400 to 599
+    when: list(retry_on, show_retry_on, Some(SEND_ONCE_HELP));
+    /// The gRPC statuses that are retried, by name or number
+    grpc_codes: list(grpc_code, show_grpc_code, None), default ["unavailable"];
+    /// When a POST or PATCH is sent again
+    non_idempotent: choice::<NonIdempotent>(), default "unsent";
+    /// Retries as a share of first attempts
+    budget: percentage(budget), default "10%";
+    /// Retries allowed in 10 s, however few the first attempts
+    budget_floor: count(0..=1_000_000u32), default 10;
+    /// What an empty budget does
+    on_empty_budget: choice::<OnEmptyBudget>(), default "stop-retrying";
+    /// The largest request body kept for a retry
+    replay_buffer: Kind::new(Shape::Number, replay_buffer, show_size), default "1MiB";
+};
+
+const SEND_ONCE_HELP: &str = "to send each call once, write `retry: {attempts: 1}`";
 
 #[derive(Clone, Default)]
 pub(super) struct Retry<'n> {
@@ -41,40 +63,20 @@ pub(super) struct Retry<'n> {
 impl<'n> Retry<'n> {
     pub fn apply(&mut self, reader: &mut Reader, node: &'n Node) {
         if node.written().is_some_and(|text| switch(text) == Ok(false)) {
-            return reader.invalid(node, Invalid::new("is not a mapping").help(NEVER));
+            return reader.invalid(node, Invalid::new("is not a mapping").help(SEND_ONCE_HELP));
         }
         let fields = reader.mapping(node, &SECTION);
-        let policy = &mut self.policy;
-        let attempts = |text: &str| parse_count(text, 1..=MAX_ATTEMPTS);
-        reader.set(&mut policy.attempts, fields.get("attempts"), attempts);
-        reader.set(&mut policy.backoff, fields.get("backoff"), choice);
+        let refused = KEYS.read(&mut self.policy, reader, &fields);
+        self.delays.note(&fields, ["base", "cap"], &refused);
         self.backoff_at = fields.get("backoff").or(self.backoff_at);
-
-        let faults = reader.faults();
-        reader.set(&mut policy.base, fields.get("base"), positive_duration);
-        reader.set(&mut policy.cap, fields.get("cap"), positive_duration);
-        self.delays.note(&fields, ["base", "cap"], reader.faults() == faults);
-
-        if let Some(node) = fields.get("when") {
-            policy.when = reader.some_values(node, NEVER, retry_on);
-        }
-        if let Some(node) = fields.get("grpc_codes") {
-            policy.grpc_codes = reader.values(node, grpc_code);
-        }
-        reader.set(&mut policy.non_idempotent, fields.get("non_idempotent"), choice);
-        reader.set(&mut policy.budget, fields.get("budget"), budget);
-        let floor = |text: &str| parse_count(text, 0..=1_000_000);
-        reader.set(&mut policy.budget_floor, fields.get("budget_floor"), floor);
-        reader.set(&mut policy.on_empty_budget, fields.get("on_empty_budget"), choice);
         self.on_empty_budget_at = fields.get("on_empty_budget").or(self.on_empty_budget_at);
-        reader.set(&mut policy.replay_buffer, fields.get("replay_buffer"), replay_buffer);
     }
 
     pub fn finish(self, reader: &mut Reader, breaker_is_off: bool) -> RetryPolicy {
         let policy = self.policy;
         self.delays.check(reader, ("retry.base", policy.base), ("retry.cap", policy.cap));
-        let in_step = matches!(policy.backoff, Backoff::Exponential | Backoff::Fixed);
-        if let Some(node) = self.backoff_at.filter(|_| in_step) {
+        let has_no_jitter = matches!(policy.backoff, Backoff::Exponential | Backoff::Fixed);
+        if let Some(node) = self.backoff_at.filter(|_| has_no_jitter) {
             let message = format!(
                 "`{}` backoff has no jitter, so calls that fail together retry together; \
                  use `full-jitter`",
@@ -107,6 +109,16 @@ fn retry_on(text: &str) -> Result<RetryOn, Invalid> {
     }
 }
 
+fn show_retry_on(on: &RetryOn) -> Shown {
+    match *on {
+        RetryOn::Connect => Shown::text("connect"),
+        RetryOn::Reset => Shown::text("reset"),
+        RetryOn::Timeout => Shown::text("timeout"),
+        RetryOn::ServerError => Shown::text("5xx"),
+        RetryOn::Status(status) => Shown::Number(status.into()),
+    }
+}
+
 fn grpc_code(text: &str) -> Result<u8, Invalid> {
     if text.starts_with(|c: char| c.is_ascii_digit()) {
         return parse_count(text, 1..=16);
@@ -114,6 +126,11 @@ fn grpc_code(text: &str) -> Result<u8, Invalid> {
     let names = || GRPC_CODES.iter().skip(1).map(|&(name, _)| name);
     let found = names().zip(1..).find(|(name, _)| fold(name) == fold(text));
     found.map(|(_, code)| code).ok_or_else(|| not_among(text, names()))
+}
+
+fn show_grpc_code(&code: &u8) -> Shown {
+    let name = GRPC_CODES.get(usize::from(code)).map(|(name, _)| Shown::text(name));
+    name.unwrap_or(Shown::Number(code.into()))
 }
 
 fn budget(text: &str) -> Result<Percent, Invalid> {
@@ -128,4 +145,8 @@ fn replay_buffer(text: &str) -> Result<u64, Invalid> {
         bytes if bytes > 256 << 20 => Err(Invalid::new("is above the maximum of 256MiB")),
         bytes => Ok(bytes),
     }
+}
+
+fn show_size(&bytes: &u64) -> Shown {
+    Shown::Text(format_size(bytes))
 }

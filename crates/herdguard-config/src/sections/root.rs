@@ -7,34 +7,54 @@ use std::time::Duration;
 use herdguard_core::detect::Thresholds;
 
 use super::listeners::Listeners;
-use super::{Section, access, alert_rules, alerts, forwarding, upstreams};
+use super::{access, alert_rules, alerts, forwarding, upstreams};
 use crate::address::{host_name, listener, loopback};
+use crate::key::{Section, Shape};
+use crate::kind::{count, duration};
 use crate::reader::Reader;
 use crate::spelling::switch;
-use crate::units::{Invalid, parse_count, span_of_time};
+use crate::table::{Table, keys};
+use crate::units::{Invalid, duration_or_zero};
 use crate::yaml::Node;
 use crate::{AccessLogTarget, Config, DEFAULT_ADMIN, Location, Overrides, Secret};
 
 pub(super) const SECTION: Section = Section {
     place: "at the top level",
     example: "upstreams: {courier: https://api.courier.example}",
-    keys: &[&[
-        "listen",
-        "admin",
-        "auth",
-        "allowed_hosts",
-        "workers",
-        "drain",
-        "store",
-        "fleet_size",
-        "access_log",
-        "intercept",
-        "unknown_hosts",
-        "proxy",
-        "alerts",
-        "defaults",
-        "upstreams",
-    ]],
+    keys: &[&KEYS, &forwarding::KEYS, &SECTION_KEYS],
+    listed_first: &["upstreams", "defaults"],
+    ..Section::MAPPING
+};
+
+const KEYS: Table<Config> = keys! {
+    /// The address for callers
+    "listen": Shape::Text, default "127.0.0.1:7480";
+    /// The address of the admin API
+    "admin": Shape::Text, default "127.0.0.1:7481";
+    /// A token, or `none`; required if any listener is not on loopback
+    "auth": Shape::Section(&access::SECTION);
+    /// Public DNS names that a request's Host may have
+    "allowed_hosts": Shape::List;
+    /// Threads that serve callers, 1 to 256
+    workers: count(1..=256usize).optional();
+    /// How long calls in progress may take to finish on SIGTERM or SIGINT
+    drain: duration(duration_or_zero), default "30s";
+    /// Where rates, quotas and pauses are kept: a folder, or a Redis URL. `memory`, `none` and
+    /// `off` are refused.
+    "store": Shape::Text, default "herdguard-data";
+    /// The number of instances assumed until Redis is reached
+    fleet_size: count(1..=100_000u32), default 10;
+    /// `stdout` or a file, for a line of JSON on each attempt or refusal
+    "access_log": Shape::Text, default "off";
+};
+
+const SECTION_KEYS: Table<()> = keys! {
+    /// Channels, and the detectors' rules
+    "alerts": Shape::Section(&alerts::SECTION);
+    /// Settings for every upstream
+    "defaults": Shape::Section(&upstreams::DEFAULTS);
+    /// Names, each with a URL or with settings
+    "upstreams": Shape::Named(&upstreams::SECTION);
 };
 
 /// The result means something only if the reader finishes without a mistake.
@@ -78,22 +98,20 @@ pub(crate) fn read(reader: &mut Reader, root: &Node, overrides: &Overrides) -> C
         admin: admin.unwrap_or(default_admin),
         token,
         allowed_hosts: allowed_hosts.unwrap_or_default(),
-        workers: None,
-        drain: Duration::from_secs(30),
         store,
         store_is_written: fields.get("store").is_some(),
-        fleet_size: 10,
         access_log: None,
         alerts: alerts::read(reader, &alerts, data_folder.join("alerts")),
         upstreams: upstreams::read(reader, &fields, &overrides.upstreams, &rules, &mut listeners),
         forwarding: forwarding::read(reader, &fields, &listeners),
         data_folder,
+        // `KEYS` fills these in.
+        workers: None,
+        drain: Duration::ZERO,
+        fleet_size: 0,
     };
-    let workers = |text: &str| parse_count(text, 1..=256).map(Some);
-    reader.set(&mut config.workers, fields.get("workers"), workers);
-    reader.set(&mut config.drain, fields.get("drain"), span_of_time);
-    let instances = |text: &str| parse_count(text, 1..=100_000);
-    reader.set(&mut config.fleet_size, fields.get("fleet_size"), instances);
+    KEYS.set_defaults(&mut config, reader);
+    KEYS.read(&mut config, reader, &fields);
     reader.set(&mut config.access_log, fields.get("access_log"), |text| access_log(text, folder));
     config.alerts.proxy.clone_from(&config.forwarding.proxy);
     config
@@ -132,7 +150,7 @@ pub(crate) fn admin_token(reader: &mut Reader, root: &Node) -> Option<Secret> {
     access::token(reader, node)
 }
 
-/// Blind to what the other keys are.
+/// Finds one top-level key, without checking the others.
 fn lone_key<'n>(reader: &mut Reader, root: &'n Node, key: &str) -> Option<&'n Node> {
     let entries = reader.entries(root, SECTION.example);
     entries.into_iter().find(|entry| entry.name() == key).map(|entry| &entry.value)

@@ -3,19 +3,36 @@
 use herdguard_core::policy::{PathPattern, Quota, RouteId, RoutePolicy};
 use http::Method;
 
-use super::layer::{Allowance, Layer, POLICY_KEYS};
-use super::{Section, quota, usage};
+use super::copy_budget::CopyBudget;
+use super::layer::{Layer, POLICY_KEYS};
+use super::{quota, usage};
 use crate::address::name;
 use crate::fault::Fault;
+use crate::key::{Section, Shape};
 use crate::reader::Reader;
 use crate::spelling::{listed, nearest};
+use crate::table::{Table, keys};
 use crate::units::Invalid;
 use crate::yaml::Node;
 
 pub(super) const SECTION: Section = Section {
+    name: "route",
     place: "in a route",
     example: "routes: [{name: reserve, path: /v1/slots}]",
-    keys: &[&["name", "path", "methods", "cost"], POLICY_KEYS],
+    keys: &[&KEYS, &POLICY_KEYS],
+    required: &["name", "path"],
+    ..Section::MAPPING
+};
+
+const KEYS: Table<()> = keys! {
+    /// Unique within the upstream
+    "name": Shape::Text;
+    /// A prefix, in whole segments; `*` or `{name}` stands for one segment
+    "path": Shape::Text;
+    /// Such as [GET, HEAD]; all by default
+    "methods": Shape::List;
+    /// The quota units that one attempt spends
+    "cost": Shape::Number, default 1;
 };
 
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
@@ -43,11 +60,11 @@ pub(super) fn read<'n>(
     node: &'n Node,
     upstream: &Layer<'n>,
     quotas: &[Quota],
-    allowance: &mut Allowance,
+    budget: &mut CopyBudget,
 ) -> Vec<RoutePolicy> {
     let mut routes = Vec::new();
     for item in reader.items(node) {
-        if !allowance.covers(reader, upstream) {
+        if !budget.covers(reader, upstream.bytes()) {
             break;
         }
         let Some(route) = route(reader, item, upstream, quotas, &routes) else { continue };
@@ -106,9 +123,11 @@ fn route<'n>(
 fn cost(reader: &mut Reader, node: &Node, upstream: &[Quota], own: &[Quota]) -> Option<u64> {
     let cost = reader.value(node, quota::units)?;
     let ceilings = upstream.iter().chain(own).filter_map(|each| Some((each.ceiling()?, each.per)));
-    if let Some((most, per)) = ceilings.min_by_key(|&(most, _)| most).filter(|at| cost > at.0) {
+    if let Some((ceiling, per)) =
+        ceilings.min_by_key(|&(ceiling, _)| ceiling).filter(|at| cost > at.0)
+    {
         let message = format!(
-            "`cost` is above the {most} units that the quota allows each {}, so no call could leave",
+            "`cost` is above the {ceiling} units that the quota allows each {}, so no call could leave",
             per.name()
         );
         reader
@@ -119,14 +138,14 @@ fn cost(reader: &mut Reader, node: &Node, upstream: &[Quota], own: &[Quota]) -> 
 
 /// The first of the earlier routes that, between them, take every call that `route` matches.
 fn shadow<'r>(route: &RoutePolicy, earlier: &'r [RoutePolicy]) -> Option<&'r RoutePolicy> {
-    let taker = |method: Option<&Method>| {
+    let first_match = |method: Option<&Method>| {
         earlier.iter().find(|other| {
             (other.methods.is_empty() || method.is_some_and(|each| other.methods.contains(each)))
                 && other.path.covers(&route.path)
         })
     };
-    let first = taker(route.methods.first())?;
-    route.methods.iter().all(|method| taker(Some(method)).is_some()).then_some(first)
+    let first = first_match(route.methods.first())?;
+    route.methods.iter().all(|method| first_match(Some(method)).is_some()).then_some(first)
 }
 
 /// Refuses the patterns of other routers, which would be taken literally and match nothing.

@@ -4,15 +4,30 @@ use std::time::Duration;
 
 use herdguard_core::policy::Timeouts;
 
-use super::Section;
+use crate::key::Section;
+use crate::kind::duration;
 use crate::reader::{Fields, Reader};
+use crate::table::{Table, keys};
 use crate::units::{Invalid, format_duration, positive_duration};
 use crate::yaml::Node;
 
 pub(super) const SECTION: Section = Section {
+    name: "timeout",
     place: "in `timeout`",
     example: "timeout: {attempt: 10s, total: 30s}",
-    keys: &[&["connect", "attempt", "total", "idle"]],
+    keys: &[&KEYS],
+    ..Section::MAPPING
+};
+
+pub(super) const KEYS: Table<Timeouts> = keys! {
+    /// Name lookup, TCP and TLS together
+    connect: duration(positive_duration), default "5s";
+    /// One attempt, until its response headers
+    attempt: duration(positive_duration), default "60s";
+    /// All attempts and waits, until the response headers
+    total: duration(positive_duration), default "90s";
+    /// Silence within a body or an upgraded connection
+    idle: duration(positive_duration), default "60s";
 };
 
 /// Gives the keys that were written.
@@ -27,10 +42,7 @@ pub(super) fn apply<'n>(
         return Fields::default();
     }
     let fields = reader.mapping(node, &SECTION);
-    reader.set(&mut timeouts.connect, fields.get("connect"), positive_duration);
-    reader.set(&mut timeouts.attempt, fields.get("attempt"), positive_duration);
-    reader.set(&mut timeouts.total, fields.get("total"), positive_duration);
-    reader.set(&mut timeouts.idle, fields.get("idle"), positive_duration);
+    KEYS.read(timeouts, reader, &fields);
     fields
 }
 

@@ -6,17 +6,29 @@ use std::path::{Path, PathBuf};
 
 use url::Url;
 
-use super::Section;
 use crate::fault::Fault;
+use crate::key::{Section, Shape};
 use crate::reader::Reader;
+use crate::table::{Table, keys};
 use crate::units::Invalid;
 use crate::yaml::Node;
 use crate::{ClientCertificate, TlsConfig};
 
 pub(super) const SECTION: Section = Section {
+    name: "tls",
     place: "in `tls`",
     example: "tls: {ca_file: ca.pem}",
-    keys: &[&["ca_file", "cert_file", "key_file"]],
+    keys: &[&KEYS],
+    ..Section::MAPPING
+};
+
+const KEYS: Table<()> = keys! {
+    /// PEM certificates to trust as well as the system's
+    "ca_file": Shape::Text;
+    /// A client certificate, in PEM
+    "cert_file": Shape::Text;
+    /// The client certificate's key, in PEM
+    "key_file": Shape::Text;
 };
 
 #[derive(Clone, Default)]

@@ -7,30 +7,56 @@ use herdguard_core::detect::Thresholds;
 use herdguard_core::policy::UpstreamPolicy;
 use herdguard_core::redact;
 
-use super::layer::{Allowance, Layer, POLICY_KEYS};
+use super::copy_budget::CopyBudget;
+use super::layer::{Layer, POLICY_KEYS};
 use super::listeners::Listeners;
-use super::tls::Tls;
-use super::{Section, alert_rules, home_of, routes, usage};
+use super::tls::{self, Tls};
+use super::{SUGGESTED, alert_rules, routes, usage};
 use crate::address::{name, upstream_url};
 use crate::fault::Fault;
+use crate::key::{Section, Shape, where_valid};
+use crate::kind::{choice, duration};
 use crate::reader::{Fields, Reader};
-use crate::spelling::choice;
+use crate::table::{Table, keys};
 use crate::units::{Invalid, positive_duration};
 use crate::yaml::{Entry, Node, Value};
 use crate::{Protocol, UpstreamConfig};
 
-const CONNECTION_KEYS: &[&str] = &["tls", "connection_max_age", "protocol"];
-
 pub(super) const SECTION: Section = Section {
+    name: "upstream",
     place: "in an upstream",
     example: "courier: {url: https://api.courier.example}",
-    keys: &[&["url", "listen", "routes", "alerts"], CONNECTION_KEYS, POLICY_KEYS],
+    keys: &[&KEYS, &CONNECTION_KEYS, &POLICY_KEYS],
+    types: &["object", "string"],
+    ..Section::MAPPING
+};
+
+const KEYS: Table<()> = keys! {
+    /// An http or https URL, with an optional path
+    "url": Shape::Text;
+    /// An address of its own, on which paths have no prefix
+    "listen": Shape::Text;
+    /// A call takes the first route that matches it
+    "routes": Shape::Sections(&routes::SECTION);
+    /// Thresholds of its own
+    "alerts": Shape::Section(&alert_rules::IN_UPSTREAM);
 };
 
 pub(super) const DEFAULTS: Section = Section {
+    name: "defaults",
     place: "in `defaults`",
     example: "defaults: {rate: 60/s}",
-    keys: &[CONNECTION_KEYS, POLICY_KEYS],
+    keys: &[&CONNECTION_KEYS, &POLICY_KEYS],
+    ..Section::MAPPING
+};
+
+const CONNECTION_KEYS: Table<Connection> = keys! {
+    /// Certificates for connections to the upstream
+    "tls": Shape::Section(&tls::SECTION);
+    /// A connection this old is not used again
+    connection_max_age: duration(positive_duration), default "60s";
+    /// The version of HTTP in which calls go out
+    protocol: choice::<Protocol>(), default "auto";
 };
 
 /// What an upstream inherits from `defaults`.
@@ -38,19 +64,20 @@ pub(super) const DEFAULTS: Section = Section {
 struct Settings<'n> {
     layer: Layer<'n>,
     tls: Tls<'n>,
+    connection: Connection,
+}
+
+#[derive(Clone, Default)]
+struct Connection {
     connection_max_age: Duration,
     protocol: Protocol,
 }
 
 impl<'n> Settings<'n> {
-    fn built_in() -> Self {
-        let connection_max_age = Duration::from_secs(60);
-        Self {
-            layer: Layer::built_in(),
-            tls: Tls::default(),
-            connection_max_age,
-            protocol: Protocol::Auto,
-        }
+    fn built_in(reader: &mut Reader) -> Self {
+        let mut connection = Connection::default();
+        CONNECTION_KEYS.set_defaults(&mut connection, reader);
+        Self { layer: Layer::built_in(), tls: Tls::default(), connection }
     }
 
     fn apply(&mut self, reader: &mut Reader, fields: &Fields<'n>) {
@@ -58,9 +85,7 @@ impl<'n> Settings<'n> {
         if let Some(node) = fields.section("tls") {
             self.tls.apply(reader, node);
         }
-        let max_age = fields.get("connection_max_age");
-        reader.set(&mut self.connection_max_age, max_age, positive_duration);
-        reader.set(&mut self.protocol, fields.get("protocol"), choice);
+        CONNECTION_KEYS.read(&mut self.connection, reader, fields);
     }
 }
 
@@ -78,7 +103,7 @@ pub(super) fn read(
     rules: &Thresholds,
     listeners: &mut Listeners,
 ) -> Vec<UpstreamConfig> {
-    let mut defaults = Settings::built_in();
+    let mut defaults = Settings::built_in(reader);
     if let Some(node) = root.section("defaults") {
         let fields = reader.mapping(node, &DEFAULTS);
         defaults.apply(reader, &fields);
@@ -102,21 +127,21 @@ pub(super) fn read(
     };
     let addresses: Vec<_> = declared.iter().map(&mut listen).collect();
 
-    let mut allowance = Allowance::default();
+    let mut budget = CopyBudget::default();
     let mut upstreams = Vec::new();
     for (Declared { name, url, fields }, listen) in declared.into_iter().zip(addresses) {
-        if !allowance.covers(reader, &defaults.layer) {
+        if !budget.covers(reader, defaults.layer.bytes()) {
             break;
         }
         let mut settings = defaults.clone();
         settings.apply(reader, &fields);
-        let Settings { mut layer, tls, connection_max_age, protocol } = settings;
+        let Settings { mut layer, tls, connection } = settings;
         let usage = layer.quotas.take_usage();
         let inherited = layer.for_route();
         let (calls, limits) = layer.finish(reader);
         let routes = fields.section("routes");
-        let routes = routes
-            .map(|node| routes::read(reader, node, &inherited, &limits.quotas, &mut allowance));
+        let routes =
+            routes.map(|node| routes::read(reader, node, &inherited, &limits.quotas, &mut budget));
         let policy = Arc::new(UpstreamPolicy { calls, limits, routes: routes.unwrap_or_default() });
         let mut thresholds = rules.clone();
         let alerts = fields.section("alerts");
@@ -135,8 +160,8 @@ pub(super) fn read(
             url,
             tls,
             listen,
-            connection_max_age,
-            protocol,
+            connection_max_age: connection.connection_max_age,
+            protocol: connection.protocol,
             policy,
             usage,
             thresholds,
@@ -199,10 +224,12 @@ fn declare_entry<'n>(
     flag: Option<&'n Node>,
 ) -> Option<Declared<'n>> {
     let node = &entry.value;
-    if let Some(home) = home_of(entry.name()).filter(|_| flag.is_none() && is_stray(entry)) {
+    if let Some(place) =
+        where_valid(entry.name(), SUGGESTED).filter(|_| flag.is_none() && is_stray(entry))
+    {
         let message = format!("`{}` stands where the name of an upstream should", entry.name());
         let fault = Fault::new("unknown-key", message);
-        reader.report_at(&entry.key, fault.help(format!("check the indentation: {home}")));
+        reader.report_at(&entry.key, fault.help(format!("check the indentation: {place}")));
         return None;
     }
     if let Err(invalid) = name(entry.name()) {

@@ -3,31 +3,61 @@
 use std::time::Duration;
 
 use herdguard_core::policy::Per;
-use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
-use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use http::{HeaderMap, HeaderName, Uri};
 use url::Url;
 
-use super::Section;
 use super::classify::pointer;
+use super::headers::{self, header_name};
 use crate::address::upstream_url;
 use crate::fault::Fault;
+use crate::key::{Keys, Section, Shape};
+use crate::kind::duration;
 use crate::reader::{Fields, Reader};
-use crate::units::{Invalid, span_of_time};
+use crate::shown::Shown;
+use crate::table::{Table, keys};
+use crate::units::{Invalid, duration_or_zero};
 use crate::yaml::Node;
 use crate::{Figure, UsageConfig, UsageEndpoint};
 
 pub(super) const SECTION: Section = Section {
+    name: "usage",
     place: "in `usage`",
     example: "usage: {url: /v1/account/usage, used: /data/requests}",
-    keys: &[&["url", "used_header", "remaining_header"], ENDPOINT_KEYS],
+    keys: &[&URL_KEY, &HEADER_KEYS, &ENDPOINT_KEYS],
+    listed_first: &["url", "every", "used", "remaining", "headers"],
+    ..Section::MAPPING
 };
 
-const ENDPOINT_KEYS: &[&str] = &["every", "used", "remaining", "headers"];
+const URL_KEY: Table<UsageEndpoint> = keys! {
+    /// A path under the upstream's URL, or a full URL, to GET
+    "url": Shape::Text, show |endpoint| Some(Shown::Text(endpoint.display_url()));
+};
+
+const ENDPOINT_KEYS: Table<UsageEndpoint> = keys! {
+    /// The mean interval between readings
+    every: duration(interval), default "1h";
+    /// A JSON pointer to the units used
+    "used": Shape::Text, show |it| (it.figure == Figure::Used).then(|| Shown::text(&it.pointer));
+    /// A JSON pointer to the units left
+    "remaining": Shape::Text,
+        show |it| (it.figure == Figure::Remaining).then(|| Shown::text(&it.pointer));
+    "headers": Shape::Headers;
+};
+
+const HEADER_KEYS: Table<(Figure, HeaderName)> = keys! {
+    /// A header of ordinary responses that holds the units used
+    "used_header": Shape::Text,
+        show |(figure, name)| (*figure == Figure::Used).then(|| Shown::text(name));
+    /// A header of ordinary responses that holds the units left
+    "remaining_header": Shape::Text,
+        show |(figure, name)| (*figure == Figure::Remaining).then(|| Shown::text(name));
+};
 
 pub(super) fn read(reader: &mut Reader, node: &Node, per: Per, base: &Url) -> UsageConfig {
     let fields = reader.mapping(node, &SECTION);
     let header = either(reader, &fields, ["used_header", "remaining_header"]);
-    let wants_url = header.is_none() || ENDPOINT_KEYS.iter().any(|key| fields.get(key).is_some());
+    let wants_url =
+        header.is_none() || ENDPOINT_KEYS.keys().iter().any(|key| fields.get(key.name).is_some());
     let url = if wants_url {
         reader.require(node, &fields, "url", "/v1/account/usage")
     } else {
@@ -38,7 +68,20 @@ pub(super) fn read(reader: &mut Reader, node: &Node, per: Per, base: &Url) -> Us
     UsageConfig { per, endpoint, header }
 }
 
-/// For the levels that have no account of their own to ask about.
+/// `usage` as `check` prints it. Its credentials are left out, so it cannot be pasted back.
+pub fn show_usage(usage: &UsageConfig) -> Shown {
+    let mut entries = vec![("per", Shown::text(usage.per.name()))];
+    if let Some(endpoint) = &usage.endpoint {
+        entries.extend(URL_KEY.entries(endpoint));
+        entries.extend(ENDPOINT_KEYS.entries(endpoint));
+    }
+    if let Some(header) = &usage.header {
+        entries.extend(HEADER_KEYS.entries(header));
+    }
+    Shown::Map(entries).inline()
+}
+
+/// Refuses `usage` in `defaults` or a route, which have no account of their own at the provider.
 pub(super) fn refuse(reader: &mut Reader, found: Vec<(Per, &Node)>) {
     for (_, node) in found {
         let fault = Fault::new("conflict", "`usage` is only for the `quota` of an upstream");
@@ -54,14 +97,23 @@ fn endpoint(
     base: &Url,
 ) -> Option<UsageEndpoint> {
     let url = reader.value(url, |text| address(text, base));
-    let mut every = Duration::from_secs(3600);
-    reader.set(&mut every, fields.get("every"), interval);
-    let headers = fields.section("headers").map(|node| headers(reader, node)).unwrap_or_default();
+    let mut endpoint = UsageEndpoint {
+        // The stand-in lets the other keys be checked when the URL is wrong.
+        url: url.unwrap_or_else(|| base.clone()),
+        every: Duration::ZERO,
+        figure: Figure::Used,
+        pointer: String::new(),
+        headers: HeaderMap::new(),
+    };
+    ENDPOINT_KEYS.set_defaults(&mut endpoint, reader);
+    ENDPOINT_KEYS.read(&mut endpoint, reader, fields);
+    if let Some(node) = fields.section("headers") {
+        endpoint.headers = headers::read(reader, node);
+    }
     let (figure, at) = either(reader, fields, ["used", "remaining"]).or_else(|| {
         Some((Figure::Used, reader.require(node, fields, "used", "/data/requests")?))
     })?;
-    let pointer = reader.value(at, pointer)?;
-    Some(UsageEndpoint { url: url?, every, figure, pointer, headers })
+    Some(UsageEndpoint { figure, pointer: reader.value(at, pointer)?, ..endpoint })
 }
 
 fn either<'n>(
@@ -95,49 +147,8 @@ fn address(text: &str, base: &Url) -> Result<Url, Invalid> {
 }
 
 fn interval(text: &str) -> Result<Duration, Invalid> {
-    match span_of_time(text)? {
+    match duration_or_zero(text)? {
         every if every < Duration::from_secs(1) => Err(Invalid::new("is below the minimum of 1s")),
         every => Ok(every),
     }
-}
-
-pub(super) fn headers(reader: &mut Reader, node: &Node) -> HeaderMap {
-    let mut map = HeaderMap::new();
-    for entry in reader.entries(node, "headers: {Authorization: \"Bearer ${KEY}\"}") {
-        // With no space after its colon, a name holds the credential too, so it is never shown.
-        let mut refuse = |message: &str| {
-            let fault = Fault::new("invalid-value", format!("headers: {message}"));
-            reader.report(Fault { span: entry.key.span, ..fault });
-        };
-        let name = match header_name(entry.name()) {
-            Ok(name)
-                if [CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE].contains(&name) =>
-            {
-                refuse(&format!("{name} is for the guard to set"));
-                continue;
-            }
-            Ok(name) if !entry.value.is_empty() => name,
-            _ => {
-                refuse("expected the name of a header, a colon, a space and a value");
-                continue;
-            }
-        };
-        let Some(value) = reader.value(&entry.value, header_value) else { continue };
-        if map.try_append(name, value).is_err() {
-            reader.report_at(node, Fault::new("too-large", "there are too many headers"));
-            break;
-        }
-    }
-    map
-}
-
-fn header_name(text: &str) -> Result<HeaderName, Invalid> {
-    text.parse().map_err(|_| Invalid::new("is not the name of a header"))
-}
-
-fn header_value(text: &str) -> Result<HeaderValue, Invalid> {
-    let mut value =
-        HeaderValue::from_str(text).map_err(|_| Invalid::new("cannot be sent in a header"))?;
-    value.set_sensitive(true);
-    Ok(value)
 }

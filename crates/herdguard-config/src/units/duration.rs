@@ -52,7 +52,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
 }
 
 /// A setting that may be zero. Its upper bound keeps every sum of deadlines far from overflow.
-pub(crate) fn span_of_time(text: &str) -> Result<Duration, Invalid> {
+pub(crate) fn duration_or_zero(text: &str) -> Result<Duration, Invalid> {
     match parse_duration(text)? {
         duration if duration > DAY => Err(Invalid::new("is above the maximum of 24h")),
         duration => Ok(duration),
@@ -60,7 +60,7 @@ pub(crate) fn span_of_time(text: &str) -> Result<Duration, Invalid> {
 }
 
 pub(crate) fn positive_duration(text: &str) -> Result<Duration, Invalid> {
-    match span_of_time(text)? {
+    match duration_or_zero(text)? {
         Duration::ZERO => {
             Err(Invalid::new("must be above zero").help("write a duration from `1ms` to `24h`"))
         }

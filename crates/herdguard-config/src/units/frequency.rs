@@ -9,7 +9,7 @@ use super::{Invalid, format_duration, parse_duration};
 
 const MAX_COUNT: u128 = 1_000_000_000;
 const MAX_PERIOD: Duration = Duration::from_secs(31 * 86_400);
-const MAX_A_MILLISECOND: u128 = 1000;
+const MAX_PER_MILLISECOND: u128 = 1000;
 
 const HELP: &str = "write a count and a period, such as `60/s`, `5000/hour` or `100/10s`";
 
@@ -34,7 +34,7 @@ pub fn parse_rate(text: &str) -> Result<RateLimit, Invalid> {
     let Some(per) = per.filter(|per| *per <= MAX_PERIOD) else {
         return Err(Invalid::new("is not a whole number of calls in a period of at most 31d"));
     };
-    if count > MAX_COUNT || count > per.as_millis() * MAX_A_MILLISECOND {
+    if count > MAX_COUNT || count > per.as_millis() * MAX_PER_MILLISECOND {
         return Err(Invalid::new("is too high")
             .help("the limits are 1_000_000/s, and a count of 1_000_000_000"));
     }

@@ -9,8 +9,8 @@ mod size;
 #[cfg(test)]
 mod tests;
 
+pub(super) use duration::{duration_or_zero, positive_duration};
 pub use duration::{format_duration, parse_duration};
-pub(super) use duration::{positive_duration, span_of_time};
 pub use frequency::{format_frequency, parse_rate};
 pub use money::parse_money;
 pub use number::parse_count;

@@ -14,7 +14,7 @@ const UNITS: [(&str, u64); 6] = [
 ];
 
 /// More would be printed with too many digits to read back.
-const MOST: u64 = 999_999_999_999_999;
+const MAX_BYTES: u64 = 999_999_999_999_999;
 
 const HELP: &str = "write a number and a unit (B, KB, KiB, MB or MiB), such as `1MiB`";
 
@@ -39,7 +39,7 @@ pub fn parse_size(text: &str) -> Result<u64, Invalid> {
     };
     u64::try_from(bytes?)
         .ok()
-        .filter(|&bytes| bytes <= MOST)
+        .filter(|&bytes| bytes <= MAX_BYTES)
         .ok_or_else(|| Invalid::new("is too large"))
 }
 

@@ -1,0 +1,50 @@
+//! `headers`, in `quota.usage` and in an alert channel.
+
+use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::fault::Fault;
+use crate::reader::Reader;
+use crate::units::Invalid;
+use crate::yaml::Node;
+
+pub(super) fn read(reader: &mut Reader, node: &Node) -> HeaderMap {
+    let mut map = HeaderMap::new();
+    for entry in reader.entries(node, "headers: {Authorization: \"Bearer ${KEY}\"}") {
+        // With no space after its colon, a name holds the credential too, so it is never shown.
+        let mut refuse = |message: &str| {
+            let fault = Fault::new("invalid-value", format!("headers: {message}"));
+            reader.report(Fault { span: entry.key.span, ..fault });
+        };
+        let name = match header_name(entry.name()) {
+            Ok(name)
+                if [CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE].contains(&name) =>
+            {
+                refuse(&format!("{name} is for the guard to set"));
+                continue;
+            }
+            Ok(name) if !entry.value.is_empty() => name,
+            _ => {
+                refuse("expected the name of a header, a colon, a space and a value");
+                continue;
+            }
+        };
+        let Some(value) = reader.value(&entry.value, header_value) else { continue };
+        if map.try_append(name, value).is_err() {
+            reader.report_at(node, Fault::new("too-large", "there are too many headers"));
+            break;
+        }
+    }
+    map
+}
+
+pub(super) fn header_name(text: &str) -> Result<HeaderName, Invalid> {
+    text.parse().map_err(|_| Invalid::new("is not the name of a header"))
+}
+
+fn header_value(text: &str) -> Result<HeaderValue, Invalid> {
+    let mut value =
+        HeaderValue::from_str(text).map_err(|_| Invalid::new("cannot be sent in a header"))?;
+    value.set_sensitive(true);
+    Ok(value)
+}

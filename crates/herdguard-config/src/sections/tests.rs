@@ -1,0 +1,43 @@
+use std::fmt::Debug;
+
+use herdguard_core::policy::{
+    BreakerPolicy, CallPolicy, LoopPolicy, Per, Quota, RetryPolicy, Timeouts,
+};
+
+use super::*;
+use crate::reader::Reader;
+use crate::source::Source;
+use crate::table::Table;
+use crate::yaml;
+
+#[track_caller]
+fn assert_defaults_match<T: Clone + PartialEq + Debug>(table: &Table<T>, built_in: T) {
+    let source = Source::default();
+    let root = yaml::parse(&source).unwrap();
+    let mut reader = Reader::new(&source, &root, &|_| None, SUGGESTED);
+    let mut declared = built_in.clone();
+    table.set_defaults(&mut declared, &mut reader);
+    reader.finish().unwrap();
+    assert_eq!(declared, built_in);
+}
+
+#[test]
+fn declared_defaults_are_those_of_the_core() {
+    assert_defaults_match(&layer::KEYS, CallPolicy::default());
+    assert_defaults_match(&timeout::KEYS, Timeouts::default());
+    assert_defaults_match(&retry::KEYS, RetryPolicy::default());
+    assert_defaults_match(&breaker::KEYS, BreakerPolicy::default());
+    assert_defaults_match(&loops::KEYS, LoopPolicy::default());
+    assert_defaults_match(&quota::KEYS, Quota::new(0, Per::Month));
+    assert_defaults_match(&quota::OVERAGE_KEYS, quota::FREE_OVERAGE);
+}
+
+#[test]
+fn the_schema_is_json_and_defines_all_that_it_refers_to() {
+    let text = crate::schema();
+    let schema: serde_json::Value = serde_json::from_str(&text).unwrap();
+    for after in text.split("#/$defs/").skip(1) {
+        let name = after.split('"').next().unwrap();
+        assert!(schema["$defs"].get(name).is_some(), "{name}");
+    }
+}

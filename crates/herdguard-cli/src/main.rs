@@ -13,6 +13,7 @@ mod serve;
 mod settings;
 mod simulate;
 mod steer;
+mod table;
 
 use std::process::ExitCode;
 

@@ -93,21 +93,3 @@ pub fn money(amount: &str, currency: Option<&str>) -> String {
 pub fn warnings(warnings: &[Warning]) {
     warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
 }
-
-/// A table of figures. The first column is set to the left, and the others to the right.
-pub fn columns(out: &mut dyn Write, head: &[&str], mut rows: Vec<Vec<String>>) -> io::Result<()> {
-    rows.insert(0, head.iter().map(|heading| heading.to_uppercase()).collect());
-    let width = |column| {
-        rows.iter().filter_map(|row| Some(row.get::<usize>(column)?.chars().count())).max()
-    };
-    let widths: Vec<_> = (0..head.len()).map(|column| width(column).unwrap_or(0)).collect();
-    rows.iter().try_for_each(|row| {
-        for (column, (cell, &width)) in row.iter().zip(&widths).enumerate() {
-            match column {
-                0 => write!(out, "{cell:width$}")?,
-                _ => write!(out, "  {cell:>width$}")?,
-            }
-        }
-        writeln!(out)
-    })
-}

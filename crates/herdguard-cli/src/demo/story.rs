@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use herdguard_drill::incident::{Incident, Pulse, Scene, Totals};
 use serde::Serialize;
 
-use crate::output::{columns, note, with_commas};
+use crate::output::{note, with_commas};
+use crate::table::columns;
 
 const PULSE_EVERY: u64 = 2;
 

@@ -6,7 +6,8 @@ use herdguard_drill::Fault;
 use herdguard_drill::judge::{Evidence, Judgement, Rule, Traffic, Verdict, sum_up};
 use serde::Serialize;
 
-use crate::output::{Exit, columns, with_commas};
+use crate::output::{Exit, with_commas};
+use crate::table::columns;
 
 pub struct Round {
     pub judgement: Judgement,

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{Args, progress};
 use crate::output::{self, Exit, with_commas};
+use crate::table::columns;
 
 const DEFAULT_CLIENTS: u32 = 100;
 
@@ -55,6 +56,6 @@ pub fn run(args: &Args) -> Result<Exit, String> {
             let completion = format!("{} ms", with_commas(row.completion_ms));
             vec![row.strategy.to_owned(), with_commas(row.calls), completion]
         });
-        output::columns(out, &["Strategy", "Calls", "Completion"], rows.collect())
+        columns(out, &["Strategy", "Calls", "Completion"], rows.collect())
     }))
 }

@@ -6,7 +6,7 @@ mod file;
 mod guard;
 mod page;
 mod report;
-mod table;
+mod text;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -100,11 +100,11 @@ fn play(args: &Args) -> Result<Exit, String> {
     Ok(if args.json {
         output::json(Exit::Clean, &report)
     } else {
-        output::result(Exit::Clean, |out| table::write(out, &report))
+        output::result(Exit::Clean, |out| text::write(out, &report))
     })
 }
 
-/// Before the run, so that a slip costs neither a long wait nor an input file.
+/// Before the run, so that a typo costs neither a long wait nor an input file.
 fn check_targets(args: &Args) -> Result<(), String> {
     let inputs = || args.config.iter().chain([&args.scenario]).flat_map(fs::canonicalize);
     for path in args.html.iter().chain(&args.svg) {

@@ -1,7 +1,7 @@
 //! `herdguard status`, `pause`, `resume` and `quota`: looking at and steering a running guard.
 
 mod reach;
-mod table;
+mod text;
 
 use std::process::ExitCode;
 
@@ -64,7 +64,7 @@ pub fn status(args: StatusArgs) -> ExitCode {
         let (status, json) = client.status()?;
         Ok(output::result(Exit::Clean, |out| match args.json {
             true => out.write_all(&json),
-            false => table::write(out, &status),
+            false => text::write(out, &status),
         }))
     })
 }
@@ -92,7 +92,7 @@ pub fn quota(QuotaCommand::Set(args): QuotaCommand) -> ExitCode {
     let SetArgs { name, used, per, route, reach } = args;
     reach.run(|client| {
         let quota = client.set_used(&name, &SetUsed { used, per, route })?.quota;
-        let place = table::place(&name, quota.route.as_deref());
+        let place = text::place(&name, quota.route.as_deref());
         let [used, limit] = [quota.used.unwrap_or(used), quota.limit].map(with_commas);
         let line = format!("{place} has used {used} of {limit} this {}", quota.per);
         Ok(output::result(Exit::Clean, |out| writeln!(out, "{line}")))

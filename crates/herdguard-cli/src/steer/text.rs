@@ -6,6 +6,7 @@ use herdguard_server::wire::{Health, Quota, Status, Store};
 use jiff::Timestamp;
 
 use crate::output::{money, with_commas};
+use crate::table::{Align, aligned_columns};
 
 const UNKNOWN: &str = "-";
 
@@ -19,7 +20,7 @@ pub fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
                 _ => "provider pause",
             };
             let (place, breaker) = (place(&upstream.name, route), health.breaker.clone());
-            [place, state.to_owned(), breaker, in_flight, waiting, health.held.to_string(), url]
+            vec![place, state.to_owned(), breaker, in_flight, waiting, health.held.to_string(), url]
         };
         let load =
             [upstream.in_flight.to_string(), upstream.waiting.to_string(), upstream.url.clone()];
@@ -29,22 +30,22 @@ pub fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
 
         for quota in &upstream.quotas {
             let place = place(&upstream.name, quota.route.as_deref());
-            notes.extend(outlook(quota).map(|note| format!("{place}, this {}: {note}", quota.per)));
+            notes.extend(
+                forecast_note(quota).map(|note| format!("{place}, this {}: {note}", quota.per)),
+            );
             let counts = [quota.used, Some(quota.limit), quota.remaining, quota.drift];
             let [used, limit, left, drift] = counts.map(|n| n.map_or(UNKNOWN.into(), with_commas));
             let spend = quota.spend.as_ref().map_or(UNKNOWN.into(), |spend| priced(spend, quota));
             let resets = quota.resets_at.as_ref().map_or(UNKNOWN.into(), |at| local(at, quota));
-            quotas.push([place, quota.per.clone(), used, limit, left, drift, spend, resets]);
+            quotas.push(vec![place, quota.per.clone(), used, limit, left, drift, spend, resets]);
         }
     }
-    columns(out, ["UPSTREAM", "STATE", "BREAKER", "IN FLIGHT", "WAITING", "HELD", "URL"], calls)?;
+    let head = ["UPSTREAM", "STATE", "BREAKER", "IN FLIGHT", "WAITING", "HELD", "URL"];
+    aligned_columns(out, Align::Left, &head, calls)?;
     if !quotas.is_empty() {
         writeln!(out)?;
-        columns(
-            out,
-            ["QUOTA", "PER", "USED", "LIMIT", "LEFT", "DRIFT", "SPEND", "RESETS"],
-            quotas,
-        )?;
+        let head = ["QUOTA", "PER", "USED", "LIMIT", "LEFT", "DRIFT", "SPEND", "RESETS"];
+        aligned_columns(out, Align::Left, &head, quotas)?;
     }
     writeln!(out)?;
     notes.iter().try_for_each(|note| writeln!(out, "{note}"))?;
@@ -56,8 +57,8 @@ pub fn place(upstream: &str, route: Option<&str>) -> String {
     route.map_or_else(|| upstream.to_owned(), |route| format!("{upstream}/{route}"))
 }
 
-/// Nothing, for a quota that will last.
-fn outlook(quota: &Quota) -> Option<String> {
+/// A note on a quota that has run out, or is forecast to.
+fn forecast_note(quota: &Quota) -> Option<String> {
     let forecast = quota.forecast.as_ref()?;
     let mut note = match &forecast.runs_out_at {
         Some(at) => {
@@ -94,20 +95,4 @@ fn store(Store { location, shared, healthy, error, fleet_size }: &Store) -> Stri
         (true, _, 2..) if *shared => format!("{location}, shared by {fleet_size} instances"),
         (true, ..) => location.clone(),
     }
-}
-
-fn columns<const N: usize>(
-    out: &mut dyn Write,
-    head: [&str; N],
-    mut rows: Vec<[String; N]>,
-) -> io::Result<()> {
-    rows.insert(0, head.map(String::from));
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or_default());
-    rows.iter().try_for_each(|row| {
-        let padded = |(cell, width): (&String, usize)| {
-            cell.clone() + &" ".repeat(width + 2 - cell.chars().count())
-        };
-        writeln!(out, "{}", row.iter().zip(widths).map(padded).collect::<String>().trim_end())
-    })
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::report::{Report, Row, time};
-use crate::output::columns;
+use crate::table::columns;
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const SPARK_WIDTH: usize = 24;

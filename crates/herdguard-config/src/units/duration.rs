@@ -2,23 +2,24 @@
 
 use std::time::Duration;
 
+use jiff::SpanRelativeTo;
+use jiff::fmt::friendly::SpanParser;
+
 use super::Invalid;
 use super::number::Decimal;
 
 const DAY: Duration = Duration::from_secs(86_400);
 
-/// Milliseconds and spellings, largest first. The first spelling is the one that is written.
-const UNITS: [(u64, &[&str]); 5] = [
-    (86_400_000, &["d", "day", "days"]),
-    (3_600_000, &["h", "hr", "hrs", "hour", "hours"]),
-    (60_000, &["m", "min", "mins", "minute", "minutes"]),
-    (1000, &["s", "sec", "secs", "second", "seconds"]),
-    (1, &["ms", "msec", "msecs", "millis", "millisecond", "milliseconds"]),
-];
+/// The units that are written, in milliseconds, largest first.
+const UNITS: [(u64, &str); 5] =
+    [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms")];
 
 const HELP: &str = "write a number and a unit (ms, s, m, h or d), such as `500ms` or `1m30s`";
 
 /// Any whole number of milliseconds.
+///
+/// jiff reads the units, and `Decimal` the numbers. jiff's own numbers would refuse `0.5d`, `.5s`
+/// and `1_000ms`, and would take the ambiguous `1,500s` for a second and a half.
 pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
     let lower = text.trim().to_lowercase();
     let mut rest = lower.as_str();
@@ -36,7 +37,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
                 Some(_) => Err(no_unit),
             };
         }
-        let Some(&(unit, _)) = UNITS.iter().find(|(_, words)| words.contains(&word)) else {
+        let Some(unit) = unit_millis(word) else {
             return Err(Invalid::new("does not have a known unit of time").help(HELP));
         };
         if previous.replace(unit).is_some_and(|previous| previous <= unit) {
@@ -49,6 +50,16 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
             return Ok(Duration::from_millis(millis));
         }
     }
+}
+
+/// The length of a unit such as `min` or `hours`, if it is one of [`UNITS`].
+fn unit_millis(word: &str) -> Option<u64> {
+    let span = SpanParser::new().parse_span(format!("1{word}")).ok()?;
+    let length = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+    UNITS
+        .into_iter()
+        .map(|(millis, _)| millis)
+        .find(|&millis| i128::from(millis) == length.as_millis())
 }
 
 /// A setting that may be zero. Its upper bound keeps every sum of deadlines far from overflow.
@@ -74,10 +85,10 @@ pub fn format_duration(duration: Duration) -> String {
         return format!("{}s", left as f64 / 1000.0);
     }
     let mut text = String::new();
-    for (unit, words) in UNITS {
+    for (unit, word) in UNITS {
         let count = left / u128::from(unit);
         left %= u128::from(unit);
-        if let (1.., [word, ..]) = (count, words) {
+        if count > 0 {
             text += &format!("{count}{word}");
         }
     }

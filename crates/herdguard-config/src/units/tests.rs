@@ -24,6 +24,8 @@ fn durations_are_read_as_people_write_them() {
         ("2 Minutes", 120_000),
         ("1_000 ms", 1000),
         ("1d 0.5h", 88_200_000),
+        ("0.5 days", 43_200_000),
+        ("1.5hrs 1 msec", 5_400_001),
     ] {
         assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)), "{text}");
     }
@@ -33,6 +35,9 @@ fn durations_are_read_as_people_write_them() {
 fn a_duration_that_could_mean_two_things_is_refused() {
     for text in ["5", "0.5", "1m30", "1,5s", "1,500ms"] {
         refused(parse_duration(text), "ambiguous");
+    }
+    for text in ["1w", "1mo", "1000us", "1:30:00"] {
+        refused(parse_duration(text), "known unit");
     }
     refused(parse_duration("-1s"), "negative");
     refused(parse_duration("1s 1s"), "larger units to smaller");

@@ -225,6 +225,12 @@ fn a_mistake_is_shown_at_its_line() {
 }
 
 #[test]
+fn a_scenario_has_no_variables() {
+    let folder = Folder::with(&[("s.yaml", &format!("{SMALL}name: ${{PATH}}"))]);
+    assert!(folder.run("s.yaml --policy none", 0).starts_with("${PATH}\n"));
+}
+
+#[test]
 fn a_file_from_windows_in_other_units_gives_the_same_result() {
     let typed = SMALL.replace("1m", "60 seconds").replace("20/s", "1200 per minute");
     let typed = format!("\u{feff}{}---\r\n", typed.replace('\n', "\r\n"));

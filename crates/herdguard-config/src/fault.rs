@@ -2,13 +2,13 @@
 
 /// A range of bytes in the text of a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Span {
+pub struct Span {
     pub start: usize,
     pub end: usize,
 }
 
 /// A mistake as the code that finds it describes it, before its line is looked up.
-pub(super) struct Fault {
+pub struct Fault {
     pub rule: &'static str,
     pub message: String,
     pub help: Option<String>,

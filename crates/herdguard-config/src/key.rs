@@ -42,6 +42,13 @@ impl Keys for &[Key] {
     }
 }
 
+/// Names alone, for a file that has no schema.
+impl<const N: usize> Keys for [&'static str; N] {
+    fn keys(&self) -> Vec<Key> {
+        self.map(|name| Key { name, description: "", default: "", shape: || Shape::Text }).into()
+    }
+}
+
 impl Keys for &[&dyn Keys] {
     fn keys(&self) -> Vec<Key> {
         self.iter().flat_map(|group| group.keys()).collect()
@@ -80,6 +87,11 @@ impl Section {
     /// The base of a section that may also be one value, such as `off`.
     pub(crate) const MAPPING_OR_VALUE: Self =
         Self { types: &["object", "string", "boolean", "null"], ..Self::MAPPING };
+
+    /// A section of a file that has no schema. `example` shows how it is written.
+    pub const fn plain(example: &'static str, keys: &'static [&'static dyn Keys]) -> Self {
+        Self { example, keys, ..Self::MAPPING }
+    }
 
     pub(crate) fn key_names(&self) -> Vec<&'static str> {
         self.keys.keys().iter().map(|key| key.name).collect()

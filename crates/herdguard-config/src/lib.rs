@@ -11,6 +11,7 @@
 
 mod address;
 mod channels;
+pub mod document;
 mod error;
 mod excerpt;
 mod expand;
@@ -41,7 +42,7 @@ pub use error::{ConfigError, Mistake, Warning};
 pub use location::Location;
 pub use model::*;
 pub use outbound_proxy::OutboundProxy;
-use reader::Reader;
+use reader::{Dialect, Reader};
 pub use schema::schema;
 pub use secret::Secret;
 pub use sections::{proxy_url, show_policy, show_usage};
@@ -115,7 +116,8 @@ fn load_part<T>(
 ) -> Result<T, ConfigError> {
     let source = Source::read(path)?;
     let root = yaml::parse(&source)?;
-    let mut reader = Reader::new(&source, &root, env, sections::SUGGESTED);
+    let mut reader =
+        Reader::new(&source, &root, Dialect::Config { env, sections: sections::SUGGESTED });
     let part = read(&mut reader, &root);
     reader.finish().map(|_| part)
 }
@@ -136,7 +138,8 @@ fn read(
     env: &dyn Fn(&str) -> Option<String>,
 ) -> Result<Loaded, ConfigError> {
     let root = yaml::parse(source)?;
-    let mut reader = Reader::new(source, &root, env, sections::SUGGESTED);
+    let mut reader =
+        Reader::new(source, &root, Dialect::Config { env, sections: sections::SUGGESTED });
     let config = sections::read(&mut reader, &root, overrides);
     reader.finish().map(|warnings| Loaded { config, warnings })
 }

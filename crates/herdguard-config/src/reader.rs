@@ -20,11 +20,22 @@ const MAX_MISTAKES: usize = 50;
 /// Lists are searched on every call, so none may be long.
 const MAX_ITEMS: usize = 1000;
 
-pub(super) struct Reader<'a> {
+/// The kind of file that is being read.
+#[derive(Clone, Copy)]
+pub(crate) enum Dialect<'a> {
+    Config {
+        /// Gives the value of each `${VAR}`.
+        env: &'a dyn Fn(&str) -> Option<String>,
+        /// The sections that are suggested for a misplaced key.
+        sections: &'a [&'a Section],
+    },
+    /// It has no variables, and a mistake in a mapping is shown by its line alone.
+    Plain,
+}
+
+pub struct Reader<'a> {
     source: &'a Source,
-    env: &'a dyn Fn(&str) -> Option<String>,
-    /// The sections that are suggested for a misplaced key.
-    sections: &'a [&'a Section],
+    dialect: Dialect<'a>,
     /// Known by place, so that a secret stays hidden wherever an alias takes it.
     secrets: HashSet<Span>,
     mistakes: Vec<Mistake>,
@@ -38,7 +49,7 @@ pub(super) struct Reader<'a> {
 
 /// The entries of a mapping whose keys are all known and distinct.
 #[derive(Default)]
-pub(super) struct Fields<'n> {
+pub struct Fields<'n> {
     entries: Vec<&'n Entry>,
     /// A mistake has been reported that may be why a key is missing.
     flawed: bool,
@@ -60,28 +71,13 @@ impl<'n> Fields<'n> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(
-        source: &'a Source,
-        root: &Node,
-        env: &'a dyn Fn(&str) -> Option<String>,
-        sections: &'a [&'a Section],
-    ) -> Self {
+    pub(crate) fn new(source: &'a Source, root: &Node, dialect: Dialect<'a>) -> Self {
         let secrets = secret_spans(root);
         let (mistakes, warnings, warned) = Default::default();
-        Self {
-            source,
-            env,
-            sections,
-            secrets,
-            mistakes,
-            faults: 0,
-            cut_short: false,
-            warnings,
-            warned,
-        }
+        Self { source, dialect, secrets, mistakes, faults: 0, cut_short: false, warnings, warned }
     }
 
-    pub fn finish(mut self) -> Result<Vec<Warning>, ConfigError> {
+    pub(crate) fn finish(mut self) -> Result<Vec<Warning>, ConfigError> {
         if !self.mistakes.is_empty() {
             return Err(ConfigError::new(self.mistakes, self.cut_short));
         }
@@ -163,9 +159,11 @@ impl<'a> Reader<'a> {
         parse: impl FnOnce(&str) -> Result<T, Invalid>,
     ) -> Option<T> {
         let text = match &node.value {
-            // The shell has already expanded the variables in a flag.
-            Value::Text(text) if node.span.is_none() => Ok(text.clone()),
-            Value::Text(text) => expand(text, self.env),
+            Value::Text(text) => match self.dialect {
+                // A flag has no span, and the shell has already expanded its variables.
+                Dialect::Config { env, .. } if node.span.is_some() => expand(text, env),
+                _ => Ok(text.clone()),
+            },
             Value::Empty => Err(Fault::new("invalid-value", "the value is missing")
                 .help("give one, or remove the key")),
             Value::List(_) => Err(Fault::new("invalid-value", "expected one value, not a list")),
@@ -240,14 +238,15 @@ impl<'a> Reader<'a> {
     }
 
     /// The entries of a mapping whose keys are the user's own. `example` shows one.
-    pub fn entries<'n>(&mut self, node: &'n Node, example: &str) -> Vec<&'n Entry> {
+    pub(crate) fn entries<'n>(&mut self, node: &'n Node, example: &str) -> Vec<&'n Entry> {
         let entries = match &node.value {
             Value::Map(entries) => entries.as_slice(),
             Value::Empty => &[],
             Value::Text(_) | Value::List(_) => {
                 // Stray text may be anything, such as the whole of a key file given by mistake.
                 let found = if node.written().is_some() { "one value" } else { "a list" };
-                let message = format!("{}expected keys and values, not {found}", prefix(node));
+                let message =
+                    format!("{}expected keys and values, not {found}", self.mapping_prefix(node));
                 let fault = Fault::new("invalid-value", message)
                     .help(format!("write it like `{example}`, with a space after each colon"));
                 match node.written() {
@@ -297,15 +296,20 @@ impl<'a> Reader<'a> {
             self.cut_short = true;
             return;
         }
+        let others = match self.dialect {
+            Dialect::Config { sections, .. } => sections,
+            Dialect::Plain => &[],
+        };
         // With no space after its colon, a key swallows its value.
         let (shown, help) = match entry.name().split_once([':', '=']) {
             Some((key, _)) if section.has(key) => {
                 (Some(format!("{key}…")), format!("write `{key}: `, with a colon and a space"))
             }
-            _ => (self.shown(&entry.key), section.advice(entry.name(), self.sections)),
+            _ => (self.shown(&entry.key), section.advice(entry.name(), others)),
         };
         let name = shown.as_ref().map(|shown| format!(" `{shown}`")).unwrap_or_default();
-        let fault = Fault::new("unknown-key", format!("unknown key{name} {}", section.place));
+        let message = format!("unknown key{name} {}", section.place);
+        let fault = Fault::new("unknown-key", message.trim_end());
         self.report(Fault { span: entry.key.span, shown, ..fault.help(help) });
     }
 
@@ -319,10 +323,20 @@ impl<'a> Reader<'a> {
     ) -> Option<&'n Node> {
         let node = fields.get(key);
         if node.is_none() && !fields.flawed {
-            let fault = Fault::new("missing-key", format!("{}`{key}` is missing", prefix(parent)));
+            let fault = Fault::new(
+                "missing-key",
+                format!("{}`{key}` is missing", self.mapping_prefix(parent)),
+            );
             self.report_at(parent, fault.help(format!("add it, as in `{key}: {example}`")));
         }
         node
+    }
+
+    fn mapping_prefix(&self, node: &Node) -> String {
+        match self.dialect {
+            Dialect::Config { .. } => prefix(node),
+            Dialect::Plain => String::new(),
+        }
     }
 }
 

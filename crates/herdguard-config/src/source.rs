@@ -12,7 +12,7 @@ const MAX_BYTES: usize = 4 << 20;
 
 /// The default stands for no file at all.
 #[derive(Default)]
-pub(super) struct Source {
+pub struct Source {
     path: Option<PathBuf>,
     text: String,
     newlines: Vec<usize>,
@@ -27,9 +27,14 @@ impl Source {
             let message = format!("cannot read {}: {error}", path.display());
             Self::refuse(path, Fault::new("unreadable", message))
         })?;
+        Self::decode(path, &bytes)
+    }
+
+    /// For a file that the caller has read itself.
+    pub fn decode(path: &Path, bytes: &[u8]) -> Result<Self, ConfigError> {
         Self::check_size(path, bytes.len())?;
         // Undecodable bytes are harmless in a comment, and the reader refuses them in a value.
-        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         Self::new(path, &text)
     }
 

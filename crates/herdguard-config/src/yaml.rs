@@ -13,12 +13,12 @@ use super::error::ConfigError;
 use super::fault::{Fault, Span};
 use super::source::Source;
 
-pub(super) struct Node {
+pub struct Node {
     /// The key or flag that this is the value of. The items of a list share the list's.
     pub key: Rc<str>,
     /// `None` for what was given on the command line.
     pub span: Option<Span>,
-    pub value: Value,
+    pub(crate) value: Value,
 }
 
 pub(super) enum Value {
@@ -50,6 +50,16 @@ impl Node {
             Value::Text(text) => Some(text),
             _ => None,
         }
+    }
+
+    pub fn is_list(&self) -> bool {
+        matches!(self.value, Value::List(_))
+    }
+
+    /// The value of `key`, if this is a mapping that has it. Unlike the reader, it checks nothing.
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        let Value::Map(entries) = &self.value else { return None };
+        entries.iter().find(|entry| entry.name() == key).map(|entry| &entry.value)
     }
 
     pub fn is_empty(&self) -> bool {

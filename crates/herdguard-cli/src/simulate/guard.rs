@@ -24,9 +24,9 @@ pub fn load(args: &Args, scenario: &Scenario) -> Result<Option<(Guard, String)>,
     let is_played = args.policy.is_empty() || args.policy.contains(&Policy::Guard.name().into());
     let work = u64::from(scenario.instances).pow(2) * scenario.duration.as_secs();
     if shared && is_played && work > MAX_SHARED_WORK {
-        let [work, most] = [work, MAX_SHARED_WORK].map(with_commas);
+        let [work, max] = [work, MAX_SHARED_WORK].map(with_commas);
         return Err(format!(
-            "with a shared store, instances² × seconds may be at most {most}, and this run has \
+            "with a shared store, instances² × seconds may be at most {max}, and this run has \
              {work}; lower `instances` or `duration`"
         ));
     }

@@ -68,33 +68,33 @@ pub fn run(args: Args) -> ExitCode {
 
 fn play(args: &Args) -> Result<Exit, String> {
     if args.print {
-        let text = file::text(&args.scenario)?;
-        return Ok(output::result(Exit::Clean, |out| out.write_all(text.as_bytes())));
+        let source = file::source(&args.scenario)?;
+        return Ok(output::result(Exit::Clean, |out| out.write_all(source.text().as_bytes())));
     }
     if args.clients.is_some() {
         return Err("--clients is only for `contention`; a scenario has `instances`".to_owned());
     }
-    let titled = file::load(&args.scenario)?;
-    let Some((guard, settings)) = guard::load(args, &titled.scenario)? else {
+    let named = file::load(&args.scenario)?;
+    let Some((guard, settings)) = guard::load(args, &named.scenario)? else {
         return Ok(Exit::CouldNotRun);
     };
     check_targets(args)?;
 
     let is_wanted = |policy: &Policy| args.policy.iter().any(|name| name == policy.name());
     let policies = Policy::ALL.into_iter().filter(|each| args.policy.is_empty() || is_wanted(each));
-    let seconds = titled.scenario.duration.as_secs_f64().ceil() as u64;
+    let seconds = named.scenario.duration.as_secs_f64().ceil() as u64;
     let bar = progress(policies.clone().count() as u64 * seconds);
     let mut runs = Vec::new();
     for policy in policies {
         bar.set_message(policy.name());
         let results =
-            herdguard_sim::play(&titled.scenario, policy, &guard, args.seed, &mut || bar.inc(1));
+            herdguard_sim::play(&named.scenario, policy, &guard, args.seed, &mut || bar.inc(1));
         runs.push((policy, results.map_err(|error| error.to_string())?));
     }
     drop(bar);
 
-    let report = Report::new(&titled, args.seed, settings, &runs);
-    let chart = Chart::new(&titled.scenario, &report);
+    let report = Report::new(&named, args.seed, settings, &runs);
+    let chart = Chart::new(&named.scenario, &report);
     save(args.svg.as_deref(), &chart)?;
     save(args.html.as_deref(), &Page::new(&report, chart))?;
     Ok(if args.json {

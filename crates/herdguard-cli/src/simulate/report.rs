@@ -7,7 +7,7 @@ use herdguard_sim::scenario::Scenario;
 use herdguard_sim::{Counts, Policy, Results};
 use serde::Serialize;
 
-use super::file::Titled;
+use super::file::NamedScenario;
 use crate::output::{money, with_commas};
 
 /// The most points in a series. Steps are merged to keep within it.
@@ -74,8 +74,13 @@ pub fn time(millis: u64) -> String {
 }
 
 impl Report {
-    pub fn new(titled: &Titled, seed: u64, settings: String, runs: &[(Policy, Results)]) -> Self {
-        let scenario = &titled.scenario;
+    pub fn new(
+        named: &NamedScenario,
+        seed: u64,
+        settings: String,
+        runs: &[(Policy, Results)],
+    ) -> Self {
+        let scenario = &named.scenario;
         let summary = format!(
             "{} at {}; instances: {}; capacity: {}; seed: {seed}; guard: {settings}",
             format_duration(scenario.duration),
@@ -84,8 +89,8 @@ impl Report {
             format_frequency(scenario.api.capacity),
         );
         Self {
-            scenario: titled.name.clone(),
-            description: titled.description.clone(),
+            scenario: named.name.clone(),
+            description: named.description.clone(),
             seed,
             duration_ms: millis(scenario.duration),
             trouble_ends_ms: millis(scenario.trouble_ends()),

@@ -5,7 +5,7 @@ use herdguard_core::policy::{
 };
 
 use super::*;
-use crate::reader::Reader;
+use crate::reader::{Dialect, Reader};
 use crate::source::Source;
 use crate::table::Table;
 use crate::yaml;
@@ -14,7 +14,7 @@ use crate::yaml;
 fn assert_defaults_match<T: Clone + PartialEq + Debug>(table: &Table<T>, built_in: T) {
     let source = Source::default();
     let root = yaml::parse(&source).unwrap();
-    let mut reader = Reader::new(&source, &root, &|_| None, SUGGESTED);
+    let mut reader = Reader::new(&source, &root, Dialect::Plain);
     let mut declared = built_in.clone();
     table.set_defaults(&mut declared, &mut reader);
     reader.finish().unwrap();

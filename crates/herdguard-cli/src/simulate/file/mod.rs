@@ -1,16 +1,16 @@
 //! Finding and reading a scenario. The built-in ones are files like any other.
 
-mod check;
-mod shape;
+mod conflicts;
+mod read;
 mod values;
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
-use herdguard_config::nearest;
+use herdguard_config::document::{self, Source};
+use herdguard_config::{Mistake, nearest};
 use herdguard_sim::scenario::Scenario;
-use serde_saphyr::{Error, MessageFormatter, UserMessageFormatter};
 
 /// It is a model of its own, and has no file.
 pub const CONTENTION: &str = "contention";
@@ -23,23 +23,16 @@ const BUILT_IN: [(&str, &str); 3] = [
 
 const MAX_BYTES: usize = 1 << 20;
 
-const EXAMPLE: &str = "`herdguard simulate retry-storm --print` shows an example";
-
-pub struct Titled {
+pub struct NamedScenario {
     pub name: String,
     pub description: String,
     pub scenario: Scenario,
 }
 
-struct Mistake {
-    line: Option<u64>,
-    message: String,
-}
-
 /// The text of a built-in scenario, or else of the file.
-pub fn text(path: &Path) -> Result<String, String> {
+pub fn source(path: &Path) -> Result<Source, String> {
     if let Some((_, text)) = BUILT_IN.iter().find(|(name, _)| path.as_os_str() == *name) {
-        return Ok((*text).to_owned());
+        return Source::new(path, text).map_err(|error| error.to_string());
     }
     let mut bytes = Vec::new();
     match File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
@@ -49,9 +42,7 @@ pub fn text(path: &Path) -> Result<String, String> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Err(unknown(path)),
         Err(error) => return Err(format!("cannot read {}: {error}", path.display())),
     }
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    // Text copied from a web page has no-break spaces, which YAML would take for letters.
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " "))
+    Source::decode(path, &bytes).map_err(|error| error.to_string())
 }
 
 fn unknown(path: &Path) -> String {
@@ -63,80 +54,27 @@ fn unknown(path: &Path) -> String {
 }
 
 /// The error has one mistake to a line.
-pub fn load(path: &Path) -> Result<Titled, String> {
+pub fn load(path: &Path) -> Result<NamedScenario, String> {
     let file_name = path.file_stem().unwrap_or_default().to_string_lossy();
-    let root = parse(&text(path)?).map_err(|mistake| vec![mistake]);
-    root.and_then(|root| check::scenario(&root, &file_name)).map_err(|mistakes| {
-        let placed = mistakes.iter().map(|Mistake { line, message }| match line {
-            Some(line) => format!("{}:{line}: {message}", path.display()),
-            None => format!("{}: {message}", path.display()),
-        });
-        placed.collect::<Vec<_>>().join("\n")
-    })
+    match document::read(&source(path)?, |reader, root| read::file(reader, root, &file_name)) {
+        Ok(scenario) => scenario.ok_or_else(|| format!("{} is not a scenario", path.display())),
+        Err(error) => {
+            let lines = error.mistakes().iter().map(|mistake| describe(path, mistake));
+            Err(lines.chain(error.omission()).collect::<Vec<_>>().join("\n"))
+        }
+    }
 }
 
-fn parse(text: &str) -> Result<shape::Root, Mistake> {
-    let options = serde_saphyr::options! {
-        reject_unsupported_tags: true,
-        with_snippet: false,
-        budget: serde_saphyr::budget! {
-            max_depth: 8,
-            max_nodes: 10_000,
-            enforce_alias_anchor_ratio: false,
-        },
+fn describe(path: &Path, mistake: &Mistake) -> String {
+    let summary = match (mistake.message.split_once(": "), &mistake.help) {
+        // With no excerpt to point at the place, the advice is more use than the parser's words.
+        (Some((verdict, detail)), Some(help)) if mistake.rule == "syntax" => {
+            format!("{verdict}; {help} ({detail})")
+        }
+        _ => mistake.summary(),
     };
-    // Reading every document lets an empty one pass, such as a last `---` starts.
-    let mut roots: Vec<shape::Root> = serde_saphyr::from_str_multiple_with_options(text, options)
-        .map_err(|error| explain(&error, text))?;
-    let message = match (roots.pop(), roots.is_empty()) {
-        (Some(root), true) => return Ok(root),
-        (Some(_), false) => "it holds several YAML documents; keep one scenario to a file".into(),
-        (None, _) => format!("it is empty; {EXAMPLE}"),
-    };
-    Err(Mistake { line: None, message })
-}
-
-fn explain(error: &Error, text: &str) -> Mistake {
-    let line = error.location().map(|location| location.line());
-    let message = match error.original_error() {
-        Error::SerdeUnknownField { field, .. } if field == "upstreams" => {
-            "this is a configuration and not a scenario; give it with --config".to_owned()
-        }
-        Error::SerdeUnknownField { field, expected, .. } => {
-            let help = match nearest(field, expected.iter().copied()) {
-                Some(key) if field.starts_with(&format!("{key}:")) => {
-                    format!("write `{key}: `, with a space after the colon")
-                }
-                Some(key) => format!("did you mean `{key}`?"),
-                None => format!("the keys here are {}", expected.join(", ")),
-            };
-            format!("unknown key {}; {help}", quoted(field))
-        }
-        Error::SerdeMissingField { field, .. } => format!("`{field}` is missing; {EXAMPLE}"),
-        Error::Unexpected { expected, .. } => {
-            let wanted = match expected {
-                _ if expected.contains("mapping") => "keys and values, like `{min: 1s, max: 2s}`",
-                _ if expected.contains("sequence") => "a list, with `- ` before each item",
-                _ => "one value",
-            };
-            format!("expected {wanted}; {EXAMPLE}")
-        }
-        Error::Budget { .. } => "the file is over the limit of 10,000 values or 8 levels".into(),
-        _ if text.lines().any(|line| line.starts_with("```")) => {
-            "this is not valid YAML; remove the Markdown ``` lines".to_owned()
-        }
-        _ if text.lines().any(|line| line.trim_start_matches(' ').starts_with('\t')) => {
-            "this is not valid YAML; indent with spaces, not tabs".to_owned()
-        }
-        other => format!("this is not valid YAML: {}", UserMessageFormatter.format_message(other)),
-    };
-    Mistake { line, message }
-}
-
-/// Short, and with nothing that a terminal would act on.
-fn quoted(text: &str) -> String {
-    const LONGEST: usize = 40;
-    let start = text.chars().take(LONGEST).map(|c| if c.is_control() { '?' } else { c });
-    let more = if text.chars().count() > LONGEST { "…" } else { "" };
-    format!("`{}{more}`", start.collect::<String>())
+    match mistake.line {
+        Some(line) => format!("{}:{line}: {summary}", path.display()),
+        None => format!("{}: {summary}", path.display()),
+    }
 }

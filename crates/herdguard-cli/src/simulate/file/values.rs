@@ -11,18 +11,18 @@ use herdguard_core::policy::{Frequency, MAX_ATTEMPTS, Percent};
 use herdguard_sim::scenario::Failure;
 use http::Method;
 
-type Parsed<T> = Result<T, Invalid>;
+pub type Parsed<T> = Result<T, Invalid>;
 
 fn invalid<T>(problem: &str, help: impl Into<String>) -> Parsed<T> {
     Err(Invalid { problem: problem.to_owned(), help: Some(help.into()), tailored: None })
 }
 
-pub fn span(range: RangeInclusive<Duration>) -> impl Fn(&str) -> Parsed<Duration> {
+pub fn duration(range: RangeInclusive<Duration>) -> impl Fn(&str) -> Parsed<Duration> {
     move |text| match parse_duration(text)? {
-        span if range.contains(&span) => Ok(span),
+        value if range.contains(&value) => Ok(value),
         _ => {
-            let [least, most] = [range.start(), range.end()].map(|end| format_duration(*end));
-            invalid("is out of range", format!("write a duration from `{least}` to `{most}`"))
+            let [min, max] = [range.start(), range.end()].map(|end| format_duration(*end));
+            invalid("is out of range", format!("write a duration from `{min}` to `{max}`"))
         }
     }
 }
@@ -97,11 +97,11 @@ pub fn path(text: &str) -> Parsed<String> {
 }
 
 /// Text for a report, on one line and with nothing that a terminal would act on.
-pub fn line(longest: usize) -> impl Fn(&str) -> Parsed<String> {
+pub fn line(max_chars: usize) -> impl Fn(&str) -> Parsed<String> {
     move |text| {
         let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
-        if line.chars().count() > longest {
-            invalid("is too long", format!("keep it to {longest} characters"))
+        if line.chars().count() > max_chars {
+            invalid("is too long", format!("keep it to {max_chars} characters"))
         } else if line.contains(char::is_control) {
             invalid("has a control character", "remove it")
         } else {

@@ -7,7 +7,8 @@ use std::time::Duration;
 use http::HeaderMap;
 use url::Url;
 
-use crate::{OutboundProxy, Secret};
+use crate::outbound_proxy::OutboundProxy;
+use crate::secret::Secret;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AlertsConfig {

@@ -113,3 +113,16 @@ fn reference(name: &str) -> String {
 fn array(words: &[&str]) -> String {
     format!(r#"["{}"]"#, words.join(r#"", ""#))
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_schema_is_json_and_defines_all_that_it_refers_to() {
+        let text = super::schema();
+        let schema: serde_json::Value = serde_json::from_str(&text).unwrap();
+        for after in text.split("#/$defs/").skip(1) {
+            let name = after.split('"').next().unwrap();
+            assert!(schema["$defs"].get(name).is_some(), "{name}");
+        }
+    }
+}

@@ -35,7 +35,8 @@ pub(crate) struct Row<T> {
 macro_rules! keys {
     ($(
         $(#[doc = $description:literal])*
-        $($name:literal)? $($field:ident)?: $kind:expr $(, default $default:tt)? $(, show $show:expr)?;
+        $($name:literal)? $($field:ident)?: $kind:expr
+        $(, default $default:tt)? $(, show $show:expr)?;
     )*) => {
         $crate::table::Table(&[$({
             const DESCRIPTION: &str = concat!($($description),*).trim_ascii();
@@ -58,7 +59,12 @@ macro_rules! keys {
         }
     };
     (@key $name:expr, $shape:expr) => {
-        $crate::key::Key { name: $name, description: DESCRIPTION, default: DEFAULT, shape: || $shape }
+        $crate::key::Key {
+            name: $name,
+            description: DESCRIPTION,
+            default: DEFAULT,
+            shape: || $shape,
+        }
     };
 }
 

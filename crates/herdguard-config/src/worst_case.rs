@@ -15,7 +15,7 @@ pub struct WorstCase {
     pub wait: Duration,
     /// Attempts that can leave in a day. `None` means that no rate or quota bounds them.
     pub calls_per_day: Option<u64>,
-    /// The overage of the dearest day, in each currency. It is empty if nothing has a price.
+    /// The overage of the most expensive day, in each currency. It is empty if nothing has a price.
     pub cost_per_day: Vec<Charge>,
 }
 
@@ -54,7 +54,7 @@ impl WorstCase {
             attempts: calls().map(|calls| calls.retry.attempts).max().unwrap_or_default(),
             // Queues, hints and slow uploads all stretch a call, and only this bounds their sum.
             wait: calls().map(|calls| calls.timeout.total).max().unwrap_or_default(),
-            calls_per_day: least(all.calls_in(DAY), by_quota),
+            calls_per_day: tighter(all.calls_in(DAY), by_quota),
             cost_per_day,
         }
     }
@@ -88,9 +88,9 @@ impl<'a> Traffic<'a> {
 
     fn calls(&self) -> Option<u64> {
         let calls = |quota: &&Quota| {
-            Some(quota.ceiling()?.checked_div(self.cost)?.saturating_mul(periods_a_day(quota)))
+            Some(quota.ceiling()?.checked_div(self.cost)?.saturating_mul(periods_per_day(quota)))
         };
-        least(self.calls_in(DAY), self.quotas.iter().filter_map(calls).min())
+        tighter(self.calls_in(DAY), self.quotas.iter().filter_map(calls).min())
     }
 
     fn calls_in(&self, span: Duration) -> Option<u64> {
@@ -103,24 +103,24 @@ impl<'a> Traffic<'a> {
 
     fn units_in(&self, span: Duration) -> Option<u64> {
         let units = self.calls_in(span).map(|calls| calls.saturating_mul(self.cost));
-        least(units, (self.cost == 0).then_some(0))
+        tighter(units, (self.cost == 0).then_some(0))
     }
 
     fn quota_units(&self) -> Option<u64> {
-        let units = |quota: &&Quota| Some(quota.ceiling()?.saturating_mul(periods_a_day(quota)));
+        let units = |quota: &&Quota| Some(quota.ceiling()?.saturating_mul(periods_per_day(quota)));
         self.quotas.iter().filter_map(units).min()
     }
 
     /// The units over `quota`'s limit in a day. A month's limit may be gone before the day starts.
     fn overage(&self, quota: &Quota) -> Option<u64> {
         let over = |units: Option<u64>| units.map(|units| units.saturating_sub(quota.limit));
-        let a_day = least(self.units_in(DAY), self.quota_units());
+        let a_day = tighter(self.units_in(DAY), self.quota_units());
         match quota.per {
-            Per::Month => least(a_day, over(quota.ceiling())),
+            Per::Month => tighter(a_day, over(quota.ceiling())),
             Per::Day => over(a_day),
             Per::Hour => {
-                let an_hour = over(least(self.units_in(HOUR), quota.ceiling()));
-                least(over(a_day), an_hour.map(|units| units.saturating_mul(24)))
+                let an_hour = over(tighter(self.units_in(HOUR), quota.ceiling()));
+                tighter(over(a_day), an_hour.map(|units| units.saturating_mul(24)))
             }
         }
     }
@@ -142,11 +142,11 @@ impl<'a> Traffic<'a> {
     }
 }
 
-fn periods_a_day(quota: &Quota) -> u64 {
+fn periods_per_day(quota: &Quota) -> u64 {
     if quota.per == Per::Hour { 24 } else { 1 }
 }
 
 /// The tighter of two bounds, where `None` is no bound.
-fn least(a: Option<u64>, b: Option<u64>) -> Option<u64> {
+fn tighter(a: Option<u64>, b: Option<u64>) -> Option<u64> {
     a.into_iter().chain(b).min()
 }

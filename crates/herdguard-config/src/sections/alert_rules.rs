@@ -44,9 +44,12 @@ pub(super) fn apply(thresholds: &mut Thresholds, reader: &mut Reader, node: &Nod
 macro_rules! rules {
     ($($name:literal => $rule:ident { $($field:ident: $kind:expr),* })*) => {
         const KEYS: Table<Thresholds> = Table(&[$({
-            const FIELDS: &[Key] = &[$(
-                Key { name: stringify!($field), description: "", default: "", shape: || $kind.shape }
-            ),*];
+            const FIELDS: &[Key] = &[$(Key {
+                name: stringify!($field),
+                description: "",
+                default: "",
+                shape: || $kind.shape,
+            }),*];
             const RULE: Section = Section {
                 name: $name,
                 place: concat!("in `", $name, "`"),
@@ -67,6 +70,7 @@ macro_rules! rules {
                             thresholds.$rule = on.then(|| thresholds.$rule.unwrap_or_default());
                         }
                     } else if !node.is_empty() {
+                        // `quota-spent` has no fields, and so does not use these two.
                         let _fields = reader.mapping(node, &RULE);
                         let _rule = thresholds.$rule.get_or_insert_default();
                         $(if let Some(node) = _fields.get(stringify!($field)) {

@@ -122,16 +122,11 @@ impl<'n> Layer<'n> {
     }
 
     pub fn finish(self, reader: &mut Reader) -> (CallPolicy, Limits) {
-        let (attempt, total) =
-            (("timeout.attempt", self.calls.timeout.attempt), self.calls.timeout.total);
+        let total = self.calls.timeout.total;
+        let attempt = ("timeout.attempt", self.calls.timeout.attempt);
         warn_above_total(reader, self.attempt_at, "attempt-above-timeout", attempt, total);
-        warn_above_total(
-            reader,
-            self.wait_at,
-            "wait-above-timeout",
-            ("wait", self.calls.wait),
-            total,
-        );
+        let wait = ("wait", self.calls.wait);
+        warn_above_total(reader, self.wait_at, "wait-above-timeout", wait, total);
         let calls = CallPolicy {
             retry: self.retry.finish(reader, self.breaker.is_off()),
             breaker: self.breaker.finish(reader, total),

@@ -31,13 +31,3 @@ fn declared_defaults_are_those_of_the_core() {
     assert_defaults_match(&quota::KEYS, Quota::new(0, Per::Month));
     assert_defaults_match(&quota::OVERAGE_KEYS, quota::FREE_OVERAGE);
 }
-
-#[test]
-fn the_schema_is_json_and_defines_all_that_it_refers_to() {
-    let text = crate::schema();
-    let schema: serde_json::Value = serde_json::from_str(&text).unwrap();
-    for after in text.split("#/$defs/").skip(1) {
-        let name = after.split('"').next().unwrap();
-        assert!(schema["$defs"].get(name).is_some(), "{name}");
-    }
-}

@@ -55,7 +55,7 @@ fn install(web: &Path, folder: &Path) -> io::Result<PathBuf> {
     }
     let npm = Command::new("npm")
         .args(["ci", "--omit=dev", "--ignore-scripts", "--no-audit", "--no-fund"])
-        // With npm's own patience, a build with no network would stall for minutes.
+        // With npm's own timeouts, a build with no network would stall for minutes.
         .args(["--prefer-offline", "--fetch-retries=0", "--fetch-timeout=30000"])
         .current_dir(folder)
         .output()

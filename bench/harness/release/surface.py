@@ -6,6 +6,7 @@ A fact must not depend on timing, so it gives names and types, and values only f
 
 import contextlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -42,7 +43,11 @@ _TYPES = {
 
 def _printed(*args: str | Path, cwd: Path = INPUTS) -> str:
     """Exit status 1 stands for findings."""
-    done = subprocess.run([binary(), *args], cwd=cwd, capture_output=True, text=True, timeout=100)
+    # Help is wrapped to the terminal's width.
+    env = {**os.environ, "COLUMNS": "1000"}
+    done = subprocess.run(
+        [binary(), *args], cwd=cwd, env=env, capture_output=True, text=True, timeout=100
+    )
     if done.returncode not in (0, 1):
         raise RuntimeError(f"{args} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
     return done.stdout

@@ -12,10 +12,10 @@ use serde::Serialize;
 use crate::file::{self, Audited, FileKind};
 use crate::finding::{Finding, Refusal};
 
-const LARGEST_FILE: u64 = 2 << 20;
+const MAX_FILE: u64 = 2 << 20;
 /// Ample for the deepest tree that is accepted, in a debug build too.
 const STACK_BYTES: usize = 32 << 20;
-const MOST_THREADS: usize = 16;
+const MAX_THREADS: usize = 16;
 const FOREIGN_FOLDERS: &[&str] =
     &[".git", ".hg", ".tox", ".venv", "venv", "node_modules", "site-packages", "vendor"];
 const GENERATED_ENDINGS: &[&str] =
@@ -133,7 +133,7 @@ fn audit_all(files: &[PathBuf]) -> Result<Vec<Outcome<'_>>, Error> {
             .map(|path| (path, audit_file(path)))
             .collect::<Vec<_>>()
     };
-    let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     thread::scope(|scope| {
         let workers = (0..threads)
             .map(|_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work))
@@ -151,8 +151,8 @@ fn audit_all(files: &[PathBuf]) -> Result<Vec<Outcome<'_>>, Error> {
 fn audit_file(path: &Path) -> Result<Audited, Refusal> {
     let kind = FileKind::of(path).ok_or(Refusal::Unsupported)?;
     let mut bytes = Vec::new();
-    File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > LARGEST_FILE {
+    File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE {
         return Err(Refusal::TooLarge);
     }
     file::audit(&name(path), kind, &bytes)

@@ -8,7 +8,7 @@ use memchr::memmem;
 use crate::finding::{Refusal, Rule};
 
 const SHORT_TEXT: usize = 64;
-const LONGEST_EXCERPT: usize = 160;
+const MAX_EXCERPT: usize = 160;
 const SECRET_WORDS: &[&str] = &[
     "token", "key", "secret", "passw", "auth", "bearer", "hook", "sig", "@", "/bot", "sk_", "sk-",
 ];
@@ -76,7 +76,7 @@ pub fn excerpt(line: &str) -> String {
             None => shown.push(if letter.is_control() { ' ' } else { letter }),
         }
     }
-    if let Some((end, _)) = shown.char_indices().nth(LONGEST_EXCERPT) {
+    if let Some((end, _)) = shown.char_indices().nth(MAX_EXCERPT) {
         shown.truncate(end);
         shown.push('…');
     }

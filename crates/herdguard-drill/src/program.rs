@@ -97,7 +97,7 @@ mod orphans {
     };
 
     /// Each pass ends one generation.
-    const MOST_PASSES: usize = 100;
+    const MAX_PASSES: usize = 100;
 
     /// After a shell's `exec`, this process may have children that are not the drill's to end.
     pub fn adopt() -> bool {
@@ -105,7 +105,7 @@ mod orphans {
     }
 
     pub fn end() {
-        for _ in 0..MOST_PASSES {
+        for _ in 0..MAX_PASSES {
             let mut children = children();
             children.retain(|&child| kill_process(child, Signal::KILL).is_ok());
             if children.is_empty() {

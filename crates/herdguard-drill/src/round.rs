@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use crate::mock::{MOST_CALLS, Mock, Mode};
+use crate::mock::{MAX_CALLS, Mock, Mode};
 use crate::program::{Copies, Process};
 use crate::trace::{Call, Trace};
 use crate::{Fault, Staging, judge};
@@ -31,9 +31,9 @@ const START_UP: f64 = 45.0;
 const STRETCH: f64 = 3.0;
 
 /// Delays can be compared between runs, which shows jitter where one run cannot.
-const MOST_RUNS: usize = 3;
+const MAX_RUNS: usize = 3;
 
-const LEAST_RECOVERY: f64 = 1.0;
+const MIN_RECOVERY: f64 = 1.0;
 
 pub struct Plan {
     /// Empty if the user starts the program.
@@ -185,7 +185,7 @@ impl<'a> Drill<'a> {
                 Some(script) => self.runs < script.runs,
                 None => {
                     let fits = now + (now - launched) < planned + self.start_up;
-                    let more = self.runs < MOST_RUNS && !fault.has_halves();
+                    let more = self.runs < MAX_RUNS && !fault.has_halves();
                     fits && more && judge::has_retries(&trace(self, now))
                 }
             };
@@ -206,8 +206,8 @@ impl<'a> Drill<'a> {
         let until = self.now();
         self.mock.set(Mode::Healthy)?;
         if script.is_none() {
-            self.wait_until(until + LEAST_RECOVERY, |drill| drill.has_ended())?;
-            self.judge_until(until + duration.max(STRETCH * LEAST_RECOVERY), |drill| {
+            self.wait_until(until + MIN_RECOVERY, |drill| drill.has_ended())?;
+            self.judge_until(until + duration.max(STRETCH * MIN_RECOVERY), |drill| {
                 drill.has_ended() || !judge::needs_longer_recovery(&trace(drill, until))
             })?;
         }
@@ -231,7 +231,7 @@ impl<'a> Drill<'a> {
         let first = self.first_call(false)?.ok_or(DrillError::NoTraffic)?;
         self.start_up = (first - launched).max(0.0);
         let until = first + self.plan.after.as_secs_f64();
-        self.wait_until(until, |drill| drill.has_ended() || drill.count() > MOST_CALLS / 6)?;
+        self.wait_until(until, |drill| drill.has_ended() || drill.count() > MAX_CALLS / 6)?;
         if self.has_ended() {
             self.keep_rehearsal();
         }
@@ -303,14 +303,12 @@ impl<'a> Drill<'a> {
             let record = drill.mock.shared.recorder.record.lock();
             record.calls.iter().find(|call| call.faulted == faulted).map(|call| call.at)
         };
-        let patience = if self.plan.command.is_empty() {
+        let timeout = if self.plan.command.is_empty() {
             f64::INFINITY
         } else {
             START_UP.max(self.plan.duration.as_secs_f64())
         };
-        self.wait_until(self.now() + patience, |drill| {
-            drill.has_ended() || first(drill).is_some()
-        })?;
+        self.wait_until(self.now() + timeout, |drill| drill.has_ended() || first(drill).is_some())?;
         Ok(first(self))
     }
 
@@ -355,7 +353,7 @@ impl<'a> Drill<'a> {
 
     /// A flood ends the fault early, to leave room in the record for the recovery.
     fn is_over(&self) -> bool {
-        self.has_ended() || self.count() > MOST_CALLS / 2
+        self.has_ended() || self.count() > MAX_CALLS / 2
     }
 
     fn trace(&self, fault: Fault, fault_from: f64, fault_until: f64) -> Trace {
@@ -364,7 +362,7 @@ impl<'a> Drill<'a> {
         let record = self.mock.shared.recorder.record.lock();
         calls.extend_from_slice(&record.calls);
         // What follows a full record is unknown, and must not be taken for silence.
-        let end = record.calls.get(MOST_CALLS - 1).map_or(self.now(), |last| last.at);
+        let end = record.calls.get(MAX_CALLS - 1).map_or(self.now(), |last| last.at);
         let (duration, stalls) = (self.plan.duration.as_secs_f64(), record.stalls.clone());
         Trace { fault, duration, fault_from, fault_until, end, calls, exits, stalls }
     }

@@ -19,7 +19,7 @@ const REMEMBERED: usize = 1 << 15;
 const SAME_CALL: i64 = 20 * MILLISECOND;
 
 /// A call that comes later than this after a failure is a new one.
-const LONGEST_DELAY: i64 = 120 * SECOND;
+const MAX_DELAY: i64 = 120 * SECOND;
 
 pub(crate) struct Call<'a> {
     pub record: Record<'a>,
@@ -155,7 +155,7 @@ impl Last {
     fn follow(&mut self, request: u64, announces: bool, call: &mut Call<'_>) {
         let Record { at, facts, .. } = call.record;
         let gap = at - self.at;
-        call.familiar = self.request == request && gap <= LONGEST_DELAY;
+        call.familiar = self.request == request && gap <= MAX_DELAY;
         if !call.familiar {
             *self = Self { request, ..Self::default() };
         } else if self.failed_in_a_row == 0 {

@@ -13,7 +13,7 @@ use crate::read::Log;
 use crate::when::Steps;
 use crate::{Error, Options, SECOND, seconds};
 
-const MOST_ALERTS: usize = 10_000;
+const MAX_ALERTS: usize = 10_000;
 const TIMELINE_STEPS: i64 = 360;
 
 /// A span of trouble, not yet counted.
@@ -62,7 +62,7 @@ struct Alerts {
 
 impl Alerts {
     fn add(&mut self, upstream: u8, alert: Alert) {
-        if self.kept.len() < MOST_ALERTS {
+        if self.kept.len() < MAX_ALERTS {
             self.kept.push((upstream, alert));
         } else {
             self.dropped += 1;

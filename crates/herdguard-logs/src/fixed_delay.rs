@@ -7,8 +7,8 @@ use crate::{MILLISECOND, SECOND};
 
 const WINDOW: i64 = 30 * SECOND;
 const ATTEMPTS: usize = 10;
-const MOST_SAMPLES: usize = 2048;
-const MOST_EPISODES: usize = 1000;
+const MAX_SAMPLES: usize = 2048;
+const MAX_EPISODES: usize = 1000;
 
 /// The retries in a window that show a pattern, and the share of them that must agree.
 const FEWEST: usize = 10;
@@ -64,7 +64,7 @@ impl Detector {
         if let Some((samples, nth, delay)) = sample {
             // The later gaps of a loop would drown out the first ones of everything else.
             if let Some(samples) = samples.get_mut((nth as usize).wrapping_sub(1)) {
-                if samples.len() < MOST_SAMPLES {
+                if samples.len() < MAX_SAMPLES {
                     samples.push(delay);
                 }
                 self.second_retries += u64::from(nth == 2);
@@ -88,7 +88,7 @@ impl Detector {
         // A measured pattern must be that of many requests, or it may be one poll's.
         let enough = if stated { retries } else { samples[0].len() } >= FEWEST;
         if let Some(delays) = agreed(samples, tolerance).filter(|_| in_trouble) {
-            let room = self.episodes.len() < MOST_EPISODES;
+            let room = self.episodes.len() < MAX_EPISODES;
             match self.episodes.last_mut().filter(|last| start - last.end < 2 * WINDOW) {
                 Some(last) if retries > last.retries => {
                     *last = Episode { start: last.start, end, delays, stated, retries };

@@ -26,7 +26,7 @@ pub use herdguard_core::redact::printable;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-pub use self::read::LONGEST_LINE;
+pub use self::read::MAX_LINE;
 use self::report::Report;
 pub use self::when::Bound;
 

@@ -22,8 +22,8 @@ type Group<'a> = SmallVec<[Record<'a>; GROUP]>;
 const HEAD: usize = 40;
 
 /// Longer text is cut. The hash was taken of the whole.
-const LONGEST_TEXT: usize = 400;
-const LONGEST_RECORD: usize = HEAD + 2 * LONGEST_TEXT;
+const MAX_TEXT: usize = 400;
+const MAX_RECORD: usize = HEAD + 2 * MAX_TEXT;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Record<'a> {
@@ -59,7 +59,7 @@ fn length(bytes: &[u8]) -> usize {
 
 impl<'a> Record<'a> {
     fn encode(&self, out: &mut Vec<u8>) {
-        let [key, loose] = [self.key, self.loose].map(|text| &text[..text.len().min(LONGEST_TEXT)]);
+        let [key, loose] = [self.key, self.loose].map(|text| &text[..text.len().min(MAX_TEXT)]);
         let Facts { whole_second, retry, identified, bodied, unsent, outcome, attempt, delay_ms } =
             self.facts;
         let flags = [whole_second, retry, identified, bodied, unsent];
@@ -187,7 +187,7 @@ impl Spool {
             }
             return Ok(());
         };
-        let size = (MERGE_BYTES / self.ends.len().max(1)).clamp(4 * LONGEST_RECORD, 1 << 17);
+        let size = (MERGE_BYTES / self.ends.len().max(1)).clamp(4 * MAX_RECORD, 1 << 17);
         let starts = std::iter::once(0).chain(self.ends.iter().copied());
         let run = |(next, &end)| Run { next, end, size, buffer: Vec::new(), place: 0 };
         let mut runs: Vec<_> = starts.zip(&self.ends).map(run).collect();
@@ -244,7 +244,7 @@ struct Run {
 impl Run {
     /// Makes sure that the whole of the next record is in the buffer.
     fn next_time(&mut self, mut file: &File) -> io::Result<Option<i64>> {
-        if self.buffer.len() - self.place < LONGEST_RECORD && self.next < self.end {
+        if self.buffer.len() - self.place < MAX_RECORD && self.next < self.end {
             self.buffer.drain(..std::mem::take(&mut self.place));
             let (kept, more) = (self.buffer.len(), (self.end - self.next).min(self.size as u64));
             self.buffer.resize(kept + more as usize, 0);
@@ -274,7 +274,7 @@ mod tests {
     #[test]
     fn records_come_back_whole_and_in_order_from_several_runs() {
         const COUNT: u64 = 70_000;
-        let (mut spool, long) = (Spool::default(), [b'x'; 2 * LONGEST_TEXT]);
+        let (mut spool, long) = (Spool::default(), [b'x'; 2 * MAX_TEXT]);
         for line in 0..COUNT {
             let (at, facts) = ((line * 7919 % COUNT) as i64, Facts::default());
             let (key, loose) = (&long[..], &long[..300 + line as usize % 100]);

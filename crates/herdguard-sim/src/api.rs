@@ -1,6 +1,6 @@
 //! The API: it takes up calls in order, no faster than its capacity, and never learns that a
 //! caller has left. Nothing here scripts a collapse. One follows when the queue is longer than the
-//! callers' patience and their retries keep it so.
+//! callers' timeouts and their retries keep it so.
 
 use std::collections::VecDeque;
 use std::time::Duration;

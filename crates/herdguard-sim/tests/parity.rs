@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
 const STUCK: u64 = 0;
-const PATIENCE: Duration = ms(2503);
+const CALLER_TIMEOUT: Duration = ms(2503);
 
 const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -76,7 +76,7 @@ impl World for Events {
 
 fn simulated(seed: u64) -> Vec<Event> {
     let (policy, request) = (&policy(), Request::default());
-    let caller = Caller { timeout: Some(PATIENCE), ..Caller::PATIENT };
+    let caller = Caller { timeout: Some(CALLER_TIMEOUT), ..Caller::PATIENT };
     let setup = Setup { policy, seeds: &[seed], store: None, caller, request };
     let mut fleet = Fleet::new(&setup, Events::default());
     fleet.run_until(START + ms(200_000), &mut script().into_iter().peekable()).unwrap();
@@ -99,6 +99,7 @@ async fn call(guard: Arc<Guard>, key: u64, start: Instant) {
         };
         call.report(outcome, true);
     }
+    call.end(herdguard_core::Ending::Completed);
 }
 
 #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -107,7 +108,7 @@ async fn driven(seed: u64) -> Vec<Event> {
     let guard = Guard::new("api", Arc::new(policy()), seed, events.clone(), None);
     for Arrival { at, key, .. } in script() {
         sleep_until(start + at.since(START)).await;
-        tokio::spawn(timeout(PATIENCE, call(guard.clone(), key, start)));
+        tokio::spawn(timeout(CALLER_TIMEOUT, call(guard.clone(), key, start)));
     }
     sleep_until(start + ms(200_000)).await;
     events.0.lock().clone()

@@ -10,9 +10,9 @@ use super::syntax::{Kind, Node};
 
 pub type Ref<'a> = &'a Node<'a>;
 
-const MOST_DEFINITIONS: usize = 16;
-const MOST_REACHED: usize = 2000;
-const MOST_HOPS: usize = 4;
+const MAX_DEFINITIONS: usize = 16;
+const MAX_REACHED: usize = 2000;
+const MAX_HOPS: usize = 4;
 /// Steps of analysis for one file, after which it is refused.
 const FUEL: usize = 30_000_000;
 /// The Python packages that are followed under other names.
@@ -136,7 +136,7 @@ impl<'a> Module<'a> {
 
     fn define(&mut self, scope: usize, name: &'a str, node: Ref<'a>) {
         let known = self.definitions.entry((scope, name)).or_default();
-        if known.len() < MOST_DEFINITIONS {
+        if known.len() < MAX_DEFINITIONS {
             known.push(node);
         }
     }
@@ -214,7 +214,7 @@ impl<'a> Module<'a> {
 
     /// The expression behind a name that is given only one value, or else the node itself.
     pub fn resolve(&self, mut node: Ref<'a>) -> Ref<'a> {
-        for _ in 0..MOST_HOPS {
+        for _ in 0..MAX_HOPS {
             node = match self.definitions(node) {
                 [only] if only.is(Kind::Assign) && !only.kid(1).is(Kind::Empty) => only.kid(1),
                 [only] if only.is(Kind::Pair) && only.kid(0).is(Kind::Number) => only.kid(0),
@@ -266,7 +266,7 @@ impl<'a> Module<'a> {
         let (mut reached, mut seen) = (Vec::new(), HashSet::new());
         let mut queue = std::collections::VecDeque::from([(from, 0)]);
         while let Some((node, hops)) = queue.pop_front() {
-            if reached.len() >= MOST_REACHED || !self.spend(1) {
+            if reached.len() >= MAX_REACHED || !self.spend(1) {
                 break;
             }
             if !seen.insert(std::ptr::from_ref(node)) || stop(node) {
@@ -274,7 +274,7 @@ impl<'a> Module<'a> {
             }
             reached.push(node);
             queue.extend(node.kids.iter().map(|kid| (kid, hops)));
-            if node.is(Kind::Name) && hops < MOST_HOPS {
+            if node.is(Kind::Name) && hops < MAX_HOPS {
                 let sources = self.definitions(node).iter().copied().chain(self.helper(node));
                 queue.extend(sources.map(|source| (source, hops + 1)));
             }

@@ -11,7 +11,7 @@ use super::syntax::Node;
 use crate::finding::Refusal;
 
 /// Recovery from errors can take quadratic time.
-const LONGEST_PARSE: Duration = Duration::from_secs(10);
+const MAX_PARSE: Duration = Duration::from_secs(10);
 
 /// The tree, and the places of the comments that it leaves out.
 pub fn parse(source: &str, language: Language) -> Result<(Node<'_>, Vec<Range<usize>>), Refusal> {
@@ -25,7 +25,7 @@ pub fn parse(source: &str, language: Language) -> Result<(Node<'_>, Vec<Range<us
     let mut parser = Parser::new();
     parser.set_language(&grammar.into()).map_err(|_| Refusal::Unsupported)?;
     let began = Instant::now();
-    let mut watch = |_: &ParseState| match began.elapsed() > LONGEST_PARSE {
+    let mut watch = |_: &ParseState| match began.elapsed() > MAX_PARSE {
         true => ControlFlow::Break(()),
         false => ControlFlow::Continue(()),
     };

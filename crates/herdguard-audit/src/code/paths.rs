@@ -8,7 +8,7 @@ use super::syntax::Kind;
 use crate::text::words;
 
 /// Code with more ways through it than this is not judged.
-const MOST_PATHS: usize = 400;
+const MAX_PATHS: usize = 400;
 const EXITS: &[&str] = &[
     "exit", "Exit", "panic", "Panic", "Fatal", "Fatalf", "Fatalln", "Skip", "Skipf", "fatal",
     "fail", "die",
@@ -102,7 +102,7 @@ impl<'a> Walker<'_, 'a> {
 
     fn walk(&self, node: Ref<'a>, paths: Vec<Path<'a>>) -> Option<Vec<Path<'a>>> {
         let work: usize = paths.iter().map(|path| path.steps.len() / 8 + 1).sum();
-        if paths.len() > MOST_PATHS || !self.module.spend(work) {
+        if paths.len() > MAX_PATHS || !self.module.spend(work) {
             return None;
         }
         let (open, mut done): (Vec<_>, Vec<_>) =
@@ -153,7 +153,7 @@ impl<'a> Walker<'_, 'a> {
             };
             taken.extend(self.walk(arm.kid(1), fork(true, split.yes))?);
             rest = fork(false, split.no);
-            if taken.len() > MOST_PATHS {
+            if taken.len() > MAX_PATHS {
                 return None;
             }
         }

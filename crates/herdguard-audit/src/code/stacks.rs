@@ -6,7 +6,7 @@ use super::{Language, fixes};
 use crate::finding::{Flaw, Rule};
 use crate::policy::Attempts;
 
-const MOST_LAYERS: usize = 5;
+const MAX_LAYERS: usize = 5;
 /// The OpenAI SDKs, and Stripe's, retry twice unless told otherwise. Python's `StripeClient`
 /// is the exception, and does not retry.
 const SDK_RETRIES: f64 = 2.0;
@@ -120,7 +120,7 @@ impl<'a> Stacks<'_, 'a> {
     /// The worst stack that continues `above` into `code`.
     fn under(&self, above: &[Layer<'a>], code: Ref<'a>, hops: usize) -> Vec<Layer<'a>> {
         let mut worst = above.to_vec();
-        if above.len() >= MOST_LAYERS
+        if above.len() >= MAX_LAYERS
             || hops > 2
             || !self.module.spend(code.text.len() / 8 + self.layers.len())
         {

@@ -6,7 +6,7 @@ use super::read::Entry;
 use crate::text::words;
 
 /// More settings than this under one key are not one client's.
-const LARGEST_GROUP: usize = 200;
+const MAX_GROUP: usize = 200;
 /// The only values other than numbers that an excerpt shows.
 const PLAIN_VALUES: &[&str] = &[
     "true",
@@ -54,7 +54,7 @@ impl Table {
     }
 
     pub fn group(&self, prefix: &str) -> Group<'_> {
-        let members = self.under(prefix).take(LARGEST_GROUP);
+        let members = self.under(prefix).take(MAX_GROUP);
         Group(members.map(|(key, entry)| (joined(key), entry)).collect())
     }
 }

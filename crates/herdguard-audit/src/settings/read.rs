@@ -11,7 +11,7 @@ use crate::finding::Refusal;
 
 const DEEPEST: usize = 64;
 /// YAML aliases can multiply a small file, so what it expands to is bounded too.
-const MOST_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 64 << 20;
 const ENTRY_OVERHEAD: usize = 32;
 
 #[derive(Debug, Clone)]
@@ -35,7 +35,7 @@ impl Entries {
         if path.len() > DEEPEST {
             return Err(Refusal::TooDeep);
         }
-        if self.bytes > MOST_BYTES {
+        if self.bytes > MAX_BYTES {
             return Err(Refusal::TooComplex);
         }
         self.list.push(Entry { path, value: value.trim().to_owned(), line });

@@ -20,7 +20,7 @@ use serde_json::json;
 
 use crate::output::{self, Exit};
 
-const LONGEST: Duration = Duration::from_secs(3600);
+const MAX_DURATION: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,7 +57,7 @@ pub struct Args {
 
 pub fn span(text: &str) -> Result<Duration, String> {
     match parse_duration(text) {
-        Ok(span) if span > LONGEST => Err("it is above the maximum of 1h".to_owned()),
+        Ok(span) if span > MAX_DURATION => Err("it is above the maximum of 1h".to_owned()),
         Ok(span) => Ok(span),
         Err(invalid) => {
             let help = invalid.tailored.or(invalid.help).map(|help| format!("; {help}"));

@@ -1,6 +1,6 @@
 //! What the terminal and the page both say.
 
-use herdguard_logs::LONGEST_LINE;
+use herdguard_logs::MAX_LINE;
 use herdguard_logs::report::{Count, Finding, Moment, Report, Timeline};
 
 use crate::output::{money, with_commas};
@@ -47,7 +47,7 @@ pub fn lines(report: &Report) -> String {
     if lines.filtered > 0 {
         text += &format!(", {} filtered out", with_commas(lines.filtered));
     }
-    let too_long = format!("longer than {} KiB", LONGEST_LINE / 1024);
+    let too_long = format!("longer than {} KiB", MAX_LINE / 1024);
     let reasons = [
         (why.no_time, "with no time"),
         (why.no_call, "not about a call"),

@@ -7,7 +7,7 @@ use crate::jitter::Jitter;
 use crate::policy::{Frequency, LimitId};
 
 /// Some clients sleep for whatever `Retry-After` says, so a longer one would hang them.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Refusal {
@@ -34,10 +34,10 @@ pub enum Reason {
 
 impl Refusal {
     pub(crate) fn new(reason: Reason, wait: Option<Duration>, jitter: &mut Jitter) -> Self {
-        let retry_after = wait.filter(|&wait| wait <= LONGEST_RETRY_AFTER).map(|wait| {
+        let retry_after = wait.filter(|&wait| wait <= MAX_RETRY_AFTER).map(|wait| {
             let least = wait.as_secs() + u64::from(wait.subsec_nanos() > 0);
             let spread = jitter.up_to((wait / 4).max(Duration::from_secs(2))).as_secs();
-            (least.max(1) + spread).min(LONGEST_RETRY_AFTER.as_secs())
+            (least.max(1) + spread).min(MAX_RETRY_AFTER.as_secs())
         });
         Self { reason, wait, retry_after }
     }

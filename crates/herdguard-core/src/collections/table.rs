@@ -4,7 +4,7 @@ use crate::call::Fingerprint;
 
 const WAYS: usize = 4;
 const FEWEST_SETS: usize = 8;
-const MOST_SETS: usize = 1024;
+const MAX_SETS: usize = 1024;
 
 type Set<T> = [Option<(Fingerprint, T)>; WAYS];
 
@@ -49,7 +49,7 @@ impl<T> FingerprintTable<T> {
             }
             let worth_of = |way: &usize| set[*way].as_ref().and_then(|(_, value)| worth(value));
             let way = (0..WAYS).min_by_key(worth_of).unwrap_or(0);
-            if worth_of(&way).is_none() || self.sets.len() >= MOST_SETS {
+            if worth_of(&way).is_none() || self.sets.len() >= MAX_SETS {
                 self.sets[index][way] = None;
                 break (index, way);
             }
@@ -85,6 +85,6 @@ mod tests {
             table.entry(Fingerprint(key), |&worth| Some(worth), || 1);
         }
         assert_eq!(table.get(Fingerprint(7)), Some(&9));
-        assert_eq!(table.iter_mut().count(), MOST_SETS * WAYS);
+        assert_eq!(table.iter_mut().count(), MAX_SETS * WAYS);
     }
 }

@@ -15,11 +15,11 @@ const BIN: Duration = Duration::from_millis(250);
 const BIN_NANOS: u64 = BIN.as_nanos() as u64;
 
 /// A longer run of busy bins is a new level of traffic.
-const LONGEST_BURST: u32 = 20;
+const MAX_BURST: u32 = 20;
 
 /// One quiet bin may be chance, so it takes two to end a burst.
 const BURST_ENDS: u32 = 2;
-const MOST_BURSTS: usize = 16;
+const MAX_BURSTS: usize = 16;
 
 /// A burst under this share of a wave is a ripple, which neither joins a train nor breaks it.
 const RIPPLE: f64 = 1.0 / 3.0;
@@ -30,7 +30,7 @@ const BUSY_WEIGHT: f64 = 1.0 / 64.0;
 
 /// How far a gap may be from the one before, as a share of it and at the least.
 const TOLERANCE: f64 = 0.15;
-const LEAST_TOLERANCE: f64 = 0.15;
+const MIN_TOLERANCE: f64 = 0.15;
 
 #[derive(Debug, Default)]
 pub(super) struct Detector {
@@ -97,7 +97,7 @@ fn gap(pair: &[Burst]) -> Duration {
 /// A gap may also be double the last, as it is under exponential backoff with no jitter.
 fn is_in_step(three: &[Burst]) -> bool {
     let (before, after) = (gap(three).as_secs_f64(), gap(&three[1..]).as_secs_f64());
-    let near = |due: f64| (after - due).abs() <= (due * TOLERANCE).max(LEAST_TOLERANCE);
+    let near = |due: f64| (after - due).abs() <= (due * TOLERANCE).max(MIN_TOLERANCE);
     near(before) || near(before * 2.0)
 }
 
@@ -154,7 +154,7 @@ impl Detector {
         run.repeats += bin.repeats;
         run.failures += bin.failures;
         (run.end, run.bins, self.quiet) = (bin.end, run.bins + 1, 0);
-        if run.bins > LONGEST_BURST {
+        if run.bins > MAX_BURST {
             self.level = run.calls as f64 / f64::from(run.bins);
             self.rising = None;
         }
@@ -164,7 +164,7 @@ impl Detector {
         let Some(span) = self.rising.take() else { return };
         let size = span.calls as f64 - (self.level * f64::from(span.bins)).floor();
         if size >= f64::from(rule.min_size.max(1)) {
-            self.bursts.drain(..self.bursts.len().saturating_sub(MOST_BURSTS - 1));
+            self.bursts.drain(..self.bursts.len().saturating_sub(MAX_BURSTS - 1));
             self.bursts.push(Burst { span, size, counted: false });
             self.news = true;
         }
@@ -173,7 +173,7 @@ impl Detector {
     /// The waves must follow one another. The retries of a batch's few failures come as evenly as
     /// the batch does, but with the healthy batch between them.
     fn find(&self, rule: &RetryWaves) -> Option<Incident> {
-        let waves = (rule.waves as usize).clamp(3, MOST_BURSTS);
+        let waves = (rule.waves as usize).clamp(3, MAX_BURSTS);
         self.bursts.iter().filter(|burst| burst.is_wave()).find_map(|wave| {
             let least = wave.size * RIPPLE;
             let bursts: Vec<_> = self.bursts.iter().filter(|b| b.size >= least).copied().collect();

@@ -6,7 +6,7 @@ use super::{Alert, Board, Evidence};
 use crate::policy::RouteId;
 use crate::time::Time;
 
-const LONGEST_DETAIL: usize = 300;
+const MAX_DETAIL: usize = 300;
 
 #[derive(Debug, Default)]
 pub(super) struct Detector(Option<Incident>);
@@ -24,7 +24,7 @@ impl Detector {
         let incident = self.0.get_or_insert(first);
         incident.down.set(true, at);
         if let Some(detail) = detail {
-            incident.detail = Some(detail.chars().take(LONGEST_DETAIL).collect());
+            incident.detail = Some(detail.chars().take(MAX_DETAIL).collect());
         }
     }
 

@@ -8,7 +8,7 @@ use crate::time::{Time, nanos};
 const HORIZON: Duration = Duration::from_secs(20);
 
 /// One second, less the moment that the caller's timer runs before its request reaches us.
-const LEAST_OVERDUE: Duration = Duration::from_millis(950);
+const MIN_OVERDUE: Duration = Duration::from_millis(950);
 
 #[derive(Debug, Default)]
 pub(crate) struct Baseline {
@@ -51,7 +51,7 @@ impl Baseline {
     pub fn overdue(&self) -> Duration {
         let (mean, spread) = self.latency.unwrap_or_default();
         Duration::from_nanos(mean.saturating_add(mean.max(spread.saturating_mul(4))))
-            .max(LEAST_OVERDUE)
+            .max(MIN_OVERDUE)
     }
 
     /// Answers a second, once there has been time to tell.

@@ -18,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 const RETRIES: usize = 3;
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 
-const MOST_TRIES: usize = 5;
+const MAX_TRIES: usize = 5;
 const LOOP_DELAY: Duration = Duration::from_millis(110);
 
 /// A job that has given up goes back into the queue.
@@ -86,7 +86,7 @@ impl Callers {
     pub async fn stuck_order(self: Arc<Self>, order: u64) {
         loop {
             let mut tries = 0;
-            while tries < MOST_TRIES {
+            while tries < MAX_TRIES {
                 match self.get(&format!("{STUCK}{order}")).await {
                     Outcome::Served => return,
                     Outcome::BadStatus => tries += 1,

@@ -9,10 +9,10 @@ use crate::trace::{Ending, Trace};
 const TOO_MANY: usize = 12;
 
 /// A wait of this many times the planned duration is taken to have no timeout.
-const PATIENCE: f64 = 2.5;
+const WAIT_FACTOR: f64 = 2.5;
 
 /// No shorter wait is, however short the drill.
-const LEAST_PATIENCE: f64 = 2.0;
+const MIN_WAIT: f64 = 2.0;
 
 /// The most attempts after which the program was seen to stop.
 fn bound(site: &[&Chain]) -> Option<usize> {
@@ -78,7 +78,7 @@ pub fn no_timeout(trace: &Trace, site: &[&Chain]) -> Verdict {
             }
         }
     }
-    let enough = LEAST_PATIENCE.max(PATIENCE * trace.duration);
+    let enough = MIN_WAIT.max(WAIT_FACTOR * trace.duration);
     match (longest, timeout) {
         (Some((waited, chain)), _) if waited >= enough.max(1.5 * timeout.unwrap_or_default()) => {
             let part =

@@ -14,7 +14,7 @@ const AT_ONCE: f64 = 0.025;
 const OVERHEAD: f64 = 0.02;
 
 /// Enough for any verdict, and it bounds the work.
-const MOST_COMPARED: usize = 50;
+const MAX_COMPARED: usize = 50;
 
 struct Run<'a> {
     chain: &'a Chain<'a>,
@@ -27,10 +27,10 @@ fn runs<'a>(site: &[&'a Chain<'a>]) -> Vec<Run<'a>> {
     retried.sort_by_key(|chain| std::cmp::Reverse(chain.attempts()));
     let run = |&chain: &&'a Chain<'a>| {
         let mut delays = chain.delays();
-        delays.truncate(MOST_COMPARED);
+        delays.truncate(MAX_COMPARED);
         Run { chain, delays }
     };
-    retried.into_iter().take(MOST_COMPARED).map(run).collect()
+    retried.into_iter().take(MAX_COMPARED).map(run).collect()
 }
 
 fn typical<'a>(delays: impl IntoIterator<Item = &'a Delay>, share: f64) -> f64 {

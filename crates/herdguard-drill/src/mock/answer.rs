@@ -22,7 +22,7 @@ use crate::trace::{Call, Ending};
 
 pub type Body = UnsyncBoxBody<Bytes, Box<dyn Error + Send + Sync>>;
 
-const LARGEST_BODY: usize = 16 << 20;
+const MAX_BODY: usize = 16 << 20;
 const HEALTHY: &str = r#"{"ok":true,"status":"ok"}"#;
 
 /// A cold API's latency, which falls to nothing as it warms.
@@ -39,8 +39,7 @@ pub async fn answer(
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Reset> {
     let (head, body) = request.into_parts();
-    let Ok(body) = Limited::new(body, LARGEST_BODY).collect().await.map(|all| all.to_bytes())
-    else {
+    let Ok(body) = Limited::new(body, MAX_BODY).collect().await.map(|all| all.to_bytes()) else {
         return Ok(failure(413));
     };
     let mode = *shared.mode.borrow();

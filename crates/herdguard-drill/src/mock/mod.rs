@@ -11,23 +11,23 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
+pub use answer::Reset;
 use herdguard_core::policy::CallPolicy;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+pub use record::MAX_CALLS;
+use record::Recorder;
+pub use staging::Staging;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 use crate::background::Background;
-pub use answer::Reset;
-pub use record::MOST_CALLS;
-use record::Recorder;
-pub use staging::Staging;
 
 /// On each port. Others wait to be accepted.
-const MOST_CONNECTIONS: usize = 10_000;
+const MAX_CONNECTIONS: usize = 10_000;
 
 const COLD_SLOTS: usize = 2;
 const BREATHER: Duration = Duration::from_millis(10);
@@ -149,7 +149,7 @@ where
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
-            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                 Ok((stream, _)) => drop(connections.spawn(serve(stream))),
                 Err(_) => tokio::time::sleep(BREATHER).await,
             },

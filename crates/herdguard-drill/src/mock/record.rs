@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use crate::trace::{Call, Ending};
 
 /// Calls past this are answered but not recorded. The runner moves on well before it.
-pub const MOST_CALLS: usize = 300_000;
-const MOST_STALLS: usize = 100_000;
+pub const MAX_CALLS: usize = 300_000;
+const MAX_STALLS: usize = 100_000;
 
 /// All mocks share a clock, so that a trace can hold calls from more than one.
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -56,7 +56,7 @@ impl Recorder {
     pub fn begin(self: &Arc<Self>, call: Call) -> Pending {
         let mut record = self.record.lock();
         let (generation, index) = (record.generation, record.calls.len());
-        if index < MOST_CALLS {
+        if index < MAX_CALLS {
             record.calls.push(call);
         }
         Pending { recorder: Arc::clone(self), generation, index, ending: Ending::HungUp }
@@ -69,7 +69,7 @@ impl Recorder {
             tokio::time::sleep(TICK).await;
             let now = self.now();
             let stalls = &mut self.record.lock().stalls;
-            if now > due && stalls.len() < MOST_STALLS {
+            if now > due && stalls.len() < MAX_STALLS {
                 stalls.push((due, now));
             }
         }

@@ -13,12 +13,12 @@ use crate::read::Log;
 use crate::report::{Cost, Finding, Lines, Report, Rule, Unused};
 use crate::{Error, Options, SECOND, calls, seconds};
 
-const MOST_FINDINGS: usize = 200;
+const MAX_FINDINGS: usize = 200;
 
 /// A request that succeeds no faster than this is a poll, if it does so from the start of the log
 /// or is over within this many seconds.
 const FASTEST_POLL: f64 = 5.0;
-const LONGEST_WAIT: f64 = 120.0;
+const MAX_WAIT: f64 = 120.0;
 
 /// More sources than this, none of which calls this often a second, are a crowd.
 const CROWD: usize = 10;
@@ -45,7 +45,7 @@ pub(crate) fn report(log: &Log, survey: Survey, options: &Options) -> Result<Rep
         if case.stands(log, &survey) {
             findings.extend(case.finding(log, options));
         }
-        if findings.len() > MOST_FINDINGS {
+        if findings.len() > MAX_FINDINGS {
             findings.sort_by_key(|finding: &Finding| Reverse(finding.calls));
             findings.pop();
             omitted += 1;
@@ -106,8 +106,7 @@ impl Case<'_> {
             Kind::Loop { failing, requests } => {
                 let from_the_start = before < 20.0;
                 if tally.identified * 2 >= tally.calls {
-                    let short_wait =
-                        suspect.seconds() < LONGEST_WAIT && tally.failed * 5 < tally.calls;
+                    let short_wait = suspect.seconds() < MAX_WAIT && tally.failed * 5 < tally.calls;
                     let is_poll = !failing
                         && (from_the_start || short_wait)
                         && rate / requests.len() as f64 <= FASTEST_POLL;

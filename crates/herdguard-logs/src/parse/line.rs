@@ -12,10 +12,10 @@ use crate::key::INNER_SPACE;
 /// Query parameters that change between repeats of one request.
 const CACHE_BUSTERS: [&str; 9] =
     ["_", "t", "ts", "timestamp", "nonce", "cb", "signature", "request_id", "attempt"];
-const LONGEST_VALUE: usize = 80;
+const MAX_VALUE: usize = 80;
 
 /// With its name, this fits a record uncut. A cut could hide the mark of a password.
-const LONGEST_CHOSEN: usize = 300;
+const MAX_CHOSEN: usize = 300;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -108,8 +108,7 @@ pub(super) fn has_digit(text: &str) -> bool {
 }
 
 fn push_pair(list: &mut String, name: &str, value: &str) {
-    if !value.is_empty() && value.len() <= LONGEST_VALUE && !value.bytes().any(|byte| byte == b' ')
-    {
+    if !value.is_empty() && value.len() <= MAX_VALUE && !value.bytes().any(|byte| byte == b' ') {
         list.push(' ');
         list.push_str(name);
         list.push('=');
@@ -136,7 +135,7 @@ impl Line {
     }
 
     pub(super) fn set_source(&mut self, name: &str, rank: u8) {
-        if rank > self.source_rank && !name.is_empty() && name.len() <= LONGEST_VALUE {
+        if rank > self.source_rank && !name.is_empty() && name.len() <= MAX_VALUE {
             self.source_rank = rank;
             name.clone_into(&mut self.source);
         }
@@ -192,7 +191,7 @@ impl Line {
     }
 
     pub(super) fn choose(&mut self, name: &str, value: &str) {
-        if self.chosen.is_empty() && !value.is_empty() && value.len() <= LONGEST_CHOSEN {
+        if self.chosen.is_empty() && !value.is_empty() && value.len() <= MAX_CHOSEN {
             self.chosen.extend([name, "="]);
             self.chosen.extend(value.chars().map(|c| if c == ' ' { INNER_SPACE } else { c }));
         }

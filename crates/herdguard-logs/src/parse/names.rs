@@ -4,8 +4,8 @@ use herdguard_core::redact::{is_secret_field, name_words};
 
 use crate::word_map::WordMap;
 
-const MOST_REMEMBERED: usize = 4096;
-const LONGEST_NAME: usize = 64;
+const MAX_REMEMBERED: usize = 4096;
+const MAX_NAME: usize = 64;
 
 /// Two ranks among sources. A `host` is last, as it may be the one that was called.
 pub(super) const HOST: u8 = 1;
@@ -90,7 +90,7 @@ impl Names {
 
     #[cold]
     fn learn(&mut self, word: &str) -> Meaning {
-        if word.len() > LONGEST_NAME {
+        if word.len() > MAX_NAME {
             return Meaning { role: Role::Noise, cue: Cue::None };
         }
         let plain = word.replace(['_', '-', '.', '@'], "").to_ascii_lowercase();
@@ -99,7 +99,7 @@ impl Names {
             _ => role(word, &plain),
         };
         let meaning = Meaning { role, cue: cue(word, &plain) };
-        if self.known.len() >= MOST_REMEMBERED {
+        if self.known.len() >= MAX_REMEMBERED {
             self.known = WordMap::default();
         }
         self.known.insert(word, meaning);

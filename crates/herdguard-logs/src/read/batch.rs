@@ -6,7 +6,7 @@ use herdguard_core::redact;
 use memchr::memchr2_iter;
 use memchr::memmem::Finder;
 
-use super::blocks::{Block, LONGEST_LINE};
+use super::blocks::{Block, MAX_LINE};
 use crate::Options;
 use crate::parse::stamp::Stamp;
 use crate::parse::{Facts, Format, Parser, Scratch};
@@ -68,7 +68,7 @@ impl Batch {
     /// The line that starts at a place, fit to show.
     pub fn sample(&self, start: Option<u32>) -> String {
         let Some(rest) = start.and_then(|start| self.block.bytes.get(start as usize..)) else {
-            return format!("(a line of over {LONGEST_LINE} bytes)");
+            return format!("(a line of over {MAX_LINE} bytes)");
         };
         let line = rest.split(|byte| matches!(byte, b'\n' | b'\r')).next().unwrap_or_default();
         redact::log_line(&to_text(line))
@@ -113,7 +113,7 @@ impl<'a> BlockParser<'a> {
                 continue;
             }
             batch.lines += 1;
-            if end - start > LONGEST_LINE {
+            if end - start > MAX_LINE {
                 batch.unused.too_long += 1;
                 batch.first_unused.get_or_insert((batch.lines, None));
             } else {

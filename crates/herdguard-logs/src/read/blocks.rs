@@ -7,12 +7,12 @@ use flate2::read::MultiGzDecoder;
 use memchr::{memchr2, memrchr2};
 
 /// In bytes. A longer line is skipped without being parsed.
-pub const LONGEST_LINE: usize = 64 * 1024;
+pub const MAX_LINE: usize = 64 * 1024;
 
 /// A line that runs on past this may never end, so the log is refused.
 const ENDLESS_MIB: usize = 256;
 
-const BLOCK: usize = 4 * LONGEST_LINE;
+const BLOCK: usize = 4 * MAX_LINE;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Default)]

@@ -8,10 +8,10 @@ use super::batch::{Batch, BlockParser};
 use crate::Options;
 
 /// One thread reads and sorts, and it could not keep more than these busy.
-const MOST_THREADS: usize = 4;
+const MAX_THREADS: usize = 4;
 
 /// The blocks that may be out at once: enough to keep parsing while a sorted run is written.
-const MOST_OUT: usize = 16;
+const MAX_OUT: usize = 16;
 
 struct Hand {
     blocks: SyncSender<Batch>,
@@ -30,8 +30,8 @@ impl Crew {
     pub fn start<'s>(scope: &'s Scope<'s, '_>, options: &'s Options) -> Option<Self> {
         let cores = thread::available_parallelism().map(usize::from).ok().filter(|&n| n > 1)?;
         let hire = |_| {
-            let (blocks, to_parse) = sync_channel::<Batch>(MOST_OUT);
-            let (parsed, batches) = sync_channel(MOST_OUT);
+            let (blocks, to_parse) = sync_channel::<Batch>(MAX_OUT);
+            let (parsed, batches) = sync_channel(MAX_OUT);
             let work = move || {
                 let mut parser = BlockParser::new(options);
                 to_parse.into_iter().try_for_each(|mut batch| {
@@ -42,12 +42,12 @@ impl Crew {
             thread::Builder::new().name("parse".into()).spawn_scoped(scope, work).ok()?;
             Some(Hand { blocks, batches })
         };
-        let hands: Vec<_> = (0..cores.min(MOST_THREADS)).map_while(hire).collect();
+        let hands: Vec<_> = (0..cores.min(MAX_THREADS)).map_while(hire).collect();
         (!hands.is_empty()).then_some(Self { hands, out: VecDeque::new(), next: 0 })
     }
 
     pub fn is_full(&self) -> bool {
-        self.out.len() >= MOST_OUT
+        self.out.len() >= MAX_OUT
     }
 
     /// A thread ends early only by a panic, which the scope passes on. So neither this nor `take`

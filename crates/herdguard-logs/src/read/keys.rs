@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-const MOST_FIELDS: usize = 64;
+const MAX_FIELDS: usize = 64;
 const RECENT: usize = 1024;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ struct Field {
 impl Candidates {
     pub fn add(&mut self, pairs: &str, troubled: bool) {
         for (name, value) in pairs.split(' ').filter_map(|pair| pair.split_once('=')) {
-            if self.0.len() < MOST_FIELDS && !self.0.contains_key(name) {
+            if self.0.len() < MAX_FIELDS && !self.0.contains_key(name) {
                 let recent = vec![0; RECENT];
                 let field =
                     Field { recent, lines: 0, new_values: 0, troubled: 0, troubled_repeats: 0 };

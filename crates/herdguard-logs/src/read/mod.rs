@@ -12,7 +12,7 @@ use herdguard_core::redact;
 
 use self::batch::{Batch, BlockParser};
 use self::blocks::Blocks;
-pub use self::blocks::LONGEST_LINE;
+pub use self::blocks::MAX_LINE;
 use self::clock::{Clock, Days};
 use self::crew::Crew;
 use self::keys::Candidates;
@@ -24,11 +24,11 @@ use crate::when::Calendar;
 use crate::word_map::WordMap;
 use crate::{Error, Input, Options};
 
-const MOST_SOURCES: usize = 10_000;
-const MOST_UPSTREAMS: usize = 64;
+const MAX_SOURCES: usize = 10_000;
+const MAX_UPSTREAMS: usize = 64;
 
 /// The undated files that may wait, open, for a dated one to say which day they are on.
-const MOST_WAITING: usize = 64;
+const MAX_WAITING: usize = 64;
 
 pub(crate) struct Log {
     pub spool: Spool,
@@ -114,8 +114,8 @@ pub(crate) fn read(inputs: Vec<Input<'_>>, options: &Options) -> Result<Log, Err
         clock: Clock::new(options.zone.clone(), options.now),
         days: Days::default(),
         candidates: Candidates::default(),
-        sources: Register::new(MOST_SOURCES),
-        upstreams: Register::new(MOST_UPSTREAMS),
+        sources: Register::new(MAX_SOURCES),
+        upstreams: Register::new(MAX_UPSTREAMS),
         spool: Spool::default(),
         lines: report::Lines::default(),
         files: inputs.iter().map(file).collect(),
@@ -128,7 +128,7 @@ pub(crate) fn read(inputs: Vec<Input<'_>>, options: &Options) -> Result<Log, Err
     for (file, input) in inputs.into_iter().enumerate() {
         let blocks =
             (input.open)().and_then(Blocks::new).map_err(|cause| reader.failed(file, cause))?;
-        if waiting.len() < MOST_WAITING && reader.lacks_dates(&blocks) {
+        if waiting.len() < MAX_WAITING && reader.lacks_dates(&blocks) {
             waiting.push((file, blocks));
         } else {
             reader.read_file(file, blocks)?;

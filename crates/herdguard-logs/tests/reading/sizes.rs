@@ -4,11 +4,11 @@ use std::io::{self, Read, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use herdguard_logs::LONGEST_LINE;
+use herdguard_logs::MAX_LINE;
 
 use crate::read;
 
-const BLOCK: usize = 4 * LONGEST_LINE;
+const BLOCK: usize = 4 * MAX_LINE;
 const CALL: &str = "09:00:00.000 GET /track/1 200";
 
 /// Gives a few bytes at a time, as a pipe may.
@@ -59,7 +59,7 @@ fn a_long_line_is_skipped_and_those_around_it_keep_their_numbers() {
     let stuck = |nth: usize| format!("09:00:{:02}.{} order_id=1 failed\r\n", nth / 10, nth % 10);
     let stuck: String = (0..100).map(stuck).collect();
     for length in
-        (0..4).flat_map(|less| [LONGEST_LINE + 4 - less, BLOCK + 1 - less, 2 * BLOCK + 1 - less])
+        (0..4).flat_map(|less| [MAX_LINE + 4 - less, BLOCK + 1 - less, 2 * BLOCK + 1 - less])
     {
         let long = "x".repeat(length);
         let report = read(format!("{CALL}\r\n{long}\r\n{stuck}{long}").as_bytes()).unwrap();
@@ -67,7 +67,7 @@ fn a_long_line_is_skipped_and_those_around_it_keep_their_numbers() {
         assert_eq!((lines.total, lines.unused_because.too_long), (103, 2), "{length}");
         assert_eq!((lines.first_unused.unwrap().line, report.findings[0].line), (2, 3), "{length}");
     }
-    let longest = CALL.to_owned() + &" ".repeat(LONGEST_LINE - CALL.len());
+    let longest = CALL.to_owned() + &" ".repeat(MAX_LINE - CALL.len());
     assert_eq!(read(longest.as_bytes()).unwrap().lines.used, 1);
 }
 

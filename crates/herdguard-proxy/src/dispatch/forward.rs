@@ -16,7 +16,7 @@ use super::tunnel;
 use crate::message::CallerBody;
 use crate::message::headers::{self, HeaderFlags};
 use crate::message::rewrite::Rewriter;
-use crate::outbound::{Download, PoolTransport, Pools};
+use crate::outbound::{Download, PoolTransport, Pools, RequestHead};
 use crate::settings::Target;
 
 /// How the caller named the upstream.
@@ -45,6 +45,8 @@ pub async fn forward<'a>(
     let name = target.guard().name();
     let bad_request = |problem| OwnAnswer::bad_request(Some(name), problem);
     let upgrade = if flags.websocket { head.extensions.remove::<OnUpgrade>() } else { None };
+    let headers = std::mem::take(&mut head.headers);
+    let host = headers.get(HOST).cloned();
     let head = &*head;
 
     let skipped = match addressed {
@@ -56,8 +58,8 @@ pub async fn forward<'a>(
         (Addressed::ByHost, Some(whole)) => whole.clone().into(),
         _ => target.uri(path, head.uri.query()).map_err(bad_request)?,
     };
-    let timeout = caller_timeout(&head.headers, flags).map_err(bad_request)?;
-    let traceparent = if flags.traced { head.headers.get("traceparent").cloned() } else { None };
+    let timeout = caller_timeout(&headers, flags).map_err(bad_request)?;
+    let traceparent = if flags.traced { headers.get("traceparent").cloned() } else { None };
     let request = Request {
         method: &head.method,
         other_host: None,
@@ -71,9 +73,7 @@ pub async fn forward<'a>(
         subject: Subject::new(head.method.clone(), &head.uri, prefix.len()).traced(traceparent),
     };
     let mut transport = PoolTransport {
-        head,
-        flags,
-        target: &uri,
+        head: RequestHead::new(head, headers, flags, &uri),
         endpoint: &target.endpoint,
         pool: pools.get(target.id),
         version: target.endpoint.version_for(head.version, flags),
@@ -87,8 +87,7 @@ pub async fn forward<'a>(
     *response.version_mut() = Version::HTTP_11;
     headers::for_caller(response.headers_mut(), received.flags, true);
     if let (Addressed::ByPrefix(_), true) = (addressed, received.flags.urls) {
-        let host = head.headers.get(HOST);
-        Rewriter { upstream: &target.url, host, prefix, asked: uri.path() }
+        Rewriter { upstream: &target.url, host: host.as_ref(), prefix, asked: uri.path() }
             .apply(response.headers_mut());
     }
     if let (Some(caller), Some(connection)) = (upgrade, received.upgraded) {

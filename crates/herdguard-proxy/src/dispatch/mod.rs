@@ -18,7 +18,7 @@ pub use self::answer::OwnAnswer;
 pub use self::connect::Interception;
 use self::forward::{Addressed, Arrival, forward};
 use crate::message::CallerBody;
-use crate::message::headers::{self, HeaderFlags};
+use crate::message::headers::HeaderFlags;
 use crate::net::Origin;
 use crate::outbound::{Download, Pools};
 use crate::settings::{Port, Settings, Target};
@@ -55,9 +55,7 @@ pub fn handle(
         let result = match destination(&settings, caller.entry(), &head, flags) {
             Ok(Destination::Upstream(target, addressed)) => {
                 let arrival = Arrival { head: &mut head, flags, facts: &facts, addressed };
-                let result = forward(target, caller.pools(), arrival, body).await;
-                headers::recycle(head.headers);
-                result
+                forward(target, caller.pools(), arrival, body).await
             }
             // Boxed, so that the rarer ways in add nothing to the size of an ordinary call.
             Ok(Destination::Connect) => Box::pin(connect::answer(&*caller, &settings, head)).await,

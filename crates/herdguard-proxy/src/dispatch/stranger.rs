@@ -18,7 +18,7 @@ use super::tunnel;
 use crate::message::CallerBody;
 use crate::message::headers::{self, HeaderFlags};
 use crate::net::{Origin, bare_host, reach};
-use crate::outbound::{Download, Endpoint, HttpVersion, Pool, in_exchange, reply};
+use crate::outbound::{Download, Endpoint, HttpVersion, Pool, RequestHead, in_exchange, reply};
 use crate::settings::Settings;
 
 const CONNECT_TIME: Duration = Duration::from_secs(30);
@@ -87,8 +87,10 @@ pub async fn pass_on<'a>(
     let mut connection =
         pool.connection(&endpoint, HttpVersion::Http1, connect_by).await.map_err(fault)?;
     let target = head.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
+    let headers = std::mem::take(&mut head.headers);
+    let flags = HeaderFlags::of(&headers);
     let request =
-        endpoint.request(&head, HeaderFlags::of(&head.headers), target, upload.body(), false);
+        RequestHead::new(&head, headers, flags, &target).request(&endpoint, upload.body(), false);
     let response = match timeout(IDLE, connection.sender.send_request(request)).await {
         Ok(Ok(response)) => response,
         Ok(Err(error)) => return Err(fault(in_exchange(error)).after(1, true)),

@@ -1,7 +1,5 @@
 //! The few headers that do not pass through as they came.
 
-use std::cell::RefCell;
-
 use herdguard_core::HeaderFacts;
 use herdguard_runtime::pipeline::ATTEMPTS;
 use herdguard_runtime::pipeline::grpc::{self, Framing};
@@ -12,27 +10,6 @@ use http::header::{
 use http::{HeaderMap, Version, request};
 
 const OUR_PREFIX: &str = "herdguard-";
-
-/// hyper parses the response into the request's map, which should not have to grow for it.
-const MIN_ROOM: usize = 12;
-
-const MAX_SPARE: usize = 64;
-const MAX_SPARE_CAPACITY: usize = 64;
-
-thread_local! {
-    /// Maps of requests that have ended. Unlike new memory, they are still in the caches.
-    static SPARE: RefCell<Vec<HeaderMap>> = const { RefCell::new(Vec::new()) };
-}
-
-/// Keeps a map that is done with for a later request.
-pub fn recycle(mut headers: HeaderMap) {
-    SPARE.with_borrow_mut(|spare| {
-        if spare.len() < MAX_SPARE && headers.capacity() <= MAX_SPARE_CAPACITY {
-            headers.clear();
-            spare.push(headers);
-        }
-    });
-}
 
 /// Headers that carry a caller's address.
 fn is_address(name: &str) -> bool {
@@ -67,6 +44,10 @@ pub struct HeaderFlags {
     pub browser_like: bool,
     /// It has `Herdguard-*` headers.
     pub ours: bool,
+    /// Its `TE` asks for trailers.
+    pub takes_trailers: bool,
+    /// It has a header with a caller's address, or a `Via` that ours must follow.
+    was_proxied: bool,
     chunked: bool,
     connection: bool,
     /// `Connection` lists more than `keep-alive`.
@@ -116,6 +97,12 @@ impl HeaderFlags {
                     flags.websocket = has(UPGRADE, "websocket") && has(CONNECTION, "upgrade");
                     flags.more_hops = true;
                 }
+                "te" => {
+                    flags.takes_trailers =
+                        tokens(headers, TE).any(|it| it.eq_ignore_ascii_case("trailers"));
+                    flags.more_hops = true;
+                }
+                other if other == "via" || is_address(other) => flags.was_proxied = true,
                 other if is_for_one_hop(other) => flags.more_hops = true,
                 other => flags.ours |= other.starts_with(OUR_PREFIX),
             }
@@ -168,22 +155,24 @@ fn end_to_end(
     }
 }
 
-pub fn takes_trailers(headers: &HeaderMap) -> bool {
-    tokens(headers, TE).any(|token| token.eq_ignore_ascii_case("trailers"))
-}
-
-/// `length` is the body's, if it is known.
+/// Turns a caller's headers into the upstream's. `length` is the body's, if it is known.
 pub fn for_upstream(
+    mut headers: HeaderMap,
     head: &request::Parts,
     flags: HeaderFlags,
     host: &HeaderValue,
     length: Option<u64>,
 ) -> HeaderMap {
-    let from = &head.headers;
-    let mut headers = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
-    headers.reserve(MIN_ROOM.max(from.len() + 2));
-    headers.insert(HOST, host.clone());
-    end_to_end(from, flags, &mut headers, |name| name == "host" || is_address(name));
+    // Most requests have nothing to leave out but `Connection`, and keep their map.
+    let keeps_map = !flags.more_hops && !flags.was_proxied && headers.keys().next() == Some(&HOST);
+    if keeps_map {
+        headers.insert(HOST, host.clone());
+    } else {
+        let room = HeaderMap::with_capacity(headers.len() + 2);
+        let from = std::mem::replace(&mut headers, room);
+        headers.insert(HOST, host.clone());
+        end_to_end(&from, flags, &mut headers, |name| name == "host" || is_address(name));
+    }
     // hyper would send no length for an empty body, and no body for a GET of unknown length.
     let has_body = length != Some(0)
         || flags.chunked
@@ -204,6 +193,10 @@ pub fn for_upstream(
         _ => const { HeaderValue::from_static("1.1 herdguard") },
     };
     headers.append(VIA, via);
+    if keeps_map && flags.connection {
+        // The last header takes its place. That is ours, so the caller's keep their order.
+        headers.remove(CONNECTION);
+    }
     headers
 }
 
@@ -244,6 +237,26 @@ pub mod tests {
         headers.iter().map(|(name, _)| name.as_str()).collect()
     }
 
+    fn sent_on(from: HeaderMap) -> HeaderMap {
+        let (head, ()) = http::Request::new(()).into_parts();
+        let flags = HeaderFlags::of(&from);
+        for_upstream(from, &head, flags, &HeaderValue::from_static("api"), Some(0))
+    }
+
+    #[test]
+    fn a_request_keeps_its_order_when_connection_is_left_out() {
+        for others in [&["c", "b", "a"][..], &["c", "via", "b", "a"]] {
+            let all = [&["host", "connection"], others].concat();
+            let sent =
+                sent_on(headers(&all.iter().map(|&name| (name, "keep-alive")).collect::<Vec<_>>()));
+            let mut names = names(&sent);
+            names.retain(|&name| name != VIA);
+            assert_eq!(names, ["host", "c", "b", "a"]);
+            assert_eq!(sent.get_all(VIA).iter().next_back().unwrap(), "1.1 herdguard");
+            assert_eq!(sent[HOST], "api");
+        }
+    }
+
     #[test]
     fn only_end_to_end_headers_are_sent_on_and_in_order() {
         let from = headers(&[
@@ -257,14 +270,7 @@ pub mod tests {
             ("a", "1"),
             ("a", "2"),
         ]);
-        let (mut head, ()) = http::Request::new(()).into_parts();
-        head.headers = from;
-        let sent = for_upstream(
-            &head,
-            HeaderFlags::of(&head.headers),
-            &HeaderValue::from_static("api"),
-            Some(0),
-        );
+        let sent = sent_on(from);
         assert_eq!(names(&sent), ["host", "b", "a", "a", "via"]);
         assert_eq!(sent[HOST], "api");
     }

@@ -7,9 +7,8 @@ use std::time::Duration;
 use herdguard_config::{Protocol, TlsConfig, UpstreamConfig};
 use herdguard_core::Fault;
 use herdguard_runtime::pipeline::Failure;
-use http::header::{HOST, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING};
-use http::{HeaderValue, Request, Uri, Version, request};
-use hyper::body::Body;
+use http::header::PROXY_AUTHORIZATION;
+use http::{HeaderValue, Request, Uri, Version};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::Intercept;
@@ -22,10 +21,10 @@ use tokio_rustls::client::TlsStream;
 use tower::{Service, service_fn};
 use url::{Position, Url};
 
+use super::Clients;
 use super::failure::in_connecting;
 use super::sender::Sender;
-use super::{Clients, Outgoing};
-use crate::message::headers::{self, HeaderFlags};
+use crate::message::headers::HeaderFlags;
 use crate::net::batched_io::{BatchedStream, Brings};
 use crate::net::reach::{self, Barred};
 use crate::net::{Origin, bare_host};
@@ -165,33 +164,6 @@ impl Endpoint {
             return Err(Failure::new(Fault::Tls, "it does not offer HTTP/2"));
         }
         Sender::start(stream, is_http2, self.stall_timeout).await.map_err(in_connecting)
-    }
-
-    /// A caller's request in the form that this connection takes. `target` is a path and a query.
-    pub fn request(
-        &self,
-        head: &request::Parts,
-        flags: HeaderFlags,
-        target: Uri,
-        body: Outgoing,
-        is_http2: bool,
-    ) -> Request<Outgoing> {
-        let mut fields = headers::for_upstream(head, flags, &self.host, body.size_hint().exact());
-        let mut request = Request::new(body);
-        *request.method_mut() = head.method.clone();
-        *request.uri_mut() = target;
-        // These carry the letter case of the header names.
-        *request.extensions_mut() = head.extensions.clone();
-        if is_http2 {
-            fields.remove(HOST);
-            fields.remove(TRANSFER_ENCODING);
-            if headers::takes_trailers(&head.headers) {
-                fields.insert(TE, HeaderValue::from_static("trailers"));
-            }
-        }
-        *request.headers_mut() = fields;
-        self.address(&mut request, is_http2);
-        request
     }
 
     /// Puts the origin into the URL where the connection needs it there.

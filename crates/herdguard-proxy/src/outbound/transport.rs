@@ -9,23 +9,19 @@ use herdguard_runtime::driver::Departs;
 use herdguard_runtime::pipeline::{
     Attempt, AttemptError, Cause, Failure, Reply, Transport, Upload, UploadProgress, grpc,
 };
-use http::{Request, StatusCode, Uri, request};
+use http::{Request, StatusCode};
 use hyper::client::conn::TrySendError;
 use tokio::time::{Instant, timeout_at};
 
 use super::body::{Received, UpstreamBody, reply};
 use super::sender::Sent;
-use super::{Connection, Endpoint, HttpVersion, Outgoing, Pool, in_exchange};
+use super::{Connection, Endpoint, HttpVersion, Outgoing, Pool, RequestHead, in_exchange};
 use crate::message::CallerBody;
-use crate::message::headers::HeaderFlags;
 
 /// All that the attempts of one call have in common. What only some calls need is boxed, to keep
 /// the future of every call small.
 pub struct PoolTransport<'a> {
-    pub head: &'a request::Parts,
-    pub flags: HeaderFlags,
-    /// The upstream's path and query.
-    pub target: &'a Uri,
+    pub head: RequestHead<'a>,
     pub endpoint: &'a Endpoint,
     pub pool: Rc<Pool>,
     pub version: HttpVersion,
@@ -69,7 +65,7 @@ impl Transport for PoolTransport<'_> {
             }
             connection = self.wait_for_connection(attempt).await?;
         };
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS && !self.flags.websocket {
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS && !self.head.flags.websocket {
             let problem = "it switched protocols without being asked";
             return Err(Failure::new(Fault::Reset, problem).into());
         }
@@ -88,7 +84,7 @@ impl PoolTransport<'_> {
 
     /// Fails if no response has begun in time.
     async fn send_on(
-        &self,
+        &mut self,
         connection: &mut Connection,
         attempt: &Attempt<'_>,
         upload: &mut Upload<CallerBody>,
@@ -108,10 +104,14 @@ impl PoolTransport<'_> {
         }
     }
 
-    fn request(&self, attempt: &Attempt<'_>, body: Outgoing, is_http2: bool) -> Request<Outgoing> {
-        let mut request =
-            self.endpoint.request(self.head, self.flags, self.target.clone(), body, is_http2);
-        if self.flags.grpc {
+    fn request(
+        &mut self,
+        attempt: &Attempt<'_>,
+        body: Outgoing,
+        is_http2: bool,
+    ) -> Request<Outgoing> {
+        let mut request = self.head.request(self.endpoint, body, is_http2);
+        if self.head.flags.grpc {
             let left = self.caller_deadline.map(|at| at.saturating_duration_since(Instant::now()));
             grpc::mark_attempt(request.headers_mut(), attempt.number.saturating_sub(1), left);
         }

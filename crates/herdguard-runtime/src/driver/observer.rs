@@ -7,7 +7,7 @@ use http::{HeaderValue, Method, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use smallvec::SmallVec;
 
-const LONGEST_KEY: usize = 1024;
+const MAX_KEY: usize = 1024;
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.').remove(b':');
 
@@ -54,7 +54,7 @@ impl Subject {
 
     /// An operation that is not a request, by the key that its caller gave it.
     pub fn keyed(method: Method, key: &str) -> Self {
-        let key = SmallVec::from_slice(&key.as_bytes()[..key.len().min(LONGEST_KEY)]);
+        let key = SmallVec::from_slice(&key.as_bytes()[..key.len().min(MAX_KEY)]);
         Self { method, target: Target::Key(key), traceparent: None }
     }
 

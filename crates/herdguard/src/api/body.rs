@@ -29,16 +29,13 @@ pub struct Body {
     kind: Kind,
 }
 
+#[derive(Default)]
 enum Kind {
+    #[default]
+    Empty,
     Request(Outgoing<BoxBody>),
     /// The mutex is there only to make any body `Sync`.
     Response(Mutex<Download<BoxBody>>),
-}
-
-impl Default for Kind {
-    fn default() -> Self {
-        Self::Request(Bytes::new().into())
-    }
 }
 
 impl Body {
@@ -55,7 +52,7 @@ impl Body {
     pub(super) fn as_bytes(&self) -> Option<&Bytes> {
         match &self.kind {
             Kind::Request(body) => body.as_bytes(),
-            Kind::Response(_) => None,
+            Kind::Empty | Kind::Response(_) => None,
         }
     }
 }
@@ -69,6 +66,7 @@ impl http_body::Body for Body {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
         match &mut self.get_mut().kind {
+            Kind::Empty => Poll::Ready(None),
             Kind::Request(body) => Pin::new(body).poll_frame(cx),
             Kind::Response(body) => Pin::new(body.get_mut()).poll_frame(cx),
         }
@@ -76,6 +74,7 @@ impl http_body::Body for Body {
 
     fn is_end_stream(&self) -> bool {
         match &self.kind {
+            Kind::Empty => true,
             Kind::Request(body) => body.is_end_stream(),
             Kind::Response(body) => body.lock().is_end_stream(),
         }
@@ -83,6 +82,7 @@ impl http_body::Body for Body {
 
     fn size_hint(&self) -> SizeHint {
         match &self.kind {
+            Kind::Empty => SizeHint::with_exact(0),
             Kind::Request(body) => body.size_hint(),
             Kind::Response(body) => body.lock().size_hint(),
         }

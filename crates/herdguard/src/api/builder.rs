@@ -13,7 +13,7 @@ use crate::{Config, Guard, SetupError};
 const NO_URL: &str = "https://upstream.invalid";
 
 /// Deeper than any setting.
-const MOST_LEVELS: usize = 8;
+const MAX_LEVELS: usize = 8;
 
 /// Sets up one guard in code, with the defaults and the checks of the YAML.
 ///
@@ -75,7 +75,7 @@ impl Builder {
 
     /// Sets any key of an upstream, such as `breaker.wait`, to a value that is written in YAML.
     pub fn set(mut self, key: &str, yaml: &str) -> Self {
-        let path = ["upstreams", &self.name].into_iter().chain(key.splitn(MOST_LEVELS, '.'));
+        let path = ["upstreams", &self.name].into_iter().chain(key.splitn(MAX_LEVELS, '.'));
         self.settings.push((path.map(str::to_owned).collect(), yaml.to_owned()));
         self
     }

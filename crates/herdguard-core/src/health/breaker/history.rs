@@ -14,7 +14,7 @@ use crate::time::Time;
 
 const SPAN: Duration = Duration::from_secs(5);
 const SHORTEST_RUN: u32 = 8;
-const LONGEST_RUN: u32 = 200;
+const MAX_RUN: u32 = 200;
 
 /// A run is unexplained if the recent failure rate gives it less than this chance.
 const CHANCE: f64 = 1e-6;
@@ -159,9 +159,9 @@ fn share(failures: u64, calls: u64) -> f64 {
 /// By multiplication, since logarithms differ between platforms.
 pub(super) fn run_needed(failure_rate: f64) -> u32 {
     let mut chance = 1.0;
-    let unexplained = (1..=LONGEST_RUN).find(|_| {
+    let unexplained = (1..=MAX_RUN).find(|_| {
         chance *= failure_rate;
         chance < CHANCE
     });
-    unexplained.unwrap_or(LONGEST_RUN).max(SHORTEST_RUN)
+    unexplained.unwrap_or(MAX_RUN).max(SHORTEST_RUN)
 }

@@ -13,7 +13,7 @@ const QUIET: Duration = Duration::from_secs(10);
 const SLOWEST_PACE: f64 = 10.0;
 
 /// How many repeats can be overdue without taking up the ramp. More than a few is a slow API.
-const MOST_SUSPECTS: usize = 8;
+const MAX_SUSPECTS: usize = 8;
 
 #[derive(Debug)]
 pub(super) struct Ramp {
@@ -85,7 +85,7 @@ impl Ramp {
     }
 
     pub fn watch(&mut self, serial: u64, lapses: Time) {
-        if self.suspects.len() < MOST_SUSPECTS {
+        if self.suspects.len() < MAX_SUSPECTS {
             self.suspects.push((serial, lapses));
         }
     }

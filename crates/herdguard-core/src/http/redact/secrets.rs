@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 
 /// A longer run of letters and digits looks like a key, whatever it is called.
-const LONGEST_PLAIN_WORD: usize = 19;
+const MAX_PLAIN_WORD: usize = 19;
 
 /// So does one of this length that keeps switching between the two, unlike a tracking number.
 const SHORTEST_KEY: usize = 16;
@@ -60,8 +60,8 @@ pub(super) fn looks_secret(value: &str) -> bool {
     };
     let mixed_case = value.contains(char::is_uppercase) && value.contains(char::is_lowercase);
     let has_digit = value.contains(|c: char| c.is_ascii_digit());
-    words().any(|word| word.len() > LONGEST_PLAIN_WORD || random(word))
-        || (mixed_case && (value.len() >= 32 || (has_digit && value.len() > LONGEST_PLAIN_WORD)))
+    words().any(|word| word.len() > MAX_PLAIN_WORD || random(word))
+        || (mixed_case && (value.len() >= 32 || (has_digit && value.len() > MAX_PLAIN_WORD)))
 }
 
 /// Whether a URL's `host:port` is really `user:password`, in a text that ended before its `@`.

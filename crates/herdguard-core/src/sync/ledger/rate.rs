@@ -6,15 +6,15 @@ use super::{add, micros};
 use crate::sync::{RateReply, RateRequest};
 
 /// Three of these, in nanoseconds, are still below [`super::MAX_EXACT`].
-const LONGEST: Duration = Duration::from_secs(32 * 24 * 3600);
+const MAX_SPAN: Duration = Duration::from_secs(32 * 24 * 3600);
 
 pub fn span_micros(span: Duration) -> u64 {
-    micros(span.min(LONGEST))
+    micros(span.min(MAX_SPAN))
 }
 
 /// In microseconds, a fast rate would lose a good part of itself to rounding.
 pub fn spacing_nanos(spacing: Duration) -> u64 {
-    u64::try_from(spacing.min(LONGEST).as_nanos()).unwrap_or(u64::MAX).max(1)
+    u64::try_from(spacing.min(MAX_SPAN).as_nanos()).unwrap_or(u64::MAX).max(1)
 }
 
 pub fn apply(next_free: &mut u64, request: &RateRequest, resume_at: u64, now: u64) -> RateReply {

@@ -1,0 +1,61 @@
+//! A caller's request in the form that an upstream's connection takes.
+
+use http::header::{HOST, TE, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri, request};
+use hyper::body::Body;
+
+use super::{Endpoint, Outgoing};
+use crate::message::headers::{self, HeaderFlags};
+
+/// Makes the request of each attempt.
+pub struct RequestHead<'a> {
+    /// Less its headers.
+    head: &'a request::Parts,
+    pub(super) flags: HeaderFlags,
+    /// The upstream's path and query.
+    target: &'a Uri,
+    /// The caller's own map, which the first attempt takes.
+    headers: Option<HeaderMap>,
+    /// What the first attempt sent. hyper does not give the map back, and a list is the cheapest
+    /// copy.
+    sent: Vec<(HeaderName, HeaderValue)>,
+}
+
+impl<'a> RequestHead<'a> {
+    pub fn new(
+        head: &'a request::Parts,
+        headers: HeaderMap,
+        flags: HeaderFlags,
+        target: &'a Uri,
+    ) -> Self {
+        Self { head, flags, target, headers: Some(headers), sent: Vec::new() }
+    }
+
+    pub fn request(&mut self, to: &Endpoint, body: Outgoing, is_http2: bool) -> Request<Outgoing> {
+        let mut headers = match self.headers.take() {
+            Some(callers) => {
+                let length = body.size_hint().exact();
+                let first = headers::for_upstream(callers, self.head, self.flags, &to.host, length);
+                self.sent.reserve_exact(first.len());
+                self.sent.extend(first.iter().map(|(name, value)| (name.clone(), value.clone())));
+                first
+            }
+            None => self.sent.iter().cloned().collect(),
+        };
+        if is_http2 {
+            headers.remove(HOST);
+            headers.remove(TRANSFER_ENCODING);
+            if self.flags.takes_trailers {
+                headers.insert(TE, HeaderValue::from_static("trailers"));
+            }
+        }
+        let mut request = Request::new(body);
+        *request.method_mut() = self.head.method.clone();
+        *request.uri_mut() = self.target.clone();
+        *request.headers_mut() = headers;
+        // These carry the letter case of the header names, which a retry needs too.
+        *request.extensions_mut() = self.head.extensions.clone();
+        to.address(&mut request, is_http2);
+        request
+    }
+}

@@ -33,12 +33,12 @@ pub struct Key {
 }
 
 #[derive(Default)]
-struct Lines {
+struct Sockets {
     all: Slab<(u64, BufferedSocket)>,
     batch: Batch,
 }
 
-/// Apart from `Lines`, since a socket can signal while that is borrowed.
+/// Apart from `Sockets`, since a socket can signal while that is borrowed.
 #[derive(Default)]
 struct Pump {
     exists: Cell<bool>,
@@ -49,7 +49,7 @@ struct Pump {
 }
 
 thread_local! {
-    static LINES: RefCell<Lines> = RefCell::default();
+    static SOCKETS: RefCell<Sockets> = RefCell::default();
     static PUMP: Pump = Pump::default();
 }
 
@@ -93,7 +93,7 @@ impl Drop for Running {
 }
 
 fn send() {
-    LINES.with_borrow_mut(|Lines { all, batch }| {
+    SOCKETS.with_borrow_mut(|Sockets { all, batch }| {
         let mut unsent = std::mem::take(&mut batch.unsent);
         for place in unsent.drain(..) {
             all.get_mut(place).into_iter().for_each(|(_, socket)| socket.send(batch));
@@ -104,7 +104,7 @@ fn send() {
 
 fn attend(brings: Brings, most: usize) {
     let next = || PUMP.with(|pump| pump.signalled[brings as usize].borrow_mut().pop_front());
-    LINES.with_borrow_mut(|Lines { all, batch }| {
+    SOCKETS.with_borrow_mut(|Sockets { all, batch }| {
         for place in std::iter::from_fn(next).take(most) {
             all.get_mut(place).into_iter().for_each(|(_, socket)| socket.attend(batch));
         }
@@ -158,7 +158,7 @@ pub fn adopt(stream: TcpStream, brings: Brings) -> Key {
     if !PUMP.with(|pump| pump.exists.replace(true)) {
         spawn_local(unconstrained(run(Running)));
     }
-    LINES.with_borrow_mut(|sockets| {
+    SOCKETS.with_borrow_mut(|sockets| {
         let (place, number) = (sockets.all.vacant_key(), NEXT.fetch_add(1, Relaxed));
         sockets.all.insert((
             number,
@@ -172,7 +172,7 @@ pub fn with_socket<T>(
     key: Key,
     act: impl FnOnce(&mut BufferedSocket, &mut Batch) -> T,
 ) -> Option<T> {
-    LINES.with_borrow_mut(|Lines { all, batch }| {
+    SOCKETS.with_borrow_mut(|Sockets { all, batch }| {
         let (_, socket) = all.get_mut(key.place).filter(|(number, _)| *number == key.number)?;
         let was_empty = batch.unsent.is_empty();
         let result = act(socket, batch);
@@ -184,7 +184,7 @@ pub fn with_socket<T>(
 }
 
 pub fn close(key: Key) {
-    let removed = LINES.try_with(|sockets| {
+    let removed = SOCKETS.try_with(|sockets| {
         let all = &mut sockets.borrow_mut().all;
         all.get(key.place).filter(|(number, _)| *number == key.number)?;
         all.try_remove(key.place)

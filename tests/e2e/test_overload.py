@@ -396,3 +396,28 @@ def test_idle_connections_take_little_memory_and_still_serve(serve, api, stack):
     guard.signal(signal.SIGTERM)
     assert guard.wait() == 0
     assert "cut" not in guard.log
+
+
+def test_a_connection_in_a_crowd_never_rests_during_a_call(serve, api, stack):
+    """It rests when hyper polls its timer for a request's head. hyper does not promise to do that
+    only between requests."""
+    api.handler = reply(200)
+    guard = serve({"workers": 1})
+    *idle, busy = crowd(stack, guard.url, 300)
+    for connection in idle:
+        connection.request("/api/once")
+        assert connection.answer().status == 200
+
+    async def slowly(exchange):
+        await asyncio.sleep(0.2)
+        await exchange.send(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nab")
+        await asyncio.sleep(0.2)
+        await exchange.send(b"cd")
+
+    api.handler = slowly
+    for _ in range(2):
+        busy.send(b"POST /api/slow HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4\r\n\r\n12")
+        time.sleep(0.2)
+        busy.send(b"34")
+        assert busy.answer().body == b"abcd"
+        assert api.ledger[-1].body == b"1234"

@@ -88,7 +88,7 @@ pub async fn pass_on<'a>(
         pool.connection(&endpoint, HttpVersion::Http1, connect_by).await.map_err(fault)?;
     let target = head.uri.path_and_query().cloned().map(Into::into).unwrap_or_default();
     let headers = std::mem::take(&mut head.headers);
-    let flags = HeaderFlags::of(&headers);
+    let (flags, _) = HeaderFlags::of_request(&headers);
     let request =
         RequestHead::new(&head, headers, flags, &target).request(&endpoint, upload.body(), false);
     let response = match timeout(IDLE, connection.sender.send_request(request)).await {

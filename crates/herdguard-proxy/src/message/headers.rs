@@ -57,14 +57,18 @@ pub struct HeaderFlags {
 }
 
 impl HeaderFlags {
-    pub fn of(headers: &HeaderMap) -> Self {
+    pub fn of_response(headers: &HeaderMap) -> Self {
         Self::scan(headers, |_, _| {})
     }
 
     /// Also gathers what the policies need of a request, in the same pass.
     pub fn of_request(headers: &HeaderMap) -> (Self, HeaderFacts) {
-        let mut facts = HeaderFacts::default();
-        (Self::scan(headers, |name, value| facts.note(name, value)), facts)
+        let (mut facts, mut was_proxied) = (HeaderFacts::default(), false);
+        let flags = Self::scan(headers, |name, value| {
+            facts.note(name, value);
+            was_proxied |= name == VIA || is_address(name.as_str());
+        });
+        (Self { was_proxied, ..flags }, facts)
     }
 
     /// For a response.
@@ -102,7 +106,6 @@ impl HeaderFlags {
                         tokens(headers, TE).any(|it| it.eq_ignore_ascii_case("trailers"));
                     flags.more_hops = true;
                 }
-                other if other == "via" || is_address(other) => flags.was_proxied = true,
                 other if is_for_one_hop(other) => flags.more_hops = true,
                 other => flags.ours |= other.starts_with(OUR_PREFIX),
             }
@@ -239,7 +242,7 @@ pub mod tests {
 
     fn sent_on(from: HeaderMap) -> HeaderMap {
         let (head, ()) = http::Request::new(()).into_parts();
-        let flags = HeaderFlags::of(&from);
+        let (flags, _) = HeaderFlags::of_request(&from);
         for_upstream(from, &head, flags, &HeaderValue::from_static("api"), Some(0))
     }
 
@@ -277,7 +280,7 @@ pub mod tests {
 
     fn passed_back(pairs: &[(&str, &str)]) -> HeaderMap {
         let mut fields = headers(pairs);
-        let flags = HeaderFlags::of(&fields);
+        let flags = HeaderFlags::of_response(&fields);
         herdguard_runtime::pipeline::set_attempts(&mut fields, 1);
         for_caller(&mut fields, flags, true);
         fields
@@ -306,6 +309,6 @@ pub mod tests {
     fn a_websocket_upgrade_is_kept() {
         let passed =
             passed_back(&[("connection", "keep-alive, Upgrade"), ("upgrade", "WebSocket")]);
-        assert!(HeaderFlags::of(&passed).websocket);
+        assert!(HeaderFlags::of_response(&passed).websocket);
     }
 }

@@ -1,5 +1,6 @@
 //! Deadlines that are set for every request and almost never reached.
 
+use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -21,7 +22,20 @@ impl Alarm {
         Self { timer: Box::pin(sleep_until(Instant::now())), waker: Waker::noop().clone() }
     }
 
-    pub fn poll_until(&mut self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {
+    /// `None` if the deadline comes first.
+    pub async fn timeout_at<F: Future>(
+        &mut self,
+        deadline: Instant,
+        mut work: Pin<&mut F>,
+    ) -> Option<F::Output> {
+        poll_fn(|cx| match work.as_mut().poll(cx) {
+            Poll::Ready(done) => Poll::Ready(Some(done)),
+            Poll::Pending => self.poll_until(deadline, cx).map(|()| None),
+        })
+        .await
+    }
+
+    fn poll_until(&mut self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {
         let (set_for, rang) = (self.timer.deadline(), self.timer.is_elapsed());
         if set_for <= deadline && !rang && self.waker.will_wake(cx.waker()) {
             return Poll::Pending;

@@ -44,19 +44,15 @@ pub fn reply(
         is_success: head.status.is_success(),
     };
     let mut start = Bytes::new();
-    connection.sender.read_quietly(|| {
-        // With a known length there are no trailers.
-        if body.incoming.is_none() || body.size_hint().exact().is_none() {
-            return true;
-        }
+    // With a known length there are no trailers.
+    if !connection.sender.is_http2() && body.size_hint().exact().is_some() {
         match Pin::new(&mut body).poll_frame(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Some(Ok(frame))) => start = frame.into_data().unwrap_or_default(),
             Poll::Ready(Some(Err(error))) => body.error = Some(error),
             Poll::Ready(None) | Poll::Pending => {}
         }
-        body.is_end_stream()
-    });
-    let flags = HeaderFlags::of(&head.headers);
+    }
+    let flags = HeaderFlags::of_response(&head.headers);
     let mut received = Received { flags, upgraded: None };
     if head.status == StatusCode::SWITCHING_PROTOCOLS {
         received.upgraded = Some(connection);

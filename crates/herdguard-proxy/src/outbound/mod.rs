@@ -3,7 +3,6 @@
 mod body;
 mod clients;
 mod endpoint;
-mod engine;
 mod failure;
 mod fetch;
 pub mod no_proxy;

@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::sender::Sender;
 use super::{Endpoint, HttpVersion};
+use crate::net::alarm::Alarm;
 
 const MAX_IDLE: usize = 256;
 
@@ -51,6 +52,8 @@ pub struct Pool {
 pub struct Connection {
     pub sender: Sender,
     pub reused: bool,
+    /// Times the wait for a response.
+    pub(super) alarm: Alarm,
     /// What it was sent has been accepted, so its task is left to finish writing it.
     lingers: bool,
     pool: Weak<Pool>,
@@ -130,6 +133,7 @@ impl Pool {
         Box::new(Connection {
             sender,
             reused: false,
+            alarm: Alarm::new(),
             lingers: false,
             pool,
             retires,
@@ -189,8 +193,8 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        if let (Sender::Http1(_, engine), false) = (&self.sender, self.lingers) {
-            engine.stop();
+        if let (Sender::Http1(_, task), false) = (&self.sender, self.lingers) {
+            task.abort();
         }
     }
 }

@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
+use futures_util::future::Either;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::task::spawn_local;
-use tokio::time::{Instant, timeout_at};
+use tokio::task::{AbortHandle, spawn_local};
 
 use super::Outgoing;
-use super::engine::Engine;
 use crate::net::Local;
 use crate::net::socket::{Side, Socket};
 
@@ -29,8 +28,8 @@ const PING_AFTER: Duration = Duration::from_secs(310);
 pub type Sent = Result<Response<Incoming>, TrySendError<Request<Outgoing>>>;
 
 pub enum Sender {
-    /// The engine is stopped to cancel an attempt, which closes the connection.
-    Http1(http1::SendRequest<Outgoing>, Engine),
+    /// The task is aborted to cancel an attempt, which closes the connection.
+    Http1(http1::SendRequest<Outgoing>, AbortHandle),
     Http2(http2::SendRequest<Outgoing>),
 }
 
@@ -54,16 +53,7 @@ impl Sender {
         let mut builder = http1::Builder::new();
         builder.preserve_header_case(true).title_case_headers(true).max_buf_size(MAX_HEAD);
         let (sender, connection) = builder.handshake(stream).await?;
-        Ok(Self::Http1(sender, Engine::start(connection.with_upgrades())))
-    }
-
-    /// Lets `read` take an HTTP/1 response's body from the connection. It says whether it took all
-    /// of it, in which case the connection has nothing more to do and is not woken.
-    pub fn read_quietly(&self, read: impl FnOnce() -> bool) {
-        match self {
-            Self::Http1(_, engine) => engine.quietly(read),
-            Self::Http2(_) => {}
-        }
+        Ok(Self::Http1(sender, spawn_local(connection.with_upgrades()).abort_handle()))
     }
 
     pub fn is_http2(&self) -> bool {
@@ -92,26 +82,14 @@ impl Sender {
         }
     }
 
-    /// For a request whose body is all here. `None` if no response has begun by the deadline.
-    pub async fn try_send_by(
+    /// Not an `async fn`, whose future would have room for the request.
+    pub fn try_send_request(
         &mut self,
-        deadline: Instant,
-        request: impl FnOnce() -> Request<Outgoing>,
-    ) -> Option<Sent> {
+        request: Request<Outgoing>,
+    ) -> impl Future<Output = Sent> + use<> {
         match self {
-            Self::Http1(sender, engine) => {
-                engine.run(deadline, || sender.try_send_request(request())).await
-            }
-            Self::Http2(sender) => {
-                Box::pin(timeout_at(deadline, sender.try_send_request(request()))).await.ok()
-            }
-        }
-    }
-
-    pub async fn try_send_request(&mut self, request: Request<Outgoing>) -> Sent {
-        match self {
-            Self::Http1(sender, _) => sender.try_send_request(request).await,
-            Self::Http2(sender) => sender.try_send_request(request).await,
+            Self::Http1(sender, _) => Either::Left(sender.try_send_request(request)),
+            Self::Http2(sender) => Either::Right(sender.try_send_request(request)),
         }
     }
 

@@ -89,18 +89,16 @@ impl PoolTransport<'_> {
         attempt: &Attempt<'_>,
         upload: &mut Upload<CallerBody>,
     ) -> Result<Sent, AttemptError> {
-        let (sender, body) = (&mut connection.sender, upload.body());
-        let is_http2 = sender.is_http2();
-        let request = || self.request(attempt, body, is_http2);
+        let sending = pin!({
+            let request = self.request(attempt, upload.body(), connection.sender.is_http2());
+            connection.sender.try_send_request(request)
+        });
         match upload.progress() {
             None => {
-                let sent = sender.try_send_by(attempt.deadline, request).await;
+                let sent = connection.alarm.timeout_at(attempt.deadline, sending).await;
                 sent.ok_or_else(|| attempt.timed_out().into())
             }
-            Some(progress) => {
-                let sending = sender.try_send_request(request());
-                Box::pin(self.while_uploading(sending, attempt, progress)).await
-            }
+            Some(progress) => Box::pin(self.while_uploading(sending, attempt, progress)).await,
         }
     }
 

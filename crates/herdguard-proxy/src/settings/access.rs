@@ -170,7 +170,7 @@ mod tests {
 
     impl Access {
         fn check_http1(&self, headers: &HeaderMap) -> Result<(), Denied> {
-            self.check_caller(headers, HeaderFlags::of(headers), false)
+            self.check_caller(headers, HeaderFlags::of_request(headers).0, false)
         }
     }
 

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::attempt::Attempt;
 use super::body::{ByteStream, Reply};
-use super::failure::{AttemptError, Failure};
+use super::failure::Failure;
 use super::grpc::Framing;
 
 /// How long a response is kept from the caller so that its body can be read first.
@@ -22,23 +22,23 @@ pub(super) enum Verdict {
 }
 
 pub(super) async fn classify<S: ByteStream, X>(
-    mut reply: Reply<S, X>,
+    reply: &mut Reply<S, X>,
     attempt: &Attempt<'_>,
-) -> Result<(Reply<S, X>, Verdict), AttemptError> {
+) -> Result<Verdict, Failure> {
     let policy = attempt.policy;
     match reply.framing {
         Framing::Plain => {}
-        Framing::Messages => return Ok((reply, Verdict::InTrailers)),
+        Framing::Messages => return Ok(Verdict::InTrailers),
         Framing::TrailersOnly => {
             if let Some(answer) = classify_grpc(&policy.retry.grpc_codes, &reply.head.headers) {
-                return Ok((reply, Verdict::Known(answer)));
+                return Ok(Verdict::Known(answer));
             }
         }
     }
     let status = reply.head.status;
     let for_rules = reads_body(&policy.classify, status.as_u16());
     // A failure's body is read too, so that its connection is free during the backoff.
-    if (for_rules || status.is_server_error()) && !reply.is_whole() && !is_event_stream(&reply) {
+    if (for_rules || status.is_server_error()) && !reply.is_whole() && !is_event_stream(reply) {
         let until = attempt.deadline.min(Instant::now() + READ_AHEAD_TIME);
         // Boxed, to keep the future of every other call small.
         let read = Box::pin(reply.read_ahead(until)).await;
@@ -53,7 +53,7 @@ pub(super) async fn classify<S: ByteStream, X>(
         content.as_deref(),
         SystemTime::now,
     );
-    Ok((reply, Verdict::Known(answer)))
+    Ok(Verdict::Known(answer))
 }
 
 fn is_event_stream<S, X>(reply: &Reply<S, X>) -> bool {

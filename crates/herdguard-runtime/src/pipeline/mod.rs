@@ -83,20 +83,17 @@ impl Pipeline {
             let start = if call.is_booked() { begun_at } else { Instant::now() };
             let this = Attempt { number: call.attempts(), start, deadline, policy };
 
-            let result = match attempt(transport, &mut call, &this, &mut upload).await {
-                Ok(reply) => classify(reply, &this).await,
-                Err(error) => Err(error),
-            };
-            let (outcome, after) = match result {
-                Ok((reply, verdict)) => {
-                    self.usage.read(&self.guard, &reply.head.headers, start);
-                    let after = if reply.is_whole() { After::Nothing } else { After::Body };
-                    history.note_reply(reply);
-                    match verdict {
-                        Verdict::Known(answer) => (Outcome::Answered(answer), after),
-                        Verdict::InTrailers => break false,
+            let (outcome, after) = match attempt(transport, &mut call, &this, &mut upload).await {
+                Ok(mut reply) => match classify(&mut reply, &this).await {
+                    Ok(verdict) => {
+                        self.usage.read(&self.guard, &reply.head.headers, start);
+                        let after = if reply.is_whole() { After::Nothing } else { After::Body };
+                        history.note_reply(reply);
+                        let Verdict::Known(answer) = verdict else { break false };
+                        (Outcome::Answered(answer), after)
                     }
-                }
+                    Err(failure) => (history.note_failure(failure), After::Body),
+                },
                 Err(AttemptError::Upstream(failure)) => {
                     (history.note_failure(failure), After::Body)
                 }

@@ -113,3 +113,52 @@ async fn another_thread_cannot_reach_a_socket_through_a_handle() {
     })
     .await;
 }
+
+/// The far end is a plain socket, which shows at once what has been sent.
+async fn with_plain_peer() -> (BatchedStream, std::net::TcpStream) {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    peer.set_nonblocking(true).unwrap();
+    (BatchedStream::new(listener.accept().await.unwrap().0, Brings::Requests), peer)
+}
+
+/// tokio does not promise that tasks run in the order in which they were woken. Batches need it.
+#[tokio::test]
+async fn the_tasks_that_are_ready_all_run_before_any_of_their_writes_is_sent() {
+    run(async {
+        let (mut first, first_peer) = with_plain_peer().await;
+        let (mut second, _second_peer) = with_plain_peer().await;
+        let watched = first_peer.try_clone().unwrap();
+        let first = spawn_local(async move { first.write_all(b"1").await.map(|()| first) });
+        let second = spawn_local(async move {
+            second.write_all(b"2").await.unwrap();
+            watched.peek(&mut [0])
+        });
+        assert_eq!(second.await.unwrap().unwrap_err().kind(), ErrorKind::WouldBlock);
+        let _open = first.await.unwrap().unwrap();
+        while first_peer.peek(&mut [0]).is_err() {
+            yield_now().await;
+        }
+    })
+    .await;
+}
+
+/// tokio does not promise to look at the sockets when a task yields. A clean stop needs it.
+#[tokio::test]
+async fn catching_up_reads_what_a_caller_has_already_sent() {
+    run(async {
+        let (mut stream, mut peer) = with_plain_peer().await;
+        let mut byte = [0];
+        let mut read_now = || {
+            let cx = &mut Context::from_waker(std::task::Waker::noop());
+            Pin::new(&mut stream).poll_read(cx, &mut ReadBuf::new(&mut byte)).is_ready()
+        };
+        assert!(!read_now());
+        std::io::Write::write_all(&mut peer, b"!").unwrap();
+        // Time for the byte to cross the loopback, in which the runtime cannot look.
+        std::thread::sleep(Duration::from_millis(50));
+        catch_up().await;
+        assert!(read_now());
+    })
+    .await;
+}

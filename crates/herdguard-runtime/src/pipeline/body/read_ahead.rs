@@ -12,55 +12,44 @@ use tokio::time::{Instant, sleep_until};
 use super::ByteStream;
 use crate::pipeline::failure::BoxError;
 
-/// What has been read of a body. One that comes in one piece, as most do, is not copied.
-#[derive(Default)]
+/// What has been read of a body.
 pub(super) struct Start {
-    only: Bytes,
-    joined: BytesMut,
-    /// How long it is likely to become.
-    pub expected: usize,
+    pub bytes: Bytes,
     pub trailers: Option<Box<HeaderMap>>,
     /// Whether it is the whole body.
     pub is_all: bool,
 }
 
 impl Start {
-    pub fn new(only: Bytes, is_all: bool) -> Self {
-        Self { only, is_all, ..Self::default() }
+    pub fn new(bytes: Bytes, is_all: bool) -> Self {
+        Self { bytes, trailers: None, is_all }
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        if self.joined.is_empty() { &self.only } else { &self.joined }
-    }
-
-    pub fn take_bytes(&mut self) -> Bytes {
-        if self.joined.is_empty() {
-            std::mem::take(&mut self.only)
-        } else {
-            std::mem::take(&mut self.joined).freeze()
+    /// A body that comes in one piece, as most do, is not copied.
+    fn push(&mut self, piece: Bytes, expected: usize) {
+        if self.bytes.is_empty() {
+            self.bytes = piece;
+            return;
         }
-    }
-
-    fn push(&mut self, piece: Bytes) {
-        if self.bytes().is_empty() {
-            self.only = piece;
-        } else {
-            self.joined.reserve(self.expected.saturating_sub(self.joined.len()));
-            self.joined.extend_from_slice(&std::mem::take(&mut self.only));
-            self.joined.extend_from_slice(&piece);
-        }
+        // Once the bytes are ours alone, this takes their buffer back without a copy.
+        let mut joined = BytesMut::from(std::mem::take(&mut self.bytes));
+        joined.reserve(expected.saturating_sub(joined.len()));
+        joined.extend_from_slice(&piece);
+        self.bytes = joined.freeze();
     }
 
     /// Reads until the body ends, `wants_more` of this length says no, or the deadline passes. The
-    /// deadline is asked for only when the body first keeps us waiting.
+    /// deadline is asked for only when the body first keeps us waiting. `expected` is how much is
+    /// likely to come.
     pub async fn read<B: ByteStream>(
         &mut self,
         body: &mut B,
+        expected: usize,
         deadline: impl Fn() -> Instant,
         mut wants_more: impl FnMut(usize) -> bool,
     ) -> Result<(), BoxError> {
         let mut timer = None;
-        while wants_more(self.bytes().len()) && !self.is_all {
+        while wants_more(self.bytes.len()) && !self.is_all {
             let frame = poll_fn(|cx| {
                 if let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx) {
                     return Poll::Ready(Some(frame.transpose().map_err(Into::into)));
@@ -71,7 +60,7 @@ impl Start {
             let Some(frame) = frame.await else { break };
             match frame?.map(Frame::into_data) {
                 Some(Ok(data)) => {
-                    self.push(data);
+                    self.push(data, expected);
                     self.is_all = body.is_end_stream();
                 }
                 Some(Err(frame)) => {

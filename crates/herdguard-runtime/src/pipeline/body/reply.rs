@@ -42,12 +42,12 @@ impl<S: ByteStream, X> Reply<S, X> {
     /// Reads a small body whole, or the start of any other.
     pub(in crate::pipeline) async fn read_ahead(&mut self, until: Instant) -> Result<(), BoxError> {
         let Some(rest) = &mut self.rest else { return Ok(()) };
-        self.start.read(rest, || until, |read| read <= MAX_READ_AHEAD).await
+        self.start.read(rest, 0, || until, |read| read <= MAX_READ_AHEAD).await
     }
 
     /// The decoded body, if all of it has been read.
     pub(in crate::pipeline) fn content(&self) -> Option<Cow<'_, [u8]>> {
-        let bytes = self.start.bytes();
+        let bytes = &self.start.bytes;
         if !self.is_whole() || bytes.is_empty() {
             return None;
         }
@@ -77,8 +77,8 @@ impl<S: ByteStream, X> Reply<S, X> {
         upload: Option<UploadProgress>,
         idle: Duration,
     ) -> (Response<Download<S>>, X) {
-        let Self { head, framing, mut start, rest, extra } = self;
-        let bytes = start.take_bytes();
+        let Self { head, framing, start, rest, extra } = self;
+        let bytes = start.bytes;
         let mut tap = Tap::new(framing == Framing::Messages);
         tap.see_data(&bytes);
         if let Some(trailers) = &start.trailers {

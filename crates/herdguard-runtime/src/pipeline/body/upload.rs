@@ -58,7 +58,6 @@ impl<B: ByteStream> Upload<B> {
         let ahead = limit.max(MIN_READ_AHEAD) as usize;
         let mut start = Start::new(Bytes::new(), source.is_end_stream());
         let expected = length.unwrap_or(0).min(ahead as u64);
-        start.expected = expected as usize;
 
         let mut allowance = Allowance::default();
         let mut has_room = true;
@@ -69,9 +68,11 @@ impl<B: ByteStream> Upload<B> {
                     replay == Replay::WholeOnly || allowance.cover(expected.max(read as u64));
                 has_room && read <= ahead
             };
-            start.read(&mut source, || Instant::now() + wait, wants_more).await?;
+            start
+                .read(&mut source, expected as usize, || Instant::now() + wait, wants_more)
+                .await?;
         }
-        let bytes = start.take_bytes();
+        let bytes = start.bytes;
 
         let identity = match bytes.get(..ahead) {
             // The same, however the bytes were split on their way here.

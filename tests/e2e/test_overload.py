@@ -409,10 +409,11 @@ def test_a_connection_in_a_crowd_never_rests_during_a_call(serve, api, stack):
         assert connection.answer().status == 200
 
     async def slowly(exchange):
+        await exchange.read_all()
         await asyncio.sleep(0.2)
-        await exchange.send(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nab")
+        await exchange.write(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nab")
         await asyncio.sleep(0.2)
-        await exchange.send(b"cd")
+        await exchange.write(b"cd")
 
     api.handler = slowly
     for _ in range(2):

@@ -1,12 +1,11 @@
 //! Taking a caller's request into the pipeline, and its outcome back to the caller.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use herdguard_config::units::parse_duration;
 use herdguard_core::{Fault, HeaderFacts};
-use herdguard_runtime::driver::Subject;
 use herdguard_runtime::pipeline::{CallError, Cause, Failure, Replay, Request, grpc};
-use http::header::HOST;
 use http::{HeaderMap, Response, Version, request};
 use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
@@ -46,7 +45,6 @@ pub async fn forward<'a>(
     let bad_request = |problem| OwnAnswer::bad_request(Some(name), problem);
     let upgrade = if flags.websocket { head.extensions.remove::<OnUpgrade>() } else { None };
     let headers = std::mem::take(&mut head.headers);
-    let host = headers.get(HOST).cloned();
     let head = &*head;
 
     let skipped = match addressed {
@@ -62,15 +60,15 @@ pub async fn forward<'a>(
     let traceparent = if flags.traced { headers.get("traceparent").cloned() } else { None };
     let request = Request {
         method: &head.method,
+        uri: &head.uri,
+        prefix: prefix.len(),
         other_host: None,
-        path,
-        query: head.uri.query().unwrap_or_default(),
         headers: facts,
         route: None,
         timeout,
         is_grpc: flags.grpc,
         replay: Replay::Streams,
-        subject: Subject::new(head.method.clone(), &head.uri, prefix.len()).traced(traceparent),
+        traceparent,
     };
     let mut transport = PoolTransport {
         head: RequestHead::new(head, headers, flags, &uri),
@@ -80,14 +78,16 @@ pub async fn forward<'a>(
         caller_deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
     };
 
-    let result = target.pipeline.call(request, body, &mut transport).await;
+    // Pinning builds the future in place. A bare `await` copies its 2 KB twice.
+    let result = pin!(target.pipeline.call(&request, body, &mut transport)).await;
     let (mut response, received) = result.map_err(|error| own_answer(name, error))?;
 
     // The upstream's version would tell the caller to close its own connection.
     *response.version_mut() = Version::HTTP_11;
     headers::for_caller(response.headers_mut(), received.flags, true);
     if let (Addressed::ByPrefix(_), true) = (addressed, received.flags.urls) {
-        Rewriter { upstream: &target.url, host: host.as_ref(), prefix, asked: uri.path() }
+        let host = transport.head.callers_host.as_ref();
+        Rewriter { upstream: &target.url, host, prefix, asked: uri.path() }
             .apply(response.headers_mut());
     }
     if let (Some(caller), Some(connection)) = (upgrade, received.upgraded) {

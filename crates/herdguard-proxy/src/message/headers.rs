@@ -158,24 +158,25 @@ fn end_to_end(
     }
 }
 
-/// Turns a caller's headers into the upstream's. `length` is the body's, if it is known.
+/// Turns a caller's headers into the upstream's, and returns the caller's own `Host`. `length` is the body's, if it is known.
 pub fn for_upstream(
-    mut headers: HeaderMap,
+    headers: &mut HeaderMap,
     head: &request::Parts,
     flags: HeaderFlags,
     host: &HeaderValue,
     length: Option<u64>,
-) -> HeaderMap {
+) -> Option<HeaderValue> {
     // Most requests have nothing to leave out but `Connection`, and keep their map.
     let keeps_map = !flags.more_hops && !flags.was_proxied && headers.keys().next() == Some(&HOST);
-    if keeps_map {
-        headers.insert(HOST, host.clone());
+    let callers_host = if keeps_map {
+        headers.insert(HOST, host.clone())
     } else {
         let room = HeaderMap::with_capacity(headers.len() + 2);
-        let from = std::mem::replace(&mut headers, room);
+        let from = std::mem::replace(headers, room);
         headers.insert(HOST, host.clone());
-        end_to_end(&from, flags, &mut headers, |name| name == "host" || is_address(name));
-    }
+        end_to_end(&from, flags, headers, |name| name == "host" || is_address(name));
+        from.get(HOST).cloned()
+    };
     // hyper would send no length for an empty body, and no body for a GET of unknown length.
     let has_body = length != Some(0)
         || flags.chunked
@@ -190,7 +191,7 @@ pub fn for_upstream(
     let via = match head.version {
         Version::HTTP_10 => const { HeaderValue::from_static("1.0 herdguard") },
         Version::HTTP_2 => {
-            join_cookies(&mut headers);
+            join_cookies(headers);
             const { HeaderValue::from_static("2 herdguard") }
         }
         _ => const { HeaderValue::from_static("1.1 herdguard") },
@@ -200,7 +201,7 @@ pub fn for_upstream(
         // The last header takes its place. That is ours, so the caller's keep their order.
         headers.remove(CONNECTION);
     }
-    headers
+    callers_host
 }
 
 /// HTTP/2 splits `Cookie` into crumbs, which an HTTP/1.1 server would not put together.
@@ -240,10 +241,11 @@ pub mod tests {
         headers.iter().map(|(name, _)| name.as_str()).collect()
     }
 
-    fn sent_on(from: HeaderMap) -> HeaderMap {
+    fn sent_on(mut from: HeaderMap) -> HeaderMap {
         let (head, ()) = http::Request::new(()).into_parts();
         let (flags, _) = HeaderFlags::of_request(&from);
-        for_upstream(from, &head, flags, &HeaderValue::from_static("api"), Some(0))
+        for_upstream(&mut from, &head, flags, &HeaderValue::from_static("api"), Some(0));
+        from
     }
 
     #[test]

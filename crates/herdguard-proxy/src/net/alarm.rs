@@ -1,25 +1,23 @@
 //! Deadlines that are set for every request and almost never reached.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::task::unconstrained;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 /// Moving the deadline later costs nothing: the timer is left to ring early, and is then set again.
 pub struct Alarm {
     timer: Pin<Box<Sleep>>,
-    waker: Waker,
 }
 
 impl Alarm {
     pub fn new() -> Self {
-        Self { timer: Box::pin(sleep_until(Instant::now())), waker: Waker::noop().clone() }
+        Self { timer: Box::pin(sleep_until(Instant::now())) }
     }
 
     /// `None` if the deadline comes first.
@@ -36,16 +34,15 @@ impl Alarm {
     }
 
     fn poll_until(&mut self, deadline: Instant, cx: &mut Context<'_>) -> Poll<()> {
-        let (set_for, rang) = (self.timer.deadline(), self.timer.is_elapsed());
-        if set_for <= deadline && !rang && self.waker.will_wake(cx.waker()) {
-            return Poll::Pending;
-        }
-        if set_for != deadline {
+        if self.timer.deadline() > deadline {
             self.timer.as_mut().reset(deadline);
         }
-        self.waker.clone_from(cx.waker());
-        // A task that has run too long would be put off before the timer had its waker.
-        pin!(unconstrained(self.timer.as_mut())).poll(cx)
+        ready!(self.timer.as_mut().poll(cx));
+        if self.timer.deadline() == deadline {
+            return Poll::Ready(());
+        }
+        self.timer.as_mut().reset(deadline);
+        self.timer.as_mut().poll(cx)
     }
 }
 
@@ -89,8 +86,6 @@ impl hyper::rt::Timer for Alarms {
 
 #[cfg(test)]
 mod tests {
-    use std::future::poll_fn;
-
     use tokio::time::timeout;
 
     use super::*;

@@ -19,6 +19,8 @@ pub struct RequestHead<'a> {
     /// What the first attempt sent. hyper does not give the map back, and a list is the cheapest
     /// copy.
     sent: Vec<(HeaderName, HeaderValue)>,
+    /// Known once there has been an attempt.
+    pub callers_host: Option<HeaderValue>,
 }
 
 impl<'a> RequestHead<'a> {
@@ -28,15 +30,16 @@ impl<'a> RequestHead<'a> {
         flags: HeaderFlags,
         target: &'a Uri,
     ) -> Self {
-        Self { head, flags, target, headers: Some(headers), sent: Vec::new() }
+        Self { head, flags, target, headers: Some(headers), sent: Vec::new(), callers_host: None }
     }
 
     pub fn request(&mut self, to: &Endpoint, body: Outgoing, is_http2: bool) -> Request<Outgoing> {
         let mut headers = match self.headers.take() {
-            Some(callers) => {
+            Some(mut first) => {
                 let length = body.size_hint().exact();
-                let first = headers::for_upstream(callers, self.head, self.flags, &to.host, length);
-                self.sent.reserve_exact(first.len());
+                self.callers_host =
+                    headers::for_upstream(&mut first, self.head, self.flags, &to.host, length);
+                self.sent = Vec::with_capacity(first.len());
                 self.sent.extend(first.iter().map(|(name, value)| (name.clone(), value.clone())));
                 first
             }

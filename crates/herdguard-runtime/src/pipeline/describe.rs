@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use herdguard_core::policy::CallPolicy;
+use herdguard_core::policy::{CallPolicy, UpstreamPolicy};
 use herdguard_core::{HeaderFacts, HttpRequest, RouteId};
-use http::Method;
+use http::{HeaderValue, Method, Uri};
 
 use super::body::{ByteStream, Replay, Upload};
 use super::failure::{CallError, Cause};
@@ -19,11 +19,11 @@ const GRPC_READ_AHEAD_TIME: Duration = Duration::from_millis(10);
 /// All that the pipeline needs of a request, but its body.
 pub struct Request<'a> {
     pub method: &'a Method,
+    pub uri: &'a Uri,
+    /// How many bytes at the start of the path only stand for the upstream.
+    pub prefix: usize,
     /// The host, if it is not the upstream's own. One path on two hosts is two requests.
     pub other_host: Option<&'a str>,
-    /// What follows the path of the upstream's URL.
-    pub path: &'a str,
-    pub query: &'a str,
     pub headers: &'a HeaderFacts,
     /// Overrides the route that the method and the path would choose.
     pub route: Option<RouteId>,
@@ -31,7 +31,21 @@ pub struct Request<'a> {
     pub timeout: Option<Duration>,
     pub is_grpc: bool,
     pub replay: Replay,
-    pub subject: Subject,
+    pub traceparent: Option<HeaderValue>,
+}
+
+impl Request<'_> {
+    fn path(&self) -> &str {
+        self.uri.path().get(self.prefix..).unwrap_or_default()
+    }
+
+    pub(super) fn route(&self, policy: &UpstreamPolicy) -> RouteId {
+        self.route.unwrap_or_else(|| policy.route_for(self.method, self.path()))
+    }
+
+    pub(super) fn subject(&self) -> Subject {
+        Subject::new(self.method.clone(), self.uri, self.prefix).traced(self.traceparent.clone())
+    }
 }
 
 pub(super) async fn describe<B: ByteStream>(
@@ -45,13 +59,13 @@ pub(super) async fn describe<B: ByteStream>(
         .await
         .map_err(|error| CallError { cause: Cause::BadRequest(error), attempts: 0, sent: false })?;
     let path = match request.other_host {
-        Some(host) => Cow::Owned([host, request.path].concat()),
-        None => Cow::Borrowed(request.path),
+        Some(host) => Cow::Owned([host, request.path()].concat()),
+        None => Cow::Borrowed(request.path()),
     };
     let http = HttpRequest {
         method: request.method,
         path: &path,
-        query: request.query,
+        query: request.uri.query().unwrap_or_default(),
         headers: request.headers,
         body: identity.as_deref(),
     };

@@ -57,18 +57,17 @@ impl Pipeline {
     /// Gives the last response, whatever its status, with what the transport noted of it.
     pub async fn call<T: Transport>(
         &self,
-        request: Request<'_>,
+        request: &Request<'_>,
         body: T::RequestBody,
         transport: &mut T,
     ) -> Result<(Response<Download<T::ResponseBody>>, T::Extra), CallError> {
-        let policies = self.guard.policy();
-        let route =
-            request.route.unwrap_or_else(|| policies.route_for(request.method, request.path));
-        let policy = policies.calls_on(route);
-        let (description, mut upload) = describe(&request, route, policy, body).await?;
+        let route = request.route(self.guard.policy());
+        let policy = self.guard.policy().calls_on(route);
+        let (description, mut upload) = describe(request, route, policy, body).await?;
 
         let begun_at = Instant::now();
-        let mut call = self.guard.begin(description, request.subject, transport.departs(begun_at));
+        let mut call =
+            self.guard.begin(description, request.subject(), transport.departs(begun_at));
         let mut history = History::default();
         let final_failure = loop {
             let deadline = match admit(&mut call, &upload).await {

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::grpc::Framing;
 use super::*;
-use crate::driver::{Context, Departs, Observer, Subject};
+use crate::driver::{Context, Departs, Observer};
 
 type Stream = Channel<Bytes, io::Error>;
 
@@ -87,16 +87,16 @@ impl World {
         let request = Request {
             method: &Method::GET,
             other_host: None,
-            path: "/",
-            query: "",
+            uri: &Uri::default(),
+            prefix: 0,
             headers: &HeaderFacts::default(),
             route: None,
             timeout: None,
             is_grpc: false,
             replay: Replay::Streams,
-            subject: Subject::new(Method::GET, &Uri::default(), 0),
+            traceparent: None,
         };
-        Ok(self.pipeline.call(request, String::new(), &mut Script(script.into())).await?.0)
+        Ok(self.pipeline.call(&request, String::new(), &mut Script(script.into())).await?.0)
     }
 
     fn assert_going(&self) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use herdguard_core::{Fault, HeaderFacts};
-use herdguard_runtime::driver::{Departs, Subject};
+use herdguard_runtime::driver::Departs;
 use herdguard_runtime::pipeline::grpc::Framing;
 use herdguard_runtime::pipeline::{
     Attempt, AttemptError, BoxError, Cause, Failure, Replay, Reply, Request, Transport, Upload,
@@ -99,16 +99,16 @@ impl Guard {
         let request = Request {
             method: head.method,
             other_host: head.uri.authority().map(|it| it.as_str()).filter(|&it| it != own_host),
-            path: head.uri.path().get(base..).unwrap_or_default(),
-            query: head.uri.query().unwrap_or_default(),
+            uri: head.uri,
+            prefix: base,
             headers: &HeaderFacts::of(head.headers),
             route: self.route,
             timeout: head.timeout.map(|timeout| timeout.min(MAX_TIMEOUT)),
             is_grpc: false,
             replay: Replay::WholeOnly,
-            subject: Subject::new(head.method.clone(), head.uri, base),
+            traceparent: None,
         };
-        match self.upstream.pipeline.call(request, body, &mut ClientTransport(client)).await {
+        match self.upstream.pipeline.call(&request, body, &mut ClientTransport(client)).await {
             Ok((response, ())) => Ok(response.map(Body::of_response)),
             Err(error) => Err(match error.cause {
                 Cause::Refused(refusal) => Refusal::new(self.name(), Some(refusal)).into(),

@@ -133,6 +133,11 @@ impl Upstream {
         self.outbox.events.drain(..)
     }
 
+    /// Takes the events as a list, in return for an empty one.
+    pub fn swap_events(&mut self, empty: &mut Vec<Event>) {
+        std::mem::swap(&mut self.outbox.events, empty);
+    }
+
     /// The waiting calls that should be polled before their time.
     pub fn take_wakeups(&mut self) -> impl Iterator<Item = CallId> {
         self.outbox.wakeups.drain(..)

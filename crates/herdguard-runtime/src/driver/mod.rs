@@ -11,13 +11,13 @@ mod sync_task;
 mod tests;
 
 use std::collections::HashMap;
+use std::cell::Cell;
 use std::sync::Arc;
 use std::task::Waker;
 
 use herdguard_core::policy::UpstreamPolicy;
 use herdguard_core::{CallId, Event, Load, Request, Time, Upstream};
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 pub use self::call::{After, Call, Departs, Next};
@@ -28,6 +28,11 @@ pub use self::observer::{Context, Observer, Subject};
 pub use self::sync_task::StoreHandle;
 use self::sync_task::SyncWaiter;
 use crate::store::StoreError;
+
+thread_local! {
+    /// An empty list to trade for the core's, so that events leave the lock with no copy.
+    static SPARE_EVENTS: Cell<Vec<Event>> = const { Cell::new(Vec::new()) };
+}
 
 /// Guards the calls to one upstream, from any number of threads.
 pub struct Guard {
@@ -135,8 +140,8 @@ impl Shared {
         let mut locked = self.state.lock();
         let result = change(&mut locked, self.clock.now());
         let State { upstream, wakers, .. } = &mut *locked;
-        let mut events = SmallVec::<[Event; 3]>::new();
-        events.extend(upstream.take_events());
+        let mut events = SPARE_EVENTS.take();
+        upstream.swap_events(&mut events);
         let woken: Vec<Waker> =
             upstream.take_wakeups().filter_map(|id| wakers.remove(&id)).collect();
         let sync_is_due = upstream.take_sync_wakeup();
@@ -150,7 +155,9 @@ impl Shared {
             let Labels { policy, subject, detail } = labels;
             let context = Context { upstream: &self.name, policy, subject, detail };
             self.observer.observe(&events, &context);
+            events.clear();
         }
+        SPARE_EVENTS.set(events);
         result
     }
 }

@@ -55,6 +55,7 @@ impl Pipeline {
     }
 
     /// Gives the last response, whatever its status, with what the transport noted of it.
+    #[inline(never)]
     pub async fn call<T: Transport>(
         &self,
         request: &Request<'_>,

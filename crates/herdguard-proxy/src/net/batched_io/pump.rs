@@ -16,7 +16,7 @@ use super::socket::{Batch, BufferedSocket};
 
 /// The most callers that are read from before responses are looked for again. Finishing calls
 /// before starting more keeps few enough in progress for their state to stay in the caches.
-const REQUESTS_A_BATCH: usize = 16;
+const REQUESTS_A_BATCH: usize = 32;
 
 /// What a socket's peer sends.
 #[derive(Clone, Copy)]
@@ -140,7 +140,9 @@ async fn run(_running: Running) {
         if has_signals() {
             attend(Brings::Responses, usize::MAX);
             attend(Brings::Requests, REQUESTS_A_BATCH);
-            // To the back of the run queue, behind the tasks that now have bytes.
+            // To the back of the run queue: behind the tasks that now have bytes, and then behind
+            // those on the other side of the proxy, to which they pass them.
+            pause(Waker::wake_by_ref).await;
             pause(Waker::wake_by_ref).await;
         }
         send();

@@ -1,6 +1,5 @@
 //! Taking a caller's request into the pipeline, and its outcome back to the caller.
 
-use std::pin::pin;
 use std::time::Duration;
 
 use herdguard_config::units::parse_duration;
@@ -78,8 +77,7 @@ pub async fn forward<'a>(
         caller_deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
     };
 
-    // Pinning builds the future in place. A bare `await` copies its 2 KB twice.
-    let result = pin!(target.pipeline.call(&request, body, &mut transport)).await;
+    let result = target.pipeline.call(&request, body, &mut transport).await;
     let (mut response, received) = result.map_err(|error| own_answer(name, error))?;
 
     // The upstream's version would tell the caller to close its own connection.

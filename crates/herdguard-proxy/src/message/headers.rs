@@ -167,7 +167,7 @@ pub fn for_upstream(
     length: Option<u64>,
 ) -> Option<HeaderValue> {
     // Most requests have nothing to leave out but `Connection`, and keep their map.
-    let keeps_map = !flags.more_hops && !flags.was_proxied && headers.keys().next() == Some(&HOST);
+    let keeps_map = !flags.more_hops && !flags.was_proxied && head.version == Version::HTTP_11;
     let callers_host = if keeps_map {
         headers.insert(HOST, host.clone())
     } else {

@@ -10,8 +10,8 @@ mod sync_task;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::Waker;
 

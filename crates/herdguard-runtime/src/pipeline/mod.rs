@@ -55,7 +55,6 @@ impl Pipeline {
     }
 
     /// Gives the last response, whatever its status, with what the transport noted of it.
-    #[inline(never)]
     pub async fn call<T: Transport>(
         &self,
         request: &Request<'_>,

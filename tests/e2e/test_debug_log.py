@@ -25,13 +25,15 @@ def test_each_decision_is_explained_without_secrets(serve_logging):
     assert guard.call("/api/orders", "POST", body=SECRET.encode()).status == 503
     assert guard.command("pause", "api").returncode == 0
     assert guard.call("/api/later").refused == "paused"
+    assert guard.call(f"/{SECRET}").status == 404
 
     for line in (
-        r"api: GET /track\?api_key=\*\*\*: attempt 1 ended after .* 503",
-        r"api: GET /track.*: attempt 2 is planned in ",
-        r"api: GET /track.*: the call ended after .*attempts: 2",
-        r"api: POST /orders: not retried: ",
-        r"api: GET /later: refused \(paused\)",
+        r"api: call 1, GET /track\?api_key=\*\*\*: attempt 1 ended after .* 503",
+        r"api: call 1, GET /track.*: attempt 2 is planned in ",
+        r"api: call 1, GET /track.*: the call ended after .*attempts: 2",
+        r"api: call 2, POST /orders: not retried: ",
+        r"api: call 3, GET /later: refused \(paused\)",
+        r"answered 404 \(unknown-upstream\)",
     ):
         guard.wait_for_log(line)
     assert SECRET not in guard.log

@@ -2,11 +2,12 @@
 
 import base64
 import json
+import http.client
 import os
 
 import pytest
 
-from harness.handlers import in_turn, reply
+from harness.handlers import in_turn, raw, reply
 from proxy_support import (
     CLIENTS,
     address_of,
@@ -124,6 +125,13 @@ def test_unknown_hosts_can_be_tunnelled_with_no_policy(serve, start_api, authori
     assert guard.call(f"{plain.url}?c").status == 503
     assert [(call.target, call.body) for call in plain.ledger] == [("/a?b", body), ("/?c", b"")]
     assert len(secure.ledger) == 1
+
+
+def test_an_unknown_hosts_grpc_response_that_breaks_off_is_not_passed_as_whole(serve, start_api):
+    head = b"HTTP/1.1 200 OK\r\nContent-Type: application/grpc\r\nTransfer-Encoding: chunked\r\n"
+    host = start_api(raw(head + b"\r\n2\r\nab\r\n"), tls=None)
+    with pytest.raises(http.client.IncompleteRead):
+        serve(TUNNEL).call(f"{host.url}/")
 
 
 def test_a_tunnel_never_reaches_the_guards_own_listeners(serve, api):

@@ -10,7 +10,7 @@ use herdguard_runtime::driver::{Context, Departs, Guard, Next, Observer, Subject
 use herdguard_sim::fleet::{Arrival, Caller, Fleet, Kind, Reply, START, Setup, World};
 use http::{Method, Uri};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
 const STUCK: u64 = 0;
 const CALLER_TIMEOUT: Duration = ms(2503);
@@ -108,7 +108,15 @@ async fn driven(seed: u64) -> Vec<Event> {
     let guard = Guard::new("api", Arc::new(policy()), seed, events.clone(), None);
     for Arrival { at, key, .. } in script() {
         sleep_until(start + at.since(START)).await;
-        tokio::spawn(timeout(CALLER_TIMEOUT, call(guard.clone(), key, start)));
+        let (call, gives_up) = (call(guard.clone(), key, start), sleep(CALLER_TIMEOUT));
+        // `timeout` would poll the call once more as the caller leaves.
+        tokio::spawn(async {
+            tokio::select! {
+                biased;
+                () = gives_up => {}
+                () = call => {}
+            }
+        });
     }
     sleep_until(start + ms(200_000)).await;
     events.0.lock().clone()

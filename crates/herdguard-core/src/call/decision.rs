@@ -67,8 +67,9 @@ impl WaitCause {
 /// Why a failed attempt is the call's last.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NoRetry {
-    /// `retry.when` does not cover the failure, or the provider said not to retry.
     NotRetryable,
+    /// By a header such as `x-should-retry`, or by its gRPC status.
+    ProviderSaidNo,
     OutOfCredit,
     /// `retry.attempts` is 1.
     Disabled,

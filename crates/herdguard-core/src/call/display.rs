@@ -16,15 +16,18 @@ impl Display for Event {
             EventKind::Waiting { cause, until } => {
                 write!(f, "waiting up to {:.1?} for {cause}", until.since(self.at))
             }
-            EventKind::Sent { attempt, probe: false } => write!(f, "attempt {attempt} may leave"),
+            EventKind::Sent { attempt, probe: false } => write!(f, "attempt {attempt} is admitted"),
             EventKind::Sent { attempt, probe: true } => {
-                write!(f, "attempt {attempt} may leave, as the open breaker's probe")
+                write!(f, "attempt {attempt} is admitted, as the open breaker's probe")
             }
             EventKind::AttemptEnded { attempt, outcome: Some(outcome), took } => {
                 write!(f, "attempt {attempt} ended after {took:.1?} with {outcome}")
             }
             EventKind::AttemptEnded { attempt, outcome: None, took } => {
-                write!(f, "attempt {attempt} was given up after {took:.1?}, too soon to count")
+                write!(
+                    f,
+                    "attempt {attempt} was cut short by its caller after {took:.1?}, so it is not held against the API"
+                )
             }
             EventKind::RetryPlanned { attempt, delay } => {
                 write!(f, "attempt {attempt} is planned in {delay:.1?}")
@@ -35,7 +38,7 @@ impl Display for Event {
             }
             EventKind::CallEnded { end, attempts, units, took } => write!(
                 f,
-                "the call ended after {took:.1?}: {end} (attempts: {attempts}, units: {units})"
+                "the call ended after {took:.1?}: {end} (attempts: {attempts}, quota cost: {units})"
             ),
             EventKind::BudgetEmpty => f.write_str("the retry budget is empty"),
             EventKind::BreakerOpened(trip) => write!(f, "the breaker opened: {trip}"),
@@ -87,12 +90,13 @@ impl Display for WaitCause {
 impl Display for NoRetry {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::NotRetryable => {
-                "retry.when does not cover this failure, or the provider said not to retry"
-            }
+            Self::NotRetryable => "retry.when does not cover this failure",
+            Self::ProviderSaidNo => "the response says not to retry",
             Self::OutOfCredit => "the account is out of credit",
             Self::Disabled => "retry.attempts is 1",
-            Self::BodyNotKept => "the request's body was not kept, so it cannot be sent again",
+            Self::BodyNotKept => {
+                "the request's body was over retry.replay_buffer, or could not be kept"
+            }
             Self::NotIdempotent => {
                 "the API may have acted on the request, and retry.non_idempotent forbids a resend"
             }
@@ -109,7 +113,7 @@ impl Display for NoRetry {
 impl Display for CallEnd {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Completed => "completed",
+            Self::Completed => "the last result stands",
             Self::Refused => "refused",
             Self::CallerLeft => "the caller left",
             Self::CutOff => "the response was cut off",

@@ -28,7 +28,10 @@ impl Transition<'_> {
             return stop(NoRetry::OutOfCredit, true);
         }
         if !outcome.asks_for_retry(when) {
-            return stop(NoRetry::NotRetryable, retried && outcome.is_failure(when));
+            let said_no =
+                matches!(outcome, Outcome::Answered(it) if it.should_retry == Some(false));
+            let why = if said_no { NoRetry::ProviderSaidNo } else { NoRetry::NotRetryable };
+            return stop(why, retried && outcome.is_failure(when));
         }
         if self.call.repeat && !self.has_budget() {
             self.on_empty_budget();

@@ -159,6 +159,12 @@ impl<'a> OwnAnswer<'a> {
         Self { proxy_error: "http_request_denied", ..Self::new(status, code, message.to_owned()) }
     }
 
+    /// Writes it to the debug log. Its message is fit for a caller, and so holds no secret.
+    pub(super) fn explain(&self) {
+        let Self { status, code, message, .. } = self;
+        tracing::debug!("the guard itself answered {} ({code}): {message}", status.as_u16());
+    }
+
     /// `sent` says that the upstream may have seen one of the attempts.
     pub fn after(self, attempts: u8, sent: bool) -> Self {
         Self { attempts, sent, ..self }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 use tokio_rustls::TlsAcceptor;
 
 use super::answer::OwnAnswer;
-use super::{Caller, stranger, tunnel};
+use super::{Caller, tunnel, unguarded};
 use crate::net::Origin;
 use crate::outbound::Download;
 use crate::settings::{Settings, Target};
@@ -39,8 +39,8 @@ pub async fn answer<'a>(
         return Err(OwnAnswer::bad_request(None, "CONNECT needs a host and a port"));
     };
     let Some(target) = settings.target_at(&origin, "") else {
-        let upstream = stranger::dial(settings, &origin).await?;
-        return Ok(join(stream, upstream, stranger::IDLE));
+        let upstream = unguarded::dial(settings, &origin).await?;
+        return Ok(join(stream, upstream, unguarded::IDLE));
     };
     let tls = match settings.authority.acceptors.get(&origin.host) {
         _ if target.url.scheme() == "http" => None,

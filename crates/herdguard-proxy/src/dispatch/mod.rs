@@ -3,8 +3,8 @@
 mod answer;
 mod connect;
 mod forward;
-mod stranger;
 mod tunnel;
+mod unguarded;
 
 use std::convert::Infallible;
 use std::rc::Rc;
@@ -59,19 +59,22 @@ pub fn handle(
             }
             // Boxed, so that the rarer ways in add nothing to the size of an ordinary call.
             Ok(Destination::Connect) => Box::pin(connect::answer(&*caller, &settings, head)).await,
-            Ok(Destination::Stranger(origin)) => {
-                Box::pin(stranger::pass_on(&settings, &origin, head, body)).await
+            Ok(Destination::Unguarded(origin)) => {
+                Box::pin(unguarded::pass_on(&settings, &origin, head, body)).await
             }
             Err(answer) => Err(answer),
         };
-        Ok(result.unwrap_or_else(|it| if flags.grpc { it.into_grpc() } else { it.into_response() }))
+        Ok(result.unwrap_or_else(|answer| {
+            answer.explain();
+            if flags.grpc { answer.into_grpc() } else { answer.into_response() }
+        }))
     }
 }
 
 enum Destination<'a> {
     Upstream(&'a Target, Addressed),
     Connect,
-    Stranger(Origin),
+    Unguarded(Origin),
 }
 
 fn destination<'a>(
@@ -106,7 +109,7 @@ fn destination<'a>(
             }
             _ if head.method == Method::CONNECT => Ok(Destination::Connect),
             (_, Some(origin), Some("http" | "https")) => {
-                Ok(by_host(&origin).unwrap_or(Destination::Stranger(origin)))
+                Ok(by_host(&origin).unwrap_or(Destination::Unguarded(origin)))
             }
             _ => Err(OwnAnswer::bad_request(None, "only http and https URLs can be proxied")),
         };

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use super::connection;
 use crate::dispatch::Entry;
-use crate::net::batched_io::{self, BatchedStream, Brings};
+use crate::net::batched_io::{self, BatchedStream, Traffic};
 use crate::net::socket::{Side, Socket};
 use crate::outbound::Pools;
 use crate::settings::{Port, Settings};
@@ -112,7 +112,7 @@ impl Worker {
         let Ok(socket) = TcpStream::from_std(socket) else { return };
         let side = Side::Caller { _counted: permit };
         let stream = Socket::new(
-            BatchedStream::new(socket, Brings::Requests),
+            BatchedStream::new(socket, Traffic::Requests),
             side,
             self.settings().longest_idle,
         );

@@ -51,9 +51,9 @@ pub struct HeaderFlags {
     chunked: bool,
     connection: bool,
     /// `Connection` lists more than `keep-alive`.
-    names_others: bool,
+    connection_lists_headers: bool,
     /// There may be more to leave out than `Connection`.
-    more_hops: bool,
+    has_hop_by_hop: bool,
 }
 
 impl HeaderFlags {
@@ -87,7 +87,8 @@ impl HeaderFlags {
             match name.as_str() {
                 "connection" => {
                     flags.connection = true;
-                    flags.names_others |= !value.as_bytes().eq_ignore_ascii_case(b"keep-alive");
+                    flags.connection_lists_headers |=
+                        !value.as_bytes().eq_ignore_ascii_case(b"keep-alive");
                 }
                 "content-type" => flags.grpc |= grpc::is_content_type(value),
                 "origin" | "sec-fetch-site" | "accept-language" => flags.browser_like = true,
@@ -99,18 +100,18 @@ impl HeaderFlags {
                     let has =
                         |name, word| tokens(headers, name).any(|it| it.eq_ignore_ascii_case(word));
                     flags.websocket = has(UPGRADE, "websocket") && has(CONNECTION, "upgrade");
-                    flags.more_hops = true;
+                    flags.has_hop_by_hop = true;
                 }
                 "te" => {
                     flags.takes_trailers =
                         tokens(headers, TE).any(|it| it.eq_ignore_ascii_case("trailers"));
-                    flags.more_hops = true;
+                    flags.has_hop_by_hop = true;
                 }
-                other if is_for_one_hop(other) => flags.more_hops = true,
+                other if is_for_one_hop(other) => flags.has_hop_by_hop = true,
                 other => flags.ours |= other.starts_with(OUR_PREFIX),
             }
         }
-        flags.more_hops |= flags.chunked || flags.names_others || flags.ours;
+        flags.has_hop_by_hop |= flags.chunked || flags.connection_lists_headers || flags.ours;
         flags
     }
 }
@@ -145,7 +146,7 @@ fn end_to_end(
                 is_for_one_hop(other)
                     || other.starts_with(OUR_PREFIX)
                     || also_drop(other)
-                    || (flags.names_others
+                    || (flags.connection_lists_headers
                         && tokens(from, CONNECTION).any(|named| named.eq_ignore_ascii_case(other)))
             }
         };
@@ -167,7 +168,7 @@ pub fn for_upstream(
     length: Option<u64>,
 ) -> Option<HeaderValue> {
     // Most requests have nothing to leave out but `Connection`, and keep their map.
-    let keeps_map = !flags.more_hops && !flags.was_proxied && head.version == Version::HTTP_11;
+    let keeps_map = !flags.has_hop_by_hop && !flags.was_proxied && head.version == Version::HTTP_11;
     let callers_host = if keeps_map {
         headers.insert(HOST, host.clone())
     } else {
@@ -215,7 +216,7 @@ fn join_cookies(headers: &mut HeaderMap) {
 /// Leaves out what was for this hop. `is_guarded` says that the pipeline has added its own headers,
 /// which are then the last in the map.
 pub fn for_caller(headers: &mut HeaderMap, flags: HeaderFlags, is_guarded: bool) {
-    if is_guarded && !flags.more_hops {
+    if is_guarded && !flags.has_hop_by_hop {
         if flags.connection {
             // The last header takes its place. That is ours, so the upstream's keep their order.
             headers.remove(CONNECTION);

@@ -53,9 +53,9 @@ pub struct Alarms {
     pub polled: Arc<AtomicBool>,
 }
 
-struct Until(Instant, Alarm, Arc<AtomicBool>);
+struct AlarmSleep(Instant, Alarm, Arc<AtomicBool>);
 
-impl Future for Until {
+impl Future for AlarmSleep {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
@@ -65,7 +65,7 @@ impl Future for Until {
     }
 }
 
-impl hyper::rt::Sleep for Until {}
+impl hyper::rt::Sleep for AlarmSleep {}
 
 impl hyper::rt::Timer for Alarms {
     fn sleep(&self, duration: Duration) -> Pin<Box<dyn hyper::rt::Sleep>> {
@@ -73,11 +73,11 @@ impl hyper::rt::Timer for Alarms {
     }
 
     fn sleep_until(&self, deadline: std::time::Instant) -> Pin<Box<dyn hyper::rt::Sleep>> {
-        Box::pin(Until(deadline.into(), Alarm::new(), Arc::clone(&self.polled)))
+        Box::pin(AlarmSleep(deadline.into(), Alarm::new(), Arc::clone(&self.polled)))
     }
 
     fn reset(&self, sleep: &mut Pin<Box<dyn hyper::rt::Sleep>>, deadline: std::time::Instant) {
-        match sleep.as_mut().downcast_mut_pin::<Until>() {
+        match sleep.as_mut().downcast_mut_pin::<AlarmSleep>() {
             Some(mut until) => until.0 = deadline.into(),
             None => *sleep = self.sleep_until(deadline),
         }

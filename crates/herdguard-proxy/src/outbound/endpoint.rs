@@ -25,7 +25,7 @@ use super::Clients;
 use super::failure::in_connecting;
 use super::sender::Sender;
 use crate::message::headers::HeaderFlags;
-use crate::net::batched_io::{BatchedStream, Brings};
+use crate::net::batched_io::{BatchedStream, Traffic};
 use crate::net::reach::{self, Barred};
 use crate::net::{Origin, bare_host};
 
@@ -38,7 +38,8 @@ pub struct Endpoint {
     pinned: Vec<SocketAddr>,
     pub(super) host: HeaderValue,
     pub(super) max_age: Duration,
-    /// How long a write may stall. It ends only what no call is waiting on any more.
+    /// How long a write may stall. Calls time out sooner, so this only closes a connection that
+    /// is still writing after its call has ended.
     pub(super) stall_timeout: Duration,
     protocol: Protocol,
     pub(super) tls: Option<Tls>,
@@ -152,7 +153,7 @@ impl Endpoint {
     pub(super) async fn open(&self, version: HttpVersion) -> Result<Sender, Failure> {
         let wants_http2 = version == HttpVersion::Http2;
         let stream = self.dial(self.tls.is_some() || wants_http2).await?;
-        let stream = BatchedStream::new(stream, Brings::Responses);
+        let stream = BatchedStream::new(stream, Traffic::Responses);
         let Some(tls) = &self.tls else {
             return Sender::start(stream, wants_http2, self.stall_timeout)
                 .await

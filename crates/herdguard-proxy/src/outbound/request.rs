@@ -9,7 +9,7 @@ use crate::message::headers::{self, HeaderFlags};
 
 /// Makes the request of each attempt.
 pub struct RequestHead<'a> {
-    /// Less its headers.
+    /// The method, the version and the extensions. Its headers have been taken out.
     head: &'a request::Parts,
     pub(super) flags: HeaderFlags,
     /// The upstream's path and query.

@@ -35,8 +35,8 @@ impl Transport for PoolTransport<'_> {
     type ResponseBody = UpstreamBody;
     type Extra = Received;
 
-    fn departs(&self, now: Instant) -> Departs {
-        if self.pool.has_ready(self.version, now) { Departs::AtOnce } else { Departs::Later }
+    fn ready(&self, now: Instant) -> Result<Departs, Cause> {
+        Ok(if self.pool.has_ready(self.version, now) { Departs::AtOnce } else { Departs::Later })
     }
 
     async fn connect(&mut self, attempt: &Attempt<'_>) -> Result<Box<Connection>, Failure> {

@@ -41,7 +41,7 @@ impl Observer for Journal {
 fn explain(event: &Event, context: &Context<'_>) {
     let place = context.place(event);
     match context.subject {
-        Some(subject) => debug!("{place}: {}: {event}", subject.label()),
+        Some(subject) => debug!("{place}: call {}, {}: {event}", subject.number, subject.label()),
         None => debug!("{place}: {event}"),
     }
 }

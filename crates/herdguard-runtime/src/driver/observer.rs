@@ -1,11 +1,14 @@
 //! The one stream from which everything that reports on the guard reads.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use herdguard_core::policy::UpstreamPolicy;
 use herdguard_core::{Event, label};
 use http::uri::PathAndQuery;
 use http::{HeaderValue, Method, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use smallvec::SmallVec;
+use tracing::{Level, enabled};
 
 const MAX_KEY: usize = 1024;
 const ESCAPED: &AsciiSet =
@@ -33,6 +36,8 @@ pub struct Subject {
     method: Method,
     target: Target,
     traceparent: Option<HeaderValue>,
+    /// Tells like calls apart in the debug log. It is 0 while that is off.
+    pub(super) number: u64,
 }
 
 #[derive(Clone)]
@@ -42,6 +47,11 @@ enum Target {
     Key(SmallVec<[u8; 32]>),
 }
 
+fn next_number() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    if enabled!(Level::DEBUG) { NEXT.fetch_add(1, Ordering::Relaxed) } else { 0 }
+}
+
 impl Subject {
     /// The first `prefix` bytes of the path only chose the upstream.
     pub fn new(method: Method, uri: &Uri, prefix: usize) -> Self {
@@ -49,13 +59,14 @@ impl Subject {
             method,
             target: Target::Url(uri.path_and_query().cloned(), prefix),
             traceparent: None,
+            number: next_number(),
         }
     }
 
     /// An operation that is not a request, by the key that its caller gave it.
     pub fn keyed(method: Method, key: &str) -> Self {
         let key = SmallVec::from_slice(&key.as_bytes()[..key.len().min(MAX_KEY)]);
-        Self { method, target: Target::Key(key), traceparent: None }
+        Self { method, target: Target::Key(key), traceparent: None, number: next_number() }
     }
 
     pub fn traced(self, traceparent: Option<HeaderValue>) -> Self {

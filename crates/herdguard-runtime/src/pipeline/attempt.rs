@@ -16,8 +16,9 @@ pub trait Transport {
     /// What it notes of a response, to have it back if that response is the caller's.
     type Extra;
 
-    /// Whether a request could be written now, without connecting first.
-    fn departs(&self, now: Instant) -> Departs;
+    /// Is asked just before the call begins, and can stop it. Says whether a request could be
+    /// written now, without connecting first.
+    fn ready(&self, now: Instant) -> Result<Departs, Cause>;
 
     fn connect(
         &mut self,

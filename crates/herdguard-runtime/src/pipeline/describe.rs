@@ -8,7 +8,7 @@ use herdguard_core::{HeaderFacts, HttpRequest, RouteId};
 use http::{HeaderValue, Method, Uri};
 
 use super::body::{ByteStream, Replay, Upload};
-use super::failure::{CallError, Cause};
+use super::failure::Cause;
 use crate::driver::Subject;
 
 /// How long a body may take to arrive before it is streamed. The loop guard has to see a body before
@@ -53,11 +53,11 @@ pub(super) async fn describe<B: ByteStream>(
     route: RouteId,
     policy: &CallPolicy,
     body: B,
-) -> Result<(herdguard_core::Request, Upload<B>), CallError> {
+) -> Result<(herdguard_core::Request, Upload<B>), Cause> {
     let wait = if request.is_grpc { GRPC_READ_AHEAD_TIME } else { READ_AHEAD_TIME };
     let (upload, identity) = Upload::read(body, policy.retry.replay_buffer, wait, request.replay)
         .await
-        .map_err(|error| CallError { cause: Cause::BadRequest(error), attempts: 0, sent: false })?;
+        .map_err(Cause::BadRequest)?;
     let path = match request.other_host {
         Some(host) => Cow::Owned([host, request.path()].concat()),
         None => Cow::Borrowed(request.path()),

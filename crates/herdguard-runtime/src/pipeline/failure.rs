@@ -65,6 +65,13 @@ pub struct CallError {
     pub sent: bool,
 }
 
+/// For a call that made no attempt.
+impl From<Cause> for CallError {
+    fn from(cause: Cause) -> Self {
+        Self { cause, attempts: 0, sent: false }
+    }
+}
+
 #[derive(Debug)]
 pub enum Cause {
     Refused(Refusal),

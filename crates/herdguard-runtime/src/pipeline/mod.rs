@@ -66,8 +66,8 @@ impl Pipeline {
         let (description, mut upload) = describe(request, route, policy, body).await?;
 
         let begun_at = Instant::now();
-        let mut call =
-            self.guard.begin(description, request.subject(), transport.departs(begun_at));
+        let departs = transport.ready(begun_at)?;
+        let mut call = self.guard.begin(description, request.subject(), departs);
         let mut history = History::default();
         let final_failure = loop {
             let deadline = match admit(&mut call, &upload).await {
@@ -78,7 +78,7 @@ impl Pipeline {
                 }
                 Err(broken) => return Err(history.error(&call, Cause::BadRequest(broken))),
             };
-            // A booked departure is for the connection that was ready when the call began.
+            // A call that was admitted as it began has not waited, so the clock is not read again.
             let start = if call.is_booked() { begun_at } else { Instant::now() };
             let this = Attempt { number: call.attempts(), start, deadline, policy };
 

@@ -1,4 +1,7 @@
 //! The last phase: ending the call, once the last byte of its response has passed.
+//!
+//! A response that is whole when it is classified leaves nothing to wait for. Its call has already
+//! ended with the attempt's report, which saves taking the lock again.
 
 use std::time::Duration;
 

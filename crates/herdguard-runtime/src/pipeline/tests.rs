@@ -40,8 +40,8 @@ impl Transport for Script {
     type ResponseBody = Stream;
     type Extra = ();
 
-    fn departs(&self, _: Instant) -> Departs {
-        Departs::AtOnce
+    fn ready(&self, _: Instant) -> Result<Departs, Cause> {
+        Ok(Departs::AtOnce)
     }
 
     async fn connect(&mut self, _: &Attempt<'_>) -> Result<(), Failure> {

@@ -34,16 +34,20 @@ pub(super) trait Client {
     ) -> impl Future<Output = Result<Response<BoxBody>, AttemptError>> + Send;
 }
 
-struct ClientTransport<C>(C);
+struct ClientTransport<'a, C> {
+    guard: &'a Guard,
+    client: C,
+}
 
-impl<C: Client> Transport for ClientTransport<C> {
+impl<C: Client> Transport for ClientTransport<'_, C> {
     type Connection = ();
     type RequestBody = BoxBody;
     type ResponseBody = BoxBody;
     type Extra = ();
 
-    fn departs(&self, _: Instant) -> Departs {
-        Departs::AtOnce
+    fn ready(&self, _: Instant) -> Result<Departs, Cause> {
+        self.guard.check_open().map_err(|closed| Cause::BadRequest(closed.into()))?;
+        Ok(Departs::AtOnce)
     }
 
     async fn connect(&mut self, _: &Attempt<'_>) -> Result<(), Failure> {
@@ -56,7 +60,7 @@ impl<C: Client> Transport for ClientTransport<C> {
         attempt: &Attempt<'_>,
         upload: &mut Upload<BoxBody>,
     ) -> Result<Reply<BoxBody, ()>, AttemptError> {
-        let sending = self.0.send(Body::of_request(upload.body()));
+        let sending = self.client.send(Body::of_request(upload.body()));
         let response = timeout_at(attempt.deadline, sending).await;
         let response = response.map_err(|_| attempt.timed_out())??;
         Ok(Reply::new(response, Bytes::new(), Framing::Plain, ()))
@@ -91,7 +95,6 @@ impl Guard {
         body: BoxBody,
         client: impl Client,
     ) -> Result<Response<Body>, BoxError> {
-        self.check_open()?;
         let url = &self.upstream.config.url;
         // A proxy's caller would write only what follows the path of the upstream's URL.
         let base = herdguard_core::base_length(url.path(), head.uri.path()).unwrap_or(0);
@@ -108,7 +111,12 @@ impl Guard {
             replay: Replay::WholeOnly,
             traceparent: None,
         };
-        match self.upstream.pipeline.call(&request, body, &mut ClientTransport(client)).await {
+        match self
+            .upstream
+            .pipeline
+            .call(&request, body, &mut ClientTransport { guard: self, client })
+            .await
+        {
             Ok((response, ())) => Ok(response.map(Body::of_response)),
             Err(error) => Err(match error.cause {
                 Cause::Refused(refusal) => Refusal::new(self.name(), Some(refusal)).into(),

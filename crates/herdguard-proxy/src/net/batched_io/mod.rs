@@ -18,7 +18,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use self::pump::Key;
-pub use self::pump::{Brings, catch_up};
+pub use self::pump::{Traffic, catch_up};
 use self::socket::{Batch, BufferedSocket};
 
 /// A handle on a socket that its thread owns. hyper needs it to be `Send`, but on any other thread
@@ -27,8 +27,8 @@ pub struct BatchedStream(Key);
 
 impl BatchedStream {
     /// Must be called where `spawn_local` can be.
-    pub fn new(stream: TcpStream, brings: Brings) -> Self {
-        Self(pump::adopt(stream, brings))
+    pub fn new(stream: TcpStream, traffic: Traffic) -> Self {
+        Self(pump::adopt(stream, traffic))
     }
 
     fn with<T>(

@@ -20,7 +20,7 @@ const REQUESTS_A_BATCH: usize = 32;
 
 /// What a socket's peer sends.
 #[derive(Clone, Copy)]
-pub enum Brings {
+pub enum Traffic {
     Requests,
     Responses,
 }
@@ -63,7 +63,7 @@ impl Pump {
 }
 
 /// Wakers of sockets are called by the runtime that has them, and so on their own thread.
-struct Signal(usize, Brings);
+struct Signal(usize, Traffic);
 
 impl Wake for Signal {
     fn wake(self: Arc<Self>) {
@@ -102,8 +102,8 @@ fn send() {
     });
 }
 
-fn attend(brings: Brings, most: usize) {
-    let next = || PUMP.with(|pump| pump.signalled[brings as usize].borrow_mut().pop_front());
+fn attend(traffic: Traffic, most: usize) {
+    let next = || PUMP.with(|pump| pump.signalled[traffic as usize].borrow_mut().pop_front());
     SOCKETS.with_borrow_mut(|Sockets { all, batch }| {
         for place in std::iter::from_fn(next).take(most) {
             all.get_mut(place).into_iter().for_each(|(_, socket)| socket.attend(batch));
@@ -114,7 +114,7 @@ fn attend(brings: Brings, most: usize) {
 /// Reads from every caller that has sent something, however many there are.
 pub async fn catch_up() {
     yield_now().await;
-    unconstrained(async { attend(Brings::Requests, usize::MAX) }).await;
+    unconstrained(async { attend(Traffic::Requests, usize::MAX) }).await;
 }
 
 fn has_signals() -> bool {
@@ -138,8 +138,8 @@ async fn run(_running: Running) {
     PUMP.with(|pump| pump.waker.replace(Some(waker)));
     loop {
         if has_signals() {
-            attend(Brings::Responses, usize::MAX);
-            attend(Brings::Requests, REQUESTS_A_BATCH);
+            attend(Traffic::Responses, usize::MAX);
+            attend(Traffic::Requests, REQUESTS_A_BATCH);
             // To the back of the run queue: behind the tasks that now have bytes, and then behind
             // those on the other side of the proxy, to which they pass them.
             pause(Waker::wake_by_ref).await;
@@ -155,7 +155,7 @@ async fn run(_running: Running) {
     }
 }
 
-pub fn adopt(stream: TcpStream, brings: Brings) -> Key {
+pub fn adopt(stream: TcpStream, traffic: Traffic) -> Key {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     if !PUMP.with(|pump| pump.exists.replace(true)) {
         spawn_local(unconstrained(run(Running)));
@@ -164,7 +164,7 @@ pub fn adopt(stream: TcpStream, brings: Brings) -> Key {
         let (place, number) = (sockets.all.vacant_key(), NEXT.fetch_add(1, Relaxed));
         sockets.all.insert((
             number,
-            BufferedSocket::new(stream, place, Arc::new(Signal(place, brings)).into()),
+            BufferedSocket::new(stream, place, Arc::new(Signal(place, traffic)).into()),
         ));
         Key { place, number }
     })

@@ -19,8 +19,8 @@ async fn pair() -> (BatchedStream, BatchedStream) {
     let listener = server.listen(1).unwrap();
     let near = client.connect(listener.local_addr().unwrap()).await.unwrap();
     (
-        BatchedStream::new(near, Brings::Responses),
-        BatchedStream::new(listener.accept().await.unwrap().0, Brings::Requests),
+        BatchedStream::new(near, Traffic::Responses),
+        BatchedStream::new(listener.accept().await.unwrap().0, Traffic::Requests),
     )
 }
 
@@ -119,7 +119,7 @@ async fn with_plain_peer() -> (BatchedStream, std::net::TcpStream) {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     peer.set_nonblocking(true).unwrap();
-    (BatchedStream::new(listener.accept().await.unwrap().0, Brings::Requests), peer)
+    (BatchedStream::new(listener.accept().await.unwrap().0, Traffic::Requests), peer)
 }
 
 /// tokio does not promise that tasks run in the order in which they were woken. Batches need it.

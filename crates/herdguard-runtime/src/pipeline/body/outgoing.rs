@@ -58,7 +58,9 @@ pub(super) struct ReplayBuffer<B> {
     source: B,
     length: Option<u64>,
     has_ended: bool,
-    /// All that the source has given, until it outgrows the limit and has been sent.
+    /// What was read ahead, and all that the source has given since. Both are dropped once the body
+    /// has outgrown the limit and they have been sent.
+    start: Bytes,
     kept: BytesMut,
     trailers: Option<HeaderMap>,
     allowance: Allowance,
@@ -74,8 +76,8 @@ impl<B: ByteStream> ReplayBuffer<B> {
         allowance: Allowance,
         limit: Option<u64>,
     ) -> Self {
-        let kept = BytesMut::from(start);
-        Self { source, length, has_ended: false, kept, trailers: None, allowance, limit }
+        let kept = BytesMut::new();
+        Self { source, length, has_ended: false, start, kept, trailers: None, allowance, limit }
     }
 
     pub fn is_outgrown(&self) -> bool {
@@ -85,7 +87,7 @@ impl<B: ByteStream> ReplayBuffer<B> {
     /// Reads as far as it may keep. It is ready only if the body breaks off.
     pub fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<BoxError> {
         while !self.has_ended && !self.is_outgrown() {
-            match ready!(self.poll_source(self.kept.len() as u64, cx)) {
+            match ready!(self.poll_source((self.start.len() + self.kept.len()) as u64, cx)) {
                 Err(error) => return Poll::Ready(error),
                 // It has not been sent, so it is kept even though it does not fit.
                 Ok(Some(data)) if self.is_outgrown() => self.kept.extend_from_slice(&data),
@@ -124,10 +126,14 @@ impl<B: ByteStream> ReplayBuffer<B> {
         sent: u64,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Option<Frame<Bytes>>, BoxError>> {
-        if let Some(unsent) = self.kept.get(sent as usize..).filter(|rest| !rest.is_empty()) {
+        let Some(from) = (sent as usize).checked_sub(self.start.len()) else {
+            return Poll::Ready(Ok(Some(Frame::data(self.start.slice(sent as usize..)))));
+        };
+        if let Some(unsent) = self.kept.get(from..).filter(|rest| !rest.is_empty()) {
             return Poll::Ready(Ok(Some(Frame::data(Bytes::copy_from_slice(unsent)))));
         }
         if self.is_outgrown() {
+            self.start = Bytes::new();
             self.kept = BytesMut::new();
             self.allowance = Allowance::default();
         }
@@ -143,8 +149,16 @@ impl<B: ByteStream> ReplayBuffer<B> {
 pub struct Outgoing<B>(Kind<B>);
 
 enum Kind<B> {
-    Whole { bytes: Bytes, trailers: Option<Box<HeaderMap>> },
-    Streamed { buffer: Arc<Mutex<ReplayBuffer<B>>>, progress: UploadProgress, sent: u64 },
+    Whole {
+        bytes: Bytes,
+        trailers: Option<Box<HeaderMap>>,
+    },
+    Streamed {
+        buffer: Arc<Mutex<ReplayBuffer<B>>>,
+        progress: UploadProgress,
+        sent: u64,
+        has_ended: bool,
+    },
 }
 
 impl<B> From<Bytes> for Outgoing<B> {
@@ -159,7 +173,7 @@ impl<B> Outgoing<B> {
     }
 
     pub(super) fn streamed(buffer: Arc<Mutex<ReplayBuffer<B>>>, progress: UploadProgress) -> Self {
-        Self(Kind::Streamed { buffer, progress, sent: 0 })
+        Self(Kind::Streamed { buffer, progress, sent: 0, has_ended: false })
     }
 
     /// Its bytes, if they are all here and no trailers follow them.
@@ -179,35 +193,39 @@ impl<B: ByteStream> Body for Outgoing<B> {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let (buffer, progress, sent) = match &mut self.get_mut().0 {
+        let (buffer, progress, sent, has_ended) = match &mut self.get_mut().0 {
             Kind::Whole { bytes, trailers } if bytes.is_empty() => {
                 return Poll::Ready(trailers.take().map(|trailers| Ok(Frame::trailers(*trailers))));
             }
             Kind::Whole { bytes, .. } => {
                 return Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes)))));
             }
-            Kind::Streamed { buffer, progress, sent } => (buffer, progress, sent),
+            Kind::Streamed { has_ended: true, .. } => return Poll::Ready(None),
+            Kind::Streamed { buffer, progress, sent, has_ended } => {
+                (buffer, progress, sent, has_ended)
+            }
         };
         let mut progress = progress.0.lock();
         // An error here would close the connection, whose response may yet be the caller's.
         if progress.detached {
             return Poll::Pending;
         }
-        if progress.finished {
-            return Poll::Ready(None);
-        }
         progress.started = true;
         let mut buffer = buffer.lock();
         let polled = buffer.poll_after(*sent, cx);
-        progress.starved = polled.is_pending();
+        progress.starved = polled.is_pending() && !progress.finished;
         let frame = ready!(polled);
         progress.at = Instant::now();
         match frame.as_ref().map(|frame| frame.as_ref().and_then(Frame::data_ref)) {
             Ok(Some(data)) => {
                 *sent += data.len() as u64;
-                progress.finished = buffer.length == Some(*sent);
+                // HTTP/1 asks for nothing after the last byte of a known length.
+                progress.finished |= buffer.length == Some(*sent);
             }
-            Ok(None) => progress.finished = true,
+            Ok(None) => {
+                progress.finished = true;
+                *has_ended = true;
+            }
             Err(_) => progress.broken = true,
         }
         Poll::Ready(frame.transpose())

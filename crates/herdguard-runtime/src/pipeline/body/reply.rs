@@ -21,6 +21,7 @@ pub struct Reply<S, X> {
     pub head: response::Parts,
     pub(in crate::pipeline) framing: Framing,
     start: Start,
+    tap: Tap,
     /// Dropping it gives up the connection, so it is kept even when it has ended.
     rest: Option<S>,
     extra: X,
@@ -30,8 +31,10 @@ impl<S: ByteStream, X> Reply<S, X> {
     /// `start` is what the transport has already taken from the body.
     pub fn new(response: Response<S>, start: Bytes, framing: Framing, extra: X) -> Self {
         let (head, rest) = response.into_parts();
+        let mut tap = Tap::new(framing == Framing::Messages);
+        tap.see_data(&start);
         let start = Start::new(start, rest.is_end_stream());
-        Self { head, framing, start, rest: Some(rest), extra }
+        Self { head, framing, start, tap, rest: Some(rest), extra }
     }
 
     /// Whether nothing more is to come from the upstream.
@@ -42,7 +45,13 @@ impl<S: ByteStream, X> Reply<S, X> {
     /// Reads a small body whole, or the start of any other.
     pub(in crate::pipeline) async fn read_ahead(&mut self, until: Instant) -> Result<(), BoxError> {
         let Some(rest) = &mut self.rest else { return Ok(()) };
-        self.start.read(rest, 0, || until, |read| read <= MAX_READ_AHEAD).await
+        let seen = self.start.bytes.len();
+        self.start.read(rest, 0, || until, |read| read <= MAX_READ_AHEAD).await?;
+        self.tap.see_data(&self.start.bytes[seen..]);
+        if let Some(trailers) = &self.start.trailers {
+            self.tap.see_trailers(trailers);
+        }
+        Ok(())
     }
 
     /// The decoded body, if all of it has been read.
@@ -61,12 +70,13 @@ impl<S: ByteStream, X> Reply<S, X> {
         }
     }
 
-    /// The response of a host that is not guarded.
+    /// The response of a host that is not guarded. It is only bytes, whatever its type.
     pub fn pass_on(
-        self,
+        mut self,
         upload: Option<UploadProgress>,
         idle: Duration,
     ) -> (Response<Download<S>>, X) {
+        self.tap = Tap::new(false);
         self.into_response(None, upload, idle)
     }
 
@@ -77,13 +87,8 @@ impl<S: ByteStream, X> Reply<S, X> {
         upload: Option<UploadProgress>,
         idle: Duration,
     ) -> (Response<Download<S>>, X) {
-        let Self { head, framing, start, rest, extra } = self;
+        let Self { head, start, tap, rest, extra, .. } = self;
         let bytes = start.bytes;
-        let mut tap = Tap::new(framing == Framing::Messages);
-        tap.see_data(&bytes);
-        if let Some(trailers) = &start.trailers {
-            tap.see_trailers(trailers);
-        }
         if let Some(watcher) = &mut watcher {
             watcher.on_frame(&tap);
         }

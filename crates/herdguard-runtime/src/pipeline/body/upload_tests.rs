@@ -124,3 +124,17 @@ async fn where_only_whole_bodies_are_kept_a_stream_is_sent_once() {
     drop(caller);
     assert_eq!(all(upload.body()).await, "abcd");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_of_known_length_keeps_its_trailers() {
+    let trailers = HeaderMap::from_iter([("digest".parse().unwrap(), 1.into())]);
+    let late = Box::pin(async {
+        tokio::time::sleep(READ_AHEAD_TIME * 2).await;
+        Some(Ok(trailers.clone()))
+    });
+    let source = String::from("abcd").with_trailers(late);
+    let (mut upload, _) =
+        Upload::read(source, 100, READ_AHEAD_TIME, Replay::Streams).await.unwrap();
+    assert!(upload.progress().is_some());
+    assert_eq!(upload.body().collect().await.unwrap().trailers(), Some(&trailers));
+}

@@ -1,8 +1,8 @@
 """The guard behind HTTPS_PROXY: absolute form, CONNECT, and hosts that are not upstreams."""
 
 import base64
-import json
 import http.client
+import json
 import os
 
 import pytest

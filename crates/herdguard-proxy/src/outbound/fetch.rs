@@ -7,12 +7,13 @@ use http::header::{HOST, USER_AGENT};
 use http::{HeaderValue, Request, Response};
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper::client::conn::http1::SendRequest;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, timeout_at};
 
 use super::failure::{in_connecting, in_exchange};
+use super::sender::http1_builder;
 use super::{Endpoint, HttpVersion};
 use crate::net::socket::{Side, Socket};
 
@@ -52,7 +53,7 @@ impl Endpoint {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     ) -> Result<SendRequest<Full<Bytes>>, Failure> {
         let socket = Socket::new(stream, Side::Upstream { is_http2: false }, self.stall_timeout);
-        let started = Builder::new().title_case_headers(true).handshake(TokioIo::new(socket)).await;
+        let started = http1_builder().handshake(TokioIo::new(socket)).await;
         let (sender, connection) = started.map_err(in_connecting)?;
         // It ends once the response has been read or dropped.
         tokio::spawn(connection);

@@ -33,6 +33,12 @@ pub enum Sender {
     Http2(http2::SendRequest<Outgoing>),
 }
 
+pub(super) fn http1_builder() -> http1::Builder {
+    let mut builder = http1::Builder::new();
+    builder.preserve_header_case(true).title_case_headers(true).max_buf_size(MAX_HEAD);
+    builder
+}
+
 impl Sender {
     pub(super) async fn start(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
@@ -50,9 +56,7 @@ impl Sender {
             spawn_local(connection);
             return Ok(Self::Http2(sender));
         }
-        let mut builder = http1::Builder::new();
-        builder.preserve_header_case(true).title_case_headers(true).max_buf_size(MAX_HEAD);
-        let (sender, connection) = builder.handshake(stream).await?;
+        let (sender, connection) = http1_builder().handshake(stream).await?;
         Ok(Self::Http1(sender, spawn_local(connection.with_upgrades()).abort_handle()))
     }
 

@@ -75,26 +75,23 @@ pub(super) struct History<S, X> {
     failure: Option<Failure>,
     /// An earlier failure that may have reached the upstream, if the latest did not.
     earlier_sent: Option<Failure>,
-    sent: bool,
 }
 
 impl<S, X> Default for History<S, X> {
     fn default() -> Self {
-        Self { reply: None, failure: None, earlier_sent: None, sent: false }
+        Self { reply: None, failure: None, earlier_sent: None }
     }
 }
 
 impl<S: ByteStream, X> History<S, X> {
     pub fn note_reply(&mut self, reply: Reply<S, X>) {
         self.reply = Some(reply);
-        self.sent = true;
     }
 
     pub fn note_failure(&mut self, failure: Failure) -> Outcome {
         let fault = failure.fault;
         let before = self.failure.replace(failure);
         if !fault.is_unsent() {
-            self.sent = true;
             self.earlier_sent = None;
         } else if let Some(before) = before.filter(|before| !before.fault.is_unsent()) {
             self.earlier_sent = Some(before);
@@ -109,12 +106,19 @@ impl<S: ByteStream, X> History<S, X> {
         }
     }
 
+    /// Whether any attempt may have reached the upstream.
+    fn was_sent(&self) -> bool {
+        let last_was_sent = self.failure.as_ref().is_some_and(|last| !last.fault.is_unsent());
+        self.reply.is_some() || self.earlier_sent.is_some() || last_was_sent
+    }
+
     pub fn error(&self, call: &Call, cause: Cause) -> CallError {
-        CallError { cause, attempts: call.attempts(), sent: self.sent }
+        CallError { cause, attempts: call.attempts(), sent: self.was_sent() }
     }
 
     pub fn into_reply(self, call: &Call) -> Result<Reply<S, X>, CallError> {
-        let Self { reply, failure, earlier_sent, sent } = self;
+        let sent = self.was_sent();
+        let Self { reply, failure, earlier_sent } = self;
         reply.ok_or_else(|| {
             let last =
                 failure.unwrap_or_else(|| Failure::timed_out(Fault::Timeout, "no time left"));

@@ -12,7 +12,6 @@ use super::body::{ByteStream, Download, Reply, Tap, Upload, Watcher};
 use super::grpc::Framing;
 use crate::driver::Call;
 
-#[inline]
 pub(super) fn settle<B: ByteStream, S: ByteStream, X>(
     call: Call,
     reply: Reply<S, X>,

@@ -138,6 +138,7 @@ impl Display for Trip {
             Self::Run { failures } => write!(f, "{failures} calls in a row failed"),
             Self::BudgetEmpty => f.write_str("the retry budget is empty"),
             Self::Probe => f.write_str("its probe's stream failed"),
+            Self::Restored { .. } => f.write_str("it was open when this guard started"),
             Self::Fleet => f.write_str("the API is failing for another instance"),
         }
     }

@@ -145,4 +145,8 @@ pub enum Trip {
     Probe,
     /// Another instance's breaker opened, and this instance has had no success since.
     Fleet,
+    /// It was open when this instance started, and had been for so long.
+    Restored {
+        age: Duration,
+    },
 }

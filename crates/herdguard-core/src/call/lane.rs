@@ -1,9 +1,11 @@
 //! Lanes: the parts of an API that can be limited, or fail, without the rest.
 
+use serde::{Deserialize, Serialize};
+
 use super::request::{Credential, Endpoint, Model, Request};
 
 /// A call's account, endpoint and model.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Lane {
     /// The low half of the credential's hash.
     pub account: u32,
@@ -12,7 +14,7 @@ pub struct Lane {
 }
 
 /// The lanes that agree in each part that is set.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LaneSet {
     pub account: Option<u32>,
     pub endpoint: Option<Endpoint>,

@@ -39,7 +39,7 @@ impl Detector {
 
     /// A relapse, and trouble that spreads before anyone has been told, are one incident.
     pub fn on_open(&mut self, at: Time, lanes: LaneSet, trip: Trip, name: NameLanes) {
-        let mut since = at;
+        let mut since = if let Trip::Restored { age } = trip { at - age } else { at };
         self.0.retain(|it| {
             let is_merged = !it.has_fired && it.lanes != lanes && lanes.includes(it.lanes);
             since = if is_merged && it.open.is_down() { since.min(it.open.since) } else { since };

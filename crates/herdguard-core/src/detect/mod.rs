@@ -23,6 +23,7 @@ use std::time::Duration;
 pub use self::alert::{Alert, Change, Cost, Evidence, Rule};
 use self::board::Board;
 pub use self::board::MAX_FIRING;
+pub use self::rate_spike::Baseline;
 pub use self::runaway_loop::MAX_LOOPS;
 use self::runaway_loop::{Sighting, Sign};
 pub use self::thresholds::Thresholds;
@@ -289,6 +290,15 @@ impl Detectors {
         self.quotas.tick(now, quotas, rules, board);
         self.store.tick(now, rules.store_down.as_ref(), board);
         board.take_changes()
+    }
+
+    /// All that the detectors take long to learn.
+    pub fn baseline(&self) -> Baseline {
+        self.spike.baseline()
+    }
+
+    pub fn restore(&mut self, baseline: Baseline) {
+        self.spike.restore(baseline);
     }
 
     /// As of the last tick, oldest first.

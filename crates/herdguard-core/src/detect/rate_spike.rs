@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::thresholds::RateSpike;
 use super::{Alert, Board, Evidence};
 use crate::policy::RouteId;
@@ -48,7 +50,25 @@ fn slot(rule: &RateSpike) -> Duration {
     rule.window.clamp(Duration::from_secs(1), Duration::from_secs(86_400)) / SLOTS as u32
 }
 
+/// The calls a second that are usual, and how many seconds of traffic that is a mean of.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Baseline {
+    pub rate: f64,
+    pub seen: f64,
+}
+
 impl Detector {
+    pub fn baseline(&self) -> Baseline {
+        Baseline { rate: self.baseline, seen: self.seen }
+    }
+
+    /// Carries on from an earlier process, unless this one has seen more by itself.
+    pub fn restore(&mut self, Baseline { rate, seen }: Baseline) {
+        if seen > self.seen && rate >= 0.0 {
+            (self.baseline, self.seen) = (rate, seen);
+        }
+    }
+
     pub fn on_offer(&mut self, at: Time, rule: &RateSpike) {
         self.advance(at, rule);
         self.current += 1;

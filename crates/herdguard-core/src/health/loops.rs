@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use crate::call::{Fingerprint, Lane, LaneSet, Reason};
-use crate::collections::FingerprintTable;
+use crate::collections::{Deadlines, FingerprintTable};
 use crate::policy::LoopPolicy;
-use crate::sync::NoticeKind;
+use crate::sync::{Notice, Post};
 use crate::time::Time;
 
 const FIRST_HOLD: Duration = Duration::from_secs(1);
@@ -46,7 +46,10 @@ const COMEBACKS: u8 = 2;
 
 /// The requests of one route.
 #[derive(Debug)]
-pub(crate) struct LoopGuard(FingerprintTable<Record>);
+pub(crate) struct LoopGuard {
+    records: FingerprintTable<Record>,
+    holds: Deadlines,
+}
 
 #[derive(Debug, Default)]
 struct Record {
@@ -145,11 +148,11 @@ pub(crate) struct Failure {
 
 impl LoopGuard {
     pub fn new() -> Self {
-        Self(FingerprintTable::new())
+        Self { records: FingerprintTable::new(), holds: Deadlines::default() }
     }
 
     fn get(&self, request: Fingerprint, now: Time) -> Option<&Record> {
-        self.0.get(request).filter(|record| record.expires > now)
+        self.records.get(request).filter(|record| record.expires > now)
     }
 
     fn record(&mut self, request: Fingerprint, now: Time) -> &mut Record {
@@ -163,7 +166,7 @@ impl LoopGuard {
                 record.expires,
             ))
         };
-        let record = self.0.entry(request, worth, Record::default);
+        let record = self.records.entry(request, worth, Record::default);
         if record.expires <= now {
             *record = Record::default();
         }
@@ -245,7 +248,9 @@ impl LoopGuard {
             record.doublings = record.doublings.saturating_add(1);
             record.hold_from(now, policy);
         }
-        record.sends
+        let (sends, held_until) = (record.sends, record.held_until);
+        self.holds.set(request.0, held_until, now);
+        sends
     }
 
     pub fn on_setback(
@@ -282,7 +287,9 @@ impl LoopGuard {
             record.hold_from(now, policy);
             record.held_until
         });
-        Failure { is_first, in_a_row: record.failures, held_until }
+        let in_a_row = record.failures;
+        self.holds.set(request.0, held_until.unwrap_or(Time::ZERO), now);
+        Failure { is_first, in_a_row, held_until }
     }
 
     /// Returns whether the request had been held. `None` stands for any other headers.
@@ -298,49 +305,50 @@ impl LoopGuard {
         if is_held_for_another || (record.failed_at.is_none() && !record.is_rejected) {
             return false;
         }
+        self.holds.set(request.0, Time::ZERO, now);
         let record = self.record(request, now);
         record.failed_at = None;
         record.recoveries = record.recoveries.saturating_add(1);
         record.release()
     }
 
-    /// The hold to tell the fleet of. One for rejections stays here, as it depends on their pace.
-    pub fn hold_on(&self, request: Fingerprint, now: Time) -> Option<(NoticeKind, Time)> {
+    pub fn hold_on(&self, request: Fingerprint, now: Time) -> Option<Post> {
         let &Record { failures, doublings, held_until, is_rejected, headers, .. } =
-            self.get(request, now)?;
-        (held_until > now && !is_rejected)
-            .then_some((NoticeKind::Hold { failures, doublings, headers }, held_until))
+            self.get(request, now).filter(|record| record.held_until > now)?;
+        Some(Notice::Hold { request, failures, doublings, headers, is_rejected }.at(held_until))
     }
 
-    /// Takes on another instance's hold. With no failures it only marks the request as failing.
-    pub fn adopt(
-        &mut self,
-        (request, headers): (Fingerprint, Option<u32>),
-        failures: u32,
-        doublings: u8,
-        until: Time,
-        now: Time,
-    ) {
+    /// The request has failed for another instance.
+    pub fn mark_failing(&mut self, request: Fingerprint, now: Time) {
+        self.record(request, now).failed_at = Some(now);
+    }
+
+    /// Takes on another process's hold. One that has ended still lets only a trial through.
+    pub fn adopt(&mut self, hold: &Notice, until: Time, now: Time) {
+        let &Notice::Hold { request, failures, doublings, headers, is_rejected } = hold else {
+            return;
+        };
         let record = self.record(request, now);
-        record.failed_at = Some(now);
-        if failures > 0 {
-            record.headers = headers;
-            record.failures = record.failures.max(failures);
-            record.doublings = record.doublings.max(doublings);
-            record.held_until = record.held_until.max(until);
-            record.expires = record.expires.max(until + MEMORY);
-        }
+        record.failed_at = (!is_rejected).then_some(now.min(until));
+        (record.headers, record.is_rejected) = (headers, is_rejected);
+        record.failures = record.failures.max(failures);
+        record.doublings = record.doublings.max(doublings);
+        record.held_until = record.held_until.max(until);
+        record.expires = record.expires.max(until + MEMORY);
+        let held_until = record.held_until;
+        self.holds.set(request.0, held_until, now);
     }
 
     pub fn held(&mut self, now: Time) -> usize {
-        self.0.iter_mut().filter(|(_, record)| record.held_until > now).count()
+        self.holds.count(now)
     }
 
     /// The outage explains the failures, so the holds go. Each request stays marked as failing:
     /// if it is stuck after all, it must not count towards the breaker a second time.
     pub fn on_outage_end(&mut self, lanes: LaneSet, mut released: impl FnMut(Fingerprint)) {
-        for (request, record) in self.0.iter_mut() {
+        for (request, record) in self.records.iter_mut() {
             if record.lane.is_none_or(|lane| lanes.contains(lane)) && record.release() {
+                self.holds.set(request.0, Time::ZERO, Time::ZERO);
                 released(request);
             }
         }

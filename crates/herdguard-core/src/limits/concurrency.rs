@@ -1,9 +1,13 @@
 //! The concurrency limit. In a fleet each instance leases slots from the store, and gives back
 //! those that it does not use at its next sync.
 
+use super::slots::{self, Demand, SlotLease};
 use crate::call::{CallId, WaitQueue};
 use crate::policy::Limits;
-use crate::sync::SlotsRequest;
+use crate::sync::{
+    BUSY_SYNC_INTERVAL, CounterRequest, Exchange, IDLE_SYNC_INTERVAL, StoreConnection,
+};
+use crate::time::Time;
 
 /// The most slots that are leased ahead for calls that wait at a rate limit.
 const SPARE_FOR_RATE_QUEUE: usize = 2;
@@ -19,7 +23,7 @@ pub(super) struct Upcoming {
 pub(crate) struct Concurrency {
     limit: Option<u32>,
     /// In a fleet, this instance's part of the limit.
-    leased: Option<u32>,
+    lease: Option<SlotLease>,
     pub in_flight: u32,
     /// The default limit, which counts only `unanswered` and is this instance's own.
     max_unanswered: Option<u32>,
@@ -27,17 +31,22 @@ pub(crate) struct Concurrency {
     pub unanswered: u32,
     /// The highest `in_flight` that an attempt has reached since the last sync.
     peak: u32,
-    /// The last sync granted too few slots, so asking again at once would get the same answer.
-    pub was_denied: bool,
     pub queue: WaitQueue,
 }
 
 impl Concurrency {
-    pub(super) fn set_limit(&mut self, limits: &Limits, shared: bool) {
-        let limit = limits.concurrency;
-        self.limit = limit;
-        self.max_unanswered = limits.max_unanswered.filter(|_| limit.is_none());
-        self.leased = limit.filter(|_| shared).map(|limit| self.leased.unwrap_or(0).min(limit));
+    pub(super) fn set_limit(&mut self, limits: &Limits) {
+        self.limit = limits.concurrency;
+        self.max_unanswered = limits.max_unanswered.filter(|_| self.limit.is_none());
+    }
+
+    /// A new lease starts with the slots that are in use.
+    pub(super) fn set_shared(&mut self, shared: bool) {
+        let mut lease = self.lease.take().unwrap_or_else(|| SlotLease::holding(self.in_flight));
+        if let Some(limit) = self.limit.filter(|_| shared) {
+            lease.slots = lease.slots.min(limit);
+            self.lease = Some(lease);
+        }
     }
 
     pub(super) fn is_limited(&self) -> bool {
@@ -45,7 +54,11 @@ impl Concurrency {
     }
 
     pub fn is_shared(&self) -> bool {
-        self.leased.is_some()
+        self.lease.is_some()
+    }
+
+    pub fn was_denied(&self) -> bool {
+        self.lease.as_ref().is_some_and(|lease| lease.was_denied)
     }
 
     /// Free slots are kept for the older calls that wait for them.
@@ -63,7 +76,8 @@ impl Concurrency {
     }
 
     fn fits(&self, attempts: usize) -> bool {
-        self.leased.or(self.limit).is_none_or(|limit| attempts <= limit as usize)
+        let leased = self.lease.as_ref().map(|lease| lease.slots);
+        leased.or(self.limit).is_none_or(|limit| attempts <= limit as usize)
     }
 
     pub(super) fn take(&mut self) {
@@ -73,7 +87,7 @@ impl Concurrency {
     }
 
     /// Returns the call to wake for the freed slot.
-    pub fn release(&mut self) -> Option<CallId> {
+    pub(super) fn release(&mut self) -> Option<CallId> {
         debug_assert!(self.in_flight > 0, "a slot was released that was never taken");
         self.in_flight = self.in_flight.saturating_sub(1);
         self.queue.head()
@@ -86,41 +100,46 @@ impl Concurrency {
         self.max_unanswered.and(self.queue.head())
     }
 
-    pub fn has_spare(&self) -> bool {
-        self.leased.is_some_and(|leased| leased > self.in_flight)
-    }
-
-    /// Gives up the slots that it does not ask to keep. While the store is down it keeps its whole
-    /// share, as no reply would give those slots back.
     pub(super) fn sync_request(
         &mut self,
-        id: String,
+        name: &str,
         upcoming: Upcoming,
-        store_is_down: bool,
-    ) -> Option<SlotsRequest> {
-        let (limit, leased) = self.limit.zip(self.leased)?;
+        store: &StoreConnection,
+    ) -> Option<CounterRequest> {
+        let (limit, lease) = self.limit.zip(self.lease.as_mut())?;
         let waiting = u32::try_from(self.queue.len() + upcoming.awaiting_store).unwrap_or(u32::MAX);
         let need = self.in_flight.saturating_add(waiting).min(limit);
         let peak = std::mem::take(&mut self.peak);
         // A rate permit is short-lived, and could expire while its call waited for a slot.
         let soon = need.saturating_add(upcoming.awaiting_rate.min(SPARE_FOR_RATE_QUEUE) as u32);
         let want = soon.max(peak.saturating_add(peak.div_ceil(2))).min(limit);
-        let kept = if store_is_down { leased } else { leased.min(want) };
-        self.leased = Some(kept);
-        Some(SlotsRequest { id, limit, holding: kept.max(self.in_flight), need, want })
+        lease.sync_request(name, limit, Demand { in_flight: self.in_flight, need, want }, store)
     }
 
-    pub(super) fn on_sync_reply(&mut self, request: &SlotsRequest, slots: u32) {
-        self.was_denied = slots < request.need;
-        self.set_lease(slots);
+    pub(super) fn on_sync_reply(&mut self, name: &str, exchange: Exchange, now: Time) {
+        if let Some((limit, lease)) = self.limit.zip(self.lease.as_mut())
+            && let Some((asked, reply)) = exchange.counter(&slots::key(name), false)
+        {
+            lease.on_sync_reply(asked, reply, now);
+            lease.slots = lease.slots.min(limit);
+        }
+    }
+
+    /// Spare slots go back soon, and those in use are renewed.
+    pub(super) fn next_sync(&self, now: Time) -> Time {
+        match &self.lease {
+            Some(lease) if lease.slots > self.in_flight => now + BUSY_SYNC_INTERVAL,
+            // It holds slots that it may no longer use, or shows as short.
+            Some(lease) if lease.is_stated && self.in_flight == 0 => now + BUSY_SYNC_INTERVAL,
+            Some(lease) if lease.is_stated => now + IDLE_SYNC_INTERVAL,
+            _ => Time::NEVER,
+        }
     }
 
     /// For use while the store is down. Every instance gets at least one slot, so none is shut off.
     pub(super) fn use_share(&mut self, fleet_size: u32) {
-        self.set_lease((self.limit.unwrap_or(0) / fleet_size.max(1)).max(1));
-    }
-
-    fn set_lease(&mut self, slots: u32) {
-        self.leased = self.leased.and(self.limit).map(|limit| slots.min(limit));
+        if let Some((limit, lease)) = self.limit.zip(self.lease.as_mut()) {
+            lease.slots = (limit / fleet_size.max(1)).max(1).min(limit);
+        }
     }
 }

@@ -7,13 +7,17 @@
 //! While the store is down, instance k of n takes every nth permit, starting from the kth. That is
 //! its *share*. It needs no coordination, and unlike an nth of the rate for each instance, it does
 //! not add up to n bursts.
+//!
+//! In a large fleet each instance syncs seldom, and would get whatever had come free since anyone
+//! last asked. So there the store keeps most of the horizon for those that ask for their *due*: an
+//! even part of the permits since their last sync.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::policy::RateLimit;
 use crate::sync::{
-    BUSY_SYNC_INTERVAL, FleetPosition, RateReply, RateRequest, StoreClock, StoreConnection,
+    BUSY_SYNC_INTERVAL, FleetPosition, StoreClock, StoreConnection, TurnsReply, TurnsRequest,
 };
 use crate::time::{Time, nanos, times};
 
@@ -54,6 +58,8 @@ pub(super) struct FleetRateLease {
     counted_from: Time,
     /// The lifetime of the permits that the sync in progress asks for.
     requested_lifetime: Duration,
+    /// It has had its due up to this time.
+    served_until: Time,
 }
 
 /// Evenly spaced permits, from one grant or from the share.
@@ -104,7 +110,36 @@ impl FleetRateLease {
             taken: 0,
             counted_from: Time::ZERO,
             requested_lifetime: Duration::ZERO,
+            served_until: Time::ZERO,
         }
+    }
+
+    /// Carries on from a lone instance whose burst is whole again at `full_at`.
+    pub fn start_from(&mut self, full_at: Time, clock: StoreClock) {
+        self.next_free = full_at + CLOCK_OFFSET - self.limit.tolerance();
+        self.next_free_on_store = with_offset(clock).to_store(self.next_free);
+    }
+
+    /// The reverse of `start_from`.
+    pub fn full_at(&self) -> Time {
+        self.next_free + self.limit.tolerance() - CLOCK_OFFSET
+    }
+
+    /// The time between two permits of an instance's due. It is a little over an even part, so that
+    /// the horizon does not fill up.
+    fn due_spacing(&self, store: &StoreConnection) -> Duration {
+        times(self.limit.interval(), store.busy.into()).saturating_mul(21) / 20
+    }
+
+    /// How many permits are due to this instance.
+    fn due(&mut self, now: Time, store: &StoreConnection) -> u64 {
+        if !store.is_large_fleet() {
+            return u64::MAX;
+        }
+        let spacing = self.due_spacing(store);
+        let longest = spacing.saturating_add(store.pace() * 2).max(GRANT_HORIZON);
+        self.served_until = self.served_until.max(now - longest);
+        nanos(now.since(self.served_until)) / nanos(spacing).max(1)
     }
 
     /// How permits are spaced and how long each lasts, if it must last at least `min_lifetime`.
@@ -181,11 +216,11 @@ impl FleetRateLease {
     /// Also returns how soon to sync again, if it is fetching ahead.
     pub fn sync_request(
         &mut self,
-        id: String,
+        key: &str,
         waiting: usize,
         now: Time,
         store: &StoreConnection,
-    ) -> (RateRequest, Option<Duration>) {
+    ) -> (TurnsRequest, Option<Duration>) {
         let now = now + CLOCK_OFFSET;
         self.drop_expired(now);
         let round_trip = store.clock.map_or(Duration::ZERO, |clock| clock.round_trip);
@@ -209,34 +244,42 @@ impl FleetRateLease {
             (Some(share), Some(clock)) => with_offset(clock).to_store(share + spacing),
             _ => 0,
         };
-        let request = RateRequest {
-            id,
+        let request = TurnsRequest {
+            key: key.to_owned(),
             spacing,
             next_free: self.next_free_on_store.max(after_share),
             want: (waiting as u64).saturating_add(prefetch).saturating_sub(held),
             look_back: lifetime.saturating_sub(needed_lifetime.max(min_lifetime)),
             horizon: GRANT_HORIZON,
+            share: self.due(now, store),
         };
         (request, prefetches.then_some(sync_interval))
     }
 
     pub fn on_sync_reply(
         &mut self,
-        request: &RateRequest,
-        reply: &RateReply,
+        turns: Option<(&TurnsRequest, &TurnsReply)>,
         resume_at: u64,
-        clock: StoreClock,
+        store: &StoreConnection,
     ) {
-        let clock = with_offset(clock);
+        let Some(clock) = store.clock.map(with_offset) else { return };
         let resume = clock.to_local(resume_at);
-        self.next_free_on_store = reply.next_free;
-        self.next_free = clock.to_local(reply.next_free).max(resume);
+        if let Some((_, reply)) = turns {
+            self.next_free_on_store = reply.next_free;
+            self.next_free = clock.to_local(reply.next_free);
+        }
+        self.next_free = self.next_free.max(resume);
         // The share ends where the store's grants begin again.
+        let (spacing, _) = self.spacing_and_lifetime(MIN_LIFETIME);
         for batch in self.batches.iter_mut().filter(|batch| batch.is_share) {
-            batch.count = batch.count_before(resume - request.spacing);
+            batch.count = batch.count_before(resume - spacing);
         }
         self.batches.retain(|batch| batch.count > 0);
-        if reply.granted > 0 {
+        if let Some((request, reply)) = turns.filter(|(_, reply)| reply.granted > 0) {
+            if store.is_large_fleet() {
+                let served = times(self.due_spacing(store), reply.granted.min(request.share));
+                self.served_until += served;
+            }
             self.batches.push_back(Batch {
                 first: clock.to_local(reply.first),
                 spacing: request.spacing,
@@ -253,7 +296,7 @@ impl FleetRateLease {
         let (spacing, lifetime) = self.spacing_and_lifetime(MIN_LIFETIME);
         let last_grant = last_grant + CLOCK_OFFSET;
         let clock = store.clock.map(with_offset);
-        let FleetPosition { rank, size } = store.position;
+        let FleetPosition { rank, size } = store.fleet.position;
         let alone = size == 1 || clock.is_none();
         self.batches.retain(|batch| !batch.is_share);
 

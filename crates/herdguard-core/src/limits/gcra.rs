@@ -43,7 +43,11 @@ impl Gcra {
 
     /// Adds what an earlier process had used of the burst, as the time that it takes to refill.
     pub fn carry_over(&mut self, refill: Duration, now: Time) {
-        let full_at = (self.full_at().max(now) + refill).min(now + self.longest_refill());
+        self.raise_to((self.full_at().max(now) + refill).min(now + self.longest_refill()));
+    }
+
+    /// Takes the burst to be in use until then, at least.
+    pub fn raise_to(&mut self, full_at: Time) {
         self.due = self.due.max(full_at.as_nanos());
     }
 

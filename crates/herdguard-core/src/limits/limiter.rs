@@ -8,10 +8,11 @@ use super::quota::QuotaLease;
 use super::rate::Rate;
 use crate::call::{CallId, WaitQueue};
 use crate::policy::{LimitId, Limits, RouteId};
-use crate::sync::{
-    BurstRequest, FleetReply, FleetRequest, StoreClock, StoreConnection, SyncReply, SyncRequest,
-};
+use crate::sync::{Exchange, Post, StoreConnection, SyncRequest};
 use crate::time::Time;
+
+/// How often a lone instance with calls saves its rates. A crash forgets the attempts since.
+const RATE_SAVE_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Debug, Default)]
 pub(crate) struct Limiter {
@@ -21,6 +22,8 @@ pub(crate) struct Limiter {
     rates: Vec<Rate>,
     pub rate_queue: WaitQueue,
     pub quotas: Vec<QuotaLease>,
+    /// When a rate that is fetching permits ahead wants the sync after the one in progress.
+    prefetch_at: Option<Time>,
 }
 
 /// When the rates let a call leave.
@@ -39,21 +42,19 @@ impl Limiter {
         Self { name: name.to_owned(), ..Self::default() }
     }
 
-    pub fn name(&self) -> &str {
-        &self.name
+    pub fn route(&self) -> RouteId {
+        RouteId::of(&self.name)
     }
 
     /// Keeps what has been spent, wherever the new limits have a counterpart of an old one.
     pub fn configure(&mut self, limits: &Limits, now: Time, store: &StoreConnection) {
-        self.concurrency.set_limit(limits, store.params.shared);
-        if store.is_down() {
-            self.concurrency.use_share(store.position.size);
-        }
-        self.configure_rates(limits, now, store);
+        self.concurrency.set_limit(limits);
+        self.configure_rates(limits, now);
+        self.set_shared(now, store);
         self.configure_quotas(limits, now, store);
     }
 
-    fn configure_rates(&mut self, limits: &Limits, now: Time, store: &StoreConnection) {
+    fn configure_rates(&mut self, limits: &Limits, now: Time) {
         let mut old = std::mem::take(&mut self.rates);
         for limit in &limits.rates {
             let period = limit.limit.per;
@@ -62,13 +63,13 @@ impl Limiter {
             let previous = old.iter().position(|rate| rate.key == key).map(|n| old.swap_remove(n));
             self.rates.push(match previous {
                 Some(rate) if rate.limit == *limit => rate,
-                previous => Rate::new(key, limit, previous, now, store),
+                previous => Rate::new(key, limit, previous, now),
             });
         }
     }
 
     fn configure_quotas(&mut self, limits: &Limits, now: Time, store: &StoreConnection) {
-        let route = RouteId::of(&self.name);
+        let route = self.route();
         for lease in &mut self.quotas {
             let quota = limits.quotas.iter().find(|it| LimitId::quota(route, it.per) == lease.id);
             lease.reconfigure(quota, now, store.clock);
@@ -87,7 +88,7 @@ impl Limiter {
         self.concurrency.is_limited() || self.has_rate()
     }
 
-    pub fn has_rate(&self) -> bool {
+    fn has_rate(&self) -> bool {
         !self.rates.is_empty()
     }
 
@@ -125,17 +126,25 @@ impl Limiter {
         ready
     }
 
-    /// Spends one attempt from every limit. Returns whether a quota's lease has run low.
-    pub fn take(&mut self, cost: u64, now: Time) -> bool {
+    /// Spends one attempt from every limit. 
+    pub fn take(&mut self, cost: u64, now: Time, store: &mut StoreConnection) {
         self.concurrency.take();
         for rate in &mut self.rates {
             rate.take(now);
         }
-        let mut is_low = false;
+        self.plan_to_save_rates(now, store);
         for lease in &mut self.quotas {
-            is_low |= lease.spend(cost, now);
+            lease.spend(cost, now);
+            store.sync_by(lease.next_sync());
         }
-        is_low
+    }
+
+    /// Returns the call to wake for the freed slot.
+    pub fn release(&mut self, store: &mut StoreConnection) -> Option<CallId> {
+        if self.concurrency.is_shared() {
+            store.sync_soon();
+        }
+        self.concurrency.release()
     }
 
     pub fn departure_at(&self, now: Time) -> Time {
@@ -148,110 +157,86 @@ impl Limiter {
         }
     }
 
-    /// Adds this limiter's leases to a request, and returns how soon it wants the next sync.
+    /// Adds the leases that have changed to a request, and gives what the fleet should hear of them.
     /// `awaiting_rate` counts the calls in all of the upstream's rate queues.
     pub fn add_to_request(
         &mut self,
         request: &mut SyncRequest,
         awaiting_rate: usize,
         now: Time,
-        store: &StoreConnection,
-    ) -> Option<Duration> {
+        store: &mut StoreConnection,
+    ) -> Vec<Post> {
+        let mut posts = Vec::new();
         for lease in &mut self.quotas {
-            request.quotas.extend(lease.sync_request(request.leaving, now, store));
+            posts.extend(lease.add_to_request(request, now, store));
         }
-        let fleet = request.fleet.as_mut()?;
         // Every call that waits for the store will need one of the upstream's slots.
         let awaiting_store = if self.name.is_empty() { store.queue.len() } else { 0 };
         let upcoming = Upcoming { awaiting_store, awaiting_rate };
-        let slots = self.concurrency.sync_request(self.name.clone(), upcoming, store.is_down());
-        fleet.slots.extend(slots);
+        request.counters.extend(self.concurrency.sync_request(&self.name, upcoming, store));
 
         // Permits of one rate would expire while their calls waited for a slower rate.
         let mut leases = self.rates.iter().filter_map(|rate| rate.fleet.as_ref());
         let all_near = leases.all(|lease| lease.next_useful_sync() <= now + GRANT_HORIZON / 2);
-        let waiting = if all_near && !request.leaving { self.rate_queue.len() } else { 0 };
-        let mut soonest = None;
+        let waiting = if all_near && !store.is_leaving { self.rate_queue.len() } else { 0 };
         for rate in &mut self.rates {
+            request.facts.extend(rate.burst_write(now, store));
             let Some(lease) = &mut rate.fleet else { continue };
-            let (rate_request, again) = lease.sync_request(rate.key.clone(), waiting, now, store);
-            fleet.rates.push(rate_request);
-            soonest = soonest.into_iter().chain(again).min();
+            let (turns, again) = lease.sync_request(&rate.key, waiting, now, store);
+            if turns.want > 0 || store.is_full {
+                request.turns.push(turns);
+            }
+            self.prefetch_at = again.map(|again| now + again).into_iter().chain(self.prefetch_at).min();
         }
-        soonest
+        posts
     }
 
-    /// Takes the quotas' part of a reply. Returns those whose provider has counted more units than
-    /// the guard, with the difference.
-    pub fn on_quota_replies(
+    /// Returns the quotas whose provider has counted more units than the guard, with the difference.
+    pub fn on_sync_reply(
         &mut self,
-        request: &SyncRequest,
-        reply: &SyncReply,
+        exchange: Exchange,
         now: Time,
         store: &StoreConnection,
     ) -> Vec<(LimitId, u64)> {
-        let mut drifts = Vec::new();
-        for lease in &mut self.quotas {
-            let mut pairs = request.quotas.iter().zip(&reply.quotas);
-            if let Some((request, Some(reply))) = pairs.find(|(it, _)| it.id == lease.key) {
-                let drift = lease.on_sync_reply(request, reply, now, store);
-                if drift > 0 {
-                    drifts.push((lease.id, drift));
-                }
-            }
-            if let Some(clock) = store.clock {
-                lease.set_clock(now, clock);
-            }
+        self.concurrency.on_sync_reply(&self.name, exchange, now);
+        for rate in &mut self.rates {
+            rate.on_sync_reply(exchange, now, store);
         }
-        drifts
+        let drifts = self.quotas.iter_mut().map(|it| (it.id, it.on_sync_reply(exchange, now, store)));
+        drifts.filter(|&(_, drift)| drift > 0).collect()
     }
 
-    pub fn burst_requests(&self, now: Time) -> impl Iterator<Item = BurstRequest> {
-        self.rates.iter().filter_map(move |rate| rate.burst_request(now))
+    /// Asks for the sync that its leases next need. An idle limiter needs none.
+    pub fn plan_sync(&mut self, now: Time, store: &mut StoreConnection) {
+        let prefetch_at = self.prefetch_at.take().unwrap_or(Time::NEVER);
+        store.sync_at_pace(self.concurrency.next_sync(now).min(prefetch_at));
+        for lease in &self.quotas {
+            store.sync_by(lease.next_sync());
+        }
+        self.plan_to_save_rates(now, store);
     }
 
-    pub fn on_burst_replies(
-        &mut self,
-        request: &SyncRequest,
-        reply: &SyncReply,
-        now: Time,
-        store: &StoreConnection,
-    ) {
-        for (request, &refill) in request.bursts.iter().zip(&reply.bursts) {
-            if let Some(rate) = self.rates.iter_mut().find(|rate| rate.key == request.id) {
-                rate.on_burst_reply(request, refill, store.requested_at, now);
-            }
+    /// Asks for a sync, if a restart now would give back some of a burst.
+    fn plan_to_save_rates(&self, now: Time, store: &mut StoreConnection) {
+        if self.rates.iter().any(|rate| rate.is_unsaved(now)) {
+            store.sync_by(store.requested_at + RATE_SAVE_INTERVAL);
         }
     }
 
-    /// Whether a restart now would give back some of a burst.
-    pub fn has_unsaved_rate(&self, now: Time) -> bool {
-        self.rates.iter().any(|rate| rate.is_unsaved(now))
-    }
-
-    pub fn on_fleet_reply(
-        &mut self,
-        request: &FleetRequest,
-        reply: &FleetReply,
-        clock: StoreClock,
-    ) {
-        let mut slots = request.slots.iter().zip(&reply.slots);
-        if let Some((request, &leased)) = slots.find(|(it, _)| it.id == self.name) {
-            self.concurrency.on_sync_reply(request, leased);
+    /// Starts or stops leasing, as `store` has come to be shared or has ceased to be.
+    pub fn set_shared(&mut self, now: Time, store: &StoreConnection) {
+        self.concurrency.set_shared(store.is_shared);
+        if store.is_down() {
+            self.concurrency.use_share(store.fleet.position.size);
         }
         for rate in &mut self.rates {
-            let mut pairs = request.rates.iter().zip(&reply.rates);
-            if let Some(lease) = &mut rate.fleet
-                && let Some((request, granted)) = pairs.find(|(it, _)| it.id == rate.key)
-            {
-                lease.on_sync_reply(request, granted, reply.resume_at, clock);
-            }
+            rate.set_shared(now, store);
         }
     }
 
     /// Falls back to this instance's share of each limit, which needs no store.
     pub fn use_shares(&mut self, last_grant: Time, store: &StoreConnection) {
-        self.concurrency.use_share(store.position.size);
+        self.concurrency.use_share(store.fleet.position.size);
         for lease in self.rates.iter_mut().filter_map(|rate| rate.fleet.as_mut()) {
             lease.use_share(last_grant, store);
         }

@@ -8,6 +8,7 @@ mod gcra;
 mod limiter;
 mod quota;
 mod rate;
+mod slots;
 mod usage;
 
 pub(crate) use self::fleet_rate::GRANT_HORIZON;

@@ -5,8 +5,11 @@ use std::time::Duration;
 use super::fleet_rate::FleetRateLease;
 use super::gcra::Gcra;
 use crate::policy::RateLimit;
-use crate::sync::{BurstRequest, StoreConnection};
+use crate::sync::{Exchange, FactWrite, StoreConnection, When, burst_key};
 use crate::time::Time;
+
+/// How far a time can move on its way to the store's clock and back.
+const MAX_CLOCK_ERROR: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Rate {
@@ -21,19 +24,13 @@ pub(super) struct Rate {
     /// The same limit again, applied once a connection is ready. Slow handshakes would otherwise
     /// bunch up attempts that were admitted evenly.
     pub departures: Gcra,
-    /// When the burst is whole again, as saved in a store that is not shared. `None` until read.
+    /// When the burst is whole again, as saved in a folder. `None` until read.
     saved_full_at: Option<Time>,
 }
 
 impl Rate {
     /// `previous` is the same limit before a reload changed its count or its burst.
-    pub fn new(
-        key: String,
-        limit: &RateLimit,
-        previous: Option<Self>,
-        now: Time,
-        store: &StoreConnection,
-    ) -> Self {
+    pub fn new(key: String, limit: &RateLimit, previous: Option<Self>, now: Time) -> Self {
         let mut local = Gcra::new(limit);
         let mut saved_full_at = None;
         if let Some(previous) = previous {
@@ -41,13 +38,23 @@ impl Rate {
             // The saved figure belongs to the old limit, so the next sync must overwrite it.
             saved_full_at = previous.saved_full_at.map(|_| Time::ZERO);
         }
-        let mut fleet = store.params.shared.then(|| FleetRateLease::new(limit));
-        if let Some(lease) = &mut fleet
-            && store.is_down()
-        {
-            lease.use_share(now, store);
+        let departures = Gcra::new(limit);
+        Self { key, limit: *limit, local, fleet: None, departures, saved_full_at }
+    }
+
+    /// A new lease carries on from `local`, which in turn follows the lease.
+    pub fn set_shared(&mut self, now: Time, store: &StoreConnection) {
+        if !store.is_shared {
+            self.fleet = None;
+        } else if self.fleet.is_none() {
+            let lease = self.fleet.insert(FleetRateLease::new(&self.limit));
+            if let Some(clock) = store.clock.filter(|_| self.local.full_at() > now) {
+                lease.start_from(self.local.full_at(), clock);
+            }
+            if store.is_down() {
+                lease.use_share(now, store);
+            }
         }
-        Self { key, limit: *limit, local, fleet, departures: Gcra::new(limit), saved_full_at }
     }
 
     pub fn take(&mut self, now: Time) {
@@ -69,29 +76,38 @@ impl Rate {
         self.saved_full_at.is_some_and(|saved| self.full_at() > saved.max(now))
     }
 
-    /// The store is read once, and from then on written only when it is behind.
-    pub fn burst_request(&self, now: Time) -> Option<BurstRequest> {
-        let refill = self.is_unsaved(now).then(|| self.full_at().since(now));
-        if refill.is_none() && self.saved_full_at.is_some() {
-            return None;
+    /// A folder's burst is read once, and from then on written only when it is behind.
+    pub fn burst_write(&self, now: Time, store: &StoreConnection) -> Option<FactWrite> {
+        let key = || burst_key(&self.key);
+        match (self.saved_full_at, store.clock) {
+            _ if store.params.shared => None,
+            (None, _) => Some(FactWrite::read(key())),
+            (Some(_), Some(clock)) if self.is_unsaved(now) => {
+                let until = clock.to_store(self.full_at() + clock.round_trip);
+                Some(FactWrite::new(key(), "", until, When::ALWAYS))
+            }
+            _ => None,
         }
-        Some(BurstRequest { id: self.key.clone(), refill, longest: self.local.longest_refill() })
     }
 
-    pub fn on_burst_reply(
-        &mut self,
-        request: &BurstRequest,
-        refill: Duration,
-        requested_at: Time,
-        now: Time,
-    ) {
-        if self.saved_full_at.is_none() {
-            self.local.carry_over(refill, now);
-            self.departures.carry_over(refill, now);
-            self.saved_full_at = Some(now + refill);
-        } else if let Some(written) = request.refill {
-            // A reload since the request may have brought `full_at` forward.
-            self.saved_full_at = Some(self.full_at().min(requested_at + written));
+    pub fn on_sync_reply(&mut self, exchange: Exchange, now: Time, store: &StoreConnection) {
+        if let Some(lease) = &mut self.fleet {
+            lease.on_sync_reply(exchange.turns(&self.key), exchange.reply.resume_at, store);
+        }
+        let Some(clock) = store.clock.filter(|_| !store.params.shared) else { return };
+        let key = burst_key(&self.key);
+        if let Some((_, written)) = exchange.facts().find(|(write, _)| write.key == key) {
+            let saved = written.fact.as_ref().map_or(now, |fact| clock.to_local(fact.until));
+            if self.saved_full_at.is_none() {
+                self.local.carry_over(saved.since(now), now);
+                self.departures.carry_over(saved.since(now), now);
+            }
+            // Only a changed limit or a jump of the clock puts it so far ahead. It is then replaced.
+            let is_sound = saved <= now + self.local.longest_refill() + MAX_CLOCK_ERROR;
+            self.saved_full_at = Some(if is_sound { saved } else { Time::ZERO });
+        }
+        if let Some(lease) = &self.fleet {
+            self.local.raise_to(lease.full_at().min(now + self.local.longest_refill()));
         }
     }
 }

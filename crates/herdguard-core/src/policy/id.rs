@@ -1,12 +1,15 @@
 //! The ids of routes and limits. They come from names and not from positions, so they are the
 //! same before and after a reload, and on every instance of a fleet.
 
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::quota::Per;
 
 /// A route of one upstream: a hash of its name.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RouteId(u64);
 
 impl RouteId {
@@ -16,6 +19,12 @@ impl RouteId {
     /// The empty name gives [`RouteId::NONE`], and no other name does.
     pub fn of(name: &str) -> Self {
         if name.is_empty() { Self::NONE } else { Self(xxh3_64(name.as_bytes()).max(1)) }
+    }
+}
+
+impl fmt::LowerHex for RouteId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }
 

@@ -1,28 +1,46 @@
-//! An instance's view of its store: when the next sync is due, and what the last reply said.
+//! An upstream's view of its store: when the next sync is due, and what the last reply said.
 
 use std::time::Duration;
 
 use super::clock::StoreClock;
-use super::protocol::{ManualPause, SETTLE_TIME};
+use super::protocol::{CounterReply, CounterRequest, SyncReply, SyncRequest};
+use super::protocol::{FactWrite, TurnsReply, TurnsRequest, Written};
+use super::roster::FleetState;
 use crate::call::WaitQueue;
 use crate::time::Time;
 
-/// How often an instance with calls syncs, however many calls it has.
+/// How often an instance syncs while its leases keep changing, unless its fleet is large.
 pub(crate) const BUSY_SYNC_INTERVAL: Duration = Duration::from_millis(50);
 
-/// How often an idle instance syncs, to show that it is alive.
+/// How often an instance renews a lease that has not changed.
 pub(crate) const IDLE_SYNC_INTERVAL: Duration = Duration::from_secs(1);
 
-/// How often a lone instance with calls saves its rates. A crash forgets the attempts since.
-const RATE_SAVE_INTERVAL: Duration = Duration::from_millis(250);
+/// A lease lapses, as its instance is taken for dead, once this many renewals are missing.
+pub(super) const LEASE_RENEWALS: u32 = 5;
 
-/// While a shared store is up, a call waits for a sync if the last reply is older than this.
+/// How soon a store that is down is tried again. It must be well within `SETTLE_TIME`.
+pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+
+/// The first retry comes sooner. Until the store learns that this instance has fallen back to its
+/// share, it grants the same rate permits to others.
+const FIRST_RETRY_INTERVAL: Duration = Duration::from_millis(20);
+
+/// While a shared store pushes no news, a call waits for a sync if the last reply is older.
 const STALE_AFTER: Duration = Duration::from_millis(100);
+
+/// The routine syncs that an upstream's busy instances may make between them, each second.
+const SYNCS_PER_SECOND: u32 = 1500;
+
+/// Up to this size a fleet cannot overload its store, and each instance says all that it learns.
+const SMALL_FLEET: u32 = 16;
+
+/// The counter of which each instance that syncs for an upstream borrows one unit.
+const BUSY_KEY: &str = "busy";
 
 /// What the driver knows of the store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct StoreParams {
-    /// Whether other instances use it too.
+    /// Whether it is a fleet's.
     pub shared: bool,
     /// The longest that a sync takes before it fails.
     pub timeout: Duration,
@@ -37,11 +55,34 @@ pub(crate) enum StoreHealth {
     Down { since: Time },
 }
 
-/// This instance's place in the fleet, which picks its share of each limit while the store is down.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct FleetPosition {
-    pub rank: u32,
-    pub size: u32,
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct ManualPause {
+    pub paused: bool,
+    /// That of its fact, or zero if there has been none.
+    pub version: u64,
+}
+
+/// A sync that has succeeded.
+#[derive(Clone, Copy)]
+pub(crate) struct Exchange<'a> {
+    pub request: &'a SyncRequest,
+    pub reply: &'a SyncReply,
+}
+
+impl<'a> Exchange<'a> {
+    pub fn counter(self, key: &str, spending: bool) -> Option<(&'a CounterRequest, CounterReply)> {
+        let mut pairs = self.request.counters.iter().zip(&self.reply.counters);
+        let (asked, reply) = pairs.find(|(it, _)| it.key == key && it.spending.is_some() == spending)?;
+        Some((asked, (*reply)?))
+    }
+
+    pub fn turns(self, key: &str) -> Option<(&'a TurnsRequest, &'a TurnsReply)> {
+        self.request.turns.iter().zip(&self.reply.turns).find(|(asked, _)| asked.key == key)
+    }
+
+    pub fn facts(self) -> impl Iterator<Item = (&'a FactWrite, &'a Written)> {
+        self.request.facts.iter().zip(&self.reply.facts)
+    }
 }
 
 #[derive(Debug)]
@@ -51,10 +92,12 @@ pub(crate) struct StoreConnection {
     pub exists: bool,
     pub health: StoreHealth,
     pub clock: Option<StoreClock>,
-    pub fleet_size: u32,
-    pub position: FleetPosition,
-    /// Since when the store has reported a smaller fleet than `position` has.
-    shrunk_at: Option<Time>,
+    pub fleet: FleetState,
+    /// Whether rates and slots are leased. It outlasts `fleet.is_shared` by one sync, which reads
+    /// what the last of the others has used.
+    pub is_shared: bool,
+    /// How many instances have lately synced for this upstream, at most.
+    pub busy: u32,
     /// The store has just come back, and each instance keeps to its share until all have found it.
     pub settling: bool,
     pub serial: u64,
@@ -62,11 +105,19 @@ pub(crate) struct StoreConnection {
     pub requested_at: Time,
     /// When the last sync that succeeded began.
     pub synced_at: Time,
-    /// The store is not shared, and there is a rate to save in it.
-    pub saves_rates: bool,
+    /// The next sync, and the one in progress, state every lease whether it has changed or not.
+    needs_full: bool,
+    pub is_full: bool,
+    /// No other instance had the store when the sync in progress began.
+    pub was_alone: bool,
+    /// The sync in progress is a clean stop, which gives every lease back.
+    pub is_leaving: bool,
+    /// A call has begun since the last sync did, and since the one before.
+    pub has_calls: bool,
+    had_calls: bool,
     due: Time,
-    /// When a sync is due that only saves those rates.
-    rates_due: Time,
+    /// When the next routine sync would be due, if all had been made at the fleet's pace.
+    paced_at: Time,
     /// The next sync has come forward, and the driver has not yet been told.
     wakeup: bool,
     pub pause: ManualPause,
@@ -78,22 +129,27 @@ pub(crate) struct StoreConnection {
 
 impl StoreConnection {
     pub fn new(params: StoreParams) -> Self {
-        let fleet_size = if params.shared { params.fleet_size.max(1) } else { 1 };
+        let fleet = FleetState::assumed(params);
         Self {
             params,
             exists: true,
             health: StoreHealth::Untried,
             clock: None,
-            fleet_size,
-            position: FleetPosition { rank: 0, size: fleet_size },
-            shrunk_at: None,
+            fleet,
+            is_shared: fleet.is_shared,
+            busy: 1,
             settling: false,
             serial: 0,
             requested_at: Time::ZERO,
             synced_at: Time::ZERO,
-            saves_rates: false,
+            needs_full: true,
+            is_full: false,
+            was_alone: false,
+            is_leaving: false,
+            has_calls: false,
+            had_calls: false,
             due: Time::ZERO,
-            rates_due: Time::NEVER,
+            paced_at: Time::ZERO,
             wakeup: false,
             pause: ManualPause::default(),
             set_pause: None,
@@ -108,25 +164,6 @@ impl StoreConnection {
         Self { exists: false, health, due: Time::NEVER, ..Self::new(params) }
     }
 
-    /// Returns whether the position has changed.
-    ///
-    /// A store that has lost its list of members reports too few until they have all synced
-    /// again, so a smaller fleet is believed only once it has lasted.
-    pub fn update_position(&mut self, position: FleetPosition, settling: bool, now: Time) -> bool {
-        if !settling || position.size > self.fleet_size {
-            self.fleet_size = position.size;
-        }
-        let replaces_guess = self.serial == 1 && !settling;
-        if position.size < self.position.size && !replaces_guess {
-            let since = *self.shrunk_at.get_or_insert(now);
-            if settling || now < since + SETTLE_TIME {
-                return false;
-            }
-        }
-        self.shrunk_at = None;
-        std::mem::replace(&mut self.position, position) != position
-    }
-
     pub fn is_down(&self) -> bool {
         matches!(self.health, StoreHealth::Down { .. })
     }
@@ -135,18 +172,59 @@ impl StoreConnection {
         self.set_pause.unwrap_or(self.pause.paused)
     }
 
+    /// Whether there may be news that only a sync would bring.
+    pub fn must_poll(&self) -> bool {
+        self.is_shared && !self.fleet.hears_news
+    }
+
     pub fn is_stale(&self, now: Time) -> bool {
         match (self.health, self.clock) {
             (StoreHealth::Untried, _) => true,
             (StoreHealth::Up, Some(clock)) => {
-                self.params.shared && now > clock.received_at + STALE_AFTER
+                self.must_poll() && now > clock.received_at + STALE_AFTER.max(self.pace())
             }
             _ => false,
         }
     }
 
+    pub fn is_large_fleet(&self) -> bool {
+        self.fleet.size > SMALL_FLEET
+    }
+
+    /// The mean time between an instance's routine syncs, at the least.
+    pub fn pace(&self) -> Duration {
+        let busy = if self.is_large_fleet() { self.busy } else { 0 };
+        Duration::from_secs(busy.into()) / SYNCS_PER_SECOND
+    }
+
+    /// How long a lease lasts that is renewed every `IDLE_SYNC_INTERVAL`, or at the fleet's pace.
+    /// A lone instance has nobody to show one to.
+    pub fn lease_time(&self) -> Duration {
+        let lasts = self.pace().max(IDLE_SYNC_INTERVAL) * LEASE_RENEWALS;
+        if self.is_shared { lasts } else { Duration::ZERO }
+    }
+
     pub fn due(&self) -> Time {
-        self.due.min(self.rates_due)
+        self.due
+    }
+
+    pub fn on_call(&mut self, now: Time) {
+        // A sync that is queued behind other upstreams' may now be needed at once.
+        self.wakeup |= !std::mem::replace(&mut self.has_calls, true) && self.due <= now;
+        if self.must_poll() {
+            self.sync_soon();
+        }
+    }
+
+    /// A lease has changed, which the store should learn at the next routine sync.
+    pub fn sync_soon(&mut self) {
+        self.sync_at_pace(self.requested_at + BUSY_SYNC_INTERVAL);
+    }
+
+    /// Asks for a routine sync, which a large fleet may put off. A call or two that come close
+    /// together need not wait for that.
+    pub fn sync_at_pace(&mut self, at: Time) {
+        self.sync_by(at.max(self.paced_at - self.pace() * 2));
     }
 
     /// Brings the next sync forward, unless the store is down and is being retried on a timer.
@@ -162,13 +240,11 @@ impl StoreConnection {
         self.due = self.due.min(at);
     }
 
-    /// Something has changed that the store should learn at the next regular sync.
-    pub fn mark_dirty(&mut self) {
-        if self.params.shared {
-            self.sync_by(self.requested_at + BUSY_SYNC_INTERVAL);
-        } else if self.saves_rates && self.rates_due == Time::NEVER {
-            self.rates_due = self.requested_at + RATE_SAVE_INTERVAL;
-            self.wakeup = true;
+    /// Has every lease stated and read again.
+    pub fn sync_in_full(&mut self, at: Time) {
+        self.needs_full = true;
+        if self.exists {
+            self.force_sync_by(at);
         }
     }
 
@@ -176,21 +252,50 @@ impl StoreConnection {
         std::mem::take(&mut self.wakeup)
     }
 
-    /// Returns whether this sync only saves rates, in which case the full one stays due as it was.
-    pub fn begin_sync(&mut self, leaving: bool, now: Time) -> bool {
-        let rates_only =
-            !leaving && self.health == StoreHealth::Up && (self.rates_due..self.due).contains(&now);
-        if !rates_only {
-            self.due = Time::NEVER;
-        }
-        self.requested_at = now;
-        self.rates_due = Time::NEVER;
+    pub fn begin_sync(&mut self, is_leaving: bool, now: Time) {
+        self.is_full = std::mem::take(&mut self.needs_full) || is_leaving;
+        (self.is_leaving, self.due, self.requested_at) = (is_leaving, Time::NEVER, now);
+        self.was_alone = !self.fleet.is_shared;
+        self.had_calls = std::mem::take(&mut self.has_calls);
         self.serial += 1;
-        rates_only
     }
 
-    /// Sets the next sync after one that failed, replacing any earlier time.
-    pub fn retry_at(&mut self, at: Time) {
-        self.due = at;
+    /// In a large fleet, counts this instance among the busy ones if its sync is for calls.
+    pub fn busy_request(&self) -> Option<CounterRequest> {
+        (self.is_large_fleet() && self.had_calls).then(|| CounterRequest {
+            key: BUSY_KEY.to_owned(),
+            held: 1,
+            lasts: self.pace().max(IDLE_SYNC_INTERVAL) * 2,
+            ..CounterRequest::default()
+        })
+    }
+
+    /// `is_free` says that the sync does not count against the pace.
+    pub fn on_sync_reply(&mut self, exchange: Exchange, is_free: bool, now: Time) {
+        let round_trip = now.since(self.requested_at);
+        self.clock = Some(StoreClock { reading: exchange.reply.now, received_at: now, round_trip });
+        self.health = StoreHealth::Up;
+        self.synced_at = self.requested_at;
+        if let Some((_, busy)) = exchange.counter(BUSY_KEY, false) {
+            self.busy = busy.others.saturating_add(1);
+        }
+        if !is_free {
+            self.paced_at = self.paced_at.max(self.requested_at) + self.pace();
+        }
+    }
+
+    /// Returns how long to wait before the next try, at the most.
+    pub fn on_sync_error(&mut self, now: Time) -> Duration {
+        self.needs_full = true;
+        self.due = Time::NEVER;
+        let interval = match (self.is_down(), self.had_calls || self.has_calls) {
+            (false, _) => FIRST_RETRY_INTERVAL,
+            (true, true) => RETRY_INTERVAL,
+            (true, false) => IDLE_SYNC_INTERVAL,
+        };
+        if !self.is_down() {
+            self.health = StoreHealth::Down { since: now };
+        }
+        interval.max(self.pace().min(IDLE_SYNC_INTERVAL))
     }
 }

@@ -1,5 +1,9 @@
-//! The contract between an instance and its store: one exchange, for one upstream, applied
-//! atomically and durably.
+//! The contract between an instance and its store: one exchange, in one *space*, applied atomically.
+//! Each upstream has a space, and the fleet as a whole has one more.
+//!
+//! A space holds keyed *counters*, which are leased before they are spent, and keyed *facts*, which
+//! expire. The store knows nothing of the policies that use them. An exchange names only the keys
+//! that it is about, and its cost does not grow with the others.
 //!
 //! An instance always states where it stands and never sends a difference that must arrive. So a
 //! lost reply, or a store that has lost writes, is put right by the next exchange.
@@ -8,187 +12,170 @@
 
 use std::time::Duration;
 
-use crate::call::{Bucket, Endpoint, LaneSet, Model};
+use serde::{Deserialize, Serialize};
 
-/// An instance that has not been heard for this long is dead, and what it held is freed.
-pub const MEMBER_TTL: Duration = Duration::from_secs(5);
+/// The space of what belongs to no one upstream. No upstream has an empty name.
+pub const FLEET_SPACE: &str = "";
+
+/// Every figure stops here, at the largest whole number that Redis's Lua holds exactly.
+pub const MAX_EXACT: u64 = (1 << 53) - 1;
 
 /// How long a fleet takes to find its store again, and to tell it what it has lost.
 pub const SETTLE_TIME: Duration = Duration::from_secs(2);
 
-/// A store that no instance has reached for this long may have been down.
+/// A space that no instance has reached for this long may have been down.
 pub const MAX_SILENCE: Duration = Duration::from_millis(150);
 
-/// An instance that has had no slot for this long is given one of another's.
-pub const STARVED_AFTER: Duration = Duration::from_millis(200);
+/// The most facts in one reply's news.
+pub const NEWS_PAGE: usize = 256;
 
-/// An outage is forgotten this long after the last instance said that its breaker is open.
-pub const OUTAGE_TTL: Duration = Duration::from_secs(60);
-
+/// The store applies the lists in the order that they stand in.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct SyncRequest {
-    /// Grows with each of an instance's exchanges. One that a later one has overtaken changes
-    /// nothing and is an error.
+    /// Grows with each of an instance's exchanges. One that names a counter which a later one has
+    /// already leased changes nothing, and is an error.
     pub serial: u64,
-    /// A clean stop. The instance's record, and all that it holds, go after this exchange.
-    pub leaving: bool,
-    /// The last that the instance saw. The store keeps whichever has the higher version.
-    pub pause: ManualPause,
-    /// Sets the pause, with a version of `now`, or one above the last if that is more.
-    pub set_pause: Option<bool>,
-    pub quotas: Vec<QuotaRequest>,
-    pub claims: Vec<Claim>,
-    /// Only for a store that one instance has to itself.
-    pub bursts: Vec<BurstRequest>,
-    /// Only for a store that several instances share.
-    pub fleet: Option<FleetRequest>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct SyncReply {
-    pub now: u64,
-    pub pause: ManualPause,
-    /// In the order asked. `None`, with nothing changed, if `now` is outside the period.
-    pub quotas: Vec<Option<QuotaReply>>,
-    /// In the order asked: whether each was won.
-    pub claims: Vec<bool>,
-    /// In the order asked: how long each burst still takes to refill.
-    pub bursts: Vec<Duration>,
-    pub fleet: Option<FleetReply>,
+    pub presence: Presence,
+    pub counters: Vec<CounterRequest>,
+    pub turns: Vec<TurnsRequest>,
+    pub facts: Vec<FactWrite>,
+    /// Asks for the news after this, which includes the facts above.
+    pub cursor: Option<Cursor>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct ManualPause {
-    pub paused: bool,
-    pub version: u64,
+pub enum Presence {
+    /// The exchange is not noted, so one that only reads writes nothing.
+    #[default]
+    Unnoted,
+    Steady,
+    /// The instance's last exchange failed. If the space was silent for [`MAX_SILENCE`] less than
+    /// [`SETTLE_TIME`] ago, and no `resume_at` lies ahead, `resume_at` becomes [`SETTLE_TIME`]
+    /// after that silence ended.
+    Returning,
 }
 
-/// A job that one instance should do. It is won if nobody has won it within `hold`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Claim {
-    pub name: String,
-    pub hold: Duration,
+/// Each list is in the order asked.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct SyncReply {
+    pub now: u64,
+    /// Until then every instance keeps to its share, as some may not have found the store again.
+    /// No turn before it is granted.
+    pub resume_at: u64,
+    /// `None`, with nothing changed, if `now` is outside the period of the `spending`.
+    pub counters: Vec<Option<CounterReply>>,
+    pub turns: Vec<TurnsReply>,
+    pub facts: Vec<Written>,
+    pub news: News,
 }
 
-/// Carries a lone instance's rate over a restart. The store keeps when its burst is whole again.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct BurstRequest {
-    pub id: String,
-    /// Sets how long the burst takes to refill from now. `None` only reads it.
-    pub refill: Option<Duration>,
-    /// How long an empty burst takes. The store's figure is lowered to this, which only a changed
-    /// limit or a jump of the clock can call for.
-    pub longest: Duration,
+/// States one instance's lease on a counter, and may ask for more.
+///
+/// With `spending`, the units are *reserved*: they are in the count from the grant on, and stay
+/// there unless the instance settles for less. Without, they are *borrowed*, and are free again
+/// once the lease lapses. An instance can have one lease of each kind on a counter.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct CounterRequest {
+    pub key: String,
+    pub spending: Option<Spending>,
+    /// The units of the lease that the instance keeps unspent.
+    pub held: u64,
+    /// Grants up to `want` more, keeping the count and all that is borrowed within `ceiling`, and
+    /// none if that would be fewer than `least`.
+    pub want: u64,
+    pub least: u64,
+    pub ceiling: Option<u64>,
+    /// An instance that ends up holding less than this is *short*.
+    pub need: u64,
+    /// The lease lapses after this long. With zero, the store keeps no record of it.
+    pub lasts: Duration,
+    /// Asks for [`CounterReply::rank`]. All instances must ask alike.
+    pub is_ranked: bool,
 }
 
 /// The store applies the fields in the order that they stand in.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct QuotaRequest {
-    /// Names the counter within its upstream.
-    pub id: String,
-    /// A counter whose own end has passed, or that is missing, starts again from zero as a new
-    /// generation. Any other takes on this `end` and keeps its count, so that a change of time
-    /// zone forgets nothing.
+pub struct Spending {
+    /// A count whose own end has passed is gone, and starts again from zero as a new generation.
+    /// Any other takes on this `end` and is kept. So a change of time zone forgets nothing, and a
+    /// count whose end moves on with each use lasts until it is idle.
     pub start: u64,
     pub end: u64,
-    /// The counter as the instance last saw it in this period. If its generation is not the
-    /// store's, the store has lost it: `reserved` and `drift` are each raised by however much
-    /// these exceed the most that any instance has restored so far, `since` becomes the earlier
-    /// one, and `taken` is recorded without being added.
-    pub seen: Option<Counter>,
-    /// The store's `now` in that reply. A counter last asked about before then has been rolled
-    /// back. It becomes a new generation, with its own figures as the most restored so far.
-    pub seen_at: u64,
-    /// How many instances there were when `seen` was seen. From the first restoration nothing is
-    /// granted until that many have restored, or [`SETTLE_TIME`] has passed.
-    pub seen_by: u32,
-    /// All that the instance has spent or holds in this period. `reserved` moves by the
-    /// difference from what the store has recorded for it, which is how a lease goes back.
+    /// `None` if the instance has had no reply in this period. A larger `taken` that the store has
+    /// recorded for it is then from an earlier lease, and does not go back.
+    pub seen: Option<Seen>,
+    /// All that the instance has spent or holds in this period. The count moves by the difference
+    /// from what the store has recorded for it, up or down and whatever the ceiling. That is how a
+    /// reservation is settled.
     pub taken: u64,
-    /// The instance has had no reply in this period, so a larger recorded `taken` is from before
-    /// its upstream was removed and added again, and does not go back.
-    pub fresh: bool,
-    /// The part of `taken` that is not yet spent.
-    pub held: u64,
     /// The operator's figure: `reserved` becomes this plus all that is held, `drift` zero and
     /// `since` the period's start.
     pub set_used: Option<u64>,
-    /// The provider's figure. What it has above [`QuotaReply::used`] is added to `reserved` and
+    /// The provider's figure. What it has above [`CounterReply::used`] is added to `reserved` and
     /// to `drift`; it never lowers them. `since` becomes the period's start.
     pub provider_used: Option<u64>,
-    /// Grants up to `want` more units, keeping `reserved` within `ceiling`, and none if that
-    /// would be fewer than `least`. A grant is added to `reserved` and to the instance's
-    /// recorded `taken` and `held`.
-    pub ceiling: Option<u64>,
-    pub want: u64,
-    pub least: u64,
+    /// The instance is done with this counter, and its `taken` need not be kept.
+    pub is_last: bool,
 }
 
+/// The last reply that an instance had, from which a store that has lost writes is restored.
+///
+/// A count with a lower `version` has been rolled back, and becomes a new generation. If the
+/// generations differ, `reserved` and `drift` are each raised by however much these exceed the
+/// most that any instance has restored so far, and `since` becomes the earlier one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Counter {
-    /// Tells this counter from one that stood here before it.
+pub struct Seen {
+    pub count: Count,
+    /// The instance's own part of that count.
+    pub taken: u64,
+    /// From the first restoration nothing is granted until this many instances have restored, or
+    /// [`SETTLE_TIME`] has passed.
+    pub by: u32,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Count {
+    /// Tells this count from one that stood here before it.
     pub generation: u64,
+    /// When it last changed.
+    pub version: u64,
     /// Spent, held in leases, or lost with an instance that died.
     pub reserved: u64,
     /// The part of `reserved` that went round the guard.
     pub drift: u64,
-    /// When counting began: the counter's making, unless a figure has been given for the rest.
+    /// When counting began: the count's making, unless a figure has been given for the rest.
     pub since: u64,
 }
 
+/// All figures are from after the grant.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct QuotaReply {
+pub struct CounterReply {
     pub granted: u64,
-    /// After the grant.
-    pub counter: Counter,
-    /// What all living instances hold unspent, this grant included.
+    /// What is held in all the leases of the kind asked about.
     pub held: u64,
-    /// Nothing was granted because the counter is still being restored.
+    pub borrowed: u64,
+    /// The other instances that hold units of this kind or are short, and those that are short.
+    pub others: u32,
+    pub others_short: u32,
+    /// How many of those others have a lower id.
+    pub rank: u32,
+    /// Only with `spending`.
+    pub count: Count,
+    /// Nothing was granted because the count is still being restored.
     pub restoring: bool,
 }
 
-impl QuotaReply {
+impl CounterReply {
     pub fn used(&self) -> u64 {
-        self.counter.reserved.saturating_sub(self.held)
+        self.count.reserved.saturating_sub(self.held)
     }
 }
 
+/// Leases from a counter whose ceiling is the clock. Time is cut into turns, `spacing` apart, and
+/// each is granted to one instance at most.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct FleetRequest {
-    /// The instance's last exchange failed. If the store was silent for [`MAX_SILENCE`], or was made,
-    /// less than [`SETTLE_TIME`] ago, and no `resume_at` lies ahead, `resume_at` becomes [`SETTLE_TIME`]
-    /// after that silence ended.
-    pub was_down: bool,
-    pub rates: Vec<RateRequest>,
-    pub slots: Vec<SlotsRequest>,
-    pub breakers: Vec<BreakerRequest>,
-    /// For the other instances. The store keeps about the last 4,096.
-    pub notices: Vec<Notice>,
-    /// From the last reply; empty at first.
-    pub cursor: String,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct FleetReply {
-    /// The living instances, and this one's place among them, from zero, in the order of their ids.
-    pub size: u32,
-    pub rank: u32,
-    /// Until then every instance keeps to its share, as some may not have found the store again.
-    /// No turn before it is granted.
-    pub resume_at: u64,
-    pub rates: Vec<RateReply>,
-    /// How many attempts the instance may now have in flight.
-    pub slots: Vec<u32>,
-    pub breakers: Vec<BreakerReply>,
-    /// Other instances' notices after `cursor`, oldest first, from at most 256 entries.
-    pub notices: Vec<Notice>,
-    pub cursor: String,
-}
-
-/// Time is cut into turns, `spacing` apart, and each is granted to one instance at most.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct RateRequest {
-    pub id: String,
+pub struct TurnsRequest {
+    pub key: String,
     pub spacing: Duration,
     /// The last `next_free` seen, which the store's own is raised to in case it has been lost.
     /// It is then lowered to `horizon` plus `spacing` from now, if it is further off, which only
@@ -200,114 +187,90 @@ pub struct RateRequest {
     pub want: u64,
     pub look_back: Duration,
     pub horizon: Duration,
+    /// Turns beyond this many are granted only within a quarter of the horizon. The rest of it is
+    /// thus kept for instances that ask for no more than their share.
+    pub share: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct RateReply {
+pub struct TurnsReply {
     pub first: u64,
     pub granted: u64,
     pub next_free: u64,
 }
 
-/// The store records the larger of `holding` and its answer as the instance's, and never answers
-/// with more than `limit` less what the others have.
-///
-/// An instance whose answer is below its `need` is short. While no other is short, the answer is
-/// `want`, as far as the limit allows. While another is, it is at most `need` and at most an even
-/// share (at least 1) among those that hold or are short; slots that are free go first to those
-/// that have had none for longest; and where the limit is too small for each to have one, it is 0
-/// for an instance that holds any once another has had none for [`STARVED_AFTER`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct SlotsRequest {
-    pub id: String,
-    pub limit: u32,
-    /// The most that it can have in flight until it reads the reply.
-    pub holding: u32,
-    /// In flight and waiting.
-    pub need: u32,
-    /// `need`, and some to spare.
-    pub want: u32,
-}
-
-/// The store applies the fields in the order that they stand in.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct BreakerRequest {
-    /// The route's name, with `#` and a number after it for a breaker on some of its lanes.
-    pub route: String,
-    /// Results since the last exchange; `trailing` of the failures came after the last success.
-    /// With no success they lengthen the fleet's run. With one, the old run and these results,
-    /// less the trailing ones, go into `failure_rate`, and the trailing ones are the new run.
-    pub successes: u32,
-    pub failures: u32,
-    pub trailing: u32,
-    /// An attempt that was sent during the outage has succeeded, which ends it.
-    pub recovered: bool,
-    /// Starts an outage and zeroes the run. One that exists only takes on the later `since`.
-    pub opened: Option<SharedOutage>,
-    /// Keeps the outage alive; see [`OUTAGE_TTL`].
-    pub is_open: bool,
-    /// If false, a probe that this instance was granted is over.
-    pub probing: bool,
-    /// Granted if there is an outage, its `probe_at` has come, and no probe is in flight.
-    pub probe: Option<ProbeRequest>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct ProbeRequest {
-    /// From the grant to the next `probe_at`.
-    pub interval: Duration,
-    /// From the grant to when the probe no longer counts as in flight.
-    pub lapse: Duration,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct SharedOutage {
-    pub since: u64,
-    pub probe_at: u64,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct BreakerReply {
-    /// The fleet's failures in a row.
-    pub run: u32,
-    /// In millionths: a moving mean of the results before the run, each of which weighs 1/32.
-    pub failure_rate: u32,
-    pub outage: Option<SharedOutage>,
-    pub probe_granted: bool,
-}
-
-/// A hold, a provider's pause or an outage, for every instance to know of.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Notice {
-    pub route: String,
-    pub kind: NoticeKind,
-    /// The hash of the request or the credential.
-    pub key: u64,
+pub struct Fact {
+    pub key: String,
+    pub value: String,
+    /// From then on it is gone.
     pub until: u64,
+    /// When it was written, or one above the fact that it replaced if that is more.
+    pub version: u64,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct FactWrite {
+    pub key: String,
+    pub value: String,
+    /// A time that has passed removes the fact.
+    pub until: u64,
+    pub when: When,
+    /// Whether every instance is to hear of it, now and when it starts.
+    pub is_news: bool,
+}
+
+/// When a write replaces a fact. Where there is none, it always succeeds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum NoticeKind {
-    Hold {
-        failures: u32,
-        doublings: u8,
-        /// If set, it is only for copies whose other headers have this hash.
-        headers: Option<u32>,
-    },
-    Release,
-    /// On a whole account. `then_test` marks a pause that was cut short, and so ends with one
-    /// call's test.
-    Pause {
-        then_test: bool,
-    },
-    LanePause {
-        then_test: bool,
-        endpoint: Endpoint,
-        model: Model,
-        bucket: Option<Bucket>,
-    },
-    /// A breaker has opened on these lanes.
-    Outage {
-        lanes: LaneSet,
-    },
+pub enum When {
+    /// That was written at least this long ago. Of many instances that try, one wins.
+    OlderThan(Duration),
+    /// That has a lower version than this, which the write keeps as its own and as its time.
+    Below(u64),
+}
+
+impl When {
+    pub const ALWAYS: Self = Self::OlderThan(Duration::ZERO);
+    pub const MISSING: Self = Self::Below(1);
+}
+
+impl FactWrite {
+    /// One that is not news.
+    pub fn new(key: impl Into<String>, value: impl Into<String>, until: u64, when: When) -> Self {
+        Self { key: key.into(), value: value.into(), until, when, is_news: false }
+    }
+
+    /// Changes nothing, and is answered with the fact if there is one.
+    pub fn read(key: impl Into<String>) -> Self {
+        Self::new(key, "", 0, When::MISSING)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Written {
+    pub won: bool,
+    /// The fact that now stands.
+    pub fact: Option<Fact>,
+}
+
+/// A place in a space's news.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    /// When the space was made. A cursor from one that has been lost starts again, and so does
+    /// one that is ahead of its space.
+    pub made: u64,
+    /// Grows with each piece of news, even if the clock is set back.
+    pub position: u64,
+}
+
+/// The facts that are news and still stand, in the order of writing. It comes in a reply, or is
+/// pushed by the store as it happens.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct News {
+    /// It has all the news after this position, up to `cursor`.
+    pub after: u64,
+    pub cursor: Cursor,
+    /// Each with its position.
+    pub facts: Vec<(u64, Fact)>,
+    pub has_more: bool,
 }

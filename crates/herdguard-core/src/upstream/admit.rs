@@ -63,12 +63,13 @@ impl Transition<'_> {
         let leases = self.route.limiter.quotas.iter_mut().chain(&mut self.limiter.quotas);
         for lease in leases.take(effects.quotas_checked) {
             lease.on_checked(self.route.cost, self.now, self.store);
+            self.store.sync_by(lease.next_sync());
         }
         if let Some(mut at) = effects.sync_by {
             if let Some(most) = effects.sync_jitter {
                 at += self.call.jitter.up_to(most);
             }
-            self.store.sync_by(at);
+            if effects.is_routine { self.store.sync_at_pace(at) } else { self.store.sync_by(at) }
         }
     }
 
@@ -143,6 +144,9 @@ impl Transition<'_> {
 
         self.emit(EventKind::Sent { attempt, probe: permit.is_some_and(|permit| permit.probe) });
         self.share_hold();
+        if permit.is_some_and(|permit| permit.probe) {
+            self.route.breakers.plan_sync(now, self.store);
+        }
         if first && sends == MANY_REPEATS {
             self.emit(EventKind::Repeating { sends });
         }
@@ -152,12 +156,8 @@ impl Transition<'_> {
     /// Takes a slot, a rate permit and `cost` quota units from the upstream and from the route.
     fn spend(&mut self, cost: u64) {
         debug_assert!(!self.call.holds_slots, "an attempt left while the last still held its slot");
-        let upstream_is_low = self.limiter.take(cost, self.now);
-        let route_is_low = self.route.limiter.take(cost, self.now);
-        if upstream_is_low || route_is_low {
-            self.store.sync_by(self.now);
-        }
-        self.store.mark_dirty();
+        self.limiter.take(cost, self.now, self.store);
+        self.route.limiter.take(cost, self.now, self.store);
         self.call.holds_slots = true;
         self.call.units = self.call.units.saturating_add(cost);
     }

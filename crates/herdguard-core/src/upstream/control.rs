@@ -8,7 +8,7 @@ use crate::call::EventKind;
 use crate::health::BreakerState;
 use crate::limits::{Limiter, QuotaLease, Usage};
 use crate::policy::{LimitId, MAX_UNITS, RouteId, Scope, UpstreamPolicy};
-use crate::sync::{BUSY_SYNC_INTERVAL, StoreHealth};
+use crate::sync::StoreHealth;
 use crate::time::Time;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -53,7 +53,7 @@ impl Upstream {
     pub fn reconfigure(&mut self, policy: &UpstreamPolicy, now: Time) {
         self.limiter.configure(&policy.limits, now, &self.store);
         self.routes.configure(policy, now, &self.store, &mut self.jitter);
-        self.store.sync_by(now);
+        self.store.sync_in_full(now);
     }
 
     /// It holds here at once, and for the fleet once the store has it.
@@ -78,7 +78,7 @@ impl Upstream {
     pub fn observe_usage(&mut self, id: LimitId, used: u64, asked_at: Time, now: Time) {
         let Some(lease) = lease_mut(&mut self.limiter, &mut self.routes, id) else { return };
         if lease.observe(used, asked_at, now, &self.store) {
-            self.store.sync_by(self.store.requested_at + BUSY_SYNC_INTERVAL);
+            self.store.sync_soon();
         }
     }
 
@@ -86,7 +86,7 @@ impl Upstream {
     pub fn has_read_store(&self) -> bool {
         let limiters = self.routes.iter().map(|route| &route.limiter).chain([&self.limiter]);
         let unread = limiters.flat_map(|limiter| &limiter.quotas).any(QuotaLease::is_unread);
-        self.store.is_down() || (self.store.health == StoreHealth::Up && !unread)
+        self.store.is_down() || (self.notices.has_caught_up && !unread)
     }
 
     pub fn snapshot(&mut self, now: Time) -> Snapshot {
@@ -118,7 +118,7 @@ impl Upstream {
             routes,
             quotas,
             store_down,
-            fleet_size: self.store.fleet_size,
+            fleet_size: self.store.fleet.size,
         }
     }
 }

@@ -43,6 +43,8 @@ pub(super) struct Effects {
     /// A sync is wanted by this time, plus a jitter of up to `sync_jitter`.
     pub sync_by: Option<Time>,
     pub sync_jitter: Option<Duration>,
+    /// It is for slots or rate permits, so it keeps to the fleet's pace.
+    pub is_routine: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -136,7 +138,8 @@ impl<'a> Admission<'a> {
     /// one reply from the store before it is refused.
     fn shared_wait_deadline(&self, deadline: Time) -> Time {
         let awaits_reply = !self.store.is_down() && self.store.synced_at <= self.since;
-        let least = if awaits_reply { self.store.params.timeout } else { GRANT_HORIZON };
+        let reply_time = self.store.params.timeout + self.store.pace();
+        let least = if awaits_reply { reply_time } else { GRANT_HORIZON };
         deadline.max((self.since + least).min(self.call.deadline))
     }
 
@@ -289,7 +292,7 @@ impl<'a> Admission<'a> {
 
     fn check_quotas(&mut self) -> Check {
         let mut last_short = None;
-        let mut short_of_capped = false;
+        let mut needs_store = false;
         for lease in self.route.limiter.quotas.iter().chain(&self.limiter.quotas) {
             self.effects.quotas_checked += 1;
             match lease.check(self.route.cost, self.now, self.store) {
@@ -300,20 +303,20 @@ impl<'a> Admission<'a> {
                         Reason::Quota { id: lease.id, limit: lease.quota.limit, max_spend };
                     return self.refuse(reason, Some(until));
                 }
-                Err(Shortfall::NeedsLease { restoring }) => {
-                    short_of_capped |= lease.quota.ceiling().is_some();
-                    last_short = Some((lease.granted_at, restoring));
+                Err(Shortfall::NeedsLease { is_blocked }) => {
+                    needs_store |= !lease.can_do_without_store(self.route.cost, self.now);
+                    last_short = Some((lease.granted_at, is_blocked));
                 }
             }
         }
-        let Some((granted_at, restoring)) = last_short else { return Ok(()) };
+        let Some((granted_at, is_blocked)) = last_short else { return Ok(()) };
         // Near the limit leases are tiny, and other calls may take each one. The timeout starts
         // again at each grant, as a store that keeps granting is not down.
         let since = self.call.awaits_store_since.map(|since| since.max(granted_at));
         let sync_at =
-            if restoring { self.store.requested_at + BUSY_SYNC_INTERVAL } else { self.now };
+            if is_blocked { self.store.requested_at + BUSY_SYNC_INTERVAL } else { self.now };
         self.await_store(WaitCause::QuotaLease, since, sync_at)?;
-        if short_of_capped { self.refuse_briefly(Reason::Store) } else { Ok(()) }
+        if needs_store { self.refuse_briefly(Reason::Store) } else { Ok(()) }
     }
 
     fn check_concurrency(&mut self, level: Level, mut deadline: Time) -> Check {
@@ -324,9 +327,10 @@ impl<'a> Admission<'a> {
         }
         if slots.is_shared() {
             deadline = self.shared_wait_deadline(deadline);
-            let has_asked = slots.was_denied || self.store.requested_at > self.since;
+            let has_asked = slots.was_denied() || self.store.requested_at > self.since;
             let recheck_at = self.store.requested_at + SLOTS_RECHECK;
             self.effects.sync_by = Some(if has_asked { recheck_at } else { self.now });
+            self.effects.is_routine = true;
         }
         if self.now >= deadline {
             // If it queued for the rate and the slot lease shrank meanwhile, the rate is the cause.
@@ -346,7 +350,7 @@ impl<'a> Admission<'a> {
         if ready.at <= now && ready.sync_at.is_none() {
             return Ok(());
         }
-        if self.store.params.shared {
+        if self.store.is_shared {
             deadline = self.shared_wait_deadline(deadline);
         }
         if ready.granted {
@@ -360,6 +364,7 @@ impl<'a> Admission<'a> {
             return self.wait_in(queue, WaitCause::Rate, ready.at);
         };
         self.effects.sync_by = Some(sync_at);
+        self.effects.is_routine = true;
         self.effects.sync_jitter = (sync_at > now).then_some(SYNC_JITTER);
         self.wait_in(queue, WaitCause::Rate, deadline)
     }

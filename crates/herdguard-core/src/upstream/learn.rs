@@ -8,7 +8,7 @@ use crate::health::breaker::{Report, Signal};
 use crate::health::pause::Wait;
 use crate::health::{BreakerState, Setback};
 use crate::policy::{MAX_PAUSE, Meaning};
-use crate::sync::NoticeKind;
+use crate::sync::Notice;
 use crate::time::Time;
 
 impl Transition<'_> {
@@ -113,7 +113,7 @@ impl Transition<'_> {
             };
             if let Some(lanes) = pauses.start(wait, now.since(sent), now) {
                 self.emit(EventKind::ProviderPaused { lanes, until: wait.until });
-                self.tell_fleet(wait.notice(), wait.credential.0, wait.until);
+                self.tell_store(wait.notice().at(wait.until));
             }
         }
         if answer.meaning == Meaning::OutOfCredit {
@@ -131,8 +131,11 @@ impl Transition<'_> {
         if let Some(until) = failure.held_until {
             self.emit(EventKind::Held { failures: failure.in_a_row, until });
             self.share_hold();
-        } else if failure.is_first && setback != Setback::Rejection && self.store.params.shared {
-            self.notices.post_first_failure(self.route.id, request, now, self.store.fleet_size);
+        } else if failure.is_first
+            && setback != Setback::Rejection
+            && self.notices.post_first_failure(self.route.id, request, now, self.store.fleet.size)
+        {
+            self.store.sync_soon();
         }
         failure.is_first
     }
@@ -142,7 +145,7 @@ impl Transition<'_> {
         let Some(request) = self.call.request.fingerprint else { return };
         if self.route.loops.on_answer(request, Some(self.call.request.other_headers), self.now) {
             self.emit(EventKind::Released);
-            self.tell_fleet(NoticeKind::Release, request.0, self.now);
+            self.tell_store(Notice::Release(request).at(self.now));
         }
     }
 }

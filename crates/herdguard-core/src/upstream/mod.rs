@@ -11,12 +11,14 @@
 //! | `report` | What follows an attempt, and the end of a call |
 //! | `learn` | What the policies learn from an attempt |
 //! | `retry` | Whether and when to retry |
-//! | `sync`, `notices` | Syncs with the store |
+//! | `sync` | Syncs with the store |
+//! | `notices`, `hear` | What the policies tell the store, and what they make of its news |
 //! | `control` | Reloads, and what an operator can see and change |
 
 mod admit;
 mod control;
 mod decide;
+mod hear;
 mod learn;
 mod notices;
 mod outbox;
@@ -77,7 +79,7 @@ impl Upstream {
             limiter: Limiter::default(),
             routes: Routes::default(),
             store,
-            notices: Notices::default(),
+            notices: Notices::new(seed | 1 << 63),
             jitter: Jitter::new(seed),
             next_call: 0,
             outbox: Outbox::default(),
@@ -136,7 +138,7 @@ impl Upstream {
             units: 0,
         };
         route.breakers.of_mut(request.lane()).on_arrival(repeat, now);
-        self.store.mark_dirty();
+        self.store.on_call(now);
         self.outbox.emit_for_call(now, &call, EventKind::Offered { repeat });
         call
     }

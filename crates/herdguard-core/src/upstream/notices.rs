@@ -1,82 +1,103 @@
-//! Holds, providers' pauses and outages, on their way to and from the rest of the fleet.
+//! Notices on their way to the store, and the news that comes from it.
 
 use std::time::Duration;
 
-use super::routes::Routes;
 use crate::call::Fingerprint;
-use crate::health::pause::Wait;
-use crate::policy::{MAX_PAUSE, RouteId};
-use crate::sync::{FleetReply, FleetRequest, Notice, NoticeKind, StoreClock};
+use crate::policy::RouteId;
+use crate::sync::{
+    Cursor, Envelope, Fact, News, Notice, Post, StoreClock, StoreConnection, SyncRequest,
+};
 use crate::time::Time;
 
-/// The most notices in one sync. More than this means an outage, which the breaker shares itself.
+/// The most notices that wait for a sync. More than this means an outage, of which the breaker
+/// tells.
 const MAX_PENDING: usize = 64;
 
 /// A request's first failure is shared too, or a stuck request would count towards the breaker
-/// once on each instance. Every instance reads every notice, so the whole fleet sends only about
-/// this many first failures a second.
+/// once on each instance. The whole fleet tells of about this many a second, or of fewer if that
+/// would be more than `MAX_DELIVERIES` a second to its instances.
 const FIRST_FAILURES_PER_SECOND: u32 = 100;
+const MAX_DELIVERIES: u32 = 10_000;
 const FIRST_FAILURE_BURST: u32 = 8;
 const FIRST_FAILURE_TTL: Duration = Duration::from_secs(10);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Notices {
+    pub author: u64,
     pending: Vec<Pending>,
     /// Those of the sync in progress, in case it fails.
     sent: Vec<Pending>,
-    cursor: String,
+    cursor: Cursor,
+    /// All that the store had when this instance started has been read.
+    pub has_caught_up: bool,
     /// When the next first failure would be due, if all had been sent at an even pace.
     first_failure_due: Time,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug)]
 struct Pending {
     route: RouteId,
-    kind: NoticeKind,
-    key: u64,
-    until: Time,
+    key: String,
+    post: Post,
 }
 
 impl Notices {
-    /// Replaces any unsent notice about the same request, account or lane.
-    pub fn post(&mut self, route: RouteId, kind: NoticeKind, key: u64, until: Time) {
-        let lane = |kind| matches!(kind, NoticeKind::LanePause { .. }).then_some(kind);
-        self.pending.retain(|it| (it.route, it.key, lane(it.kind)) != (route, key, lane(kind)));
-        if self.pending.len() < MAX_PENDING {
-            self.pending.push(Pending { route, kind, key, until });
+    pub fn new(author: u64) -> Self {
+        Self {
+            author,
+            pending: Vec::new(),
+            sent: Vec::new(),
+            cursor: Cursor::default(),
+            has_caught_up: false,
+            first_failure_due: Time::ZERO,
         }
     }
 
+    fn envelope(&self, route: RouteId, notice: &Notice) -> Envelope {
+        Envelope { author: self.author, route, notice: notice.clone() }
+    }
+
+    /// Keeps it until a sync succeeds. It replaces any unsent notice about the same thing.
+    pub fn post(&mut self, route: RouteId, post: Post) {
+        let key = self.envelope(route, &post.notice).key();
+        self.pending.retain(|pending| pending.key != key);
+        if self.pending.len() < MAX_PENDING {
+            self.pending.push(Pending { route, key, post });
+        }
+    }
+
+    /// Returns whether it has posted it.
     pub fn post_first_failure(
         &mut self,
         route: RouteId,
         request: Fingerprint,
         now: Time,
         fleet_size: u32,
-    ) {
-        let gap = Duration::from_secs(fleet_size.into()) / FIRST_FAILURES_PER_SECOND;
-        if fleet_size > 1 && self.first_failure_due <= now + gap * FIRST_FAILURE_BURST {
+    ) -> bool {
+        let per_second = FIRST_FAILURES_PER_SECOND.min(MAX_DELIVERIES / fleet_size.max(1));
+        let gap = Duration::from_secs(fleet_size.into()) / per_second.max(1);
+        let burst = if per_second < FIRST_FAILURES_PER_SECOND { 0 } else { FIRST_FAILURE_BURST };
+        let is_due = fleet_size > 1 && self.first_failure_due <= now + gap * burst;
+        if is_due {
             self.first_failure_due = self.first_failure_due.max(now) + gap;
-            let kind = NoticeKind::Hold { failures: 0, doublings: 0, headers: None };
-            self.post(route, kind, request.0, now + FIRST_FAILURE_TTL);
+            self.post(route, Notice::Failing(request).at(now + FIRST_FAILURE_TTL));
         }
+        is_due
     }
 
-    pub fn add_to_request(
-        &mut self,
-        request: &mut FleetRequest,
-        routes: &Routes,
-        clock: Option<StoreClock>,
-    ) {
-        request.cursor.clone_from(&self.cursor);
+    /// Sends it with this request only.
+    pub fn write(&self, request: &mut SyncRequest, route: RouteId, post: &Post, clock: StoreClock) {
+        let envelope = self.envelope(route, &post.notice);
+        request.facts.push(envelope.write(clock.to_store(post.moment), post.when));
+    }
+
+    pub fn add_to_request(&mut self, request: &mut SyncRequest, store: &StoreConnection) {
+        request.cursor = Some(self.cursor);
         // Each try may arrive, so a notice waits for a sync that is likely to succeed.
-        let Some(clock) = clock.filter(|_| !request.was_down) else { return };
+        let Some(clock) = store.clock.filter(|_| !store.is_down()) else { return };
         self.sent = std::mem::take(&mut self.pending);
-        for &Pending { route, kind, key, until } in &self.sent {
-            if let Some(route) = routes.get(route) {
-                let route = route.limiter.name().to_owned();
-                request.notices.push(Notice { route, kind, key, until: clock.to_store(until) });
-            }
+        for pending in &self.sent {
+            self.write(request, pending.route, &pending.post, clock);
         }
     }
 
@@ -84,8 +105,8 @@ impl Notices {
     /// twice does no harm.
     pub fn on_sync_error(&mut self) {
         let newer = std::mem::replace(&mut self.pending, std::mem::take(&mut self.sent));
-        for Pending { route, kind, key, until } in newer {
-            self.post(route, kind, key, until);
+        for Pending { route, post, .. } in newer {
+            self.post(route, post);
         }
     }
 
@@ -93,37 +114,26 @@ impl Notices {
         !self.pending.is_empty()
     }
 
-    pub fn on_sync_reply(&mut self, reply: &FleetReply, routes: &mut Routes, clock: StoreClock) {
+    /// Returns whether the store has lost writes since it gave out the cursor that was `asked`.
+    pub fn on_sync_reply(&mut self, asked: Cursor, news: &News) -> bool {
         self.sent.clear();
-        self.cursor.clone_from(&reply.cursor);
-        let now = clock.received_at;
-        for notice in &reply.notices {
-            let Some(route) = routes.get_mut(RouteId::of(&notice.route)) else { continue };
-            let until = clock.to_local(notice.until);
-            match notice.kind {
-                NoticeKind::Release => {
-                    route.loops.on_answer(Fingerprint(notice.key), None, now);
-                }
-                _ if until <= now => {}
-                NoticeKind::Hold { failures, doublings, headers } => {
-                    if let Some(policy) = &route.policy.loops {
-                        let until = until.min(now + policy.hold_max);
-                        let request = (Fingerprint(notice.key), headers);
-                        route.loops.adopt(request, failures, doublings, until, now);
-                    }
-                }
-                NoticeKind::Pause { .. } | NoticeKind::LanePause { .. } => {
-                    let until = until.min(now + MAX_PAUSE);
-                    if let Some(wait) = Wait::from_notice(notice.kind, notice.key, until) {
-                        route.pauses.start(wait, route.baseline.latency(), now);
-                    }
-                }
-                NoticeKind::Outage { lanes } => {
-                    if let Some((breakers, cx)) = route.breakers_at(now) {
-                        breakers.on_notice(lanes, cx);
-                    }
-                }
-            }
+        let starts_again = news.cursor.made != asked.made || news.after != asked.position;
+        if starts_again && (news.cursor.made != self.cursor.made || asked.made != 0) {
+            self.cursor = Cursor { made: news.cursor.made, position: 0 };
         }
+        starts_again && asked.made != 0
+    }
+
+    /// The facts that have not been heard yet. `None` if others before them have been missed.
+    pub fn take_unread<'a>(
+        &mut self,
+        news: &'a News,
+    ) -> Option<impl Iterator<Item = &'a Fact> + use<'a>> {
+        let read = self.cursor.position;
+        if news.cursor.made != self.cursor.made || news.after > read {
+            return None;
+        }
+        self.cursor.position = read.max(news.cursor.position);
+        Some(news.facts.iter().filter(move |(at, _)| *at > read).map(|(_, fact)| fact))
     }
 }

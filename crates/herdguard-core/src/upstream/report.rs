@@ -151,6 +151,7 @@ impl Transition<'_> {
         self.call.units = self.call.units.saturating_sub(cost);
         for lease in self.limiter.quotas.iter_mut().chain(&mut self.route.limiter.quotas) {
             lease.refund(cost, sent);
+            self.store.sync_by(lease.next_sync());
         }
     }
 

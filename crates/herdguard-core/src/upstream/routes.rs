@@ -110,10 +110,8 @@ impl Route {
         store: &mut StoreConnection,
     ) {
         let Some((breakers, cx)) = self.breakers_at(at) else { return };
-        breakers.tidy(store.params.shared && !store.is_down(), cx);
-        if store.params.shared && breakers.has_urgent_news() {
-            store.sync_by(at);
-        }
+        breakers.tidy(!store.is_down(), cx);
+        breakers.plan_sync(at, store);
         outbox.wakeups.append(&mut breakers.wakeups);
         let (request, lane) = (cause.and_then(|it| it.fingerprint), cause.map(Request::lane));
         for kind in std::mem::take(&mut breakers.events) {

@@ -1,7 +1,8 @@
 //! The upstream's side of a sync with its store.
 //!
 //! A driver waits for [`Upstream::sync_due`], sends the [`Upstream::sync_request`], and gives the
-//! result to [`Upstream::on_sync_reply`] or [`Upstream::on_sync_error`], one sync at a time.
+//! result to [`Upstream::on_sync_reply`] or [`Upstream::on_sync_error`], one sync at a time. It
+//! also passes on what the store pushes, and each change in the [`FleetState`].
 
 use std::time::Duration;
 
@@ -9,21 +10,23 @@ use super::Upstream;
 use crate::call::EventKind;
 use crate::policy::RouteId;
 use crate::sync::{
-    BUSY_SYNC_INTERVAL, FleetPosition, FleetReply, FleetRequest, IDLE_SYNC_INTERVAL, StoreClock,
-    StoreHealth, SyncReply, SyncRequest,
+    Envelope, Exchange, FleetState, IDLE_SYNC_INTERVAL, Notice, Presence, StoreHealth, SyncReply,
+    SyncRequest, When,
 };
-use crate::time::Time;
+use crate::time::{Time, times};
 
-/// How soon a store that is down is tried again. It must be well within `SETTLE_TIME`.
-const RETRY_INTERVAL: Duration = Duration::from_millis(250);
-
-/// The first retry comes sooner. Until the store learns that this instance has fallen back to its
-/// share, it grants the same rate permits to others.
-const FIRST_RETRY_INTERVAL: Duration = Duration::from_millis(20);
+/// A sync that is granted this much of a rate does not count against a large fleet's pace. There can
+/// be only so many of those, and an instance that carries much of the load needs them.
+const LARGE_GRANT: Duration = Duration::from_millis(2);
 
 impl Upstream {
     pub fn sync_due(&self) -> Time {
         self.store.due()
+    }
+
+    /// Whether calls have begun since the last sync, or wait for the next.
+    pub fn is_sync_for_calls(&self) -> bool {
+        self.store.has_calls || self.load().waiting > 0
     }
 
     /// Whether the next sync has come forward since this was last called.
@@ -31,95 +34,110 @@ impl Upstream {
         self.store.take_wakeup()
     }
 
+    pub fn set_fleet(&mut self, fleet: FleetState, now: Time) {
+        let store = &mut self.store;
+        let before = std::mem::replace(&mut store.fleet, fleet);
+        if (before.epoch, before.is_shared) != (fleet.epoch, fleet.is_shared) {
+            store.sync_in_full(now);
+        }
+        if fleet.is_shared && !store.is_shared {
+            self.set_shared(true, now);
+        } else if before.position != fleet.position && (store.settling || store.is_down()) {
+            self.use_shares(now);
+            self.store.sync_by(now);
+        }
+    }
+
+    fn set_shared(&mut self, is_shared: bool, now: Time) {
+        self.store.is_shared = is_shared;
+        for limiter in self.routes.limiters(&mut self.limiter) {
+            limiter.set_shared(now, &self.store);
+        }
+    }
+
+    fn use_shares(&mut self, last_grant: Time) {
+        for limiter in self.routes.limiters(&mut self.limiter) {
+            limiter.use_shares(last_grant, &self.store);
+        }
+    }
+
     /// `leaving` gives every lease back, for a clean stop.
     pub fn sync_request(&mut self, leaving: bool, now: Time) -> SyncRequest {
         let store = &mut self.store;
-        let rates_only = store.begin_sync(leaving, now);
-        let was_down = store.is_down();
-        let mut request = SyncRequest {
-            serial: store.serial,
-            leaving,
-            pause: store.pause,
-            set_pause: store.set_pause,
-            fleet: store.params.shared.then(|| FleetRequest { was_down, ..Default::default() }),
-            ..SyncRequest::default()
+        store.begin_sync(leaving, now);
+        let presence = match (store.is_shared, store.is_down()) {
+            (false, _) => Presence::Unnoted,
+            (true, false) => Presence::Steady,
+            (true, true) => Presence::Returning,
         };
-        if !store.params.shared {
-            for limiter in self.routes.limiters(&mut self.limiter) {
-                request.bursts.extend(limiter.burst_requests(now));
-            }
+        let mut request = SyncRequest { serial: store.serial, presence, ..Default::default() };
+        request.counters.extend(store.busy_request());
+        if let Some(paused) = store.set_pause {
+            request.facts.push(Envelope::manual_pause(paused, When::ALWAYS));
+        } else if store.is_full && store.pause.version > 0 {
+            let if_lost = When::Below(store.pause.version);
+            request.facts.push(Envelope::manual_pause(store.pause.paused, if_lost));
         }
-        // Stating a lease can shrink it, which costs a disk write now and a call's wait later.
-        if rates_only {
-            return request;
-        }
+
         let limiters = self.routes.limiters(&mut self.limiter);
         let awaiting_rate = limiters.map(|limiter| limiter.rate_queue.len()).sum();
+        let mut posts = Vec::new();
         for limiter in self.routes.limiters(&mut self.limiter) {
-            if let Some(interval) = limiter.add_to_request(&mut request, awaiting_rate, now, store)
-            {
-                store.sync_by(now + interval);
-            }
+            let own = limiter.add_to_request(&mut request, awaiting_rate, now, store);
+            posts.extend(own.into_iter().map(|post| (limiter.route(), post)));
         }
         self.routes.on_spend_requested();
-        if let Some(fleet) = &mut request.fleet {
+        if let Some(clock) = store.clock.filter(|_| !store.is_down()) {
             for route in self.routes.iter_mut() {
-                let name = route.limiter.name().to_owned();
-                if let Some((breakers, cx)) = route.breakers_at(now) {
-                    breakers.add_to_request(fleet, &name, store.clock, cx);
-                }
+                let id = route.id;
+                let Some((breakers, cx)) = route.breakers_at(now) else { continue };
+                posts.extend(breakers.take_posts(store, cx).into_iter().map(|post| (id, post)));
             }
-            self.notices.add_to_request(fleet, &self.routes, store.clock);
+            for (route, post) in posts {
+                self.notices.write(&mut request, route, &post, clock);
+            }
         }
+        self.notices.add_to_request(&mut request, store);
         request
     }
 
     pub fn on_sync_reply(&mut self, request: &SyncRequest, reply: &SyncReply, now: Time) {
-        let store = &mut self.store;
-        let (previous_health, was_paused) = (store.health, store.is_paused());
-        let round_trip = now.since(store.requested_at);
-        let clock = StoreClock { reading: reply.now, received_at: now, round_trip };
-        store.health = StoreHealth::Up;
-        store.clock = Some(clock);
-        store.synced_at = store.requested_at;
-        store.pause = reply.pause;
-        store.set_pause.take_if(|paused| Some(*paused) == request.set_pause);
-        if store.is_paused() != was_paused {
-            self.outbox.emit(now, RouteId::NONE, EventKind::ManualPause { paused: !was_paused });
-        }
+        let (exchange, previous_health) = (Exchange { request, reply }, self.store.health);
+        let mut grants = request.turns.iter().zip(&reply.turns);
+        let is_free = grants.any(|(asked, got)| times(asked.spacing, got.granted) >= LARGE_GRANT);
+        self.store.on_sync_reply(exchange, is_free, now);
         if let StoreHealth::Down { since } = previous_health {
             self.outbox.emit(now, RouteId::NONE, EventKind::StoreUp { outage: now.since(since) });
-            if self.notices.has_pending() {
-                store.sync_by(now);
-            }
         }
-        if let Some(request) = &request.fleet
-            && let Some(reply) = &reply.fleet
+        self.take_leases(exchange, matches!(previous_health, StoreHealth::Down { .. }), now);
+        self.take_written(exchange, now);
+
+        if self.notices.on_sync_reply(request.cursor.unwrap_or_default(), &reply.news)
+            && !self.store.is_full
         {
-            self.on_fleet_limits(request, reply, previous_health, clock);
-            self.notices.on_sync_reply(reply, &mut self.routes, clock);
-            self.on_fleet_breakers(request, reply, now);
+            self.store.sync_in_full(now);
         }
-        for limiter in self.routes.limiters(&mut self.limiter) {
-            limiter.on_burst_replies(request, reply, now, &self.store);
-            for (limit, units) in limiter.on_quota_replies(request, reply, now, &self.store) {
-                self.outbox.emit(now, limit.route(), EventKind::Drift { limit, units });
-            }
+        if !self.hear_news(&reply.news, now) || reply.news.has_more || self.notices.has_pending() {
+            self.store.sync_by(now);
         }
-        self.routes.on_spend_confirmed();
-        self.plan_next_sync(request, now);
+        if !reply.news.has_more {
+            self.follow_fleet(now);
+            self.notices.has_caught_up = true;
+        }
+        if self.store.is_full && self.store.was_alone && !self.store.fleet.is_shared {
+            self.set_shared(false, now);
+        }
+        self.plan_next_sync(now);
         self.wake_calls_awaiting_store();
     }
 
     /// The sync failed, or took longer than the store's timeout.
     pub fn on_sync_error(&mut self, now: Time) {
-        let interval = if self.store.is_down() { RETRY_INTERVAL } else { FIRST_RETRY_INTERVAL };
-        if !self.store.is_down() {
-            self.store.health = StoreHealth::Down { since: now };
+        let was_down = self.store.is_down();
+        let interval = self.store.on_sync_error(now);
+        if !was_down {
             self.outbox.emit(now, RouteId::NONE, EventKind::StoreDown);
-            for limiter in self.routes.limiters(&mut self.limiter) {
-                limiter.use_shares(self.store.requested_at, &self.store);
-            }
+            self.use_shares(self.store.requested_at);
             for route in self.routes.iter_mut() {
                 route.breakers.on_store_down();
             }
@@ -127,67 +145,60 @@ impl Upstream {
         self.routes.on_sync_error();
         self.notices.on_sync_error();
         let retry_at = self.store.requested_at + self.jitter.between(interval / 2, interval);
-        self.store.retry_at(retry_at.max(now));
+        self.store.force_sync_by(retry_at.max(now));
         self.wake_calls_awaiting_store();
     }
 
-    fn on_fleet_limits(
-        &mut self,
-        request: &FleetRequest,
-        reply: &FleetReply,
-        previous_health: StoreHealth,
-        clock: StoreClock,
-    ) {
-        let (now, store) = (clock.received_at, &mut self.store);
-        let settling = reply.resume_at > clock.reading;
-        let position = FleetPosition { rank: reply.rank, size: reply.size.max(1) };
-        let moved = store.update_position(position, settling, now);
+    fn take_leases(&mut self, exchange: Exchange, was_down: bool, now: Time) {
         // While the fleet settles, even an instance that never lost the store keeps to its share.
-        let was_on_share = store.settling || matches!(previous_health, StoreHealth::Down { .. });
-        store.settling = settling;
+        let was_on_share = self.store.settling || was_down;
+        self.store.settling = self.store.is_shared && exchange.reply.resume_at > exchange.reply.now;
+        if self.store.settling && !was_on_share {
+            self.use_shares(now);
+        }
         for limiter in self.routes.limiters(&mut self.limiter) {
-            if settling && (moved || !was_on_share) {
-                limiter.use_shares(now, store);
+            for (limit, units) in limiter.on_sync_reply(exchange, now, &self.store) {
+                self.outbox.emit(now, limit.route(), EventKind::Drift { limit, units });
             }
-            limiter.on_fleet_reply(request, reply, clock);
+        }
+        self.routes.on_spend_confirmed();
+    }
+
+    /// Takes the answers to the writes that ask for one: a manual pause, and a claim to probe.
+    fn take_written(&mut self, exchange: Exchange, now: Time) {
+        for fact in exchange.facts().filter_map(|(_, written)| written.fact.as_ref()) {
+            let Some((envelope, _)) = Envelope::read(fact) else { continue };
+            match envelope.notice {
+                Notice::Paused(paused) => {
+                    self.on_manual_pause(paused, fact.version, now);
+                    self.store.set_pause.take_if(|set| *set == paused);
+                }
+                Notice::Probe { lanes, .. } => {
+                    if let Some(route) = self.routes.get_mut(envelope.route) {
+                        route.breakers.on_probe_claim(lanes, envelope.author == self.notices.author);
+                    }
+                }
+                _ => {}
+            }
         }
     }
 
-    fn on_fleet_breakers(&mut self, request: &FleetRequest, reply: &FleetReply, now: Time) {
+    /// Lets the breakers act on what has been heard.
+    pub(super) fn follow_fleet(&mut self, now: Time) {
         for route in self.routes.iter_mut() {
             let Some((breakers, cx)) = route.breakers_at(now) else { continue };
-            breakers.on_sync_reply(request, reply, &self.store, cx);
+            breakers.follow_fleet(&self.store, cx);
             route.on_breaker_change(None, now, &mut self.outbox, &mut self.store);
         }
     }
 
-    fn plan_next_sync(&mut self, last: &SyncRequest, now: Time) {
-        let store = &mut self.store;
-        if store.params.shared {
-            store
-                .sync_by(now + self.jitter.between(IDLE_SYNC_INTERVAL / 5 * 4, IDLE_SYNC_INTERVAL));
-        } else {
-            store.saves_rates = self.routes.limiters(&mut self.limiter).any(|it| it.has_rate());
+    fn plan_next_sync(&mut self, now: Time) {
+        if self.store.must_poll() {
+            let interval = self.jitter.between(IDLE_SYNC_INTERVAL / 5 * 4, IDLE_SYNC_INTERVAL);
+            self.store.sync_at_pace(now + interval);
         }
         for limiter in self.routes.limiters(&mut self.limiter) {
-            if limiter.has_unsaved_rate(now) {
-                store.mark_dirty();
-            }
-            if limiter.concurrency.has_spare() {
-                store.sync_by(now + BUSY_SYNC_INTERVAL);
-            }
-            for lease in &limiter.quotas {
-                // The first sync only tells the time, which is needed to name a quota's period.
-                if lease.is_unread() {
-                    store.sync_by(if last.quotas.is_empty() {
-                        now
-                    } else {
-                        now + BUSY_SYNC_INTERVAL
-                    });
-                } else if lease.needs_sync() {
-                    store.sync_by(now + IDLE_SYNC_INTERVAL);
-                }
-            }
+            limiter.plan_sync(now, &mut self.store);
         }
     }
 

@@ -6,7 +6,7 @@ use super::routes::Route;
 use crate::call::{Call, EventKind, Level, LimitQueue, Trip, WaitQueue};
 use crate::limits::Limiter;
 use crate::policy::OnEmptyBudget;
-use crate::sync::{NoticeKind, StoreConnection};
+use crate::sync::{Post, StoreConnection};
 use crate::time::Time;
 
 pub(super) struct Transition<'a> {
@@ -114,9 +114,8 @@ impl Transition<'_> {
 
     pub fn release_slots(&mut self) {
         if std::mem::take(&mut self.call.holds_slots) {
-            self.store.mark_dirty();
-            self.outbox.wakeups.extend(self.route.limiter.concurrency.release());
-            self.outbox.wakeups.extend(self.limiter.concurrency.release());
+            self.outbox.wakeups.extend(self.route.limiter.release(self.store));
+            self.outbox.wakeups.extend(self.limiter.release(self.store));
         }
     }
 
@@ -134,21 +133,20 @@ impl Transition<'_> {
         }
     }
 
-    /// Sends a notice to the other instances, if there can be any.
-    pub fn tell_fleet(&mut self, kind: NoticeKind, key: u64, until: Time) {
-        if self.store.params.shared {
-            self.notices.post(self.route.id, kind, key, until);
+    /// Leaves a notice for the other instances, and for this one's successor.
+    pub fn tell_store(&mut self, post: Post) {
+        if self.store.exists {
+            self.notices.post(self.route.id, post);
             self.store.sync_by(self.now);
         }
     }
 
-    /// Tells the fleet of the hold on this call's request, if there is one.
+    /// Tells the store of the hold on this call's request, if there is one.
     pub fn share_hold(&mut self) {
-        if self.store.params.shared
-            && let Some(request) = self.call.request.fingerprint
-            && let Some((kind, until)) = self.route.loops.hold_on(request, self.now)
+        if let Some(request) = self.call.request.fingerprint
+            && let Some(post) = self.route.loops.hold_on(request, self.now)
         {
-            self.tell_fleet(kind, request.0, until);
+            self.tell_store(post);
         }
     }
 }

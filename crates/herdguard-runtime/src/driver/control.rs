@@ -4,12 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_core::policy::UpstreamPolicy;
-use herdguard_core::sync::Claim;
+use herdguard_core::sync::{FactWrite, When, Written, claim_write};
 use herdguard_core::{LimitId, Snapshot, Time};
 use tokio::time::Instant;
 
 use super::Guard;
-use crate::store::StoreError;
+use super::sync_task::no_store;
+use crate::store::{StoreError, system_clock};
+
+/// Enough to read 100,000 facts.
+const MAX_FIRST_SYNCS: usize = 400;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Status {
@@ -21,12 +25,12 @@ pub struct Status {
 impl Guard {
     /// Waits until the store has been read, or has failed.
     pub async fn ready(&self) {
-        // The first sync tells the time, and the second reads the quotas.
-        for _ in 0..3 {
+        // The first sync tells the time, the second reads the quotas, and each a page of news.
+        for _ in 0..MAX_FIRST_SYNCS {
             if self.shared.state.lock().upstream.has_read_store() {
                 return;
             }
-            let _ = self.shared.sync_now(None).await;
+            let _ = self.shared.sync_now().await;
         }
     }
 
@@ -56,7 +60,7 @@ impl Guard {
     /// It holds here at once. An error means that the store does not have it yet, and will.
     pub async fn set_paused(&self, paused: bool) -> Result<(), StoreError> {
         self.transition(None, |state, now| state.upstream.set_paused(paused, now));
-        self.shared.sync_now(None).await.map(drop)
+        self.shared.sync_now().await
     }
 
     /// After an error the figure is not tried again, as it would be out of date.
@@ -64,15 +68,15 @@ impl Guard {
         let set =
             |used| self.transition(None, |state, now| state.upstream.set_used(limit, used, now));
         // The period is unknown until the store has been reached.
-        self.shared.sync_now(None).await?;
+        self.shared.sync_now().await?;
         if !set(Some(used)) {
             return Err(StoreError::Refused(format!("there is no quota per {}", limit.per.name())));
         }
-        let stored = self.shared.sync_now(None).await;
+        let stored = self.shared.sync_now().await;
         if stored.is_err() {
             set(None);
         }
-        stored.map(drop)
+        stored
     }
 
     /// Takes the provider's own count, from a request that was sent at `asked_at`.
@@ -89,13 +93,23 @@ impl Guard {
 
     /// As `claim`, but tells a store that is down from a job that is taken.
     pub async fn try_claim(&self, name: &str, hold: Duration) -> Result<bool, StoreError> {
-        self.shared.sync_now(Some(Claim { name: name.to_owned(), hold })).await
+        let claim = claim_write(name, When::OlderThan(hold), system_clock()());
+        Ok(self.write_fact(claim).await?.won)
+    }
+
+    /// For a fact of this upstream that no policy reads.
+    pub async fn write_fact(&self, write: FactWrite) -> Result<Written, StoreError> {
+        let store = self.shared.store.as_ref().ok_or_else(no_store)?;
+        store.fleet.write_fact(self.name(), write).await
     }
 
     /// Gives back all leases and stops talking to the store.
     pub async fn leave(&self) {
         self.shared.state.lock().leaving = true;
         // If the store is down the leases are wasted, as in a crash.
-        let _ = self.shared.sync_now(None).await;
+        let _ = self.shared.sync_now().await;
+        if let Some(store) = &self.shared.store {
+            store.fleet.leave(&self.shared).await;
+        }
     }
 }

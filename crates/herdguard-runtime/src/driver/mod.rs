@@ -4,6 +4,7 @@
 mod call;
 mod clock;
 mod control;
+mod fleet;
 mod journal;
 mod observer;
 mod sync_task;
@@ -23,9 +24,9 @@ use tokio::sync::Notify;
 pub use self::call::{After, Call, Departs, Next};
 use self::clock::Clock;
 pub use self::control::Status;
+pub use self::fleet::StoreHandle;
 pub use self::journal::Journal;
 pub use self::observer::{Context, Observer, Subject};
-pub use self::sync_task::StoreHandle;
 use self::sync_task::SyncWaiter;
 use crate::store::StoreError;
 
@@ -48,6 +49,7 @@ struct Shared {
     observer: Arc<dyn Observer>,
     /// Tells the sync task to look again at when the next sync is due.
     sync_wakeup: Arc<Notify>,
+    store: Option<StoreHandle>,
 }
 
 struct State {
@@ -83,7 +85,7 @@ impl Guard {
         store: Option<StoreHandle>,
     ) -> Arc<Self> {
         let upstream = match &store {
-            Some(store) => Upstream::with_store(&policy, seed, store.params()),
+            Some(store) => Upstream::with_store(&policy, seed, store.fleet.params),
             None => Upstream::new(&policy, seed),
         };
         let state = Mutex::new(State {
@@ -100,9 +102,12 @@ impl Guard {
             state,
             observer,
             sync_wakeup: Arc::default(),
+            store,
         });
-        if let Some(store) = store {
-            tokio::spawn(store.run(Arc::downgrade(&shared), Arc::clone(&shared.sync_wakeup)));
+        if let Some(StoreHandle { fleet, .. }) = &shared.store {
+            fleet.join(&shared);
+            let wakeup = Arc::clone(&shared.sync_wakeup);
+            tokio::spawn(sync_task::run(Arc::clone(fleet), Arc::downgrade(&shared), wakeup));
         }
         Arc::new(Self { policy, shared })
     }

@@ -1,4 +1,4 @@
-//! A store that lasts as long as the process. Its handles behave as a fleet.
+//! A store that lasts as long as the process.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ pub struct MemoryStore {
 
 impl MemoryStore {
     pub fn new(clock: Clock) -> Self {
-        Self { ledgers: Arc::default(), clock, instance: String::new() }
+        Self { ledgers: Arc::default(), clock, instance: "memory".to_owned() }
     }
 
     /// The same store, as `instance` uses it.
@@ -34,16 +34,12 @@ impl MemoryStore {
 }
 
 impl Store for MemoryStore {
-    fn sync<'a>(&'a self, upstream: &'a str, request: &'a SyncRequest) -> SyncFuture<'a> {
+    fn sync<'a>(&'a self, space: &'a str, request: &'a SyncRequest) -> SyncFuture<'a> {
         Box::pin(async move {
             let mut ledgers = self.ledgers.lock();
-            let ledger = ledgers.entry(upstream.to_owned()).or_default();
+            let ledger = ledgers.entry(space.to_owned()).or_default();
             ledger.apply(&self.instance, request, (self.clock)()).ok_or_else(overtaken)
         })
-    }
-
-    fn is_shared(&self) -> bool {
-        true
     }
 
     fn timeout(&self) -> Duration {

@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use herdguard_config::Location;
 use herdguard_core::ledger::micros;
-use herdguard_core::sync::{SyncReply, SyncRequest};
+use herdguard_core::sync::{News, SyncReply, SyncRequest};
 pub use memory::MemoryStore;
 #[cfg(feature = "sqlite")]
 pub use sqlite::SqliteStore;
@@ -23,18 +23,45 @@ pub use self::redis::RedisStore;
 /// Microseconds since 1970.
 pub type Clock = Arc<dyn Fn() -> u64 + Send + Sync>;
 
-pub type SyncFuture<'a> = Pin<Box<dyn Future<Output = Result<SyncReply, StoreError>> + Send + 'a>>;
+pub type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+pub type SyncFuture<'a> = BoxFuture<'a, Result<SyncReply, StoreError>>;
 
 /// One instance's handle on a store. [`herdguard_core::sync`] has the contract.
 pub trait Store: Send + Sync {
     /// The caller gives up after [`Store::timeout`] by dropping the future.
-    fn sync<'a>(&'a self, upstream: &'a str, request: &'a SyncRequest) -> SyncFuture<'a>;
-
-    /// Whether other instances may be using it, so that [`SyncRequest::fleet`] applies.
-    fn is_shared(&self) -> bool;
+    fn sync<'a>(&'a self, space: &'a str, request: &'a SyncRequest) -> SyncFuture<'a>;
 
     /// How long a sync may take before the store counts as down.
     fn timeout(&self) -> Duration;
+
+    /// Whether any number of instances may use it.
+    fn is_for_fleet(&self) -> bool {
+        false
+    }
+
+    /// For any other store: whether a process that has left it to this one is still using it.
+    fn has_predecessor(&self) -> bool {
+        false
+    }
+
+    /// Leaves such a store to a successor while this process goes on using it, or takes it back.
+    fn set_owner(&self, _is_owner: bool) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+
+    /// `None` if there will be no more.
+    fn next_event(&self) -> BoxFuture<'_, Option<StoreEvent>> {
+        Box::pin(async { None })
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum StoreEvent {
+    /// Whether all news is pushed from now on.
+    Pushing(bool),
+    News { space: String, news: News },
+    /// What it holds may not be what this instance has written.
+    Replaced,
 }
 
 /// Its text is for the operator, and never holds a password.
@@ -52,7 +79,8 @@ pub enum StoreError {
 pub struct Options {
     /// A fresh random id for each process.
     pub instance: String,
-    /// A folder that does not exist is not made or locked until there is something to write.
+    /// A folder that does not exist is not made or locked until there is something to write. If it
+    /// is locked or cannot be written, memory stands in until something has to be durable.
     pub lazy: bool,
 }
 

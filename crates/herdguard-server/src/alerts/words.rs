@@ -167,6 +167,7 @@ fn cause(trip: Trip) -> String {
         Trip::Run { failures } => format!("{failures} calls in a row failed"),
         Trip::BudgetEmpty => "the retry budget was empty".to_owned(),
         Trip::Probe => "its probe's stream failed".to_owned(),
+        Trip::Restored { .. } => "the API was failing before this guard started".to_owned(),
         Trip::Fleet => "the API was failing for another instance".to_owned(),
     }
 }

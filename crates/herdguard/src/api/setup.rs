@@ -3,12 +3,10 @@
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use herdguard_config::{self as config, Loaded, Overrides, process_env};
-use herdguard_core::sync::SyncRequest;
 use herdguard_runtime::driver::{self, Journal, StoreHandle, random_seed};
-use herdguard_runtime::store::{self, MemoryStore, Options, Store, SyncFuture};
+use herdguard_runtime::store::{self, MemoryStore, Options, Store};
 use tokio::task::JoinSet;
 use tracing::warn;
 
@@ -102,7 +100,7 @@ impl Config {
     async fn open_store(&self) -> Result<Option<StoreHandle>, SetupError> {
         let config = &self.loaded.config;
         let store: Arc<dyn Store> = if self.in_memory && config.has_quota() {
-            Arc::new(Unshared(MemoryStore::new(store::system_clock())))
+            Arc::new(MemoryStore::new(store::system_clock()))
         } else if self.in_memory || !(config.store_is_written || config.has_quota()) {
             return Ok(None);
         } else if config.store_is_written || self.is_file {
@@ -115,7 +113,8 @@ impl Config {
                  redis:// URL, or call `in_memory()` to count from zero at each start",
             ));
         };
-        Ok(Some(StoreHandle { store, fleet_size: config.fleet_size }))
+        let seed = random_seed().map_err(SetupError::new)?;
+        Ok(Some(StoreHandle::start(store, config.fleet_size, seed).await))
     }
 }
 
@@ -150,22 +149,5 @@ impl Guards {
     async fn on_each<F: Future<Output = ()> + Send + 'static>(&self, job: impl Fn(Guard) -> F) {
         let mut jobs: JoinSet<()> = self.0.iter().cloned().map(job).collect();
         while jobs.join_next().await.is_some() {}
-    }
-}
-
-/// Counts quotas for a process that is alone, and so has no need to lease its rates.
-struct Unshared(MemoryStore);
-
-impl Store for Unshared {
-    fn sync<'a>(&'a self, upstream: &'a str, request: &'a SyncRequest) -> SyncFuture<'a> {
-        self.0.sync(upstream, request)
-    }
-
-    fn is_shared(&self) -> bool {
-        false
-    }
-
-    fn timeout(&self) -> Duration {
-        self.0.timeout()
     }
 }

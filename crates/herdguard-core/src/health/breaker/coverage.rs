@@ -33,6 +33,10 @@ impl Coverage {
         }
     }
 
+    pub fn spared(&self) -> impl Iterator<Item = Lane> {
+        self.spared.keys().copied()
+    }
+
     pub fn on_result(&mut self, lane: Lane, signal: Signal) {
         let Some(strikes) = self.spared.get_mut(&lane) else { return };
         match signal {

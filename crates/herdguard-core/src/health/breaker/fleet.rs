@@ -1,106 +1,124 @@
-//! What a breaker tells the fleet, and what it makes of the fleet's news.
+//! What one breaker tells the store, and what it makes of the store's news.
 //!
-//! Each instance's own breaker decides for it. The fleet adds two things: its failures count
-//! together, so that twelve instances do not each need a run of their own, and it hands out the
-//! one probe. An instance that has succeeded since an outage began ignores that outage, so one
-//! with a broken network cannot shut the others off.
+//! Each instance's own breaker decides for it. The store adds a record of the outage, which others
+//! adopt and which outlasts a restart, and hands out the one probe. An instance that has succeeded
+//! since an outage began ignores it, so one with a broken network cannot shut the others off.
 
-use super::history::{Entry, run_needed};
+use std::time::Duration;
+
+use super::history::Entry;
 use super::outage::Outage;
 use super::single::{Breaker, Change, State};
 use super::{Context, Signal};
 use crate::call::{BreakerPermit, LaneSet, Trip};
-use crate::policy::{BreakerPolicy, Percent};
-use crate::sync::{BreakerReply, BreakerRequest, SharedOutage};
-use crate::sync::{StoreClock, StoreConnection};
+use crate::sync::{Notice, Post, StoreConnection};
 use crate::time::Time;
-
-/// How many replies the steady failure rate is a mean of.
-const STEADY_OVER: f64 = 32.0;
 
 #[derive(Debug, Default)]
 pub(super) struct FleetView {
-    successes: u32,
-    failures: u32,
-    trailing: u32,
     /// Whether the last result that counts was a success, and when the latest success was sent.
     last_succeeded: Option<bool>,
     success_sent: Option<Time>,
-    /// When the fleet's outage began, if there is one and the store is up.
-    pub outage_since: Option<Time>,
-    /// An attempt has gone to see whether the fleet's outage is ours too.
+    /// The store's record, if it has one and is up.
+    outage: Option<SharedOutage>,
+    /// Other instances use the store, so they may be probing too.
+    is_shared: bool,
+    /// An attempt has gone to see whether the store's outage is ours too.
     tested: bool,
-    /// In millionths, if there are other instances and the store is up.
-    failure_rate: Option<u32>,
-    steady_rate: f64,
-    recovered: bool,
-    /// It was made for another instance's outage, and has not read the store's record yet.
-    pub is_unread: bool,
-    /// Its place among the breakers of the sync in progress.
-    pub asked_at: Option<usize>,
+    /// News that the breaker has yet to act on.
+    pub is_new: bool,
+    pub is_restored: bool,
+    has_ended: bool,
+    /// What the store has yet to be told.
     pub announce: bool,
-    pub wants_probe: bool,
-    pub probe_granted_until: Time,
+    recovered: bool,
+    pub claim: Claim,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct SharedOutage {
+    since: Time,
+    probe_at: Time,
+}
+
+/// This instance's claim to the fleet's one probe.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Claim {
+    #[default]
+    None,
+    Wanted,
+    /// With the time of the probe after it.
+    Asked(Time),
+    Won(Time),
+    Lost,
+    /// A probe may leave until `usable_until`. The store keeps others out until `lapses`.
+    Held { usable_until: Time, lapses: Time },
 }
 
 impl FleetView {
     /// For a breaker that a notice has called for, with the last result on its lanes.
     pub fn start_from(&mut self, last: Option<Entry>) {
-        self.is_unread = true;
+        self.is_new = true;
         self.last_succeeded = last.map(|last| !last.is_failure());
         self.success_sent = last.filter(|last| !last.is_failure()).map(|last| last.sent);
     }
 
-    /// Whether there is still an outage to follow, or a recovery to report.
-    pub fn is_unsettled(&self) -> bool {
-        self.is_unread || self.outage_since.is_some() || self.recovered
+    pub fn hear_of_outage(&mut self, since: Time, probe_at: Time) {
+        let known = self.outage.unwrap_or(SharedOutage { since, probe_at });
+        let (since, probe_at) = (since.max(known.since), probe_at.max(known.probe_at));
+        (self.outage, self.has_ended) = (Some(SharedOutage { since, probe_at }), false);
     }
 
-    /// Another breaker has closed on a success, so the failures before that are no longer a run.
-    pub fn end_run(&mut self) {
-        self.successes = self.successes.saturating_add(1);
-        self.trailing = 0;
+    pub fn hear_of_probe(&mut self, next: Time) {
+        if let Some(outage) = &mut self.outage {
+            outage.probe_at = next;
+        }
+    }
+
+    pub fn hear_of_recovery(&mut self) {
+        self.has_ended |= self.outage.take().is_some();
+    }
+
+    /// Whether there is still an outage to follow, or a recovery to report.
+    pub fn is_unsettled(&self, now: Time) -> bool {
+        let expires = |it: SharedOutage| it.probe_at + Notice::OUTAGE_AFTERLIFE;
+        self.recovered || self.outage.is_some_and(|outage| now < expires(outage))
     }
 
     pub fn on_store_down(&mut self) {
-        (self.outage_since, self.failure_rate) = (None, None);
-        self.is_unread = false;
+        (self.outage, self.claim) = (None, Claim::None);
         self.announce = true;
     }
 
-    /// The fleet has an outage that this instance has neither met nor disproved.
+    /// The store has an outage that this instance has neither met nor disproved.
     pub fn doubts(&self) -> bool {
-        self.outage_since.is_some_and(|since| self.success_sent < Some(since))
+        self.outage.is_some_and(|outage| self.success_sent < Some(outage.since))
     }
 
     /// Whether a probe would first need the store's permission.
     pub fn needs_probe_grant(&self, now: Time) -> bool {
-        self.outage_since.is_some() && now >= self.probe_granted_until
+        self.is_shared && self.outage.is_some() && now >= self.probe_granted_until()
     }
 
-    /// Each instance sees a small sample, so in a fleet one of them soon meets a bad one by chance.
-    /// A failure rate is believed if the fleet's agrees, or if it is halfway from there to 100%.
-    pub fn explain_away(&self, trip: Trip, policy: &BreakerPolicy) -> bool {
-        let threshold = policy.failure_rate.millionths();
-        match (trip, self.failure_rate) {
-            (Trip::FailureRate { failures, calls }, Some(rate)) => {
-                let beyond_chance = threshold.midpoint(Percent::whole(100).millionths());
-                rate < threshold
-                    && !Percent::from_millionths(beyond_chance).reached_by(failures, calls)
-            }
-            (Trip::Run { failures }, Some(_)) => failures < self.run_needed(),
-            _ => false,
+    fn probe_granted_until(&self) -> Time {
+        match self.claim {
+            Claim::Held { usable_until, .. } => usable_until,
+            _ => Time::ZERO,
         }
     }
 
-    fn hear_failure_rate(&mut self, rate: u32, fleet_size: u32) {
-        self.failure_rate = (fleet_size > 1).then_some(rate);
-        self.steady_rate += (f64::from(rate) - self.steady_rate) / STEADY_OVER;
+    pub fn want_probe(&mut self) {
+        if !matches!(self.claim, Claim::Asked(_)) {
+            self.claim = Claim::Wanted;
+        }
     }
 
-    /// The fleet's rate swings widely, and a run that follows a lucky spell is still only chance.
-    fn run_needed(&self) -> u32 {
-        run_needed(self.steady_rate.max(self.failure_rate.unwrap_or(0).into()) / 1e6)
+    pub fn on_probe(&mut self) {
+        if let Claim::Held { usable_until, .. } = &mut self.claim {
+            *usable_until = Time::ZERO;
+        }
+        // A crash must not bring the next probe forward. In a fleet, the claim sees to that.
+        self.announce |= !self.is_shared;
     }
 
     /// Whether this attempt is the one to settle the doubt.
@@ -110,15 +128,8 @@ impl FleetView {
 
     pub fn record(&mut self, permit: BreakerPermit, signal: Signal, sent: Time) {
         match signal {
-            Signal::Success => {
-                (self.successes, self.trailing) = (self.successes.saturating_add(1), 0);
-                (self.last_succeeded, self.success_sent) =
-                    (Some(true), self.success_sent.max(Some(sent)));
-                self.recovered |= self.outage_since.is_some() && !self.doubts();
-            }
+            Signal::Success => self.on_success(sent),
             Signal::Failure => {
-                self.failures = self.failures.saturating_add(1);
-                self.trailing = self.trailing.saturating_add(1);
                 self.last_succeeded = Some(false);
                 self.announce |= permit.probe;
             }
@@ -126,102 +137,119 @@ impl FleetView {
         }
     }
 
+    fn on_success(&mut self, sent: Time) {
+        self.last_succeeded = Some(true);
+        self.success_sent = self.success_sent.max(Some(sent));
+        self.recovered |= self.outage.is_some() && !self.doubts();
+    }
+
     pub fn on_close(&mut self, sent: Time) {
-        (self.last_succeeded, self.success_sent) = (Some(true), self.success_sent.max(Some(sent)));
-        (self.recovered, self.announce) = (true, false);
+        self.on_success(sent);
+        (self.recovered, self.announce) = (self.outage.is_some(), false);
     }
 }
 
 impl Breaker {
-    pub(super) fn sync_request(
-        &mut self,
-        name: String,
-        clock: Option<StoreClock>,
-        cx: Context,
-    ) -> BreakerRequest {
-        use std::mem::take;
+    /// `crowd` is how soon after another instance's like notice one may be left out.
+    pub(super) fn add_posts(&mut self, posts: &mut Vec<Post>, crowd: Duration, cx: Context) {
+        let (lanes, now) = (self.lanes(), cx.now);
+        if std::mem::take(&mut self.fleet.recovered) {
+            self.fleet.outage = None;
+            posts.push(Notice::Recovery(lanes).at(now));
+        }
+        if let State::Open(own) = &self.state
+            && std::mem::take(&mut self.fleet.announce)
+        {
+            let known = self.fleet.outage.filter(|_| self.fleet.is_shared);
+            let since = known.map_or(own.since, |known| known.since.max(own.since));
+            let probe_at = known.map_or(own.probe_at, |known| known.probe_at).max(now);
+            self.fleet.outage = Some(SharedOutage { since, probe_at });
+            let (spared, age) = (self.coverage.spared().collect(), probe_at.since(since));
+            posts.push(Notice::Outage { lanes, spared, age }.at_unless_within(probe_at, crowd));
+        }
+        posts.extend(self.claim_post(lanes, cx));
+    }
+
+    /// Claims the probe, or gives it up once it has ended.
+    fn claim_post(&mut self, lanes: LaneSet, cx: Context) -> Option<Post> {
         let Context { now, baseline, policy } = cx;
-        let fleet = &mut self.fleet;
-        let outage = match &self.state {
-            State::Open(outage) => Some(outage),
+        match (self.fleet.claim, &self.state) {
+            (Claim::Wanted, State::Open(outage)) => {
+                let (interval, lapse) =
+                    outage.probe_terms(now, baseline.overdue(), policy, &mut self.jitter);
+                self.fleet.claim = Claim::Asked(now + interval);
+                let notice = Notice::Probe { lanes, early: lapse.saturating_sub(interval) };
+                Some(notice.at_unless_within(now + lapse, lapse))
+            }
+            (Claim::Held { lapses, .. }, _) if self.claim_ends() <= now => {
+                self.fleet.claim = Claim::None;
+                let next = self.fleet.outage.map_or(now, |outage| outage.probe_at);
+                (now < lapses).then(|| Notice::Probe { lanes, early: Duration::ZERO }.at(next))
+            }
             _ => None,
-        };
-        let opened = outage.zip(clock).filter(|_| fleet.announce).map(|(outage, clock)| {
-            let [since, probe_at] = [outage.since, outage.probe_at].map(|at| clock.to_store(at));
-            SharedOutage { since, probe_at }
-        });
-        let wants_probe = take(&mut fleet.wants_probe);
-        BreakerRequest {
-            route: name,
-            successes: take(&mut fleet.successes),
-            failures: take(&mut fleet.failures),
-            trailing: take(&mut fleet.trailing),
-            recovered: take(&mut fleet.recovered),
-            opened,
-            is_open: outage.is_some(),
-            probing: outage.is_some_and(|o| o.is_probing() || now < fleet.probe_granted_until),
-            probe: outage.filter(|_| wants_probe).map(|outage| {
-                outage.probe_terms(now, baseline.overdue(), policy, &mut self.jitter)
-            }),
         }
     }
 
-    /// `has_new_lanes` says that the fleet has told of more failing lanes.
-    pub(super) fn on_sync_reply(
+    /// When a claim that is held is of no more use.
+    fn claim_ends(&self) -> Time {
+        match (self.fleet.claim, &self.state) {
+            (Claim::Held { .. }, State::Open(outage)) if outage.is_probing() => Time::NEVER,
+            (Claim::Held { usable_until, .. }, _) => usable_until,
+            _ => Time::NEVER,
+        }
+    }
+
+    /// When the store should next be told something.
+    pub(super) fn next_sync(&self) -> Time {
+        let is_open = matches!(self.state, State::Open(_));
+        let has_news = self.fleet.recovered || (self.fleet.announce && is_open);
+        if has_news { Time::ZERO } else { self.claim_ends() }
+    }
+
+    /// Acts on what has been heard. `is_widespread` says that many instances are failing, so this
+    /// one need not see for itself.
+    pub(super) fn follow_fleet(
         &mut self,
-        request: &BreakerRequest,
-        reply: &BreakerReply,
-        has_new_lanes: bool,
+        is_widespread: bool,
         store: &StoreConnection,
         cx: Context,
     ) -> Option<Change> {
-        let Context { now, policy, .. } = cx;
-        let clock = store.clock?;
-        self.fleet.is_unread = false;
-        let shared = reply.outage.map(|o| (clock.to_local(o.since), clock.to_local(o.probe_at)));
-        let ended = self.fleet.outage_since.is_some() && shared.is_none();
-        self.fleet.outage_since = shared.map(|(since, _)| since);
-        self.fleet.hear_failure_rate(reply.failure_rate, store.fleet_size);
-        self.fleet.tested &= shared.is_some();
-        self.fleet.announce &= request.opened.is_none();
-
-        if let State::Open(outage) = &mut self.state {
-            match shared {
-                Some(_) if reply.probe_granted => {
-                    self.fleet.probe_granted_until = now + outage.grace();
-                }
-                Some(_) if now < self.fleet.probe_granted_until => {}
-                Some((_, probe_at)) => {
-                    outage.follow(probe_at, request.probe.is_some(), now, store.fleet_size)
-                }
-                None if ended => outage.hear_of_recovery(now),
+        let Context { now, baseline, policy } = cx;
+        let fleet = &mut self.fleet;
+        let has_ended = std::mem::take(&mut fleet.has_ended);
+        let is_restored = std::mem::take(&mut fleet.is_restored);
+        fleet.is_shared = store.is_shared;
+        fleet.tested &= fleet.outage.is_some();
+        let is_denied = fleet.claim == Claim::Lost;
+        match (fleet.claim, &self.state) {
+            (Claim::Won(next), State::Open(outage)) => {
+                let lapses = store.requested_at + baseline.overdue().max(policy.probe_max);
+                fleet.claim = Claim::Held { usable_until: now + outage.grace(), lapses };
+                fleet.hear_of_probe(next);
+            }
+            (Claim::Won(_) | Claim::Lost, _) => fleet.claim = Claim::None,
+            _ => {}
+        }
+        if let State::Open(own) = &mut self.state {
+            match fleet.outage {
+                Some(_) if !store.is_shared || now < fleet.probe_granted_until() => {}
+                Some(shared) => own.follow(shared.probe_at, is_denied, now, store.fleet.size),
+                None if has_ended => own.hear_of_recovery(now),
                 None => {}
             }
             return None;
         }
-        let failing = self.fleet.last_succeeded != Some(true);
-        match shared {
-            Some((since, probe_at)) if failing && self.fleet.doubts() => {
-                let mut outage = Outage::new(since, now, policy, &mut self.jitter);
-                outage.probe_at = probe_at;
-                self.enter(State::Open(outage));
-                Some(Change::Opened(Trip::Fleet))
-            }
-            // Alone, its own history knows better: it reads runs in the order of sending.
-            _ if store.fleet_size > 1
-                && (request.trailing > 0 || has_new_lanes)
-                && failing
-                && reply.run >= self.fleet.run_needed() =>
-            {
-                let evidence = self.history.latest_evidence(LaneSet::ALL, policy);
-                Some(Change::Tripped(Trip::Run { failures: reply.run }, evidence))
-            }
-            _ => None,
-        }
+        let is_failing = is_widespread || fleet.last_succeeded != Some(true);
+        let shared = fleet.outage.filter(|_| is_failing && fleet.doubts())?;
+        let mut outage = Outage::new(shared.since, now, policy, &mut self.jitter);
+        outage.probe_at = shared.probe_at;
+        self.enter(State::Open(outage));
+        self.fleet.announce = false;
+        let age = now.since(shared.since);
+        Some(Change::Opened(if is_restored { Trip::Restored { age } } else { Trip::Fleet }))
     }
 
-    pub(super) fn has_urgent_news(&self) -> bool {
-        let is_open = matches!(self.state, State::Open(_));
-        self.fleet.recovered || self.fleet.is_unread || (self.fleet.announce && is_open)
+    pub(super) fn is_failing(&self) -> bool {
+        self.fleet.last_succeeded == Some(false) && !matches!(self.state, State::Open(_))
     }
 }

@@ -6,7 +6,8 @@
 //! | `single` | One breaker: closed, open with one probe at a time, or ramping back up |
 //! | `history`, `blame` | Whether to open, and on which lanes |
 //! | `coverage`, `outage`, `ramp` | A breaker's lanes, its probes, and its way back |
-//! | `fleet`, `shared` | What one breaker, and the set, tell the fleet and hear from it |
+//! | `fleet`, `shared` | What one breaker, and the set, tell the store and hear from it |
+//! | `results` | The route's results over the whole fleet |
 //!
 //! Transitions are lazy. They happen when a call asks or reports, so an idle breaker costs nothing.
 
@@ -16,6 +17,7 @@ mod fleet;
 mod history;
 mod outage;
 mod ramp;
+mod results;
 mod set;
 mod shared;
 mod single;

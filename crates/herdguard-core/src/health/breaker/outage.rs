@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::Candidate;
 use crate::jitter::Jitter;
 use crate::policy::BreakerPolicy;
-use crate::sync::ProbeRequest;
 use crate::time::Time;
 
 /// Probes in a row that get a 4xx before the API is taken to be up. One proves little, as a
@@ -117,15 +116,16 @@ impl Outage {
         self.probing.is_some()
     }
 
+    /// From a probe to the next, and to when it no longer counts as in flight.
     pub fn probe_terms(
         &self,
         now: Time,
         overdue: Duration,
         policy: &BreakerPolicy,
         jitter: &mut Jitter,
-    ) -> ProbeRequest {
+    ) -> (Duration, Duration) {
         let interval = interval(now.since(self.since), policy, jitter);
-        ProbeRequest { interval, lapse: overdue.max(policy.probe_max) }
+        (interval, overdue.max(policy.probe_max))
     }
 
     /// Keeps to the fleet's schedule. An instance that has probed in vain lets the others go
@@ -152,10 +152,10 @@ impl Outage {
         jitter: &mut Jitter,
     ) -> u64 {
         self.probes += 1;
-        let terms = self.probe_terms(now, overdue, policy, jitter);
-        self.probing = Some(Probe { serial: self.probes, sent: now, lapses: now + terms.lapse });
+        let (interval, lapse) = self.probe_terms(now, overdue, policy, jitter);
+        self.probing = Some(Probe { serial: self.probes, sent: now, lapses: now + lapse });
         if now >= self.probe_at {
-            self.interval = terms.interval;
+            self.interval = interval;
             self.probe_at = now + self.interval;
         }
         self.fresh_call_seen = false;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::blame::Blame;
 use super::fleet::FleetView;
 use super::history::{Entry, Mark};
+use super::results::FleetResults;
 use super::single::{Breaker, Change, State};
 use super::{BreakerState, Context, Report, Signal};
 use crate::call::{BreakerId, CallId, EventKind, Lane, LaneSet, Trip, WaitQueue};
@@ -31,6 +32,7 @@ const RECENT_USE: Duration = Duration::from_secs(60);
 pub(crate) struct Breakers {
     pub(super) whole: Breaker,
     pub(super) partial: Vec<Breaker>,
+    pub(super) results: FleetResults,
     last_id: BreakerId,
     /// What has happened since the route last took these.
     pub events: Vec<EventKind>,
@@ -43,6 +45,7 @@ impl Breakers {
         Self {
             whole: Breaker::new(id, LaneSet::ALL, jitter, Time::ZERO),
             partial: Vec::new(),
+            results: FleetResults::default(),
             last_id: id,
             events: Vec::new(),
             wakeups: Vec::new(),
@@ -99,8 +102,14 @@ impl Breakers {
         }
         let last_call = self.iter().map(|breaker| breaker.used_at).max().unwrap_or(Time::ZERO);
         let in_use = self.iter().flat_map(|it| it.history.lanes_used_since(last_call - RECENT_USE));
-        let states = in_use.map(|lane| self.of(lane).state());
-        states.max_by_key(|&state| leniency(state)).unwrap_or(strictest)
+        let mut state = strictest;
+        for lane in in_use {
+            state = std::cmp::max_by_key(state, self.of(lane).state(), |&state| leniency(state));
+            if state == BreakerState::Closed {
+                break;
+            }
+        }
+        state
     }
 
     /// Whether the calls that fill the upstream are on other lanes. Either this one is being served
@@ -129,11 +138,18 @@ impl Breakers {
             }
         }
         let Some(breaker) = self.get_mut(permit.breaker) else { return };
+        let counts = permit.epoch == breaker.epoch && !permit.probe;
         let change = breaker.on_result(report, cx);
         let head = breaker.queue.head();
         self.wakeups.extend(head);
+        if counts {
+            self.results.record(signal);
+        }
         if let Some(change) = change {
             self.follow_result(change, report, cx);
+        }
+        if counts && signal == Signal::Failure {
+            self.judge_by_fleet(permit.breaker, cx);
         }
     }
 
@@ -153,6 +169,9 @@ impl Breakers {
     fn follow_result(&mut self, change: Change, report: Report, cx: Context) {
         let id = report.permit.breaker;
         let Change::Tripped(trip, evidence) = change else { return self.on_change(id, change) };
+        if self.results.explain_away(trip, cx.policy) {
+            return;
+        }
         let blame = Blame::of(&evidence, cx.policy);
         if let Some((lanes, MIN_FAILURES..)) = blame.around(report.lane) {
             self.open_on(lanes, Cause { watcher: id, trip, evidence: &evidence, blame }, cx);
@@ -209,8 +228,8 @@ impl Breakers {
             Change::Closed { outage } => {
                 for other in self.iter_mut().filter(|other| other.id != id) {
                     other.history.forget(lanes);
-                    other.fleet.end_run();
                 }
+                self.results.end_run();
                 self.events.push(EventKind::BreakerClosed { lanes, outage });
             }
         }
@@ -243,15 +262,15 @@ impl Breakers {
     }
 
     /// Ends the ramps that are over, and drops the partial breakers that have nothing left to do.
-    /// `has_fleet` says that other instances can be told of a recovery.
-    pub fn tidy(&mut self, has_fleet: bool, cx: Context) {
+    /// `has_store` says that the store can be told of a recovery.
+    pub fn tidy(&mut self, has_store: bool, cx: Context) {
         for breaker in self.iter_mut() {
             breaker.end_ramp_if_over(cx.now, cx.policy);
         }
         if !self.partial.is_empty() {
             self.drop_partial(cx.now, |breaker| {
                 let is_done = breaker.state() == BreakerState::Closed
-                    && !(has_fleet && breaker.fleet.is_unsettled());
+                    && !(has_store && breaker.fleet.is_unsettled(cx.now));
                 is_done || (breaker.queue.len() == 0 && cx.now.since(breaker.used_at) >= MAX_UNUSED)
             });
         }

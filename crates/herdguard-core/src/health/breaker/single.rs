@@ -31,7 +31,7 @@ pub(crate) struct Breaker {
     /// When a call last arrived on its lanes.
     pub(super) used_at: Time,
     /// Changes when the breaker opens or closes, so that older results are ignored.
-    epoch: u64,
+    pub(super) epoch: u64,
 }
 
 #[derive(Debug)]
@@ -133,7 +133,7 @@ impl Breaker {
     pub fn on_checked(&mut self, result: Result<(), Blocked>, now: Time, policy: &BreakerPolicy) {
         self.end_ramp_if_over(now, policy);
         match (result, &mut self.state) {
-            (Err(Blocked::NeedsProbe), _) => self.fleet.wants_probe = true,
+            (Err(Blocked::NeedsProbe), _) => self.fleet.want_probe(),
             (Err(Blocked::Recovering { .. }), State::Recovering(ramp)) => ramp.on_blocked(now),
             _ => {}
         }
@@ -163,7 +163,7 @@ impl Breaker {
                 (self.history.on_send(lane, failed_before, now), false)
             }
             State::Open(outage) => {
-                self.fleet.probe_granted_until = Time::ZERO;
+                self.fleet.on_probe();
                 (outage.on_probe(now, baseline.overdue(), policy, &mut self.jitter), true)
             }
             State::Recovering(ramp) => {
@@ -239,7 +239,6 @@ impl Breaker {
             return None;
         }
         match self.history.judge(serial, lane, late, cx) {
-            Finding::Tripped(trip, _) if self.fleet.explain_away(trip, cx.policy) => {}
             Finding::Tripped(trip, evidence) => return Some(Change::Tripped(trip, evidence)),
             // On a busy upstream most of an outage's calls leave while the first are failing.
             Finding::Suspect if self.verdict_deadline <= now => {

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use self::account::Account;
 use crate::call::{Bucket, CallId, Credential, Fingerprint, Lane, LaneSet, Request};
-use crate::collections::FingerprintTable;
-use crate::sync::NoticeKind;
+use crate::collections::{Deadlines, FingerprintTable};
+use crate::sync::Notice;
 use crate::time::Time;
 
 const MAX_ACCOUNTS: usize = 4096;
@@ -21,6 +21,7 @@ const MAX_ACCOUNTS: usize = 4096;
 #[derive(Debug, Default)]
 pub(crate) struct ProviderPauses {
     accounts: BTreeMap<Credential, Account>,
+    ends: Deadlines,
     /// The bucket that the provider last named for each endpoint. Most providers name none.
     buckets: Option<FingerprintTable<Bucket>>,
 }
@@ -51,28 +52,10 @@ pub(crate) enum Blocked {
 }
 
 impl Wait {
-    /// The notice's key is the credential.
-    pub fn notice(&self) -> NoticeKind {
-        let then_test = self.then_test;
-        match self.place {
-            None => NoticeKind::Pause { then_test },
-            Some(Place { lane: Lane { endpoint, model, .. }, bucket }) => {
-                NoticeKind::LanePause { then_test, endpoint, model, bucket }
-            }
-        }
-    }
-
-    pub fn from_notice(kind: NoticeKind, key: u64, until: Time) -> Option<Self> {
-        let credential = Credential(key);
-        let (place, then_test) = match kind {
-            NoticeKind::Pause { then_test } => (None, then_test),
-            NoticeKind::LanePause { then_test, endpoint, model, bucket } => {
-                let lane = Lane { account: credential.account(), endpoint, model };
-                (Some(Place { lane, bucket }), then_test)
-            }
-            _ => return None,
-        };
-        Some(Self { credential, place, until, then_test })
+    pub fn notice(&self) -> Notice {
+        let Self { credential, place, then_test, .. } = *self;
+        let place = place.map(|place| (place.lane, place.bucket));
+        Notice::ProviderPause { credential, place, then_test }
     }
 }
 
@@ -101,12 +84,15 @@ impl ProviderPauses {
         if self.accounts.len() >= MAX_ACCOUNTS && !self.accounts.contains_key(&wait.credential) {
             self.make_room(now);
         }
-        self.accounts.entry(wait.credential).or_default().start(wait, latency, now)
+        let account = self.accounts.entry(wait.credential).or_default();
+        let lanes = account.start(wait, latency, now);
+        self.ends.set(wait.credential.0, account.end(), now);
+        lanes
     }
 
     /// How many accounts have a pause.
-    pub fn count(&self, now: Time) -> usize {
-        self.accounts.values().filter(|account| account.end() > now).count()
+    pub fn count(&mut self, now: Time) -> usize {
+        self.ends.count(now)
     }
 
     fn make_room(&mut self, now: Time) {
@@ -114,6 +100,7 @@ impl ProviderPauses {
         let soonest = self.accounts.iter().min_by_key(|(_, it)| it.end()).map(|(&key, _)| key);
         if let Some(credential) = soonest.filter(|_| self.accounts.len() >= MAX_ACCOUNTS) {
             self.accounts.remove(&credential);
+            self.ends.set(credential.0, Time::ZERO, now);
         }
     }
 

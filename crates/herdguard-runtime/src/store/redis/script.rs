@@ -1,59 +1,54 @@
 //! The Lua script that applies a sync, and the keys that it works on.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use herdguard_core::ledger::{MAX_EXACT, NOTICES_KEPT, NOTICES_READ, micros};
-use herdguard_core::sync::{
-    MAX_SILENCE, MEMBER_TTL, OUTAGE_TTL, SETTLE_TIME, STARVED_AFTER, SyncRequest,
-};
-
-pub const FORMAT: u64 = 1;
-pub const FORMAT_KEY: &str = "herdguard:format";
+use herdguard_core::ledger::micros;
+use herdguard_core::sync::{MAX_EXACT, MAX_SILENCE, NEWS_PAGE, SETTLE_TIME, SyncRequest};
 
 /// Long enough that a slow rate is remembered while a whole fleet is stopped for a night.
-const SOFT_TTL: Duration = Duration::from_secs(24 * 3600);
+const TURNS_TTL: Duration = Duration::from_secs(24 * 3600);
 
-pub static SOURCE: LazyLock<String> = LazyLock::new(|| {
+/// How long a counter's leases are kept after the last has lapsed.
+const LEASE_TTL_MARGIN: Duration = Duration::from_secs(120);
+
+/// How many expired keys an exchange removes, besides two for each that it names.
+const SWEPT_AT_ONCE: u64 = 64;
+
+pub fn source() -> String {
     let constants = [
-        ("FORMAT", FORMAT),
         ("MAX_EXACT", MAX_EXACT),
-        ("MEMBER_TTL", micros(MEMBER_TTL)),
         ("SETTLE_TIME", micros(SETTLE_TIME)),
         ("MAX_SILENCE", micros(MAX_SILENCE)),
-        ("STARVED_AFTER", micros(STARVED_AFTER)),
-        ("OUTAGE_TTL", micros(OUTAGE_TTL)),
-        ("NOTICES_KEPT", NOTICES_KEPT as u64),
-        ("NOTICES_READ", NOTICES_READ as u64),
+        ("NEWS_PAGE", NEWS_PAGE as u64),
+        ("SWEPT_AT_ONCE", SWEPT_AT_ONCE),
+        ("LEASE_TTL_MARGIN_MS", micros(LEASE_TTL_MARGIN) / 1000),
     ];
     let mut source = constants.map(|(name, value)| format!("local {name} = {value}\n")).concat();
-    source += &format!("local SOFT_TTL_MS = '{}'\n", SOFT_TTL.as_millis());
+    source += &format!("local TURNS_TTL_MS = '{}'\n", TURNS_TTL.as_millis());
     source
         + concat!(
-            include_str!("script/records.lua"),
-            include_str!("script/members.lua"),
-            include_str!("script/durable.lua"),
-            include_str!("script/fleet.lua"),
+            include_str!("script/base.lua"),
+            include_str!("script/leases.lua"),
+            include_str!("script/counters.lua"),
+            include_str!("script/facts.lua"),
             include_str!("script/sync.lua"),
         )
-});
-
-pub static HASH: LazyLock<String> =
-    LazyLock::new(|| redis::Script::new(&SOURCE).get_hash().to_owned());
-
-/// The part of an upstream's keys that Cluster hashes. It cannot be empty or hold a brace.
-pub fn tag(upstream: &str) -> String {
-    if upstream.is_empty() {
-        return "%".into();
-    }
-    upstream.replace('%', "%25").replace('{', "%7B").replace('}', "%7D")
 }
 
-pub fn keys(tag: &str, request: &SyncRequest) -> Vec<String> {
-    let fixed = ["state", "live", "heard", "ids", "waiting", "notices"];
-    let quotas =
-        request.quotas.iter().map(|quota| format!("herdguard:{{{tag}}}:quota:{}", quota.id));
-    fixed.iter().map(|name| format!("herdguard:{{{tag}}}:{name}")).chain(quotas).collect()
+/// What all of a space's keys begin with. The part that Cluster hashes cannot be empty or hold a
+/// brace.
+pub fn prefix(space: &str) -> String {
+    let tag = space.replace('%', "%25").replace('{', "%7B").replace('}', "%7D");
+    format!("herdguard:{{{}}}:", if tag.is_empty() { "%" } else { &tag })
+}
+
+pub fn keys(space: &str, request: &SyncRequest) -> Vec<String> {
+    let prefix = prefix(space);
+    let mut keys = ["head", "expiry", "facts", "news", "live"].map(|it| prefix.clone() + it).to_vec();
+    for counter in &request.counters {
+        keys.extend(["quota", "leases", "ranks"].map(|it| format!("{prefix}{it}:{}", counter.key)));
+    }
+    keys
 }
 
 /// The script's reason for refusing the store. Each server version wraps it in its own words.

@@ -1,156 +1,151 @@
-//! A sync as the script reads and answers it.
+//! A sync as the script reads and answers it, and the news that it pushes.
 //!
 //! What is absent travels as `false`, since Lua takes JSON's `null` for true.
 
-use herdguard_core::ledger::{
-    Cursor, MAX_EXACT, NOTICES_KEPT, cap, micros, spacing_nanos, span_micros,
-};
+use herdguard_core::ledger::{cap, micros, spacing_nanos, span_micros};
 use herdguard_core::sync::{
-    BreakerReply, BreakerRequest, Counter, FleetReply, FleetRequest, ManualPause, Notice,
-    QuotaReply, QuotaRequest, RateReply, RateRequest, SharedOutage, SlotsRequest, SyncReply,
-    SyncRequest,
+    Count, CounterReply, CounterRequest, Cursor, Fact, FactWrite, MAX_EXACT, News, Presence,
+    Spending, SyncReply, SyncRequest, TurnsReply, TurnsRequest, When, Written,
 };
 use serde_json::{Value, json};
 
-use super::notice::Entry;
+/// The figures and the texts.
+pub type Answer = (Vec<u64>, Vec<String>);
 
-/// The figures and the notices.
-pub type Answer = (Vec<u64>, Vec<Vec<u8>>);
+pub struct Sender<'a> {
+    pub instance: &'a str,
+    pub space: &'a str,
+    /// Where the news is pushed.
+    pub channel: &'a str,
+    /// In place of the server's clock.
+    pub now: Option<u64>,
+}
 
-/// The ask, and then its notices.
-pub fn arguments(instance: &str, request: &SyncRequest, now: Option<u64>) -> Vec<String> {
-    let encoded = json!({
-        "instance": instance,
-        "now": or_false(now),
+pub fn argument(sender: &Sender, request: &SyncRequest) -> String {
+    let cursor = |it: Cursor| json!({"made": cap(it.made), "position": cap(it.position)});
+    json!({
+        "instance": sender.instance,
+        "space": sender.space,
+        "channel": sender.channel,
+        "now": or_false(sender.now),
         "serial": cap(request.serial),
-        "leaving": request.leaving,
-        "paused": u8::from(request.pause.paused),
-        "pause_version": cap(request.pause.version),
-        "set_pause": or_false(request.set_pause.map(u8::from)),
-        "quotas": list(&request.quotas, quota),
-        "claims": list(&request.claims, |claim| json!({"name": claim.name, "hold": micros(claim.hold)})),
-        "fleet": or_false(request.fleet.as_ref().map(fleet)),
-    });
-    let notices = request.fleet.as_ref().map_or(&[][..], |fleet| &fleet.notices);
-    let kept = notices.iter().skip(notices.len().saturating_sub(NOTICES_KEPT));
-    let entries = kept.map(|notice| json!(Entry::new(instance, notice)));
-    [encoded].into_iter().chain(entries).map(|value| value.to_string()).collect()
+        "is_noted": request.presence != Presence::Unnoted,
+        "is_returning": request.presence == Presence::Returning,
+        "counters": request.counters.iter().map(counter).collect::<Value>(),
+        "turns": request.turns.iter().map(turns).collect::<Value>(),
+        "facts": request.facts.iter().map(fact).collect::<Value>(),
+        "cursor": or_false(request.cursor.map(cursor)),
+    })
+    .to_string()
 }
 
 fn or_false(value: Option<impl Into<Value>>) -> Value {
     value.map_or(Value::Bool(false), Into::into)
 }
 
-fn list<T>(items: &[T], encode: impl Fn(&T) -> Value) -> Value {
-    items.iter().map(encode).collect()
+fn counter(request: &CounterRequest) -> Value {
+    let most = request.spending.as_ref().map_or(MAX_EXACT, |spending| spending.taken);
+    json!({
+        "spending": or_false(request.spending.as_ref().map(spending)),
+        "held": cap(request.held.min(most)),
+        "want": cap(request.want),
+        "least": cap(request.least),
+        "ceiling": request.ceiling.map_or(MAX_EXACT, cap),
+        "need": cap(request.need),
+        "lasts": micros(request.lasts),
+        "is_ranked": request.is_ranked,
+    })
 }
 
-fn quota(request: &QuotaRequest) -> Value {
-    let seen = request.seen.map(|seen| {
+fn spending(spending: &Spending) -> Value {
+    let seen = spending.seen.map(|seen| {
         json!({
-            "generation": cap(seen.generation),
-            "reserved": cap(seen.reserved),
-            "drift": cap(seen.drift),
-            "since": cap(seen.since),
+            "generation": cap(seen.count.generation),
+            "version": cap(seen.count.version),
+            "reserved": cap(seen.count.reserved),
+            "drift": cap(seen.count.drift),
+            "since": cap(seen.count.since),
+            "taken": cap(seen.taken),
+            "by": seen.by,
         })
     });
     json!({
-        "id": request.id,
-        "start": cap(request.start),
-        "ends": cap(request.end),
+        "start": cap(spending.start),
+        "ends": cap(spending.end),
         "seen": or_false(seen),
-        "seen_at": cap(request.seen_at),
-        "fresh": request.fresh,
-        "seen_by": request.seen_by,
-        "taken": cap(request.taken),
-        "held": cap(request.held),
-        "set_used": or_false(request.set_used.map(cap)),
-        "provider_used": or_false(request.provider_used.map(cap)),
-        "ceiling": request.ceiling.map_or(MAX_EXACT, cap),
-        "want": cap(request.want),
-        "least": cap(request.least),
+        "taken": cap(spending.taken),
+        "set_used": or_false(spending.set_used.map(cap)),
+        "provider_used": or_false(spending.provider_used.map(cap)),
+        "is_last": spending.is_last,
     })
 }
 
-fn fleet(request: &FleetRequest) -> Value {
-    let cursor = Cursor::parse(&request.cursor);
+fn turns(request: &TurnsRequest) -> Value {
     json!({
-        "was_down": request.was_down,
-        "rates": list(&request.rates, rate),
-        "slots": list(&request.slots, slots),
-        "breakers": list(&request.breakers, breaker),
-        "posted": request.notices.len(),
-        "made": cap(cursor.made),
-        "read": cap(cursor.read),
-    })
-}
-
-fn rate(request: &RateRequest) -> Value {
-    json!({
-        "id": request.id,
+        "key": request.key,
         "spacing_ns": spacing_nanos(request.spacing),
         "next_free": cap(request.next_free),
         "want": cap(request.want),
         "look_back": span_micros(request.look_back),
         "horizon": span_micros(request.horizon),
+        "share": cap(request.share),
     })
 }
 
-fn slots(request: &SlotsRequest) -> Value {
-    let SlotsRequest { id, limit, holding, need, want } = request;
-    json!({"id": id, "limit": limit, "holding": holding, "need": need, "want": want})
-}
-
-fn breaker(request: &BreakerRequest) -> Value {
-    let opened =
-        request.opened.map(|it| json!({"since": cap(it.since), "probe_at": cap(it.probe_at)}));
-    let probe =
-        request.probe.map(|it| json!({"interval": micros(it.interval), "lapse": micros(it.lapse)}));
+fn fact(write: &FactWrite) -> Value {
+    let (condition, figure) = match write.when {
+        When::OlderThan(age) => ("older_than", micros(age)),
+        When::Below(version) => ("below", cap(version)),
+    };
     json!({
-        "route": request.route,
-        "successes": request.successes,
-        "failures": request.failures,
-        "trailing": request.trailing,
-        "well": request.recovered,
-        "opened": or_false(opened),
-        "is_open": request.is_open,
-        "probing": request.probing,
-        "probe": or_false(probe),
+        "key": write.key,
+        "value": write.value,
+        "ends": cap(write.until),
+        "is_news": write.is_news,
+        condition: figure,
     })
 }
 
-/// `None` if the answer does not fit the ask.
-pub fn reply(
-    instance: &str,
-    request: &SyncRequest,
-    (figures, entries): Answer,
-) -> Option<SyncReply> {
-    let mut figures = Figures(figures.into_iter());
+/// `None` if the answer does not fit the request.
+pub fn reply(request: &SyncRequest, (figures, texts): Answer) -> Option<SyncReply> {
+    let mut answer = Reader { figures: figures.into_iter(), texts: texts.into_iter() };
     Some(SyncReply {
-        now: figures.next()?,
-        pause: ManualPause { paused: figures.flag()?, version: figures.next()? },
-        quotas: figures.each(&request.quotas, Figures::quota)?,
-        claims: figures.each(&request.claims, Figures::flag)?,
-        bursts: Vec::new(),
-        fleet: match &request.fleet {
-            Some(request) => Some(figures.fleet(request, notices(instance, &entries))?),
-            None => None,
-        },
+        now: answer.next()?,
+        resume_at: answer.next()?,
+        counters: request.counters.iter().map(|_| answer.counter()).collect::<Option<_>>()?,
+        turns: request.turns.iter().map(|_| answer.turns()).collect::<Option<_>>()?,
+        facts: request.facts.iter().map(|write| answer.written(write)).collect::<Option<_>>()?,
+        news: if request.cursor.is_some() { answer.news()? } else { News::default() },
     })
 }
 
-/// An entry that cannot be read is passed over, so that a later version can add kinds.
-fn notices(instance: &str, entries: &[Vec<u8>]) -> Vec<Notice> {
-    let entries = entries.iter().filter_map(|entry| serde_json::from_slice::<Entry>(entry).ok());
-    entries.filter(|entry| entry.from != instance).map(Entry::into_notice).collect()
+/// A pushed message's space and news. Its figures are text, as Lua's JSON would round them.
+pub fn pushed(message: &[u8]) -> Option<(String, News)> {
+    let parts: Vec<Value> = serde_json::from_slice(message).ok()?;
+    let [space, made, after, facts @ ..] = parts.as_slice() else { return None };
+    let text = |value: &Value| value.as_str().map(str::to_owned);
+    let figure = |value: &Value| value.as_str()?.parse().ok();
+    let facts = facts.iter().map(|fact| {
+        let [position, key, value, until, version] = fact.as_array()?.as_slice() else {
+            return None;
+        };
+        let (until, version) = (figure(until)?, figure(version)?);
+        Some((figure(position)?, Fact { key: text(key)?, value: text(value)?, until, version }))
+    });
+    let facts: Vec<_> = facts.collect::<Option<_>>()?;
+    let cursor = Cursor { made: figure(made)?, position: facts.last()?.0 };
+    Some((text(space)?, News { after: figure(after)?, cursor, facts, has_more: false }))
 }
 
 /// Fields are read in the order that they are written in here, which is the script's.
-struct Figures(std::vec::IntoIter<u64>);
+struct Reader {
+    figures: std::vec::IntoIter<u64>,
+    texts: std::vec::IntoIter<String>,
+}
 
-impl Figures {
+impl Reader {
     fn next(&mut self) -> Option<u64> {
-        self.0.next()
+        self.figures.next()
     }
 
     fn small(&mut self) -> Option<u32> {
@@ -161,51 +156,50 @@ impl Figures {
         Some(self.next()? != 0)
     }
 
-    fn each<A, R>(&mut self, asks: &[A], read: fn(&mut Self) -> Option<R>) -> Option<Vec<R>> {
-        asks.iter().map(|_| read(self)).collect()
-    }
-
-    fn quota(&mut self) -> Option<Option<QuotaReply>> {
+    fn counter(&mut self) -> Option<Option<CounterReply>> {
         if !self.flag()? {
             return Some(None);
         }
-        Some(Some(QuotaReply {
+        Some(Some(CounterReply {
             granted: self.next()?,
-            counter: Counter {
+            held: self.next()?,
+            borrowed: self.next()?,
+            others: self.small()?,
+            others_short: self.small()?,
+            rank: self.small()?,
+            count: Count {
                 generation: self.next()?,
+                version: self.next()?,
                 reserved: self.next()?,
                 drift: self.next()?,
                 since: self.next()?,
             },
-            held: self.next()?,
             restoring: self.flag()?,
         }))
     }
 
-    fn fleet(&mut self, request: &FleetRequest, notices: Vec<Notice>) -> Option<FleetReply> {
-        Some(FleetReply {
-            rates: self.each(&request.rates, Self::rate)?,
-            breakers: self.each(&request.breakers, Self::breaker)?,
-            slots: self.each(&request.slots, Self::small)?,
-            size: self.small()?,
-            rank: self.small()?,
-            resume_at: self.next()?,
-            cursor: Cursor { made: self.next()?, read: self.next()? }.to_string(),
-            notices,
-        })
+    fn turns(&mut self) -> Option<TurnsReply> {
+        Some(TurnsReply { first: self.next()?, granted: self.next()?, next_free: self.next()? })
     }
 
-    fn rate(&mut self) -> Option<RateReply> {
-        Some(RateReply { first: self.next()?, granted: self.next()?, next_free: self.next()? })
+    fn fact(&mut self, key: String) -> Option<Fact> {
+        Some(Fact { key, until: self.next()?, version: self.next()?, value: self.texts.next()? })
     }
 
-    fn breaker(&mut self) -> Option<BreakerReply> {
-        let (run, failure_rate) = (self.small()?, self.small()?);
-        let mut reply = BreakerReply { run, failure_rate, ..BreakerReply::default() };
-        if self.flag()? {
-            reply.outage = Some(SharedOutage { since: self.next()?, probe_at: self.next()? });
-            reply.probe_granted = self.flag()?;
+    fn written(&mut self, write: &FactWrite) -> Option<Written> {
+        let won = self.flag()?;
+        let fact = if self.flag()? { Some(self.fact(write.key.clone())?) } else { None };
+        Some(Written { won, fact })
+    }
+
+    fn news(&mut self) -> Option<News> {
+        let after = self.next()?;
+        let cursor = Cursor { made: self.next()?, position: self.next()? };
+        let mut news = News { after, cursor, has_more: self.flag()?, facts: Vec::new() };
+        while let Some(position) = self.next() {
+            let key = self.texts.next()?;
+            news.facts.push((position, self.fact(key)?));
         }
-        Some(reply)
+        Some(news)
     }
 }

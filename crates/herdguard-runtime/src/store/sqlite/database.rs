@@ -1,62 +1,57 @@
 //! Opens the database, or refuses it without changing a byte.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use herdguard_core::ledger::Saved;
+use herdguard_core::sync::SyncReply;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
-use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags};
+use rusqlite::{Connection, MAIN_DB, OpenFlags, TransactionBehavior};
 
 use super::folder::{self, Lock};
-use super::rows;
-use crate::store::StoreError;
+use super::problem::{FILE, FORMAT, Problem};
+use super::{Exchange, format_1, rows};
+use crate::store::Clock;
 
-const FILE: &str = "herdguard.db";
 const LOG: &str = "herdguard.db-wal";
+const LOG_INDEX: &str = "herdguard.db-shm";
 const DRAFT: &str = "herdguard.db.new";
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"HGRD");
-const FORMAT: i64 = 1;
 
 const FOREIGN: &str = "it is another program's database";
+
+/// How long a commit of the other process may take, during a restart.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Database {
     connection: Connection,
     folder: PathBuf,
-    instance: String,
     files: [Option<(u64, u64)>; 2],
-    /// Last, so that it is freed after the connection has closed.
-    _lock: Lock,
-}
-
-pub enum Problem {
-    InUse,
-    Newer(i64),
-    Damaged(String),
-    Disk(String),
+    /// The owner's, or a draining predecessor's. It is last, so that it outlives the connection.
+    lock: Lock,
 }
 
 impl Database {
-    /// Also gives all that it holds, by upstream.
-    pub fn open(
-        folder: &Path,
-        instance: &str,
-        lock_wait: Duration,
-    ) -> Result<(Self, BTreeMap<String, Saved>), StoreError> {
-        let open = || {
-            let lock = Lock::take(folder, lock_wait)?.ok_or(Problem::InUse)?;
-            if !folder.join(FILE).try_exists()? {
-                create(folder)?;
-            }
-            check_headers(folder)?;
-            let (connection, found) = connect(folder, instance)?;
-            let (files, folder, instance) = (files(folder), folder.into(), instance.into());
-            Ok((Self { connection, folder, instance, files, _lock: lock }, found))
-        };
-        open().map_err(|problem: Problem| problem.explain(folder))
+    /// `moved` is one whose files were deleted while it was open. It fills a folder that has none.
+    pub fn open(folder: &Path, lock_wait: Duration, moved: Option<Self>) -> Result<Self, Problem> {
+        let moved = moved.map(|it| it.connection);
+        let lock = Lock::own(folder, lock_wait)?.ok_or(Problem::InUse)?;
+        if folder.join(FILE).try_exists()? {
+            drop(moved);
+        } else {
+            create(folder, moved)?;
+        }
+        check_headers(folder)?;
+        check_and_migrate(folder)?;
+        let connection = connect(folder)?;
+        connection.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 500;",
+        )?;
+        // The log is made by the first read.
+        connection.query_row("SELECT count(*) FROM spaces WHERE false", [], |_| Ok(()))?;
+        Ok(Self { connection, folder: folder.into(), files: files(folder), lock })
     }
 
     /// SQLite goes on writing to files that have been deleted.
@@ -64,14 +59,27 @@ impl Database {
         files(&self.folder) == self.files
     }
 
-    pub fn write(&mut self, upstream: &str, saved: &Saved) -> Result<(), StoreError> {
-        rows::write(&mut self.connection, upstream, &self.instance, saved)
-            .map_err(|error| Problem::from(error).explain(&self.folder))
+    pub fn set_owner(&mut self, is_owner: bool, lock_wait: Duration) -> Result<(), Problem> {
+        self.lock = match is_owner {
+            true => Lock::own(&self.folder, lock_wait)?.ok_or(Problem::InUse)?,
+            false => Lock::drain(&self.folder)?,
+        };
+        Ok(())
     }
 
-    pub fn write_rates(&mut self, upstream: &str, saved: &Saved) -> Result<(), StoreError> {
-        rows::write_rates(&mut self.connection, upstream, saved)
-            .map_err(|error| Problem::from(error).explain(&self.folder))
+    /// In one commit. Unless it `is_durable`, that outlives the process, but not a power cut.
+    pub fn apply(
+        &mut self,
+        batch: &[Exchange],
+        is_durable: bool,
+        clock: &Clock,
+    ) -> Result<Vec<Option<SyncReply>>, Problem> {
+        self.connection.pragma_update(None, "synchronous", if is_durable { 2 } else { 1 })?;
+        let commit = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let apply = |it: &Exchange| rows::apply(&commit, &it.instance, &it.space, &it.request, clock());
+        let replies = batch.iter().map(apply).collect::<Result<_, _>>()?;
+        commit.commit()?;
+        Ok(replies)
     }
 }
 
@@ -80,21 +88,24 @@ fn files(folder: &Path) -> [Option<(u64, u64)>; 2] {
 }
 
 /// Under another name, so that a crash leaves no half-made store and an empty file is damage.
-fn create(folder: &Path) -> Result<(), Problem> {
+fn create(folder: &Path, copy_of: Option<Connection>) -> Result<(), Problem> {
     let draft = folder.join(DRAFT);
     // A log that outlived its database must not be replayed into the new one.
-    for leftover in [&draft, &folder.join(LOG)] {
-        match fs::remove_file(leftover) {
+    for leftover in [DRAFT, LOG, LOG_INDEX] {
+        match fs::remove_file(folder.join(leftover)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
             _ => {}
         }
     }
+    let schema = match copy_of {
+        Some(old) => old.execute("VACUUM INTO ?", [draft.to_string_lossy()]).map(|_| "")?,
+        None => rows::SCHEMA,
+    };
     let connection = Connection::open(&draft)?;
     connection.execute_batch(&format!(
         "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
          PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};
-         {} PRAGMA journal_mode = WAL;",
-        rows::SCHEMA
+         {schema} PRAGMA journal_mode = WAL;"
     ))?;
     connection.close().map_err(|(_, error)| error)?;
     File::options().write(true).open(&draft)?.sync_all()?;
@@ -129,18 +140,22 @@ fn head(path: &Path, length: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn connect(
-    folder: &Path,
-    instance: &str,
-) -> Result<(Connection, BTreeMap<String, Saved>), Problem> {
-    let had_log = folder.join(LOG).try_exists()?;
+fn connect(folder: &Path) -> Result<Connection, Problem> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(folder.join(FILE), flags)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    Ok(connection)
+}
+
+fn check_and_migrate(folder: &Path) -> Result<(), Problem> {
+    let had_log = folder.join(LOG).try_exists()?;
+    let mut connection = connect(folder)?;
     // On a refusal, closing must keep a log that was there, and remove the empty one if not.
     connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_log)?;
-    connection.busy_timeout(Duration::from_millis(200))?;
-    // With this the log's index is in memory, and no third file is written.
-    connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
+    if !folder::is_draining(folder) {
+        // With this the log's index is in memory, and no third file is written.
+        connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE")?;
+    }
     if connection.is_readonly(MAIN_DB)? {
         return Err(Problem::Disk("it is read-only".into()));
     }
@@ -150,64 +165,21 @@ fn connect(
     if owner != APPLICATION_ID {
         return Err(Problem::Damaged(FOREIGN.into()));
     }
-    match connection.query_row("PRAGMA user_version", [], |row| row.get(0))? {
-        FORMAT => {}
-        format if format > FORMAT => return Err(Problem::Newer(format)),
-        format => return Err(Problem::Damaged(format!("there is no format {format}"))),
+    let format = connection.query_row("PRAGMA user_version", [], |row| row.get(0))?;
+    match format {
+        1..=FORMAT => {}
+        _ if format > FORMAT => return Err(Problem::Newer(format)),
+        _ => return Err(Problem::Damaged(format!("there is no format {format}"))),
     }
     let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
     if verdict != "ok" {
         return Err(Problem::Damaged(verdict.replace('\n', " ")));
     }
-    let found = rows::read(&connection, instance)?;
-
-    connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-    connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-         PRAGMA wal_autocheckpoint = 100;",
-    )?;
-    Ok((connection, found))
-}
-
-impl Problem {
-    fn explain(self, folder: &Path) -> StoreError {
-        let (file, folder) = (folder.join(FILE), folder.display());
-        let file = file.display();
-        StoreError::Refused(match self {
-            Self::Disk(why) => {
-                return StoreError::Unavailable(format!(
-                    "cannot write to the store {folder}: {why}"
-                ));
-            }
-            Self::InUse => format!(
-                "the store {folder} is in use by another process; stop that one, give this one \
-                 a folder of its own, or share a redis:// store"
-            ),
-            Self::Newer(format) => format!(
-                "the store {file} is in format {format}, which needs a newer herdguard; this one \
-                 reads format {FORMAT}, and has left it untouched"
-            ),
-            Self::Damaged(why) => format!(
-                "the store {file} is damaged ({why}) and has been left untouched; restore it \
-                 from a backup, or move the folder away to count from zero"
-            ),
-        })
+    if format == 1 {
+        let commit = connection.transaction()?;
+        format_1::migrate(&commit)?;
+        commit.pragma_update(None, "user_version", FORMAT)?;
+        commit.commit()?;
     }
-}
-
-impl From<io::Error> for Problem {
-    fn from(error: io::Error) -> Self {
-        Self::Disk(error.to_string())
-    }
-}
-
-impl From<rusqlite::Error> for Problem {
-    fn from(error: rusqlite::Error) -> Self {
-        match error.sqlite_error_code() {
-            // `Unknown` is a missing table or column, and no code at all a value of the wrong type.
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown)
-            | None => Self::Damaged(error.to_string()),
-            Some(_) => Self::Disk(error.to_string()),
-        }
-    }
+    rows::check(&connection)
 }

@@ -1,16 +1,19 @@
-//! The lock on a store's folder.
+//! The locks on a store's folder. One process owns it, and those before it may still be draining.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+/// Each process that is draining has a shared lock on this.
+const DRAINING: &str = "draining.lock";
+
 /// The system frees it when the process ends, however that happens.
 pub struct Lock(File);
 
 impl Lock {
     /// Makes the folder if need be. `None` if another process still has it after `wait`.
-    pub fn take(folder: &Path, wait: Duration) -> io::Result<Option<Self>> {
+    pub fn own(folder: &Path, wait: Duration) -> io::Result<Option<Self>> {
         if !folder.is_dir() {
             fs::create_dir_all(folder)?;
             folder.parent().into_iter().for_each(sync);
@@ -25,6 +28,17 @@ impl Lock {
             }
         }
     }
+
+    pub fn drain(folder: &Path) -> io::Result<Self> {
+        let file = File::options().append(true).read(true).create(true).open(folder.join(DRAINING))?;
+        file.lock_shared()?;
+        Ok(Self(file))
+    }
+}
+
+pub fn is_draining(folder: &Path) -> bool {
+    let probe = File::open(folder.join(DRAINING)).map(Lock);
+    probe.is_ok_and(|probe| matches!(probe.0.try_lock(), Err(TryLockError::WouldBlock)))
 }
 
 impl Drop for Lock {

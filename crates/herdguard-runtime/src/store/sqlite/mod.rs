@@ -1,31 +1,45 @@
-//! The store of a single guard: a SQLite database in a folder that it alone may use.
+//! The store of a single guard: a SQLite database in a folder that it alone may use, but for a
+//! predecessor that is still draining.
 
 mod database;
 mod folder;
-mod ledgers;
+mod format_1;
+mod problem;
 mod rows;
+mod session;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_core::sync::{SyncReply, SyncRequest};
-use ledgers::Ledgers;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 
+use self::session::Session;
 use super::StoreError::{self, Refused, Unavailable};
-use super::{Clock, Options, Store, SyncFuture};
+use super::{BoxFuture, Clock, Options, Store, StoreEvent, SyncFuture};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Syncs that can wait for a slow disk before their callers do.
+/// Syncs that can wait for a slow disk before their callers do. Those that do share one commit.
 const QUEUE: usize = 256;
 
+#[derive(Clone)]
 pub struct SqliteStore {
     jobs: mpsc::Sender<Job>,
+    folder: PathBuf,
+    instance: String,
+    replaced: Arc<Notify>,
 }
 
-struct Job {
-    upstream: String,
+enum Job {
+    Sync(Exchange),
+    SetOwner(bool, oneshot::Sender<()>),
+}
+
+struct Exchange {
+    instance: String,
+    space: String,
     request: SyncRequest,
     reply: oneshot::Sender<Result<SyncReply, StoreError>>,
 }
@@ -33,42 +47,79 @@ struct Job {
 impl SqliteStore {
     /// The folder is given up a moment after the store is dropped.
     pub async fn open(folder: &Path, options: Options, clock: Clock) -> Result<Self, StoreError> {
-        let mut ledgers = Ledgers::new(folder, options);
-        let (jobs, mut queue) = mpsc::channel::<Job>(QUEUE);
+        let folder = std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned());
+        let replaced = Arc::new(Notify::new());
+        let mut session = Session::new(folder.clone(), options.lazy, Arc::clone(&replaced));
+        let (jobs, queue) = mpsc::channel(QUEUE);
         let (opened, opening) = oneshot::channel();
         // A thread of its own, since every commit waits for the disk.
         let thread = std::thread::Builder::new().name("herdguard-store".into()).spawn(move || {
-            let _ = opened.send(ledgers.open());
-            while let Some(Job { upstream, request, reply }) = queue.blocking_recv() {
-                if !reply.is_closed() {
-                    let _ = reply.send(ledgers.sync(&upstream, &request, clock()));
-                }
-            }
+            let _ = opened.send(session.open());
+            serve(session, queue, &clock);
         });
         thread.map_err(|error| Refused(format!("cannot start the store's thread: {error}")))?;
         match opening.await {
             Ok(Err(refusal @ Refused(_))) => Err(refusal),
-            _ => Ok(Self { jobs }),
+            _ => Ok(Self { jobs, folder, instance: options.instance, replaced }),
+        }
+    }
+
+    /// Another instance, on the same connection.
+    pub fn handle(&self, instance: &str) -> Self {
+        Self { instance: instance.to_owned(), ..self.clone() }
+    }
+}
+
+fn serve(mut session: Session, mut queue: mpsc::Receiver<Job>, clock: &Clock) {
+    let mut jobs = Vec::new();
+    while queue.blocking_recv_many(&mut jobs, QUEUE) > 0 {
+        let mut batch = Vec::new();
+        for job in jobs.drain(..) {
+            match job {
+                Job::Sync(exchange) if exchange.reply.is_closed() => {}
+                Job::Sync(exchange) => batch.push(exchange),
+                Job::SetOwner(is_owner, _done) => session.set_owner(is_owner),
+            }
+        }
+        let replies = session.sync(&batch, clock);
+        for (exchange, reply) in batch.into_iter().zip(replies) {
+            let _ = exchange.reply.send(reply);
         }
     }
 }
 
 impl Store for SqliteStore {
-    fn sync<'a>(&'a self, upstream: &'a str, request: &'a SyncRequest) -> SyncFuture<'a> {
+    fn sync<'a>(&'a self, space: &'a str, request: &'a SyncRequest) -> SyncFuture<'a> {
         Box::pin(async move {
             let (reply, replied) = oneshot::channel();
-            let job = Job { upstream: upstream.to_owned(), request: request.clone(), reply };
+            let (instance, space) = (self.instance.clone(), space.to_owned());
+            let exchange = Exchange { instance, space, request: request.clone(), reply };
             // A job that cannot be sent is dropped, which `replied` reports.
-            let _ = self.jobs.send(job).await;
+            let _ = self.jobs.send(Job::Sync(exchange)).await;
             replied.await.unwrap_or_else(|_| Err(Unavailable("the store has stopped".into())))
         })
     }
 
-    fn is_shared(&self) -> bool {
-        false
-    }
-
     fn timeout(&self) -> Duration {
         TIMEOUT
+    }
+
+    fn has_predecessor(&self) -> bool {
+        folder::is_draining(&self.folder)
+    }
+
+    fn set_owner(&self, is_owner: bool) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            let (done, dropped) = oneshot::channel();
+            let _ = self.jobs.send(Job::SetOwner(is_owner, done)).await;
+            let _ = dropped.await;
+        })
+    }
+
+    fn next_event(&self) -> BoxFuture<'_, Option<StoreEvent>> {
+        Box::pin(async {
+            self.replaced.notified().await;
+            Some(StoreEvent::Replaced)
+        })
     }
 }

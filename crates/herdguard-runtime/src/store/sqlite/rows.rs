@@ -1,142 +1,195 @@
-//! The tables, and a ledger's rows in them.
+//! The tables, and an exchange on them.
+//!
+//! An exchange loads only the rows that it names, so neither its cost nor the guard's memory grows
+//! with the rest.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-use herdguard_core::ledger::{MAX_EXACT, Saved, SavedQuota};
-use herdguard_core::sync::{Counter, ManualPause};
-use rusqlite::{Connection, Row, params};
+use herdguard_core::ledger::{Counter, Head, Ledger, Record};
+use herdguard_core::sync::{Fact, MAX_EXACT, NEWS_PAGE, SyncReply, SyncRequest};
+use rusqlite::{Connection, OptionalExtension, Row, params};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::database::Problem;
+use super::problem::Problem;
 
 pub const SCHEMA: &str = "
-CREATE TABLE quotas (
-    upstream   TEXT NOT NULL,
-    quota      TEXT NOT NULL,
-    generation INTEGER NOT NULL,
-    reserved   INTEGER NOT NULL,
-    drift      INTEGER NOT NULL,
-    since      INTEGER NOT NULL,
-    ends       INTEGER NOT NULL,
-    instance   TEXT NOT NULL,
-    taken      INTEGER NOT NULL,
-    PRIMARY KEY (upstream, quota)
+CREATE TABLE spaces (
+    space TEXT NOT NULL PRIMARY KEY,
+    state TEXT NOT NULL
 ) STRICT, WITHOUT ROWID;
-CREATE TABLE pauses (
-    upstream TEXT NOT NULL PRIMARY KEY,
-    paused   INTEGER NOT NULL,
-    version  INTEGER NOT NULL
-) STRICT, WITHOUT ROWID;
-CREATE TABLE claims (
-    upstream TEXT NOT NULL,
-    claim    TEXT NOT NULL,
-    won_at   INTEGER NOT NULL,
-    PRIMARY KEY (upstream, claim)
-) STRICT, WITHOUT ROWID;
-CREATE TABLE rates (
-    upstream TEXT NOT NULL,
-    rate     TEXT NOT NULL,
-    full_at  INTEGER NOT NULL,
-    PRIMARY KEY (upstream, rate)
-) STRICT, WITHOUT ROWID;
+CREATE TABLE counters (
+    space   TEXT NOT NULL,
+    key     TEXT NOT NULL,
+    expires INTEGER NOT NULL,
+    state   TEXT NOT NULL,
+    PRIMARY KEY (space, key)
+) STRICT;
+CREATE INDEX counters_by_expiry ON counters (expires);
+CREATE TABLE facts (
+    space      TEXT NOT NULL,
+    key        TEXT NOT NULL,
+    value      TEXT NOT NULL,
+    expires    INTEGER NOT NULL,
+    version    INTEGER NOT NULL,
+    written_at INTEGER NOT NULL,
+    position   INTEGER,
+    PRIMARY KEY (space, key)
+) STRICT;
+CREATE INDEX facts_by_expiry ON facts (expires);
+CREATE INDEX news ON facts (space, position) WHERE position IS NOT NULL;
 ";
 
-pub fn read(connection: &Connection, instance: &str) -> Result<BTreeMap<String, Saved>, Problem> {
-    let mut found = BTreeMap::<String, Saved>::new();
-    let mut each = |table: &str, read: &dyn Fn(&Row, &mut Saved) -> Result<(), Problem>| {
+/// How many expired rows of each table an exchange removes, besides two for each that it names.
+const SWEPT_AT_ONCE: usize = 64;
+
+/// Reads every row, so that damage is found at the start.
+pub fn check(connection: &Connection) -> Result<(), Problem> {
+    let each = |table: &str, check: &dyn Fn(&Row) -> Result<(), Problem>| {
         let mut statement = connection.prepare(&format!("SELECT * FROM {table}"))?;
-        let mut rows = statement.query([])?;
-        while let Some(row) = rows.next()? {
-            read(row, found.entry(row.get("upstream")?).or_default())?;
-        }
-        Ok::<_, Problem>(())
+        statement.query_and_then([], check)?.collect::<Result<(), _>>()
     };
-    each("quotas", &|row, saved| {
-        saved.quotas.insert(row.get("quota")?, quota(row, instance)?);
-        Ok(())
-    })?;
-    each("pauses", &|row, saved| {
-        let paused = figure(row, "paused", 1)? == 1;
-        saved.pause = ManualPause { paused, version: figure(row, "version", MAX_EXACT)? };
-        Ok(())
-    })?;
-    each("claims", &|row, saved| {
-        saved.claims.insert(row.get("claim")?, figure(row, "won_at", MAX_EXACT)?);
-        Ok(())
-    })?;
-    each("rates", &|row, saved| {
-        saved.bursts.insert(row.get("rate")?, figure(row, "full_at", MAX_EXACT)?);
-        Ok(())
-    })?;
-    Ok(found)
+    each("spaces", &|row| state::<Head>(row).map(drop))?;
+    each("counters", &|row| state::<Counter>(row).map(drop))?;
+    each("facts", &|row| record(row).map(drop))
 }
 
-fn quota(row: &Row, instance: &str) -> Result<SavedQuota, Problem> {
-    let figure = |column| figure(row, column, MAX_EXACT);
-    let counter = Counter {
-        generation: figure("generation")?,
-        reserved: figure("reserved")?,
-        drift: figure("drift")?,
-        since: figure("since")?,
-    };
-    let (taken, is_ours) = (figure("taken")?, row.get::<_, String>("instance")? == instance);
-    Ok(SavedQuota { counter, end: figure("ends")?, taken: if is_ours { taken } else { 0 } })
-}
-
-fn figure(row: &Row, column: &str, most: u64) -> Result<u64, Problem> {
-    let value: i64 = row.get(column)?;
-    let figure = u64::try_from(value).ok().filter(|&figure| figure <= most);
-    figure.ok_or_else(|| Problem::Damaged(format!("`{column}` cannot be {value}")))
-}
-
-/// Writes all of the upstream's rows, which also puts right a commit that failed and yet landed.
-pub fn write(
-    connection: &mut Connection,
-    upstream: &str,
+/// `None` if the exchange has been overtaken.
+pub fn apply(
+    connection: &Connection,
     instance: &str,
-    saved: &Saved,
-) -> rusqlite::Result<()> {
-    connection.execute_batch("PRAGMA synchronous = FULL")?;
-    let transaction = connection.transaction()?;
-    for (id, SavedQuota { counter, end, taken }) in &saved.quotas {
-        let Counter { generation, reserved, drift, since } = counter;
-        transaction
-            .prepare_cached("REPLACE INTO quotas VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?
-            .execute(params![
-                upstream, id, generation, reserved, drift, since, end, instance, taken
-            ])?;
+    space: &str,
+    request: &SyncRequest,
+    now: u64,
+) -> Result<Option<SyncReply>, Problem> {
+    let rows = Rows { connection, space };
+    let counters = request.counters.iter().map(|it| &it.key);
+    let counters: BTreeSet<_> = counters.chain(request.turns.iter().map(|it| &it.key)).collect();
+    let facts: BTreeSet<_> = request.facts.iter().map(|it| &it.key).collect();
+    rows.sweep(SWEPT_AT_ONCE + 2 * (counters.len() + facts.len()), now)?;
+
+    let mut before = Ledger::default();
+    before.head = rows.head()?;
+    for key in &counters {
+        if let Some(counter) = rows.one("SELECT state FROM counters", key, state)? {
+            before.insert_counter(key, counter);
+        }
     }
-    transaction.prepare_cached("REPLACE INTO pauses VALUES (?, ?, ?)")?.execute(params![
-        upstream,
-        saved.pause.paused,
-        saved.pause.version
-    ])?;
-    for (name, won_at) in &saved.claims {
-        transaction
-            .prepare_cached("REPLACE INTO claims VALUES (?, ?, ?)")?
-            .execute(params![upstream, name, won_at])?;
+    for key in &facts {
+        if let Some(record) = rows.one("SELECT * FROM facts", key, record)? {
+            before.facts.insert(record);
+        }
     }
-    replace_rates(&transaction, upstream, saved)?;
-    transaction.commit()
+    if let Some(cursor) = request.cursor {
+        // Each write may take a fact out of the page.
+        let (after, count) = (before.head.start_of(cursor), NEWS_PAGE + facts.len());
+        rows.news(after, count, now)?.into_iter().for_each(|record| before.facts.insert(record));
+    }
+
+    let mut after = before.clone();
+    let Some(reply) = after.apply(instance, request, now) else { return Ok(None) };
+    if after.head != before.head {
+        rows.write_head(&after.head)?;
+    }
+    for key in counters.into_iter().filter(|key| after.counter(key) != before.counter(key)) {
+        if let Some(counter) = after.counter(key).filter(|counter| counter.expires() > now) {
+            rows.write_counter(key, counter)?;
+        } else {
+            rows.delete("counters", key)?;
+        }
+    }
+    for key in facts.into_iter().filter(|key| after.facts.get(key) != before.facts.get(key)) {
+        match after.facts.get(key) {
+            Some(record) => rows.write_fact(record)?,
+            None => rows.delete("facts", key)?,
+        }
+    }
+    Ok(Some(reply))
 }
 
-/// Not synced: it outlives the process, though not a power cut, and keeps no lease waiting.
-pub fn write_rates(
-    connection: &mut Connection,
-    upstream: &str,
-    saved: &Saved,
-) -> rusqlite::Result<()> {
-    connection.execute_batch("PRAGMA synchronous = NORMAL")?;
-    let transaction = connection.transaction()?;
-    replace_rates(&transaction, upstream, saved)?;
-    transaction.commit()
+/// The rows of one space.
+pub struct Rows<'a> {
+    pub connection: &'a Connection,
+    pub space: &'a str,
 }
 
-fn replace_rates(connection: &Connection, upstream: &str, saved: &Saved) -> rusqlite::Result<()> {
-    connection.prepare_cached("DELETE FROM rates WHERE upstream = ?")?.execute([upstream])?;
-    for (id, full_at) in &saved.bursts {
-        connection
-            .prepare_cached("INSERT INTO rates VALUES (?, ?, ?)")?
-            .execute(params![upstream, id, full_at])?;
+impl Rows<'_> {
+    fn run(&self, sql: &str, params: impl rusqlite::Params) -> Result<(), Problem> {
+        self.connection.prepare_cached(sql)?.execute(params)?;
+        Ok(())
     }
-    Ok(())
+
+    /// In every space, so that the rows of an upstream that is gone expire too.
+    fn sweep(&self, count: usize, now: u64) -> Result<(), Problem> {
+        for table in ["counters", "facts"] {
+            let expired = format!("SELECT rowid FROM {table} WHERE expires <= ? LIMIT ?");
+            self.run(&format!("DELETE FROM {table} WHERE rowid IN ({expired})"), (now, count))?;
+        }
+        Ok(())
+    }
+
+    fn head(&self) -> Result<Head, Problem> {
+        let mut statement = self.connection.prepare_cached("SELECT * FROM spaces WHERE space = ?")?;
+        let head = statement.query_row([self.space], |row| Ok(state(row))).optional()?;
+        head.unwrap_or_else(|| Ok(Head::default()))
+    }
+
+    fn one<T>(
+        &self,
+        select: &str,
+        key: &str,
+        read: fn(&Row) -> Result<T, Problem>,
+    ) -> Result<Option<T>, Problem> {
+        let sql = format!("{select} WHERE space = ? AND key = ?");
+        let mut statement = self.connection.prepare_cached(&sql)?;
+        statement.query_row([self.space, key], |row| Ok(read(row))).optional()?.transpose()
+    }
+
+    fn news(&self, after: u64, count: usize, now: u64) -> Result<Vec<Record>, Problem> {
+        let mut statement = self.connection.prepare_cached(
+            "SELECT * FROM facts INDEXED BY news WHERE space = ? AND position > ? AND expires > ?
+             ORDER BY position LIMIT ?",
+        )?;
+        statement.query_and_then((self.space, after, now, count), record)?.collect()
+    }
+
+    fn write_head(&self, head: &Head) -> Result<(), Problem> {
+        self.run("REPLACE INTO spaces VALUES (?, ?)", (self.space, json(head)))
+    }
+
+    pub fn write_counter(&self, key: &str, counter: &Counter) -> Result<(), Problem> {
+        let row = (self.space, key, counter.expires(), json(counter));
+        self.run("REPLACE INTO counters VALUES (?, ?, ?, ?)", row)
+    }
+
+    fn write_fact(&self, Record { fact, written_at, position }: &Record) -> Result<(), Problem> {
+        let Fact { key, value, until, version } = fact;
+        let row = params![self.space, key, value, until, version, written_at, position];
+        self.run("REPLACE INTO facts VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+    }
+
+    fn delete(&self, table: &str, key: &str) -> Result<(), Problem> {
+        self.run(&format!("DELETE FROM {table} WHERE space = ? AND key = ?"), [self.space, key])
+    }
+}
+
+fn json(state: &impl Serialize) -> String {
+    serde_json::to_string(state).unwrap_or_default()
+}
+
+fn state<T: DeserializeOwned>(row: &Row) -> Result<T, Problem> {
+    serde_json::from_str(&row.get::<_, String>("state")?)
+        .map_err(|error| Problem::Damaged(format!("a `state` cannot be read: {error}")))
+}
+
+fn record(row: &Row) -> Result<Record, Problem> {
+    let (until, version) = (figure(row, "expires")?, figure(row, "version")?);
+    let fact = Fact { key: row.get("key")?, value: row.get("value")?, until, version };
+    Ok(Record { fact, written_at: figure(row, "written_at")?, position: row.get("position")? })
+}
+
+pub fn figure(row: &Row, column: &str) -> Result<u64, Problem> {
+    let value: i64 = row.get(column)?;
+    let figure = u64::try_from(value).ok().filter(|&figure| figure <= MAX_EXACT);
+    figure.ok_or_else(|| Problem::Damaged(format!("`{column}` cannot be {value}")))
 }

@@ -1,62 +1,80 @@
--- One exchange. The reply is a flat list of figures, in the order that wire.rs reads them, and a
--- list of notices. Both are empty if the exchange has been overtaken.
+-- One exchange. The reply is a list of figures and a list of texts, in the order that wire.rs reads
+-- them. Both are empty if the exchange has been overtaken.
 
-check_format()
-local fleet = load_fleet()
-if is_overtaken() then
-  return { {}, {} }
+-- When something that was listed to expire really does, as it may have been used since.
+local function sweep(entry)
+  local kind, name, expires = string.sub(entry, 1, 1), string.sub(entry, 2), 0
+  if kind == 'c' then
+    expires = tonumber(redis.pcall('HGET', name, 'ends')) or 0
+  elseif kind == 't' then
+    expires = load_turns(name).expires or 0
+  elseif load_fact(name) then
+    expires = load_fact(name)[UNTIL]
+  end
+  if expires > now then
+    return call('ZADD', EXPIRY, digits(expires), entry)
+  elseif kind == 'c' then
+    call('UNLINK', name)
+  elseif kind == 't' then
+    call('HDEL', LIVE, 'rate:' .. name)
+  else
+    call('HDEL', FACTS, name)
+    call('ZREM', NEWS, name)
+  end
+  call('ZREM', EXPIRY, entry)
 end
-bury_the_dead(fleet)
-local me = hear(fleet)
 
-answer(now)
-settle_pause()
-for index, quota in ipairs(ask.quotas) do
-  local key = KEYS[FIRST_QUOTA_KEY + index - 1]
-  apply_quota(me, key, quota)
-  if ask.leaving then
-    forget_part(key)
-  end
-end
-for _, claim in ipairs(ask.claims) do
-  apply_claim(claim)
+-- Each counter has a key for its count, one for its leases and one for their ranks.
+local function keys_of(index, counter)
+  local first = FIRST_COUNTER_KEY + 3 * (index - 1)
+  return KEYS[first], KEYS[first + 1], counter.is_ranked and KEYS[first + 2]
 end
 
-local asked = ask.fleet
-if asked then
-  local settled = fleet.silence_ended + SETTLE_TIME
-  if asked.was_down and now < settled and fleet.resume_at <= now then
-    fleet.resume_at = settled
+for index, counter in ipairs(ask.counters) do
+  local kinds = load_leases((select(2, keys_of(index, counter))))
+  if last_serial(kinds[counter.spending and RESERVED or BORROWED]) > ask.serial then
+    return { {}, {} }
   end
-  for _, rate in ipairs(asked.rates) do
-    apply_rate(fleet, rate)
-  end
-  for _, breaker in ipairs(asked.breakers) do
-    apply_breaker(breaker)
-  end
+end
+
+-- More than an exchange can add, so that a busy space never falls behind.
+local sweepable = SWEPT_AT_ONCE + 2 * (#ask.counters + #ask.turns + #ask.facts)
+local expired = call('ZRANGEBYSCORE', EXPIRY, '-inf', digits(now), 'LIMIT', 0, sweepable)
+
+if ask.is_noted then
+  note_presence()
+end
+answer(now, head.resume_at)
+for index, counter in ipairs(ask.counters) do
+  apply_counter(counter, keys_of(index, counter))
+end
+for _, turns in ipairs(ask.turns) do
+  apply_turns(turns)
+end
+if #ask.facts > 0 then
   -- Read now, while a refusal still leaves everything as it was.
-  for _, slots in ipairs(asked.slots) do
-    slots_total(slots.id)
-  end
-  call('LLEN', NOTICES)
+  call('ZCARD', NEWS)
+end
+for _, write in ipairs(ask.facts) do
+  write_fact(write)
 end
 
 -- Writing begins.
-run_queued()
-local notices = {}
-if asked then
-  for _, slots in ipairs(asked.slots) do
-    apply_slots(me, slots)
+save_head()
+for _, command in ipairs(queued) do
+  call(unpack(command))
+end
+for _, entry in ipairs(expired) do
+  sweep(entry)
+end
+for index, counter in ipairs(ask.counters) do
+  local ranks = select(3, keys_of(index, counter))
+  if ranks and counter.rank_at then
+    figures[counter.rank_at] = call('ZLEXCOUNT', ranks, '-', '(' .. instance)
   end
-  answer(fleet.size, call('ZRANK', IDS, instance), fleet.resume_at)
-  notices = pass_notices(fleet, asked)
 end
-if ask.leaving then
-  remove_member(fleet, instance, call)
+if ask.cursor then
+  answer_news(ask.cursor)
 end
-save_records()
-save_hashes()
-keep_soft(LIVE)
-keep_soft(HEARD)
-keep_soft(IDS)
-return { reply, notices }
+push_news()
+return { figures, texts }

@@ -1,25 +1,18 @@
 //! The units of one quota that this instance has reserved in the store, and may spend from memory.
-//!
-//! A crash wastes the lease, so it is kept small: a few seconds' use, never more than a
-//! two-hundredth of the limit, and less as the limit nears.
+
+mod standby;
+mod sync;
 
 use std::time::Duration;
 
+use self::standby::Standby;
 use super::usage::Usage;
 use crate::policy::{LimitId, MAX_UNITS, Period, Quota};
-use crate::sync::{
-    Counter, IDLE_SYNC_INTERVAL, QuotaReply, QuotaRequest, StoreClock, StoreConnection, timestamp,
-};
+use crate::sync::{IDLE_SYNC_INTERVAL, Seen, StoreClock, StoreConnection, timestamp};
 use crate::time::Time;
 
 /// A lease is sized to last this long at the recent pace.
 const LEASE_SPAN: Duration = Duration::from_secs(5);
-
-/// A lease is at most the limit divided by this.
-const LIMIT_DIVISOR: u64 = 200;
-
-/// Together, a fleet's leases are at most what remains divided by this.
-const REMAINDER_DIVISOR: u64 = 4;
 
 /// A provider's counter resets a little after ours, and last period's figure, taken for this
 /// one's, would block the whole period. So figures are ignored for the period's length divided by
@@ -31,7 +24,7 @@ const MAX_RESET_LAG: Duration = Duration::from_secs(600);
 pub(crate) struct QuotaLease {
     pub id: LimitId,
     /// Its counter's name in the store.
-    pub(super) key: String,
+    pub key: String,
     pub quota: Quota,
     ceiling: Option<u64>,
     /// A reload has removed the quota. What was spent is kept in case another brings it back.
@@ -41,7 +34,13 @@ pub(crate) struct QuotaLease {
     spent: u64,
     /// Reserved and not yet spent.
     held: u64,
+    standby: Standby,
+    /// Since when the fleet's standbys have left too little for leases.
+    crowded_since: Option<Time>,
     last_reply: Option<LastReply>,
+    /// When the lease should next be sized and stated, and when the counter must be read.
+    review_at: Time,
+    read_at: Time,
     recent: RecentUse,
     refill_below: u64,
     demand: Demand,
@@ -62,12 +61,15 @@ struct LocalPeriod {
 
 #[derive(Debug, Clone, Copy)]
 struct LastReply {
-    counter: Counter,
-    at: u64,
-    fleet_size: u32,
+    seen: Seen,
+    at: Time,
+    /// What this instance had stated as spent.
+    spent: u64,
     /// The count, less this instance's own spend. It is negative once an operator has lowered it.
     others_used: i64,
     others_held: u64,
+    /// Over the whole fleet.
+    on_standby: u64,
     restoring: bool,
 }
 
@@ -88,10 +90,10 @@ struct Demand {
 
 /// Why a lease cannot cover an attempt.
 pub(crate) enum Shortfall {
-    /// The store may have more. While it is `restoring` a lost counter it grants nothing, so an
-    /// immediate sync would be wasted.
+    /// The store may have more. If it `is_blocked`, restoring a lost count or waiting for standbys to
+    /// come back, an immediate sync would be wasted.
     NeedsLease {
-        restoring: bool,
+        is_blocked: bool,
     },
     Spent {
         until: Time,
@@ -139,7 +141,11 @@ impl QuotaLease {
             period: None,
             spent: 0,
             held: 0,
+            standby: Standby::default(),
+            crowded_since: None,
             last_reply: None,
+            review_at: Time::NEVER,
+            read_at: Time::NEVER,
             recent: RecentUse::default(),
             refill_below: 0,
             demand: Demand::default(),
@@ -164,7 +170,13 @@ impl QuotaLease {
             self.period = None;
             self.roll_over(now, clock);
         }
-        self.held = if self.retired { 0 } else { self.held.min(self.remainder()) };
+        self.fit_remainder();
+    }
+
+    fn fit_remainder(&mut self) {
+        let remainder = if self.retired { 0 } else { self.remainder() };
+        self.held = self.held.min(remainder);
+        self.standby.limit_to(remainder - self.held);
     }
 
     /// Moves to the period that `now` is in. A lease does not outlive its period.
@@ -177,6 +189,7 @@ impl QuotaLease {
             self.spent = 0;
             self.held = 0;
             self.last_reply = None;
+            self.crowded_since = None;
             self.provider_used = None;
         }
         let wall = self.quota.period_at(timestamp(clock.to_store(now)));
@@ -194,14 +207,23 @@ impl QuotaLease {
         self.ceiling.unwrap_or(u64::MAX).saturating_sub(self.used().saturating_add(others_held))
     }
 
+    /// The part of the remainder that is on no instance's standby.
+    fn free(&self) -> u64 {
+        self.remainder().saturating_sub(self.last_reply.map_or(0, |last| last.on_standby))
+    }
+
+    /// Whether an attempt can leave with no more of a lease, should the store not give one.
+    pub fn can_do_without_store(&self, cost: u64, now: Time) -> bool {
+        self.ceiling.is_none() || self.standby.covers(cost, now)
+    }
+
     /// Whether the lease covers an attempt of this cost.
     pub fn check(&self, cost: u64, now: Time, store: &StoreConnection) -> Result<(), Shortfall> {
-        // With no ceiling there is nothing to overshoot, and the count can catch up later.
-        if self.retired || cost == 0 || (self.ceiling.is_none() && store.is_down()) {
+        if self.retired || cost == 0 {
             return Ok(());
         }
         if self.period.is_some_and(|period| now >= period.ends) {
-            return Err(Shortfall::NeedsLease { restoring: false });
+            return Err(Shortfall::NeedsLease { is_blocked: false });
         }
         if cost <= self.held {
             return Ok(());
@@ -212,36 +234,57 @@ impl QuotaLease {
                 let until = if others_may_return { now + IDLE_SYNC_INTERVAL } else { period.ends };
                 Err(Shortfall::Spent { until })
             }
+            // Standbys that a recall has not brought back are those of instances that are gone.
+            (Some(_), _) if self.free() < cost && self.is_recall_over(now, store) => {
+                Err(Shortfall::Spent { until: now + IDLE_SYNC_INTERVAL })
+            }
             (last, _) => {
-                Err(Shortfall::NeedsLease { restoring: last.is_some_and(|last| last.restoring) })
+                let is_blocked = last.is_some_and(|last| last.restoring || self.free() < cost);
+                Err(Shortfall::NeedsLease { is_blocked })
             }
         }
+    }
+
+    fn is_recall_over(&self, now: Time, store: &StoreConnection) -> bool {
+        let has_passed = |since| now >= since + store.params.timeout;
+        !store.is_down() && self.crowded_since.is_some_and(has_passed)
     }
 
     /// An attempt has been checked against this lease. If it was short, the next sync asks for more.
     pub fn on_checked(&mut self, cost: u64, now: Time, store: &StoreConnection) {
         self.roll_over(now, store.clock);
-        if let Err(Shortfall::NeedsLease { .. }) = self.check(cost, now, store) {
-            let demand = &mut self.demand;
-            demand.cheapest = if demand.total == 0 { cost } else { demand.cheapest.min(cost) };
-            demand.total = demand.total.saturating_add(cost);
+        match (self.check(cost, now, store), self.last_reply) {
+            (Err(Shortfall::NeedsLease { .. }), _) => {
+                let demand = &mut self.demand;
+                demand.cheapest = if demand.total == 0 { cost } else { demand.cheapest.min(cost) };
+                demand.total = demand.total.saturating_add(cost);
+            }
+            // In case it has been given more with no notice, as by a guard of format 1.
+            (Err(Shortfall::Spent { .. }), Some(last)) if store.is_shared => {
+                self.read_by(last.at + IDLE_SYNC_INTERVAL.max(store.pace()));
+            }
+            _ => {}
         }
     }
 
-    /// Returns whether the lease has run low enough to be topped up.
-    pub(super) fn spend(&mut self, cost: u64, now: Time) -> bool {
+    pub(super) fn spend(&mut self, cost: u64, now: Time) {
         if self.retired || cost == 0 {
-            return false;
+            return;
         }
         debug_assert!(
-            cost <= self.held || self.ceiling.is_none(),
+            cost <= self.held || self.can_do_without_store(cost, now),
             "{cost} units were spent from a lease of {}",
             self.held
         );
+        let is_short = cost > self.held;
+        self.standby.spend(cost.saturating_sub(self.held));
+        self.standby.record_use(cost, now);
         self.held = self.held.saturating_sub(cost);
         self.spent = self.spent.saturating_add(cost).min(MAX_UNITS);
         self.recent.add(cost, now);
-        self.held < self.refill_below
+        if is_short || self.held < self.refill_below {
+            self.review_at = now;
+        }
     }
 
     /// Takes back the cost of an attempt that never left, unless its period has ended.
@@ -251,6 +294,7 @@ impl QuotaLease {
             let cost = cost.min(self.spent);
             self.spent -= cost;
             self.held += cost;
+            self.review_at = self.review_at.min(spent_at + IDLE_SYNC_INTERVAL);
         }
     }
 
@@ -273,119 +317,12 @@ impl QuotaLease {
         let has_reset =
             Duration::from_micros(age) >= (length / RESET_LAG_DIVISOR).min(MAX_RESET_LAG);
         let started_late =
-            self.last_reply.is_some_and(|last| last.counter.since > micros_of(wall.start));
+            self.last_reply.is_some_and(|last| last.seen.count.since > micros_of(wall.start));
         let is_news = has_reset && used <= MAX_UNITS && (used > self.used() || started_late);
         if is_news {
             self.provider_used = self.provider_used.max(Some(used));
         }
         is_news
-    }
-
-    /// Gives up at once whatever the request does not state as held. `None` until the store has
-    /// told the time.
-    pub(super) fn sync_request(
-        &mut self,
-        leaving: bool,
-        now: Time,
-        store: &StoreConnection,
-    ) -> Option<QuotaRequest> {
-        self.roll_over(now, store.clock);
-        let period = self.period?.wall;
-        let demand = std::mem::take(&mut self.demand);
-        let fair = self.remainder() / REMAINDER_DIVISOR / u64::from(store.fleet_size.max(1));
-        let last = self.last_reply;
-        let most = if last.is_some() { fair.min(self.quota.limit / LIMIT_DIVISOR) } else { 0 };
-        let mut wanted =
-            self.recent.peak(now).saturating_add(demand.total).min(most).max(demand.cheapest);
-        // A fresh grant is kept for a moment, as its call may be waiting at another check.
-        let just_granted = now < self.granted_at + IDLE_SYNC_INTERVAL / 2;
-        if leaving || self.retired {
-            wanted = 0;
-            self.held = 0;
-        } else if !just_granted {
-            self.held = self.held.min(wanted);
-        }
-        self.refill_below = wanted.div_ceil(2).min(most);
-        let tops_up = self.held < self.refill_below.max(demand.cheapest);
-        Some(QuotaRequest {
-            id: self.key.clone(),
-            start: micros_of(period.start),
-            end: micros_of(period.end),
-            seen: last.map(|last| last.counter),
-            seen_at: last.map_or(0, |last| last.at),
-            fresh: last.is_none(),
-            seen_by: last.map_or(0, |last| last.fleet_size),
-            taken: self.spent + self.held,
-            held: self.held,
-            set_used: self.set_used,
-            provider_used: self.provider_used,
-            ceiling: self.ceiling,
-            want: if tops_up { wanted.saturating_sub(self.held) } else { 0 },
-            least: demand.cheapest.saturating_sub(self.held).max(1),
-        })
-    }
-
-    /// Returns the drift that this sync found.
-    pub(super) fn on_sync_reply(
-        &mut self,
-        request: &QuotaRequest,
-        reply: &QuotaReply,
-        now: Time,
-        store: &StoreConnection,
-    ) -> u64 {
-        debug_assert!(request.held <= request.taken, "a lease held more than it had taken");
-        self.set_used.take_if(|used| Some(*used) == request.set_used);
-        if self.period.is_none_or(|period| micros_of(period.wall.end) != request.end) {
-            return 0;
-        }
-        self.provider_used.take_if(|used| Some(*used) == request.provider_used);
-
-        let mut fleet_size = store.fleet_size;
-        let signed = |units: u64| i64::try_from(units).unwrap_or(i64::MAX);
-        let mut others_used = signed(reply.used()) - signed(request.taken - request.held);
-        let mut drift_before = 0;
-        if let Some(last) = self.last_reply {
-            drift_before = last.counter.drift;
-            // A store that is restoring a counter has not heard from the whole fleet again.
-            if reply.restoring {
-                fleet_size = fleet_size.max(last.fleet_size);
-            }
-            // A store that was rolled back shows too little until every instance has synced.
-            if store.settling && request.set_used.is_none() {
-                others_used = others_used.max(last.others_used);
-            }
-        }
-        self.last_reply = Some(LastReply {
-            counter: reply.counter,
-            at: store.clock.map_or(0, |clock| clock.reading),
-            fleet_size,
-            others_used,
-            others_held: reply.held.saturating_sub(request.held.saturating_add(reply.granted)),
-            restoring: reply.restoring,
-        });
-        if reply.granted > 0 {
-            self.granted_at = now;
-        }
-        // Drift, or the operator's figure, can use up what had already been granted.
-        self.held = self.held.saturating_add(reply.granted.min(request.want)).min(self.remainder());
-        request.provider_used.map_or(0, |_| reply.counter.drift.saturating_sub(drift_before))
-    }
-
-    /// Follows the store's clock, which can drift from ours or jump.
-    pub(super) fn set_clock(&mut self, now: Time, clock: StoreClock) {
-        if let Some(period) = &mut self.period {
-            *period = LocalPeriod::new(period.wall, clock);
-            // The store's clock has gone back to an earlier period, so this one is over.
-            if period.starts > now {
-                period.ends = now;
-            }
-        }
-        self.roll_over(now, Some(clock));
-    }
-
-    /// Whether it has units to give back, or a figure that the store lacks.
-    pub fn needs_sync(&self) -> bool {
-        self.held > 0 || self.set_used.is_some() || self.provider_used.is_some()
     }
 
     /// Whether the period is known and its counter has not been read.
@@ -396,7 +333,7 @@ impl QuotaLease {
     pub fn usage(&mut self, now: Time, store: &StoreConnection) -> Option<Usage> {
         self.roll_over(now, store.clock);
         let period = self.period?.wall;
-        let counter = self.last_reply.map(|last| last.counter).unwrap_or_default();
+        let counter = self.last_reply.map(|last| last.seen.count).unwrap_or_default();
         Some(Usage {
             quota: self.quota.clone(),
             period,

@@ -19,6 +19,10 @@ pub use sqlite::SqliteStore;
 
 #[cfg(feature = "redis")]
 pub use self::redis::RedisStore;
+/// Public only for its tests.
+#[cfg(feature = "redis")]
+#[doc(hidden)]
+pub use self::redis::client as redis_client;
 
 /// Microseconds since 1970.
 pub type Clock = Arc<dyn Fn() -> u64 + Send + Sync>;

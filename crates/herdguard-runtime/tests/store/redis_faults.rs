@@ -57,7 +57,7 @@ async fn an_evicted_key_leaks_no_slots() {
 #[tokio::test]
 async fn a_newer_or_foreign_store_is_refused_at_the_start() {
     let server = Server::start("");
-    for (value, says) in [("2", "newer"), ("junk", "did not write")] {
+    for (value, says) in [("3", "newer"), ("junk", "did not write")] {
         server.run::<()>(&format!("SET herdguard:format {value}"));
         assert!(refusal(&server.url()).await.contains(says));
     }

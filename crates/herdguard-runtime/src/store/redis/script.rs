@@ -8,13 +8,14 @@ use herdguard_core::sync::{
     MAX_SILENCE, MEMBER_TTL, OUTAGE_TTL, SETTLE_TIME, STARVED_AFTER, SyncRequest,
 };
 
-pub const FORMAT: u64 = 1;
-pub const FORMAT_KEY: &str = "herdguard:format";
+use super::client::Script;
+
+const FORMAT: u64 = 1;
 
 /// Long enough that a slow rate is remembered while a whole fleet is stopped for a night.
 const SOFT_TTL: Duration = Duration::from_secs(24 * 3600);
 
-pub static SOURCE: LazyLock<String> = LazyLock::new(|| {
+static SOURCE: LazyLock<String> = LazyLock::new(|| {
     let constants = [
         ("FORMAT", FORMAT),
         ("MAX_EXACT", MAX_EXACT),
@@ -38,8 +39,7 @@ pub static SOURCE: LazyLock<String> = LazyLock::new(|| {
         )
 });
 
-pub static HASH: LazyLock<String> =
-    LazyLock::new(|| redis::Script::new(&SOURCE).get_hash().to_owned());
+pub static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(&SOURCE));
 
 /// The part of an upstream's keys that Cluster hashes. It cannot be empty or hold a brace.
 pub fn tag(upstream: &str) -> String {

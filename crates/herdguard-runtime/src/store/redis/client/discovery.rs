@@ -116,8 +116,10 @@ fn read_node(node: &Value, seed: &Host) -> Option<Host> {
     Some(Host { name, port: from_redis_value_ref(port).ok()? })
 }
 
-/// Cluster's CRC-16 (XMODEM) of a hash tag.
-pub fn slot(tag: &str) -> u16 {
+/// Cluster's CRC-16 (XMODEM) of a key's hash tag, or of all of a key that has none.
+pub fn slot(key: &str) -> u16 {
+    let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map(|(tag, _)| tag);
+    let tag = tag.filter(|tag| !tag.is_empty()).unwrap_or(key);
     let step = |crc: u16, _| if crc & 0x8000 == 0 { crc << 1 } else { (crc << 1) ^ 0x1021 };
     tag.bytes().fold(0, |crc, byte| (0..8).fold(crc ^ (u16::from(byte) << 8), step)) % SLOTS
 }

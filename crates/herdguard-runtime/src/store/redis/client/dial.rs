@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use herdguard_config::TlsConfig;
 use herdguard_config::location::{Host, RedisLocation, Topology};
-use redis::aio::MultiplexedConnection;
+use redis::aio::{MultiplexedConnection, PubSub};
 use redis::{
     AsyncConnectionConfig, Cmd, FromRedisValue, RedisConnectionInfo, RedisError, RedisResult, cmd,
 };
@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
 
-use super::script::{FORMAT, FORMAT_KEY};
+use super::format;
 use crate::store::StoreError::{self, Refused, Unavailable};
 use crate::trust::Trust;
 
@@ -29,7 +29,11 @@ pub const RETRY: Duration = Duration::from_millis(100);
 /// A host that drops packets is tried again this often, without giving up on a slow one.
 const REDIAL: Duration = Duration::from_millis(250);
 
-const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
+pub const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 pub struct Dialer {
     pub location: RedisLocation,
@@ -55,7 +59,7 @@ impl Dialer {
         Ok(Self { location: location.clone(), tls })
     }
 
-    /// A connection that syncs can use.
+    /// A connection that scripts can use.
     pub async fn primary(&self, host: &Host) -> Result<Connection, StoreError> {
         within(DIAL_TIMEOUT, host, async {
             let mut connection = self.logged_in(host).await?;
@@ -66,7 +70,7 @@ impl Dialer {
             if matches!(self.location.topology, Topology::Sentinel { .. }) {
                 confirm_primary(&mut connection, host).await?;
             }
-            self.check_format(&mut connection, host).await?;
+            format::check(&mut connection, host, &self.location.topology).await?;
             Ok(connection)
         })
         .await
@@ -80,6 +84,18 @@ impl Dialer {
         self.connect(host, None, self.location.sentinel_password.as_deref()).await
     }
 
+    /// A connection to subscribe on. The error is left out, as it can quote the password.
+    pub async fn subscriber(&self, host: &Host) -> Option<PubSub> {
+        let mut info = RedisConnectionInfo::default().set_skip_set_lib_name();
+        if let Some(user) = &self.location.user {
+            info = info.set_username(user);
+        }
+        if let Some(password) = &self.location.password {
+            info = info.set_password(password);
+        }
+        PubSub::new(&info, self.stream(host).await.ok()?).await.ok()
+    }
+
     async fn logged_in(&self, host: &Host) -> Result<Connection, StoreError> {
         self.connect(host, self.location.user.as_deref(), self.location.password.as_deref()).await
     }
@@ -90,18 +106,7 @@ impl Dialer {
         user: Option<&str>,
         password: Option<&str>,
     ) -> Result<Connection, StoreError> {
-        let stream = tcp(host).await.map_err(|error| unreachable(host, error))?;
-        let connection = match &self.tls {
-            None => handshake(stream).await,
-            Some(tls) => {
-                let name = ServerName::try_from(host.name.clone());
-                let name = name.map_err(|error| unreachable(host, error))?;
-                handshake(
-                    tls.connect(name, stream).await.map_err(|error| unreachable(host, error))?,
-                )
-                .await
-            }
-        };
+        let connection = handshake(self.stream(host).await?).await;
         let mut connection = connection.map_err(|error| failure(host, &error))?;
         if let Some(password) = password {
             let login = connection.query::<()>(cmd("AUTH").arg(user).arg(password)).await;
@@ -110,36 +115,14 @@ impl Dialer {
         Ok(connection)
     }
 
-    async fn check_format(
-        &self,
-        connection: &mut Connection,
-        host: &Host,
-    ) -> Result<(), StoreError> {
-        let refuse = |why: &str| Err(Refused(format!("cannot use Redis at {host}: {why}")));
-        let foreign = format!("the key {FORMAT_KEY} holds something that herdguard did not write");
-        match connection.query::<Option<Vec<u8>>>(cmd("GET").arg(FORMAT_KEY)).await {
-            Ok(None) => {
-                // If Redis is full or read-only, the first sync says so.
-                let _ =
-                    connection.query::<()>(cmd("SET").arg(FORMAT_KEY).arg(FORMAT).arg("NX")).await;
-                Ok(())
-            }
-            Ok(Some(text)) => match String::from_utf8_lossy(&text).parse::<u64>() {
-                Ok(FORMAT) => Ok(()),
-                Ok(format) if format > FORMAT => {
-                    refuse(&format!("it is in format {format}, which needs a newer herdguard"))
-                }
-                _ => refuse(&foreign),
-            },
-            Err(error) => match error.code() {
-                Some("WRONGTYPE") => refuse(&foreign),
-                // The node that has the key checks it.
-                _ if error.is_cluster_error() && self.location.topology == Topology::Cluster => {
-                    Ok(())
-                }
-                _ => Err(failure(host, &error)),
-            },
-        }
+    async fn stream(&self, host: &Host) -> Result<Box<dyn Stream>, StoreError> {
+        let stream = tcp(host).await.map_err(|error| unreachable(host, error))?;
+        let Some(tls) = &self.tls else { return Ok(Box::new(stream)) };
+        let name = ServerName::try_from(host.name.clone());
+        let name = name.map_err(|error| unreachable(host, error))?;
+        // The handshake is boxed, as its state would add to every task that may dial.
+        let stream = Box::pin(tls.connect(name, stream)).await;
+        Ok(Box::new(stream.map_err(|error| unreachable(host, error))?))
     }
 }
 
@@ -168,9 +151,7 @@ async fn tcp(host: &Host) -> std::io::Result<TcpStream> {
     }
 }
 
-async fn handshake(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-) -> RedisResult<Connection> {
+async fn handshake(stream: Box<dyn Stream>) -> RedisResult<Connection> {
     let info = RedisConnectionInfo::default().set_skip_set_lib_name();
     let config = AsyncConnectionConfig::new().set_response_timeout(None);
     let (commands, drive) = MultiplexedConnection::new_with_config(&info, stream, config).await?;
@@ -217,11 +198,14 @@ pub fn failure(host: &Host, error: &RedisError) -> StoreError {
     }
 }
 
+pub fn is_crowded(error: &RedisError) -> bool {
+    error.detail().is_some_and(|detail| detail.starts_with("max number of clients"))
+}
+
 /// The server's own words are left out, as they can quote the password.
 fn login_failure(host: &Host, error: &RedisError) -> StoreError {
-    let crowded = error.detail().is_some_and(|detail| detail.starts_with("max number of clients"));
     match error.code() {
-        Some("WRONGPASS" | "ERR") if !crowded => {
+        Some("WRONGPASS" | "ERR") if !is_crowded(error) => {
             Refused(format!("Redis at {host} rejects the user or password in the store's URL"))
         }
         _ => Unavailable(format!("Redis at {host} is not taking logins")),

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::dial::{Dialer, RETRY};
 use super::discovery::{Discovery, Primaries, slot};
-use super::primary::Primary;
+use super::primary::{Primary, Session};
 use crate::store::StoreError::{self, Refused, Unavailable};
 
 /// A seed may itself be cut off, so it is changed after this many lookups that cured nothing.
@@ -23,31 +23,50 @@ type SlotMap = Vec<(RangeInclusive<u16>, Arc<Primary>)>;
 type Routes = Option<Result<SlotMap, StoreError>>;
 
 pub struct Router {
-    name: String,
+    pub dialer: Arc<Dialer>,
     routes: watch::Receiver<Routes>,
+    changes: watch::Receiver<()>,
     trouble: Arc<Notify>,
     _follower: JoinSet<()>,
 }
 
 impl Router {
     pub fn start(dialer: Dialer) -> Self {
-        let (name, trouble) = (dialer.location.to_string(), Arc::new(Notify::new()));
+        let (dialer, trouble) = (Arc::new(dialer), Arc::new(Notify::new()));
         let (publish, routes) = watch::channel(None);
+        let (announce, changes) = watch::channel(());
         let mut follower = JoinSet::new();
-        follower.spawn(follow(Arc::new(dialer), publish, Arc::clone(&trouble)));
-        Self { name, routes, trouble, _follower: follower }
+        follower.spawn(follow(Arc::clone(&dialer), publish, announce, Arc::clone(&trouble)));
+        Self { dialer, routes, changes, trouble, _follower: follower }
     }
 
-    pub fn primary(&self, tag: &str) -> Result<Arc<Primary>, StoreError> {
-        let slot = slot(tag);
-        let primary = match &*self.routes.borrow() {
-            Some(Ok(slot_map)) => slot_map.iter().find(|(slots, _)| slots.contains(&slot)).cloned(),
+    /// The connection to the primary that has this key.
+    pub fn session(&self, key: &str) -> Result<Arc<Session>, StoreError> {
+        let slot = slot(key);
+        let routes = self.routes.borrow();
+        let found = match &*routes {
+            Some(Ok(slot_map)) => slot_map.iter().find(|(slots, _)| slots.contains(&slot)),
             Some(Err(error)) => return Err(error.clone()),
             None => None,
         };
-        primary
-            .map(|(_, primary)| primary)
-            .ok_or_else(|| Unavailable(format!("found no primary at {}", self.name)))
+        match found {
+            Some((_, primary)) => primary.session(),
+            None => Err(Unavailable(format!("found no primary at {}", self.dialer.location))),
+        }
+    }
+
+    /// Every node of a Cluster hears every channel, so any primary can stand in for one that is down.
+    pub fn session_for_channel(&self, channel: &str) -> Option<Arc<Session>> {
+        self.session(channel).ok().or_else(|| {
+            let routes = self.routes.borrow();
+            let slot_map = routes.as_ref()?.as_ref().ok()?;
+            slot_map.iter().find_map(|(_, primary)| primary.session().ok())
+        })
+    }
+
+    /// Is told whenever a key may have a different session.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.clone()
     }
 
     /// Asks for the primaries to be looked up again.
@@ -75,7 +94,12 @@ impl Router {
     }
 }
 
-async fn follow(dialer: Arc<Dialer>, routes: watch::Sender<Routes>, trouble: Arc<Notify>) {
+async fn follow(
+    dialer: Arc<Dialer>,
+    routes: watch::Sender<Routes>,
+    changes: watch::Sender<()>,
+    trouble: Arc<Notify>,
+) {
     // After a planned Sentinel failover the old primary takes writes for several seconds, with no
     // error to give it away. A Cluster node says at once that it has lost a slot.
     let is_sentinel = matches!(dialer.location.topology, Topology::Sentinel { .. });
@@ -85,8 +109,9 @@ async fn follow(dialer: Arc<Dialer>, routes: watch::Sender<Routes>, trouble: Arc
     loop {
         match discovery.find_primaries().await {
             Ok(primaries) => {
-                slot_map = remap(&dialer, &slot_map, primaries);
+                slot_map = remap(&dialer, &slot_map, primaries, &changes);
                 routes.send_replace(Some(Ok(slot_map.clone())));
+                changes.send_replace(());
             }
             Err(error) if slot_map.is_empty() => {
                 routes.send_replace(Some(Err(error)));
@@ -105,12 +130,17 @@ async fn follow(dialer: Arc<Dialer>, routes: watch::Sender<Routes>, trouble: Arc
     }
 }
 
-fn remap(dialer: &Arc<Dialer>, old: &SlotMap, primaries: Primaries) -> SlotMap {
+fn remap(
+    dialer: &Arc<Dialer>,
+    old: &SlotMap,
+    primaries: Primaries,
+    changes: &watch::Sender<()>,
+) -> SlotMap {
     let mut slot_map = SlotMap::new();
     for (slots, host) in primaries {
         let primary = match old.iter().chain(&slot_map).find(|(_, primary)| primary.host == host) {
             Some((_, primary)) => Arc::clone(primary),
-            None => Arc::new(Primary::start(Arc::clone(dialer), host)),
+            None => Arc::new(Primary::start(Arc::clone(dialer), host, changes.clone())),
         };
         slot_map.push((slots, primary));
     }

@@ -57,13 +57,15 @@ async fn stay_subscribed(router: &Router, channel: &str, sender: &Sender<Heard>)
     let mut changes = router.changes();
     let (mut pause, mut said_lost) = (RETRY, false);
     loop {
+        // Once subscribed, waiting for room would let messages pile up without limit.
+        let Ok(room) = sender.reserve().await else { return };
         changes.mark_unchanged();
         let session = router.session_for_channel(channel);
         if let Some(session) = &session {
             let attempt = async {
                 let pubsub = subscribe(router, session, channel).await?;
                 said_lost = false;
-                let _ = sender.send(Heard::Subscribed).await;
+                room.send(Heard::Subscribed);
                 listen(pubsub, router, session, sender).await;
                 Ok(())
             };
@@ -75,6 +77,8 @@ async fn stay_subscribed(router: &Router, channel: &str, sender: &Sender<Heard>)
                 Ok(()) => RETRY,
                 Err(failure) => back_off(pause, failure, session, channel),
             };
+        } else {
+            drop(room);
         }
         if !said_lost {
             tracing::debug!("not subscribed to {channel}");

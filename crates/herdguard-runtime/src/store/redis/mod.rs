@@ -1,51 +1,54 @@
 //! The store that a fleet shares: Redis or Valkey, with one script call for each sync.
 
-mod dial;
-mod discovery;
-mod notice;
-mod primary;
-mod router;
+pub mod client;
+mod format_1;
 mod script;
 mod wire;
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use dial::Dialer;
-use herdguard_config::location::Host;
 use herdguard_config::location::RedisLocation;
-use herdguard_core::sync::{SyncReply, SyncRequest};
-use primary::Session;
-use redis::{RedisError, RedisResult, cmd};
-use router::Router;
-use tokio::time::timeout;
+use herdguard_core::sync::{FLEET_SPACE, SyncReply, SyncRequest};
+use parking_lot::Mutex;
+use redis::FromRedisValue;
+use tokio::sync::mpsc;
 
+use self::client::{Client, EvalError, Heard, Script};
 use super::StoreError::{self, Refused, Unavailable};
-use super::{Clock, Store, SyncFuture, overtaken};
+use super::{BoxFuture, Clock, Store, StoreEvent, SyncFuture, overtaken};
 
 const TIMEOUT: Duration = Duration::from_millis(200);
 
-/// How long `open` waits to learn whether the store is to be refused.
-const FIRST_CONTACT: Duration = Duration::from_secs(1);
-
-/// For a caller that does not give up by itself.
-const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
+static SYNC: LazyLock<Script> = LazyLock::new(|| Script::new(&script::source()));
+static FORMAT_1: LazyLock<Script> = LazyLock::new(|| Script::new(format_1::SOURCE));
 
 #[derive(Clone)]
 pub struct RedisStore {
-    router: Arc<Router>,
+    connection: Arc<Connection>,
     instance: String,
     clock: Option<Clock>,
+}
+
+struct Connection {
+    client: Client,
+    channel: String,
+    pushed: tokio::sync::Mutex<mpsc::Receiver<Heard>>,
+    /// The spaces whose format 1 has been carried over.
+    migrated: Mutex<HashSet<String>>,
 }
 
 impl RedisStore {
     /// Its connections live on the runtime that calls this.
     pub async fn open(location: &RedisLocation, instance: &str) -> Result<Self, StoreError> {
-        let router = Arc::new(Router::start(Dialer::new(location)?));
-        match router.refusal(FIRST_CONTACT).await {
-            Some(refusal) => Err(refusal),
-            None => Ok(Self { router, instance: instance.to_owned(), clock: None }),
-        }
+        let client = Client::open(location).await?;
+        // A channel is the same in every database.
+        let channel = format!("herdguard:news:{}", location.db);
+        let pushed = client.subscribe(channel.clone()).into();
+        let migrated = Mutex::new(HashSet::from([FLEET_SPACE.to_owned()]));
+        let connection = Arc::new(Connection { client, channel, pushed, migrated });
+        Ok(Self { connection, instance: instance.to_owned(), clock: None })
     }
 
     /// Another instance, on the same connections.
@@ -58,92 +61,78 @@ impl RedisStore {
         Self { clock: Some(clock), ..self }
     }
 
-    async fn send(&self, upstream: &str, request: &SyncRequest) -> Result<SyncReply, StoreError> {
-        let tag = script::tag(upstream);
-        let mut check = CheckOnDrop { router: Some(&self.router), session: None };
-        let primary = self.router.primary(&tag)?;
-        let session = primary.session()?;
-        check.session = Some(Arc::clone(&session));
+    async fn migrate(&self, space: &str) -> Result<(), StoreError> {
+        let keys = format_1::KEYS.map(|name| script::prefix(space) + name);
+        let facts = format_1::facts(self.eval(space, &FORMAT_1, &keys, &[]).await?);
+        if !facts.is_empty() {
+            self.send(space, &SyncRequest { facts, ..SyncRequest::default() }).await?;
+        }
+        self.connection.migrated.lock().insert(space.to_owned());
+        Ok(())
+    }
 
-        let keys = script::keys(&tag, request);
-        let arguments =
-            wire::arguments(&self.instance, request, self.clock.as_ref().map(|now| now()));
-        let answer = timeout(SYNC_TIMEOUT, run(&session, &keys, &arguments))
-            .await
-            .map_err(|_| dial::silent(&primary.host))?
-            .map_err(|error| explain(&error, &session, &primary.host, upstream))?;
-        check.router = None;
-
+    async fn send(&self, space: &str, request: &SyncRequest) -> Result<SyncReply, StoreError> {
+        let now = self.clock.as_ref().map(|now| now());
+        let channel = &self.connection.channel;
+        let sender = wire::Sender { instance: &self.instance, space, channel, now };
+        let (keys, argument) = (script::keys(space, request), wire::argument(&sender, request));
+        let answer: wire::Answer = self.eval(space, &SYNC, &keys, &[argument]).await?;
         if answer.0.is_empty() {
             return Err(overtaken());
         }
-        wire::reply(&self.instance, request, answer).ok_or_else(|| {
-            Unavailable(format!("Redis at {} gave a reply that cannot be read", primary.host))
-        })
+        wire::reply(request, answer).ok_or_else(|| unreadable(space))
     }
-}
 
-async fn run(
-    session: &Session,
-    keys: &[String],
-    arguments: &[String],
-) -> RedisResult<wire::Answer> {
-    let mut commands = session.commands.clone();
-    let mut call = async |verb, script: &str| {
-        cmd(verb)
-            .arg(script)
-            .arg(keys.len())
-            .arg(keys)
-            .arg(arguments)
-            .query_async(&mut commands)
-            .await
-    };
-    match call("EVALSHA", &script::HASH).await {
-        Err(error) if error.code() == Some("NOSCRIPT") => call("EVAL", &script::SOURCE).await,
-        answer => answer,
-    }
-}
-
-fn explain(error: &RedisError, session: &Session, host: &Host, upstream: &str) -> StoreError {
-    if let Some(why) = script::refusal(error) {
-        return Refused(format!("cannot use Redis at {host} for {upstream}: {why}"));
-    }
-    // Before Redis 7, an error inside a script has its code in the text.
-    let demoted = matches!(error.code(), Some("READONLY" | "MASTERDOWN"))
-        || error.detail().is_some_and(|detail| detail.contains("READONLY"));
-    // A new connection looks the name up again, and it may now lead to the new primary.
-    if demoted || error.is_io_error() || error.is_unrecoverable_error() {
-        session.broken.notify_one();
-    }
-    dial::failure(host, error)
-}
-
-/// Has the connection checked unless the sync is answered. A frozen server shows only as a
-/// caller that gives up.
-struct CheckOnDrop<'a> {
-    router: Option<&'a Router>,
-    session: Option<Arc<Session>>,
-}
-
-impl Drop for CheckOnDrop<'_> {
-    fn drop(&mut self) {
-        if let Some(router) = self.router {
-            router.report_trouble();
-            self.session.iter().for_each(|session| session.needs_check.notify_one());
+    async fn eval<T: FromRedisValue>(
+        &self,
+        space: &str,
+        script: &Script,
+        keys: &[String],
+        arguments: &[String],
+    ) -> Result<T, StoreError> {
+        match self.connection.client.eval(script, keys, arguments).await {
+            Ok(value) => T::from_redis_value(value).map_err(|_| unreadable(space)),
+            Err(EvalError::Store(error)) => Err(error),
+            Err(EvalError::Script { host, error }) => Err(match script::refusal(&error) {
+                Some(why) => Refused(format!("cannot use Redis at {host} for `{space}`: {why}")),
+                None => Unavailable(format!("Redis at {host} failed: {error}")),
+            }),
         }
     }
 }
 
+fn unreadable(space: &str) -> StoreError {
+    Refused(format!("Redis holds something for `{space}` that herdguard cannot read"))
+}
+
 impl Store for RedisStore {
-    fn sync<'a>(&'a self, upstream: &'a str, request: &'a SyncRequest) -> SyncFuture<'a> {
-        Box::pin(self.send(upstream, request))
+    fn sync<'a>(&'a self, space: &'a str, request: &'a SyncRequest) -> SyncFuture<'a> {
+        Box::pin(async move {
+            if !self.connection.migrated.lock().contains(space) {
+                self.migrate(space).await?;
+            }
+            self.send(space, request).await
+        })
     }
 
-    fn is_shared(&self) -> bool {
+    fn is_for_fleet(&self) -> bool {
         true
     }
 
     fn timeout(&self) -> Duration {
         TIMEOUT
+    }
+
+    fn next_event(&self) -> BoxFuture<'_, Option<StoreEvent>> {
+        Box::pin(async {
+            Some(match self.connection.pushed.lock().await.recv().await? {
+                Heard::Subscribed => StoreEvent::Pushing(true),
+                Heard::Lost => StoreEvent::Pushing(false),
+                Heard::Message(message) => {
+                    let (space, news) = wire::pushed(&message).unwrap_or_default();
+                    StoreEvent::News { space, news }
+                }
+            })
+        })
     }
 }

@@ -3,8 +3,11 @@
 Exits with 0 if every run meets every target, 1 on a miss, and 2 if it could not run.
 """
 
+from crash_workloads import WORKLOADS as CRASHES
 from figures import main
-from fleet_workloads import WORKLOADS
+from fleet_workloads import WORKLOADS as FLEETS
+from store_workloads import WORKLOADS as STORES
+from upgrade_workloads import WORKLOADS as UPGRADES
 
 if __name__ == "__main__":
-    main(__doc__, WORKLOADS, jobs=1)
+    main(__doc__, {**FLEETS, **CRASHES, **STORES, **UPGRADES}, jobs=1)

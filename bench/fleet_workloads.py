@@ -13,7 +13,7 @@ from harness import load
 from harness.guard import Guard, wait_for_fleet
 from harness.quotas import monthly, spend_through_kills
 from harness.redis_server import RedisServer
-from harness.stamps import StampingApi, seconds_to_answer
+from harness.stamps import StampingApi, timed_get
 from workloads import CALLER_TIMEOUT, LATENCY, outage_offsets
 
 GUARDS = 12
@@ -76,8 +76,8 @@ def longest_answer(
         waits = []
         for number, offset in enumerate(load.poisson(25, seconds, rng)):
             sleep_until(start + offset)
-            waits.append(pool.submit(seconds_to_answer, rng.choice(urls), f"/{upstream}/{number}"))
-        return round(1000 * max(wait.result() for wait in waits))
+            waits.append(pool.submit(timed_get, rng.choice(urls), f"/{upstream}/{number}"))
+        return round(1000 * max(wait.result()[1] for wait in waits))
 
 
 def store_outage(seed: int, *, fail: Act, mend: Act) -> list[Figure]:
@@ -123,16 +123,16 @@ def kills(seed: int, *, shared: bool) -> list[Figure]:
     ]
 
 
-def outage(seed: int) -> list[Figure]:
+def outage(seed: int, *, guards: int, most_calls: int) -> list[Figure]:
     rng = random.Random(seed)
-    with StampingApi(LATENCY) as api, fleet({"api": {"url": api.url}}) as (_, urls):
+    with StampingApi(LATENCY) as api, fleet({"api": {"url": api.url}}, guards) as (_, urls):
         start = time.monotonic()
         down, up = start + 3, start + 13
         api.status_at = lambda at: 503 if down <= at < up else 200
         schedule = spread(outage_offsets(rng), urls, rng)
         statuses = asyncio.run(load.play(schedule, start, CALLER_TIMEOUT))
     return [
-        Figure("calls in the outage", len(api.between(down, up)), at_most=60),
+        Figure("calls in the outage", len(api.between(down, up)), at_most=most_calls),
         Figure("requests failed", len(statuses) - statuses.count(200)),
         Figure("peak calls/s after", load.peak(at for at in api.arrivals if at >= up)),
     ]
@@ -143,8 +143,7 @@ def work_done(redis: RedisServer) -> tuple[int, int, float]:
     lines = [line for name, line in redis.info("commandstats").items() if "_eval" in name]
     stats = [dict(field.split("=") for field in line.split(",")) for line in lines]
     calls, micros = (sum(int(stat[key]) for stat in stats) for key in ("calls", "usec"))
-    cpu = redis.info("cpu")
-    return calls, micros, 1e6 * (float(cpu["used_cpu_sys"]) + float(cpu["used_cpu_user"]))
+    return calls, micros, 1e6 * redis.cpu_seconds()
 
 
 def store_load(seed: int, *, guards: int, offered: int, limit: str) -> list[Figure]:
@@ -176,7 +175,8 @@ WORKLOADS: Workloads = {
     "redis-frozen": partial(store_outage, fail=RedisServer.freeze, mend=RedisServer.thaw),
     "kills-sqlite": partial(kills, shared=False),
     "kills-redis": partial(kills, shared=True),
-    "outage": outage,
+    "outage": partial(outage, guards=GUARDS, most_calls=60),
+    "outage-60": partial(outage, guards=60, most_calls=40),
     "load-idle": partial(store_load, guards=GUARDS, offered=0, limit="60/s"),
     "load-busy": partial(store_load, guards=2, offered=600, limit="10000/s"),
     "load-saturated": partial(store_load, guards=GUARDS, offered=300, limit="60/s"),

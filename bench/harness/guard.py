@@ -34,7 +34,8 @@ def forget_proxies() -> None:
 class Guard:
     """One `herdguard serve`. With no `config`, its folder has no configuration file.
 
-    A `wrapper` is a command that prepares the process and then becomes the guard.
+    A `wrapper` is a command that prepares the process and then becomes the guard. A `program` is
+    a build to serve with in place of the one under test.
     """
 
     def __init__(
@@ -43,8 +44,9 @@ class Guard:
         args: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
         wrapper: Sequence[str] = (),
+        program: Path | None = None,
     ) -> None:
-        self._command = [*wrapper, str(binary()), "serve", *args]
+        self._command = [*wrapper, str(program or binary()), "serve", *args]
         for flag in ("--listen", "--admin"):
             if flag not in args:
                 self._command += [flag, ANY_PORT]
@@ -88,11 +90,14 @@ class Guard:
         self.process.kill()
         self.wait()
 
-    def restart(self) -> None:
-        """With a clean stop."""
+    def stop(self) -> None:
         self.signal(signal.SIGTERM)
         if self.wait() != 0:
             raise RuntimeError(f"the guard did not stop cleanly:\n{self.log}")
+
+    def restart(self) -> None:
+        """With a clean stop."""
+        self.stop()
         self.start()
 
     def reload(self) -> bool:
@@ -115,6 +120,11 @@ class Guard:
 
     def status(self) -> Any:
         return call(self.admin_url, "/api/status").json()
+
+    def alerts(self, rule: str) -> list[str]:
+        """Each recent `firing` and `resolved` of the rule, oldest first."""
+        recent = call(self.admin_url, "/api/alerts").json()["recent"]
+        return [alert["status"] for alert in reversed(recent) if alert["rule"] == rule]
 
     @property
     def log(self) -> str:

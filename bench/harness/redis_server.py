@@ -120,6 +120,10 @@ class RedisServer:
         fields = (line.partition(":") for line in self.ask("INFO", section).decode().splitlines())
         return {name: value for name, colon, value in fields if colon}
 
+    def cpu_seconds(self) -> float:
+        cpu = self.info("cpu")
+        return float(cpu["used_cpu_sys"]) + float(cpu["used_cpu_user"])
+
     def dump(self) -> bytes:
         """All that it holds, uncompressed."""
         self.ask("SAVE")

@@ -33,13 +33,14 @@ def _receive(connection: socket.socket) -> tuple[bytes, float]:
     return data, seconds + nanoseconds / 1e9 - _WALL_AHEAD
 
 
-def seconds_to_answer(url: str, target: str) -> float:
-    """From sending a GET until its answer arrives, whatever that is."""
+def timed_get(url: str, target: str) -> tuple[int, float]:
+    """The status, and the seconds from sending the request until its answer arrived."""
     with Connection(url) as connection:
         connection.socket.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
         sent = time.monotonic()
         connection.request(target)
-        return _receive(connection.socket)[1] - sent
+        head, at = _receive(connection.socket)
+        return int(head.split(b" ")[1]), at - sent
 
 
 class StampingApi:

@@ -15,6 +15,10 @@ use super::queue::{Queue, Switch, Work};
 /// Lines gather for this long, so that a busy guard does not wake the thread for each.
 const GATHER: Duration = Duration::from_millis(5);
 
+/// Linux's `PIPE_BUF`. A pipe may mix a longer write with another process's, and over a restart two
+/// guards write to the same log.
+const ATOMIC_WRITE: usize = 4096;
+
 pub fn open(target: &AccessLogTarget) -> Result<File, String> {
     match target {
         // A descriptor of its own has no buffer, which would hide how much a failed write took.
@@ -72,6 +76,18 @@ fn encode(lines: &[Line]) -> Vec<u8> {
     text
 }
 
+/// As many whole lines as fit in an atomic write, and at least one.
+fn next_write(text: &[u8]) -> &[u8] {
+    let mut length = 0;
+    for line in text.split_inclusive(|&byte| byte == b'\n') {
+        if length > 0 && length + line.len() > ATOMIC_WRITE {
+            break;
+        }
+        length += line.len();
+    }
+    &text[..length]
+}
+
 struct Output<W> {
     sink: W,
     /// A write broke off within a line, which must not spoil the next one too.
@@ -91,7 +107,7 @@ impl<W: Write> Output<W> {
             self.torn = false;
         }
         while !text.is_empty() {
-            match self.sink.write(text) {
+            match self.sink.write(next_write(text)) {
                 Ok(0) => return Err(lost(text, ErrorKind::WriteZero.into())),
                 Ok(taken) => {
                     self.torn = text[taken - 1] != b'\n';
@@ -108,6 +124,13 @@ impl<W: Write> Output<W> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_write_is_whole_lines_that_a_pipe_keeps_together() {
+        let line = |length: usize| "x".repeat(length - 1) + "\n";
+        assert_eq!(next_write(line(1000).repeat(9).as_bytes()).len(), 4000);
+        assert_eq!(next_write(line(5000).repeat(2).as_bytes()).len(), 5000);
+    }
 
     #[test]
     fn a_full_disk_costs_the_lines_that_did_not_fit_and_none_after_them() {

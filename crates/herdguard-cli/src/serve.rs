@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use herdguard_server::Start;
 use tracing::{Level, warn};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::{ParseError, Targets};
@@ -23,14 +24,22 @@ pub struct Args {
     /// The address of the admin API [default: 127.0.0.1:7481]
     #[arg(long, value_name = "ADDR")]
     admin: Option<String>,
+    /// Take over from the guard that is running, if there is one, with no call lost
+    #[arg(long)]
+    replace: bool,
 }
 
 pub fn run(args: Args) -> ExitCode {
     let load = args.settings.loader(args.listen, args.admin);
     let Some(config) = reported(load()) else { return Exit::CouldNotRun.into() };
+    // This changes the environment, so it comes before the first thread.
+    let start = match herdguard_server::activated_sockets() {
+        Ok(inherited) => Start { replace: args.replace, inherited },
+        Err(error) => return output::could_not_run(error).into(),
+    };
 
     let log = start_log(Level::INFO);
-    let served = herdguard_server::serve(config, load);
+    let served = herdguard_server::serve(config, start, load);
     drop(log);
     served.map_or_else(output::could_not_run, |()| Exit::Clean).into()
 }

@@ -91,7 +91,7 @@ pub fn load(
     env: &dyn Fn(&str) -> Option<String>,
 ) -> Result<Loaded, ConfigError> {
     let source = path.map(Source::read).transpose()?.unwrap_or_default();
-    read(&source, overrides, env)
+    read(&source, path, overrides, env)
 }
 
 /// The file's `admin`, if it has one.
@@ -131,17 +131,18 @@ pub fn parse(
     overrides: &Overrides,
     env: &dyn Fn(&str) -> Option<String>,
 ) -> Result<Loaded, ConfigError> {
-    read(&Source::new(Path::new(name), text)?, overrides, env)
+    read(&Source::new(Path::new(name), text)?, None, overrides, env)
 }
 
 fn read(
     source: &Source,
+    file: Option<&Path>,
     overrides: &Overrides,
     env: &dyn Fn(&str) -> Option<String>,
 ) -> Result<Loaded, ConfigError> {
     let root = yaml::parse(source)?;
     let mut reader =
         Reader::new(source, &root, Dialect::Config { env, sections: sections::SUGGESTED });
-    let config = sections::read(&mut reader, &root, overrides);
+    let config = sections::read(&mut reader, &root, overrides, file);
     reader.finish().map(|warnings| Loaded { config, warnings })
 }

@@ -19,6 +19,9 @@ use crate::{Location, OutboundProxy, Secret, TlsConfig};
 pub struct Config {
     pub listen: SocketAddr,
     pub admin: SocketAddr,
+    /// The configuration file, unless a flag or a variable gives `listen` or `admin`. Only one guard
+    /// at a time can run from such a file, so it identifies the guard even if both addresses change.
+    pub identifying_file: Option<PathBuf>,
     /// What callers and the admin API's users must present, if anything.
     pub token: Option<Secret>,
     /// Public DNS names, in lower case, by which the guard may be addressed without a token.
@@ -27,6 +30,8 @@ pub struct Config {
     pub workers: Option<usize>,
     /// How long calls in progress may take to finish once the guard is told to stop.
     pub drain: Duration,
+    /// Whether the file sets `drain`. If not, a guard that is replaced takes longer than the default.
+    pub drain_is_written: bool,
     pub store: Location,
     /// Whether the file names the store. The default one is not made until it is needed.
     pub store_is_written: bool,

@@ -16,8 +16,9 @@ mod outbound;
 mod settings;
 
 pub use dispatch::OwnAnswer;
-pub use inbound::{MAX_CONNECTIONS, Ports, Worker};
+pub use inbound::{MAX_CONNECTIONS, Ports, Stage, Worker};
 pub use net::alarm::Alarms;
+pub use net::inherited::Inherited;
 pub use net::listener::{ListenError, Listener, http1};
 pub use outbound::no_proxy::without as no_proxy_without;
 pub use outbound::{Clients, Endpoint, UsageSource};

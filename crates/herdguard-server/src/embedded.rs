@@ -35,7 +35,7 @@ impl Embedded {
             let tell = move |addresses, shared, reporters| {
                 listening.send((addresses, shared, reporters)).unwrap_or_default()
             };
-            server::block_on(server::run(config, ordered, tell))
+            server::block_on(server::run(config, None, ordered, tell))
         })?;
         match addresses.recv() {
             Ok(([calls, admin], shared, reporters)) => {

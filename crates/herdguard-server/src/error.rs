@@ -1,6 +1,7 @@
 //! Why the server could not start.
 
 use std::io;
+use std::net::SocketAddr;
 
 use herdguard_proxy::{ListenError, SetupError};
 use herdguard_runtime::store::StoreError;
@@ -15,6 +16,11 @@ pub enum ServeError {
     Setup(String),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(
+        "systemd listens on {0}, which is not `listen`, `admin` or an upstream's `listen`; make \
+         the socket unit and the configuration agree"
+    )]
+    UnusedSocket(SocketAddr),
     #[error("cannot start: {0}")]
     System(#[from] io::Error),
 }

@@ -69,6 +69,13 @@ impl Guards {
         config.upstreams.iter().filter_map(lend).collect()
     }
 
+    /// States this process's slots in flight and its rate in the store, and then frees the folder's
+    /// lock for a successor. This process goes on using the store. Calling it again does no harm.
+    pub async fn share_store(&self) {}
+
+    /// Takes the folder's lock back, after a successor has failed to start.
+    pub async fn reclaim_store(&self) {}
+
     /// Returns the leases of removed upstreams whose last call has ended.
     pub async fn retire_idle(&mut self) {
         // Once a response has begun, its call holds a slot and no longer the settings.

@@ -17,7 +17,7 @@ use crate::shared::Shared;
 pub struct Reporters {
     journal: Arc<Journal>,
     access_log: Arc<AccessLog>,
-    alerts: Arc<Alerts>,
+    pub alerts: Arc<Alerts>,
     pub metrics: Arc<Metrics>,
     dashboard: Arc<Dashboard>,
 }
@@ -54,9 +54,9 @@ impl Reporters {
         self.dashboard.configure(config);
     }
 
-    /// Starts the background work, on the main thread.
+    /// Starts the background work, on the main thread. Alerts start later, once the previous guard
+    /// has given up its own.
     pub fn start(&self, shared: &Arc<Shared>) {
-        self.alerts.start(shared);
         self.dashboard.start(shared);
     }
 

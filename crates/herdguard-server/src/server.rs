@@ -2,33 +2,48 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use herdguard_config::units::format_duration;
 use herdguard_config::{Config, ConfigError, Loaded};
-use herdguard_proxy::{Listener, MAX_CONNECTIONS, Ports, PreparedEndpoints, Settings, Worker};
+use herdguard_proxy::{
+    Inherited, Listener, MAX_CONNECTIONS, Ports, PreparedEndpoints, Settings, Stage, Worker,
+};
 use tokio::sync::{mpsc, watch};
-use tokio::task::LocalSet;
+use tokio::task::{self, LocalSet, spawn_local};
 use tokio::time::sleep;
 use tracing::{error, info, warn};
 
+use crate::admin::Admin;
+use crate::alerts::Saved;
+use crate::drain::Drain;
 use crate::error::ServeError;
 use crate::guards::Guards;
+use crate::handover::{self, Predecessor, Step, Successor, Successors};
 use crate::orders::{self, Order, Orders};
 use crate::reload::{self, Load};
 use crate::reporters::Reporters;
 use crate::shared::Shared;
 use crate::side_thread::SideThread;
 use crate::usage::Pollers;
-use crate::{admin, certificate_path};
+use crate::{certificate_path, systemd};
 
 /// More threads than this would only split the pools further: each serves tens of thousands of
 /// calls a second.
 const MAX_DEFAULT_WORKERS: usize = 8;
 
 const RETIRE_EVERY: Duration = Duration::from_millis(500);
+const CHECK_DRAIN_EVERY: Duration = Duration::from_millis(10);
+
+/// How a guard that has its process to itself starts.
+pub struct Start {
+    /// Whether it takes over from a guard that is not stopping.
+    pub replace: bool,
+    pub inherited: Inherited,
+}
 
 /// What the main thread keeps from one version of the settings to the next.
 struct Server {
@@ -38,14 +53,22 @@ struct Server {
     _accepting: SideThread,
     pollers: Pollers,
     addresses: [SocketAddr; 2],
+    admin: Admin,
+    successors: Successors,
+    /// Takes over the predecessor's alerts, and later passes them on to the successor.
+    moving_alerts: Option<task::JoinHandle<()>>,
 }
 
 /// Runs the proxy until it is told to stop and has drained. On SIGHUP it calls `reload`.
 pub fn serve(
     config: Config,
+    start: Start,
     reload: impl Fn() -> Result<Loaded, ConfigError> + Send + Sync + 'static,
 ) -> Result<(), ServeError> {
-    block_on(async { run(config, orders::from_signals(Arc::new(reload))?, |_, _, _| ()).await })
+    block_on(async {
+        let orders = orders::from_signals(Arc::new(reload))?;
+        run(config, Some(start), orders, |_, _, _| systemd::notify("READY=1")).await
+    })
 }
 
 pub(crate) fn block_on(
@@ -61,44 +84,55 @@ pub(crate) fn block_on(
     result
 }
 
-/// `listening` is given the addresses for calls and for admin.
+/// `listening` is given the addresses for calls and for admin. With no `start`, the guard is within
+/// another command, and neither takes over nor can be replaced.
 pub(crate) async fn run(
     config: Config,
+    mut start: Option<Start>,
     orders: mpsc::UnboundedReceiver<Order>,
     listening: impl FnOnce([SocketAddr; 2], Arc<Shared>, Arc<Reporters>),
 ) -> Result<(), ServeError> {
     let mut orders = Orders::new(orders);
     let endpoints = PreparedEndpoints::all(&config)?;
+    // If the start fails, this outlives the store, so that the old guard finds that free again.
+    let mut predecessor = match &mut start {
+        Some(Start { replace, inherited }) => {
+            Predecessor::find(&config, *replace, inherited).await?
+        }
+        None => None,
+    };
     let mut guards = Guards::open(&config).await?;
     let mut threads = Vec::new();
-    let served = async {
-        let mut server = Server::start(config, endpoints, &mut guards, &mut threads).await?;
-        listening(server.addresses, Arc::clone(&server.shared), Arc::clone(&guards.reporters));
-        loop {
-            tokio::select! {
-                order = orders.next() => {
-                    let Order::Reload(load) = order else { break };
-                    tokio::select! {
-                        () = orders.stop() => break,
-                        reloaded = server.reload(&load, &mut guards) => match reloaded {
-                            Ok(()) => info!("reloaded"),
-                            Err(why) => why.lines().for_each(|line| error!("not reloaded: {line}")),
-                        },
-                    }
-                }
-                () = sleep(RETIRE_EVERY) => guards.retire_idle().await,
-            }
-        }
-        Ok::<_, ServeError>(server.drain(&mut orders).await)
+    let inherited = start.map(|start| start.inherited);
+    let started = tokio::select! {
+        biased;
+        // A start that has been called off must not take over, only to stop.
+        () = orders.stop() => Ok(None),
+        started = Server::start(
+            config, endpoints, inherited, &mut predecessor, &mut guards, &mut threads,
+        ) => started.map(Some),
     };
-    let cut = served.await;
+    // These two outlive the store too: a guard that starts meanwhile waits for them to close.
+    let (last_open, cut) = match started {
+        Ok(Some(mut server)) => {
+            listening(server.addresses, Arc::clone(&server.shared), Arc::clone(&guards.reporters));
+            let drain = server.serve(&mut orders, &mut guards).await;
+            let cut = server.drain(drain, &mut orders, &guards).await;
+            (Some(server.finish(&mut orders).await), Ok(cut))
+        }
+        Ok(None) => (None, Ok(0)),
+        Err(error) => (None, Err(error)),
+    };
     // Calls that were cut must be gone before what is left of the leases goes back. A panic has
     // printed its own message.
     let join = move || threads.into_iter().for_each(|thread| drop(thread.join()));
-    let _ = tokio::task::spawn_blocking(join).await;
+    let _ = task::spawn_blocking(join).await;
     tokio::select! {
         () = guards.leave_all() => {}
         () = orders.stop() => {}
+    }
+    if let Some((mut admin, _successors)) = last_open {
+        admin.close().await;
     }
     match cut? {
         0 => info!("stopped"),
@@ -108,31 +142,47 @@ pub(crate) async fn run(
 }
 
 impl Server {
+    /// All that can fail comes before the predecessor is told to stop accepting.
     async fn start(
         config: Config,
         endpoints: PreparedEndpoints,
+        inherited: Option<Inherited>,
+        predecessor: &mut Option<Predecessor>,
         guards: &mut Guards,
         threads: &mut Vec<JoinHandle<()>>,
     ) -> Result<Self, ServeError> {
         guards.start_new(&config).await?;
-        let settings = Arc::new(ArcSwap::from_pointee(Settings::empty(&config)));
-        let shared = Arc::new(Shared { settings, stopping: watch::Sender::new(false) });
+        let shared = Arc::new(Shared {
+            settings: Arc::new(ArcSwap::from_pointee(Settings::empty(&config))),
+            stage: watch::Sender::new(Stage::Serving),
+            is_replaced: false.into(),
+        });
 
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut workers = Vec::new();
         for _ in 0..config.workers.unwrap_or(cores.min(MAX_DEFAULT_WORKERS)) {
             let (worker, thread) =
-                Worker::spawn(Arc::clone(&shared.settings), shared.stopping.subscribe())?;
+                Worker::spawn(Arc::clone(&shared.settings), shared.stage.subscribe())?;
             workers.push(worker);
             threads.push(thread);
         }
         let accepting = SideThread::start("accept").await?;
         let mut ports = Ports::new(workers, accepting.runtime.clone());
-        let calls = ports.listen(config.listen, "calls")?;
-        let own = ports.bind(&config)?;
-        let admin = Listener::bind(config.admin, "admin")?;
+        let is_replaceable = inherited.is_some();
+        let mut inherited = inherited.unwrap_or_default();
+        let calls = ports.listen(config.listen, "calls", &mut inherited)?;
+        let own = ports.bind(&config, &mut inherited)?;
+        let admin = Listener::open(config.admin, "admin", &mut inherited)?;
+        if let Some(address) = inherited.unused_activated() {
+            return Err(ServeError::UnusedSocket(address));
+        }
         let addresses = [calls.address()?, admin.address()?];
         endpoints.authority.publish(&config).map_err(ServeError::Setup)?;
+        let successors =
+            is_replaceable.then(|| Successors::listen(&config, addresses)).unwrap_or_default();
+        if let Some(predecessor) = predecessor {
+            predecessor.take_over().await?;
+        }
 
         announce(&config, None);
         ports.open_shared(calls);
@@ -145,18 +195,69 @@ impl Server {
         )));
         ports.start_accepting();
         guards.reporters.start(&shared);
-        admin.announce();
+        let (alerts, for_alerts) = (Arc::clone(&guards.reporters.alerts), Arc::clone(&shared));
+        let predecessor = predecessor.take();
+        let moving_alerts = Some(spawn_local(async move {
+            let inherited = match predecessor {
+                Some(predecessor) => predecessor.alerts().await,
+                None => Saved::default(),
+            };
+            alerts.start(&for_alerts, inherited).await;
+        }));
         let reports = guards.reporters.routes(&shared);
-        tokio::spawn(admin::serve(admin, addresses[0], Arc::clone(&shared), reports));
+        let admin = Admin::start(admin, addresses[0], Arc::clone(&shared), reports);
         let mut pollers = Pollers::default();
         pollers.follow(&shared);
-        Ok(Self { config, shared, ports, _accepting: accepting, pollers, addresses })
+        Ok(Self {
+            config,
+            shared,
+            ports,
+            _accepting: accepting,
+            pollers,
+            addresses,
+            admin,
+            successors,
+            moving_alerts,
+        })
+    }
+
+    /// Until it is told to stop, or is replaced.
+    async fn serve(&mut self, orders: &mut Orders, guards: &mut Guards) -> Drain {
+        loop {
+            tokio::select! {
+                order = orders.next() => match order {
+                    Order::Stop => break,
+                    Order::Respawn => handover::respawn(),
+                    Order::Reload(load) => tokio::select! {
+                        () = orders.stop() => break,
+                        reloaded = self.reload(&load, guards) => match reloaded {
+                            Ok(()) => info!("reloaded"),
+                            Err(why) => why.lines().for_each(|line| error!("not reloaded: {line}")),
+                        },
+                    },
+                },
+                step = self.successors.next(false) => match step {
+                    Step::Asked => self.offer(guards).await,
+                    Step::Failed => guards.reclaim_store().await,
+                    Step::Ready(successor) => {
+                        systemd::notify(&format!("MAINPID={}", successor.pid()));
+                        self.hand_over(successor, guards).await;
+                        return Drain::after_replacement(&self.config);
+                    }
+                },
+                () = sleep(RETIRE_EVERY) => guards.retire_idle().await,
+            }
+        }
+        Drain::after_stop(&self.config, self.ports.listeners().any(|it| it.is_activated))
     }
 
     /// All that can fail comes before the first change.
     async fn reload(&mut self, load: &Load, guards: &mut Guards) -> Result<(), String> {
         let (config, endpoints) = reload::read(load, &self.config).await?;
-        let bound = self.ports.bind(&config).map_err(|error| error.to_string())?;
+        let bound = self
+            .ports
+            .bind(&config, &mut Inherited::default())
+            .map_err(|error| error.to_string())?;
         guards.start_new(&config).await.map_err(|error| error.to_string())?;
         endpoints.authority.publish(&config)?;
 
@@ -174,23 +275,68 @@ impl Server {
         Ok(())
     }
 
-    /// Gives the number of connections that were still open, and so are cut.
-    async fn drain(self, orders: &mut Orders) -> usize {
-        let Self { config, shared, mut ports, pollers, .. } = self;
-        info!("stopping; calls in progress have {} to finish", format_duration(config.drain));
-        drop(pollers);
-        ports.close().await;
-        shared.stopping.send_replace(true);
-        let drained = async {
-            while ports.connections() > 0 {
-                sleep(Duration::from_millis(10)).await;
+    async fn offer(&mut self, guards: &Guards) {
+        guards.share_store().await;
+        self.successors.offer(self.ports.listeners().chain(self.admin.listener())).await;
+    }
+
+    /// Gives up the admin API and the alerts, which a guard that is only stopping keeps.
+    async fn hand_over(&mut self, mut successor: Successor, guards: &Guards) {
+        self.shared.is_replaced.store(true, Relaxed);
+        self.admin.close().await;
+        info!("replaced by process {}", successor.pid());
+        let (alerts, earlier) = (Arc::clone(&guards.reporters.alerts), self.moving_alerts.take());
+        self.moving_alerts = Some(spawn_local(async move {
+            if let Some(taking_over) = earlier {
+                let _ = taking_over.await;
             }
+            alerts.hand_over(async |saved| successor.pass_on_alerts(saved).await).await;
+        }));
+    }
+
+    /// Gives the number of connections that were still open, and so are cut.
+    async fn drain(&mut self, mut drain: Drain, orders: &mut Orders, guards: &Guards) -> usize {
+        self.pollers = Pollers::default();
+        self.ports.close().await;
+        self.shared.stage.send_replace(drain.stage());
+        info!("stopping; calls in progress have {} to finish", format_duration(drain.length));
+        if self.ports.connections() > 0 {
+            guards.share_store().await;
+        }
+        while self.ports.connections() > 0 && !drain.is_over() {
+            tokio::select! {
+                () = orders.stop() => match drain.is_ordered {
+                    true => break,
+                    false => drain.hurry(&self.config),
+                },
+                step = self.successors.next(true) => match step {
+                    Step::Asked => self.offer(guards).await,
+                    Step::Failed => {}
+                    Step::Ready(successor) => self.hand_over(successor, guards).await,
+                },
+                () = sleep(CHECK_DRAIN_EVERY) => {}
+            }
+            let stage = drain.stage();
+            self.shared.stage.send_if_modified(|old| std::mem::replace(old, stage) != stage);
+        }
+        self.ports.connections()
+    }
+
+    /// Ends the workers, and gives the listeners that are still open.
+    async fn finish(self, orders: &mut Orders) -> (Admin, Successors) {
+        let Self { ports, admin, successors, moving_alerts, .. } = self;
+        drop(ports);
+        let finished = async {
+            if let Some(task) = moving_alerts {
+                let _ = task.await;
+            }
+            admin.finish().await;
         };
         tokio::select! {
-            _ = tokio::time::timeout(config.drain, drained) => {}
+            () = finished => {}
             () = orders.stop() => {}
         }
-        ports.connections()
+        (admin, successors)
     }
 }
 

@@ -1,12 +1,15 @@
 //! What every thread sees.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
-use herdguard_proxy::Settings;
+use herdguard_proxy::{Settings, Stage};
 use tokio::sync::watch;
 
 pub struct Shared {
     pub settings: Arc<ArcSwap<Settings>>,
-    pub stopping: watch::Sender<bool>,
+    pub stage: watch::Sender<Stage>,
+    /// Another guard has taken over the listeners.
+    pub is_replaced: AtomicBool,
 }

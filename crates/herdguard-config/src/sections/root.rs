@@ -37,7 +37,8 @@ const KEYS: Table<Config> = keys! {
     "allowed_hosts": Shape::List;
     /// Threads that serve callers, 1 to 256
     workers: count(1..=256usize).optional();
-    /// How long calls in progress may take to finish on SIGTERM or SIGINT
+    /// How long calls in progress may take to finish on SIGTERM or SIGINT, or after
+    /// `serve --replace`, for which the default is 10m
     drain: duration(duration_or_zero), default "30s";
     /// Where rates, quotas and pauses are kept: a folder, or a Redis URL. `memory`, `none` and
     /// `off` are refused.
@@ -58,7 +59,12 @@ const SECTION_KEYS: Table<()> = keys! {
 };
 
 /// The result means something only if the reader finishes without a mistake.
-pub(crate) fn read(reader: &mut Reader, root: &Node, overrides: &Overrides) -> Config {
+pub(crate) fn read(
+    reader: &mut Reader,
+    root: &Node,
+    overrides: &Overrides,
+    file: Option<&Path>,
+) -> Config {
     let fields = reader.mapping(root, &SECTION);
     let auth = fields.section("auth");
     let token = auth.and_then(|node| access::token(reader, node));
@@ -68,6 +74,9 @@ pub(crate) fn read(reader: &mut Reader, root: &Node, overrides: &Overrides) -> C
     let (listen, admin) = (flag("--listen", &overrides.listen), flag("--admin", &overrides.admin));
     let listen = listen.as_ref().or(fields.get("listen"));
     let admin = admin.as_ref().or(fields.get("admin"));
+    let varies =
+        |node: &Node| node.span.is_none() || node.written().is_some_and(|text| text.contains("${"));
+    let identifying_file = file.filter(|_| !listen.into_iter().chain(admin).any(varies));
     let (default_listen, default_admin) = (loopback(7480), DEFAULT_ADMIN);
     // Defaults take their ports first, so that a clash is shown at an address that was written.
     if listen.is_none() {
@@ -96,7 +105,9 @@ pub(crate) fn read(reader: &mut Reader, root: &Node, overrides: &Overrides) -> C
     let mut config = Config {
         listen: listen.unwrap_or(default_listen),
         admin: admin.unwrap_or(default_admin),
+        identifying_file: identifying_file.map(Path::to_owned),
         token,
+        drain_is_written: fields.get("drain").is_some(),
         allowed_hosts: allowed_hosts.unwrap_or_default(),
         store,
         store_is_written: fields.get("store").is_some(),

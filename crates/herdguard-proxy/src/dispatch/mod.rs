@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use http::header::{CONNECTION, HOST, USER_AGENT};
 use http::uri::Authority;
-use http::{HeaderValue, Method, Request, Response, Version, request};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version, request};
 use hyper::body::Incoming;
 
 pub use self::answer::OwnAnswer;
@@ -31,6 +31,8 @@ pub trait Caller {
     fn entry(&self) -> &Entry;
     fn settings(&self) -> Arc<Settings>;
     fn pools(&self) -> &Pools;
+    /// Whether this process is on its way out, so that further requests belong on a new connection.
+    fn should_reconnect(&self) -> bool;
     /// Serves the requests within a CONNECT.
     fn intercept(&self, tunnel: Interception);
 }
@@ -57,6 +59,7 @@ pub fn handle(
         let body =
             CallerBody::new(body, flags.expects_continue && head.version == Version::HTTP_11);
         let gate = body.gate.clone();
+        let (version, is_connect) = (head.version, head.method == Method::CONNECT);
         let result = match destination(&settings, caller.entry(), &head, flags) {
             Ok(Destination::Upstream(target, addressed)) => {
                 if let (Addressed::ByPrefix(_), Some(problem)) =
@@ -84,11 +87,19 @@ pub fn handle(
             if flags.grpc { answer.into_grpc() } else { answer.into_response() }
         });
         // There is no telling whether a body that was not asked for comes next, or another request.
-        if gate.is_some_and(|gate| !gate.is_open()) {
+        let is_out_of_step = gate.is_some_and(|gate| !gate.is_open());
+        let is_last = caller.should_reconnect()
+            && version != Version::HTTP_2
+            && !opens_tunnel(is_connect, response.status());
+        if is_out_of_step || is_last {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response)
     }
+}
+
+fn opens_tunnel(is_connect: bool, status: StatusCode) -> bool {
+    status == StatusCode::SWITCHING_PROTOCOLS || (is_connect && status.is_success())
 }
 
 enum Destination<'a> {

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_rustls::LazyConfigAcceptor;
 
 use super::stream::CallerStream;
-use super::worker::Worker;
+use super::worker::{Stage, Worker};
 use super::{http1, http2};
 use crate::dispatch::{self, Entry, Interception};
 use crate::net::listener::HEAD_TIMEOUT;
@@ -47,6 +47,10 @@ impl dispatch::Caller for Caller {
 
     fn pools(&self) -> &Pools {
         self.worker.pools()
+    }
+
+    fn should_reconnect(&self) -> bool {
+        self.worker.stage() >= Stage::Redirecting
     }
 
     fn intercept(&self, tunnel: Interception) {
@@ -111,29 +115,35 @@ async fn has_bytes(
     tokio::select! {
         biased;
         read = timeout(HEAD_TIMEOUT, stream.read_start()) => matches!(read, Ok(Ok(()))),
-        () = async { worker.stopping().await; sleep_until(stop_at).await } => false,
+        () = async { worker.reached(Stage::Closing).await; sleep_until(stop_at).await } => false,
     }
 }
 
-/// Runs a connection until it ends, closing it in good order at a stop. Returns true, and leaves it
-/// open, if it is still running at a moment when `interrupt` holds.
+/// Runs a connection until it ends, closing it in good order at the stage `close_at`. Returns true,
+/// and leaves it open, if it is still running at a moment when `interrupt` holds.
 pub async fn drive<C: Future>(
     worker: &Worker,
     mut connection: Pin<&mut C>,
+    close_at: Stage,
     close: impl FnOnce(Pin<&mut C>),
     interrupt: impl Fn() -> bool,
 ) -> bool {
-    let mut stopping = pin!(worker.stopping());
-    // One poll is enough for it to wake this task, and each takes a lock.
-    let _ = poll_fn(|cx| Poll::Ready(stopping.as_mut().poll(cx))).await;
-    let ended = poll_fn(|cx| match connection.as_mut().poll(cx) {
-        Poll::Pending if !worker.is_stopping() && !interrupt() => Poll::Pending,
-        polled => Poll::Ready(polled.is_ready()),
+    let mut closing = pin!(worker.reached(close_at));
+    let mut polled_at = None;
+    let ended = poll_fn(|cx| {
+        // One poll in each stage is enough for it to wake this task, and each takes a lock.
+        if polled_at.replace(worker.stage()) != Some(worker.stage()) {
+            let _ = closing.as_mut().poll(cx);
+        }
+        match connection.as_mut().poll(cx) {
+            Poll::Pending if worker.stage() < close_at && !interrupt() => Poll::Pending,
+            polled => Poll::Ready(polled.is_ready()),
+        }
     });
     if ended.await {
         return false;
     }
-    if !worker.is_stopping() {
+    if worker.stage() < close_at {
         return true;
     }
     close(connection.as_mut());

@@ -15,6 +15,7 @@ use hyper_util::rt::TokioIo;
 
 use super::connection::{Caller, Stream, drive};
 use super::stream::CallerStream;
+use super::worker::Stage;
 use crate::dispatch::{self, FirstOnConnection};
 use crate::message::sloppy;
 use crate::net::alarm::Alarms;
@@ -78,7 +79,8 @@ pub async fn serve<S: Stream>(
             && awaits_head.load(Relaxed)
             && !unflushed.load(Relaxed)
     };
-    if !drive(&caller.worker, Pin::new(&mut connection), |it| it.graceful_shutdown(), should_rest)
+    let pinned = Pin::new(&mut connection);
+    if !drive(&caller.worker, pinned, Stage::Closing, |it| it.graceful_shutdown(), should_rest)
         .await
     {
         return None;

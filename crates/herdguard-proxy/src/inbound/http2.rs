@@ -9,6 +9,7 @@ use hyper_util::rt::TokioIo;
 
 use super::connection::{Caller, Stream, drive};
 use super::watched::Watched;
+use super::worker::Stage;
 use crate::dispatch;
 use crate::net::Local;
 use crate::net::alarm::Alarms;
@@ -40,5 +41,8 @@ pub async fn serve(caller: Rc<Caller>, stream: impl Stream) {
         .max_header_list_size(MAX_HEAD as u32)
         .auto_date_header(false)
         .serve_connection(TokioIo::new(stream), service);
-    drive(&caller.worker, pin!(connection), |it| it.graceful_shutdown(), || false).await;
+    // hyper sends GOAWAY twice, a round trip apart, so requests that cross the first are served.
+    let connection = pin!(connection);
+    drive(&caller.worker, connection, Stage::Redirecting, |it| it.graceful_shutdown(), || false)
+        .await;
 }

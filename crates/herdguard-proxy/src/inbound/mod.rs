@@ -9,4 +9,4 @@ mod watched;
 mod worker;
 
 pub use self::ports::{MAX_CONNECTIONS, Ports};
-pub use self::worker::Worker;
+pub use self::worker::{Stage, Worker};

@@ -10,6 +10,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use super::worker::Accepted;
+use crate::net::inherited::Inherited;
 use crate::net::listener::{ListenError, Listener};
 use crate::settings::Port;
 
@@ -22,11 +23,16 @@ pub struct Ports {
     /// Each new listener waits until its entry is dropped.
     held_back: Vec<oneshot::Sender<()>>,
     room: Arc<Semaphore>,
-    shared: Option<JoinHandle<()>>,
-    own: HashMap<Key, (u64, JoinHandle<()>)>,
+    shared: Option<Accepting>,
+    own: HashMap<Key, (u64, Accepting)>,
     /// The upstream behind each listener, and behind closed ones that may still have connections.
     names: HashMap<u64, String>,
     next_id: u64,
+}
+
+struct Accepting {
+    listener: Arc<Listener>,
+    task: JoinHandle<()>,
 }
 
 /// A fixed address keeps its socket when it passes to another upstream. Port 0 goes by the name.
@@ -50,9 +56,14 @@ impl Ports {
         Self { workers, runtime, held_back, room, shared: None, own, names, next_id: 0 }
     }
 
-    pub fn listen(&self, address: SocketAddr, purpose: &str) -> Result<Listener, ListenError> {
+    pub fn listen(
+        &self,
+        address: SocketAddr,
+        purpose: &str,
+        inherited: &mut Inherited,
+    ) -> Result<Listener, ListenError> {
         let _on_accepting_thread = self.runtime.enter();
-        Listener::bind(address, purpose)
+        Listener::open(address, purpose, inherited)
     }
 
     /// Starts the new listeners, once the settings know of them.
@@ -65,9 +76,10 @@ impl Ports {
     }
 
     /// Binds the upstreams' own listeners that are not open yet. Nothing else changes.
-    pub fn bind(&self, config: &Config) -> Result<Bound, ListenError> {
+    pub fn bind(&self, config: &Config, inherited: &mut Inherited) -> Result<Bound, ListenError> {
         let new = wanted(config).filter(|(key, _)| !self.own.contains_key(key));
-        let bind = |(key, name): (Key, _)| self.listen(key.0, name).map(|socket| (key, socket));
+        let bind =
+            |(key, name): (Key, _)| self.listen(key.0, name, inherited).map(|socket| (key, socket));
         new.map(bind).collect::<Result<_, _>>().map(Bound)
     }
 
@@ -76,14 +88,14 @@ impl Ports {
         for (key, listener) in bound.0 {
             let id = self.next_id;
             self.next_id += 1;
-            let task = self.accept(listener, Port::Own(id));
-            self.own.insert(key, (id, task));
+            let accepting = self.accept(listener, Port::Own(id));
+            self.own.insert(key, (id, accepting));
         }
         let wanted: HashMap<_, _> = wanted(config).collect();
-        self.own.retain(|key, (id, task)| {
+        self.own.retain(|key, (id, accepting)| {
             match wanted.get(key) {
                 Some(&name) => drop(self.names.insert(*id, name.to_owned())),
-                None => task.abort(),
+                None => accepting.task.abort(),
             }
             wanted.contains_key(key)
         });
@@ -96,25 +108,36 @@ impl Ports {
         self.names.clear();
     }
 
-    fn accept(&mut self, listener: Listener, port: Port) -> JoinHandle<()> {
+    fn accept(&mut self, listener: Listener, port: Port) -> Accepting {
+        let listener = Arc::new(listener);
         listener.announce();
         let mut turns = self.workers.clone().into_iter().cycle();
-        let accepting = listener.accept(Arc::clone(&self.room), move |socket, permit| {
-            if let (Ok(socket), Some(worker)) = (socket.into_std(), turns.next()) {
-                // It fails only once the worker has stopped.
-                let _ = worker.send(Accepted { socket, port, permit });
-            }
-        });
+        let accepting =
+            Arc::clone(&listener).accept(Arc::clone(&self.room), move |socket, permit| {
+                if let (Ok(socket), Some(worker)) = (socket.into_std(), turns.next()) {
+                    // It fails only once the worker has stopped.
+                    let _ = worker.send(Accepted { socket, port, permit });
+                }
+            });
         let (hold, released) = oneshot::channel();
         self.held_back.push(hold);
-        self.runtime.spawn(async {
+        let task = self.runtime.spawn(async {
             let _ = released.await;
             accepting.await;
-        })
+        });
+        Accepting { listener, task }
     }
 
+    /// Those that are open, the shared one first.
+    pub fn listeners(&self) -> impl Iterator<Item = &Listener> {
+        let own = self.own.values().map(|(_, accepting)| accepting);
+        self.shared.iter().chain(own).map(|accepting| &*accepting.listener)
+    }
+
+    /// Connections that are not accepted yet stay queued for any other process that has the socket.
     pub async fn close(&mut self) {
-        for task in self.own.drain().map(|(_, (_, task))| task).chain(self.shared.take()) {
+        let own = self.own.drain().map(|(_, (_, accepting))| accepting);
+        for Accepting { task, .. } in own.chain(self.shared.take()) {
             task.abort();
             let _ = task.await;
         }

@@ -33,18 +33,30 @@ pub struct Accepted {
     pub permit: OwnedSemaphorePermit,
 }
 
+/// How far the guard is from its exit. It only moves forward.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    #[default]
+    Serving,
+    /// Callers are told to reconnect: by `Connection: close` on their next response, or by GOAWAY.
+    /// An idle HTTP/1 connection stays open, as its caller may be sending a request just then.
+    Redirecting,
+    /// Each connection is closed as soon as it is idle.
+    Closing,
+}
+
 pub struct Worker {
     settings: Arc<ArcSwap<Settings>>,
     pools: Pools,
-    is_stopping: Cell<bool>,
-    stop: Notify,
+    stage: Cell<Stage>,
+    stage_changed: Notify,
 }
 
 impl Worker {
     /// The thread ends, and cuts what is still open, when the last sender is dropped.
     pub fn spawn(
         settings: Arc<ArcSwap<Settings>>,
-        stopping: watch::Receiver<bool>,
+        stages: watch::Receiver<Stage>,
     ) -> io::Result<(mpsc::UnboundedSender<Accepted>, JoinHandle<()>)> {
         let (sender, connections) = mpsc::unbounded_channel();
         let (failure, failed) = std::sync::mpsc::channel();
@@ -56,9 +68,9 @@ impl Worker {
                 Err(error) => return failure.send(error).unwrap_or_default(),
             };
             drop(failure);
-            let (pools, is_stopping, stop) = Default::default();
+            let (pools, stage, stage_changed) = Default::default();
             runtime.block_on(
-                Rc::new(Self { settings, pools, is_stopping, stop }).run(connections, stopping),
+                Rc::new(Self { settings, pools, stage, stage_changed }).run(connections, stages),
             );
             // A name lookup that hangs must not hold the exit up.
             runtime.shutdown_background();
@@ -77,7 +89,7 @@ impl Worker {
     async fn run(
         self: Rc<Self>,
         mut connections: mpsc::UnboundedReceiver<Accepted>,
-        mut stopping: watch::Receiver<bool>,
+        mut stages: watch::Receiver<Stage>,
     ) {
         let mut sweeps = tokio::time::interval(SWEEP_EVERY);
         loop {
@@ -87,24 +99,24 @@ impl Worker {
                     None => return,
                 },
                 _ = sweeps.tick() => self.pools.sweep(Instant::now()),
-                () = async { drop(stopping.wait_for(|&it| it).await) }, if !self.is_stopping() => {
+                Ok(()) = stages.changed() => {
+                    let stage = *stages.borrow_and_update();
                     // A connection whose request is still unread would be closed as idle.
                     batched_io::catch_up().await;
-                    self.is_stopping.set(true);
-                    self.stop.notify_waiters();
+                    self.stage.set(stage);
+                    self.stage_changed.notify_waiters();
                 }
             }
         }
     }
 
-    pub fn is_stopping(&self) -> bool {
-        self.is_stopping.get()
+    pub fn stage(&self) -> Stage {
+        self.stage.get()
     }
 
-    /// Ends once the guard has been told to stop.
-    pub async fn stopping(&self) {
-        if !self.is_stopping() {
-            self.stop.notified().await;
+    pub async fn reached(&self, stage: Stage) {
+        while self.stage() < stage {
+            self.stage_changed.notified().await;
         }
     }
 

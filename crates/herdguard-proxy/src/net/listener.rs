@@ -2,19 +2,22 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_runtime::pipeline::Shortage;
 use hyper::server::conn::http1::Builder;
 use parking_lot::Mutex;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use socket2::{Domain, Socket, Type};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::net::alarm::Alarms;
+use crate::net::inherited::Inherited;
 use crate::net::socket::limit_unsent;
 
-const BACKLOG: u32 = 4096;
+const BACKLOG: i32 = 4096;
 pub const MAX_HEAD: usize = 64 * 1024;
 
 /// In a request or a response. hyper's own limit, 100, is less than clients and servers take.
@@ -47,31 +50,43 @@ pub struct ListenError {
 
 fn advice(cause: &io::Error) -> &'static str {
     match cause.kind() {
-        io::ErrorKind::AddrInUse => "; stop what is using it, or choose with --listen and --admin",
+        io::ErrorKind::AddrInUse => {
+            "; stop what is using it, choose with --listen and --admin, or take over from a \
+             running guard with --replace"
+        }
         _ => "",
     }
 }
 
 pub struct Listener {
     socket: TcpListener,
-    purpose: String,
+    pub purpose: String,
+    /// systemd holds the socket too, so it stays open after this process has ended.
+    pub is_activated: bool,
 }
 
 impl Listener {
-    pub fn bind(address: SocketAddr, purpose: &str) -> Result<Self, ListenError> {
-        let listen = || {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(cfg!(unix))?;
+    /// Uses the inherited socket for `address` if there is one, and otherwise binds a new one.
+    pub fn open(
+        address: SocketAddr,
+        purpose: &str,
+        inherited: &mut Inherited,
+    ) -> Result<Self, ListenError> {
+        let purpose = purpose.to_owned();
+        let (socket, is_activated) = match inherited.take(address, &purpose) {
+            Some(held) => (Ok(held.socket), held.is_activated),
+            None => (bind(address, &inherited.on_port(address.port())), false),
+        };
+        let registered = socket.and_then(|socket| {
+            socket.set_nonblocking(true)?;
             // The connections that it accepts inherit this.
             limit_unsent(&(&socket).into());
-            socket.bind(address)?;
-            socket.listen(BACKLOG)
-        };
-        let purpose = purpose.to_owned();
-        match listen() {
+            TcpListener::from_std(socket.into())
+        });
+        match registered {
             Ok(socket) => {
                 OWN.lock().extend(socket.local_addr());
-                Ok(Self { socket, purpose })
+                Ok(Self { socket, purpose, is_activated })
             }
             Err(cause) => Err(ListenError { address, purpose, cause }),
         }
@@ -89,7 +104,7 @@ impl Listener {
 
     /// Hands over each connection with one of the permits in `room`.
     pub async fn accept(
-        self,
+        self: Arc<Self>,
         room: Arc<Semaphore>,
         mut serve: impl FnMut(TcpStream, OwnedSemaphorePermit),
     ) {
@@ -112,6 +127,26 @@ impl Listener {
                 }
             }
         }
+    }
+}
+
+/// `outgoing` are the previous guard's sockets on the same port. Linux lets 0.0.0.0 be bound beside
+/// 127.0.0.1 only while both sockets have `SO_REUSEPORT`.
+fn bind(address: SocketAddr, outgoing: &[&Socket]) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    let share_port = |on| {
+        outgoing.iter().try_for_each(|old| old.set_reuse_port(on).and(socket.set_reuse_port(on)))
+    };
+    share_port(true)?;
+    let listening = socket.bind(&address.into()).and_then(|()| socket.listen(BACKLOG));
+    share_port(false)?;
+    listening.map(|()| socket)
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod alarm;
 pub mod batched_io;
 pub mod dial;
+pub mod inherited;
 pub mod listener;
 pub mod mending;
 mod origin;

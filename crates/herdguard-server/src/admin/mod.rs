@@ -7,6 +7,8 @@ pub mod wire;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
@@ -14,12 +16,14 @@ use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::{get, post};
-use herdguard_proxy::{Alarms, Denied, Listener, OwnAnswer};
-use http::header::WWW_AUTHENTICATE;
+use herdguard_proxy::{Alarms, Denied, Listener, OwnAnswer, Stage};
+use http::header::{CONNECTION, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 pub use self::client::{Client, ClientError};
 pub use self::status::as_proxy;
@@ -27,11 +31,61 @@ use self::steer::Action;
 use crate::json::json;
 use crate::shared::Shared;
 
-const MAX_CONNECTIONS: usize = 1024;
+const MAX_CONNECTIONS: u32 = 1024;
 
-/// `reports` are further routes, which need the same token.
-pub async fn serve(listener: Listener, calls: SocketAddr, shared: Arc<Shared>, reports: Router) {
-    let router = Router::new()
+/// How long a guard that has been replaced waits for the admin API's connections to end.
+const LAST_REQUESTS: Duration = Duration::from_secs(1);
+
+pub struct Admin {
+    /// With the task that accepts on it. `None` once it is closed.
+    open: Option<(Arc<Listener>, JoinHandle<()>)>,
+    room: Arc<Semaphore>,
+}
+
+impl Admin {
+    /// `reports` are further routes, which need the same token.
+    pub fn start(
+        listener: Listener,
+        calls: SocketAddr,
+        shared: Arc<Shared>,
+        reports: Router,
+    ) -> Self {
+        listener.announce();
+        let router = router(calls, shared, reports);
+        let serve = move |socket, permit| {
+            let service = TowerToHyperService::new(router.clone());
+            let connection = herdguard_proxy::http1(Alarms::default())
+                .serve_connection(TokioIo::new(socket), service);
+            tokio::spawn(async { (connection.await, permit) });
+        };
+        let listener = Arc::new(listener);
+        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
+        let task = tokio::spawn(Arc::clone(&listener).accept(Arc::clone(&room), serve));
+        Self { open: Some((listener, task)), room }
+    }
+
+    pub fn listener(&self) -> Option<&Listener> {
+        self.open.as_ref().map(|(listener, _)| &**listener)
+    }
+
+    /// Stops accepting. Open connections are still served.
+    pub async fn close(&mut self) {
+        if let Some((_, task)) = self.open.take() {
+            task.abort();
+            let _ = task.await;
+        }
+    }
+
+    /// If the listener has been closed, gives the requests that came before a moment to finish.
+    pub async fn finish(&self) {
+        if self.open.is_none() {
+            let _ = timeout(LAST_REQUESTS, self.room.acquire_many(MAX_CONNECTIONS)).await;
+        }
+    }
+}
+
+fn router(calls: SocketAddr, shared: Arc<Shared>, reports: Router) -> Router {
+    Router::new()
         .route("/api/status", get(report))
         .route("/api/proxy", get(move |state| report_proxy(state, calls)))
         .route(
@@ -52,15 +106,16 @@ pub async fn serve(listener: Listener, calls: SocketAddr, shared: Arc<Shared>, r
         // Probes cannot always send a token, and these tell nothing.
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
-        .with_state(shared);
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    let serve = |socket, permit| {
-        let service = TowerToHyperService::new(router.clone());
-        let connection = herdguard_proxy::http1(Alarms::default())
-            .serve_connection(TokioIo::new(socket), service);
-        tokio::spawn(async { (connection.await, permit) });
-    };
-    listener.accept(room, serve).await;
+        .layer(middleware::map_response_with_state(Arc::clone(&shared), redirect))
+        .with_state(shared)
+}
+
+/// A scraper that keeps its connection would otherwise go on reading a guard that was replaced.
+async fn redirect(State(shared): State<Arc<Shared>>, mut response: Response) -> Response {
+    if shared.is_replaced.load(Relaxed) {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
 }
 
 async fn authorise(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
@@ -93,7 +148,8 @@ async fn act(
 }
 
 async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
-    if *shared.stopping.borrow() {
+    // Once it is replaced, its successor takes calls at the same address.
+    if *shared.stage.borrow() != Stage::Serving && !shared.is_replaced.load(Relaxed) {
         (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
     } else {
         (StatusCode::OK, "ready\n")

@@ -17,7 +17,6 @@ mod spool;
 mod words;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -27,8 +26,8 @@ use herdguard_config::{AlertsConfig, Channel, Config, Location};
 use herdguard_proxy::Settings;
 use herdguard_runtime::driver::Observer;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
-use tokio::task::{spawn_blocking, spawn_local};
+use tokio::sync::{Notify, RwLock};
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::board::{Board, Watch};
@@ -37,7 +36,8 @@ use self::grouper::Grouper;
 use self::outbox::Outbox;
 pub use self::report::{DeliveryCounts, Report, Status};
 pub use self::sample::{Trial, send_samples};
-use self::spool::{Saved, Spool};
+pub(crate) use self::spool::Saved;
+use self::spool::Spool;
 use crate::shared::Shared;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -54,7 +54,11 @@ pub struct Alerts {
     outbox: Mutex<Outbox>,
     posted: Notify,
     spool: Arc<tokio::sync::Mutex<Spool>>,
-    stopped: AtomicBool,
+    /// The tasks that find alerts and decide who announces them.
+    detecting: Mutex<JoinSet<()>>,
+    notifiers: Mutex<JoinSet<()>>,
+    /// A notifier holds it for reading while a message is on its way.
+    sending: RwLock<()>,
 }
 
 impl Alerts {
@@ -63,23 +67,18 @@ impl Alerts {
             Transport::new(channel, &config.alerts)
                 .map_err(|why| format!("alerts.{}: {why}", channel.kind()))?;
         }
-        let mut spool = Spool::new(&config.alerts.spool).map_err(|error| error.to_string())?;
-        // Guards with other configurations can share the folder only when it is not their store.
-        let is_ours = |name: &str| {
-            matches!(config.store, Location::Folder(_))
-                || config.upstreams.iter().any(|upstream| upstream.name == name)
-        };
-        let has_channel = !config.alerts.channels.is_empty();
-        let saved = if has_channel { spool.adopt(is_ours) } else { Saved::default() };
+        let spool = Spool::new(&config.alerts.spool).map_err(|error| error.to_string())?;
         Ok(Arc::new(Self {
             config: ArcSwap::from_pointee(config.alerts.clone()),
             watches: Mutex::default(),
             board: Mutex::default(),
-            grouper: Mutex::new(Grouper::new(saved.announced, saved.news, Instant::now())),
-            outbox: Mutex::new(Outbox::new(&config.alerts, saved.messages)),
+            grouper: Mutex::new(Grouper::new(Vec::new(), Vec::new(), Instant::now())),
+            outbox: Mutex::new(Outbox::new(&config.alerts, Vec::new())),
             posted: Notify::new(),
             spool: Arc::new(spool.into()),
-            stopped: AtomicBool::new(false),
+            detecting: Mutex::default(),
+            notifiers: Mutex::default(),
+            sending: RwLock::default(),
         }))
     }
 
@@ -98,19 +97,41 @@ impl Alerts {
         self.outbox.lock().configure(&config.alerts);
     }
 
-    pub(crate) fn start(self: &Arc<Self>, shared: &Arc<Shared>) {
+    /// Carries on from `inherited`, which the previous guard passed on, and from the spools of guards
+    /// that have ended.
+    pub(crate) async fn start(self: &Arc<Self>, shared: &Arc<Shared>, inherited: Saved) {
+        self.adopt(&shared.settings.load_full(), inherited).await;
         for kind in Channel::KINDS {
-            spawn_local(notifier::run(Arc::clone(self), kind));
+            self.notifiers.lock().spawn_local(notifier::run(Arc::clone(self), kind));
         }
-        spawn_local(fleet::run(Arc::clone(self), Arc::clone(shared)));
+        let mut detecting = self.detecting.lock();
+        detecting.spawn_local(fleet::run(Arc::clone(self), Arc::clone(shared)));
         let (alerts, shared) = (Arc::clone(self), Arc::clone(shared));
-        spawn_local(async move {
-            while !alerts.stopped.load(Ordering::Relaxed) {
+        detecting.spawn_local(async move {
+            loop {
                 alerts.tick(&shared.settings.load());
                 alerts.save().await;
                 sleep(TICK).await;
             }
         });
+    }
+
+    async fn adopt(&self, settings: &Settings, inherited: Saved) {
+        let config = self.config.load_full();
+        if config.channels.is_empty() {
+            return;
+        }
+        // Guards with other configurations can share the folder only when it is not their store.
+        let is_ours = |name: &str| {
+            matches!(settings.store, Location::Folder(_)) || settings.target(name).is_some()
+        };
+        let mut saved = self.spool.lock().await.adopt(is_ours);
+        let is_unwritten = inherited != Saved::default();
+        saved.extend(inherited);
+        let mut grouper = self.grouper.lock();
+        *grouper = Grouper::new(saved.announced, saved.news, Instant::now());
+        grouper.changed = is_unwritten;
+        *self.outbox.lock() = Outbox::new(&config, saved.messages);
     }
 
     /// Oldest first.
@@ -132,7 +153,7 @@ impl Alerts {
 
     /// Sends what is waiting if it can be done at once, as the disk may not outlive the process.
     pub async fn stop(&self) {
-        self.stopped.store(true, Ordering::Relaxed);
+        self.detecting.lock().abort_all();
         let news = self.grouper.lock().take_news(Instant::now());
         self.outbox.lock().post(news);
         self.save().await;
@@ -141,6 +162,35 @@ impl Alerts {
             sleep(Duration::from_millis(20)).await;
         }
         self.save().await;
+        self.release_spool().await;
+    }
+
+    /// Ends all alerting in this process. `pass_on` is given what is still owed to the channels, and
+    /// says whether the successor has it. If not, it stays in the spool for the next guard to start.
+    pub(crate) async fn hand_over(&self, pass_on: impl AsyncFnOnce(Saved) -> bool) {
+        self.detecting.lock().abort_all();
+        // A message that was cut off on its way would be sent again by the successor.
+        let between_messages = timeout(notifier::ATTEMPT, self.sending.write()).await;
+        self.notifiers.lock().abort_all();
+        drop(between_messages);
+        let saved = snapshot(&self.grouper.lock(), &self.outbox.lock());
+        if pass_on(saved).await {
+            self.forget();
+        }
+        self.save().await;
+        self.release_spool().await;
+        self.forget();
+    }
+
+    fn forget(&self) {
+        self.grouper.lock().clear();
+        self.outbox.lock().clear();
+    }
+
+    async fn release_spool(&self) {
+        if let Ok(mut spool) = timeout(TIMEOUT, self.spool.lock()).await {
+            spool.release();
+        }
     }
 
     fn watch_of(&self, upstream: &str) -> Option<Arc<Watch>> {
@@ -176,11 +226,7 @@ impl Alerts {
                 let (mut grouper, mut outbox) = (self.grouper.lock(), self.outbox.lock());
                 let changed =
                     std::mem::take(&mut grouper.changed) | std::mem::take(&mut outbox.changed);
-                (changed || spool.is_behind()).then(|| Saved {
-                    announced: grouper.announced(),
-                    news: grouper.news(),
-                    messages: outbox.messages(),
-                })
+                (changed || spool.is_behind()).then(|| snapshot(&grouper, &outbox))
             };
             if let Some(saved) = saved {
                 let _ = spawn_blocking(move || spool.write(&saved)).await;
@@ -189,6 +235,10 @@ impl Alerts {
         let _ = timeout(TIMEOUT, write).await;
         self.posted.notify_waiters();
     }
+}
+
+fn snapshot(grouper: &Grouper, outbox: &Outbox) -> Saved {
+    Saved { announced: grouper.announced(), news: grouper.news(), messages: outbox.messages() }
 }
 
 impl Alerts {

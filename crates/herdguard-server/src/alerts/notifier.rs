@@ -138,6 +138,7 @@ impl Notifier {
         );
         let mut why = None;
         while let Next::Send { deadline } = call.admitted().await {
+            let _sending = alerts.sending.read().await;
             let Err(failure) = transport.send(message, deadline).await else {
                 call.report(Outcome::status(200), true);
                 call.end(Ending::Completed);

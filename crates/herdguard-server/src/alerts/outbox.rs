@@ -48,6 +48,13 @@ impl Outbox {
         self.changed |= !old.is_empty();
     }
 
+    pub fn clear(&mut self) {
+        for queue in self.queues.values_mut() {
+            self.changed |= !queue.messages.is_empty();
+            queue.messages.clear();
+        }
+    }
+
     pub fn post(&mut self, alerts: Vec<Report>) {
         if !alerts.is_empty() {
             let message = Arc::new(Message::new(alerts));

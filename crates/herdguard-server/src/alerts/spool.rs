@@ -1,7 +1,7 @@
 //! A copy on disk of what this process still has to say.
 //!
 //! Each process writes in a folder of its own, which it keeps locked. A folder that can be locked
-//! belongs to a process that has ended, and the next to start takes its contents over.
+//! belongs to a process that has ended or given it up, and the next to start takes its contents over.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -27,11 +27,11 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(30 * 24 * 3600);
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Saved {
     /// Firing alerts, each of which is owed a resolution.
-    pub announced: Vec<(Id, Report)>,
+    pub(super) announced: Vec<(Id, Report)>,
     /// Not yet grouped into a message.
-    pub news: Vec<(Id, Report)>,
+    pub(super) news: Vec<(Id, Report)>,
     /// Each with the kind of its channel.
-    pub messages: Vec<(String, Message)>,
+    pub(super) messages: Vec<(String, Message)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,13 +47,15 @@ pub struct Spool {
     /// Removed once what they held is safe in the own folder.
     adopted: Vec<(PathBuf, File)>,
     failing: bool,
+    is_released: bool,
 }
 
 impl Spool {
     /// Nothing is made until there is something to keep.
     pub fn new(root: &Path) -> io::Result<Self> {
         let own = root.join(format!("{:016x}", random_seed()?));
-        Ok(Self { root: root.into(), own, lock: None, adopted: Vec::new(), failing: false })
+        let (lock, adopted, failing, is_released) = Default::default();
+        Ok(Self { root: root.into(), own, lock, adopted, failing, is_released })
     }
 
     /// Takes over from the processes that have ended, and spoke of an upstream that `is_ours`.
@@ -69,9 +71,7 @@ impl Spool {
             let Ok(lock) = lock(&folder) else { continue };
             match read(&folder.join(FILE)) {
                 Ok(saved) if saved.upstreams().any(&is_ours) => {
-                    all.announced.extend(saved.announced);
-                    all.news.extend(saved.news);
-                    all.messages.extend(saved.messages);
+                    all.extend(saved);
                     self.adopted.push((folder, lock));
                 }
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
@@ -90,7 +90,17 @@ impl Spool {
         self.failing || !self.adopted.is_empty()
     }
 
+    /// Leaves what is on disk to the next guard, and writes no more.
+    pub fn release(&mut self) {
+        self.is_released = true;
+        self.lock = None;
+        self.adopted.clear();
+    }
+
     pub fn write(&mut self, saved: &Saved) {
+        if self.is_released {
+            return;
+        }
         let written = self.replace(saved);
         let root = self.root.display();
         match &written {
@@ -132,6 +142,12 @@ impl Spool {
 }
 
 impl Saved {
+    pub fn extend(&mut self, other: Self) {
+        self.announced.extend(other.announced);
+        self.news.extend(other.news);
+        self.messages.extend(other.messages);
+    }
+
     fn upstreams(&self) -> impl Iterator<Item = &str> {
         let queued = self.messages.iter().flat_map(|(_, message)| &message.alerts);
         let others = self.announced.iter().chain(&self.news).map(|(_, report)| report);

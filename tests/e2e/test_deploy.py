@@ -21,6 +21,7 @@ def analyze(tmp_path):
     # The command must exist for the unit to pass.
     unit = tmp_path / "herdguard.service"
     unit.write_text(read(unit.name).replace("/usr/local/bin/herdguard", str(binary())))
+    (tmp_path / "herdguard.socket").write_text(read("herdguard.socket"))
     return lambda *args: subprocess.run(
         ["systemd-analyze", *args, unit], capture_output=True, text=True
     )
@@ -38,11 +39,18 @@ def check(tmp_path):
     return check
 
 
-def test_systemd_has_no_complaint_about_the_unit(analyze):
-    done = analyze("verify")
+def test_systemd_has_no_complaint_about_the_units(analyze, tmp_path):
+    done = analyze("verify", tmp_path / "herdguard.socket")
     assert done.returncode == 0, done.stderr
     # A misspelt key is only a warning.
     assert "herdguard.service" not in done.stderr
+    assert "herdguard.socket" not in done.stderr
+
+
+def test_the_socket_unit_has_the_addresses_of_the_services_configuration(check):
+    report = check(read("herdguard.yaml"))
+    lines = [line for line in read("herdguard.socket").splitlines() if line.startswith("Listen")]
+    assert lines == [f"ListenStream={report[key]}" for key in ("listen", "admin")]
 
 
 def test_systemd_rates_the_units_exposure_at_most_2_of_10(analyze):

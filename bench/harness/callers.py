@@ -6,9 +6,10 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Self
 
-from harness.client import call
+from harness.client import KeepAlive, call
 from harness.waiting import PATIENCE, wait_for
 
 LONGEST_RUN = 90.0
@@ -21,7 +22,15 @@ class Callers:
     A result is the refusal's code, or else the status, or `NO_ANSWER`.
     """
 
-    def __init__(self, urls: Sequence[str], upstream: str = "api", pause: float = 0.01) -> None:
+    def __init__(
+        self,
+        urls: Sequence[str],
+        upstream: str = "api",
+        pause: float = 0.01,
+        *,
+        keep_alive: bool = False,
+    ) -> None:
+        self._keep_alive = keep_alive
         self._results: list[str | int] = []
         self._numbers = itertools.count()
         self._upstream, self._pause = upstream, pause
@@ -48,9 +57,11 @@ class Callers:
 
     def _run(self, url: str) -> None:
         end = time.monotonic() + LONGEST_RUN
-        while not self._stopping.wait(self._pause) and time.monotonic() < end:
-            try:
-                answer = call(url, f"/{self._upstream}/load/{next(self._numbers)}")
-                self._results.append(answer.refused or answer.status)
-            except (OSError, http.client.HTTPException):
-                self._results.append(NO_ANSWER)
+        with KeepAlive(url) as kept:
+            get = kept.call if self._keep_alive else partial(call, url)
+            while not self._stopping.wait(self._pause) and time.monotonic() < end:
+                try:
+                    answer = get(f"/{self._upstream}/load/{next(self._numbers)}")
+                    self._results.append(answer.refused or answer.status)
+                except (OSError, http.client.HTTPException):
+                    self._results.append(NO_ANSWER)

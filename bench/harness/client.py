@@ -75,6 +75,34 @@ class Connection:
             return Answer(response.status, Headers(response.getheaders()), response.read())
 
 
+class KeepAlive:
+    """Uses one connection until an answer says to close it. A close with no such notice fails the
+    next call, as it does for a client that sends its request at that moment."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._connection: Connection | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._connection:
+            self._connection.socket.close()
+
+    def call(self, target: str) -> Answer:
+        connection, self._connection = self._connection or Connection(self._url), None
+        try:
+            connection.request(target)
+            answer = connection.answer()
+            if answer.headers.get("Connection") != "close":
+                self._connection = connection
+            return answer
+        finally:
+            if not self._connection:
+                connection.socket.close()
+
+
 def call(
     url: str, target: str, method: str = "GET", headers: Fields = (), body: bytes | None = None
 ) -> Answer:

@@ -1,11 +1,13 @@
 """Runs the real binary in a folder of its own, on ports that the system picks."""
 
+import copy
 import json
 import os
 import re
 import signal
 import subprocess
 import tempfile
+import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -34,7 +36,8 @@ def forget_proxies() -> None:
 class Guard:
     """One `herdguard serve`. With no `config`, its folder has no configuration file.
 
-    A `wrapper` is a command that prepares the process and then becomes the guard.
+    A `wrapper` is a command that prepares the process and then becomes the guard. Without
+    `any_ports`, the addresses are those of the file.
     """
 
     def __init__(
@@ -43,13 +46,17 @@ class Guard:
         args: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
         wrapper: Sequence[str] = (),
+        *,
+        any_ports: bool = True,
     ) -> None:
-        self._command = [*wrapper, str(binary()), "serve", *args]
+        self.wrapper = wrapper
+        self._command = [str(binary()), "serve", *args]
         for flag in ("--listen", "--admin"):
-            if flag not in args:
+            if any_ports and flag not in args:
                 self._command += [flag, ANY_PORT]
         self._env = {**os.environ, **(env or {})}
         self._temporary = tempfile.TemporaryDirectory(prefix="herdguard-")
+        self._owns_folder = True
         self.folder = Path(self._temporary.name)
         self._log_file = self.folder / "output.log"
         if config is not None:
@@ -61,7 +68,16 @@ class Guard:
 
     def __exit__(self, *_: object) -> None:
         self.kill()
-        self._temporary.cleanup()
+        if self._owns_folder:
+            self._temporary.cleanup()
+
+    def twin(self, *flags: str) -> Self:
+        """Another guard, not yet started, with the same folder and command and a log of its own."""
+        twin = copy.copy(self)
+        twin._command = [*self._command, *(flag for flag in flags if flag not in self._command)]
+        twin._log_file = self.folder / f"output-{uuid.uuid4()}.log"
+        twin._owns_folder = False
+        return twin
 
     def write_config(self, config: Mapping[str, object]) -> None:
         (self.folder / "herdguard.yaml").write_text(json.dumps(config, indent=2))
@@ -70,7 +86,7 @@ class Guard:
         """Also restarts a guard that has ended: in the same folder, with a new log and ports."""
         with self._log_file.open("wb") as log:
             self.process = subprocess.Popen(
-                self._command,
+                [*self.wrapper, *self._command],
                 cwd=self.folder,
                 env=self._env,
                 stdin=subprocess.DEVNULL,

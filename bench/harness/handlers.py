@@ -64,6 +64,27 @@ def after(gate: threading.Event, handler: Handler) -> Handler:
     return handle
 
 
+def stream_until(gate: threading.Event) -> Handler:
+    """Sends numbered lines, ten a second, and then `end`. See `is_whole_stream`."""
+
+    async def handle(exchange: Exchange) -> None:
+        await exchange.start_stream()
+        for number in itertools.count():
+            await exchange.send_piece(b"%d\n" % number)
+            await asyncio.sleep(0.1)
+            if gate.is_set():
+                break
+        await exchange.send_piece(b"end")
+        await exchange.end_stream()
+
+    return handle
+
+
+def is_whole_stream(body: bytes) -> bool:
+    *numbers, last = body.split(b"\n")
+    return last == b"end" and numbers == [b"%d" % number for number in range(len(numbers))]
+
+
 async def websocket_echo(exchange: Exchange) -> None:
     """Accepts the first subprotocol on offer, and sends each message back."""
     protocol = ServerProtocol(select_subprotocol=lambda _, offers: next(iter(offers), None))

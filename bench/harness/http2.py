@@ -10,11 +10,24 @@ from h2.connection import H2Connection
 from h2.errors import ErrorCodes
 from h2.exceptions import H2Error
 from h2.settings import SettingCodes, Settings
+from hyperframe.frame import Frame, GoAwayFrame
 
 from harness.messages import Headers
 
 # So that one stream that is not being read does not hold the others up.
 _CONNECTION_WINDOW = 1 << 30
+
+
+class _Connection(H2Connection):
+    """h2 fails every stream at a GOAWAY. After an orderly one, RFC 9113 lets them finish."""
+
+    is_going_away = False
+
+    def _receive_goaway_frame(self, frame: GoAwayFrame) -> tuple[list[Frame], list[events.Event]]:
+        if frame.error_code != ErrorCodes.NO_ERROR or not self.config.client_side:
+            return super()._receive_goaway_frame(frame)
+        self.is_going_away = True
+        return [], []
 
 
 class Stream:
@@ -95,12 +108,16 @@ class Peer:
         self.streams: dict[int, Stream] = {}
         self._reader, self._on_request = reader, on_request
         self._news = asyncio.Event()
-        self._h2 = H2Connection(H2Configuration(not on_request, header_encoding="latin-1"))
+        self._h2 = _Connection(H2Configuration(not on_request, header_encoding="latin-1"))
         if settings:
             self._h2.local_settings = Settings(not on_request, settings)
         with self.sending() as h2:
             h2.initiate_connection()
             h2.increment_flow_control_window(_CONNECTION_WINDOW)
+
+    @property
+    def takes_requests(self) -> bool:
+        return not (self._h2.is_going_away or self.writer.is_closing())
 
     @contextlib.contextmanager
     def sending(self) -> Iterator[H2Connection]:

@@ -59,8 +59,8 @@ def start_guard(stack):
         print(guard.log)
         assert "panicked" not in guard.log
 
-    def start(config=None, args=(), env=None, wrapper=()):
-        guard = stack.enter_context(Guard(config, args, env, wrapper))
+    def start(config=None, args=(), env=None, wrapper=(), any_ports=True):
+        guard = stack.enter_context(Guard(config, args, env, wrapper, any_ports=any_ports))
         stack.callback(check_log, guard)
         return guard
 

@@ -76,7 +76,7 @@ class Callers:
                 return self._idle.pop(0)
             return Http1Requester(*await asyncio.open_connection("127.0.0.1", self._port))
         async with self._dialling:
-            if not self._peer or self._peer.writer.is_closing():
+            if not self._peer or not self._peer.takes_requests:
                 self._peer = Peer(*await asyncio.open_connection("127.0.0.1", self._port))
                 self._readers.add(reader := asyncio.create_task(self._peer.run()))
                 reader.add_done_callback(self._readers.discard)

@@ -39,6 +39,8 @@ class Faults:
     config: dict[str, Any]
     redis: RedisServer | None
     idle_descriptors: int
+    # Ends the guards that take over.
+    stack: contextlib.ExitStack
 
     # Those that the last process lived through, and its memory before the first of them.
     survived: set[str] = field(default_factory=set)
@@ -77,7 +79,10 @@ class Faults:
 
         self.stopping.wait(1)
         self._strike("kill -9", self._kill_guard)
-        killing = [{**tracks[0], "kill -9": self._kill_guard}, tracks[1]]
+        self.stopping.wait(1)
+        self._strike("--replace", self._replace_guard)
+        restarts = {"kill -9": self._kill_guard, "--replace": self._replace_guard}
+        killing = [tracks[0] | restarts, tracks[1]]
         self._mix(killing, rngs, start + min(_KILLING_SHARE * seconds, _LONGEST_KILLING), wanted=[])
         self._strike("kill -9", self._kill_guard)
 
@@ -166,12 +171,27 @@ class Faults:
             self.guard.listener("admin")
             self.callers.era += 1
 
-    def check_process(self) -> None:
-        log = self.guard.log
+    def _replace_guard(self) -> None:
+        """Unlike a kill, it excuses no call."""
+        with self._process:
+            self.check_process()
+            old, new = self.guard, self.stack.enter_context(self.guard.twin("--replace"))
+            new.listener("admin")
+            self.guard = new
+        code = old.wait()
+        self._check_log(old)
+        if code != 0:
+            raise RuntimeError(f"the guard that was replaced ended with {code}:\n{old.log[-4000:]}")
+
+    def _check_log(self, guard: Guard) -> None:
+        log = guard.log
         if "panicked" in log:
             self.ledger.charge("panics", log[log.index("panicked") :][:500])
+
+    def check_process(self) -> None:
+        self._check_log(self.guard)
         if self.guard.process.poll() is not None:
-            raise RuntimeError(f"the guard ended by itself:\n{log[-4000:]}")
+            raise RuntimeError(f"the guard ended by itself:\n{self.guard.log[-4000:]}")
 
     def _reload(self) -> None:
         """Changes a policy of every upstream, and adds or removes one."""

@@ -28,7 +28,14 @@ OFFENCES = (
     "calls left hanging",
     "panics",
 )
-_EVENTS = (*ACTS, *MANNERS, "an unsafe POST failed", "a connection kept alive", "kill -9")
+_EVENTS = (
+    *ACTS,
+    *MANNERS,
+    "an unsafe POST failed",
+    "a connection kept alive",
+    "kill -9",
+    "--replace",
+)
 _SPANS = (0.1, 0.25, 0.5, 1, 2, 5, 20, 120)
 
 

@@ -119,4 +119,5 @@ async def _start(
         await asyncio.sleep(0.03)
         counts.append(descriptors(guard))
     callers = Callers(ledger, await stack.enter_async_context(sabotage.front(port, sabotages)))
-    return Faults(ledger, api, certificates, callers, guard, config, redis, min(counts))
+    later = stack.enter_context(contextlib.ExitStack())
+    return Faults(ledger, api, certificates, callers, guard, config, redis, min(counts), later)

@@ -29,10 +29,14 @@ impl Guards {
         let instance = format!("{:016x}", random_seed()?);
         let lazy = !config.store_is_written && !config.has_quota();
         let (store_thread, location) = (SideThread::start("sync").await?, config.store.clone());
-        let open = async move { store::open(&location, Options { instance, lazy }).await };
+        let (fleet_size, seed) = (config.fleet_size, random_seed()?);
+        let open = async move {
+            let store = store::open(&location, Options { instance, lazy }).await?;
+            Ok::<_, ServeError>(StoreHandle::start(store, fleet_size, seed).await)
+        };
         let store = store_thread.runtime.spawn(open).await.map_err(io::Error::other)??;
-        let store = StoreHandle { store, fleet_size: config.fleet_size };
         let reporters = Arc::new(Reporters::open(config)?);
+        tokio::spawn(Arc::clone(&reporters.access_log).keep_agreeing(store.clone()));
         Ok(Self { store, store_thread, reporters, by_name: HashMap::new() })
     }
 
@@ -53,6 +57,9 @@ impl Guards {
         for guard in started {
             guard.ready().await;
         }
+        if config.access_log.is_some() {
+            self.reporters.access_log.ids.agree(&self.store).await;
+        }
         Ok(())
     }
 
@@ -67,6 +74,17 @@ impl Guards {
             Some(lent.clone())
         };
         config.upstreams.iter().filter_map(lend).collect()
+    }
+
+    /// States this process's slots in flight and its rate in the store, and then frees the folder's
+    /// lock for a successor. This process goes on using the store. Calling it again does no harm.
+    pub async fn share_store(&self) {
+        self.store.share().await;
+    }
+
+    /// Takes the folder's lock back, after a successor has failed to start.
+    pub async fn reclaim_store(&self) {
+        self.store.reclaim().await;
     }
 
     /// Returns the leases of removed upstreams whose last call has ended.

@@ -51,7 +51,7 @@ fn slot(rule: &RateSpike) -> Duration {
 }
 
 /// The calls a second that are usual, and how many seconds of traffic that is a mean of.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Baseline {
     pub rate: f64,
     pub seen: f64,

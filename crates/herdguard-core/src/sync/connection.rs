@@ -28,6 +28,9 @@ const FIRST_RETRY_INTERVAL: Duration = Duration::from_millis(20);
 /// While a shared store pushes no news, a call waits for a sync if the last reply is older.
 const STALE_AFTER: Duration = Duration::from_millis(100);
 
+/// A push can be lost with no sign, so an upstream that has calls asks for its news this often.
+const MISSED_NEWS_INTERVAL: Duration = Duration::from_secs(5);
+
 /// The routine syncs that an upstream's busy instances may make between them, each second.
 const SYNCS_PER_SECOND: u32 = 1500;
 
@@ -213,6 +216,8 @@ impl StoreConnection {
         self.wakeup |= !std::mem::replace(&mut self.has_calls, true) && self.due <= now;
         if self.must_poll() {
             self.sync_soon();
+        } else if self.is_shared {
+            self.sync_at_pace(self.requested_at + MISSED_NEWS_INTERVAL);
         }
     }
 

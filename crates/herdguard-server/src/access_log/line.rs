@@ -7,6 +7,7 @@ use herdguard_runtime::driver::Context;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
+use super::request_id::RequestIds;
 use crate::labels::{Ended, finished_attempt};
 
 /// The length of the fields that every version of `traceparent` has.
@@ -53,7 +54,7 @@ enum Got {
 }
 
 impl Line {
-    pub fn of(event: &Event, context: &Context<'_>) -> Option<Self> {
+    pub fn of(event: &Event, context: &Context<'_>, ids: &RequestIds) -> Option<Self> {
         let (end, age) = match (finished_attempt(event.kind), event.kind) {
             (Some((attempt, outcome, took)), kind) => {
                 let got = outcome.map(|outcome| match outcome {
@@ -82,7 +83,7 @@ impl Line {
             // From the label, which is of bounded length, as a method is not.
             method: request.split(' ').next().unwrap_or_default().to_owned(),
             request,
-            request_id: event.request.map(|fingerprint| format!("{:016x}", fingerprint.0)),
+            request_id: event.request.map(|fingerprint| ids.of(fingerprint)),
             end,
             traceparent: subject.traceparent().and_then(valid_traceparent).map(str::to_owned),
         })

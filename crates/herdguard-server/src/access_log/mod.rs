@@ -3,6 +3,7 @@
 
 mod line;
 mod queue;
+mod request_id;
 mod writer;
 
 use std::sync::Arc;
@@ -13,19 +14,23 @@ use std::time::Duration;
 
 use herdguard_config::Config;
 use herdguard_core::Event;
-use herdguard_runtime::driver::{Context, Observer};
+use herdguard_runtime::driver::{Context, Observer, StoreHandle};
 use parking_lot::Mutex;
 use tracing::warn;
 
 use self::line::Line;
 pub use self::queue::dropped_lines;
 use self::queue::{Queue, Switch};
+use self::request_id::RequestIds;
 
 /// A pipe that nobody reads must not keep the guard from stopping.
 const FLUSH_TIME: Duration = Duration::from_secs(2);
 
+const AGREE_EVERY: Duration = Duration::from_secs(10);
+
 pub struct AccessLog {
     on: AtomicBool,
+    pub ids: RequestIds,
     queue: Arc<Queue>,
     flushed: Mutex<Receiver<()>>,
 }
@@ -43,7 +48,8 @@ impl AccessLog {
         };
         (std::thread::Builder::new().name("access-log".to_owned()).spawn(write))
             .map_err(|cause| format!("cannot start the access log: {cause}"))?;
-        Ok(Arc::new(Self { on, queue, flushed: Mutex::new(flushed) }))
+        let ids = RequestIds::new().map_err(|cause| cause.to_string())?;
+        Ok(Arc::new(Self { on, ids, queue, flushed: Mutex::new(flushed) }))
     }
 
     /// Opens the file again even if its name is the same, as it may have been rotated.
@@ -51,6 +57,16 @@ impl AccessLog {
         let switch = config.access_log.clone().map_or(Switch::Off, Switch::To);
         self.queue.order(|work| work.switch = Some(switch));
         self.on.store(config.access_log.is_some(), Relaxed);
+    }
+
+    /// The store may have been down at the start, or may lose the key.
+    pub async fn keep_agreeing(self: Arc<Self>, store: StoreHandle) {
+        loop {
+            tokio::time::sleep(AGREE_EVERY).await;
+            if self.on.load(Relaxed) {
+                self.ids.agree(&store).await;
+            }
+        }
     }
 
     pub fn stop(&self) {
@@ -67,7 +83,7 @@ impl AccessLog {
 impl Observer for AccessLog {
     fn observe(&self, events: &[Event], context: &Context<'_>) {
         if self.on.load(Relaxed) {
-            let lines = events.iter().filter_map(|event| Line::of(event, context));
+            let lines = events.iter().filter_map(|event| Line::of(event, context, &self.ids));
             lines.for_each(|line| self.queue.push(line));
         }
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use herdguard_config::UpstreamConfig;
-use herdguard_core::detect::{Alert, Change, Detectors, Rule, Thresholds};
+use herdguard_core::detect::{Alert, Baseline, Change, Detectors, Rule, Thresholds};
 use herdguard_core::{Event, RouteId};
 use herdguard_runtime::driver::{Context, Guard, Observer};
 use jiff::Timestamp;
@@ -52,6 +52,14 @@ impl Watch {
     pub fn configure(&self, upstream: &UpstreamConfig) {
         self.detectors.lock().reconfigure(&upstream.thresholds, &upstream.policy);
         self.thresholds.lock().clone_from(&upstream.thresholds);
+    }
+
+    pub fn baseline(&self) -> Baseline {
+        self.detectors.lock().baseline()
+    }
+
+    pub fn restore(&self, baseline: Baseline) {
+        self.detectors.lock().restore(baseline);
     }
 
     /// As of the last tick.

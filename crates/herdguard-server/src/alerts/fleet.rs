@@ -27,7 +27,7 @@ const LEASE: Duration = Duration::from_secs(10);
 const LEAD: Duration = Duration::from_secs(5);
 const LEAD_NAME: &str = "alert-lead";
 
-/// The store keeps a claim's name for ever, so the alerts of a rule share this many.
+/// The store keeps a claim's name for weeks, so the alerts of a rule share this many.
 const BUCKETS: u64 = 61;
 
 /// While the store is up, two instances are chosen to speak for the fleet when it is down.
@@ -216,7 +216,7 @@ impl Round {
     }
 }
 
-/// Asks for all of them at once, so that they share an exchange, and gives those that it won.
+/// Asks for all of them at once, and gives those that it won.
 async fn claim(
     guard: &Arc<Guard>,
     claims: impl Iterator<Item = (String, Duration)>,

@@ -121,7 +121,11 @@ impl<W: World> Fleet<W> {
         let Setup { policy, seeds, store, caller, request } = *setup;
         let instance = |(index, &seed)| Instance {
             core: match store {
-                Some(params) => Upstream::with_store(policy, seed, params),
+                Some(params) => {
+                    let mut core = Upstream::with_store(policy, seed, params);
+                    core.set_fleet(sync::fleet_state(params, index), START);
+                    core
+                }
                 None => Upstream::new(policy, seed),
             },
             sleepers: BTreeMap::new(),

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use herdguard_core::StoreParams;
 use herdguard_core::ledger::micros;
-use herdguard_core::sync::{SyncReply, SyncRequest};
+use herdguard_core::sync::{FleetState, News, SyncReply, SyncRequest};
 
 use super::timers::{Owner, Ticket, wakes_at};
 use super::{Fleet, START, World};
@@ -18,6 +19,13 @@ pub(super) struct SyncState {
     ledger: usize,
     ticket: Ticket,
     under_way: Option<(SyncRequest, Option<SyncReply>)>,
+}
+
+/// No instance joins or leaves, so each knows its place from the start.
+pub(super) fn fleet_state(params: StoreParams, instance: usize) -> FleetState {
+    let mut fleet = FleetState { hears_news: params.shared, ..FleetState::assumed(params) };
+    fleet.position.rank = instance as u32 % fleet.size;
+    fleet
 }
 
 impl SyncState {
@@ -42,12 +50,15 @@ impl<W: World> Fleet<W> {
         let Some(sync) = instance.sync.as_mut().filter(|sync| sync.ticket == ticket) else {
             return;
         };
+        let mut pushed = None;
         match sync.under_way.take() {
             None => {
                 let request = instance.core.sync_request(false, self.now);
                 let ledger = &mut self.ledgers[sync.ledger];
                 let clock = micros(CALENDAR + self.now.since(START));
+                let before = ledger.head.latest;
                 let reply = ledger.apply(&sync.name, &request, clock);
+                pushed = Some(ledger.news_since(before)).filter(|news| !news.facts.is_empty());
                 sync.under_way = Some((request, reply));
                 sync.ticket =
                     self.timers.set(self.now + ROUND_TRIP, Owner::SyncState(index as u32));
@@ -57,5 +68,14 @@ impl<W: World> Fleet<W> {
         }
         self.follow_up(index, None);
         self.plan_sync(index);
+        if let Some(news) = pushed.filter(|_| self.ledgers.len() < self.instances.len()) {
+            self.push(&news);
+        }
+    }
+
+    fn push(&mut self, news: &News) {
+        for index in 0..self.instances.len() {
+            self.steer(index, |core, now| core.on_news(news, now));
+        }
     }
 }

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use self::counter::Counter;
 pub use self::facts::{Facts, Record};
 pub use self::turns::{spacing_nanos, span_micros};
-use crate::sync::{Cursor, MAX_EXACT, MAX_SILENCE, Presence, SETTLE_TIME, SyncReply, SyncRequest};
+use crate::sync::{Cursor, MAX_EXACT, MAX_SILENCE, News, Presence, SETTLE_TIME, SyncReply, SyncRequest};
 
 /// A store that keeps its records elsewhere loads those that an exchange names into an empty one.
 #[derive(Debug, Clone, Default)]
@@ -65,9 +65,13 @@ impl Ledger {
             reply.facts.push(self.facts.write(write, &mut self.head.latest, now));
         }
         if let Some(cursor) = request.cursor {
-            reply.news = self.facts.news(self.head.start_of(cursor), self.head.latest);
+            reply.news = self.news_since(cursor);
         }
         Some(reply)
+    }
+
+    pub fn news_since(&self, cursor: Cursor) -> News {
+        self.facts.news(self.head.start_of(cursor), self.head.latest)
     }
 
     pub fn counter(&self, key: &str) -> Option<&Counter> {

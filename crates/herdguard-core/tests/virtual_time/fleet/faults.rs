@@ -1,7 +1,5 @@
 //! Random faults, one after another.
 
-use herdguard_core::ledger::Ledger;
-
 use super::rig::*;
 
 #[test]
@@ -25,15 +23,15 @@ fn limits_hold_and_nothing_leaks_through_random_faults() {
         // Far enough apart for the fleet to agree on its members again.
         for from in [2000, 10_500, 19_000] {
             fleet.run_until(from);
-            let (span, old) = (from + 300..from + 900 + pick(2000), fleet.ledger.clone());
+            let (span, old) = (from + 300..from + 900 + pick(2000), fleet.spaces.clone());
             match pick(5) {
                 0 => fleet.restart(pick(size) as usize),
                 1 => fleet.break_store(Store::Frozen, span),
                 fault => {
                     fleet.break_store(Store::Killed, span);
                     match fault {
-                        2 => fleet.ledger = Ledger::default(),
-                        3 => fleet.ledger = old,
+                        2 => fleet.spaces = Spaces::default(),
+                        3 => fleet.spaces = old,
                         _ => {}
                     }
                 }

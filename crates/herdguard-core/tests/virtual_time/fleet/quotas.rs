@@ -1,7 +1,5 @@
 //! Quotas, on a store of one instance's own and on a shared one.
 
-use herdguard_core::ledger::Ledger;
-
 use super::rig::*;
 
 fn on_each_store(policy: &UpstreamPolicy) -> [Fleet; 3] {
@@ -209,10 +207,10 @@ fn instances_restore_what_the_store_has_lost() {
         let mut fleet = Fleet::new(&monthly(600), 6, seed);
         fleet.offer(200.0, 0..9000);
         fleet.run_until(1500);
-        let old = if seed % 2 == 0 { fleet.ledger.clone() } else { Ledger::default() };
+        let old = if seed % 2 == 0 { fleet.spaces.clone() } else { Spaces::default() };
         let lost_at = if seed < 4 { 2800 } else { 4500 };
         fleet.break_store(Store::Killed, lost_at..lost_at + 500);
-        fleet.ledger = old;
+        fleet.spaces = old;
         fleet.finish(10_000);
         assert!((590..=600).contains(&fleet.sent()), "seed {seed}: {}", fleet.sent());
     }

@@ -1,7 +1,5 @@
 //! One rate over a fleet, with its store and without. `--nocapture` shows the figures.
 
-use herdguard_core::ledger::Ledger;
-
 use super::rig::*;
 
 fn rate(count: u64, per: u64, burst: u64) -> RateLimit {
@@ -40,7 +38,7 @@ fn the_rate_holds_and_calls_flow_while_the_store_is_down() {
         let mut fleet = saturated(wait, seed, 12_000);
         fleet.break_store(store, 2000..7500);
         if seed >= 4 && store == Store::Killed {
-            fleet.ledger = Ledger::default();
+            fleet.spaces = Spaces::default();
         }
         fleet.finish(14_000);
         let least = (2..11).map(|n| fleet.sent_in(n * 1000..n * 1000 + 1000)).min().unwrap();
@@ -58,9 +56,9 @@ fn the_rate_holds_when_the_store_loses_writes() {
     for seed in 0..4 {
         let mut fleet = saturated(1, seed, 7000);
         fleet.run_until(1500);
-        let old = if seed % 2 == 0 { fleet.ledger.clone() } else { Ledger::default() };
+        let old = if seed % 2 == 0 { fleet.spaces.clone() } else { Spaces::default() };
         fleet.break_store(Store::Killed, 3000..3500);
-        fleet.ledger = old;
+        fleet.spaces = old;
         fleet.finish(9000);
         assert!(fleet.keeps_to(per_second(60, 6)), "seed {seed}");
         assert!(fleet.sent_in(2000..7000) >= 250);
@@ -73,7 +71,7 @@ fn a_store_that_forgets_the_fleet_does_not_enlarge_a_share() {
     fleet.offer_to(0, 100.0, 1500..3000, get);
     fleet.offer(300.0, 2200..5000);
     fleet.run_until(2000);
-    fleet.ledger = Ledger::default();
+    fleet.spaces = Spaces::default();
     fleet.break_store(Store::Killed, 2100..6000);
     fleet.finish(7000);
     assert!(fleet.keeps_to(per_second(60, 6)));

@@ -66,13 +66,14 @@ fn a_busy_rate_is_stored_four_times_a_second_and_an_idle_one_never() {
     let mut fleet = lone(per_second(100, 50));
     fleet.offer(500.0, 1000..6000);
     fleet.finish(7000);
-    let (stored, exchanges) = (fleet.ledger.saved(""), fleet.nodes[0].exchanges.len());
+    let burst = |fleet: &Fleet| fleet.spaces.upstream.facts.get("burst//1000ms/0").cloned();
+    let (stored, exchanges) = (burst(&fleet), fleet.nodes[0].exchanges.len());
     assert!((3..=4).contains(&fleet.chatter(1000..6000)));
     fleet.run_until(60_000);
     assert_eq!(fleet.nodes[0].exchanges.len(), exchanges);
     stop_and_start(&mut fleet, 61_000);
     fleet.run_until(62_000);
-    assert_eq!(fleet.ledger.saved(""), stored);
+    assert!(stored.is_some() && burst(&fleet).is_none());
 }
 
 #[test]
@@ -99,8 +100,8 @@ fn storing_a_rate_leaves_the_leases_alone() {
     fleet.steer(0, |guard, now| {
         let mut call = guard.begin(get(0).request, now);
         let later = now + ms(1);
-        assert!(guard.sync_request(false, later).quotas.is_empty());
+        assert!(guard.sync_request(false, later).counters.is_empty());
         guard.poll(&mut call, later);
-        assert_eq!(guard.sync_request(false, later).quotas.len(), 1);
+        assert_eq!(guard.sync_request(false, later).counters.len(), 1);
     });
 }

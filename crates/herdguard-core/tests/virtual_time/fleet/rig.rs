@@ -1,11 +1,12 @@
 //! Joins worlds to one ledger as the real driver does: one exchange at a time, and its due time
 //! looked at only after a wake-up or an exchange, so that a missing wake-up shows as a late call.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
 use herdguard_core::ledger::Ledger;
-use herdguard_core::sync::{SyncReply, SyncRequest};
+use herdguard_core::sync::{News, Roster, SyncReply, SyncRequest};
 
 pub use crate::world::*;
 
@@ -32,6 +33,12 @@ enum Link {
     Answered(SyncRequest, Option<Box<SyncReply>>),
 }
 
+#[derive(Clone, Default)]
+pub struct Spaces {
+    pub upstream: Ledger,
+    roster: Ledger,
+}
+
 pub struct Node {
     pub world: World,
     /// When each exchange began.
@@ -39,14 +46,24 @@ pub struct Node {
     id: String,
     link: Link,
     link_at: Time,
+    roster: Roster,
+    /// When the roster's exchange with a frozen store fails.
+    roster_stuck_until: Option<Time>,
+    /// The news on its way.
+    pushed: VecDeque<(Time, News)>,
+    /// Whether it alone cannot reach the store.
+    pub is_cut_off: bool,
     next_at: Time,
     leaving: bool,
+    has_left: bool,
 }
 
 pub struct Fleet {
     pub nodes: Vec<Node>,
     pub now: Time,
-    pub ledger: Ledger,
+    pub spaces: Spaces,
+    /// Whether the store pushes its news.
+    pushes: bool,
     /// The mean. Each way takes from half to one and a half times its part.
     pub round_trip: Duration,
     /// The store's clock at time zero, in seconds.
@@ -80,13 +97,19 @@ impl Fleet {
             id: String::new(),
             link: Link::Dead,
             link_at: Time::NEVER,
+            roster: Roster::new(terms, 0),
+            roster_stuck_until: None,
+            pushed: VecDeque::new(),
+            is_cut_off: false,
             next_at: Time::NEVER,
             leaving: false,
+            has_left: false,
         };
         let mut fleet = Self {
             nodes: (0..size).map(node).collect(),
             now: Time::ZERO,
-            ledger: Ledger::default(),
+            spaces: Spaces::default(),
+            pushes: terms.shared,
             round_trip: ms(1),
             epoch: NOON,
             policy: policy.clone(),
@@ -141,7 +164,7 @@ impl Fleet {
 
     /// What the store has given out of the upstream's monthly quota.
     pub fn reserved(&self) -> u64 {
-        self.ledger.saved("").quotas["/month"].counter.reserved
+        self.spaces.upstream.counter("/month").map_or(0, |counter| counter.count().reserved)
     }
 
     pub fn crash(&mut self, n: usize) {
@@ -152,9 +175,6 @@ impl Fleet {
 
     pub fn restart(&mut self, n: usize) {
         self.crash(n);
-        if !self.terms.shared {
-            self.ledger = Ledger::from_saved(self.ledger.saved(""), "");
-        }
         self.start_at(n, Time::ZERO);
     }
 
@@ -163,6 +183,55 @@ impl Fleet {
         node.world.start(Upstream::with_store(&self.policy, seed, self.terms), clock);
         (node.id, node.leaving) = (seed.to_string(), false);
         (node.link, node.link_at) = (Link::Asleep, self.now);
+        (node.roster, node.roster_stuck_until) = (Roster::new(self.terms, seed), None);
+        node.pushed.clear();
+        self.set_sharing(n, self.terms.shared);
+    }
+
+    /// As the driver does when it finds that a folder has a predecessor or a successor, or no more.
+    pub fn set_sharing(&mut self, n: usize, is_shared: bool) {
+        let hears_news = self.pushes && self.store != Store::Killed && !self.nodes[n].is_cut_off;
+        self.nodes[n].roster.on_store_change(is_shared, hears_news);
+        let fleet = self.nodes[n].roster.state();
+        self.steer(n, |guard, now| guard.set_fleet(fleet, now));
+    }
+
+    /// As with a user that may not subscribe.
+    pub fn stop_pushing(&mut self) {
+        self.pushes = false;
+        (0..self.nodes.len()).for_each(|n| self.set_sharing(n, true));
+    }
+
+    fn apply(&mut self, id: &str, ask: &SyncRequest) -> Option<SyncReply> {
+        let (clock, ledger) = (self.store_clock(), &mut self.spaces.upstream);
+        let before = ledger.head.latest;
+        let reply = ledger.apply(id, ask, clock);
+        let news = ledger.news_since(before);
+        if !news.facts.is_empty() {
+            for node in self.nodes.iter_mut().filter(|node| node.roster.state().hears_news) {
+                node.pushed.push_back((self.now + self.round_trip / 2, news.clone()));
+                node.next_at = node.soonest();
+            }
+        }
+        reply
+    }
+
+    /// Its exchanges take no time, unless the store is frozen.
+    fn move_roster(&mut self, n: usize) {
+        let (store_clock, node) = (self.store_clock(), &mut self.nodes[n]);
+        let clock = node.world.clock();
+        if self.store == Store::Frozen && node.roster_stuck_until.take().is_none() {
+            node.roster_stuck_until = Some(self.now + self.terms.timeout);
+            return;
+        }
+        node.roster_stuck_until = None;
+        let ask = node.roster.sync_request(node.leaving);
+        let is_up = self.store == Store::Up && !node.is_cut_off;
+        match is_up.then(|| self.spaces.roster.apply(&node.id, &ask, store_clock)).flatten() {
+            Some(reply) => node.roster.on_sync_reply(&reply, clock),
+            None => node.roster.on_sync_error(clock),
+        }
+        node.world.guard.set_fleet(node.roster.state(), clock);
     }
 
     pub fn leave(&mut self, n: usize) {
@@ -171,12 +240,15 @@ impl Fleet {
     }
 
     pub fn set_store(&mut self, store: Store) {
-        self.store = store;
+        let was_killed = std::mem::replace(&mut self.store, store) == Store::Killed;
+        if self.pushes && was_killed != (store == Store::Killed) {
+            (0..self.nodes.len()).for_each(|n| self.set_sharing(n, true));
+        }
         if store != Store::Up {
             return;
         }
         for (id, ask) in std::mem::take(&mut self.abandoned) {
-            self.ledger.apply(&id, &ask, self.store_clock());
+            self.apply(&id, &ask);
         }
         for node in &mut self.nodes {
             if let Link::Stuck(ask) = &node.link {
@@ -218,8 +290,13 @@ impl Fleet {
             }
             self.now = self.now.max(node.next_at);
             node.world.now = self.now;
-            if node.link_at == node.next_at {
+            if node.roster_at() == node.next_at {
+                self.move_roster(n);
+            } else if node.link_at == node.next_at {
                 self.move_link(n);
+            } else if let Some((_, news)) = node.pushed.pop_front_if(|(at, _)| *at <= self.now) {
+                let clock = node.world.clock();
+                node.world.guard.on_news(&news, clock);
             } else {
                 node.world.step();
             }
@@ -235,27 +312,31 @@ impl Fleet {
 
     fn move_link(&mut self, n: usize) {
         let one_way = self.dice.between(self.round_trip / 4, self.round_trip * 3 / 4);
-        let (now, store_clock, node) = (self.now, self.store_clock(), &mut self.nodes[n]);
+        let (now, node) = (self.now, &mut self.nodes[n]);
         let clock = node.world.clock();
-        (node.link, node.link_at) = match std::mem::replace(&mut node.link, Link::Dead) {
+        let (link, link_at) = match std::mem::replace(&mut node.link, Link::Dead) {
             Link::Dead => (Link::Dead, Time::NEVER),
             Link::Asleep => {
                 node.exchanges.push(now);
+                node.has_left = node.leaving;
                 (Link::Sent(node.world.guard.sync_request(node.leaving, clock)), now + one_way)
             }
             Link::Sent(ask) if self.store == Store::Frozen => {
                 (Link::Stuck(ask), *node.exchanges.last().unwrap() + self.terms.timeout)
             }
             Link::Sent(ask) => {
-                let up = self.store == Store::Up;
-                let reply = up.then(|| self.ledger.apply(&node.id, &ask, store_clock)).flatten();
+                let (is_up, id) = (self.store == Store::Up && !node.is_cut_off, node.id.clone());
+                let reply = is_up.then(|| self.apply(&id, &ask)).flatten();
                 (Link::Answered(ask, reply.map(Box::new)), now + one_way)
             }
             Link::Stuck(ask) => {
                 self.abandoned.push((node.id.clone(), ask.clone()));
                 (Link::Answered(ask, None), now)
             }
-            Link::Answered(ask, _) if ask.leaving => return self.crash(n),
+            Link::Answered(..) if node.has_left => {
+                self.move_roster(n);
+                return self.crash(n);
+            }
             Link::Answered(ask, reply) => {
                 match reply {
                     Some(reply) => node.world.guard.on_sync_reply(&ask, &reply, clock),
@@ -264,6 +345,8 @@ impl Fleet {
                 (Link::Asleep, Time::NEVER)
             }
         };
+        let node = &mut self.nodes[n];
+        (node.link, node.link_at) = (link, link_at);
         node.look_at_due();
     }
 
@@ -321,7 +404,16 @@ impl Fleet {
 
 impl Node {
     fn soonest(&self) -> Time {
-        self.link_at.min(self.world.next_at())
+        let is_alive = !matches!(self.link, Link::Dead);
+        let pushed_at = self.pushed.front().filter(|_| is_alive).map_or(Time::NEVER, |(at, _)| *at);
+        self.link_at.min(self.world.next_at()).min(self.roster_at()).min(pushed_at)
+    }
+
+    fn roster_at(&self) -> Time {
+        match (&self.link, self.roster.sync_due()) {
+            (Link::Dead, _) | (_, Time::NEVER) => Time::NEVER,
+            (_, due) => self.roster_stuck_until.unwrap_or(self.world.when(due)).max(self.world.now),
+        }
     }
 
     fn look_at_due(&mut self) {

@@ -117,7 +117,7 @@ impl FleetRateLease {
     /// Carries on from a lone instance whose burst is whole again at `full_at`.
     pub fn start_from(&mut self, full_at: Time, clock: StoreClock) {
         self.next_free = full_at + CLOCK_OFFSET - self.limit.tolerance();
-        self.next_free_on_store = with_offset(clock).to_store(self.next_free);
+        self.next_free_on_store = with_offset(clock).to_store(self.next_free + clock.round_trip);
     }
 
     /// The reverse of `start_from`.

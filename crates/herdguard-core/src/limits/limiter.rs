@@ -126,7 +126,7 @@ impl Limiter {
         ready
     }
 
-    /// Spends one attempt from every limit. 
+    /// Spends one attempt from every limit.
     pub fn take(&mut self, cost: u64, now: Time, store: &mut StoreConnection) {
         self.concurrency.take();
         for rate in &mut self.rates {
@@ -186,7 +186,8 @@ impl Limiter {
             if turns.want > 0 || store.is_full {
                 request.turns.push(turns);
             }
-            self.prefetch_at = again.map(|again| now + again).into_iter().chain(self.prefetch_at).min();
+            self.prefetch_at =
+                again.map(|again| now + again).into_iter().chain(self.prefetch_at).min();
         }
         posts
     }
@@ -202,7 +203,8 @@ impl Limiter {
         for rate in &mut self.rates {
             rate.on_sync_reply(exchange, now, store);
         }
-        let drifts = self.quotas.iter_mut().map(|it| (it.id, it.on_sync_reply(exchange, now, store)));
+        let drifts =
+            self.quotas.iter_mut().map(|it| (it.id, it.on_sync_reply(exchange, now, store)));
         drifts.filter(|&(_, drift)| drift > 0).collect()
     }
 

@@ -9,7 +9,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::quota::Per;
 
 /// A route of one upstream: a hash of its name.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct RouteId(u64);
 
 impl RouteId {

@@ -75,7 +75,8 @@ pub(crate) struct Exchange<'a> {
 impl<'a> Exchange<'a> {
     pub fn counter(self, key: &str, spending: bool) -> Option<(&'a CounterRequest, CounterReply)> {
         let mut pairs = self.request.counters.iter().zip(&self.reply.counters);
-        let (asked, reply) = pairs.find(|(it, _)| it.key == key && it.spending.is_some() == spending)?;
+        let (asked, reply) =
+            pairs.find(|(it, _)| it.key == key && it.spending.is_some() == spending)?;
         Some((asked, (*reply)?))
     }
 

@@ -107,7 +107,10 @@ impl Notice {
     pub fn afterlife(&self) -> Duration {
         Duration::from_secs(match self {
             Self::Outage { .. } => return Self::OUTAGE_AFTERLIFE,
-            Self::Paused(_) | Self::Failing(_) | Self::ProviderPause { .. } | Self::Probe { .. } => 0,
+            Self::Paused(_)
+            | Self::Failing(_)
+            | Self::ProviderPause { .. }
+            | Self::Probe { .. } => 0,
             Self::Results { .. } | Self::Counted(_) | Self::Recall(_) => 5,
             Self::Hold { .. } | Self::Release(_) => 60,
             // It must outlast the narrower outages, and the holds, that it has ended.

@@ -63,7 +63,15 @@ pub struct Roster {
 impl Roster {
     pub fn new(params: StoreParams, seed: u64) -> Self {
         let (state, jitter) = (FleetState::assumed(params), Jitter::new(seed));
-        Self { state, serial: 0, due: Time::ZERO, is_down: false, made: None, shrunk_at: None, jitter }
+        Self {
+            state,
+            serial: 0,
+            due: Time::ZERO,
+            is_down: false,
+            made: None,
+            shrunk_at: None,
+            jitter,
+        }
     }
 
     pub fn state(&self) -> FleetState {
@@ -76,7 +84,8 @@ impl Roster {
 
     /// The store has changed, in one of these ways or in what it holds.
     pub fn on_store_change(&mut self, is_shared: bool, hears_news: bool) {
-        self.state = FleetState { is_shared, hears_news, epoch: self.state.epoch + 1, ..self.state };
+        self.state =
+            FleetState { is_shared, hears_news, epoch: self.state.epoch + 1, ..self.state };
         self.due = Time::ZERO;
         if !is_shared {
             (self.state.size, self.state.position) = (1, FleetPosition { rank: 0, size: 1 });

@@ -94,7 +94,8 @@ impl Route {
             }
             Notice::ProviderPause { credential, place, then_test } if moment > now => {
                 let place = place.map(|(lane, bucket)| Place { lane, bucket });
-                let wait = Wait { credential, place, until: moment.min(now + MAX_PAUSE), then_test };
+                let wait =
+                    Wait { credential, place, until: moment.min(now + MAX_PAUSE), then_test };
                 self.pauses.start(wait, self.baseline.latency(), now);
             }
             _ => {

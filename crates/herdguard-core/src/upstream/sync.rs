@@ -175,7 +175,9 @@ impl Upstream {
                 }
                 Notice::Probe { lanes, .. } => {
                     if let Some(route) = self.routes.get_mut(envelope.route) {
-                        route.breakers.on_probe_claim(lanes, envelope.author == self.notices.author);
+                        route
+                            .breakers
+                            .on_probe_claim(lanes, envelope.author == self.notices.author);
                     }
                 }
                 _ => {}

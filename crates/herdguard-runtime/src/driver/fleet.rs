@@ -51,7 +51,8 @@ impl StoreHandle {
     /// Joins the fleet, and keeps in touch with it on the current runtime. `fleet_size` is assumed
     /// until the store has said.
     pub async fn start(store: Arc<dyn Store>, fleet_size: u32, seed: u64) -> Self {
-        let params = StoreParams { shared: store.is_for_fleet(), timeout: store.timeout(), fleet_size };
+        let params =
+            StoreParams { shared: store.is_for_fleet(), timeout: store.timeout(), fleet_size };
         let roster = Roster::new(params, seed);
         let fleet = Arc::new(Fleet {
             store,

@@ -27,9 +27,8 @@ impl MemoryStore {
         Self { instance: instance.to_owned(), ..self.clone() }
     }
 
-    /// Loses everything, as a Redis does that restarts empty.
-    pub fn forget(&self) {
-        self.ledgers.lock().clear();
+    pub fn inspect<T>(&self, space: &str, read: impl FnOnce(&Ledger) -> T) -> T {
+        read(self.ledgers.lock().entry(space.to_owned()).or_default())
     }
 }
 

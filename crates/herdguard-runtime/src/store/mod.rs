@@ -63,7 +63,10 @@ pub trait Store: Send + Sync {
 pub enum StoreEvent {
     /// Whether all news is pushed from now on.
     Pushing(bool),
-    News { space: String, news: News },
+    News {
+        space: String,
+        news: News,
+    },
     /// What it holds may not be what this instance has written.
     Replaced,
 }

@@ -1,40 +1,38 @@
-//! The Redis script and the Rust ledger give the same reply to any sequence of exchanges.
+//! All three stores give the same reply to any sequence of exchanges.
 
 use std::time::Duration;
 
 use herdguard_core::sync::{
-    BreakerRequest, Claim, FleetRequest, Notice, NoticeKind, ProbeRequest, QuotaRequest,
-    RateRequest, SharedOutage, SlotsRequest, SyncReply, SyncRequest,
+    Count, CounterRequest, Cursor, FactWrite, Presence, Seen, Spending, SyncReply, SyncRequest,
+    TurnsRequest, When,
 };
 
 use crate::world::{MS, SECOND, World};
 
 #[tokio::test]
-async fn the_script_agrees_with_the_ledger() {
-    let (memory, redis) = (World::memory().await, World::redis().await);
-    for seed in 1..=4 {
-        let mut dice = Dice(seed);
+async fn sqlite_and_the_script_agree_with_the_ledger() {
+    let worlds = [World::memory().await, World::sqlite().await, World::redis().await];
+    for seed in 1..=3 {
+        let (mut dice, space) = (Dice(seed), seed.to_string());
         let mut last = vec![SyncReply::default(); 5];
-        for step in 0..2000 {
-            let now = match dice.below(400) {
-                0 => memory.now() - dice.below(10 * SECOND),
-                1 => memory.now() + 61 * SECOND,
-                2..12 => memory.now() + dice.below(4 * SECOND),
-                _ => memory.now() + 1 + dice.below(90 * MS),
-            };
-            let forget = dice.one_in(150);
-            for world in [&memory, &redis] {
-                world.set(now);
-                if forget {
-                    world.forget();
-                }
-            }
+        for step in 0..1000 {
+            let now = worlds[0].now()
+                + match dice.below(400) {
+                    0 => 61 * SECOND,
+                    1..12 => dice.below(4 * SECOND),
+                    _ => dice.below(90 * MS),
+                };
             let who = dice.below(5) as usize;
             let (name, ask) = (format!("guard-{who}"), dice.ask(step, now, &last[who]));
-            let expected = memory.sync(&name, "api", &ask).await;
-            let got = redis.sync(&name, "api", &ask).await;
-            assert_eq!(got, expected, "seed {seed}, step {step}: {ask:#?}");
-            if let Some(reply) = got.ok().filter(|_| !dice.one_in(10)) {
+            let mut replies = Vec::new();
+            for world in &worlds {
+                world.set(now);
+                replies.push(world.sync(&name, &space, &ask).await);
+            }
+            for reply in &replies[1..] {
+                assert_eq!(*reply, replies[0], "seed {seed}, step {step}: {ask:#?}");
+            }
+            if let Some(reply) = replies.remove(0).ok().filter(|_| !dice.one_in(10)) {
                 last[who] = reply;
             }
         }
@@ -69,78 +67,82 @@ impl Dice {
     }
 
     fn ask(&mut self, step: u64, now: u64, last: &SyncReply) -> SyncRequest {
+        let mut counters = self.some(|dice, key| dice.counter(key));
+        counters.extend(self.some(|dice, key| {
+            let spending = Some(dice.spending(now, last));
+            CounterRequest { spending, is_ranked: false, ..dice.counter(key) }
+        }));
+        counters.extend(self.one_in(2).then(|| CounterRequest {
+            is_ranked: true,
+            lasts: Duration::from_secs(2),
+            ..self.counter("members".into())
+        }));
+        let presences = [Presence::Unnoted, Presence::Returning];
+        let stale = Cursor { position: self.below(2 * now), ..last.news.cursor };
         SyncRequest {
             serial: if self.one_in(30) { step.saturating_sub(20) } else { step },
-            leaving: self.one_in(40),
-            pause: last.pause,
-            set_pause: self.one_in(30).then(|| self.one_in(2)),
-            quotas: self.some(|dice, id| dice.quota(id, now, last)),
-            claims: self.some(|dice, name| Claim { name, hold: dice.span(SECOND) }),
-            bursts: Vec::new(),
-            fleet: (!self.one_in(20)).then(|| self.fleet(now, last)),
+            presence: *presences.get(self.below(40) as usize).unwrap_or(&Presence::Steady),
+            counters,
+            turns: self.some(|dice, key| dice.turns(key, now)),
+            facts: self.some(|dice, _| dice.fact(now)),
+            cursor: (!self.one_in(9))
+                .then(|| if self.one_in(20) { stale } else { last.news.cursor }),
         }
     }
 
-    fn quota(&mut self, id: String, now: u64, last: &SyncReply) -> QuotaRequest {
+    fn counter(&mut self, key: String) -> CounterRequest {
+        CounterRequest {
+            key,
+            spending: None,
+            held: self.below(3) * self.below(10),
+            want: self.below(2) * self.below(30),
+            least: self.below(8),
+            ceiling: (!self.one_in(5)).then(|| self.below(600)),
+            need: self.below(2) * self.below(30),
+            lasts: if self.one_in(10) { Duration::ZERO } else { self.span(3 * SECOND) },
+            is_ranked: false,
+        }
+    }
+
+    fn spending(&mut self, now: u64, last: &SyncReply) -> Spending {
         let period = 20 * SECOND;
         let start = now / period * period + if self.one_in(20) { period / 2 } else { 0 };
-        QuotaRequest {
-            seen: last.quotas.get(id.len()).copied().flatten().map(|reply| reply.counter),
-            id,
+        let mut counts = last.counters.iter().flatten().map(|reply| reply.count);
+        let seen = counts.find(|count| count.generation > 0).map(|count| {
+            let version = if self.one_in(30) { now } else { count.version };
+            Seen { count: Count { version, ..count }, taken: self.below(60), by: self.small(5) }
+        });
+        Spending {
             start,
             end: start + period,
-            seen_at: if self.one_in(30) { now } else { 0 },
-            fresh: self.one_in(10),
-            seen_by: self.small(5),
+            seen,
             taken: self.below(60),
-            held: self.below(20),
             set_used: self.one_in(40).then(|| self.below(200)),
             provider_used: self.one_in(20).then(|| self.below(300)),
-            ceiling: (!self.one_in(5)).then(|| self.below(600)),
-            want: self.below(30),
-            least: self.below(8),
+            is_last: self.one_in(20),
         }
     }
 
-    fn fleet(&mut self, now: u64, last: &SyncReply) -> FleetRequest {
-        FleetRequest {
-            was_down: self.one_in(60),
-            rates: self.some(|dice, id| RateRequest {
-                id,
-                spacing: dice.span(30 * MS),
-                next_free: if dice.one_in(20) { now + dice.below(SECOND) } else { 0 },
-                want: dice.below(12),
-                look_back: dice.span(100 * MS),
-                horizon: dice.span(200 * MS),
-            }),
-            slots: self.some(|dice, id| {
-                let (limit, need) = (if id.is_empty() { 12 } else { 2 }, dice.small(7));
-                let holding = if dice.one_in(2) { 0 } else { dice.small(limit.into()) };
-                SlotsRequest { id, limit, holding, need, want: need + dice.small(3) }
-            }),
-            breakers: self.some(|dice, route| dice.breaker(route, now)),
-            notices: self.some(|dice, route| {
-                let kinds = [NoticeKind::Release, NoticeKind::Pause { then_test: true }];
-                let kind = kinds[dice.below(2) as usize];
-                Notice { route, kind, key: dice.below(u64::MAX), until: now }
-            }),
-            cursor: last.fleet.as_ref().map(|fleet| fleet.cursor.clone()).unwrap_or_default(),
+    fn turns(&mut self, key: String, now: u64) -> TurnsRequest {
+        TurnsRequest {
+            key,
+            spacing: self.span(30 * MS),
+            next_free: if self.one_in(20) { now + self.below(SECOND) } else { 0 },
+            want: self.below(12),
+            look_back: self.span(100 * MS),
+            horizon: self.span(200 * MS),
+            share: self.below(12),
         }
     }
 
-    fn breaker(&mut self, route: String, now: u64) -> BreakerRequest {
-        let outage = SharedOutage { since: now - self.below(SECOND), probe_at: now + 99 * MS };
-        let probe = ProbeRequest { interval: self.span(SECOND), lapse: self.span(9 * SECOND) };
-        BreakerRequest {
-            route,
-            successes: if self.one_in(2) { 0 } else { self.small(90) },
-            failures: self.small(9),
-            trailing: self.small(4),
-            recovered: self.one_in(40),
-            opened: self.one_in(15).then_some(outage),
-            is_open: self.one_in(2),
-            probing: !self.one_in(4),
-            probe: self.one_in(2).then_some(probe),
-        }
+    fn fact(&mut self, now: u64) -> FactWrite {
+        let when = match self.below(4) {
+            0 => When::Below(now - SECOND + self.below(2 * SECOND)),
+            1 => When::ALWAYS,
+            _ => When::OlderThan(self.span(SECOND)),
+        };
+        let (key, value) = (self.below(12).to_string(), self.below(1000).to_string());
+        let until = now - SECOND + self.below(9 * SECOND);
+        FactWrite { is_news: !self.one_in(4), ..FactWrite::new(key, value, until, when) }
     }
 }

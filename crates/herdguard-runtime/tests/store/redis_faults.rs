@@ -4,16 +4,19 @@ use std::collections::BTreeMap;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use herdguard_core::sync::{FleetRequest, QuotaReply, QuotaRequest, SlotsRequest, SyncRequest};
+use herdguard_core::sync::{
+    CounterReply, CounterRequest, Cursor, FactWrite, Presence, Seen, SyncRequest, TurnsRequest,
+    When,
+};
 use herdguard_runtime::store::StoreError::{Refused, Unavailable};
-use herdguard_runtime::store::{Store, system_clock};
+use herdguard_runtime::store::{Store, StoreEvent, system_clock};
 
 use crate::server::{Server, free_port, wait_until};
-use crate::world::{eventually, lease, of_quota, open, redis_store, refusal, try_quota};
+use crate::world::{END, borrow, eventually, lease, open, redis_store, refusal, try_quota, with};
 
 /// What an instance asks next, once it has spent the ten that it was granted.
-fn after(reply: QuotaReply) -> QuotaRequest {
-    QuotaRequest { seen: Some(reply.counter), seen_by: 1, ..lease(10, 0, 5) }
+fn after(reply: CounterReply) -> CounterRequest {
+    with(lease(10, 0, 5), |it| it.seen = Some(Seen { count: reply.count, taken: 10, by: 1 }))
 }
 
 fn contents(server: &Server) -> BTreeMap<String, Vec<u8>> {
@@ -21,37 +24,53 @@ fn contents(server: &Server) -> BTreeMap<String, Vec<u8>> {
     keys.into_iter().map(|key| (key.clone(), server.run(&format!("DUMP {key}")))).collect()
 }
 
-fn one_slot() -> SyncRequest {
-    let slots = vec![SlotsRequest { limit: 1, need: 1, want: 1, ..SlotsRequest::default() }];
+/// An exchange that touches every kind of key.
+fn everything() -> SyncRequest {
+    let slot = CounterRequest { key: "slot".into(), is_ranked: true, ..borrow(0, 1) };
+    let fact = FactWrite { is_news: true, ..FactWrite::new("fact", "value", END, When::ALWAYS) };
     SyncRequest {
-        fleet: Some(FleetRequest { slots, ..FleetRequest::default() }),
-        ..of_quota(lease(0, 0, 10))
+        presence: Presence::Steady,
+        counters: vec![lease(0, 0, 10), slot],
+        turns: vec![TurnsRequest { key: "rate".into(), want: 1, ..TurnsRequest::default() }],
+        facts: vec![fact],
+        ..SyncRequest::default()
     }
 }
 
 #[tokio::test]
-async fn time_comes_from_redis_and_only_soft_state_expires() {
+async fn time_comes_from_redis_and_only_soft_state_can_be_evicted() {
     let server = Server::start("");
     let store = redis_store(&server).await;
     let before = system_clock()();
-    let now = store.sync("api", &one_slot()).await.unwrap().now;
+    let now = store.sync("api", &everything()).await.unwrap().now;
     assert!((before..=system_clock()()).contains(&now));
-    store.handle("b").sync("api", &one_slot()).await.unwrap();
     for key in contents(&server).keys() {
-        let durable = ["format", "state", "quota:month"].iter().any(|end| key.ends_with(end));
-        assert_eq!(server.run::<i64>(&format!("TTL {key}")) == -1, durable, "{key}");
+        let is_soft = [":leases:", ":ranks:", ":live"].iter().any(|part| key.contains(part));
+        assert_eq!(server.run::<i64>(&format!("TTL {key}")) > 0, is_soft, "{key}");
     }
 }
 
 #[tokio::test]
-async fn an_evicted_key_leaks_no_slots() {
+async fn evicted_leases_leak_no_slots_and_no_ranks() {
     let server = Server::start("");
     let store = redis_store(&server).await;
-    store.sync("api", &one_slot()).await.unwrap();
-    server.run::<()>("DEL herdguard:{api}:heard");
-    let reply = store.handle("b").sync("api", &one_slot()).await.unwrap();
-    assert_eq!(reply.fleet.unwrap().slots, [1]);
-    assert_eq!(reply.quotas[0].unwrap().counter.reserved, 20);
+    store.sync("api", &everything()).await.unwrap();
+    server.run::<()>("DEL herdguard:{api}:leases:slot herdguard:{api}:leases:month");
+    let reply = store.handle("b").sync("api", &everything()).await.unwrap();
+    let [month, slot] = [0, 1].map(|index| reply.counters[index].unwrap());
+    assert_eq!((month.count.reserved, slot.granted, slot.others, slot.rank), (20, 1, 0, 0));
+}
+
+#[tokio::test]
+async fn news_is_pushed_as_a_reply_has_it_and_only_within_its_database() {
+    let server = Server::start("");
+    let listener = redis_store(&server).await;
+    assert_eq!(listener.next_event().await, Some(StoreEvent::Pushing(true)));
+    let ask = SyncRequest { cursor: Some(Cursor::default()), ..everything() };
+    let other = open(&format!("{}/1", server.url()), "c").await.unwrap();
+    other.sync("other", &ask).await.unwrap();
+    let news = listener.handle("b").sync("api", &ask).await.unwrap().news;
+    assert_eq!(listener.next_event().await, Some(StoreEvent::News { space: "api".into(), news }));
 }
 
 #[tokio::test]
@@ -67,25 +86,24 @@ async fn a_newer_or_foreign_store_is_refused_at_the_start() {
 async fn damaged_keys_are_refused_and_nothing_is_written() {
     let server = Server::start("");
     let store = redis_store(&server).await;
-    let keys = ["state", "live", "heard", "ids", "waiting", "notices", "quota:month"];
+    let keys = ["head", "expiry", "facts", "news", "live", "quota:month", "leases:month"];
     let mut damage = keys.map(|key| format!("SET herdguard:{{api}}:{key} junk")).to_vec();
     damage.extend(
         [
-            "HSET herdguard:{api}:state format 2",
-            "HSET herdguard:{api}:state paused 7",
             "HSET herdguard:{api}:quota:month reserved -5",
             "HDEL herdguard:{api}:quota:month reserved",
-            "HSET herdguard:{api}:live fleet junk",
-            "HSET herdguard:{api}:live slots: junk",
+            "HSET herdguard:{api}:leases:slot b junk",
+            "HSET herdguard:{api}:live rate:rate junk",
+            "HSET herdguard:{api}:facts fact junk",
         ]
         .map(String::from),
     );
     for damage in damage {
         server.run::<()>("FLUSHALL");
-        store.sync("api", &one_slot()).await.unwrap();
+        store.sync("api", &everything()).await.unwrap();
         server.run::<()>(&damage);
         let before = contents(&server);
-        let reply = store.handle("b").sync("api", &one_slot()).await;
+        let reply = store.handle("b").sync("api", &everything()).await;
         assert!(matches!(reply, Err(Refused(_))), "{damage}: {reply:?}");
         assert_eq!(contents(&server), before, "{damage}");
     }
@@ -100,7 +118,7 @@ async fn a_wrong_or_missing_password_is_refused_and_never_shown() {
     assert!(why.contains("rejects") && !why.contains("s3cret"), "{why}");
     for url in [format!("redis://:p%40ss@{host}"), format!("redis://guard:word@{host}/3")] {
         let store = open(&url, &url).await.unwrap();
-        assert_eq!(eventually(&*store, lease(0, 0, 10)).await.counter.reserved, 10);
+        assert_eq!(eventually(&*store, lease(0, 0, 10)).await.count.reserved, 10);
     }
 }
 
@@ -150,7 +168,7 @@ async fn the_count_outlives_a_script_flush_and_an_empty_restart() {
     server.run::<()>("SCRIPT FLUSH");
     store.sync("api", &SyncRequest::default()).await.unwrap();
     server.restart();
-    assert_eq!(eventually(&store, after(first)).await.counter.reserved, 15);
+    assert_eq!(eventually(&store, after(first)).await.count.reserved, 15);
 }
 
 #[tokio::test]
@@ -180,7 +198,7 @@ async fn a_demoted_or_full_server_is_unavailable_until_it_mends() {
         server.run::<()>(&harm);
         assert!(matches!(try_quota(&store, lease(0, 0, 10)).await, Err(Unavailable(_))), "{harm}");
         server.run::<()>(cure);
-        assert_eq!(eventually(&store, lease(0, 0, 10)).await.counter.reserved, 10);
+        assert_eq!(eventually(&store, lease(0, 0, 10)).await.granted, 10);
     }
 }
 
@@ -202,7 +220,7 @@ async fn sentinel_leads_to_the_new_primary_when_the_old_one_freezes() {
     let first = eventually(&*store, lease(0, 0, 10)).await;
     wait_until("the sentinel knows the replica", || replica.says("CLIENT LIST", "name=sentinel"));
     primary.signal("STOP");
-    assert_eq!(eventually(&*store, after(first)).await.counter.reserved, 15);
+    assert_eq!(eventually(&*store, after(first)).await.count.reserved, 15);
     assert!(replica.says("INFO replication", "role:master"));
 }
 
@@ -235,5 +253,5 @@ async fn a_cluster_primarys_death_is_survived() {
     let store = open(&format!("redis+cluster://{}", nodes[0].host()), "a").await.unwrap();
     let first = eventually(&*store, lease(0, 0, 10)).await;
     nodes[0].kill();
-    assert_eq!(eventually(&*store, after(first)).await.counter.reserved, 15);
+    assert_eq!(eventually(&*store, after(first)).await.count.reserved, 15);
 }

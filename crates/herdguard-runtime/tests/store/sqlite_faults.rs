@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use herdguard_config::Location;
-use herdguard_core::sync::{BurstRequest, QuotaRequest, SyncRequest};
-use herdguard_runtime::store::{self, Options, Store, StoreError};
+use herdguard_core::sync::{CounterRequest, Cursor, Envelope, FactWrite, SyncRequest, When};
+use herdguard_runtime::store::{self, Options, Store, StoreError, StoreEvent};
 use tempfile::TempDir;
 
 use crate::server::wait_until;
-use crate::world::{self, lease, try_quota};
+use crate::world::{self, END, try_quota};
 
 const FILE: &str = "herdguard.db";
 const LOG: &str = "herdguard.db-wal";
@@ -25,13 +25,19 @@ async fn refusal(folder: &Path) -> String {
     world::refusal(folder.to_str().unwrap()).await
 }
 
-async fn reserved(store: &dyn Store, ask: QuotaRequest) -> u64 {
-    try_quota(store, ask).await.unwrap().counter.reserved
+async fn reserved(store: &dyn Store, ask: CounterRequest) -> u64 {
+    try_quota(store, ask).await.unwrap().count.reserved
 }
 
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+}
+
+/// The size and time of the database and its log. To read them would drop this process's locks.
+fn written(folder: &Path) -> [(u64, SystemTime); 2] {
+    let files = [FILE, LOG].map(|name| fs::metadata(folder.join(name)).unwrap());
+    files.map(|file| (file.len(), file.modified().unwrap()))
 }
 
 /// A store with ten units reserved, as a clean stop leaves it.
@@ -59,39 +65,64 @@ async fn assert_refused_untouched(folder: &Path, says: &str) {
     assert!(contents(folder) == before, "changed after: {why}");
 }
 
-#[tokio::test]
-async fn a_crash_keeps_the_pause_and_wastes_the_lease() {
-    let folder = TempDir::new().unwrap();
-    let store = open(folder.path(), "a").await;
-    reserved(&*store, lease(0, 0, 10)).await;
-    store
-        .sync("api", &SyncRequest { set_pause: Some(true), ..SyncRequest::default() })
-        .await
-        .unwrap();
-    let image = crash_image(folder.path());
-    let next = open(image.path(), "b").await;
-    let reply = try_quota(&*next, lease(0, 0, 0)).await.unwrap();
-    assert_eq!((reply.counter.reserved, reply.held), (10, 0));
-    assert!(next.sync("api", &SyncRequest::default()).await.unwrap().pause.paused);
+fn fact(write: FactWrite) -> SyncRequest {
+    SyncRequest { facts: vec![write], cursor: Some(Cursor::default()), ..SyncRequest::default() }
+}
+
+fn pause() -> SyncRequest {
+    fact(Envelope::manual_pause(true, When::ALWAYS))
+}
+
+/// A lone guard's lease, which nobody else needs to see.
+fn lease(taken: u64, held: u64, want: u64) -> CounterRequest {
+    CounterRequest { lasts: Duration::ZERO, ..world::lease(taken, held, want) }
+}
+
+async fn lazily(folder: &Path, instance: &str) -> Arc<dyn Store> {
+    let options = Options { instance: instance.into(), lazy: true };
+    store::open(&Location::Folder(folder.into()), options).await.unwrap()
 }
 
 #[tokio::test]
-async fn a_crash_keeps_a_rate_and_reading_one_writes_nothing() {
-    let hour = Duration::from_secs(3600);
-    let meter = |refill| SyncRequest {
-        bursts: vec![BurstRequest { id: "r".into(), refill, longest: hour * 2 }],
-        ..SyncRequest::default()
-    };
+async fn a_crash_keeps_facts_and_wastes_the_lease_and_reading_writes_nothing() {
     let folder = TempDir::new().unwrap();
     let store = open(folder.path(), "a").await;
-    store.sync("api", &meter(Some(hour))).await.unwrap();
+    reserved(&*store, lease(0, 0, 10)).await;
+    store.sync("api", &pause()).await.unwrap();
     let image = crash_image(folder.path());
     let next = open(image.path(), "b").await;
-    let before = contents(image.path());
-    let left = next.sync("api", &meter(None)).await.unwrap().bursts[0];
-    assert!((hour / 2..hour * 3 / 2).contains(&left), "{left:?}");
-    assert_eq!(next.sync("other", &meter(None)).await.unwrap().bursts, [Duration::ZERO]);
-    assert!(contents(image.path()) == before);
+    let before = written(image.path());
+    let reply = try_quota(&*next, lease(0, 0, 0)).await.unwrap();
+    assert_eq!((reply.count.reserved, reply.held), (10, 0));
+    let reply = next.sync("api", &fact(FactWrite::read("other"))).await.unwrap();
+    assert_eq!(reply.news.facts.len(), 1);
+    assert!(written(image.path()) == before);
+}
+
+#[tokio::test]
+async fn a_successor_shares_the_folder_while_its_predecessor_drains() {
+    let folder = TempDir::new().unwrap();
+    let first = open(folder.path(), "a").await;
+    reserved(&*first, lease(0, 0, 10)).await;
+    first.set_owner(false).await;
+    let second = open(folder.path(), "b").await;
+    assert!(refusal(folder.path()).await.contains("in use by another process"));
+    assert!(second.has_predecessor());
+    assert_eq!(reserved(&*second, lease(0, 0, 5)).await, 15);
+    assert_eq!(reserved(&*first, lease(12, 0, 0)).await, 17);
+    drop(first);
+    wait_until("the first has gone", || !second.has_predecessor());
+    assert_eq!(reserved(&*second, lease(5, 0, 1)).await, 18);
+}
+
+#[tokio::test]
+async fn a_folder_that_no_successor_took_can_be_taken_back() {
+    let folder = TempDir::new().unwrap();
+    let first = open(folder.path(), "a").await;
+    first.set_owner(false).await;
+    first.set_owner(true).await;
+    assert!(!first.has_predecessor());
+    assert!(refusal(folder.path()).await.contains("in use by another process"));
 }
 
 #[tokio::test]
@@ -114,34 +145,78 @@ async fn spending_within_a_lease_writes_nothing() {
     let folder = TempDir::new().unwrap();
     let store = open(folder.path(), "a").await;
     reserved(&*store, lease(0, 0, 10)).await;
-    let before = contents(folder.path());
+    let before = written(folder.path());
     reserved(&*store, lease(10, 3, 0)).await;
-    assert!(contents(folder.path()) == before);
+    assert!(written(folder.path()) == before);
 }
 
 #[tokio::test]
 async fn a_lazy_store_makes_no_folder_until_it_has_something_to_keep() {
     let parent = TempDir::new().unwrap();
     let folder = parent.path().join("data");
-    let location = Location::Folder(folder.clone());
-    let lazily = || store::open(&location, Options { instance: "a".into(), lazy: true });
-    let (store, idle) = (lazily().await.unwrap(), lazily().await.unwrap());
-    store.sync("api", &SyncRequest::default()).await.unwrap();
+    let store = lazily(&folder, "a").await;
+    store.sync("api", &fact(FactWrite::read("key"))).await.unwrap();
     assert!(!folder.exists());
-    reserved(&*store, lease(0, 0, 10)).await;
-    assert!(matches!(lazily().await, Err(StoreError::Refused(_))));
-    idle.sync("api", &SyncRequest::default()).await.unwrap();
+    store.sync("api", &fact(FactWrite::new("key", "", END, When::ALWAYS))).await.unwrap();
+    assert!(folder.join(FILE).exists());
+}
+
+#[tokio::test]
+async fn a_lazy_store_runs_from_memory_beside_another_until_something_must_last() {
+    let folder = TempDir::new().unwrap();
+    let (owner, store) = (open(folder.path(), "a").await, lazily(folder.path(), "b").await);
+    store.sync("api", &fact(FactWrite::new("key", "", END, When::ALWAYS))).await.unwrap();
+    let read = async |store: &dyn Store| {
+        store.sync("api", &fact(FactWrite::read("key"))).await.unwrap().facts[0].fact.is_some()
+    };
+    assert!(read(&*store).await && !read(&*owner).await);
+    assert!(try_quota(&*store, lease(0, 0, 10)).await.is_err());
+    assert!(store.sync("api", &pause()).await.is_err());
+    drop(owner);
+    assert_eq!(world::eventually(&*store, lease(0, 0, 10)).await.granted, 10);
+    assert_eq!(store.next_event().await, Some(StoreEvent::Replaced));
+}
+
+/// As the first release made it, less the columns' constraints.
+const FORMAT_1: &str = "
+    PRAGMA application_id = 0x48475244; PRAGMA user_version = 1; PRAGMA journal_mode = WAL;
+    CREATE TABLE quotas (upstream, quota, generation, reserved, drift, since, ends, instance, taken);
+    CREATE TABLE pauses (upstream, paused, version);
+    CREATE TABLE claims (upstream, claim, won_at);
+    CREATE TABLE rates (upstream, rate, full_at);
+    INSERT INTO quotas VALUES ('api', 'month', 3, 40, 2, 9, 1 << 52, 'old', 38);";
+
+#[tokio::test]
+async fn format_1_is_migrated_whole_or_not_at_all() {
+    for (sql, says) in [
+        ("UPDATE quotas SET reserved = -1", "`reserved` cannot be -1"),
+        ("INSERT INTO pauses VALUES ('api', 5, 1)", "`paused` cannot be 5"),
+        ("INSERT INTO rates VALUES ('api', 'r', -1)", "`full_at` cannot be -1"),
+        ("DROP TABLE claims", "damaged"),
+        ("", ""),
+    ] {
+        let folder = TempDir::new().unwrap();
+        let connection = rusqlite::Connection::open(folder.path().join(FILE)).unwrap();
+        connection.execute_batch(&format!("{FORMAT_1}{sql}")).unwrap();
+        drop(connection);
+        if sql.is_empty() {
+            let count =
+                try_quota(&*open(folder.path(), "a").await, lease(0, 0, 1)).await.unwrap().count;
+            assert_eq!((count.reserved, count.drift, count.since), (41, 2, 9));
+        } else {
+            assert_refused_untouched(folder.path(), says).await;
+        }
+    }
 }
 
 #[tokio::test]
 async fn a_newer_foreign_or_senseless_database_is_refused_untouched() {
     for (sql, says) in [
-        ("PRAGMA user_version = 2", "newer"),
+        ("PRAGMA user_version = 3", "newer"),
         ("PRAGMA application_id = 7", "another program"),
-        ("UPDATE quotas SET reserved = -1", "`reserved` cannot be -1"),
-        ("UPDATE pauses SET paused = 5", "`paused` cannot be 5"),
-        ("INSERT INTO rates VALUES ('api', 'r', -1)", "`full_at` cannot be -1"),
-        ("DROP TABLE claims", "damaged"),
+        ("UPDATE counters SET state = json_set(state, '$.tally.count.reserved', -1)", "`-1`"),
+        ("INSERT INTO facts VALUES ('api', 'key', '', -1, 1, 1, NULL)", "`expires` cannot be -1"),
+        ("DROP TABLE spaces", "damaged"),
     ] {
         let folder = stopped().await;
         let connection = rusqlite::Connection::open(folder.path().join(FILE)).unwrap();
@@ -196,14 +271,13 @@ async fn a_folder_that_cannot_be_made_is_unavailable_until_it_can() {
 }
 
 #[tokio::test]
-async fn a_failed_commit_leaves_nothing_behind_in_memory() {
+async fn an_exchange_that_fails_part_way_leaves_nothing_behind() {
     let folder = stopped().await;
-    let trap = "CREATE TRIGGER trap BEFORE INSERT ON pauses WHEN NEW.paused
-                BEGIN SELECT RAISE(ABORT, 'no room'); END";
+    let trap =
+        "CREATE TRIGGER trap BEFORE INSERT ON facts BEGIN SELECT RAISE(ABORT, 'no room'); END";
     rusqlite::Connection::open(folder.path().join(FILE)).unwrap().execute_batch(trap).unwrap();
     let store = open(folder.path(), "b").await;
-    let ask = SyncRequest { set_pause: Some(true), ..world::of_quota(lease(0, 0, 50)) };
+    let ask = SyncRequest { counters: vec![lease(0, 0, 50)], ..pause() };
     assert!(matches!(store.sync("api", &ask).await, Err(StoreError::Unavailable(_))));
-    assert!(!store.sync("api", &SyncRequest::default()).await.unwrap().pause.paused);
     assert_eq!(reserved(&*store, lease(0, 0, 1)).await, 11);
 }

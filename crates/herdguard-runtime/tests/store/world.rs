@@ -6,9 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use herdguard_config::Location;
-use herdguard_core::sync::{
-    FleetReply, FleetRequest, QuotaReply, QuotaRequest, SyncReply, SyncRequest,
-};
+use herdguard_core::sync::{CounterReply, CounterRequest, Spending, SyncReply, SyncRequest};
 use herdguard_runtime::store::{
     self, Clock, MemoryStore, Options, RedisStore, SqliteStore, Store, StoreError,
 };
@@ -29,7 +27,7 @@ pub struct World {
 
 enum Kind {
     Memory(MemoryStore),
-    Sqlite { store: SqliteStore, _folder: TempDir },
+    Sqlite(SqliteStore, TempDir),
     Redis(RedisStore, Server),
 }
 
@@ -48,7 +46,7 @@ impl World {
         let ((now, clock), folder) = (clock(), TempDir::new().unwrap());
         let options = Options { instance: "a".into(), lazy: false };
         let store = SqliteStore::open(folder.path(), options, clock).await.unwrap();
-        Self { now, kind: Kind::Sqlite { store, _folder: folder } }
+        Self { now, kind: Kind::Sqlite(store, folder) }
     }
 
     pub async fn redis() -> Self {
@@ -69,24 +67,16 @@ impl World {
         self.set(self.now() + micros);
     }
 
-    pub fn forget(&self) {
-        match &self.kind {
-            Kind::Memory(store) => store.forget(),
-            Kind::Redis(_, server) => server.run("FLUSHALL"),
-            Kind::Sqlite { .. } => panic!("SQLite does not forget"),
-        }
-    }
-
     pub async fn sync(
         &self,
         who: &str,
-        upstream: &str,
+        space: &str,
         ask: &SyncRequest,
     ) -> Result<SyncReply, StoreError> {
         match &self.kind {
-            Kind::Memory(store) => store.handle(who).sync(upstream, ask).await,
-            Kind::Sqlite { store, .. } => store.sync(upstream, ask).await,
-            Kind::Redis(store, _) => store.handle(who).sync(upstream, ask).await,
+            Kind::Memory(store) => store.handle(who).sync(space, ask).await,
+            Kind::Sqlite(store, _) => store.handle(who).sync(space, ask).await,
+            Kind::Redis(store, _) => store.handle(who).sync(space, ask).await,
         }
     }
 
@@ -94,15 +84,32 @@ impl World {
         self.sync(who, "api", &ask).await.unwrap()
     }
 
-    pub async fn quota(&self, who: &str, ask: QuotaRequest) -> QuotaReply {
-        self.ask(who, of_quota(ask)).await.quotas[0].unwrap()
+    pub async fn counter(&self, who: &str, ask: CounterRequest) -> CounterReply {
+        self.ask(who, of_counter(ask)).await.counters[0].unwrap()
     }
 
-    pub async fn fleet(&self, who: &str, ask: FleetRequest) -> FleetReply {
-        self.ask(who, SyncRequest { fleet: Some(ask), ..SyncRequest::default() })
-            .await
-            .fleet
-            .unwrap()
+    /// How many counters and facts named `job/N` take up room, whether they have expired or not.
+    pub fn keys_kept(&self, below: u64) -> u64 {
+        match &self.kind {
+            Kind::Memory(store) => store.inspect("api", |ledger| {
+                let keys = (0..below).map(|key| format!("job/{key}"));
+                let kept = keys.map(|key| (ledger.counter(&key), ledger.facts.get(&key)));
+                kept.map(|(counter, fact)| u64::from(counter.is_some()) + u64::from(fact.is_some()))
+                    .sum()
+            }),
+            Kind::Sqlite(_, folder) => {
+                let database =
+                    rusqlite::Connection::open(folder.path().join("herdguard.db")).unwrap();
+                let sql = "SELECT (SELECT count(*) FROM counters) + (SELECT count(*) FROM facts)";
+                database.query_row(sql, [], |row| row.get(0)).unwrap()
+            }
+            Kind::Redis(_, server) => {
+                let counters = server.run::<Vec<String>>("KEYS *job/*").len() as u64;
+                let kept = counters + server.run::<u64>("HLEN herdguard:{api}:facts");
+                assert_eq!(server.run::<u64>("ZCARD herdguard:{api}:expiry"), kept);
+                kept
+            }
+        }
     }
 }
 
@@ -129,33 +136,34 @@ pub async fn refusal(text: &str) -> String {
     }
 }
 
-/// Asks for `want` more of a quota of 100.
-pub fn lease(taken: u64, held: u64, want: u64) -> QuotaRequest {
-    let (id, ceiling) = ("month".into(), Some(100));
-    QuotaRequest {
-        id,
-        start: 7,
-        end: END,
-        taken,
-        held,
-        ceiling,
-        want,
-        least: 1,
-        ..QuotaRequest::default()
-    }
+/// Asks to borrow `want` more of a counter of 100, for 5 s.
+pub fn borrow(held: u64, want: u64) -> CounterRequest {
+    let (key, ceiling, lasts) = ("month".into(), Some(100), Duration::from_secs(5));
+    CounterRequest { key, held, ceiling, want, least: 1, lasts, ..CounterRequest::default() }
 }
 
-pub fn of_quota(ask: QuotaRequest) -> SyncRequest {
-    SyncRequest { quotas: vec![ask], ..SyncRequest::default() }
+/// Asks to reserve `want` more of the same counter.
+pub fn lease(taken: u64, held: u64, want: u64) -> CounterRequest {
+    let spending = Some(Spending { start: 7, end: END, taken, ..Spending::default() });
+    CounterRequest { spending, ..borrow(held, want) }
+}
+
+pub fn with(mut ask: CounterRequest, change: impl FnOnce(&mut Spending)) -> CounterRequest {
+    change(ask.spending.as_mut().unwrap());
+    ask
+}
+
+pub fn of_counter(ask: CounterRequest) -> SyncRequest {
+    SyncRequest { counters: vec![ask], ..SyncRequest::default() }
 }
 
 /// One exchange, given up as a guard gives it up.
-pub async fn try_quota(store: &dyn Store, ask: QuotaRequest) -> Result<QuotaReply, StoreError> {
-    let reply = tokio::time::timeout(store.timeout(), store.sync("api", &of_quota(ask))).await;
-    Ok(reply.map_err(|_| StoreError::Unavailable("gave up".into()))??.quotas[0].unwrap())
+pub async fn try_quota(store: &dyn Store, ask: CounterRequest) -> Result<CounterReply, StoreError> {
+    let reply = tokio::time::timeout(store.timeout(), store.sync("api", &of_counter(ask))).await;
+    Ok(reply.map_err(|_| StoreError::Unavailable("gave up".into()))??.counters[0].unwrap())
 }
 
-pub async fn eventually(store: &dyn Store, ask: QuotaRequest) -> QuotaReply {
+pub async fn eventually(store: &dyn Store, ask: CounterRequest) -> CounterReply {
     let began = std::time::Instant::now();
     loop {
         match try_quota(store, ask.clone()).await {

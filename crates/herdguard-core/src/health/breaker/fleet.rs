@@ -52,7 +52,10 @@ pub(super) enum Claim {
     Won(Time),
     Lost,
     /// A probe may leave until `usable_until`. The store keeps others out until `lapses`.
-    Held { usable_until: Time, lapses: Time },
+    Held {
+        usable_until: Time,
+        lapses: Time,
+    },
 }
 
 impl FleetView {

@@ -79,7 +79,8 @@ impl Breakers {
 
     /// Adds a breaker on lanes that have failed for another instance, unless one covers them.
     fn watch(&mut self, lanes: LaneSet, spared: &[Lane], cx: Context) {
-        let is_known = |it: &Breaker| it.state() == BreakerState::Open && it.lanes().includes(lanes);
+        let is_known =
+            |it: &Breaker| it.state() == BreakerState::Open && it.lanes().includes(lanes);
         if self.iter().any(is_known) || self.partial.iter().any(|it| it.lanes() == lanes) {
             return;
         }

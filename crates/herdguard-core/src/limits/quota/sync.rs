@@ -62,7 +62,8 @@ impl QuotaLease {
         let has_figure = self.set_used.is_some() || self.provider_used.is_some();
         let must_read = store.is_full || self.is_unread() || self.read_at <= now || has_figure;
         // A review that is nearly due goes with this sync, and saves one of its own.
-        let is_due = self.review_at.min(self.standby.renew_at()) <= now + review_interval(store) / 2;
+        let is_due =
+            self.review_at.min(self.standby.renew_at()) <= now + review_interval(store) / 2;
         let Some(period) = self.period.filter(|_| must_read || is_due || self.demand.total > 0)
         else {
             return Vec::new();

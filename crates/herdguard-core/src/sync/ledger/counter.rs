@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::tally::Tally;
 use super::leases::Leases;
+use super::tally::Tally;
 use super::turns::Turns;
 use super::{add, cap};
 use crate::sync::{Count, CounterReply, CounterRequest, MAX_EXACT};

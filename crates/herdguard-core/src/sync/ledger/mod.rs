@@ -3,7 +3,6 @@
 //! This is the [protocol](super) as code. The memory and SQLite stores run it, and the Redis script
 //! is tested against it, so a change here needs the same change there.
 
-
 mod counter;
 mod facts;
 mod leases;
@@ -18,7 +17,9 @@ use serde::{Deserialize, Serialize};
 pub use self::counter::Counter;
 pub use self::facts::{Facts, Record};
 pub use self::turns::{spacing_nanos, span_micros};
-use crate::sync::{Cursor, MAX_EXACT, MAX_SILENCE, News, Presence, SETTLE_TIME, SyncReply, SyncRequest};
+use crate::sync::{
+    Cursor, MAX_EXACT, MAX_SILENCE, News, Presence, SETTLE_TIME, SyncReply, SyncRequest,
+};
 
 /// A store that keeps its records elsewhere loads those that an exchange names into an empty one.
 #[derive(Debug, Clone, Default)]

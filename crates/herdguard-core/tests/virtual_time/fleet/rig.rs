@@ -175,7 +175,8 @@ impl Fleet {
 
     pub fn restart(&mut self, n: usize) {
         self.crash(n);
-        self.start_at(n, Time::ZERO);
+        // Like the driver's, its clock starts a long way in, so that it can look back.
+        self.start_at(n, Time::ZERO + secs(400 * 24 * 3600));
     }
 
     fn start_at(&mut self, n: usize, clock: Time) {

@@ -106,3 +106,27 @@ fn a_reload_keeps_the_count_and_harms_no_call() {
         assert_eq!(fleet.refused("quota"), fleet.failed());
     }
 }
+
+#[test]
+fn news_still_spreads_from_a_store_that_pushes_none() {
+    let mut fleet = Fleet::new(&UpstreamPolicy::default(), 4, 1);
+    fleet.stop_pushing();
+    fleet.offer(20.0, 0..3000);
+    fleet.run_until(1000);
+    fleet.steer(0, |guard, now| guard.set_paused(true, now));
+    fleet.finish(4000);
+    assert_eq!(fleet.sent_in(1110..3000), 0);
+}
+
+#[test]
+fn a_pause_is_given_back_to_a_store_that_is_emptied_under_an_idle_fleet() {
+    let mut fleet = Fleet::new(&UpstreamPolicy::default(), 2, 1);
+    fleet.steer(0, |guard, now| guard.set_paused(true, now));
+    fleet.run_until(5000);
+    fleet.spaces = Spaces::default();
+    fleet.run_until(6100);
+    (0..2).for_each(|n| fleet.restart(n));
+    fleet.offer(20.0, 6100..7000);
+    fleet.finish(8000);
+    assert_eq!(fleet.sent(), 0);
+}

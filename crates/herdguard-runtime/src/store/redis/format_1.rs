@@ -51,7 +51,9 @@ pub fn facts((state, outages, notices): Found) -> Vec<FactWrite> {
                 Notice::Hold { request, failures, doublings, headers: None, is_rejected: false }
             }
             Kind::Release => Notice::Release(request),
-            Kind::Pause { then_test } => Notice::ProviderPause { credential, place: None, then_test },
+            Kind::Pause { then_test } => {
+                Notice::ProviderPause { credential, place: None, then_test }
+            }
         };
         add(&entry.route, notice, entry.until);
     }

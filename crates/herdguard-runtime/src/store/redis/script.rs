@@ -44,7 +44,8 @@ pub fn prefix(space: &str) -> String {
 
 pub fn keys(space: &str, request: &SyncRequest) -> Vec<String> {
     let prefix = prefix(space);
-    let mut keys = ["head", "expiry", "facts", "news", "live"].map(|it| prefix.clone() + it).to_vec();
+    let mut keys =
+        ["head", "expiry", "facts", "news", "live"].map(|it| prefix.clone() + it).to_vec();
     for counter in &request.counters {
         keys.extend(["quota", "leases", "ranks"].map(|it| format!("{prefix}{it}:{}", counter.key)));
     }

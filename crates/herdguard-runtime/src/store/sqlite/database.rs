@@ -76,7 +76,8 @@ impl Database {
     ) -> Result<Vec<Option<SyncReply>>, Problem> {
         self.connection.pragma_update(None, "synchronous", if is_durable { 2 } else { 1 })?;
         let commit = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let apply = |it: &Exchange| rows::apply(&commit, &it.instance, &it.space, &it.request, clock());
+        let apply =
+            |it: &Exchange| rows::apply(&commit, &it.instance, &it.space, &it.request, clock());
         let replies = batch.iter().map(apply).collect::<Result<_, _>>()?;
         commit.commit()?;
         Ok(replies)

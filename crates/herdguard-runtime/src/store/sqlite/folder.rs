@@ -30,7 +30,8 @@ impl Lock {
     }
 
     pub fn drain(folder: &Path) -> io::Result<Self> {
-        let file = File::options().append(true).read(true).create(true).open(folder.join(DRAINING))?;
+        let file =
+            File::options().append(true).read(true).create(true).open(folder.join(DRAINING))?;
         file.lock_shared()?;
         Ok(Self(file))
     }

@@ -129,7 +129,8 @@ impl Rows<'_> {
     }
 
     fn head(&self) -> Result<Head, Problem> {
-        let mut statement = self.connection.prepare_cached("SELECT * FROM spaces WHERE space = ?")?;
+        let mut statement =
+            self.connection.prepare_cached("SELECT * FROM spaces WHERE space = ?")?;
         let head = statement.query_row([self.space], |row| Ok(state(row))).optional()?;
         head.unwrap_or_else(|| Ok(Head::default()))
     }

@@ -72,13 +72,19 @@ impl Session {
         }
     }
 
-    pub fn sync(&mut self, batch: &[Exchange], clock: &Clock) -> Vec<Result<SyncReply, StoreError>> {
+    pub fn sync(
+        &mut self,
+        batch: &[Exchange],
+        clock: &Clock,
+    ) -> Vec<Result<SyncReply, StoreError>> {
         let is_durable = batch.iter().any(|exchange| is_durable(&exchange.request));
         let replies = self.prepare(batch, is_durable).and_then(|()| match &mut self.database {
             Some(database) => {
                 database.apply(batch, is_durable, clock).map_err(|it| it.explain(&self.folder))
             }
-            None => Ok(batch.iter().map(|exchange| self.apply_in_memory(exchange, clock)).collect()),
+            None => {
+                Ok(batch.iter().map(|exchange| self.apply_in_memory(exchange, clock)).collect())
+            }
         });
         match replies {
             Ok(replies) => replies.into_iter().map(|reply| reply.ok_or_else(overtaken)).collect(),

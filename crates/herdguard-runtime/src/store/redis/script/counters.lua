@@ -164,13 +164,16 @@ local function load_turns(key)
   if type(state) ~= 'table' or type(state.next_free) ~= 'number' then
     damaged(LIVE)
   end
-  return state
+  -- A guard of format 1 moves `next_free` and nothing else, so the expiry is kept relative to it.
+  return state, state.kept_for and add(state.next_free, state.kept_for)
 end
 
 local function apply_turns(turns)
-  local state, spacing, horizon = load_turns(turns.key), turns.spacing_ns, turns.horizon
+  local spacing, horizon = turns.spacing_ns, turns.horizon
+  local state, expires = load_turns(turns.key)
+  local known = now < (expires or MAX_EXACT) and state.next_free or 0
   local furthest = add(add(now, horizon), ceil(spacing / 1000))
-  local next_free = min(max(state.next_free, turns.next_free), furthest)
+  local next_free = min(max(known, turns.next_free), furthest)
   local first = max(now - turns.look_back, next_free, head.resume_at)
   local function fit(span)
     return first <= now + span and floor((now + span - first) * 1000 / spacing) + 1 or 0
@@ -179,11 +182,11 @@ local function apply_turns(turns)
   if granted > 0 then
     next_free = add(first, ceil(granted * spacing / 1000))
   end
-  local expires = add(next_free, 2 * turns.look_back + horizon)
-  queue('HSET', LIVE, 'rate:' .. turns.key, cmsgpack.pack({ next_free = next_free, expires = expires }))
+  state.next_free, state.kept_for = next_free, 2 * turns.look_back + horizon
+  queue('HSET', LIVE, 'rate:' .. turns.key, cmsgpack.pack(state))
   queue('PEXPIRE', LIVE, TURNS_TTL_MS)
-  if not state.expires then
-    expire_at(expires, 't', turns.key)
+  if not expires then
+    expire_at(add(next_free, state.kept_for), 't', turns.key)
   end
   answer(first, granted, next_free)
 end

@@ -7,7 +7,7 @@ local function sweep(entry)
   if kind == 'c' then
     expires = tonumber(redis.pcall('HGET', name, 'ends')) or 0
   elseif kind == 't' then
-    expires = load_turns(name).expires or 0
+    expires = select(2, load_turns(name)) or 0
   elseif load_fact(name) then
     expires = load_fact(name)[UNTIL]
   end

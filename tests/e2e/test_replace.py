@@ -5,6 +5,7 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import signal
 import socket
 import threading
@@ -127,6 +128,15 @@ def test_every_listener_passes_on_even_if_the_system_chose_its_port(start, repla
     for name in ("calls", "admin", "api"):
         assert new.listener(name) == old.listener(name)
     assert call(old.listener("api"), "/own").status == 200
+
+
+def test_more_listeners_pass_on_than_one_message_can_carry(start, replace, api):
+    own = {"url": api.url, "listen": "127.0.0.1:0"}
+    old = start({"upstreams": {f"api{number}": own for number in range(300)}})
+    new = replace(old)
+    ports = [sorted(re.findall(r"listening for .+", guard.log)) for guard in (old, new)]
+    assert ports[0] == ports[1]
+    assert len(ports[0]) == 302
 
 
 def test_it_needs_no_writable_folder(start, replace):

@@ -10,7 +10,6 @@ mod access_log;
 mod admin;
 pub mod alerts;
 mod dashboard;
-mod drain;
 mod embedded;
 mod error;
 mod guards;

@@ -1,13 +1,14 @@
 //! Starting, running and stopping the whole proxy.
 
+mod drain;
+mod stop;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use herdguard_config::units::format_duration;
 use herdguard_config::{Config, ConfigError, Loaded};
 use herdguard_proxy::{
     Inherited, Listener, MAX_CONNECTIONS, Ports, PreparedEndpoints, Settings, Stage, Worker,
@@ -17,12 +18,12 @@ use tokio::task::{self, LocalSet, spawn_local};
 use tokio::time::sleep;
 use tracing::{error, info, warn};
 
+use self::drain::Drain;
 use crate::admin::Admin;
 use crate::alerts::Saved;
-use crate::drain::Drain;
 use crate::error::ServeError;
 use crate::guards::Guards;
-use crate::handover::{self, Predecessor, Step, Successor, Successors};
+use crate::handover::{self, Predecessor, Step, Successors};
 use crate::orders::{self, Order, Orders};
 use crate::reload::{self, Load};
 use crate::reporters::Reporters;
@@ -36,7 +37,6 @@ use crate::{certificate_path, systemd};
 const MAX_DEFAULT_WORKERS: usize = 8;
 
 const RETIRE_EVERY: Duration = Duration::from_millis(500);
-const CHECK_DRAIN_EVERY: Duration = Duration::from_millis(10);
 
 /// How a guard that has its process to itself starts.
 pub struct Start {
@@ -178,8 +178,11 @@ impl Server {
         }
         let addresses = [calls.address()?, admin.address()?];
         endpoints.authority.publish(&config).map_err(ServeError::Setup)?;
-        let successors =
-            is_replaceable.then(|| Successors::listen(&config, addresses)).unwrap_or_default();
+        let successors = if is_replaceable {
+            Successors::listen(&config, addresses)
+        } else {
+            Successors::default()
+        };
         if let Some(predecessor) = predecessor {
             predecessor.take_over().await?;
         }
@@ -273,70 +276,6 @@ impl Server {
         self.pollers.follow(&self.shared);
         self.config = config;
         Ok(())
-    }
-
-    async fn offer(&mut self, guards: &Guards) {
-        guards.share_store().await;
-        self.successors.offer(self.ports.listeners().chain(self.admin.listener())).await;
-    }
-
-    /// Gives up the admin API and the alerts, which a guard that is only stopping keeps.
-    async fn hand_over(&mut self, mut successor: Successor, guards: &Guards) {
-        self.shared.is_replaced.store(true, Relaxed);
-        self.admin.close().await;
-        info!("replaced by process {}", successor.pid());
-        let (alerts, earlier) = (Arc::clone(&guards.reporters.alerts), self.moving_alerts.take());
-        self.moving_alerts = Some(spawn_local(async move {
-            if let Some(taking_over) = earlier {
-                let _ = taking_over.await;
-            }
-            alerts.hand_over(async |saved| successor.pass_on_alerts(saved).await).await;
-        }));
-    }
-
-    /// Gives the number of connections that were still open, and so are cut.
-    async fn drain(&mut self, mut drain: Drain, orders: &mut Orders, guards: &Guards) -> usize {
-        self.pollers = Pollers::default();
-        self.ports.close().await;
-        self.shared.stage.send_replace(drain.stage());
-        info!("stopping; calls in progress have {} to finish", format_duration(drain.length));
-        if self.ports.connections() > 0 {
-            guards.share_store().await;
-        }
-        while self.ports.connections() > 0 && !drain.is_over() {
-            tokio::select! {
-                () = orders.stop() => match drain.is_ordered {
-                    true => break,
-                    false => drain.hurry(&self.config),
-                },
-                step = self.successors.next(true) => match step {
-                    Step::Asked => self.offer(guards).await,
-                    Step::Failed => {}
-                    Step::Ready(successor) => self.hand_over(successor, guards).await,
-                },
-                () = sleep(CHECK_DRAIN_EVERY) => {}
-            }
-            let stage = drain.stage();
-            self.shared.stage.send_if_modified(|old| std::mem::replace(old, stage) != stage);
-        }
-        self.ports.connections()
-    }
-
-    /// Ends the workers, and gives the listeners that are still open.
-    async fn finish(self, orders: &mut Orders) -> (Admin, Successors) {
-        let Self { ports, admin, successors, moving_alerts, .. } = self;
-        drop(ports);
-        let finished = async {
-            if let Some(task) = moving_alerts {
-                let _ = task.await;
-            }
-            admin.finish().await;
-        };
-        tokio::select! {
-            () = finished => {}
-            () = orders.stop() => {}
-        }
-        (admin, successors)
     }
 }
 

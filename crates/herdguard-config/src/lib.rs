@@ -131,7 +131,8 @@ pub fn parse(
     overrides: &Overrides,
     env: &dyn Fn(&str) -> Option<String>,
 ) -> Result<Loaded, ConfigError> {
-    read(&Source::new(Path::new(name), text)?, None, overrides, env)
+    let file = Path::new(name);
+    read(&Source::new(file, text)?, Some(file), overrides, env)
 }
 
 fn read(

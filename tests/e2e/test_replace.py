@@ -397,7 +397,7 @@ def test_another_user_cannot_take_the_sockets(start, launch, owner):
     assert_carries_on(old)
 
 
-def test_the_same_user_can(start, replace):
+def test_the_same_user_can_take_the_sockets(start, replace):
     assert_carries_on(replace(start(wrapper=as_user(NOBODY))))
 
 
@@ -494,12 +494,12 @@ def test_an_alert_is_told_once_and_resolved_by_the_successor(
     assert_told_once(old, hook, stack, api, lambda: replace(old))
 
 
-def test_so_it_is_with_no_spool(start, replace, hook, api, stack):
+def test_an_alert_passes_on_with_no_spool(start, replace, hook, api, stack):
     old = start({"alerts": {**QUICK, "webhook": hook.url}}, READ_ONLY, breaker="off")
     assert_told_once(old, hook, stack, api, lambda: replace(old))
 
 
-def test_so_it_is_after_a_plain_stop(start, launch, redis, hook, api, stack):
+def test_an_alert_passes_on_after_a_plain_stop(start, launch, redis, hook, api, stack):
     old = start({"store": redis.url, "alerts": {**QUICK, "webhook": hook.url}}, breaker="off")
     assert_told_once(old, hook, stack, api, lambda: old.signal(signal.SIGTERM) or launch(old))
 

@@ -543,6 +543,8 @@ def test_lines_of_both_guards_stay_whole_in_one_slow_pipe(
         text = b""
         while text.count(b"\n") < 300:
             text += reader.read(4096)
+            # Both guards are then waiting for room again, and take turns.
+            time.sleep(0.02)
         return text.splitlines()
 
     for line in background.submit(read).result(PATIENCE):

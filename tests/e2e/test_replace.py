@@ -5,6 +5,7 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import signal
 import socket
 import threading
@@ -127,6 +128,15 @@ def test_every_listener_passes_on_even_if_the_system_chose_its_port(start, repla
     for name in ("calls", "admin", "api"):
         assert new.listener(name) == old.listener(name)
     assert call(old.listener("api"), "/own").status == 200
+
+
+def test_more_listeners_pass_on_than_one_message_can_carry(start, replace, api):
+    own = {"url": api.url, "listen": "127.0.0.1:0"}
+    old = start({"upstreams": {f"api{number}": own for number in range(300)}})
+    new = replace(old)
+    ports = [sorted(re.findall(r"listening for .+", guard.log)) for guard in (old, new)]
+    assert ports[0] == ports[1]
+    assert len(ports[0]) == 302
 
 
 def test_it_needs_no_writable_folder(start, replace):
@@ -387,7 +397,7 @@ def test_another_user_cannot_take_the_sockets(start, launch, owner):
     assert_carries_on(old)
 
 
-def test_the_same_user_can(start, replace):
+def test_the_same_user_can_take_the_sockets(start, replace):
     assert_carries_on(replace(start(wrapper=as_user(NOBODY))))
 
 
@@ -484,12 +494,12 @@ def test_an_alert_is_told_once_and_resolved_by_the_successor(
     assert_told_once(old, hook, stack, api, lambda: replace(old))
 
 
-def test_so_it_is_with_no_spool(start, replace, hook, api, stack):
+def test_an_alert_passes_on_with_no_spool(start, replace, hook, api, stack):
     old = start({"alerts": {**QUICK, "webhook": hook.url}}, READ_ONLY, breaker="off")
     assert_told_once(old, hook, stack, api, lambda: replace(old))
 
 
-def test_so_it_is_after_a_plain_stop(start, launch, redis, hook, api, stack):
+def test_an_alert_passes_on_after_a_plain_stop(start, launch, redis, hook, api, stack):
     old = start({"store": redis.url, "alerts": {**QUICK, "webhook": hook.url}}, breaker="off")
     assert_told_once(old, hook, stack, api, lambda: old.signal(signal.SIGTERM) or launch(old))
 
@@ -533,6 +543,8 @@ def test_lines_of_both_guards_stay_whole_in_one_slow_pipe(
         text = b""
         while text.count(b"\n") < 300:
             text += reader.read(4096)
+            # Both guards are then waiting for room again, and take turns.
+            time.sleep(0.02)
         return text.splitlines()
 
     for line in background.submit(read).result(PATIENCE):

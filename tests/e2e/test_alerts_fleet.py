@@ -60,7 +60,7 @@ def test_another_guard_says_that_it_is_over_if_the_first_has_died(fleet, hook):
 
 
 def test_two_of_three_guards_report_that_the_store_is_down(fleet, hook, redis):
-    wait_for(lambda: redis.ask("HEXISTS", "herdguard:{api}:state", "claim:alert-seat-1"), "seats")
+    wait_for(lambda: redis.ask("HEXISTS", "herdguard:{api}:facts", "claim/alert-seat-1"), "seats")
     redis.kill()
     for guard in fleet:
         guard.wait_for_log("alert store-down")

@@ -196,7 +196,7 @@ def test_the_quota_outlives_the_primary_and_the_guards_recover(stack, serve_flee
     guards = serve_fleet(2, group.url, url=api.url, quota=monthly(1000))
     with Callers([guard.url for guard in guards] * 2, pause=0.02) as callers:
         callers.wait_for_more(300)
-        primary, replica = group.pair_holding("herdguard:{api}:state")
+        primary, replica = group.pair_holding("herdguard:{api}:head")
         primary.kill()
         redis_groups.wait_for_promotion(replica)
         callers.wait_for_more(100)

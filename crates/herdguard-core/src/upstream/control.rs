@@ -62,7 +62,7 @@ impl Upstream {
             self.outbox.emit(now, RouteId::NONE, EventKind::ManualPause { paused });
         }
         self.store.set_pause = Some(paused);
-        self.store.force_sync_by(now);
+        self.store.sync_in_full(now);
     }
 
     /// Sets how much of a quota has been used, or with `None` stops trying to. Returns whether

@@ -31,6 +31,7 @@ pub struct Database {
     files: [Option<(u64, u64)>; 2],
     /// The owner's, or a draining predecessor's. It is last, so that it outlives the connection.
     lock: Lock,
+    is_owner: bool,
 }
 
 impl Database {
@@ -51,7 +52,7 @@ impl Database {
         )?;
         // The log is made by the first read.
         connection.query_row("SELECT count(*) FROM spaces WHERE false", [], |_| Ok(()))?;
-        Ok(Self { connection, folder: folder.into(), files: files(folder), lock })
+        Ok(Self { connection, folder: folder.into(), files: files(folder), lock, is_owner: true })
     }
 
     /// SQLite goes on writing to files that have been deleted.
@@ -59,11 +60,14 @@ impl Database {
         files(&self.folder) == self.files
     }
 
-    pub fn set_owner(&mut self, is_owner: bool, lock_wait: Duration) -> Result<(), Problem> {
-        self.lock = match is_owner {
-            true => Lock::own(&self.folder, lock_wait)?.ok_or(Problem::InUse)?,
-            false => Lock::drain(&self.folder)?,
-        };
+    pub fn set_owner(&mut self, is_owner: bool) -> Result<(), Problem> {
+        if is_owner != self.is_owner {
+            self.lock = match is_owner {
+                true => Lock::own(&self.folder, Duration::ZERO)?.ok_or(Problem::InUse)?,
+                false => Lock::drain(&self.folder)?,
+            };
+            self.is_owner = is_owner;
+        }
         Ok(())
     }
 

@@ -64,10 +64,11 @@ impl Session {
         self.attach(LOCK_WAIT, None)
     }
 
+    /// A successor that has failed may still have the folder, so each sync tries again.
     pub fn set_owner(&mut self, is_owner: bool) {
         self.is_owner = is_owner;
-        let changed = self.database.as_mut().map_or(Ok(()), |it| it.set_owner(is_owner, LOCK_WAIT));
-        if let Err(problem) = changed {
+        let changed = self.database.as_mut().map_or(Ok(()), |it| it.set_owner(is_owner));
+        if let Some(problem) = changed.err().filter(|_| !is_owner) {
             warn!("{}", problem.explain(&self.folder));
         }
     }
@@ -103,6 +104,9 @@ impl Session {
         if moved.is_some() {
             let folder = self.folder.display();
             warn!(%folder, "the store was deleted or replaced while in use; restoring it");
+        }
+        if self.is_owner {
+            self.set_owner(true);
         }
         if is_durable {
             self.need = Need::Always;

@@ -87,8 +87,8 @@ def test_the_documented_acl_is_enough_and_has_nothing_to_spare(redis, serve_flee
     quoted = set(re.findall(r"['\"]([A-Z]+)['\"]", "".join(file.read_text() for file in files)))
     used = {word.lower() for word in quoted if redis.ask("COMMAND", "INFO", word) != [None]}
     granted = {word[1:] for word in rule if word.startswith("+")}
-    # The redis crate spells out SUBSCRIBE, which is of no use without PUBLISH.
-    used |= {"subscribe", "publish"}
+    # The redis crate spells out SUBSCRIBE.
+    used.add("subscribe")
     # READONLY is also the name of an error.
     assert granted == used - {"auth", "cluster", "role", "readonly"}
 

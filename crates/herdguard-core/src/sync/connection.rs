@@ -32,13 +32,17 @@ const STALE_AFTER: Duration = Duration::from_millis(100);
 const MISSED_NEWS_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The routine syncs that an upstream's busy instances may make between them, each second.
-const SYNCS_PER_SECOND: u32 = 1500;
+const SYNCS_PER_SECOND: u32 = 3000;
+
+/// How many of an instance's routine syncs can come close together.
+const PACE_BURST: u32 = 3;
 
 /// Up to this size a fleet cannot overload its store, and each instance says all that it learns.
 const SMALL_FLEET: u32 = 16;
 
-/// The counter of which each instance that syncs for an upstream borrows one unit.
+/// Each instance that syncs for an upstream's calls borrows one unit of this counter, for this long.
 const BUSY_KEY: &str = "busy";
+const BUSY_TIME: Duration = Duration::from_secs(2);
 
 /// What the driver knows of the store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -227,10 +231,9 @@ impl StoreConnection {
         self.sync_at_pace(self.requested_at + BUSY_SYNC_INTERVAL);
     }
 
-    /// Asks for a routine sync, which a large fleet may put off. A call or two that come close
-    /// together need not wait for that.
+    /// Asks for a routine sync, which a large fleet may put off.
     pub fn sync_at_pace(&mut self, at: Time) {
-        self.sync_by(at.max(self.paced_at - self.pace() * 2));
+        self.sync_by(at.max(self.paced_at - self.pace() * (PACE_BURST - 1)));
     }
 
     /// Brings the next sync forward, unless the store is down and is being retried on a timer.
@@ -259,6 +262,9 @@ impl StoreConnection {
     }
 
     pub fn begin_sync(&mut self, is_leaving: bool, now: Time) {
+        if now > self.requested_at + BUSY_TIME {
+            self.busy = self.fleet.size;
+        }
         self.is_full = std::mem::take(&mut self.needs_full) || is_leaving;
         (self.is_leaving, self.due, self.requested_at) = (is_leaving, Time::NEVER, now);
         self.was_alone = !self.fleet.is_shared;
@@ -271,7 +277,7 @@ impl StoreConnection {
         (self.is_large_fleet() && self.had_calls).then(|| CounterRequest {
             key: BUSY_KEY.to_owned(),
             held: 1,
-            lasts: self.pace().max(IDLE_SYNC_INTERVAL) * 2,
+            lasts: BUSY_TIME.max(self.pace() * 2),
             ..CounterRequest::default()
         })
     }
@@ -286,7 +292,9 @@ impl StoreConnection {
             self.busy = busy.others.saturating_add(1);
         }
         if !is_free {
-            self.paced_at = self.paced_at.max(self.requested_at) + self.pace();
+            // Syncs that could not wait do not put the next routine one off any further.
+            let furthest = self.requested_at + self.pace() * PACE_BURST;
+            self.paced_at = (self.paced_at.max(self.requested_at) + self.pace()).min(furthest);
         }
     }
 

@@ -37,7 +37,7 @@ fn two_hundred_busy_instances_share_the_rate_at_a_pace_that_the_store_can_take()
     let (used, syncs) = (fleet.sent_in(4000..9000) / 5, exchanges(&fleet, 4000..9000) / 5);
     let newcomer = fleet.nodes[0].world.sent_in(5000..7000);
     println!("{used}/s, {syncs} exchanges/s, {newcomer} for the newcomer in 2 s");
-    assert!(fleet.keeps_to(rate) && used >= 950 && syncs <= 2100 && newcomer >= 9);
+    assert!(fleet.keeps_to(rate) && used >= 950 && syncs <= 3600 && newcomer >= 9);
 }
 
 #[test]

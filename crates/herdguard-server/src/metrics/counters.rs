@@ -32,9 +32,10 @@ impl Count {
 
 /// The library's own histogram takes a lock, which every worker would share.
 #[derive(Default)]
+#[repr(C)]
 pub struct Durations {
-    buckets: [Count; BOUNDS_MILLIS.len() + 1],
     micros: Count,
+    buckets: [Count; BOUNDS_MILLIS.len() + 1],
 }
 
 impl Durations {
@@ -55,18 +56,20 @@ impl Durations {
     }
 }
 
+/// What every call counts comes first, so that it lies in few cache lines.
 #[derive(Default)]
+#[repr(C)]
 pub struct RouteCounters {
     pub calls: Count,
+    pub results: [Count; RESULTS.len()],
+    pub durations: Durations,
     pub repeats: Count,
     pub retries: Count,
     pub retries_denied: Count,
     pub breaker_opens: Count,
     pub holds: Count,
-    pub results: [Count; RESULTS.len()],
     pub unsent: [Count; UNSENT.len()],
     pub refusals: [Count; REASONS.len()],
-    pub durations: Durations,
 }
 
 impl RouteCounters {
@@ -98,31 +101,35 @@ impl RouteCounters {
 }
 
 /// One upstream's counters.
-pub struct Counters(ArcSwap<BTreeMap<RouteId, Arc<RouteCounters>>>);
+#[derive(Default)]
+pub struct Counters {
+    /// Most calls match no route. With many upstreams, each step of a lookup would miss the caches.
+    unrouted: Arc<RouteCounters>,
+    routes: ArcSwap<BTreeMap<RouteId, Arc<RouteCounters>>>,
+}
 
 impl Counters {
-    pub fn new() -> Self {
-        Self(ArcSwap::from_pointee(BTreeMap::from([(RouteId::NONE, Arc::default())])))
-    }
-
     /// Keeps the counters of the routes that stay.
     pub fn configure(&self, policy: &UpstreamPolicy) {
-        let routes = policy.route_ids().map(|id| (id, self.route(id).unwrap_or_default()));
-        self.0.store(Arc::new(routes.collect()));
+        let routes = policy.routes.iter().map(|it| (it.id, self.route(it.id).unwrap_or_default()));
+        self.routes.store(Arc::new(routes.collect()));
     }
 
     pub fn route(&self, id: RouteId) -> Option<Arc<RouteCounters>> {
-        self.0.load().get(&id).cloned()
+        match id {
+            RouteId::NONE => Some(Arc::clone(&self.unrouted)),
+            id => self.routes.load().get(&id).cloned(),
+        }
     }
 }
 
 impl Observer for Counters {
     fn observe(&self, events: &[Event], _: &Context<'_>) {
-        let routes = self.0.load();
         for event in events {
-            // A call whose route a reload has removed still belongs in the upstream's total.
-            if let Some(route) = routes.get(&event.route).or_else(|| routes.get(&RouteId::NONE)) {
-                route.count(event.kind);
+            match event.route {
+                RouteId::NONE => self.unrouted.count(event.kind),
+                // A call whose route a reload has removed still belongs in the upstream's total.
+                id => self.routes.load().get(&id).unwrap_or(&self.unrouted).count(event.kind),
             }
         }
     }

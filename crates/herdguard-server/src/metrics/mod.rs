@@ -31,7 +31,7 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn watch(&self, upstream: &str) -> Arc<dyn Observer> {
-        let counters = Arc::new(Counters::new());
+        let counters = Arc::new(Counters::default());
         self.upstreams.lock().insert(upstream.to_owned(), Arc::downgrade(&counters));
         counters
     }

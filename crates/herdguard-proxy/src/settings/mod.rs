@@ -4,7 +4,7 @@ mod access;
 mod authority;
 mod target;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 use herdguard_config::{Config, Location, UnknownHosts, UpstreamConfig};
@@ -24,7 +24,10 @@ const NAMES_LISTED: usize = 50;
 
 pub struct Settings {
     pub access: Access,
-    targets: BTreeMap<String, Target>,
+    /// In the order of their names.
+    targets: Vec<Target>,
+    /// Each name's place in `targets`.
+    places: foldhash::HashMap<String, usize>,
     /// The upstream behind each [`Port::Own`].
     ports: HashMap<u64, String>,
     pub store: Location,
@@ -89,7 +92,7 @@ impl Settings {
         guards: Vec<Lent>,
         ports: HashMap<u64, String>,
     ) -> Self {
-        let mut targets = BTreeMap::new();
+        let mut targets = Vec::with_capacity(guards.len());
         let mut origins: HashMap<_, Vec<_>> = HashMap::new();
         for ((upstream, (endpoint, usage)), lent) in
             config.upstreams.iter().zip(endpoints.upstreams).zip(guards)
@@ -98,10 +101,12 @@ impl Settings {
             let port = upstream.url.port_or_known_default().unwrap_or(0);
             let origin = Origin::new(bare_host(&upstream.url), port);
             origins.entry(origin).or_default().push(upstream.name.clone());
-            targets.insert(upstream.name.clone(), target);
+            targets.push(target);
         }
+        targets.sort_by(|a, b| a.name().cmp(b.name()));
+        let places = targets.iter().map(|target| target.name().to_owned()).zip(0..).collect();
         let mut names: Vec<_> =
-            targets.keys().take(NAMES_LISTED).map(|n| format!("/{n}")).collect();
+            targets.iter().take(NAMES_LISTED).map(|it| format!("/{}", it.name())).collect();
         if targets.len() > NAMES_LISTED {
             names.push(format!("and {} more", targets.len() - NAMES_LISTED));
         }
@@ -114,6 +119,7 @@ impl Settings {
         Self {
             access,
             targets,
+            places,
             ports,
             store,
             names: names.join(", "),
@@ -127,7 +133,7 @@ impl Settings {
     }
 
     pub fn target(&self, name: &str) -> Option<&Target> {
-        self.targets.get(name)
+        self.targets.get(*self.places.get(name)?)
     }
 
     /// Of several upstreams at one host, the one whose URL is the longest start of the path, or
@@ -151,7 +157,7 @@ impl Settings {
     }
 
     pub fn targets(&self) -> impl Iterator<Item = (&str, &Target)> + Clone {
-        self.targets.iter().map(|(name, target)| (name.as_str(), target))
+        self.targets.iter().map(|target| (target.name(), target))
     }
 
     pub fn name_on(&self, port: u64) -> Option<&str> {

@@ -58,6 +58,10 @@ impl Target {
         }
     }
 
+    pub(super) fn name(&self) -> &str {
+        self.guard().name()
+    }
+
     pub fn guard(&self) -> &Arc<Guard> {
         self.pipeline.guard()
     }

@@ -36,7 +36,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let (head, body) = text.split_once("\n\n").unwrap_or((text, ""));
     let headers: HeaderMap = head.lines().filter_map(header).collect();
     let rules: Vec<_> = Preset::ALL.iter().flat_map(|preset| preset.rules()).collect();
-    let policy = CallPolicy { classify: rules, ..CallPolicy::default() };
+    let policy = CallPolicy { classify: rules.into(), ..CallPolicy::default() };
     let now = || UNIX_EPOCH + Duration::from_secs(1_775_865_600);
     let answer = |status, headers, body| classify(&policy, status, headers, body, now);
 

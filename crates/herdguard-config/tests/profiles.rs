@@ -72,7 +72,7 @@ fn a_written_key_wins_even_from_defaults() {
 
     let shop = "https://shop.myshopify.com";
     assert!(calls(shop, "", "").classify.ends_with(&Preset::Shopify.rules()));
-    assert_eq!(calls(shop, "presets: [github]", "").classify, Preset::Github.rules());
+    assert_eq!(*calls(shop, "presets: [github]", "").classify, *Preset::Github.rules());
 }
 
 #[test]

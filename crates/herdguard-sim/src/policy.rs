@@ -90,7 +90,7 @@ impl Policy {
             retry,
             breaker: None,
             loops: None,
-            classify: Vec::new(),
+            classify: [].into(),
             ..CallPolicy::default()
         };
         (UpstreamPolicy { calls, limits: Limits::default(), routes: Vec::new() }, Caller::PATIENT)

@@ -1,5 +1,7 @@
 //! `classify` and `presets`.
 
+use std::sync::Arc;
+
 use herdguard_core::policy::{Comparison, Condition, Meaning, Part, Preset, Profile, Rule};
 use http::HeaderName;
 
@@ -83,10 +85,13 @@ impl Classify {
         }
     }
 
-    pub fn finish(mut self, profile: &Profile) -> Vec<Rule> {
+    pub fn finish(mut self, profile: &Profile) -> Arc<[Rule]> {
         let presets = self.presets.unwrap_or_else(|| [&Preset::DEFAULT, profile.presets].concat());
+        if self.rules.is_empty() && presets == Preset::DEFAULT {
+            return Preset::default_rules();
+        }
         self.rules.extend(presets.into_iter().flat_map(Preset::rules));
-        self.rules
+        self.rules.into()
     }
 
     pub fn bytes(&self) -> usize {

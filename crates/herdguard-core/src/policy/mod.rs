@@ -10,6 +10,7 @@ mod route;
 mod rules;
 mod timeouts;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
@@ -100,7 +101,7 @@ pub struct CallPolicy {
     /// The longest that an attempt queues for rate, concurrency or a provider's pause.
     pub wait: Duration,
     /// The user's rules and then the presets'. The first match wins.
-    pub classify: Vec<Rule>,
+    pub classify: Arc<[Rule]>,
     /// The JSON, form or query fields whose values are a call's model. Only a profile changes them.
     pub lane_fields: Vec<String>,
 }
@@ -115,7 +116,7 @@ impl Default for CallPolicy {
             breaker: Some(BreakerPolicy::default()),
             loops: Some(LoopPolicy::default()),
             wait: Duration::from_secs(1),
-            classify: Preset::DEFAULT.iter().flat_map(|preset| preset.rules()).collect(),
+            classify: Preset::default_rules(),
             lane_fields: vec!["model".to_owned()],
         }
     }

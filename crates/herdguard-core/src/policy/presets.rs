@@ -1,5 +1,6 @@
 //! The built-in rules. `docs/policies.md` lists them.
 
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use http::HeaderName;
@@ -35,6 +36,14 @@ impl Preset {
             Self::Shopify => "shopify",
             Self::Slack => "slack",
         }
+    }
+
+    /// The rules of [`Self::DEFAULT`]. Every response is checked against them, so all routes share
+    /// one copy, which stays in the CPU's caches.
+    pub fn default_rules() -> Arc<[Rule]> {
+        static RULES: LazyLock<Arc<[Rule]>> =
+            LazyLock::new(|| Preset::DEFAULT.into_iter().flat_map(Preset::rules).collect());
+        Arc::clone(&RULES)
     }
 
     pub fn rules(self) -> Vec<Rule> {

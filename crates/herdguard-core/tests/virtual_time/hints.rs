@@ -4,7 +4,7 @@ use crate::world::*;
 
 /// A response as the proxy would read it, at Sun, 06 Nov 2022 08:49:30 GMT.
 fn response(code: u16, headers: &[(&str, &str)], body: &str) -> Reply {
-    let policy = policy(|calls| calls.classify = Preset::ALL.map(Preset::rules).concat());
+    let policy = policy(|calls| calls.classify = Preset::ALL.map(Preset::rules).concat().into());
     let headers = headers.iter().map(|(n, v)| (n.parse().unwrap(), v.parse().unwrap())).collect();
     let now = || UNIX_EPOCH + secs(1_667_724_570);
     answer(classify(&policy.calls, code, &headers, Some(body.as_bytes()), now))

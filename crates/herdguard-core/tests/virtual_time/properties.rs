@@ -51,7 +51,7 @@ prop_compose! {
             }),
             loops: after.map(|after| LoopPolicy { after, ..LoopPolicy::default() }),
             wait,
-            classify: Vec::new(),
+            classify: [].into(),
             ..CallPolicy::default()
         }
     }

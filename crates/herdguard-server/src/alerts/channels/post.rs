@@ -68,7 +68,7 @@ impl Reply {
         if status.is_success() {
             return Ok(());
         }
-        let policy = CallPolicy { classify: Vec::new(), ..CallPolicy::default() };
+        let policy = CallPolicy { classify: [].into(), ..CallPolicy::default() };
         let answer = classify(&policy, status.as_u16(), &self.head.headers, None, SystemTime::now);
         let detail = detail.map(|detail| format!(": {detail}")).unwrap_or_default();
         Err(Undelivered {

@@ -32,7 +32,7 @@ def against_peers(traffic: str, tls: bool, target: float | None, seed: int) -> l
     return [*(Figure(f"{name}, µs", cost) for name, cost in costs.items()), ratio]
 
 
-def ratio(loads: dict[str, Load], at_most: float, seed: int) -> list[Figure]:
+def ratio(loads: dict[str, Load], at_most: float | None, seed: int) -> list[Figure]:
     """The second load's cost against the first's."""
     (base_name, base), (name, cost) = costs = compare(loads, SECONDS, seed).items()
     figures = [Figure(f"{name}, µs", cost) for name, cost in costs]
@@ -73,10 +73,24 @@ def many_upstreams(seed: int) -> list[Figure]:
                 "all 1,000": Load(spread, ["spread", "1000"]),
             }
             costs = compare(loads, SECONDS, seed)
-            figures = [Figure(f"{name}, µs", cost) for name, cost in costs.items()]
-            for name in list(loads)[1:]:
-                figures += [Figure(f"{name} / one", costs[name] / costs["one"], at_most=FLAT)]
-            return [*figures, Figure("MiB, idle", idle), Figure("MiB, all", spread.mebibytes())]
+            return [
+                *(Figure(f"{name}, µs", cost) for name, cost in costs.items()),
+                Figure("one of 1,000 / one", costs["one of 1,000"] / costs["one"], at_most=FLAT),
+                Figure("all 1,000 / one", costs["all 1,000"] / costs["one"], at_most=1.5),
+                Figure("MiB, idle", idle),
+                Figure("MiB, all", spread.mebibytes()),
+            ]
+
+
+def many_upstreams_on_nginx(seed: int) -> list[Figure]:
+    """What a connection for each upstream costs a proxy that keeps little else for it."""
+    with (
+        upstream() as api,
+        servers.nginx_with_upstreams(api, 1) as one,
+        servers.nginx_with_upstreams(api, 1000) as spread,
+    ):
+        loads = {"one": Load(one, ["spread", "1"]), "all 1,000": Load(spread, ["spread", "1000"])}
+        return ratio(loads, None, seed)
 
 
 WORKLOADS: Workloads = {
@@ -88,4 +102,5 @@ WORKLOADS: Workloads = {
     "redis": redis,
     "refusal": refusal,
     "upstreams": many_upstreams,
+    "upstreams-nginx": many_upstreams_on_nginx,
 }

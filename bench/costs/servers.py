@@ -127,6 +127,17 @@ def nginx(api: Api, tls: bool) -> contextlib.AbstractContextManager[Proxy]:
     return _server(_nginx("proxy", "nginx.conf"), "nginx.conf", _free_port(), values)
 
 
+def nginx_with_upstreams(api: Api, count: int) -> contextlib.AbstractContextManager[Proxy]:
+    server = f"server 127.0.0.1:{api.port} max_fails=5;"
+    pool = f"{server} keepalive 256; keepalive_requests 1000000000;"
+    names = [f"api{number}" for number in range(count)]
+    values = {
+        "UPSTREAMS": "\n".join(f"upstream {name} {{ {pool} }}" for name in names),
+        "LOCATIONS": "\n".join(f"location /{it}/ {{ proxy_pass http://{it}/; }}" for it in names),
+    }
+    return _server(_nginx("proxy", "nginx-many.conf"), "nginx-many.conf", _free_port(), values)
+
+
 def haproxy(api: Api, tls: bool) -> contextlib.AbstractContextManager[Proxy]:
     secure = f"ssl verify required verifyhost localhost ca-file {api.ca_file}"
     values = {"API_PORT": api.tls_port if tls else api.port, "TLS": secure if tls else ""}

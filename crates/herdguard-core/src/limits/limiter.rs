@@ -218,9 +218,9 @@ impl Limiter {
         self.plan_to_save_rates(now, store);
     }
 
-    /// Asks for a sync, if a restart now would give back some of a burst.
+    /// Asks for a sync, if a crash would give back some of a burst that is still in use by then.
     fn plan_to_save_rates(&self, now: Time, store: &mut StoreConnection) {
-        if self.rates.iter().any(|rate| rate.is_unsaved(now)) {
+        if self.rates.iter().any(|rate| rate.is_unsaved(now + RATE_SAVE_INTERVAL)) {
             store.sync_by(store.requested_at + RATE_SAVE_INTERVAL);
         }
     }

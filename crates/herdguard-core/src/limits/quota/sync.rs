@@ -33,7 +33,7 @@ fn lag(store: &StoreConnection) -> Duration {
 
 /// How often a lease is looked at while it holds anything.
 fn review_interval(store: &StoreConnection) -> Duration {
-    if store.is_shared { IDLE_SYNC_INTERVAL.max(store.pace()) } else { LEASE_SPAN / 2 }
+    if store.is_shared { IDLE_SYNC_INTERVAL.max(store.pace()) } else { LEASE_SPAN * 2 }
 }
 
 impl QuotaLease {
@@ -68,7 +68,7 @@ impl QuotaLease {
         else {
             return Vec::new();
         };
-        let (want, least) = self.resize(now, store);
+        let (want, least) = self.resize(period, now, store);
         let taken = self.spent + self.held;
         let has_moved = want > 0 || self.last_reply.map_or(0, |last| last.seen.taken) != taken;
         self.review_at = if self.held > 0 { now + review_interval(store) } else { Time::NEVER };
@@ -103,12 +103,13 @@ impl QuotaLease {
 
     /// Shrinks the lease to what it should be. Returns how much more to ask for, and the least
     /// that is of use.
-    fn resize(&mut self, now: Time, store: &StoreConnection) -> (u64, u64) {
+    fn resize(&mut self, period: LocalPeriod, now: Time, store: &StoreConnection) -> (u64, u64) {
         let demand = std::mem::take(&mut self.demand);
         let fair = self.free() / REMAINDER_DIVISOR / u64::from(store.fleet.size.max(1));
         let most = self.last_reply.map_or(0, |_| fair.min(self.quota.limit / LIMIT_DIVISOR));
-        let mut wanted =
-            self.recent.peak(now).saturating_add(demand.total).min(most).max(demand.cheapest);
+        let recent = self.recent.peak(now).saturating_add(demand.total);
+        let usual = if recent > 0 { recent.max(self.affordable(period)) } else { 0 };
+        let mut wanted = usual.min(most).max(demand.cheapest);
         // A fresh grant is kept for a moment, as its call may be waiting at another check.
         let just_granted = now < self.granted_at + IDLE_SYNC_INTERVAL / 2;
         if store.is_leaving || self.retired {
@@ -120,6 +121,13 @@ impl QuotaLease {
         let tops_up = self.held < self.refill_below.max(demand.cheapest);
         let want = if tops_up { wanted.saturating_sub(self.held) } else { 0 };
         (want, demand.cheapest.saturating_sub(self.held).max(1))
+    }
+
+    /// What the limit allows in `LEASE_SPAN`, if it is spread over its period. A lease of that much
+    /// is no great loss, and spares a quota that is far above its use most of its writes.
+    fn affordable(&self, period: LocalPeriod) -> u64 {
+        let length = period.wall.end.duration_since(period.wall.start).unsigned_abs();
+        self.quota.limit / (length.as_secs() / LEASE_SPAN.as_secs()).max(1)
     }
 
     /// Only a fleet's store is likely to fail while its guards run on.

@@ -132,7 +132,7 @@ fn leases_go_back_on_leaving_and_when_idle() {
             fleet.run_until(2200);
             assert!(fleet.reserved() > fleet.sent() as u64);
             (0..fleet.nodes.len()).filter(|_| leaves).for_each(|n| fleet.leave(n));
-            fleet.finish(if leaves { 2300 } else { 15_000 });
+            fleet.finish(if leaves { 2300 } else { 25_000 });
             assert_eq!(fleet.reserved(), fleet.sent() as u64);
         }
     }

@@ -2,7 +2,7 @@
 #![cfg(test)]
 
 use herdguard_config::{Overrides, UpstreamConfig, parse};
-use herdguard_core::policy::{CallPolicy, NonIdempotent, Preset, RetryOn};
+use herdguard_core::policy::{CallPolicy, NonIdempotent, Preset, RetryOn, Shared};
 
 fn read(yaml: &str, flags: &[&str]) -> Result<UpstreamConfig, String> {
     let upstreams = flags.iter().map(|&flag| flag.to_owned()).collect();
@@ -17,7 +17,7 @@ fn upstream(url: &str, defaults: &str, own: &str) -> Result<UpstreamConfig, Stri
     read(&format!("defaults: {{{defaults}}}\nupstreams: {{a: {{url: '{url}', {own}}}}}"), &[])
 }
 
-fn calls(url: &str, defaults: &str, own: &str) -> CallPolicy {
+fn calls(url: &str, defaults: &str, own: &str) -> Shared<CallPolicy> {
     upstream(url, defaults, own).unwrap().policy.calls.clone()
 }
 

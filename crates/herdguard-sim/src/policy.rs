@@ -93,6 +93,9 @@ impl Policy {
             classify: [].into(),
             ..CallPolicy::default()
         };
-        (UpstreamPolicy { calls, limits: Limits::default(), routes: Vec::new() }, Caller::PATIENT)
+        (
+            UpstreamPolicy { calls: calls.into(), limits: Limits::default(), routes: Vec::new() },
+            Caller::PATIENT,
+        )
     }
 }

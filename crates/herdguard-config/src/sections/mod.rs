@@ -9,6 +9,7 @@
 mod access;
 mod alert_rules;
 mod alerts;
+mod alike;
 mod breaker;
 mod classify;
 mod copy_budget;

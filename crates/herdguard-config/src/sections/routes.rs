@@ -115,7 +115,7 @@ fn route<'n>(
         path: path?,
         methods,
         cost: cost.unwrap_or(1),
-        calls,
+        calls: calls.into(),
         limits,
     })
 }

@@ -1,6 +1,5 @@
 //! `upstreams`, the `defaults` beneath them and the `--upstream` flags above them.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_core::detect::Thresholds;
@@ -8,6 +7,7 @@ use herdguard_core::policy::UpstreamPolicy;
 use herdguard_core::redact;
 use http::HeaderName;
 
+use super::alike::Alike;
 use super::copy_budget::CopyBudget;
 use super::headers::kept_header;
 use super::layer::{Layer, POLICY_KEYS};
@@ -135,6 +135,7 @@ pub(super) fn read(
 
     let mut budget = CopyBudget::default();
     let mut upstreams = Vec::new();
+    let mut alike = Alike::default();
     for (Declared { name, url, fields }, listen) in declared.into_iter().zip(addresses) {
         if !budget.covers(reader, defaults.layer.bytes()) {
             break;
@@ -152,7 +153,8 @@ pub(super) fn read(
         let routes = fields.section("routes");
         let routes =
             routes.map(|node| routes::read(reader, node, &inherited, &limits.quotas, &mut budget));
-        let policy = Arc::new(UpstreamPolicy { calls, limits, routes: routes.unwrap_or_default() });
+        let routes = routes.unwrap_or_default();
+        let policy = alike.share(UpstreamPolicy { calls: calls.into(), limits, routes });
         let mut thresholds = rules.clone();
         let alerts = fields.section("alerts");
         let alerts = alerts.map(|node| reader.mapping(node, &alert_rules::IN_UPSTREAM));

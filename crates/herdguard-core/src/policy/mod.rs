@@ -8,6 +8,7 @@ mod profile;
 mod quota;
 mod route;
 mod rules;
+mod shared;
 mod timeouts;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ pub use self::profile::Profile;
 pub use self::quota::{MAX_UNITS, OnLimit, Overage, Per, Period, Quota};
 pub use self::route::{PathPattern, base_length};
 pub use self::rules::{Comparison, Condition, Meaning, Part, Rule};
+pub use self::shared::Shared;
 pub use self::timeouts::{LONG_TIMEOUT, Timeouts};
 use crate::time::{nanos, times};
 
@@ -42,7 +44,7 @@ pub const MAX_WAITING: usize = 10_000;
 #[derive(Debug, Clone, PartialEq)]
 pub struct UpstreamPolicy {
     /// For calls that match no route.
-    pub calls: CallPolicy,
+    pub calls: Shared<CallPolicy>,
     /// Over all calls, whatever their route.
     pub limits: Limits,
     /// The first match wins.
@@ -52,7 +54,7 @@ pub struct UpstreamPolicy {
 impl Default for UpstreamPolicy {
     fn default() -> Self {
         Self {
-            calls: CallPolicy::default(),
+            calls: Shared::default(),
             limits: Limits { max_unanswered: Some(1024), ..Limits::default() },
             routes: Vec::new(),
         }
@@ -70,7 +72,7 @@ pub struct RoutePolicy {
     pub methods: Vec<Method>,
     /// The quota units that one attempt spends.
     pub cost: u64,
-    pub calls: CallPolicy,
+    pub calls: Shared<CallPolicy>,
     /// These apply as well as the upstream's.
     pub limits: Limits,
 }

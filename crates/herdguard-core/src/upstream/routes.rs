@@ -7,7 +7,7 @@ use crate::health::pause::ProviderPauses;
 use crate::health::{Baseline, LoopGuard, RetryBudget, RetryingClients};
 use crate::jitter::Jitter;
 use crate::limits::Limiter;
-use crate::policy::{CallPolicy, Limits, RouteId, UpstreamPolicy};
+use crate::policy::{CallPolicy, Limits, RouteId, Shared, UpstreamPolicy};
 use crate::sync::StoreConnection;
 use crate::time::Time;
 
@@ -15,7 +15,7 @@ use crate::time::Time;
 pub(super) struct Route {
     pub id: RouteId,
     pub cost: u64,
-    pub policy: CallPolicy,
+    pub policy: Shared<CallPolicy>,
     pub limiter: Limiter,
     pub budget: RetryBudget,
     pub breakers: Breakers,
@@ -46,7 +46,7 @@ pub(super) struct Routes {
 }
 
 impl Route {
-    fn new(id: RouteId, name: &str, policy: &CallPolicy, jitter: &mut Jitter) -> Self {
+    fn new(id: RouteId, name: &str, policy: &Shared<CallPolicy>, jitter: &mut Jitter) -> Self {
         Self {
             id,
             cost: 1,
@@ -202,6 +202,9 @@ impl Routes {
     }
 
     fn index_of(&self, id: RouteId) -> Option<usize> {
+        if id == RouteId::NONE {
+            return Some(0);
+        }
         self.ids.iter().position(|&known| known == id)
     }
 

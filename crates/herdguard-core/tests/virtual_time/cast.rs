@@ -35,7 +35,15 @@ pub fn per_second(count: u64, burst: u64) -> RateLimit {
 
 pub fn route(path: &str, calls: CallPolicy, limits: Limits) -> RoutePolicy {
     let (name, path) = (path.to_owned(), PathPattern::new(path));
-    RoutePolicy { id: RouteId::of(&name), name, path, methods: Vec::new(), cost: 1, calls, limits }
+    RoutePolicy {
+        id: RouteId::of(&name),
+        name,
+        path,
+        methods: Vec::new(),
+        cost: 1,
+        calls: calls.into(),
+        limits,
+    }
 }
 
 /// A uniform draw from 0 to 1.

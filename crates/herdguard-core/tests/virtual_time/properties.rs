@@ -123,7 +123,7 @@ prop_compose! {
             1 => millis(&[30, 2000, 9000, 1_000_000]).prop_map(Action::Stall),
         ]), 1..120),
     ) -> Scenario {
-        let policy = UpstreamPolicy { calls, limits, routes: vec![route("/a", site.0, site.1)] };
+        let policy = UpstreamPolicy { calls: calls.into(), limits, routes: vec![route("/a", site.0, site.1)] };
         Scenario { policy, seed, replies, actions }
     }
 }

@@ -32,6 +32,8 @@ pub struct Database {
     /// The owner's, or a draining predecessor's. It is last, so that it outlives the connection.
     lock: Lock,
     is_owner: bool,
+    /// Whether commits are synced to disk, as they are at first.
+    is_syncing: bool,
 }
 
 impl Database {
@@ -48,11 +50,19 @@ impl Database {
         check_and_migrate(folder)?;
         let connection = connect(folder)?;
         connection.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA fullfsync = ON; PRAGMA wal_autocheckpoint = 500;",
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+             PRAGMA wal_autocheckpoint = 500;",
         )?;
         // The log is made by the first read.
         connection.query_row("SELECT count(*) FROM spaces WHERE false", [], |_| Ok(()))?;
-        Ok(Self { connection, folder: folder.into(), files: files(folder), lock, is_owner: true })
+        Ok(Self {
+            connection,
+            folder: folder.into(),
+            files: files(folder),
+            lock,
+            is_owner: true,
+            is_syncing: true,
+        })
     }
 
     /// SQLite goes on writing to files that have been deleted.
@@ -78,7 +88,10 @@ impl Database {
         is_durable: bool,
         clock: &Clock,
     ) -> Result<Vec<Option<SyncReply>>, Problem> {
-        self.connection.pragma_update(None, "synchronous", if is_durable { 2 } else { 1 })?;
+        if self.is_syncing != is_durable {
+            self.connection.pragma_update(None, "synchronous", if is_durable { 2 } else { 1 })?;
+            self.is_syncing = is_durable;
+        }
         let commit = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let apply =
             |it: &Exchange| rows::apply(&commit, &it.instance, &it.space, &it.request, clock());

@@ -94,6 +94,14 @@ def test_a_request_keeps_its_id_through_noise_and_a_restart(serve):
     assert two["request"] == "GET /two\\"
 
 
+def test_an_id_is_the_same_over_a_fleet_and_cannot_be_worked_out_without_its_store(serve, redis):
+    guards = [serve({**LOGGED, "store": store}) for store in (redis.url, redis.url, "data")]
+    for guard in guards:
+        guard.call("/api/login?password=0271")
+    first, second, outsider = (lines_of(guard, 1)[0]["request_id"] for guard in guards)
+    assert first == second != outsider
+
+
 def test_trace_context_reaches_every_attempt_untouched_even_if_invalid(serve, api):
     api.handler = in_turn(reply(503), reply(200))
     guard = serve(LOGGED)

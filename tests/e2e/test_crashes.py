@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from harness.callers import Callers
 from harness.handlers import by_path, reply
 from harness.waiting import wait_for
 from support import NO_RETRIES, SLOW_PROBES, assert_refused, open_breaker, seconds_until_retry
@@ -60,3 +61,14 @@ def test_a_providers_pause_keeps_its_end_and_its_account(serve, api, store, rest
     assert 570 < seconds_until_retry(refusal) < 750
     assert len(api.ledger) == 1
     assert guard.call("/api/items/2", headers=BOB).status == 200
+
+
+def test_the_usual_rate_is_remembered_so_a_spike_is_seen_at_once(serve, store, restart):
+    # Without its baseline, the rule would first learn the flood, and take that for usual.
+    rules = {"rate-spike": {"window": "1s", "baseline": "6s", "floor": 1}}
+    guard = serve({"store": store, "alerts": {"rules": rules}})
+    with Callers([guard.url], pause=0.2) as callers:
+        callers.wait_for_more(25)
+    restart(guard)
+    with Callers([guard.url] * 2, pause=0.01):
+        wait_for(lambda: guard.alerts("rate-spike") == ["firing"], "the alert")

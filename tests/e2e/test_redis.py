@@ -133,6 +133,33 @@ def test_a_quota_runs_on_its_lease_and_then_refuses_while_redis_is_frozen(serve,
     wait_for_used(guard, len(api.ledger))
 
 
+@pytest.mark.parametrize(("fail", "mend"), FAULTS.values(), ids=FAULTS)
+def test_a_quota_with_room_runs_on_its_standby_and_is_counted_later(
+    serve_fleet, api, redis, fail, mend
+):
+    guards = serve_fleet(2, quota=monthly(1_000_000))
+    with Callers([guard.url for guard in guards], pause=0.05) as callers:
+        # The totals, and each guard's lease and standby.
+        leases = "herdguard:{api}:leases:/month"
+        wait_for(lambda: redis.ask("HLEN", leases) == 6, "the standbys")
+        fail(redis)
+        # More than a lease holds.
+        callers.wait_for_more(300)
+        mend(redis)
+    assert callers.results.keys() == {200}
+    wait_for_fleet(guards)
+    # A Redis that has lost the count cannot tell which leases had gone back.
+    wait_for(lambda: 0 <= quota_of(guards[0])["used"] - len(api.ledger) <= 200, "the count")
+
+
+def test_a_user_that_may_not_subscribe_still_hears_the_news(redis, serve_fleet):
+    redis.ask("ACL", "SETUSER", "old", "on", ">secret", "~herdguard:*", "resetchannels", "+@all")
+    first, second = serve_fleet(2, f"redis://old:secret@{redis.address}")
+    succeeds(first, "pause", "api")
+    wait_for(lambda: call_anew(second).refused == "paused", "the pause to spread")
+    assert "&herdguard:*" in second.log
+
+
 def test_a_redis_that_restarts_empty_is_given_back_the_count_and_the_pause(
     serve, serve_fleet, api, redis
 ):

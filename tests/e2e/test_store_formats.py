@@ -1,12 +1,13 @@
 """A store that the guard cannot trust, or cannot have to itself, is refused and left as it is."""
 
 import contextlib
+import shutil
 import sqlite3
 
 import pytest
 
 from harness.quotas import monthly
-from support import spend, wait_for_used
+from support import call_anew, spend, wait_for_used
 
 
 def contents(folder):
@@ -72,3 +73,20 @@ def test_a_second_process_on_one_folder_is_refused_and_the_first_carries_on(serv
     assert first.wait() == 0
     second.start()
     wait_for_used(second, 5)
+
+
+@pytest.mark.parametrize("has_quota", [False, True])
+def test_only_a_guard_with_no_quota_does_without_its_default_folder(serve, tmp_path, has_quota):
+    owner = serve({"store": str(tmp_path)}, quota=monthly(100))
+    spend(owner, 1)
+    guard = serve(rate="1/h", **({"quota": monthly(100)} if has_quota else {}))
+    guard.stop()
+    shutil.rmtree(guard.folder / "herdguard-data", ignore_errors=True)
+    (guard.folder / "herdguard-data").symlink_to(tmp_path)
+    guard.start()
+    if has_quota:
+        assert guard.wait() == 2
+    else:
+        assert [call_anew(guard).status for _ in range(2)] == [200, 429]
+        assert "running from memory" in guard.log
+        assert guard.status()["store"]["healthy"]

@@ -2,7 +2,7 @@
 #![cfg(test)]
 
 use herdguard_config::{Overrides, UpstreamConfig, parse};
-use herdguard_core::policy::{CallPolicy, NonIdempotent, Preset, RetryOn, Shared};
+use herdguard_core::policy::{CallPolicy, NonIdempotent, Preset, RetryOn};
 
 fn read(yaml: &str, flags: &[&str]) -> Result<UpstreamConfig, String> {
     let upstreams = flags.iter().map(|&flag| flag.to_owned()).collect();
@@ -17,8 +17,8 @@ fn upstream(url: &str, defaults: &str, own: &str) -> Result<UpstreamConfig, Stri
     read(&format!("defaults: {{{defaults}}}\nupstreams: {{a: {{url: '{url}', {own}}}}}"), &[])
 }
 
-fn calls(url: &str, defaults: &str, own: &str) -> Shared<CallPolicy> {
-    upstream(url, defaults, own).unwrap().policy.calls.clone()
+fn calls(url: &str, defaults: &str, own: &str) -> CallPolicy {
+    CallPolicy::clone(&upstream(url, defaults, own).unwrap().policy.calls)
 }
 
 const STRIPE: &str = "https://api.stripe.com";
@@ -58,9 +58,9 @@ fn a_written_profile_wins_at_any_level() {
     let routes =
         "profile: Stripe, routes: [{name: a, path: /a}, {name: b, path: /b, profile: anthropic}]";
     let policy = upstream("http://localhost:1", "profile: none", routes).unwrap().policy;
-    assert_eq!(policy.calls, calls(STRIPE, "", ""));
+    assert_eq!(*policy.calls, calls(STRIPE, "", ""));
     assert_eq!(policy.routes[0].calls, policy.calls);
-    assert_eq!(policy.routes[1].calls, calls("https://api.anthropic.com", "", ""));
+    assert_eq!(*policy.routes[1].calls, calls("https://api.anthropic.com", "", ""));
 }
 
 #[test]

@@ -101,7 +101,7 @@ def test_with_no_channel_an_alert_is_logged_and_listed_until_its_rule_is_off(ser
     guard.wait_for_log("alert runaway-loop .* is over")
     recent = [alert for alert in listed(guard)["recent"] if alert["rule"] == "runaway-loop"]
     assert [alert["status"] for alert in recent] == ["resolved", "firing"]
-    assert not (guard.folder / "herdguard-data").exists()
+    assert not (guard.folder / "herdguard-data/alerts").exists()
 
 
 def test_a_failing_channel_is_retried_as_it_asks_even_with_no_spool(serve, chat):

@@ -42,6 +42,7 @@ def test_a_newer_or_damaged_database_is_refused_and_left_byte_for_byte(serve, tm
     spend(guard, 3)
     guard.process.terminate()
     assert guard.wait() == 0
+    assert "herdguard.db-wal" not in contents(tmp_path)
     spoil(tmp_path / "herdguard.db")
     before = contents(tmp_path)
     guard.start()
@@ -80,6 +81,7 @@ def test_only_a_guard_with_no_quota_does_without_its_default_folder(serve, tmp_p
     owner = serve({"store": str(tmp_path)}, quota=monthly(100))
     spend(owner, 1)
     guard = serve(rate="1/h", **({"quota": monthly(100)} if has_quota else {}))
+    guard.listener("admin")
     guard.stop()
     shutil.rmtree(guard.folder / "herdguard-data", ignore_errors=True)
     (guard.folder / "herdguard-data").symlink_to(tmp_path)

@@ -117,11 +117,11 @@ fn words_are_read_in_any_case_and_with_underscores() {
          budget: 60 %}, loops: {max_repeats: 100}",
         "routes: [{name: r, path: /r, methods: post}]",
     );
-    let retry = policy.calls.retry;
+    let retry = &policy.calls.retry;
     assert_eq!((retry.backoff, retry.budget), (Backoff::EqualJitter, Percent::whole(60)));
     assert_eq!(retry.on_empty_budget, OnEmptyBudget::OpenBreaker);
     assert_eq!(retry.when, [RetryOn::ServerError, RetryOn::Reset, RetryOn::Status(409)]);
-    let repeats = policy.calls.loops.unwrap().max_repeats.unwrap();
+    let repeats = policy.calls.loops.as_ref().unwrap().max_repeats.unwrap();
     assert_eq!((repeats.count, repeats.per.as_secs()), (100, 60));
     assert_eq!(policy.routes[0].methods, [Method::POST]);
 }
@@ -129,7 +129,7 @@ fn words_are_read_in_any_case_and_with_underscores() {
 #[test]
 fn the_users_rules_come_before_the_presets_and_keep_their_spelling() {
     let rule = "{status: 200, pointer: /code, equals: [007, 1.10, no, .inf], means: failure}";
-    let rules = policy(&format!("classify: [{rule}]"), "presets: [shopify]").calls.classify;
+    let rules = &policy(&format!("classify: [{rule}]"), "presets: [shopify]").calls.classify;
     let any_of = ["007", "1.10", "no", ".inf"];
     assert_eq!(rules[0].conditions, [Part::Pointer("/code".into()).equals(&any_of)]);
     assert_eq!((&rules[0].statuses, rules[0].means), (&vec![200], Meaning::Failure));

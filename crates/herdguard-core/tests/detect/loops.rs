@@ -21,7 +21,7 @@ fn four_stuck_orders_are_each_named_once_with_the_calls_and_money_saved() {
     let (price, currency) = (Money::from_billionths(950_000_000_000), Some("RUB".to_owned()));
     policy
         .routes
-        .push(RoutePolicy { cost: 2, ..route("/t", policy.calls.clone(), Limits::default()) });
+        .push(RoutePolicy { cost: 2, ..route("/t", (*policy.calls).clone(), Limits::default()) });
     let mut world = World::new(&policy, stuck_below(5));
     world.poisson(2.0, at(1_300_000), get);
     for order in 1..5 {

@@ -130,6 +130,7 @@ impl Fleet {
         };
         if is_last {
             self.sync_roster(true).await;
+            self.store.close().await;
         }
     }
 

@@ -53,6 +53,11 @@ pub trait Store: Send + Sync {
         Box::pin(async {})
     }
 
+    /// Leaves its files as they should be once the process has ended.
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+
     /// `None` if there will be no more.
     fn next_event(&self) -> BoxFuture<'_, Option<StoreEvent>> {
         Box::pin(async { None })

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use herdguard_core::sync::{SyncReply, SyncRequest};
 use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::time::timeout;
 
 use self::session::Session;
 use super::StoreError::{self, Refused, Unavailable};
@@ -34,7 +35,7 @@ pub struct SqliteStore {
 
 enum Job {
     Sync(Exchange),
-    SetOwner(bool, oneshot::Sender<()>),
+    Run(Box<dyn FnOnce(&mut Session) + Send>),
 }
 
 struct Exchange {
@@ -68,6 +69,17 @@ impl SqliteStore {
     pub fn handle(&self, instance: &str) -> Self {
         Self { instance: instance.to_owned(), ..self.clone() }
     }
+
+    /// Waits no longer than a sync does.
+    async fn run(&self, change: impl FnOnce(&mut Session) + Send + 'static) {
+        let (done, dropped) = oneshot::channel::<()>();
+        let job = Job::Run(Box::new(move |session| {
+            change(session);
+            drop(done);
+        }));
+        let _ =
+            timeout(TIMEOUT, async { (self.jobs.send(job).await.is_ok(), dropped.await) }).await;
+    }
 }
 
 fn serve(mut session: Session, mut queue: mpsc::Receiver<Job>, clock: &Clock) {
@@ -78,10 +90,10 @@ fn serve(mut session: Session, mut queue: mpsc::Receiver<Job>, clock: &Clock) {
             match job {
                 Job::Sync(exchange) if exchange.reply.is_closed() => {}
                 Job::Sync(exchange) => batch.push(exchange),
-                Job::SetOwner(is_owner, _done) => session.set_owner(is_owner),
+                Job::Run(change) => change(&mut session),
             }
         }
-        let replies = session.sync(&batch, clock);
+        let replies = if batch.is_empty() { Vec::new() } else { session.sync(&batch, clock) };
         for (exchange, reply) in batch.into_iter().zip(replies) {
             let _ = exchange.reply.send(reply);
         }
@@ -109,11 +121,11 @@ impl Store for SqliteStore {
     }
 
     fn set_owner(&self, is_owner: bool) -> BoxFuture<'_, ()> {
-        Box::pin(async move {
-            let (done, dropped) = oneshot::channel();
-            let _ = self.jobs.send(Job::SetOwner(is_owner, done)).await;
-            let _ = dropped.await;
-        })
+        Box::pin(self.run(move |session| session.set_owner(is_owner)))
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(self.run(Session::close))
     }
 
     fn next_event(&self) -> BoxFuture<'_, Option<StoreEvent>> {

@@ -73,6 +73,11 @@ impl Session {
         }
     }
 
+    /// Folds the log into the database, and frees the folder. A later sync opens it again.
+    pub fn close(&mut self) {
+        self.database = None;
+    }
+
     pub fn sync(
         &mut self,
         batch: &[Exchange],

@@ -258,6 +258,11 @@ def test_http2_serves_a_request_that_crosses_the_goaway(start, replace, api):
         assert (await peer.request("GET", "/api/crossing", [], end=True).head())[":status"] == "200"
         await until(lambda: not peer.takes_requests)
         gate.set()
+        # The guard ends the connection, while this caller is still sending and has not read the end.
+        for _ in range(3):
+            time.sleep(0.2)
+            with peer.sending() as h2:
+                h2.increment_flow_control_window(1)
         while piece := await stream.read():
             body += piece
         assert is_whole_stream(body)

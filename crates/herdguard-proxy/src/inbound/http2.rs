@@ -2,10 +2,13 @@
 
 use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use tokio::io::{copy, sink};
+use tokio::time::timeout;
 
 use super::connection::{Caller, Stream, drive};
 use super::watched::Watched;
@@ -25,10 +28,22 @@ const MAX_EARLY_RESETS: usize = 1024;
 /// The connection's window covers all of its streams', so an unread body holds no other up.
 const STREAM_WINDOW: u32 = 128 * 1024;
 
-pub async fn serve(caller: Rc<Caller>, stream: impl Stream) {
+/// How long a caller has, at a stop, to read the end of its last response and hang up.
+const LINGER: Duration = Duration::from_secs(5);
+
+pub async fn serve(caller: Rc<Caller>, mut stream: impl Stream) {
+    converse(&caller, &mut stream).await;
+    // A caller goes on sending window updates as it reads. On a closed socket they would draw a
+    // reset, which throws away what it has not read yet.
+    if caller.worker.stage() >= Stage::Redirecting {
+        let _ = timeout(LINGER, copy(&mut stream, &mut sink())).await;
+    }
+}
+
+async fn converse(caller: &Rc<Caller>, stream: &mut impl Stream) {
     let service = service_fn(|request| {
         let stall_timeout = caller.worker.settings().longest_idle;
-        let response = Box::pin(dispatch::handle(Rc::clone(&caller), request));
+        let response = Box::pin(dispatch::handle(Rc::clone(caller), request));
         async move { response.await.map(|it| it.map(|body| Watched::new(body, stall_timeout))) }
     });
     let connection = Builder::new(Local)

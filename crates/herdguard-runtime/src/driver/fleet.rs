@@ -1,7 +1,7 @@
 //! What an instance's guards have in common: the store, a place in its fleet, and its news.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use herdguard_core::sync::{
@@ -39,6 +39,7 @@ pub(super) struct Fleet {
     members: Mutex<Members>,
     /// A successor may be using the folder.
     has_successor: AtomicBool,
+    serial: AtomicU64,
 }
 
 /// The guards, and what they were last told.
@@ -63,6 +64,7 @@ impl StoreHandle {
             roster: roster.into(),
             roster_changed: Notify::new(),
             has_successor: AtomicBool::new(false),
+            serial: AtomicU64::new(1),
         });
         // If pushing began after a guard's first sync, that would have to be made again.
         if params.shared
@@ -104,6 +106,12 @@ impl StoreHandle {
 }
 
 impl Fleet {
+    /// An upstream that is removed and comes back counts its syncs from one again, while the store
+    /// still has this instance's leases. So syncs are numbered for the whole instance.
+    pub fn next_serial(&self) -> u64 {
+        self.serial.fetch_add(1, Relaxed)
+    }
+
     pub async fn sync(&self, space: &str, request: &SyncRequest) -> Result<SyncReply, StoreError> {
         let limit = self.params.timeout;
         let late = |_| StoreError::Unavailable(format!("the store did not answer in {limit:?}"));

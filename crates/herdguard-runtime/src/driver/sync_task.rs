@@ -42,12 +42,13 @@ pub(super) async fn run(fleet: Arc<Fleet>, guard: Weak<Shared>, wakeup: Arc<Noti
 
 /// Returns whether it was the last sync.
 async fn sync(fleet: &Fleet, shared: &Shared) -> bool {
-    let (request, waiters, leaving) = {
+    let (mut request, waiters, leaving) = {
         let mut state = shared.state.lock();
         let leaving = state.leaving;
         let waiters = state.sync_waiters.as_mut().map(std::mem::take).unwrap_or_default();
         (state.upstream.sync_request(leaving, shared.clock.now()), waiters, leaving)
     };
+    request.serial = fleet.next_serial();
     let result = fleet.sync(&shared.name, &request).await;
     let error = result.as_ref().err();
     shared.on_store(error.map(ToString::to_string).as_deref(), |state, now| {

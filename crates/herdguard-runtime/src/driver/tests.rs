@@ -1,10 +1,13 @@
 use std::time::Duration;
 
+use herdguard_core::policy::{Per, Quota};
+use herdguard_core::sync::SyncRequest;
 use herdguard_core::{EventKind, Outcome, Reason};
 use http::{Method, Uri};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::*;
+use crate::store::{MemoryStore, Store, SyncFuture};
 
 #[derive(Default)]
 struct Recorder(Mutex<Vec<EventKind>>);
@@ -74,5 +77,43 @@ async fn a_call_dropped_at_any_moment_sends_no_more_and_holds_nothing() {
         assert_eq!(recorder.0.lock().len(), events);
         assert_eq!(guard.load(), Load::default());
         assert!(guard.shared.state.lock().wakers.is_empty());
+    }
+}
+
+struct FleetStore(MemoryStore);
+
+impl Store for FleetStore {
+    fn sync<'a>(&'a self, space: &'a str, request: &'a SyncRequest) -> SyncFuture<'a> {
+        self.0.sync(space, request)
+    }
+
+    fn timeout(&self) -> Duration {
+        self.0.timeout()
+    }
+
+    fn is_for_fleet(&self) -> bool {
+        true
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upstream_that_is_removed_and_comes_back_can_use_its_quota() {
+    let start = Instant::now();
+    let clock = move || 1_773_144_000_000_000 + start.elapsed().as_micros() as u64;
+    let store = Arc::new(FleetStore(MemoryStore::new(Arc::new(clock))));
+    let store = StoreHandle::start(store, 1, 1).await;
+    let mut policy = UpstreamPolicy::default();
+    policy.limits.quotas = vec![Quota::new(1_000_000, Per::Month)];
+    for seed in 0..2 {
+        let (policy, recorder) = (Arc::new(policy.clone()), Arc::new(Recorder::default()));
+        let guard = Guard::new("api", policy, seed, recorder.clone(), Some(store.clone()));
+        guard.ready().await;
+        for _ in 0..300 {
+            let end = call(guard.clone(), 200, Duration::from_millis(100)).await;
+            assert_eq!(end, Next::Done { final_failure: false });
+        }
+        guard.leave().await;
+        assert!(!recorder.0.lock().contains(&EventKind::StoreDown));
+        sleep(Duration::from_secs(10)).await;
     }
 }

@@ -79,6 +79,13 @@ pub(super) enum NextPermit {
     NotBefore(Time),
 }
 
+impl NextPermit {
+    pub fn at(self) -> Time {
+        let (Self::Granted(at) | Self::Share(at) | Self::NotBefore(at)) = self;
+        at
+    }
+}
+
 fn with_offset(clock: StoreClock) -> StoreClock {
     StoreClock { received_at: clock.received_at + CLOCK_OFFSET, ..clock }
 }

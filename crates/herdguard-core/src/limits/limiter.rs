@@ -8,6 +8,7 @@ use super::quota::QuotaLease;
 use super::rate::Rate;
 use crate::call::{CallId, WaitQueue};
 use crate::policy::{LimitId, Limits, RouteId};
+use crate::sync::ledger::micros;
 use crate::sync::{Exchange, Post, StoreConnection, SyncRequest};
 use crate::time::Time;
 
@@ -175,14 +176,21 @@ impl Limiter {
         let upcoming = Upcoming { awaiting_store, awaiting_rate };
         request.counters.extend(self.concurrency.sync_request(&self.name, upcoming, store));
 
-        // Permits of one rate would expire while their calls waited for a slower rate.
-        let mut leases = self.rates.iter().filter_map(|rate| rate.fleet.as_ref());
-        let all_near = leases.all(|lease| lease.next_useful_sync() <= now + GRANT_HORIZON / 2);
-        let waiting = if all_near && !store.is_leaving { self.rate_queue.len() } else { 0 };
+        // Permits of one rate would expire while their calls waited for a slower rate. So none is
+        // asked for until every rate is nearly ready, and then only those that last until it is.
+        let leases = self.rates.iter().filter_map(|rate| rate.fleet.as_ref());
+        let ready_at = leases.map(|lease| lease.next_permit(now, 0).at()).max().unwrap_or(now);
+        let is_near = ready_at <= now + GRANT_HORIZON;
+        let waiting = if is_near && !store.is_leaving { self.rate_queue.len() } else { 0 };
+        let must_align = self.rates.len() > 1 && waiting > 0 && ready_at > now;
         for rate in &mut self.rates {
             request.facts.extend(rate.burst_write(now, store));
             let Some(lease) = &mut rate.fleet else { continue };
-            let (turns, again) = lease.sync_request(&rate.key, waiting, now, store);
+            let (mut turns, again) = lease.sync_request(&rate.key, waiting, now, store);
+            if let Some(clock) = store.clock.filter(|_| must_align) {
+                let earliest = clock.to_store(ready_at).saturating_sub(micros(turns.look_back));
+                turns.next_free = turns.next_free.max(earliest);
+            }
             if turns.want > 0 || store.is_full {
                 request.turns.push(turns);
             }

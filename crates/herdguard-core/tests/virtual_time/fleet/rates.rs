@@ -165,3 +165,19 @@ fn a_busy_instance_seldom_asks_or_waits() {
     assert_eq!(fleet.failed(), 0);
     assert!(waited * 50 < warm.len() && busy <= 60 && idle <= 1);
 }
+
+#[test]
+fn two_rates_are_both_kept_and_the_slower_is_used_with_few_exchanges() {
+    for (fast, slow, size) in [(1, 6, 1), (1, 6, 3), (1, 1, 1), (1, 1, 3)] {
+        let fast = per_second(5, fast);
+        let slow = RateLimit { limit: Frequency { count: 60, per: secs(60) }, burst: slow };
+        let mut policy = limited(|limits| limits.rates = vec![fast, slow]);
+        policy.calls.wait = secs(5);
+        let mut fleet = Fleet::new(&policy, size, 1);
+        fleet.offer(20.0, 0..30_000);
+        fleet.finish(40_000);
+        let (sent, chatter) = (fleet.sent(), fleet.chatter(0..30_000));
+        assert!(fleet.keeps_to(fast) && fleet.keeps_to(slow));
+        assert!(sent >= 28 && chatter <= 50, "{slow:?}, {size}: {sent} sent, {chatter}/s");
+    }
+}

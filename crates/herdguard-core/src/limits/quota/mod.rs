@@ -245,6 +245,10 @@ impl QuotaLease {
         }
     }
 
+    fn is_recalling(&self, now: Time, store: &StoreConnection) -> bool {
+        self.crowded_since.is_some_and(|since| now < since + store.params.timeout)
+    }
+
     fn is_recall_over(&self, now: Time, store: &StoreConnection) -> bool {
         let has_passed = |since| now >= since + store.params.timeout;
         !store.is_down() && self.crowded_since.is_some_and(has_passed)

@@ -147,7 +147,7 @@ impl QuotaLease {
         let (key, mut posts) = (|| self.key.clone(), Vec::new());
         if self.set_used.is_some() {
             posts.push(Notice::Recall(key()).at(now));
-        } else if self.crowded_since.is_some() && has_changed {
+        } else if self.is_recalling(now, store) || (self.crowded_since.is_some() && has_changed) {
             posts.push(Notice::Recall(key()).at_unless_within(now, IDLE_SYNC_INTERVAL));
         }
         if has_changed {
@@ -226,10 +226,13 @@ impl QuotaLease {
             || (reply.borrowed > 0 && reply.granted < asked.want && !reply.restoring);
         self.crowded_since = is_crowded.then(|| self.crowded_since.unwrap_or(now));
 
-        // No notice tells of a lease that lapses, or of the end of a restoration.
-        if reply.restoring || store.settling {
+        // No notice tells of a standby that comes back, a lease that lapses, or the end of a
+        // restoration.
+        if self.is_recalling(now, store) {
+            self.read_by(now + BUSY_SYNC_INTERVAL);
+        } else if reply.restoring || store.settling {
             self.read_by(now + IDLE_SYNC_INTERVAL);
-        } else if others_held > 0 {
+        } else if others_held > 0 || is_crowded {
             self.read_by(now + lag(store).max(LEASE_SPAN / 2));
         }
         spending.provider_used.map(|_| reply.count.drift.saturating_sub(drift_before))

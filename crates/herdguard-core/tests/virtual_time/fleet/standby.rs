@@ -96,3 +96,28 @@ fn a_standby_outlasts_the_period() {
     assert_eq!(fleet.failed(), 0);
     assert_eq!(fleet.usage(0).used, fleet.sent_in(MINUTE..3 * MINUTE) as u64);
 }
+
+#[test]
+fn idle_standbys_come_back_when_the_providers_count_leaves_too_little() {
+    let mut fleet = Fleet::new(&monthly(100_000), 3, 1);
+    fleet.offer(60.0, 0..20_000);
+    fleet.run_until(MINUTE);
+    let id = LimitId::quota(RouteId::NONE, Per::Month);
+    fleet.steer(0, |guard, now| guard.observe_usage(id, 98_000, now, now));
+    fleet.offer_to(0, 5.0, 61_000..90_000, get);
+    fleet.finish(2 * MINUTE);
+    assert_eq!(fleet.failed(), 0);
+}
+
+#[test]
+fn the_first_call_after_a_dead_standby_has_lapsed_is_served() {
+    let mut fleet = Fleet::new(&monthly(100_000), 2, 1);
+    fleet.offer_to(0, 20.0, 0..20_000, get);
+    fleet.run_until(40_000);
+    fleet.crash(0);
+    let id = LimitId::quota(RouteId::NONE, Per::Month);
+    fleet.steer(1, |guard, now| guard.set_used(id, Some(98_000), now));
+    fleet.nodes[1].world.call(at(21 * MINUTE), get(1));
+    fleet.finish(22 * MINUTE);
+    assert_eq!(fleet.failed(), 0);
+}

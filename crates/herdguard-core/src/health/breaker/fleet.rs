@@ -21,7 +21,7 @@ pub(super) struct FleetView {
     success_sent: Option<Time>,
     /// The store's record, if it has one and is up.
     outage: Option<SharedOutage>,
-    /// Other instances use the store, so they may be probing too.
+    /// The store is up and other instances use it, so they may be probing too.
     is_shared: bool,
     /// An attempt has gone to see whether the store's outage is ours too.
     tested: bool,
@@ -221,7 +221,8 @@ impl Breaker {
         let fleet = &mut self.fleet;
         let has_ended = std::mem::take(&mut fleet.has_ended);
         let is_restored = std::mem::take(&mut fleet.is_restored);
-        fleet.is_shared = store.is_shared;
+        // News can still be pushed to an instance whose syncs fail, and that can claim no probe.
+        fleet.is_shared = store.is_shared && !store.is_down();
         fleet.tested &= fleet.outage.is_some();
         let is_denied = fleet.claim == Claim::Lost;
         match (fleet.claim, &self.state) {
@@ -235,7 +236,7 @@ impl Breaker {
         }
         if let State::Open(own) = &mut self.state {
             match fleet.outage {
-                Some(_) if !store.is_shared || now < fleet.probe_granted_until() => {}
+                Some(_) if !fleet.is_shared || now < fleet.probe_granted_until() => {}
                 Some(shared) => own.follow(shared.probe_at, is_denied, now, store.fleet.size),
                 None if has_ended => own.hear_of_recovery(now),
                 None => {}

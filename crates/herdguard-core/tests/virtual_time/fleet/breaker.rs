@@ -115,3 +115,15 @@ fn calls_wait_out_an_outage_on_every_instance() {
         assert!(sent <= 60 && fleet.failed() == 0 && most <= 200 && chatter <= 30, "seed {seed}");
     }
 }
+
+#[test]
+fn an_instance_that_hears_news_and_cannot_sync_probes_for_itself() {
+    let mut fleet = Fleet::new(&UpstreamPolicy::default(), 2, 1);
+    fleet.set_api(|_| outage(2000..6000));
+    fleet.offer_to(0, 50.0, 0..20_000, get);
+    fleet.offer_to(1, 50.0, 0..5000, get);
+    fleet.run_until(1000);
+    fleet.nodes[0].is_cut_off = true;
+    fleet.finish(22_000);
+    assert!(last_failure(&fleet) < at(9000), "{:?}", last_failure(&fleet));
+}

@@ -177,7 +177,8 @@ impl Breaker {
     fn claim_post(&mut self, lanes: LaneSet, cx: Context) -> Option<Post> {
         let Context { now, baseline, policy } = cx;
         match (self.fleet.claim, &self.state) {
-            (Claim::Wanted, State::Open(outage)) => {
+            // One that is still `Asked` got no answer, as when it had expired on its arrival.
+            (Claim::Wanted | Claim::Asked(_), State::Open(outage)) => {
                 let (interval, lapse) =
                     outage.probe_terms(now, baseline.overdue(), policy, &mut self.jitter);
                 self.fleet.claim = Claim::Asked(now + interval);

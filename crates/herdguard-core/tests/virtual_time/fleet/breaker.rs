@@ -127,3 +127,15 @@ fn an_instance_that_hears_news_and_cannot_sync_probes_for_itself() {
     fleet.finish(22_000);
     assert!(last_failure(&fleet) < at(9000), "{:?}", last_failure(&fleet));
 }
+
+#[test]
+fn a_claim_that_the_stores_clock_jumps_past_is_made_again() {
+    let mut fleet = Fleet::new(&UpstreamPolicy::default(), 1, 1);
+    fleet.set_api(|_| outage(0..6000));
+    fleet.offer(50.0, 0..3000);
+    fleet.offer(50.0, 6000..15_000);
+    fleet.run_until(5000);
+    fleet.epoch += 600;
+    fleet.finish(17_000);
+    assert!(last_failure(&fleet) < at(9000), "{:?}", last_failure(&fleet));
+}

@@ -51,6 +51,16 @@ async fn time_comes_from_redis_and_only_soft_state_can_be_evicted() {
 }
 
 #[tokio::test]
+async fn a_short_lease_does_not_cut_short_a_long_one_of_the_same_exchange() {
+    let server = Server::start("");
+    let store = redis_store(&server).await;
+    let standby = CounterRequest { lasts: Duration::from_secs(1200), ..borrow(50, 0) };
+    let ask = SyncRequest { counters: vec![standby, lease(0, 0, 10)], ..SyncRequest::default() };
+    store.sync("api", &ask).await.unwrap();
+    assert!(server.run::<i64>("TTL herdguard:{api}:leases:month") >= 1200);
+}
+
+#[tokio::test]
 async fn evicted_leases_leak_no_slots_and_no_ranks() {
     let server = Server::start("");
     let store = redis_store(&server).await;

@@ -96,9 +96,10 @@ local function insert_lease(leases, held, counter, ranks)
     lease = { ask.serial, held, held < counter.need and 1 or 0, now, counter.lasts }
     count_lease(leases.total, lease, 1)
     save_total(leases, field, cmsgpack.pack(lease))
-    -- A lease of the other kind may last longer.
-    local ttl = floor(counter.lasts / 1000) + LEASE_TTL_MARGIN_MS
-    if call('PTTL', leases.key) < ttl - LEASE_TTL_MARGIN_MS / 2 then
+    -- A lease of the other kind may last longer, and its PEXPIRE may still be in the queue.
+    local ttl, kinds = floor(counter.lasts / 1000) + LEASE_TTL_MARGIN_MS, loaded_leases[leases.key]
+    if (kinds.ttl or call('PTTL', leases.key)) < ttl - LEASE_TTL_MARGIN_MS / 2 then
+      kinds.ttl = ttl
       queue('PEXPIRE', leases.key, digits(ttl))
     end
     if ranks then

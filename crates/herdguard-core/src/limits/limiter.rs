@@ -246,7 +246,10 @@ impl Limiter {
 
     /// Falls back to this instance's share of each limit, which needs no store.
     pub fn use_shares(&mut self, last_grant: Time, store: &StoreConnection) {
-        self.concurrency.use_share(store.fleet.position.size);
+        // A store that is settling grants no rate permits, but it does grant slots.
+        if store.is_down() {
+            self.concurrency.use_share(store.fleet.position.size);
+        }
         for lease in self.rates.iter_mut().filter_map(|rate| rate.fleet.as_mut()) {
             lease.use_share(last_grant, store);
         }

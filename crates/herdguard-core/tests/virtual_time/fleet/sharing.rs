@@ -130,3 +130,22 @@ fn a_pause_is_given_back_to_a_store_that_is_emptied_under_an_idle_fleet() {
     fleet.finish(8000);
     assert_eq!(fleet.sent(), 0);
 }
+
+#[test]
+fn an_instance_that_never_lost_the_store_takes_no_share_of_the_slots() {
+    let mut policy = UpstreamPolicy::default();
+    let slots = Limits { concurrency: Some(3), ..Limits::default() };
+    policy.routes.push(route("/a", CallPolicy::default(), slots));
+    let mut fleet = Fleet::new(&policy, 3, 1);
+    fleet.set_api(|_| script(&[status(200).after(secs(9))]));
+    fleet.nodes[0].world.stream(at(100), 3, ms(1), |url| get(url).on_route("/a"));
+    fleet.nodes[1].world.call(at(6500), get(1));
+    fleet.nodes[1].world.call(at(6510), get(2).on_route("/a"));
+    fleet.nodes[2].world.call(at(6000), get(3));
+    fleet.run_until(5999);
+    fleet.nodes[2].is_cut_off = true;
+    fleet.run_until(6005);
+    fleet.nodes[2].is_cut_off = false;
+    fleet.finish(20_000);
+    assert_eq!(fleet.sends().filter(|send| send.route == RouteId::of("/a")).count(), 3);
+}

@@ -10,8 +10,8 @@ use super::Upstream;
 use crate::call::EventKind;
 use crate::policy::RouteId;
 use crate::sync::{
-    Envelope, Exchange, FleetState, IDLE_SYNC_INTERVAL, Notice, Presence, StoreHealth, SyncReply,
-    SyncRequest, When,
+    Envelope, Exchange, FleetState, IDLE_SYNC_INTERVAL, Notice, Presence, SETTLE_TIME, StoreHealth,
+    SyncReply, SyncRequest, When,
 };
 use crate::time::{Time, times};
 
@@ -198,6 +198,10 @@ impl Upstream {
         if self.store.must_poll() {
             let interval = self.jitter.between(IDLE_SYNC_INTERVAL / 5 * 4, IDLE_SYNC_INTERVAL);
             self.store.sync_at_pace(now + interval);
+        }
+        // Only a reply ends the settling, and an idle upstream would have none.
+        if self.store.settling {
+            self.store.sync_at_pace(now + SETTLE_TIME);
         }
         for limiter in self.routes.limiters(&mut self.limiter) {
             limiter.plan_sync(now, &mut self.store);

@@ -181,3 +181,19 @@ fn two_rates_are_both_kept_and_the_slower_is_used_with_few_exchanges() {
         assert!(sent >= 28 && chatter <= 50, "{slow:?}, {size}: {sent} sent, {chatter}/s");
     }
 }
+
+#[test]
+fn an_instance_that_was_idle_since_one_outage_has_its_share_after_the_next() {
+    let mut policy = limited(|limits| limits.rates = vec![per_second(100, 10)]);
+    policy.calls.wait = ms(500);
+    let mut fleet = Fleet::new(&policy, 2, 1);
+    fleet.break_store(Store::Killed, 1000..2000);
+    fleet.nodes[1].world.call(at(20_000), get(1));
+    fleet.nodes[0].world.stream(at(20_100), 10, ms(100), get);
+    fleet.run_until(19_999);
+    fleet.nodes[1].is_cut_off = true;
+    fleet.run_until(20_005);
+    fleet.nodes[1].is_cut_off = false;
+    fleet.finish(25_000);
+    assert_eq!(fleet.failed(), 0);
+}

@@ -263,8 +263,9 @@ impl QuotaLease {
                 demand.cheapest = if demand.total == 0 { cost } else { demand.cheapest.min(cost) };
                 demand.total = demand.total.saturating_add(cost);
             }
-            // In case it has been given more with no notice, as by a guard of format 1.
-            (Err(Shortfall::Spent { .. }), Some(last)) if store.is_shared => {
+            // It may have been given more with no notice, as by a guard of format 1. Or its period
+            // may have ended while the machine slept, which the driver's clock does not count.
+            (Err(Shortfall::Spent { .. }), Some(last)) => {
                 self.read_by(last.at + IDLE_SYNC_INTERVAL.max(store.pace()));
             }
             _ => {}

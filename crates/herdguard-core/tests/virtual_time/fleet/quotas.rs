@@ -215,3 +215,15 @@ fn instances_restore_what_the_store_has_lost() {
         assert!((590..=600).contains(&fleet.sent()), "seed {seed}: {}", fleet.sent());
     }
 }
+
+#[test]
+fn a_spent_quota_resets_when_the_clock_has_jumped_to_the_next_period() {
+    for mut fleet in on_each_store(&limited(|l| l.quotas = vec![Quota::new(20, Per::Day)])) {
+        fleet.offer(50.0, 0..2000);
+        fleet.run_until(90_000);
+        fleet.epoch += 24 * 3600;
+        fleet.offer(50.0, 100_000..104_000);
+        fleet.finish(106_000);
+        assert_eq!(fleet.sent(), 40);
+    }
+}

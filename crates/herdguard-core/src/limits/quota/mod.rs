@@ -245,6 +245,10 @@ impl QuotaLease {
         }
     }
 
+    fn is_recalling(&self, now: Time, store: &StoreConnection) -> bool {
+        self.crowded_since.is_some_and(|since| now < since + store.params.timeout)
+    }
+
     fn is_recall_over(&self, now: Time, store: &StoreConnection) -> bool {
         let has_passed = |since| now >= since + store.params.timeout;
         !store.is_down() && self.crowded_since.is_some_and(has_passed)
@@ -259,8 +263,9 @@ impl QuotaLease {
                 demand.cheapest = if demand.total == 0 { cost } else { demand.cheapest.min(cost) };
                 demand.total = demand.total.saturating_add(cost);
             }
-            // In case it has been given more with no notice, as by a guard of format 1.
-            (Err(Shortfall::Spent { .. }), Some(last)) if store.is_shared => {
+            // It may have been given more with no notice, as by a guard of format 1. Or its period
+            // may have ended while the machine slept, which the driver's clock does not count.
+            (Err(Shortfall::Spent { .. }), Some(last)) => {
                 self.read_by(last.at + IDLE_SYNC_INTERVAL.max(store.pace()));
             }
             _ => {}

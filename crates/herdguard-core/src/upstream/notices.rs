@@ -95,6 +95,8 @@ impl Notices {
         request.cursor = Some(self.cursor);
         // Each try may arrive, so a notice waits for a sync that is likely to succeed.
         let Some(clock) = store.clock.filter(|_| !store.is_down()) else { return };
+        // A write that has expired would remove the fact, which may be another instance's by now.
+        self.pending.retain(|it| it.post.moment + it.post.notice.afterlife() > store.requested_at);
         self.sent = std::mem::take(&mut self.pending);
         for pending in &self.sent {
             self.write(request, pending.route, &pending.post, clock);

@@ -149,3 +149,21 @@ fn an_instance_that_never_lost_the_store_takes_no_share_of_the_slots() {
     fleet.finish(20_000);
     assert_eq!(fleet.sends().filter(|send| send.route == RouteId::of("/a")).count(), 3);
 }
+
+#[test]
+fn a_pause_that_ended_while_the_store_was_down_does_not_erase_a_longer_one() {
+    for seed in 0..8 {
+        let mut fleet = Fleet::new(&UpstreamPolicy::default(), 2, seed);
+        for (node, wait) in fleet.nodes.iter_mut().zip([secs(600), secs(2)]) {
+            node.world
+                .set_api(script(&[answer(Answer { wait: Some(wait), ..Answer::plain(429) })]));
+            node.world.call(at(1000), post(1));
+        }
+        fleet.break_store(Store::Killed, 500..6000);
+        fleet.run_until(10_000);
+        fleet.restart(0);
+        fleet.offer_to(0, 10.0, 11_000..12_000, get);
+        fleet.finish(14_000);
+        assert_eq!(fleet.sent_in(10_000..14_000), 0, "seed {seed}");
+    }
+}

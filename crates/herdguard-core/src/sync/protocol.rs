@@ -137,7 +137,8 @@ pub struct Seen {
 pub struct Count {
     /// Tells this count from one that stood here before it.
     pub generation: u64,
-    /// When it last changed.
+    /// Starts at the time of its generation, and grows by one with each change. Were it the time of
+    /// the last change, one by a new instance would hide a rollback.
     pub version: u64,
     /// Spent, held in leases, or lost with an instance that died.
     pub reserved: u64,

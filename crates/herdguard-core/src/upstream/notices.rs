@@ -77,7 +77,9 @@ impl Notices {
         let per_second = FIRST_FAILURES_PER_SECOND.min(MAX_DELIVERIES / fleet_size.max(1));
         let gap = Duration::from_secs(fleet_size.into()) / per_second.max(1);
         let burst = if per_second < FIRST_FAILURES_PER_SECOND { 0 } else { FIRST_FAILURE_BURST };
-        let is_due = fleet_size > 1 && self.first_failure_due <= now + gap * burst;
+        // Room is kept for holds and pauses, which matter more.
+        let has_room = self.pending.len() < MAX_PENDING / 2;
+        let is_due = has_room && fleet_size > 1 && self.first_failure_due <= now + gap * burst;
         if is_due {
             self.first_failure_due = self.first_failure_due.max(now) + gap;
             self.post(route, Notice::Failing(request).at(now + FIRST_FAILURE_TTL));

@@ -16,6 +16,7 @@ on_each!([memory, sqlite, redis] [
     a_lost_count_is_restored_once_with_what_was_spent_since,
     nothing_is_granted_until_the_fleet_has_restored,
     a_count_that_was_rolled_back_is_raised_to_what_was_seen,
+    a_newcomers_change_does_not_hide_a_rollback,
     an_upstream_that_is_added_again_gives_back_nothing,
     a_dead_instances_lease_stays_reserved_and_is_not_counted_twice,
     what_is_borrowed_cannot_be_reserved_until_it_lapses,
@@ -109,6 +110,15 @@ async fn a_count_that_was_rolled_back_is_raised_to_what_was_seen(world: World) {
     for _ in 0..2 {
         assert_eq!(world.counter("a", ask.clone()).await.count.reserved, 90);
     }
+}
+
+async fn a_newcomers_change_does_not_hide_a_rollback(world: World) {
+    let kept = world.counter("a", lease(0, 0, 10)).await.count;
+    world.pass(2 * SECOND);
+    world.counter("new", lease(0, 0, 1)).await;
+    let count = Count { reserved: 90, version: kept.version + 20, ..kept };
+    let ask = with(lease(10, 0, 0), |it| it.seen = Some(Seen { count, taken: 10, by: 1 }));
+    assert_eq!(world.counter("a", ask).await.count.reserved, 90);
 }
 
 async fn an_upstream_that_is_added_again_gives_back_nothing(world: World) {

@@ -225,6 +225,9 @@ impl QuotaLease {
         let is_crowded = reply.borrowed > self.free().saturating_mul(RECALL_RATIO)
             || (reply.borrowed > 0 && reply.granted < asked.want && !reply.restoring);
         self.crowded_since = is_crowded.then(|| self.crowded_since.unwrap_or(now));
+        if is_crowded {
+            self.recall_standby(now);
+        }
 
         // No notice tells of a standby that comes back, a lease that lapses, or the end of a
         // restoration.

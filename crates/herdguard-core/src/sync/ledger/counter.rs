@@ -74,7 +74,7 @@ impl Counter {
         }
         self.tally.reserve(instance, reply.granted, spending.is_last);
         if self.tally.figures(instance) != before {
-            self.tally.count.version = now.max(add(self.tally.count.version, 1));
+            self.tally.count.version = add(self.tally.count.version, 1);
         }
         self.reserved.insert(instance, serial, add(kept, reply.granted), asked, now);
         Some(CounterReply { held: add(reply.held, reply.granted), count: self.count(), ..reply })

@@ -48,10 +48,11 @@ impl Tally {
         let Count { generation, version, reserved, drift, .. } = self.count;
         let is_behind = |seen: Seen| cap(seen.count.version) > version;
         if self.end <= now {
-            let count = Count { generation: now, since: now, ..Count::default() };
+            let count = Count { generation: now, version: now, since: now, ..Count::default() };
             *self = Self::at(count, 0);
         } else if spending.seen.is_some_and(is_behind) {
             self.count.generation = now.max(add(generation, 1));
+            self.count.version = now.max(version);
             self.restored = Restored { reserved, drift, ..Restored::default() };
         }
         self.end = cap(spending.end);

@@ -97,10 +97,10 @@ local function reserve(counter, key, leases, borrowed, reply)
     for _, name in ipairs(TALLY) do
       tally[name] = 0
     end
-    tally.generation, tally.since, stored = now, now, {}
+    tally.generation, tally.heard, tally.since, stored = now, now, now, {}
     queue('UNLINK', key)
   elseif spending.seen and spending.seen.version > tally.heard then
-    tally.generation = max(now, add(tally.generation, 1))
+    tally.generation, tally.heard = max(now, add(tally.generation, 1)), max(now, tally.heard)
     tally.restored_reserved, tally.restored_drift = tally.reserved, tally.drift
     tally.restored_by, tally.awaited, tally.restoring_since = 0, 0, 0
   end
@@ -119,7 +119,7 @@ local function reserve(counter, key, leases, borrowed, reply)
   end
   for _, name in ipairs({ 'generation', 'heard', 'reserved', 'drift', 'since', TAKEN }) do
     if tally[name] ~= (stored[name] or 0) then
-      tally.heard = max(now, add(tally.heard, 1))
+      tally.heard = add(tally.heard, 1)
       break
     end
   end

@@ -1,6 +1,7 @@
 """Ways to reach Redis, and what a fleet does when it fails."""
 
 import re
+import signal
 from urllib.parse import urlencode
 
 import pytest
@@ -150,6 +151,17 @@ def test_a_quota_with_room_runs_on_its_standby_and_is_counted_later(
     wait_for_fleet(guards)
     # A Redis that has lost the count cannot tell which leases had gone back.
     wait_for(lambda: 0 <= quota_of(guards[0])["used"] - len(api.ledger) <= 200, "the count")
+
+
+def test_a_guard_that_stops_without_redis_says_what_it_never_stored(serve_fleet, redis):
+    (guard,) = serve_fleet(1, quota=monthly(1_000_000))
+    with Callers([guard.url], pause=0.05) as callers:
+        leases = "herdguard:{api}:leases:/month"
+        wait_for(lambda: redis.ask("HLEN", leases) == 4, "the standby")
+        redis.kill()
+        callers.wait_for_more(150)
+    guard.signal(signal.SIGTERM)
+    guard.wait_for_log("units of a quota were spent and never stored")
 
 
 def test_a_user_that_may_not_subscribe_still_hears_the_news(redis, serve_fleet):

@@ -357,6 +357,23 @@ def test_the_old_guard_carries_on_if_the_new_one_cannot_start(start, launch, rep
     assert set(callers.results) == {200}
 
 
+def test_a_guard_that_cannot_count_its_quota_replaces_only_one_that_is_stopping(
+    start, launch, port, api, stack
+):
+    old = start(quota="1000/month")
+    edit(old, store=f"redis://127.0.0.1:{port()}")
+    new = launch(old, "--replace")
+    assert new.wait() == 2
+    assert "which carries on: api has a quota, and this guard cannot count it" in new.log
+    assert_carries_on(old)
+
+    OpenStream(stack, api, old.url)
+    old.signal(signal.SIGTERM)
+    old.wait_for_log("stopping;")
+    launch(old, "--replace").listener("admin")
+    old.wait_for_log("replaced by process")
+
+
 def test_the_old_guard_carries_on_if_the_new_one_dies_half_way(start, replace, any_store):
     old = start(any_store)
     with half_a_handover(old):

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use herdguard_config::{Config, UpstreamConfig};
+use herdguard_core::policy::Limits;
 use herdguard_proxy::{Lent, Loan};
 use herdguard_runtime::driver::{Guard, StoreHandle, random_seed};
 use herdguard_runtime::store::{self, Options};
@@ -61,6 +62,17 @@ impl Guards {
             self.reporters.access_log.ids.agree(&self.store).await;
         }
         Ok(())
+    }
+
+    /// Why calls under a quota would be refused from the first, if they would.
+    pub fn why_quotas_would_refuse(&self) -> Option<String> {
+        let has_ceiling = |limits: &Limits| limits.quotas.iter().any(|it| it.ceiling().is_some());
+        self.by_name.values().find_map(|Lent { guard, .. }| {
+            let policy = guard.policy();
+            let mut limits = policy.routes.iter().map(|it| &it.limits).chain([&policy.limits]);
+            let error = limits.any(has_ceiling).then(|| guard.status().store_error)??;
+            Some(format!("{} has a quota, and this guard cannot count it: {error}", guard.name()))
+        })
     }
 
     /// Puts the policies of `config` into force, and gives the guards in its order.

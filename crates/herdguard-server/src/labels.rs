@@ -111,6 +111,7 @@ mod tests {
                 id: LimitId::quota(RouteId::NONE, Per::Day),
                 limit: 1,
                 max_spend: false,
+                stranded: 0,
             },
             Reason::Store,
         ] {

@@ -28,7 +28,7 @@ pub enum Reason {
     Recovering,
     Concurrency,
     Rate,
-    Quota { id: LimitId, limit: u64, max_spend: bool },
+    Quota { id: LimitId, limit: u64, max_spend: bool, stranded: u64 },
     Store,
 }
 
@@ -100,7 +100,13 @@ impl fmt::Display for Reason {
             Self::ManualPause => f.write_str(
                 "an operator has paused it; `herdguard resume` lets calls through again",
             ),
-            Self::Quota { id, limit, max_spend } => {
+            Self::Quota { id, stranded: stranded @ 1.., .. } => write!(
+                f,
+                "the last {stranded} units of this {}'s quota are set aside for a guard that has \
+                 crashed or is cut off; they are free within 20 minutes, or after `herdguard quota set`",
+                id.per.name()
+            ),
+            Self::Quota { id, limit, max_spend, .. } => {
                 let overage = if *max_spend { ", and so is overage.max_spend" } else { "" };
                 write!(f, "this {}'s quota of {limit} is spent{overage}", id.per.name())
             }

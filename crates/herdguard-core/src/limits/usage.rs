@@ -19,6 +19,8 @@ pub struct Usage {
     pub used: u64,
     /// Units that the provider counted and the guard did not send.
     pub drift: u64,
+    /// Units that are needed and not used, but on the standby of an instance that does not answer.
+    pub stranded: u64,
     /// When counting began. It is after the period's start if the guard was started since.
     pub since: Timestamp,
 }
@@ -77,7 +79,7 @@ mod tests {
         let time = |text| format!("2026-04-{text}:00Z").parse().unwrap();
         let quota = Quota::new(30_000, Per::Month);
         let period = quota.period_at(time(at)).unwrap();
-        Usage { quota, period, at: time(at), used, drift: 0, since: time(since) }
+        Usage { quota, period, at: time(at), used, drift: 0, stranded: 0, since: time(since) }
     }
 
     #[test]

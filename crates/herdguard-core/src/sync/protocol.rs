@@ -109,7 +109,7 @@ pub struct Spending {
     /// reservation is settled.
     pub taken: u64,
     /// The operator's figure: `reserved` becomes this plus all that is held, `drift` zero and
-    /// `since` the period's start.
+    /// `since` the period's start. All that is borrowed is free again, as its holders may be dead.
     pub set_used: Option<u64>,
     /// The provider's figure. What it has above [`CounterReply::used`] is added to `reserved` and
     /// to `drift`; it never lowers them. `since` becomes the period's start.

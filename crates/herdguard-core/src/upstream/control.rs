@@ -84,9 +84,18 @@ impl Upstream {
 
     /// Whether the store has been read in full, or has failed.
     pub fn has_read_store(&self) -> bool {
-        let limiters = self.routes.iter().map(|route| &route.limiter).chain([&self.limiter]);
-        let unread = limiters.flat_map(|limiter| &limiter.quotas).any(QuotaLease::is_unread);
+        let unread = self.quotas().any(QuotaLease::is_unread);
         self.store.is_down() || (self.notices.has_caught_up && !unread)
+    }
+
+    /// The most units of one quota that were spent here and that the store has no record of.
+    pub fn unstored_units(&self) -> u64 {
+        self.quotas().map(QuotaLease::unstored).max().unwrap_or(0)
+    }
+
+    fn quotas(&self) -> impl Iterator<Item = &QuotaLease> {
+        let limiters = self.routes.iter().map(|route| &route.limiter).chain([&self.limiter]);
+        limiters.flat_map(|limiter| &limiter.quotas)
     }
 
     pub fn snapshot(&mut self, now: Time) -> Snapshot {

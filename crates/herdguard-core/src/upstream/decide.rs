@@ -297,10 +297,14 @@ impl<'a> Admission<'a> {
             self.effects.quotas_checked += 1;
             match lease.check(self.route.cost, self.now, self.store) {
                 Ok(()) => {}
-                Err(Shortfall::Spent { until }) => {
+                Err(Shortfall::Spent { until, stranded }) => {
                     let max_spend = lease.quota.on_limit == OnLimit::Allow;
-                    let reason =
-                        Reason::Quota { id: lease.id, limit: lease.quota.limit, max_spend };
+                    let reason = Reason::Quota {
+                        id: lease.id,
+                        limit: lease.quota.limit,
+                        max_spend,
+                        stranded,
+                    };
                     return self.refuse(reason, Some(until));
                 }
                 Err(Shortfall::NeedsLease { is_blocked }) => {

@@ -15,7 +15,7 @@ fn usage(hour: u64, used: u64, drift: u64) -> Usage {
     let at = "2026-04-01T00:00:00Z".parse::<Timestamp>().unwrap() + secs(hour * 3600);
     let quota = Quota::new(72_000, Per::Month);
     let period = quota.period_at(at).unwrap();
-    Usage { quota, period, at, used, drift, since: period.start }
+    Usage { quota, period, at, used, drift, stranded: 0, since: period.start }
 }
 
 /// Plays April and the start of May, an hour to each tick.
@@ -69,7 +69,7 @@ fn leases_that_go_back_do_not_make_alerts_flap() {
 fn a_refusal_shows_that_a_quota_is_spent_with_a_few_units_left() {
     let mut watcher = Watcher::new();
     watcher.quotas = vec![(monthly(), usage(700, 71_997, 0))];
-    let reason = Reason::Quota { id: monthly(), limit: 72_000, max_spend: false };
+    let reason = Reason::Quota { id: monthly(), limit: 72_000, max_spend: false, stranded: 0 };
     for second in [5, 50] {
         watcher.happen(
             second,

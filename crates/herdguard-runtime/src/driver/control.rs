@@ -7,6 +7,7 @@ use herdguard_core::policy::UpstreamPolicy;
 use herdguard_core::sync::{FactWrite, When, Written, claim_write};
 use herdguard_core::{LimitId, Snapshot, Time};
 use tokio::time::Instant;
+use tracing::warn;
 
 use super::Guard;
 use super::sync_task::no_store;
@@ -107,7 +108,15 @@ impl Guard {
     pub async fn leave(&self) {
         self.shared.state.lock().leaving = true;
         // If the store is down the leases are wasted, as in a crash.
-        let _ = self.shared.sync_now().await;
+        let synced = self.shared.sync_now().await;
+        let unstored = self.shared.state.lock().upstream.unstored_units();
+        if let (Err(error), 1..) = (synced, unstored) {
+            warn!(
+                "{}: {unstored} units of a quota were spent and never stored ({error}); \
+                 add them with `herdguard quota set`",
+                self.name()
+            );
+        }
         if let Some(store) = &self.shared.store {
             store.fleet.leave(&self.shared).await;
         }

@@ -13,6 +13,7 @@ on_each!([memory, sqlite, redis] [
     a_changed_end_keeps_the_count,
     the_providers_figure_never_lowers_the_count,
     the_operators_figure_replaces_the_count,
+    the_operators_figure_frees_what_is_borrowed,
     a_lost_count_is_restored_once_with_what_was_spent_since,
     nothing_is_granted_until_the_fleet_has_restored,
     a_count_that_was_rolled_back_is_raised_to_what_was_seen,
@@ -76,6 +77,13 @@ async fn the_operators_figure_replaces_the_count(world: World) {
     world.counter("a", with(lease(10, 4, 0), |it| it.provider_used = Some(90))).await;
     let set = world.counter("a", with(lease(10, 4, 0), |it| it.set_used = Some(20))).await;
     assert_eq!((set.used(), set.count.reserved, set.count.drift), (20, 24, 0));
+}
+
+async fn the_operators_figure_frees_what_is_borrowed(world: World) {
+    assert_eq!(world.counter("dead", borrow(0, 80)).await.granted, 80);
+    let set = world.counter("a", with(lease(0, 0, 50), |it| it.set_used = Some(20))).await;
+    assert_eq!((set.granted, set.borrowed), (50, 0));
+    assert_eq!(world.counter("dead", borrow(5, 0)).await.borrowed, 5);
 }
 
 async fn a_lost_count_is_restored_once_with_what_was_spent_since(world: World) {

@@ -115,6 +115,19 @@ pub fn describe(evidence: &Evidence, upstream: &str) -> Words {
             at_the_limit(usage),
             "Put off the calls that can wait, or raise the quota.",
         ),
+        Evidence::QuotaSpent { usage, refused } if usage.stranded > 0 => words(
+            format!(
+                "{} Another {} are set aside for a guard that has crashed or is cut off.",
+                standing(usage),
+                usage.stranded
+            ),
+            format!(
+                "The guard does not spend those. It has refused {}.",
+                counted(*refused, "call")
+            ),
+            "They are free within 20 minutes. If that guard is dead, `herdguard quota set` frees \
+             them now.",
+        ),
         Evidence::QuotaSpent { usage, refused } => {
             let currency = usage.quota.overage.as_ref().and_then(|over| over.currency.clone());
             let spend = usage.quota.spend(usage.used).filter(|spend| spend.billionths() > 0);
@@ -244,7 +257,8 @@ mod tests {
     fn a_quota_alert_that_is_over_says_why() {
         let (quota, at) = (Quota::new(5, Per::Day), Timestamp::UNIX_EPOCH);
         let period = quota.period_at(at).unwrap();
-        let usage = Usage { quota, period, at, used: 5, drift: 0, since: period.start };
+        let usage =
+            Usage { quota, period, at, used: 5, drift: 0, stranded: 0, since: period.start };
         let summary = |evidence| describe(&evidence, "courier").summary;
         let pace = summary(Evidence::QuotaPace { usage: usage.clone(), spent: true });
         assert!(pace.starts_with("The quota ran out, so quota-spent takes"), "{pace}");

@@ -38,6 +38,7 @@ pub enum Message {
     /// It comes with a descriptor for each listener, in the same order.
     Offer {
         listeners: Vec<Offered>,
+        is_stopping: bool,
     },
     Ready,
     Done,

@@ -29,7 +29,10 @@ const STOP_GRACE: Duration = Duration::from_secs(1);
 const ASK_EVERY: Duration = Duration::from_millis(20);
 
 /// A guard that has offered its listeners. Dropping this before `take_over` lets it carry on.
-pub struct Predecessor(Channel);
+pub struct Predecessor {
+    channel: Channel,
+    is_stopping: bool,
+}
 
 impl Predecessor {
     /// Adds its listeners to `inherited`. Unless `replace` is set, only a guard that is stopping
@@ -42,27 +45,33 @@ impl Predecessor {
         let began = Instant::now();
         while let Some(mut channel) = connect(config, replace).await {
             match ask(&mut channel, replace, inherited).await {
-                Ok(true) => {
+                Ok(Some(is_stopping)) => {
                     info!("taking over from process {}", channel.pid);
-                    return Ok(Some(Self(channel)));
+                    return Ok(Some(Self { channel, is_stopping }));
                 }
-                Ok(false) if began.elapsed() < STOP_GRACE => {}
+                Ok(None) if began.elapsed() < STOP_GRACE => {}
                 // It may have been replaced by another guard, which is then the one to ask.
                 Err(error) if has_left(&error) && began.elapsed() < OFFER_TIMEOUT => {}
                 Err(error) if replace => return Err(cannot_replace(&channel, error)),
-                Ok(false) | Err(_) => break,
+                Ok(None) | Err(_) => break,
             }
             sleep(ASK_EVERY).await;
         }
         Ok(None)
     }
 
-    /// The point of no return: unless it fails, the old guard stops accepting.
-    pub async fn take_over(&mut self) -> Result<(), ServeError> {
+    /// The point of no return: unless it fails, the old guard stops accepting. A new guard that has a
+    /// `handicap` is better only than one that is stopping.
+    pub async fn take_over(&mut self, handicap: Option<String>) -> Result<(), ServeError> {
+        if let Some(why) = handicap.filter(|_| !self.is_stopping) {
+            return Err(cannot_replace(&self.channel, why));
+        }
         // If the old guard has died, the listeners are this one's all the same.
-        self.0.tell(&Message::Ready);
-        match self.0.receive(Instant::now() + DONE_TIMEOUT).await {
-            Ok(Message::Cancelled) => Err(cannot_replace(&self.0, "this start took too long")),
+        self.channel.tell(&Message::Ready);
+        match self.channel.receive(Instant::now() + DONE_TIMEOUT).await {
+            Ok(Message::Cancelled) => {
+                Err(cannot_replace(&self.channel, "this start took too long"))
+            }
             _ => Ok(()),
         }
     }
@@ -71,12 +80,15 @@ impl Predecessor {
     pub async fn alerts(mut self) -> Saved {
         let deadline = Instant::now() + ALERTS_TIMEOUT;
         loop {
-            match self.0.receive(deadline).await {
+            match self.channel.receive(deadline).await {
                 Ok(Message::Alerts(saved)) => return saved,
                 Ok(_) => {}
                 Err(error) => {
                     if !has_left(&error) {
-                        warn!("alerts: cannot take over those of process {}: {error}", self.0.pid);
+                        warn!(
+                            "alerts: cannot take over those of process {}: {error}",
+                            self.channel.pid
+                        );
                     }
                     return Saved::default();
                 }
@@ -114,12 +126,16 @@ fn is_trusted(channel: &Channel, config: &Config) -> bool {
     channel.is_same_user_or_root() || (geteuid().is_root() && owner() == Some(channel.uid))
 }
 
-/// Whether it made an offer.
-async fn ask(channel: &mut Channel, replace: bool, inherited: &mut Inherited) -> io::Result<bool> {
+/// If it made an offer, whether it is stopping.
+async fn ask(
+    channel: &mut Channel,
+    replace: bool,
+    inherited: &mut Inherited,
+) -> io::Result<Option<bool>> {
     channel.tell(&Message::Ask { replace });
-    let listeners = match channel.receive(Instant::now() + OFFER_TIMEOUT).await? {
-        Message::Offer { listeners } => listeners,
-        Message::Running if !replace => return Ok(false),
+    let (listeners, is_stopping) = match channel.receive(Instant::now() + OFFER_TIMEOUT).await? {
+        Message::Offer { listeners, is_stopping } => (listeners, is_stopping),
+        Message::Running if !replace => return Ok(None),
         Message::Forbidden => return Err(io::Error::other("it belongs to another user")),
         _ => return Err(unexpected()),
     };
@@ -131,7 +147,7 @@ async fn ask(channel: &mut Channel, replace: bool, inherited: &mut Inherited) ->
     for (offered, socket) in listeners.into_iter().zip(channel.descriptors.drain(..)) {
         inherited.add(socket, offered.purpose, offered.is_activated)?;
     }
-    Ok(true)
+    Ok(Some(is_stopping))
 }
 
 fn has_left(error: &io::Error) -> bool {

@@ -101,10 +101,10 @@ impl Successors {
     }
 
     /// If it cannot be sent, the next step is `Failed`.
-    pub async fn offer(&mut self, listeners: impl Iterator<Item = &Listener>) {
+    pub async fn offer(&mut self, listeners: impl Iterator<Item = &Listener>, is_stopping: bool) {
         let Some(Candidate { channel, has_offer, deadline }) = &mut self.current else { return };
         info!("process {} is starting, to take over", channel.pid);
-        let time_left = send_offer(channel, listeners).await.map(|()| READY_TIMEOUT);
+        let time_left = send_offer(channel, listeners, is_stopping).await.map(|()| READY_TIMEOUT);
         *deadline = Instant::now() + time_left.unwrap_or_default();
         *has_offer = true;
     }
@@ -113,6 +113,7 @@ impl Successors {
 async fn send_offer(
     channel: &mut Channel,
     open: impl Iterator<Item = &Listener>,
+    is_stopping: bool,
 ) -> io::Result<()> {
     let mut listeners = Vec::new();
     for listener in open {
@@ -120,7 +121,7 @@ async fn send_offer(
         let (purpose, is_activated) = (listener.purpose.clone(), listener.is_activated);
         listeners.push(Offered { purpose, is_activated });
     }
-    channel.send(&Message::Offer { listeners }).await
+    channel.send(&Message::Offer { listeners, is_stopping }).await
 }
 
 impl Successor {

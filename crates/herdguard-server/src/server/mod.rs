@@ -184,7 +184,7 @@ impl Server {
             Successors::default()
         };
         if let Some(predecessor) = predecessor {
-            predecessor.take_over().await?;
+            predecessor.take_over(guards.why_quotas_would_refuse()).await?;
         }
 
         announce(&config, None);
@@ -240,7 +240,7 @@ impl Server {
                     },
                 },
                 step = self.successors.next(false) => match step {
-                    Step::Asked => self.offer(guards).await,
+                    Step::Asked => self.offer(guards, false).await,
                     Step::Failed => guards.reclaim_store().await,
                     Step::Ready(successor) => {
                         systemd::notify(&format!("MAINPID={}", successor.pid()));

@@ -20,9 +20,11 @@ use crate::usage::Pollers;
 const CHECK_DRAIN_EVERY: Duration = Duration::from_millis(10);
 
 impl Server {
-    pub(super) async fn offer(&mut self, guards: &Guards) {
+    pub(super) async fn offer(&mut self, guards: &Guards, is_stopping: bool) {
         guards.share_store().await;
-        self.successors.offer(self.ports.listeners().chain(self.admin.listener())).await;
+        self.successors
+            .offer(self.ports.listeners().chain(self.admin.listener()), is_stopping)
+            .await;
     }
 
     /// Gives up the admin API and the alerts, which a guard that is only stopping keeps.
@@ -60,7 +62,7 @@ impl Server {
                     false => drain.hurry(&self.config),
                 },
                 step = self.successors.next(true) => match step {
-                    Step::Asked => self.offer(guards).await,
+                    Step::Asked => self.offer(guards, true).await,
                     Step::Failed => {}
                     Step::Ready(successor) => self.hand_over(successor, guards).await,
                 },

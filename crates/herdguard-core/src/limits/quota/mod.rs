@@ -92,11 +92,11 @@ struct Demand {
 pub(crate) enum Shortfall {
     /// The store may have more. If it `is_blocked`, restoring a lost count or waiting for standbys to
     /// come back, an immediate sync would be wasted.
-    NeedsLease {
-        is_blocked: bool,
-    },
+    NeedsLease { is_blocked: bool },
     Spent {
         until: Time,
+        /// What is left, but on the standby of an instance that does not answer.
+        stranded: u64,
     },
 }
 
@@ -232,11 +232,11 @@ impl QuotaLease {
             (Some(last), Some(period)) if self.remainder() < cost => {
                 let others_may_return = self.remainder().saturating_add(last.others_held) >= cost;
                 let until = if others_may_return { now + IDLE_SYNC_INTERVAL } else { period.ends };
-                Err(Shortfall::Spent { until })
+                Err(Shortfall::Spent { until, stranded: 0 })
             }
-            // Standbys that a recall has not brought back are those of instances that are gone.
             (Some(_), _) if self.free() < cost && self.is_recall_over(now, store) => {
-                Err(Shortfall::Spent { until: now + IDLE_SYNC_INTERVAL })
+                let stranded = self.stranded(now, store);
+                Err(Shortfall::Spent { until: now + IDLE_SYNC_INTERVAL, stranded })
             }
             (last, _) => {
                 let is_blocked = last.is_some_and(|last| last.restoring || self.free() < cost);
@@ -252,6 +252,16 @@ impl QuotaLease {
     fn is_recall_over(&self, now: Time, store: &StoreConnection) -> bool {
         let has_passed = |since| now >= since + store.params.timeout;
         !store.is_down() && self.crowded_since.is_some_and(has_passed)
+    }
+
+    /// Standbys that a recall has not brought back are those of instances that are gone or cut off.
+    fn stranded(&self, now: Time, store: &StoreConnection) -> u64 {
+        if self.is_recall_over(now, store) { self.remainder() - self.free() } else { 0 }
+    }
+
+    /// What this instance has spent beyond all that the store has recorded for it.
+    pub fn unstored(&self) -> u64 {
+        self.spent.saturating_sub(self.last_reply.map_or(0, |last| last.seen.taken))
     }
 
     /// An attempt has been checked against this lease. If it was short, the next sync asks for more.
@@ -345,6 +355,7 @@ impl QuotaLease {
             at: timestamp(store.clock?.to_store(now)),
             used: self.used(),
             drift: counter.drift,
+            stranded: self.stranded(now, store),
             since: timestamp(counter.since).max(period.start),
         })
     }

@@ -78,6 +78,9 @@ impl QuotaLease {
         if self.read_at <= now {
             self.read_at = Time::NEVER;
         }
+        if self.set_used.is_some() {
+            self.recall_standby(now);
+        }
         request.counters.extend(self.standby_request(now, store));
         request.counters.push(CounterRequest {
             key: self.key.clone(),

@@ -61,6 +61,9 @@ impl Counter {
         if self.tally.renew(spending, now) {
             self.reserved = Leases::default();
         }
+        if spending.set_used.is_some() {
+            self.borrowed = Leases::default();
+        }
         self.reserved.drop_lapsed(now);
         let mut reply = self.reserved.remove(instance, asked.is_ranked);
         let kept = cap(asked.held.min(spending.taken));

@@ -116,8 +116,27 @@ fn the_first_call_after_a_dead_standby_has_lapsed_is_served() {
     fleet.run_until(40_000);
     fleet.crash(0);
     let id = LimitId::quota(RouteId::NONE, Per::Month);
-    fleet.steer(1, |guard, now| guard.set_used(id, Some(98_000), now));
+    fleet.steer(1, |guard, now| guard.observe_usage(id, 98_000, now, now));
     fleet.nodes[1].world.call(at(21 * MINUTE), get(1));
     fleet.finish(22 * MINUTE);
     assert_eq!(fleet.failed(), 0);
+}
+
+#[test]
+fn a_dead_standby_is_shown_when_it_is_needed_and_the_operator_can_free_it() {
+    let mut fleet = Fleet::new(&monthly(3000), 1, 1);
+    fleet.offer(3.0, 0..4000);
+    fleet.run_until(4500);
+    fleet.restart(0);
+    fleet.offer(500.0, 6000..11_000);
+    fleet.run_until(15_000);
+    let (usage, refused) = (fleet.usage(0), fleet.refused("quota"));
+    assert!(refused > 0 && usage.stranded > 1000, "{usage:?}");
+    assert_eq!(usage.used + usage.stranded, 3000);
+
+    let id = LimitId::quota(RouteId::NONE, Per::Month);
+    fleet.steer(0, |guard, now| guard.set_used(id, Some(usage.used), now));
+    fleet.offer(200.0, 16_000..20_000);
+    fleet.finish(30_000);
+    assert_eq!((fleet.refused("quota"), fleet.usage(0).stranded), (refused, 0));
 }

@@ -28,8 +28,8 @@ impl Problem {
                 ));
             }
             Self::InUse => format!(
-                "the store {folder} is in use by another process; stop that one, give this one \
-                 a folder of its own, or share a redis:// store"
+                "the store {folder} is in use by another process; stop that one, take over from \
+                 it with `serve --replace`, give this one a folder of its own, or share a redis:// store"
             ),
             Self::Newer(format) => format!(
                 "the store {file} is in format {format}, which needs a newer herdguard; this one \

@@ -144,6 +144,8 @@ local function apply_counter(counter, key, leases_key, ranks)
   drop_lapsed(kinds[BORROWED], 0, ranks)
   if spending and (now < spending.start or now >= spending.ends) then
     return answer(false)
+  elseif spending and spending.set_used then
+    drop_all(kinds[BORROWED])
   end
   local leases, reply = kinds[spending and RESERVED or BORROWED], { count = { 0, 0, 0, 0, 0, 0 } }
   local granted = spending and reserve(counter, key, leases, kinds[BORROWED].total.held, reply)

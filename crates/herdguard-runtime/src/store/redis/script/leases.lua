@@ -84,6 +84,17 @@ local function drop_lapsed(leases, generation, ranks)
   end
 end
 
+local function drop_all(leases)
+  -- This instance's own may still be in the queue, where HKEYS does not see it.
+  queue('HDEL', leases.key, leases.kind, leases.kind .. instance)
+  for _, field in ipairs(call('HKEYS', leases.key)) do
+    if string.sub(field, 1, 1) == leases.kind then
+      queue('HDEL', leases.key, field)
+    end
+  end
+  leases.total, leases.mine, leases.is_new = blank_total(0), false, true
+end
+
 local function remove_lease(leases)
   if leases.mine then
     count_lease(leases.total, leases.mine, -1)

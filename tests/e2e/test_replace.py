@@ -258,7 +258,7 @@ def test_http2_serves_a_request_that_crosses_the_goaway(start, replace, api):
         assert (await peer.request("GET", "/api/crossing", [], end=True).head())[":status"] == "200"
         await until(lambda: not peer.takes_requests)
         gate.set()
-        # The guard ends the connection, while this caller is still sending and has not read the end.
+        # The guard ends the connection while this caller still sends, and has not read the end.
         for _ in range(3):
             time.sleep(0.2)
             with peer.sending() as h2:

@@ -85,11 +85,12 @@ local function drop_lapsed(leases, generation, ranks)
 end
 
 local function drop_all(leases)
-  -- This instance's own may still be in the queue, where HKEYS does not see it.
+  -- This instance's own may still be in the queue, where HGETALL does not see it.
   queue('HDEL', leases.key, leases.kind, leases.kind .. instance)
-  for _, field in ipairs(call('HKEYS', leases.key)) do
-    if string.sub(field, 1, 1) == leases.kind then
-      queue('HDEL', leases.key, field)
+  local fields = call('HGETALL', leases.key)
+  for index = 1, #fields, 2 do
+    if string.sub(fields[index], 1, 1) == leases.kind then
+      queue('HDEL', leases.key, fields[index])
     end
   end
   leases.total, leases.mine, leases.is_new = blank_total(0), false, true

@@ -11,6 +11,7 @@ use herdguard_core::sync::{
 use herdguard_runtime::store::StoreError::{Refused, Unavailable};
 use herdguard_runtime::store::{Store, StoreEvent, system_clock};
 
+use crate::redis_groups::cluster_with;
 use crate::server::{Server, free_port, wait_until};
 use crate::world::{END, borrow, eventually, lease, open, redis_store, refusal, try_quota, with};
 
@@ -236,29 +237,11 @@ async fn sentinel_leads_to_the_new_primary_when_the_old_one_freezes() {
 
 #[tokio::test]
 async fn a_cluster_primarys_death_is_survived() {
-    let buses = [(); 4].map(|()| free_port());
-    let mut nodes = buses.map(|bus| {
-        Server::start(&format!(
-            "cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout 1000"
-        ))
+    let mut nodes = cluster_with("cluster-node-timeout 1000", |first| {
+        let slot: u16 = first.run("CLUSTER KEYSLOT herdguard:{api}:state");
+        // The first node has this one slot, so a wrong hash finds nothing.
+        [(slot, slot), (0, slot - 1), (slot + 1, 16383)]
     });
-    let slot: u16 = nodes[0].run("CLUSTER KEYSLOT herdguard:{api}:state");
-    // The first node has this one slot, so a wrong hash finds nothing.
-    let ranges = [(slot, slot), (0, slot - 1), (slot + 1, 16383)];
-    for (index, (node, (first, last))) in nodes.iter().zip(ranges).enumerate() {
-        node.run::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
-        node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {first} {last}"));
-    }
-    for (index, node) in nodes.iter().enumerate() {
-        for (other, bus) in nodes.iter().zip(buses).take(index) {
-            node.run::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {bus}", other.port));
-        }
-    }
-    let all_say = |line, text| nodes.iter().all(|node| node.says(line, text));
-    wait_until("the cluster forms", || all_say("CLUSTER INFO", "cluster_state:ok"));
-    nodes[3].run::<()>(&format!("CLUSTER REPLICATE {}", nodes[0].run::<String>("CLUSTER MYID")));
-    wait_until("all know the replica", || all_say("CLUSTER NODES", "slave"));
-    wait_until("it replicates", || nodes[3].says("INFO replication", "master_link_status:up"));
 
     let store = open(&format!("redis+cluster://{}", nodes[0].host()), "a").await.unwrap();
     let first = eventually(&*store, lease(0, 0, 10)).await;

@@ -36,18 +36,21 @@ pub const TAGS: [&str; 3] = ["{b}", "{c}", "{a}"];
 
 /// Three primaries, and last a replica of the first.
 pub fn cluster(settings: &str) -> [Server; 4] {
+    let settings = format!(
+        "cluster-node-timeout 2000\ncluster-require-full-coverage no\n\
+         cluster-replica-validity-factor 0\n{settings}"
+    );
+    cluster_with(&settings, |_| [(0, 5000), (5001, 10000), (10001, 16383)])
+}
+
+/// `slots` is given the first node, and returns each primary's range.
+pub fn cluster_with(settings: &str, slots: impl FnOnce(&Server) -> [(u16, u16); 3]) -> [Server; 4] {
     let buses = [(); 4].map(|()| free_port());
-    let nodes = buses.map(|bus| {
-        Server::start(&format!(
-            "cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout 2000\n\
-             cluster-require-full-coverage no\ncluster-replica-validity-factor 0\n{settings}"
-        ))
-    });
-    for (index, (node, slots)) in
-        nodes.iter().zip(["0 5000", "5001 10000", "10001 16383"]).enumerate()
-    {
+    let nodes = buses
+        .map(|bus| Server::start(&format!("cluster-enabled yes\ncluster-port {bus}\n{settings}")));
+    for (index, (node, (first, last))) in nodes.iter().zip(slots(&nodes[0])).enumerate() {
         node.run::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
-        node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+        node.run::<()>(&format!("CLUSTER ADDSLOTSRANGE {first} {last}"));
     }
     for (index, node) in nodes.iter().enumerate() {
         for (other, bus) in nodes.iter().zip(buses).take(index) {

@@ -89,10 +89,7 @@ impl Config {
     }
 
     fn has_limit(&self, is_set: fn(&Limits) -> bool) -> bool {
-        self.upstreams.iter().any(|UpstreamConfig { policy, .. }| {
-            let routes = policy.routes.iter().map(|route| &route.limits);
-            routes.chain([&policy.limits]).any(is_set)
-        })
+        self.upstreams.iter().any(|upstream| upstream.policy.has_limit(is_set))
     }
 }
 

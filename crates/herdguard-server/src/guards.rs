@@ -68,9 +68,8 @@ impl Guards {
     pub fn why_quotas_would_refuse(&self) -> Option<String> {
         let has_ceiling = |limits: &Limits| limits.quotas.iter().any(|it| it.ceiling().is_some());
         self.by_name.values().find_map(|Lent { guard, .. }| {
-            let policy = guard.policy();
-            let mut limits = policy.routes.iter().map(|it| &it.limits).chain([&policy.limits]);
-            let error = limits.any(has_ceiling).then(|| guard.status().store_error)??;
+            let error =
+                guard.policy().has_limit(has_ceiling).then(|| guard.status().store_error)??;
             Some(format!("{} has a quota, and this guard cannot count it: {error}", guard.name()))
         })
     }

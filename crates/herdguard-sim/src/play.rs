@@ -80,8 +80,7 @@ pub fn play(
 }
 
 fn has_quota(policy: &UpstreamPolicy) -> bool {
-    let routes = policy.routes.iter().map(|route| &route.limits);
-    routes.chain([&policy.limits]).any(|limits| !limits.quotas.is_empty())
+    policy.has_limit(|limits| !limits.quotas.is_empty())
 }
 
 fn describe(Traffic { method, path, .. }: &Traffic, policy: &UpstreamPolicy) -> Request {

@@ -51,6 +51,13 @@ pub struct UpstreamPolicy {
     pub routes: Vec<RoutePolicy>,
 }
 
+impl UpstreamPolicy {
+    /// Whether `is_set` holds for the upstream's own limits, or for any route's.
+    pub fn has_limit(&self, is_set: impl Fn(&Limits) -> bool) -> bool {
+        self.routes.iter().map(|route| &route.limits).chain([&self.limits]).any(is_set)
+    }
+}
+
 impl Default for UpstreamPolicy {
     fn default() -> Self {
         Self {

@@ -1,0 +1,31 @@
+//! Prices calls to LLM APIs from their requests and responses, with no I/O or clock.
+//!
+//! A call meets the [`Meter`] in four steps:
+//!
+//! 1. [`Meter::kind`] says whether the call is metered, free or unreadable.
+//! 2. [`Meter::quote`] reads the request and gives the most that it can cost.
+//! 3. A [`UsageReader`] sees the response as it passes.
+//! 4. [`Meter::bill`] gives what the call did cost.
+//!
+//! Money is in billionths of the currency's unit, and a price is for a million tokens.
+
+mod bill;
+mod decimal;
+mod endpoint;
+mod json;
+mod meter;
+mod pointer;
+mod price;
+mod quote;
+mod request;
+mod response;
+
+pub use self::bill::{Bill, Ending, Tokens};
+pub use self::decimal::parse_units;
+pub use self::endpoint::{Dialect, Format, Kind};
+pub use self::meter::Meter;
+pub use self::pointer::PointerReader;
+pub use self::price::{ModelPrice, PriceTable, Prices, TableError};
+pub use self::quote::Quote;
+pub use self::request::ToolCycle;
+pub use self::response::UsageReader;

@@ -1,0 +1,78 @@
+//! What, besides its size, decides the cost of a request's input: media, tools and caching.
+
+use crate::endpoint::Api;
+use crate::json::Cursor;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Input {
+    /// The input can have more tokens than the body has bytes.
+    pub(crate) is_unbounded: bool,
+    /// The body was cut short or is not JSON, so it may ask for anything.
+    pub(crate) is_partly_read: bool,
+    pub(crate) has_tools: bool,
+    pub(crate) caching: Caching,
+    /// Images, audio, video and files.
+    pub(crate) media: u64,
+    /// The bytes of base64 in them.
+    pub(crate) media_bytes: u64,
+}
+
+/// The longest-lived cache write that a request asks for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Caching {
+    #[default]
+    None,
+    FiveMinutes,
+    OneHour,
+}
+
+impl Input {
+    /// Reads Anthropic's `cache_control` or Bedrock's `cachePoint`.
+    pub(super) fn read_cache_mark(&mut self, cursor: &mut Cursor<'_>) {
+        self.caching = self.caching.max(Caching::FiveMinutes);
+        cursor.object(|cursor, key| {
+            if key == b"ttl" && *cursor.text() != *b"5m" {
+                self.caching = Caching::OneHour;
+            }
+        });
+    }
+
+    pub(super) fn read_medium(&mut self, cursor: &mut Cursor<'_>) {
+        let raw = cursor.span(|cursor| {
+            cursor.value();
+        });
+        self.is_unbounded = true;
+        self.media += 1;
+        // Each API wraps its base64 differently, and a document may be plain text instead.
+        let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_=\\".contains(byte);
+        if raw[raw.len() / 2..].first_chunk::<128>().is_some_and(|run| run.iter().all(is_base64)) {
+            self.media_bytes += raw.len() as u64;
+        }
+    }
+
+    pub(super) fn read_tools(&mut self, cursor: &mut Cursor<'_>, api: Api) {
+        cursor.one_or_many(|cursor| {
+            self.has_tools = true;
+            cursor.object(|cursor, key| match key {
+                b"cache_control" | b"cachePoint" => self.read_cache_mark(cursor),
+                b"type" => self.is_unbounded |= !is_run_by_caller(&cursor.text()),
+                // A shell in the provider's container.
+                b"environment" => cursor.object(|cursor, key| {
+                    self.is_unbounded |= key == b"type" && *cursor.text() != *b"local";
+                }),
+                b"systemTool" => self.is_unbounded = true,
+                b"functionDeclarations" | b"function_declarations" => {}
+                _ => self.is_unbounded |= api == Api::GenerateContent,
+            });
+        });
+    }
+}
+
+/// A tool of any other type, known or not, may add input on the provider's side.
+fn is_run_by_caller(tool_type: &[u8]) -> bool {
+    let dated: [&[u8]; 3] = [b"bash_", b"text_editor_", b"memory_"];
+    matches!(
+        tool_type,
+        b"function" | b"custom" | b"namespace" | b"shell" | b"local_shell" | b"apply_patch"
+    ) || dated.iter().any(|prefix| tool_type.starts_with(prefix))
+}

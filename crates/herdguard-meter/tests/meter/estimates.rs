@@ -1,0 +1,106 @@
+//! The bills of calls whose usage did not all come.
+
+use herdguard_meter::{Bill, Ending, Tokens};
+use serde_json::{Value, json};
+
+use crate::samples::{anthropic_events, chat_chunk, gemini_events};
+use crate::support::*;
+
+/// A request of 300 bytes, so that its careful input is 100 tokens.
+fn request(mut body: Value) -> String {
+    body["model"] = "m".into();
+    format!("{:<300}", body.to_string())
+}
+
+fn estimate(tokens: Tokens) -> Bill {
+    Bill { is_estimate: true, ..exact(tokens) }
+}
+
+fn billed(
+    path: &str,
+    body: Value,
+    content_type: &'static str,
+    answer: &str,
+    ending: Ending,
+) -> Bill {
+    let meter = meter();
+    bill(&meter, &quote(&meter, path, request(body)), content_type, answer, ending)
+}
+
+fn ten_chunks() -> String {
+    sse(&vec![chat_chunk("abcdef"); 10])
+}
+
+#[test]
+fn lost_answer_costs_its_input_and_some_output() {
+    let lost = |body| quote(&meter(), CHAT, request(body)).if_lost;
+    assert_eq!(lost(json!({})), estimate(tokens(100, 0, 0, 1024)));
+    assert_eq!(lost(json!({"max_tokens": 8})), estimate(tokens(100, 0, 0, 8)));
+}
+
+#[test]
+fn dropped_stream_is_not_free() {
+    let cut = |body| billed(CHAT, body, SSE, &ten_chunks(), Ending::Cut);
+    assert_eq!(cut(json!({})), estimate(tokens(100, 0, 0, 20 + 1024)));
+    assert_eq!(cut(json!({"max_tokens": 500})), estimate(tokens(100, 0, 0, 500)));
+}
+
+#[test]
+fn cut_stream_keeps_the_input_that_it_reported() {
+    let bill = billed(MESSAGES, json!({}), SSE, &sse(&anthropic_events()[..1]), Ending::Cut);
+    assert_eq!(bill, estimate(tokens(60, 30, 10, 1 + 1024)));
+    let bill = billed(GEMINI, json!({}), SSE, &sse(&gemini_events()[..1]), Ending::Cut);
+    assert_eq!(bill, estimate(tokens(60, 30, 0, 21 + 1024)));
+}
+
+#[test]
+fn running_total_is_not_final() {
+    let chunk = |count| {
+        let mut chunk = chat_chunk("a");
+        chunk["usage"] = json!({"prompt_tokens": 7, "completion_tokens": count});
+        chunk
+    };
+    let billed =
+        |ending| billed(CHAT, json!({}), SSE, &sse(&[chunk(1), chunk(2), chunk(3)]), ending);
+    assert_eq!(billed(Ending::Cut), estimate(tokens(7, 0, 0, 3 + 1024)));
+    assert_eq!(billed(Ending::Complete), exact(tokens(7, 0, 0, 3)));
+}
+
+#[test]
+fn whole_answer_with_no_usage_costs_what_was_seen() {
+    let bill = billed(CHAT, json!({}), SSE, &ten_chunks(), Ending::Complete);
+    assert_eq!(bill, estimate(tokens(100, 0, 0, 20)));
+    for usage in ["null", "{}", r#"{"prompt_tokens":-1,"completion_tokens":"x"}"#] {
+        let answer = format!("{:<90}", format!(r#"{{"usage":{usage}}}"#));
+        let bill = billed(CHAT, json!({}), JSON, &answer, Ending::Complete);
+        assert_eq!(bill, estimate(tokens(100, 0, 0, 30)));
+    }
+    let path = "/v1beta/models/m:embedContent";
+    let bill = billed(path, json!({}), JSON, r#"{"embedding":{}}"#, Ending::Complete);
+    assert_eq!(bill, estimate(tokens(100, 0, 0, 0)));
+}
+
+#[test]
+fn failed_stream_costs_only_what_was_reported_or_seen() {
+    let error = r#"{"error":{"message":"The server had an error"}}"#;
+    assert_eq!(billed(CHAT, json!({}), JSON, error, Ending::Failed).cost, 0);
+    let event = format!("data: {error}\n\n");
+    for path in [CHAT, RESPONSES, MESSAGES, GEMINI] {
+        assert_eq!(billed(path, json!({}), SSE, &event, Ending::Failed).cost, 0);
+    }
+    let bill = billed(CHAT, json!({}), SSE, &(ten_chunks() + &event), Ending::Failed);
+    assert_eq!(bill, estimate(tokens(0, 0, 0, 20)));
+    let bill = billed(MESSAGES, json!({}), SSE, &sse(&anthropic_events()[..1]), Ending::Failed);
+    assert_eq!(bill, estimate(tokens(60, 30, 10, 1)));
+}
+
+#[test]
+fn background_response_is_charged_before_it_is_written() {
+    for usage in [json!(null), json!({"input_tokens": 0, "output_tokens": 0})] {
+        let queued = json!({"status": "queued", "output": [], "usage": usage}).to_string();
+        let billed = |body| billed(RESPONSES, body, JSON, &queued, Ending::Complete);
+        assert_eq!(billed(json!({"background": true})), estimate(tokens(100, 0, 0, 1024)));
+        let capped = json!({"background": true, "max_output_tokens": 9000});
+        assert_eq!(billed(capped), estimate(tokens(100, 0, 0, 9000)));
+    }
+}

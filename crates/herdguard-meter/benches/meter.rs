@@ -71,7 +71,9 @@ fn large_prompts(c: &mut Criterion) {
             json!({"role": "tool", "tool_call_id": id, "content": prose(1800)}),
         ]
     };
+    let records = r#"{"id":1,"name":"Ada"},"#.repeat(36_000);
     for (name, body) in [
+        ("1 MB/one string of JSON", chat([json!({"role": "user", "content": records})])),
         ("1 MB/one string", chat([user(1_000_000)])),
         ("1 MB/1000 messages", chat((0..1000).map(|_| user(1000)))),
         ("1 MB/500 steps of a stuck agent", chat((0..500).flat_map(step))),

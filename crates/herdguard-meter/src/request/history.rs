@@ -11,6 +11,9 @@ use crate::json::{Cursor, unquote};
 /// Deeper than any API nests its content. It bounds the recursion.
 const MAX_DEPTH: u8 = 8;
 
+/// The most calls and results that are kept. An item is far larger than the JSON that can make one.
+const MAX_ITEMS: usize = 32 * 1024;
+
 #[derive(Default)]
 pub(super) struct History<'a> {
     first_user_message: Option<&'a [u8]>,
@@ -53,7 +56,7 @@ impl<'a> History<'a> {
             self.read_node(cursor, &mut message, input, 0);
             match &*unquote(message.role) {
                 b"tool" | b"function" => {
-                    self.items.push(message.item(false));
+                    self.push(message.item(false));
                 }
                 // Gemini's role is optional.
                 b"user" | b"" if message.says_something => {
@@ -67,6 +70,13 @@ impl<'a> History<'a> {
 
     pub(super) fn cycle(&self) -> Option<ToolCycle> {
         cycle::find(&self.items, || digest::content(self.first_user_message.unwrap_or_default()))
+    }
+
+    fn push(&mut self, item: Item<'a>) {
+        if self.items.len() == MAX_ITEMS {
+            self.items.drain(..MAX_ITEMS / 2);
+        }
+        self.items.push(item);
     }
 
     fn read_node(
@@ -89,10 +99,10 @@ impl<'a> History<'a> {
         match &*unquote(node.kind) {
             b"tool_use" | b"function_call" | b"custom_tool_call" | b"shell_call"
             | b"local_shell_call" | b"computer_call" | b"apply_patch_call" => {
-                self.items.push(node.item(true));
+                self.push(node.item(true));
             }
             kind if kind == b"tool_result" || kind.ends_with(b"_call_output") => {
-                self.items.push(node.item(false));
+                self.push(node.item(false));
             }
             // These stand for content that the provider has stored.
             b"item_reference" => input.is_unbounded = true,
@@ -165,11 +175,26 @@ impl<'a> History<'a> {
         cursor.one_or_many(|cursor| {
             let mut node = Node::default();
             self.read_node(cursor, &mut node, input, depth);
-            self.items.push(node.item(is_call));
+            self.push(node.item(is_call));
         });
     }
 }
 
 fn is_empty(raw: &[u8]) -> bool {
     matches!(raw, b"" | b"\"\"" | b"[]")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn endless_history_takes_bounded_memory_and_still_shows_its_cycle() {
+        let step = r#"{"tool_calls":[0]},{"role":"tool"},"#;
+        let messages = format!("[{}{{}}]", step.repeat(2 * MAX_ITEMS));
+        let mut history = History::default();
+        history.read(&mut Cursor::new(messages.as_bytes()), &mut Input::default());
+        assert!(history.items.capacity() <= MAX_ITEMS);
+        assert!(history.cycle().is_some());
+    }
 }

@@ -5,7 +5,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use herdguard_meter::{Ending, Kind, Meter, PointerReader, Prices};
+use herdguard_meter::{Ending, Kind, Meter, PointerReader, Prices, kind};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Method};
 use serde_json::Value;
@@ -31,11 +31,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         input.split_at(input.iter().position(|&byte| byte == b'\t').unwrap_or(input.len()));
     let response = response.get(1..).unwrap_or_default();
 
-    let meter = Meter::new("http://localhost", None, &Prices::default());
+    let meter = Meter::new("http://localhost", &Prices::default());
     let text = String::from_utf8_lossy(request);
-    meter.kind(&Method::GET, &text);
-    meter.kind(&Method::POST, &text);
-    let Kind::Metered(format) = meter.kind(&Method::POST, path) else { panic!("{path}") };
+    kind(&Method::GET, &text, None);
+    kind(&Method::POST, &text, None);
+    let Kind::Metered(format) = kind(&Method::POST, path, None) else { panic!("{path}") };
     meter.quote(format, &text, b"", false, UNIX_EPOCH);
     let quote = meter.quote(format, path, request, true, UNIX_EPOCH);
     assert!(0 < quote.least && quote.least <= quote.most && quote.if_lost.cost <= quote.most);

@@ -1,12 +1,14 @@
 //! The `herdguard` command. It parses arguments and renders results; the libraries do the rest.
 
 mod alerts;
+mod allocator;
 mod audit;
 mod check;
 mod demo;
 mod drill;
 mod logs;
 mod output;
+mod receipt;
 mod reference;
 mod run;
 mod serve;
@@ -18,11 +20,6 @@ mod table;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-
-/// A request makes a few dozen small allocations. Huge pages are off, as they nearly double what
-/// idle connections take.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Guards calls to third-party APIs against retry storms and runaway loops
 #[derive(Parser)]
@@ -42,7 +39,7 @@ enum Command {
     Env(run::env::Args),
     /// Validate a configuration, and print its effective policy and worst case
     Check(check::Args),
-    /// Show the upstreams, quotas and store of a running guard
+    /// Show the upstreams, quotas, spend and store of a running guard
     Status(steer::StatusArgs),
     /// Refuse every call to an upstream, until it is resumed
     Pause(steer::PauseArgs),
@@ -51,6 +48,9 @@ enum Command {
     /// Correct a quota of a running guard
     #[command(subcommand)]
     Quota(steer::QuotaCommand),
+    /// Correct a spend limit of a running guard
+    #[command(subcommand)]
+    Spend(steer::SpendCommand),
     /// Try the alert channels
     Alerts(alerts::Args),
     /// Play an outage in virtual time, and compare retry policies
@@ -81,6 +81,7 @@ fn main() -> ExitCode {
         Command::Pause(args) => steer::set_paused(args, true),
         Command::Resume(args) => steer::set_paused(args, false),
         Command::Quota(command) => steer::quota(command),
+        Command::Spend(command) => steer::spend(command),
         Command::Alerts(args) => alerts::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Drill(args) => drill::run(args),

@@ -85,6 +85,10 @@ pub fn with_commas(number: u64) -> String {
     }
 }
 
+pub fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{} {}", with_commas(count), if count == 1 { one } else { many })
+}
+
 /// `4999.85 RUB`, or the amount alone.
 pub fn money(amount: &str, currency: Option<&str>) -> String {
     currency.map_or_else(|| amount.to_owned(), |currency| format!("{amount} {currency}"))

@@ -2,12 +2,14 @@
 
 use std::process::ExitCode;
 
+use herdguard_config::Overrides;
 use herdguard_server::Start;
 use tracing::{Level, warn};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::{ParseError, Targets};
 use tracing_subscriber::prelude::*;
 
+use crate::allocator;
 use crate::output::{self, Exit};
 use crate::settings::{Settings, reported};
 
@@ -30,7 +32,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> ExitCode {
-    let load = args.settings.loader(args.listen, args.admin);
+    let load = args.settings.loader(Overrides {
+        listen: args.listen,
+        admin: args.admin,
+        ..Overrides::default()
+    });
     let Some(config) = reported(load()) else { return Exit::CouldNotRun.into() };
     // This changes the environment, so it comes before the first thread.
     let start = match herdguard_server::activated_sockets() {
@@ -39,6 +45,9 @@ pub fn run(args: Args) -> ExitCode {
     };
 
     let log = start_log(Level::INFO);
+    if let Err(error) = allocator::keep_releasing() {
+        warn!("free memory will be slow to go back to the system: {error}");
+    }
     let served = herdguard_server::serve(config, start, load);
     drop(log);
     served.map_or_else(output::could_not_run, |()| Exit::Clean).into()

@@ -17,15 +17,14 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Gives what reads them, at the start and at each reload.
+    /// Gives what reads them, at the start and at each reload. `overrides` has the command's own flags.
     pub fn loader(
         self,
-        listen: Option<String>,
-        admin: Option<String>,
+        overrides: Overrides,
     ) -> impl Fn() -> Result<Loaded, ConfigError> + Send + Sync + 'static {
         // A file that goes missing fails a reload, where looking for it afresh would drop its limits.
         let path = self.config.or_else(config::default_path);
-        let overrides = Overrides { upstreams: self.upstreams, listen, admin };
+        let overrides = Overrides { upstreams: self.upstreams, ..overrides };
         move || {
             let path = path.clone().or_else(config::default_path);
             config::load(path.as_deref(), &overrides, &config::process_env)

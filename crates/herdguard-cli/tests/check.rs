@@ -122,6 +122,7 @@ fn the_json_report_keeps_its_shape() {
                     "after": 5, "hold_max": "30s",
                     "ignore_params": ["_", "ts", "timestamp", "nonce"], "max_repeats": false,
                     "ignore_fields": ["idempotency_key", "idempotencyKey", "params._meta.progressToken"],
+                    "agent_repeats": false, "ignore_tools": [],
                 },
                 "concurrency": {"limit": 1024},
                 "rate": [],
@@ -133,7 +134,7 @@ fn the_json_report_keeps_its_shape() {
             "usage": [],
             "worst_case": {
                 "attempts": 3, "wait": "10m30s", "wait_seconds": 630.0, "calls_per_day": null,
-                "cost_per_day": [],
+                "cost_per_day": [], "has_estimates": false, "has_unmetered": false,
             },
             "routes": [],
         }],

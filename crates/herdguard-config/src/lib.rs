@@ -18,6 +18,7 @@ mod expand;
 mod fault;
 mod key;
 mod kind;
+mod llm_hosts;
 pub mod location;
 mod model;
 mod outbound_proxy;
@@ -46,7 +47,7 @@ pub use outbound_proxy::OutboundProxy;
 use reader::{Dialect, Reader};
 pub use schema::schema;
 pub use secret::Secret;
-pub use sections::{proxy_url, show_policy, show_usage};
+pub use sections::{proxy_url, show_policy, show_price, show_spend, show_usage};
 pub use shown::Shown;
 use source::Source;
 pub use spelling::{Spelled, nearest};
@@ -60,6 +61,8 @@ pub struct Overrides {
     pub upstreams: Vec<String>,
     pub listen: Option<String>,
     pub admin: Option<String>,
+    /// A cap on one run. It also adds an upstream for each known LLM host that has none.
+    pub max_spend: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -144,6 +147,6 @@ fn read(
     let root = yaml::parse(source)?;
     let mut reader =
         Reader::new(source, &root, Dialect::Config { env, sections: sections::SUGGESTED });
-    let config = sections::read(&mut reader, &root, overrides, file);
+    let config = sections::read(&mut reader, &root, overrides, file, env);
     reader.finish().map(|warnings| Loaded { config, warnings })
 }

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_core::detect::Thresholds;
-use herdguard_core::policy::{Limits, MAX_UNITS, Per, UpstreamPolicy};
+use herdguard_core::policy::{Limits, MAX_UNITS, Per, Quota, UpstreamPolicy};
 use herdguard_core::redact;
+use herdguard_meter::{PriceTable, Prices};
 use http::{HeaderMap, HeaderName};
 use url::{Position, Url};
 
@@ -42,6 +43,13 @@ pub struct Config {
     /// For files of this instance's own: the store's folder, or the default one beside Redis.
     pub data_folder: PathBuf,
     pub alerts: AlertsConfig,
+    /// The top-level `alerts.rules`.
+    pub thresholds: Thresholds,
+    /// The limits over all upstreams together.
+    pub spend: Vec<Quota>,
+    /// The same for this process alone, which no store keeps.
+    pub run_spend: Option<Quota>,
+    pub price_table: PriceTable,
     pub upstreams: Vec<UpstreamConfig>,
 }
 
@@ -80,12 +88,14 @@ pub enum AccessLogTarget {
 }
 
 impl Config {
+    /// Of units or of money.
     pub fn has_quota(&self) -> bool {
-        self.has_limit(|limits| !limits.quotas.is_empty())
+        !self.spend.is_empty() || self.has_limit(|limits| limits.counted().next().is_some())
     }
 
+    /// Of attempts or of tokens.
     pub fn has_rate(&self) -> bool {
-        self.has_limit(|limits| !limits.rates.is_empty())
+        self.has_limit(|limits| !limits.rates.is_empty() || !limits.tokens.is_empty())
     }
 
     fn has_limit(&self, is_set: fn(&Limits) -> bool) -> bool {
@@ -107,6 +117,7 @@ pub struct UpstreamConfig {
     /// Let through, though the guard would drop them.
     pub keep_headers: Vec<HeaderName>,
     pub policy: Arc<UpstreamPolicy>,
+    pub prices: Prices,
     /// At most one for each of the upstream's own quotas.
     pub usage: Vec<UsageConfig>,
     /// The top-level `alerts.rules`, with its own laid on them.

@@ -1,7 +1,7 @@
 //! Settings that are one of a few words, and the nearest word to a misspelt one.
 
 use herdguard_core::policy::{
-    Backoff, Meaning, NonIdempotent, OnEmptyBudget, OnLimit, Per, Preset, Profile,
+    Backoff, Meaning, NonIdempotent, OnEmptyBudget, OnLimit, OnUnpriced, Per, Preset, Profile,
 };
 
 use super::units::Invalid;
@@ -34,6 +34,17 @@ impl Spelled for OnLimit {
         match self {
             Self::Block => "block",
             Self::Allow => "allow",
+        }
+    }
+}
+
+impl Spelled for OnUnpriced {
+    const ALL: &'static [Self] = &[Self::Alert, Self::Refuse];
+
+    fn spelling(self) -> &'static str {
+        match self {
+            Self::Alert => "alert",
+            Self::Refuse => "refuse",
         }
     }
 }

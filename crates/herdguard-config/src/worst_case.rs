@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use herdguard_core::policy::{
-    LONG_TIMEOUT, Money, OnLimit, Per, Quota, RateLimit, RoutePolicy, UpstreamPolicy,
+    CallPolicy, LONG_TIMEOUT, Meter, Money, OnLimit, OnUnpriced, Per, Quota, RateLimit,
+    RoutePolicy, UpstreamPolicy,
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -17,8 +18,14 @@ pub struct WorstCase {
     pub wait: Duration,
     /// Attempts that can leave in a day. `None` means that no rate or quota bounds them.
     pub calls_per_day: Option<u64>,
-    /// The overage of the most expensive day, in each currency. It is empty if nothing has a price.
+    /// What the most expensive day costs, in each currency. It is empty if nothing has a price.
     pub cost_per_day: Vec<Charge>,
+    /// Whether calls have a price other than an overage's.
+    pub is_priced: bool,
+    /// Whether a call can cost more than it reserved, so that a `spend` limit is passed by that much.
+    pub has_estimates: bool,
+    /// Whether calls that the meter cannot read are let through, and come on top of the cost.
+    pub has_unmetered: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,7 +45,8 @@ struct Traffic<'a> {
 
 impl WorstCase {
     /// Over all of an upstream's calls, those on its routes included.
-    pub fn of_upstream(upstream: &UpstreamPolicy) -> Self {
+    /// `total` has the limits over all upstreams.
+    pub fn of_upstream(upstream: &UpstreamPolicy, total: &[Quota]) -> Self {
         let (all, routes) = (Traffic::of_upstream(upstream), &upstream.routes);
         let mut cost_per_day = Vec::new();
         all.charge(&upstream.limits.quotas, &mut cost_per_day);
@@ -51,25 +59,62 @@ impl WorstCase {
                 by_quota = by_quota.zip(traffic.calls()).map(|(a, b)| a.saturating_add(b));
             }
         }
-        let calls = || routes.iter().map(|route| &route.calls).chain([&upstream.calls]);
+        let calls = || upstream.route_ids().map(|id| upstream.calls_on(id));
+        if calls().any(is_priced) {
+            let unrouted = Traffic { cost: 1, ..Traffic::of_upstream(upstream) };
+            let each = routes
+                .iter()
+                .map(|it| Traffic::of_route(upstream, it).spend(&it.calls, &it.limits.spend));
+            let sum = each
+                .chain([unrouted.spend(&upstream.calls, &[])])
+                .try_fold(0u64, |sum, it| Some(sum.saturating_add(it?)));
+            // The routes draw on the same rates and quotas, so the sum of their bounds can be loose.
+            let dearest = calls().map(fixed_price).try_fold(0, |most, it| Some(it?.max(most)));
+            let by_units =
+                dearest.zip(all.units_a_day()).map(|(price, units)| price.saturating_mul(units));
+            let capped = a_day(upstream.limits.spend.iter().chain(total))
+                .filter(|_| calls().all(is_counted));
+            add(
+                &mut cost_per_day,
+                tighter(tighter(sum, by_units), capped).map(Money::of),
+                Some(upstream.currency.to_string()),
+            );
+        }
         Self {
             attempts: calls().map(|calls| calls.retry.attempts).max().unwrap_or_default(),
             // Queues, hints and slow uploads all stretch a call, and only this bounds their sum.
             wait: calls().map(|calls| calls.timeout.total(LONG_TIMEOUT)).max().unwrap_or_default(),
             calls_per_day: tighter(all.calls_in(DAY), by_quota),
             cost_per_day,
+            is_priced: calls().any(is_priced),
+            has_estimates: calls().any(has_estimates),
+            has_unmetered: calls().any(has_unmetered),
         }
     }
 
-    pub fn of_route(upstream: &UpstreamPolicy, route: &RoutePolicy) -> Self {
+    /// What these limits over all upstreams allow in a day.
+    pub fn of_total(total: &[Quota]) -> Option<Charge> {
+        let currency = total.first()?.currency.map(|currency| currency.to_string());
+        Some(Charge { amount: a_day(total).map(Money::of), currency })
+    }
+
+    pub fn of_route(upstream: &UpstreamPolicy, route: &RoutePolicy, total: &[Quota]) -> Self {
         let (traffic, mut cost_per_day) = (Traffic::of_route(upstream, route), Vec::new());
         traffic.charge(&upstream.limits.quotas, &mut cost_per_day);
         traffic.charge(&route.limits.quotas, &mut cost_per_day);
+        if is_priced(&route.calls) {
+            let limits = [&route.limits.spend, &upstream.limits.spend, total].concat();
+            let spend = traffic.spend(&route.calls, &limits).map(Money::of);
+            add(&mut cost_per_day, spend, Some(upstream.currency.to_string()));
+        }
         Self {
             attempts: route.calls.retry.attempts,
             wait: route.calls.timeout.total(LONG_TIMEOUT),
             calls_per_day: traffic.calls(),
             cost_per_day,
+            is_priced: is_priced(&route.calls),
+            has_estimates: has_estimates(&route.calls),
+            has_unmetered: has_unmetered(&route.calls),
         }
     }
 }
@@ -113,12 +158,27 @@ impl<'a> Traffic<'a> {
         self.quotas.iter().filter_map(units).min()
     }
 
+    fn units_a_day(&self) -> Option<u64> {
+        tighter(self.units_in(DAY), self.quota_units())
+    }
+
+    /// In billionths a day, under these `spend` limits.
+    fn spend(&self, calls: &CallPolicy, limits: &[Quota]) -> Option<u64> {
+        let by_units = match fixed_price(calls) {
+            Some(0) => Some(0),
+            price => {
+                price.zip(self.units_a_day()).map(|(price, units)| price.saturating_mul(units))
+            }
+        };
+        tighter(by_units, a_day(limits).filter(|_| is_counted(calls)))
+    }
+
     /// The units over `quota`'s limit in a day. A month's limit may be gone before the day starts.
     fn overage(&self, quota: &Quota) -> Option<u64> {
         let over = |units: Option<u64>| units.map(|units| units.saturating_sub(quota.limit));
-        let a_day = tighter(self.units_in(DAY), self.quota_units());
+        let a_day = self.units_a_day();
         match quota.per {
-            Per::Month => tighter(a_day, over(quota.ceiling())),
+            Per::Month | Per::Run => tighter(a_day, over(quota.ceiling())),
             Per::Day => over(a_day),
             Per::Hour => {
                 let an_hour = over(tighter(self.units_in(HOUR), quota.ceiling()));
@@ -132,16 +192,54 @@ impl<'a> Traffic<'a> {
             let Some(overage) = &quota.overage else { continue };
             let free = quota.on_limit == OnLimit::Block || overage.price == Money::default();
             let units = if free { Some(0) } else { self.overage(quota) };
-            let amount = units.map(|units| overage.cost_of(units));
-            let sum = |(a, b): (Money, Money)| {
-                Money::from_billionths(a.billionths().saturating_add(b.billionths()))
-            };
-            match charges.iter_mut().find(|charge| charge.currency == overage.currency) {
-                Some(charge) => charge.amount = charge.amount.zip(amount).map(sum),
-                None => charges.push(Charge { amount, currency: overage.currency.clone() }),
-            }
+            add(charges, units.map(|units| overage.cost_of(units)), overage.currency.clone());
         }
     }
+}
+
+fn add(charges: &mut Vec<Charge>, amount: Option<Money>, currency: Option<String>) {
+    let sum = |(a, b): (Money, Money)| {
+        Money::from_billionths(a.billionths().saturating_add(b.billionths()))
+    };
+    match charges.iter_mut().find(|charge| charge.currency == currency) {
+        Some(charge) => charge.amount = charge.amount.zip(amount).map(sum),
+        None => charges.push(Charge { amount, currency }),
+    }
+}
+
+/// What these limits allow in a day.
+fn a_day<'a>(limits: impl IntoIterator<Item = &'a Quota>) -> Option<u64> {
+    limits.into_iter().map(|it| it.limit.saturating_mul(periods_per_day(it))).min()
+}
+
+fn meters_tokens(calls: &CallPolicy) -> bool {
+    matches!(calls.metering.meter, Meter::Tokens(_))
+}
+
+/// Whether the calls are known or meant to cost money, other than as overage.
+fn is_priced(calls: &CallPolicy) -> bool {
+    is_counted(calls) || calls.metering.is_under_spend
+}
+
+/// Whether what they cost counts against a `spend` limit.
+fn is_counted(calls: &CallPolicy) -> bool {
+    meters_tokens(calls) || calls.metering.unit_price.is_some()
+}
+
+/// The price of a unit, if that alone says what a call costs.
+fn fixed_price(calls: &CallPolicy) -> Option<u64> {
+    let is_fixed = !calls.metering.reads_units() && !calls.profile.is_llm;
+    let unpriced = (!is_priced(calls)).then_some(0);
+    calls.metering.unit_price.filter(|_| is_fixed).or(unpriced)
+}
+
+fn has_estimates(calls: &CallPolicy) -> bool {
+    is_counted(calls) && fixed_price(calls).is_none()
+}
+
+fn has_unmetered(calls: &CallPolicy) -> bool {
+    let metering = &calls.metering;
+    meters_tokens(calls) && metering.unit_price.is_none() && metering.unpriced == OnUnpriced::Alert
 }
 
 fn periods_per_day(quota: &Quota) -> u64 {

@@ -168,7 +168,8 @@ fn listeners_need_ports_of_their_own_and_auth_when_public() {
 fn flags_are_checked_like_the_file_and_named_in_the_message() {
     let error = |upstreams: &[&str], listen: &str| {
         let upstreams = upstreams.iter().map(|&flag| flag.to_owned()).collect();
-        let overrides = Overrides { upstreams, listen: Some(listen.into()), admin: None };
+        let overrides =
+            Overrides { upstreams, listen: Some(listen.into()), ..Overrides::default() };
         config::load(None, &overrides, &env).unwrap_err()
     };
     assert_eq!(only(&error(&["a=http://a"], "0.0.0.0:80")).rule, "auth-required");

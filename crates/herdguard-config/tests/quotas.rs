@@ -146,7 +146,7 @@ fn a_max_spend_on_a_blocking_quota_draws_a_warning_unless_blocking_is_written() 
 #[test]
 fn the_worst_day_follows_the_tightest_bound() {
     let worst = |settings: &str| {
-        let worst = WorstCase::of_upstream(&upstream(settings).policy);
+        let worst = WorstCase::of_upstream(&upstream(settings).policy, &[]);
         let cost = worst.cost_per_day.first().and_then(|charge| charge.amount);
         (worst.calls_per_day, cost.map(|cost| cost.to_string()))
     };

@@ -187,7 +187,7 @@ fn flags_replace_a_url_or_add_an_upstream_under_the_defaults() {
     let overrides = Overrides {
         upstreams: vec!["a=https://other.example/v=1".into(), "b=http://b.example".into()],
         listen: Some("9000".into()),
-        admin: None,
+        ..Overrides::default()
     };
     let text = "listen: 1\ndefaults: {wait: 2s}\nupstreams: {a: {url: '${UNSET}', wait: 3s}}";
     let config = config::parse("test.yaml", text, &overrides, &env).unwrap().config;
@@ -307,7 +307,10 @@ fn the_worst_case_takes_the_tightest_rate_and_the_most_patient_route() {
         attempts: 7,
         wait: Duration::from_secs(3600),
         calls_per_day: Some(calls),
+        is_priced: false,
+        has_estimates: false,
+        has_unmetered: false,
     };
-    assert_eq!(WorstCase::of_upstream(&policy), worst(5000 * 24 + 500));
-    assert_eq!(WorstCase::of_route(&policy, &policy.routes[0]), worst(1440 + 1));
+    assert_eq!(WorstCase::of_upstream(&policy, &[]), worst(5000 * 24 + 500));
+    assert_eq!(WorstCase::of_route(&policy, &policy.routes[0], &[]), worst(1440 + 1));
 }

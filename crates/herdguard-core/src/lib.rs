@@ -14,7 +14,7 @@
 //! | `collections` | Counters and tables of bounded size |
 //! | `http` | Describing a request, classifying a response, and hiding secrets |
 //! | `sync` | The store's protocol, its ledger, and an instance's connection to it |
-//! | `limits` | Concurrency, rates and quotas |
+//! | `limits` | Concurrency, rates, quotas and spend |
 //! | `health` | The breaker, the retry budget, the loop guard and providers' pauses |
 //! | `upstream` | The state machine that runs each call through those policies |
 //! | `detect` | The detectors, which turn events into alerts |
@@ -34,9 +34,10 @@ mod time;
 mod upstream;
 
 pub use self::call::{
-    Answer, Bucket, Call, CallEnd, CallId, CallerRetries, Client, Credential, Decision, Ending,
-    Endpoint, Event, EventKind, Fault, Fingerprint, Idempotency, Lane, LaneSet, Model, NoRetry,
-    Outcome, Reason, Refusal, Request, Stage, Step, StreamError, TimeLimit, Trip, WaitCause,
+    Answer, Bill, Bucket, Call, CallEnd, CallId, CallerRetries, Client, Credential, Decision,
+    Ending, Endpoint, Estimate, Event, EventKind, Fault, Fingerprint, Idempotency, Lane, LaneSet,
+    Model, NoRetry, Outcome, Reason, Refusal, Request, Stage, Step, StreamError, TimeLimit, Tokens,
+    ToolCycle, Trip, Unpriced, WaitCause,
 };
 pub use self::health::BreakerState;
 pub use self::http::redact::label;

@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use herdguard_meter::{Ending, Kind, Meter, PriceTable, Prices, Quote};
+use herdguard_meter::{Ending, Kind, Meter, PriceTable, Prices, Quote, kind};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Method};
 use serde_json::{Value, json};
@@ -18,11 +18,11 @@ fn now() -> SystemTime {
 
 fn meter() -> Meter {
     let prices = Prices { table: Some(PriceTable::built_in()), models: Vec::new() };
-    Meter::new("http://localhost", None, &prices)
+    Meter::new("http://localhost", &prices)
 }
 
 fn quote(meter: &Meter, path: &str, body: &str) -> Option<Quote> {
-    let Kind::Metered(format) = meter.kind(&Method::POST, path) else { return None };
+    let Kind::Metered(format) = kind(&Method::POST, path, None) else { return None };
     Some(meter.quote(format, path, body.as_bytes(), true, now()))
 }
 
@@ -118,7 +118,7 @@ fn stream_events(c: &mut Criterion) {
 /// The first call to a model in each five minutes probes the table.
 fn price_lookup(c: &mut Criterion) {
     let (meter, mut now) = (meter(), now());
-    let Kind::Metered(format) = meter.kind(&Method::POST, CHAT) else { return };
+    let Kind::Metered(format) = kind(&Method::POST, CHAT, None) else { return };
     c.bench_function("probe/a model with tiers", |b| {
         b.iter(|| {
             now += Duration::from_secs(300);

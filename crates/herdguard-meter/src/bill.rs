@@ -1,5 +1,7 @@
 //! What a call used: the reported figures, and estimates where they are missing.
 
+use herdguard_core::Tokens;
+
 use crate::price::{Counts, Unit};
 use crate::response::{Progress, Report};
 
@@ -16,36 +18,12 @@ pub enum Ending {
     Failed,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Bill {
-    /// In billionths.
-    pub cost: u64,
-    pub tokens: Tokens,
-    /// Some of the usage was not reported.
-    pub is_estimate: bool,
-    /// False if the default price was charged.
-    pub is_priced: bool,
-}
-
-/// No token is in two of these.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Tokens {
-    /// Without the cached and the cache-written.
-    pub input: u64,
-    pub cached_input: u64,
-    pub cache_write: u64,
-    /// With reasoning.
-    pub output: u64,
-}
-
-impl Tokens {
-    pub(crate) fn of(counts: &Counts) -> Self {
-        Self {
-            input: counts.sum(&[Unit::Input, Unit::AudioInput]),
-            cached_input: counts.sum(&[Unit::CacheRead, Unit::AudioCacheRead]),
-            cache_write: counts.sum(&[Unit::CacheWrite, Unit::CacheWrite1h]),
-            output: counts.sum(&Unit::OUTPUTS),
-        }
+pub(crate) fn tokens_of(counts: &Counts) -> Tokens {
+    Tokens {
+        input: counts.sum(&[Unit::Input, Unit::AudioInput]),
+        cached_input: counts.sum(&[Unit::CacheRead, Unit::AudioCacheRead]),
+        cache_write: counts.sum(&[Unit::CacheWrite, Unit::CacheWrite1h]),
+        output: counts.sum(&Unit::OUTPUTS),
     }
 }
 
@@ -95,7 +73,7 @@ impl Estimate {
                 || self.is_background && (report.is_pending || ending == Ending::Cut));
 
         let is_input_known = has_input && !(goes_on && counts.sum(&Unit::INPUTS) == 0);
-        if !is_input_known && ending != Ending::Failed {
+        if !is_input_known && (ending != Ending::Failed || report.has_output()) {
             counts[self.input_unit] = self.input;
         }
         if !is_output_known {

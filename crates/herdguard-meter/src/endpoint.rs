@@ -1,18 +1,10 @@
 //! What a method and a path say about a call: its wire format, and sometimes its model.
 
+use herdguard_core::policy::Dialect;
 use http::Method;
 use percent_encoding::percent_decode_str;
 
 use crate::json;
-
-/// A family of wire formats. Naming one also meters POSTs at paths that are not known.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Dialect {
-    OpenAi,
-    Anthropic,
-    Gemini,
-    Bedrock,
-}
 
 /// The wire format of a metered call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -83,7 +75,9 @@ const STORED: &[&str] = &[
 /// Resources whose cost is in no response that the meter reads.
 const UNREADABLE: &[&str] = &["audio", "guardrail", "images", "live", "realtime"];
 
-pub(crate) fn kind(method: &Method, path: &str, dialect: Option<Dialect>) -> Kind {
+/// `path` is the whole path at the provider, percent-encoded and with no query. A `dialect` also meters
+/// POSTs at paths that are not known.
+pub fn kind(method: &Method, path: &str, dialect: Option<Dialect>) -> Kind {
     if method == Method::OPTIONS || method == Method::HEAD {
         return Kind::Free;
     }

@@ -1,8 +1,8 @@
 //! Prices calls to LLM APIs from their requests and responses, with no I/O or clock.
 //!
-//! A call meets the [`Meter`] in four steps:
+//! A call is metered in four steps:
 //!
-//! 1. [`Meter::kind`] says whether the call is metered, free or unreadable.
+//! 1. [`kind`] says whether the call is metered, free or unreadable.
 //! 2. [`Meter::quote`] reads the request and gives the most that it can cost.
 //! 3. A [`UsageReader`] sees the response as it passes.
 //! 4. [`Meter::bill`] gives what the call did cost.
@@ -20,9 +20,9 @@ mod quote;
 mod request;
 mod response;
 
-pub use self::bill::{Bill, Ending, Tokens};
+pub use self::bill::Ending;
 pub use self::decimal::parse_units;
-pub use self::endpoint::{Dialect, Format, Kind};
+pub use self::endpoint::{Format, Kind, kind};
 pub use self::meter::Meter;
 pub use self::pointer::PointerReader;
 pub use self::price::{ModelPrice, PriceTable, Prices, TableError};

@@ -4,18 +4,18 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use http::{Method, Uri};
+use herdguard_core::{Bill, Unpriced};
+use http::Uri;
 
-use crate::bill::{Bill, Ending, Tokens, Used};
-use crate::endpoint::{self, Api, Dialect, Format, Kind};
+use crate::bill::{Ending, Used, tokens_of};
+use crate::endpoint::{self, Api, Format};
 use crate::price::{Catalog, Counts, Prices, ServiceTier, Unit};
 use crate::quote::{Pricing, Quote};
 use crate::request::Request;
 use crate::response::{Report, UsageReader};
 
-/// Quotes and bills the calls to one upstream or route. Threads share it.
+/// Quotes and bills the calls to one upstream. Threads share it.
 pub struct Meter {
-    dialect: Option<Dialect>,
     is_openrouter: bool,
     catalog: Catalog,
 }
@@ -25,7 +25,7 @@ impl Meter {
     /// not know, the model's name does, and failing that the wire format.
     ///
     /// This decodes the table, so that no call waits for that.
-    pub fn new(url: &str, dialect: Option<Dialect>, prices: &Prices) -> Self {
+    pub fn new(url: &str, prices: &Prices) -> Self {
         let url = url.to_ascii_lowercase().replacen(":443/", "/", 1);
         let url = url.strip_suffix(":443").unwrap_or(&url);
         let is_openrouter = url.parse::<Uri>().is_ok_and(|uri| {
@@ -35,12 +35,7 @@ impl Meter {
         // The table does not know OpenRouter's regional hosts.
         let url = if is_openrouter { "https://openrouter.ai" } else { url };
         let catalog = Catalog::new(url, prices.table.clone(), &prices.models);
-        Self { dialect, is_openrouter, catalog }
-    }
-
-    /// `path` is the whole path at the provider, percent-encoded and with no query.
-    pub fn kind(&self, method: &Method, path: &str) -> Kind {
-        endpoint::kind(method, path, self.dialect)
+        Self { is_openrouter, catalog }
     }
 
     /// `body` is decoded, and only its start unless `is_whole`. A body that is not JSON gets a
@@ -74,13 +69,11 @@ impl Meter {
         let rates = model.own.as_deref().or(listed.as_deref());
         let pricing = Pricing {
             rates: rates.unwrap_or(self.catalog.default_rates()),
-            is_priced: rates.is_some(),
+            // OpenRouter states the cost of each call, whatever its model.
+            is_priced: rates.is_some() || (self.is_openrouter && self.catalog.is_in_usd()),
             context_window: listed.as_ref().and_then(|rates| rates.context_window),
         };
-        let mut quote = Quote::new(api, request, body.len() as u64, Arc::clone(&model), &pricing);
-        // OpenRouter states the cost of each call, whatever its model.
-        quote.is_priced |= self.is_openrouter && self.catalog.is_in_usd();
-        quote
+        Quote::new(api, request, body.len() as u64, Arc::clone(&model), &pricing)
     }
 
     /// The bill of a 2xx response that has ended.
@@ -94,7 +87,7 @@ impl Meter {
         let report = reader.finish();
         let Used { mut counts, is_estimate } = quote.estimate.settle(&report, ending);
         count_searches(&mut counts, quote, &report);
-        let tokens = Tokens::of(&counts);
+        let tokens = tokens_of(&counts);
         if !is_estimate && quote.api.has_output() {
             quote.requested.record_output(tokens.output);
         }
@@ -102,8 +95,9 @@ impl Meter {
         Bill {
             cost: cost.unwrap_or_else(|| self.catalog.default_rates().cost(&counts)),
             tokens,
+            units: None,
             is_estimate,
-            is_priced: cost.is_some(),
+            unpriced: cost.is_none().then_some(Unpriced::Model),
         }
     }
 
@@ -142,7 +136,7 @@ impl Meter {
 
 impl fmt::Debug for Meter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Meter").field("dialect", &self.dialect).finish_non_exhaustive()
+        f.debug_struct("Meter").finish_non_exhaustive()
     }
 }
 

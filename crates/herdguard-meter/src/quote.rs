@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use herdguard_core::{Bill, Unpriced};
 use http::HeaderMap;
 
-use crate::bill::{Bill, Estimate, Tokens};
+use crate::bill::{Estimate, tokens_of};
 use crate::endpoint::Api;
 use crate::price::{Counts, Model, Rates, ServiceTier, Unit};
 use crate::request::{Caching, Edit, Input, Request, ToolCycle};
@@ -21,8 +22,6 @@ const DEFAULT_MAX_OUTPUT: u64 = 16_384;
 pub struct Quote {
     /// As requested, and at most 128 bytes. Empty if the request names none.
     pub model: Arc<str>,
-    /// False if it would be charged the default price.
-    pub is_priced: bool,
     /// The bound that is reserved.
     pub most: u64,
     /// What must fit for the call to go alone. At most `most`, and at least 1 unless that is 0.
@@ -88,7 +87,6 @@ impl Quote {
         let lost = estimate.if_lost();
         Self {
             model: Arc::clone(&model.name),
-            is_priced: pricing.is_priced,
             most,
             least: rates.cost(&alone).max(1).min(most),
             expected_tokens: (text_bytes / 4)
@@ -96,9 +94,10 @@ impl Quote {
                 .saturating_add(expected_output),
             if_lost: Bill {
                 cost: rates.cost(&lost),
-                tokens: Tokens::of(&lost),
+                tokens: tokens_of(&lost),
+                units: None,
                 is_estimate: true,
-                is_priced: pricing.is_priced,
+                unpriced: (!pricing.is_priced).then_some(Unpriced::Model),
             },
             cycle: request.cycle,
             api,
@@ -108,6 +107,11 @@ impl Quote {
             estimate,
             usage_edit: request.ask_for_usage,
         }
+    }
+
+    /// False if it would be charged the default price.
+    pub fn is_priced(&self) -> bool {
+        self.if_lost.unpriced.is_none()
     }
 
     /// For a Chat or completions stream that would not report its usage: the body that was quoted,

@@ -56,12 +56,22 @@ impl Embedded {
     pub fn tallies(&self) -> Vec<Tally> {
         tally::all(&self.shared, &self.reporters.metrics)
     }
+
+    /// Stops it, and gives its last figures. Those include the calls that the stop has cut.
+    pub fn finish(mut self) -> (Vec<Tally>, wire::Status) {
+        self.stop();
+        (self.tallies(), admin::status(&self.shared.settings.load(), &self.shared.costs))
+    }
+
+    fn stop(&mut self) {
+        // It fails only if the guard has already stopped.
+        let _ = self.orders.send(Order::Stop);
+        drop(self.thread.take().map(JoinHandle::join));
+    }
 }
 
 impl Drop for Embedded {
     fn drop(&mut self) {
-        // It fails only if the guard has already stopped.
-        let _ = self.orders.send(Order::Stop);
-        drop(self.thread.take().map(JoinHandle::join));
+        self.stop();
     }
 }

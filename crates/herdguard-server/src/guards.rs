@@ -14,6 +14,7 @@ use tokio::task::JoinSet;
 use crate::error::ServeError;
 use crate::reporters::Reporters;
 use crate::side_thread::SideThread;
+use crate::totals::Totals;
 
 pub struct Guards {
     store: StoreHandle,
@@ -23,6 +24,7 @@ pub struct Guards {
     /// Includes upstreams that a reload removed, until their calls have ended. One that comes
     /// back meanwhile takes up its old state, as the store cannot tell two guards of it apart.
     by_name: HashMap<String, Lent>,
+    totals: Totals,
 }
 
 impl Guards {
@@ -38,7 +40,13 @@ impl Guards {
         let store = store_thread.runtime.spawn(open).await.map_err(io::Error::other)??;
         let reporters = Arc::new(Reporters::open(config)?);
         tokio::spawn(Arc::clone(&reporters.access_log).keep_agreeing(store.clone()));
-        Ok(Self { store, store_thread, reporters, by_name: HashMap::new() })
+        Ok(Self {
+            store,
+            store_thread,
+            reporters,
+            by_name: HashMap::new(),
+            totals: Totals::default(),
+        })
     }
 
     /// Starts the guards that `config` lacks, and waits until they have heard from the store.
@@ -58,33 +66,45 @@ impl Guards {
         for guard in started {
             guard.ready().await;
         }
+        let (alerts, runtime) = (&self.reporters.alerts, &self.store_thread.runtime);
+        self.totals.start_new(config, &self.store, alerts, runtime).await?;
         if config.access_log.is_some() {
             self.reporters.access_log.ids.agree(&self.store).await;
         }
         Ok(())
     }
 
+    fn guards(&self) -> impl Iterator<Item = &Arc<Guard>> {
+        self.by_name.values().map(|lent| &lent.guard).chain(self.totals.guards())
+    }
+
     /// Why calls under a quota would be refused from the first, if they would.
     pub fn why_quotas_would_refuse(&self) -> Option<String> {
-        let has_ceiling = |limits: &Limits| limits.quotas.iter().any(|it| it.ceiling().is_some());
-        self.by_name.values().find_map(|Lent { guard, .. }| {
+        let has_ceiling = |limits: &Limits| limits.counted().any(|it| it.ceiling().is_some());
+        self.guards().find_map(|guard| {
             let error =
                 guard.policy().has_limit(has_ceiling).then(|| guard.status().store_error)??;
-            Some(format!("{} has a quota, and this guard cannot count it: {error}", guard.name()))
+            Some(format!(
+                "{} has a quota or a spend limit, and this guard cannot count it: {error}",
+                guard.name()
+            ))
         })
     }
 
-    /// Puts the policies of `config` into force, and gives the guards in its order.
-    pub fn adopt(&mut self, config: &Config) -> Vec<Lent> {
+    /// Puts the policies of `config` into force, and gives the guards in its order, and the totals'.
+    pub fn adopt(&mut self, config: &Config) -> (Vec<Lent>, Vec<Arc<Guard>>) {
+        let totals = self.totals.adopt(config);
         self.reporters.configure(config);
+        self.reporters.alerts.configure_totals(config, &totals);
         let lend = |upstream: &UpstreamConfig| {
             let lent = self.by_name.get_mut(&upstream.name)?;
             if *lent.guard.policy() != *upstream.policy {
                 lent.guard = lent.guard.reconfigure(Arc::clone(&upstream.policy));
             }
+            lent.guard = lent.guard.under(totals.first().cloned());
             Some(lent.clone())
         };
-        config.upstreams.iter().filter_map(lend).collect()
+        (config.upstreams.iter().filter_map(lend).collect(), totals)
     }
 
     /// States this process's slots in flight and its rate in the store, and then frees the folder's
@@ -104,18 +124,17 @@ impl Guards {
         let idle = self
             .by_name
             .extract_if(|_, lent| lent.loan.is_last() && lent.guard.load().in_flight == 0);
-        leave(idle.map(|(_, lent)| lent)).await;
+        leave(idle.map(|(_, lent)| lent.guard)).await;
     }
 
     pub async fn leave_all(self) {
         self.reporters.stop().await;
-        leave(self.by_name.into_values()).await;
+        leave(self.guards().cloned()).await;
     }
 }
 
 /// All at once, so that a store which is down costs one wait and not one for each.
-async fn leave(guards: impl Iterator<Item = Lent>) {
-    let mut leaving: JoinSet<_> =
-        guards.map(|lent| async move { lent.guard.leave().await }).collect();
+async fn leave(guards: impl Iterator<Item = Arc<Guard>>) {
+    let mut leaving: JoinSet<_> = guards.map(|guard| async move { guard.leave().await }).collect();
     while leaving.join_next().await.is_some() {}
 }

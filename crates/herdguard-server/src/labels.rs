@@ -16,15 +16,15 @@ pub const RESULTS: [&str; 8] = [
     "abandoned",
 ];
 pub const UNSENT: [&str; 3] = ["connect", "timeout", "tls"];
-pub const REASONS: [&str; 7] =
-    ["loop", "paused", "breaker", "concurrency", "rate", "quota", "store"];
+pub const REASONS: [&str; 9] =
+    ["loop", "paused", "breaker", "concurrency", "rate", "quota", "store", "spend", "tokens"];
 
 /// An attempt's number, result and time to its answer, from the one event that has the last word
-/// on it. For an event stream, that is the stream's end.
+/// on it. For an event stream, or a body that has the bill, that is the response's end.
 pub fn finished_attempt(kind: EventKind) -> Option<(u8, Option<Outcome>, Duration)> {
     match kind {
         EventKind::AttemptEnded { outcome: Some(Outcome::Answered(answer)), .. }
-            if answer.is_stream =>
+            if answer.ends_later() =>
         {
             None
         }
@@ -79,20 +79,12 @@ impl Ended {
 
 /// A place in [`REASONS`].
 pub fn reason_index(reason: Reason) -> usize {
-    match reason {
-        Reason::Loop { .. } | Reason::Repeats { .. } => 0,
-        Reason::ManualPause | Reason::ProviderPause => 1,
-        Reason::BreakerOpen | Reason::Recovering => 2,
-        Reason::Concurrency => 3,
-        Reason::Rate => 4,
-        Reason::Quota { .. } => 5,
-        Reason::Store => 6,
-    }
+    REASONS.iter().position(|&code| code == reason.code()).unwrap_or(0)
 }
 
 #[cfg(test)]
 mod tests {
-    use herdguard_core::policy::Per;
+    use herdguard_core::policy::{Per, Unit};
     use herdguard_core::{LimitId, RouteId};
 
     use super::*;
@@ -114,6 +106,9 @@ mod tests {
                 stranded: 0,
             },
             Reason::Store,
+            Reason::AgentLoop { repeats: 10 },
+            Reason::Reserved(Unit::Money),
+            Reason::Tokens,
         ] {
             assert_eq!(REASONS[reason_index(reason)], reason.code());
         }

@@ -9,6 +9,7 @@
 mod access_log;
 mod admin;
 pub mod alerts;
+mod costs;
 mod dashboard;
 mod embedded;
 mod error;
@@ -25,6 +26,7 @@ mod shared;
 mod side_thread;
 mod systemd;
 mod tally;
+mod totals;
 mod usage;
 
 pub use admin::{Client, ClientError, wire};

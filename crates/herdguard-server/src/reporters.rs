@@ -9,6 +9,7 @@ use herdguard_runtime::driver::{Context, Journal, Observer};
 
 use crate::access_log::AccessLog;
 use crate::alerts::Alerts;
+use crate::costs::Costs;
 use crate::dashboard::Dashboard;
 use crate::error::ServeError;
 use crate::metrics::Metrics;
@@ -19,10 +20,11 @@ pub struct Reporters {
     pub access_log: Arc<AccessLog>,
     pub alerts: Arc<Alerts>,
     pub metrics: Arc<Metrics>,
+    pub costs: Arc<Costs>,
     dashboard: Arc<Dashboard>,
 }
 
-struct All([Arc<dyn Observer>; 5]);
+struct All([Arc<dyn Observer>; 6]);
 
 impl Reporters {
     pub fn open(config: &Config) -> Result<Self, ServeError> {
@@ -31,6 +33,7 @@ impl Reporters {
             access_log: AccessLog::open(config).map_err(ServeError::Setup)?,
             alerts: Alerts::open(config).map_err(ServeError::Setup)?,
             metrics: Arc::default(),
+            costs: Arc::default(),
             dashboard: Arc::default(),
         })
     }
@@ -40,6 +43,7 @@ impl Reporters {
         Arc::new(All([
             self.metrics.watch(upstream),
             self.alerts.watch(upstream),
+            self.costs.watch(upstream),
             self.dashboard.watch(upstream),
             Arc::clone(&self.access_log) as _,
             Arc::clone(&self.journal) as _,
@@ -51,6 +55,7 @@ impl Reporters {
         self.access_log.configure(config);
         self.alerts.configure(config);
         self.metrics.configure(config);
+        self.costs.forget_removed();
         self.dashboard.configure(config);
     }
 

@@ -7,7 +7,10 @@ use arc_swap::ArcSwap;
 use herdguard_proxy::{Settings, Stage};
 use tokio::sync::watch;
 
+use crate::costs::Costs;
+
 pub struct Shared {
+    pub costs: Arc<Costs>,
     pub settings: Arc<ArcSwap<Settings>>,
     pub stage: watch::Sender<Stage>,
     /// Another guard has taken over the listeners.

@@ -94,7 +94,11 @@ impl Policy {
             ..CallPolicy::default()
         };
         (
-            UpstreamPolicy { calls: calls.into(), limits: Limits::default(), routes: Vec::new() },
+            UpstreamPolicy {
+                calls: calls.into(),
+                limits: Limits::default(),
+                ..UpstreamPolicy::default()
+            },
             Caller::PATIENT,
         )
     }

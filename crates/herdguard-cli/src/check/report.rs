@@ -1,14 +1,16 @@
 //! The report of `check`. Its JSON form is a public interface.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
 use herdguard_config::units::format_duration;
 use herdguard_config::{
     Channel, Charge, ConfigError, Loaded, Location, Mistake, Shown, Spelled, UpstreamConfig,
-    Warning, WorstCase, show_policy, show_usage,
+    Warning, WorstCase, show_policy, show_price, show_spend, show_usage,
 };
-use herdguard_core::policy::{CallPolicy, Profile, RoutePolicy, Timeouts, UpstreamPolicy};
+use herdguard_core::policy::{
+    CallPolicy, Meter, Profile, Quota, RoutePolicy, Timeouts, UpstreamPolicy,
+};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -65,7 +67,26 @@ pub struct Report {
     pub intercept: bool,
     pub unknown_hosts: &'static str,
     pub proxy: Option<Proxy>,
+    /// The limits over all upstreams, and the most that they allow in a day.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spend: Option<Shown>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spend_per_day: Option<Cost>,
+    /// If any upstream is priced by it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub price_table: Option<PriceTable>,
     pub upstreams: Vec<Upstream>,
+}
+
+#[derive(Serialize)]
+pub struct PriceTable {
+    pub date: String,
+}
+
+fn uses_table(upstream: &UpstreamConfig) -> bool {
+    let meters_tokens =
+        |id| matches!(upstream.policy.calls_on(id).metering.meter, Meter::Tokens(_));
+    upstream.prices.table.is_some() && upstream.policy.route_ids().any(meters_tokens)
 }
 
 #[derive(Serialize)]
@@ -92,7 +113,11 @@ impl Report {
                 url: proxy.display_url(),
                 except: proxy.except.split_terminator(',').map(str::to_owned).collect(),
             }),
-            upstreams: config.upstreams.iter().map(Upstream::new).collect(),
+            spend: show_spend(&config.spend),
+            spend_per_day: WorstCase::of_total(&config.spend).map(Cost::from),
+            price_table: (config.upstreams.iter().any(uses_table))
+                .then(|| PriceTable { date: config.price_table.date().to_owned() }),
+            upstreams: config.upstreams.iter().map(|it| Upstream::new(it, &config.spend)).collect(),
         }
     }
 }
@@ -108,6 +133,8 @@ pub struct Upstream {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lanes: Option<Lanes>,
     pub usage: Vec<Shown>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub model_prices: BTreeMap<String, Shown>,
     pub worst_case: WorstCaseReport,
     pub routes: Vec<Route>,
     /// How the defaults that `policy` shows differ from the same values written out.
@@ -128,7 +155,7 @@ fn notes_on_defaults(policy: &UpstreamPolicy) -> Vec<&'static str> {
 }
 
 impl Upstream {
-    fn new(upstream: &UpstreamConfig) -> Self {
+    fn new(upstream: &UpstreamConfig, total: &[Quota]) -> Self {
         let policy = &upstream.policy;
         Self {
             name: upstream.name.clone(),
@@ -139,9 +166,12 @@ impl Upstream {
             policy: show_policy(&policy.calls, &policy.limits),
             lanes: Lanes::of(&policy.calls),
             usage: upstream.usage.iter().map(show_usage).collect(),
-            worst_case: WorstCase::of_upstream(policy).into(),
+            model_prices: (upstream.prices.models.iter())
+                .map(|(name, price)| (name.clone(), show_price(price)))
+                .collect(),
+            worst_case: WorstCase::of_upstream(policy, total).into(),
             notes: notes_on_defaults(policy),
-            routes: policy.routes.iter().map(|route| Route::new(policy, route)).collect(),
+            routes: policy.routes.iter().map(|route| Route::new(policy, route, total)).collect(),
         }
     }
 }
@@ -160,7 +190,7 @@ pub struct Route {
 }
 
 impl Route {
-    fn new(upstream: &UpstreamPolicy, route: &RoutePolicy) -> Self {
+    fn new(upstream: &UpstreamPolicy, route: &RoutePolicy, total: &[Quota]) -> Self {
         Self {
             name: route.name.clone(),
             path: route.path.to_string(),
@@ -168,7 +198,7 @@ impl Route {
             cost: route.cost,
             policy: show_policy(&route.calls, &route.limits),
             lanes: Lanes::of(&route.calls),
-            worst_case: WorstCase::of_route(upstream, route).into(),
+            worst_case: WorstCase::of_route(upstream, route, total).into(),
         }
     }
 }
@@ -197,6 +227,13 @@ pub struct WorstCaseReport {
     /// `None` means no limit.
     pub calls_per_day: Option<u64>,
     pub cost_per_day: Vec<Cost>,
+    /// A call that costs more than it reserved can pass that cost.
+    pub has_estimates: bool,
+    /// Calls that the meter cannot read come on top of it, with no bound.
+    pub has_unmetered: bool,
+    /// Whether the cost is an overage, and not what a `spend` limit would cap.
+    #[serde(skip)]
+    pub is_overage: bool,
 }
 
 #[derive(Serialize)]
@@ -207,13 +244,22 @@ pub struct Cost {
 }
 
 impl From<WorstCase> for WorstCaseReport {
-    fn from(WorstCase { attempts, wait, calls_per_day, cost_per_day }: WorstCase) -> Self {
-        let cost = |Charge { amount, currency }| Cost {
-            amount: amount.map(|amount| amount.to_string()),
-            currency,
-        };
-        let cost_per_day = cost_per_day.into_iter().map(cost).collect();
-        let wait_seconds = wait.as_secs_f64();
-        Self { attempts, wait: format_duration(wait), wait_seconds, calls_per_day, cost_per_day }
+    fn from(worst: WorstCase) -> Self {
+        Self {
+            attempts: worst.attempts,
+            wait: format_duration(worst.wait),
+            wait_seconds: worst.wait.as_secs_f64(),
+            calls_per_day: worst.calls_per_day,
+            cost_per_day: worst.cost_per_day.into_iter().map(Cost::from).collect(),
+            has_estimates: worst.has_estimates,
+            has_unmetered: worst.has_unmetered,
+            is_overage: !worst.is_priced,
+        }
+    }
+}
+
+impl From<Charge> for Cost {
+    fn from(Charge { amount, currency }: Charge) -> Self {
+        Self { amount: amount.map(|amount| amount.to_string()), currency }
     }
 }

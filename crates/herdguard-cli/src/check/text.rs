@@ -1,5 +1,6 @@
 //! The report of `check`, for people.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -28,6 +29,20 @@ pub fn write(
         let proxy = serde_saphyr::to_string(&FlowMap(proxy)).map_err(io::Error::other)?;
         writeln!(out, "proxy: {}", proxy.trim_end())?;
     }
+    if let Some((spend, Cost { amount: Some(most), currency })) =
+        report.spend.as_ref().zip(report.spend_per_day.as_ref())
+    {
+        let spend = serde_saphyr::to_string(&BTreeMap::from([("spend", spend)]));
+        write!(out, "{}", spend.map_err(io::Error::other)?)?;
+        writeln!(
+            out,
+            "# The metered calls to all upstreams can cost {} a day.",
+            money(most, currency.as_deref())
+        )?;
+    }
+    if let Some(table) = &report.price_table {
+        writeln!(out, "# Models are priced by the table of {}.", table.date)?;
+    }
     for upstream in &report.upstreams {
         writeln!(out, "\nupstream {}: {}", upstream.name, upstream.url)?;
         if let Some(address) = upstream.listen {
@@ -42,6 +57,12 @@ pub fn write(
         for usage in &upstream.usage {
             let usage = serde_saphyr::to_string(usage).map_err(io::Error::other)?;
             writeln!(out, "  usage: {}", usage.trim_end())?;
+        }
+        if !upstream.model_prices.is_empty() {
+            let prices =
+                serde_saphyr::to_string(&upstream.model_prices).map_err(io::Error::other)?;
+            writeln!(out, "  model_prices:")?;
+            prices.lines().try_for_each(|line| writeln!(out, "    {line}"))?;
         }
         for note in &upstream.notes {
             writeln!(out, "  # {note}")?;
@@ -86,8 +107,22 @@ fn write_policy(
     );
     for Cost { amount, currency } in &worst.cost_per_day {
         let cost = amount.as_ref().map(|amount| money(amount, currency.as_deref()));
-        let cost = cost.as_deref().unwrap_or("no limit: set `overage.max_spend`");
-        text += &format!("\n  cost a day         {cost}");
+        let unbounded = if worst.is_overage {
+            "no limit: set `overage.max_spend`"
+        } else {
+            "no limit: set `spend`, with a meter or a `unit_price`"
+        };
+        text += &format!("\n  cost a day         {}", cost.as_deref().unwrap_or(unbounded));
+    }
+    if worst.cost_per_day.iter().all(|cost| cost.amount.is_some()) {
+        let plus = "\n                     plus";
+        if worst.has_estimates {
+            text += &format!("{plus} whatever the last calls cost beyond what they reserved");
+        }
+        if worst.has_unmetered {
+            text +=
+                &format!("{plus} unmetered calls, with no limit: `unpriced: refuse` stops them");
+        }
     }
     policy.lines().chain(text.lines()).try_for_each(|line| writeln!(out, "{indent}{line}"))
 }

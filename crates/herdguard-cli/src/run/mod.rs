@@ -12,7 +12,7 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use herdguard_config::{Config, OutboundProxy, UnknownHosts, proxy_url};
+use herdguard_config::{Config, OutboundProxy, Overrides, UnknownHosts, proxy_url};
 use herdguard_server::Embedded;
 use tracing::Level;
 
@@ -27,6 +27,9 @@ const DRAIN: Duration = Duration::from_secs(1);
 pub struct Args {
     #[command(flatten)]
     settings: Settings,
+    /// The most that the program may spend, in USD, at the known LLM hosts and on any upstream
+    #[arg(long, value_name = "AMOUNT", allow_negative_numbers = true)]
+    max_spend: Option<String>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -34,7 +37,12 @@ pub struct Args {
 
 pub fn run(args: Args) -> ExitCode {
     let any_port = || Some("127.0.0.1:0".to_owned());
-    let load = args.settings.loader(any_port(), any_port());
+    let load = args.settings.loader(Overrides {
+        listen: any_port(),
+        admin: any_port(),
+        max_spend: args.max_spend,
+        ..Overrides::default()
+    });
     let Some(config) = reported(load()) else { return Exit::CouldNotRun.into() };
     guard(config, &args.command).unwrap_or_else(|error| output::could_not_run(error).into())
 }
@@ -53,11 +61,12 @@ fn guard(mut config: Config, words: &[OsString]) -> Result<ExitCode, String> {
     command.env("HERDGUARD_ADMIN", guard.admin.to_string());
 
     let ended = child::supervise(command);
-    let tallies = guard.tallies();
-    drop((guard, log));
+    let (tallies, status) = guard.finish();
+    drop(log);
     Ok(match ended {
         Ok(code) => {
-            summary::lines(&tallies).iter().for_each(|line| output::note(line));
+            // If stderr fails, there is nowhere left to say so.
+            let _ = summary::write(&mut std::io::stderr(), &tallies, &status);
             code.into()
         }
         Err(error) => {

@@ -1,8 +1,12 @@
 //! What `run` says once its command has ended.
 
-use herdguard_server::Tally;
+use std::io::{self, Write};
 
-use crate::output::{money, with_commas};
+use herdguard_server::Tally;
+use herdguard_server::wire::Status;
+
+use crate::output::{counted, money, with_commas};
+use crate::receipt;
 
 const NO_CALL: &str = "\
 warning: no call to an upstream came through herdguard. If the command made any, likely causes are:
@@ -14,14 +18,20 @@ warning: no call to an upstream came through herdguard. If the command made any,
   - Go never uses a proxy for localhost
   - the host or port that it calls is not the one in the upstream's URL";
 
-fn counted(count: u64, one: &str, many: &str) -> String {
-    format!("{} {}", with_commas(count), if count == 1 { one } else { many })
-}
-
-/// A line for each upstream that was called.
-pub fn lines(tallies: &[Tally]) -> Vec<String> {
-    let lines: Vec<_> = tallies.iter().filter(|tally| tally.calls > 0).map(line).collect();
-    if lines.is_empty() { vec![NO_CALL.to_owned()] } else { lines }
+/// A line for each upstream that was called, and then what the calls cost.
+pub fn write(out: &mut dyn Write, tallies: &[Tally], status: &Status) -> io::Result<()> {
+    if tallies.iter().all(|tally| tally.calls == 0) {
+        return writeln!(out, "{NO_CALL}");
+    }
+    for tally in tallies.iter().filter(|tally| tally.calls > 0) {
+        writeln!(out, "{}", line(tally))?;
+    }
+    receipt::write(out, "", status)?;
+    for cap in status.spend.iter().filter(|limit| limit.per == "run") {
+        let used = cap.used.as_deref().unwrap_or("0");
+        writeln!(out, "herdguard: spent {used} of {} {}", cap.limit, cap.currency)?;
+    }
+    Ok(())
 }
 
 fn line(tally: &Tally) -> String {

@@ -1,4 +1,4 @@
-//! `herdguard status`, `pause`, `resume` and `quota`: looking at and steering a running guard.
+//! `herdguard status`, `pause`, `resume`, `quota` and `spend`: looking at and steering a running guard.
 
 mod reach;
 mod text;
@@ -42,10 +42,33 @@ pub struct SetArgs {
     /// The units used so far in this period
     #[arg(value_parser = units, allow_negative_numbers = true)]
     used: u64,
-    /// Which quota, if there are several
+    #[command(flatten)]
+    which: Which,
+}
+
+#[derive(clap::Subcommand)]
+pub enum SpendCommand {
+    /// Set how much has been spent in the current period, as when starting mid-month
+    Set(SetSpentArgs),
+}
+
+#[derive(clap::Args)]
+pub struct SetSpentArgs {
+    /// The upstream, or '*' for the limit over all of them
+    name: String,
+    /// The money spent so far in this period, such as 12.50
+    #[arg(allow_negative_numbers = true)]
+    used: String,
+    #[command(flatten)]
+    which: Which,
+}
+
+#[derive(clap::Args)]
+struct Which {
+    /// Which limit, if there are several
     #[arg(long, value_parser = ["hour", "day", "month"], ignore_case = true)]
     per: Option<String>,
-    /// Set the quota of this route, and not the upstream's
+    /// Set the limit of this route, and not the upstream's
     #[arg(long)]
     route: Option<String>,
     #[command(flatten)]
@@ -89,12 +112,26 @@ pub fn set_paused(args: PauseArgs, paused: bool) -> ExitCode {
 }
 
 pub fn quota(QuotaCommand::Set(args): QuotaCommand) -> ExitCode {
-    let SetArgs { name, used, per, route, reach } = args;
+    let SetArgs { name, used, which: Which { per, route, reach } } = args;
     reach.run(|client| {
         let quota = client.set_used(&name, &SetUsed { used, per, route })?.quota;
         let place = text::place(&name, quota.route.as_deref());
         let [used, limit] = [quota.used.unwrap_or(used), quota.limit].map(with_commas);
         let line = format!("{place} has used {used} of {limit} this {}", quota.per);
+        Ok(output::result(Exit::Clean, |out| writeln!(out, "{line}")))
+    })
+}
+
+pub fn spend(SpendCommand::Set(args): SpendCommand) -> ExitCode {
+    let SetSpentArgs { name, used, which: Which { per, route, reach } } = args;
+    reach.run(|client| {
+        let spend = client.set_spent(&name, &SetUsed { used: used.clone(), per, route })?.spend;
+        let (place, used) =
+            (text::place(&name, spend.route.as_deref()), spend.used.unwrap_or(used));
+        let line = format!(
+            "{place} has spent {used} of {} {} this {}",
+            spend.limit, spend.currency, spend.per
+        );
         Ok(output::result(Exit::Clean, |out| writeln!(out, "{line}")))
     })
 }

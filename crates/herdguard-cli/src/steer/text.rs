@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
-use herdguard_server::wire::{Health, Quota, Status, Store};
+use herdguard_server::wire::{Health, Quota, Spend, Status, Store};
 use jiff::Timestamp;
 
 use crate::output::{money, with_commas};
+use crate::receipt;
 use crate::table::{Align, aligned_columns};
 
 const UNKNOWN: &str = "-";
@@ -38,7 +39,8 @@ pub fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
             let counts = [quota.used, Some(quota.limit), quota.remaining, quota.drift];
             let [used, limit, left, drift] = counts.map(|n| n.map_or(UNKNOWN.into(), with_commas));
             let spend = quota.spend.as_ref().map_or(UNKNOWN.into(), |spend| priced(spend, quota));
-            let resets = quota.resets_at.as_ref().map_or(UNKNOWN.into(), |at| local(at, quota));
+            let resets =
+                quota.resets_at.as_ref().map_or(UNKNOWN.into(), |at| local(at, &quota.timezone));
             quotas.push(vec![place, quota.per.clone(), used, limit, left, drift, spend, resets]);
         }
     }
@@ -49,9 +51,44 @@ pub fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
         let head = ["QUOTA", "PER", "USED", "LIMIT", "LEFT", "DRIFT", "SPEND", "RESETS"];
         aligned_columns(out, Align::Left, &head, quotas)?;
     }
+    write_spend(out, status, &mut notes)?;
+    receipt::write(out, "\nSince this guard started:\n", status)?;
     writeln!(out)?;
     notes.iter().try_for_each(|note| writeln!(out, "{note}"))?;
     writeln!(out, "store: {}", store(&status.store))
+}
+
+fn write_spend(out: &mut dyn Write, status: &Status, notes: &mut Vec<String>) -> io::Result<()> {
+    let totals = status.spend.iter().map(|limit| ("all upstreams".to_owned(), limit));
+    let own = status.upstreams.iter().flat_map(|upstream| {
+        upstream.spend.iter().map(|limit| (place(&upstream.name, limit.route.as_deref()), limit))
+    });
+    let mut rows = Vec::new();
+    for (place, limit) in totals.chain(own) {
+        let Spend { per, currency, timezone, forecast, .. } = limit;
+        if let Some((forecast, at)) =
+            forecast.as_ref().and_then(|it| Some((it, it.runs_out_at.as_ref()?)))
+        {
+            let (pace, at) = (money(&forecast.per_day, Some(currency)), local(at, timezone));
+            notes.push(format!("{place}, this {per}: at {pace} a day the money runs out on {at}"));
+        }
+        let known = |figure: Option<String>| figure.unwrap_or(UNKNOWN.to_owned());
+        rows.push(vec![
+            place,
+            per.clone(),
+            known(limit.used.clone()),
+            known(limit.reserved.clone()),
+            money(&limit.limit, Some(currency)),
+            known(forecast.as_ref().map(|forecast| forecast.projected.clone())),
+            known(limit.resets_at.as_ref().map(|at| local(at, timezone))),
+        ]);
+    }
+    if rows.is_empty() {
+        return Ok(());
+    }
+    writeln!(out)?;
+    let head = ["SPEND", "PER", "USED", "RESERVED", "LIMIT", "FORECAST", "RESETS"];
+    aligned_columns(out, Align::Left, &head, rows)
 }
 
 /// `courier`, or `courier/reserve` on a route.
@@ -67,7 +104,7 @@ fn forecast_note(quota: &Quota) -> Option<String> {
             let [pace, lasting] = [forecast.per_day, forecast.affordable_per_day].map(with_commas);
             format!(
                 "at {pace} a day it runs out on {}; {lasting} a day would last",
-                local(at, quota)
+                local(at, &quota.timezone)
             )
         }
         None if quota.remaining == Some(0) => "the limit is reached".to_owned(),
@@ -85,8 +122,8 @@ fn priced(amount: &str, quota: &Quota) -> String {
 }
 
 /// In the provider's time zone, where a reset falls on a round hour.
-fn local(at: &str, quota: &Quota) -> String {
-    let zoned = at.parse::<Timestamp>().and_then(|at| at.in_tz(&quota.timezone));
+fn local(at: &str, timezone: &str) -> String {
+    let zoned = at.parse::<Timestamp>().and_then(|at| at.in_tz(timezone));
     zoned.map_or_else(|_| at.to_owned(), |at| at.strftime("%Y-%m-%d %H:%M %Z").to_string())
 }
 

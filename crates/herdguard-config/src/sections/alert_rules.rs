@@ -134,6 +134,14 @@ rules! {
         after: duration(duration_or_zero),
         clear_after: duration(positive_duration)
     }
+    "spend-pace" => spend_pace {
+        projected: percentage(parse_percent),
+        min_used: percentage(share)
+    }
+    "spend-low" => spend_low { left: percentage(share) }
+    "spend-spent" => spend_spent {}
+    "unpriced" => unpriced { clear_after: duration(positive_duration) }
+    "agent-loop" => agent_loop { clear_after: duration(positive_duration) }
 }
 
 fn share(text: &str) -> Result<Percent, Invalid> {

@@ -9,8 +9,10 @@ use super::breaker::{self, Breaker};
 use super::classify::{self, Classify};
 use super::limits::{self, LimitSettings};
 use super::loops::{self, Loops};
+use super::metering::{self, MeterSettings};
 use super::quota::Quotas;
 use super::retry::{self, Retry};
+use super::spend::Written;
 use super::timeout::{self, warn_above_total, warn_of_stretched_total};
 use crate::key::{Keys, Shape};
 use crate::kind::{choice, duration};
@@ -22,7 +24,8 @@ use crate::units::duration_or_zero;
 use crate::yaml::Node;
 
 /// The keys that `defaults`, an upstream and a route all have.
-pub(super) const POLICY_KEYS: &[&dyn Keys] = &[&SECTION_KEYS, &limits::KEYS, &KEYS];
+pub(super) const POLICY_KEYS: &[&dyn Keys] =
+    &[&SECTION_KEYS, &limits::KEYS, &metering::KEYS, &KEYS];
 
 const SECTION_KEYS: Table<CallPolicy> = keys! {
     /// A provider's safe retries, signals and buckets; by default, that of the URL's host
@@ -53,7 +56,12 @@ pub(super) const KEYS: Table<CallPolicy> = keys! {
 
 /// An effective policy as `check` prints it, which can be pasted back into a configuration.
 pub fn show_policy(calls: &CallPolicy, limits: &Limits) -> Shown {
-    let groups = [SECTION_KEYS.entries(calls), limits::KEYS.entries(limits), KEYS.entries(calls)];
+    let groups = [
+        SECTION_KEYS.entries(calls),
+        limits::KEYS.entries(limits),
+        metering::KEYS.entries(&calls.metering),
+        KEYS.entries(calls),
+    ];
     Shown::Map(groups.concat())
 }
 
@@ -72,6 +80,7 @@ pub(super) struct Layer<'n> {
     loops: Loops,
     limits: LimitSettings,
     pub quotas: Quotas<'n>,
+    pub metering: MeterSettings<'n>,
     classify: Classify,
     /// Where `timeout.attempt` and `wait` were written, unless a lower level has set the total.
     attempt_at: Option<&'n Node>,
@@ -79,7 +88,8 @@ pub(super) struct Layer<'n> {
 }
 
 impl<'n> Layer<'n> {
-    pub fn built_in() -> Self {
+    /// `totals` are the limits over all upstreams.
+    pub fn built_in(totals: Vec<Written<'n>>) -> Self {
         Self {
             calls: CallPolicy::default(),
             profile: None,
@@ -89,6 +99,7 @@ impl<'n> Layer<'n> {
             loops: Loops::default(),
             limits: LimitSettings::built_in(),
             quotas: Quotas::default(),
+            metering: MeterSettings::under(totals),
             classify: Classify::default(),
             attempt_at: None,
             wait_at: None,
@@ -102,7 +113,13 @@ impl<'n> Layer<'n> {
 
     /// A route starts with no limits of its own, since the upstream's apply to it anyway.
     pub fn for_route(&self) -> Self {
-        Self { limits: LimitSettings::default(), quotas: Quotas::default(), ..self.clone() }
+        let metering = self.metering.for_route(self.limits.has_tokens());
+        Self {
+            limits: LimitSettings::default(),
+            quotas: Quotas::default(),
+            metering,
+            ..self.clone()
+        }
     }
 
     /// The size of the lists that a copy of this layer holds.
@@ -134,6 +151,7 @@ impl<'n> Layer<'n> {
         if let Some(node) = fields.section("quota") {
             self.quotas.apply(reader, node);
         }
+        self.metering.apply(reader, fields);
         self.classify.apply(reader, fields);
         KEYS.read(&mut self.calls, reader, fields);
         self.wait_at = fields.get("wait").or(self.wait_at);
@@ -147,16 +165,19 @@ impl<'n> Layer<'n> {
         let wait = ("wait", self.calls.wait);
         warn_above_total(reader, self.wait_at, "wait-above-timeout", wait, total);
         let profile = self.profile.unwrap_or(Profile::NONE);
+        let mut limits = self.limits.finish(self.quotas.finish(reader));
+        let metering = self.metering.finish(reader, &profile, &mut limits);
         let calls = CallPolicy {
             profile,
             lane_fields: profile.lane_fields.iter().map(|&field| field.to_owned()).collect(),
             buckets: profile.buckets_below(&self.base),
             retry: self.retry.finish(reader, &profile, self.breaker.is_off()),
             breaker: self.breaker.finish(reader, total),
-            loops: self.loops.finish(),
+            loops: self.loops.finish(metering.is_under_spend),
             classify: self.classify.finish(&profile),
+            metering,
             ..self.calls
         };
-        (calls, self.limits.finish(self.quotas.finish(reader)))
+        (calls, limits)
     }
 }

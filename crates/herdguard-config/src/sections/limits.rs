@@ -1,8 +1,8 @@
-//! `rate` and `concurrency`.
+//! `rate`, `tokens` and `concurrency`.
 
 use herdguard_core::policy::{Limits, Quota, RateLimit, UpstreamPolicy};
 
-use super::quota;
+use super::{quota, spend};
 use crate::fault::Fault;
 use crate::key::{Section, Shape};
 use crate::reader::{Fields, Reader};
@@ -18,10 +18,15 @@ pub(super) const KEYS: Table<Limits> = keys! {
         show |limits| Some(CONCURRENCY_KEYS.show(&limits.concurrency.or(limits.max_unanswered)?));
     /// Attempts in a period, such as `60/s`; a list of limits; or `off`
     "rate": Shape::Sections(&RATE),
-        show |limits| Some(Shown::list(&limits.rates, |rate| RATE_KEYS.show(rate)).inline());
+        show |limits| Some(show_rates(&limits.rates));
     /// Units in a calendar period, such as `100000/month`; a list of quotas; or `off`
     "quota": Shape::Sections(&quota::SECTION),
-        show |limits| Some(Shown::list(&limits.quotas, |quota| quota::KEYS.show(quota)));
+        show |limits| Some(Shown::list(&limits.quotas, quota::show));
+    /// Money in a calendar period, such as `50 USD/day`; a list of limits; or `off`
+    "spend": Shape::Sections(&spend::SECTION), show |limits| spend::show_spend(&limits.spend);
+    /// A model's tokens in a period, such as `200_000/min`; a list of limits; or `off`
+    "tokens": Shape::Sections(&RATE),
+        show |limits| (!limits.tokens.is_empty()).then(|| show_rates(&limits.tokens));
 };
 
 pub(super) const RATE: Section = Section {
@@ -33,11 +38,15 @@ pub(super) const RATE: Section = Section {
 };
 
 const RATE_KEYS: Table<RateLimit> = keys! {
-    /// Attempts in a period, such as `60/s`
+    /// Attempts or tokens in a period, such as `60/s`
     "limit": Shape::Text, show |rate| Some(Shown::Text(format_frequency(rate.limit)));
-    /// Attempts that may leave at once
+    /// How many may be used at once
     "burst": Shape::Number, show |rate| Some(Shown::Number(rate.burst));
 };
+
+fn show_rates(rates: &[RateLimit]) -> Shown {
+    Shown::list(rates, |rate| RATE_KEYS.show(rate)).inline()
+}
 
 pub(super) const CONCURRENCY: Section = Section {
     name: "concurrency",
@@ -60,8 +69,12 @@ const MAX_BURST_MILLIS: u128 = 366 * 86_400_000;
 pub(super) struct LimitSettings {
     concurrency: Option<u32>,
     max_unanswered: Option<u32>,
-    rates: Vec<Rate>,
+    rates: Rates,
+    tokens: Rates,
 }
+
+#[derive(Clone, Default)]
+struct Rates(Vec<Rate>);
 
 #[derive(Clone, Copy)]
 struct Rate {
@@ -85,38 +98,59 @@ impl LimitSettings {
             reader.set(&mut self.concurrency, limit, count);
         }
         if let Some(node) = fields.section("rate") {
-            self.apply_rate(reader, node);
+            self.rates.apply(reader, node);
+        }
+        if let Some(node) = fields.section("tokens") {
+            self.tokens.apply(reader, node);
         }
     }
 
-    fn apply_rate(&mut self, reader: &mut Reader, node: &Node) {
+    pub fn has_tokens(&self) -> bool {
+        !self.tokens.0.is_empty()
+    }
+
+    pub fn finish(self, quotas: Vec<Quota>) -> Limits {
+        Limits {
+            concurrency: self.concurrency,
+            max_unanswered: self.max_unanswered.filter(|_| self.concurrency.is_none()),
+            rates: self.rates.finish(|rate| rate.burst),
+            // As at the providers, a whole period's tokens can be used at once.
+            tokens: self.tokens.finish(|rate| rate.limit.count),
+            quotas,
+            spend: Vec::new(),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(self.rates.0.as_slice()) + size_of_val(self.tokens.0.as_slice())
+    }
+}
+
+impl Rates {
+    fn apply(&mut self, reader: &mut Reader, node: &Node) {
         let inherited = match &node.value {
             Value::Map(entries) if entries.is_empty() => return,
             Value::Text(_) => match reader.value(node, |text| Ok(switch(text))) {
-                Some(Ok(false)) | None => return self.rates.clear(),
+                Some(Ok(false)) | None => return self.0.clear(),
                 Some(_) => self.only_rate(),
             },
             Value::List(_) => None,
             _ => self.only_rate(),
         };
         let items = reader.items(node);
-        self.rates = items.iter().filter_map(|item| rate(reader, item, inherited)).collect();
+        self.0 = items.iter().filter_map(|item| rate(reader, item, inherited)).collect();
     }
 
     fn only_rate(&self) -> Option<Rate> {
-        self.rates.first().copied().filter(|_| self.rates.len() == 1)
+        self.0.first().copied().filter(|_| self.0.len() == 1)
     }
 
-    pub fn finish(self, quotas: Vec<Quota>) -> Limits {
-        let rate =
-            |Rate { limit, burst }| RateLimit { burst: burst.unwrap_or(limit.burst), ..limit };
-        let rates = self.rates.into_iter().map(rate).collect();
-        let max_unanswered = self.max_unanswered.filter(|_| self.concurrency.is_none());
-        Limits { concurrency: self.concurrency, max_unanswered, rates, quotas }
-    }
-
-    pub fn bytes(&self) -> usize {
-        size_of_val(self.rates.as_slice())
+    fn finish(self, default_burst: fn(&RateLimit) -> u64) -> Vec<RateLimit> {
+        let rate = |Rate { limit, burst }| RateLimit {
+            burst: burst.unwrap_or(default_burst(&limit)),
+            ..limit
+        };
+        self.0.into_iter().map(rate).collect()
     }
 }
 

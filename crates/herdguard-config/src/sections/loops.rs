@@ -17,6 +17,8 @@ use crate::yaml::Node;
 /// Each level is another pass over the object that holds it.
 const MAX_FIELD_DEPTH: usize = 8;
 
+const AGENT_REPEATS_UNDER_SPEND: u32 = 10;
+
 pub(super) const SECTION: Section = Section {
     name: "loops",
     place: "in `loops`",
@@ -36,6 +38,11 @@ pub(super) const KEYS: Table<LoopPolicy> = keys! {
     ignore_fields: list(field, |name| Shown::text(name), None);
     /// The most that one request may be repeated, as a rate
     max_repeats: Kind::new(Shape::Text, max_repeats, show_max_repeats), default "off";
+    /// An agent is refused once it has repeated the same tool calls and results this often; 10
+    /// under a `spend` limit, and otherwise `off`
+    agent_repeats: Kind::new(Shape::Types(&["integer", "string", "boolean"]), agent_repeats, show_agent_repeats);
+    /// Tools whose repeats are neither reported nor refused
+    ignore_tools: list(|name| Ok(name.to_owned()), |name| Shown::text(name), None);
 };
 
 /// The settings outlive `off`, for a lower level that switches the guard back on.
@@ -43,6 +50,7 @@ pub(super) const KEYS: Table<LoopPolicy> = keys! {
 pub(super) struct Loops {
     off: bool,
     policy: LoopPolicy,
+    is_agent_repeats_written: bool,
 }
 
 impl Loops {
@@ -53,14 +61,19 @@ impl Loops {
         self.off = false;
         let fields = reader.mapping(node, &SECTION);
         KEYS.read(&mut self.policy, reader, &fields);
+        self.is_agent_repeats_written |= fields.get("agent_repeats").is_some();
     }
 
-    pub fn finish(self) -> Option<LoopPolicy> {
+    pub fn finish(mut self, is_under_spend: bool) -> Option<LoopPolicy> {
+        if is_under_spend && !self.is_agent_repeats_written {
+            self.policy.agent_repeats = Some(AGENT_REPEATS_UNDER_SPEND);
+        }
         (!self.off).then_some(self.policy)
     }
 
     pub fn bytes(&self) -> usize {
-        bytes_of(&self.policy.ignore_params) + bytes_of(&self.policy.ignore_fields)
+        let LoopPolicy { ignore_params, ignore_fields, ignore_tools, .. } = &self.policy;
+        bytes_of(ignore_params) + bytes_of(ignore_fields) + bytes_of(ignore_tools)
     }
 }
 
@@ -77,6 +90,14 @@ fn max_repeats(text: &str) -> Result<Option<Frequency>, Invalid> {
 
 fn show_max_repeats(limit: &Option<Frequency>) -> Shown {
     limit.map(format_frequency).map_or(Shown::OFF, Shown::Text)
+}
+
+fn agent_repeats(text: &str) -> Result<Option<u32>, Invalid> {
+    if switch(text) == Ok(false) { Ok(None) } else { parse_count(text, 2..=1000).map(Some) }
+}
+
+fn show_agent_repeats(limit: &Option<u32>) -> Shown {
+    limit.map_or(Shown::OFF, |limit| Shown::Number(limit.into()))
 }
 
 fn parameter(text: &str) -> Result<String, Invalid> {

@@ -11,6 +11,7 @@ mod alert_rules;
 mod alerts;
 mod alike;
 mod breaker;
+mod caps;
 mod classify;
 mod copy_budget;
 mod email;
@@ -20,11 +21,14 @@ mod layer;
 mod limits;
 mod listeners;
 mod loops;
+mod metering;
 mod ordered;
+mod prices;
 mod quota;
 mod retry;
 mod root;
 mod routes;
+mod spend;
 #[cfg(test)]
 mod tests;
 mod timeout;
@@ -34,7 +38,9 @@ mod usage;
 
 pub use forwarding::proxy_url;
 pub use layer::show_policy;
+pub use prices::show_price;
 pub(super) use root::{admin_address, admin_token, read};
+pub use spend::show_spend;
 pub use usage::show_usage;
 
 use crate::key::Section;
@@ -58,6 +64,9 @@ pub(super) const SUGGESTED: &[&Section] = &[
     &quota::SECTION,
     &quota::OVERAGE,
     &usage::SECTION,
+    &spend::SECTION,
+    &metering::METER,
+    &prices::SECTION,
     &classify::SECTION,
     &tls::SECTION,
     &alerts::SECTION,

@@ -18,13 +18,17 @@ pub(super) const SECTION: Section = Section {
     name: "quota",
     place: "in `quota`",
     example: "quota: {limit: 100000, per: month}",
-    keys: &[&KEYS],
+    keys: &[&LIMIT_KEY, &PERIOD_KEYS, &KEYS],
     ..Section::MAPPING_OR_VALUE
 };
 
-pub(super) const KEYS: Table<Quota> = keys! {
+const LIMIT_KEY: Table<Quota> = keys! {
     /// Units in a period
     limit: count(0..=MAX_UNITS);
+};
+
+/// `spend` has these too.
+pub(super) const PERIOD_KEYS: Table<Quota> = keys! {
     /// The period
     per: period(), default "month";
     /// An IANA name
@@ -32,6 +36,9 @@ pub(super) const KEYS: Table<Quota> = keys! {
     /// The day on which a month starts
     reset_day: count(1..=31u8), default 1,
         show |quota| (quota.per == Per::Month).then_some(Shown::Number(quota.reset_day.into()));
+};
+
+pub(super) const KEYS: Table<Quota> = keys! {
     /// `allow` goes on until `overage.max_spend`
     on_limit: choice::<OnLimit>(), default "block";
     /// The price of units over the limit
@@ -62,6 +69,10 @@ pub(super) const OVERAGE_KEYS: Table<Overage> = keys! {
 
 pub(super) const FREE_OVERAGE: Overage =
     Overage { price: Money::from_billionths(0), per: 1, currency: None, max_spend: None };
+
+pub(super) fn show(quota: &Quota) -> Shown {
+    Shown::Map([LIMIT_KEY, PERIOD_KEYS, KEYS].map(|table| table.entries(quota)).concat()).inline()
+}
 
 #[derive(Clone, Default)]
 pub(super) struct Quotas<'n>(Vec<Draft<'n>>);
@@ -138,7 +149,9 @@ impl<'n> Draft<'n> {
         if self.limit_at.is_none() {
             reader.require(node, &fields, "limit", "100000");
         }
-        KEYS.read(&mut self.quota, reader, &fields);
+        for table in [LIMIT_KEY, PERIOD_KEYS, KEYS] {
+            table.read(&mut self.quota, reader, &fields);
+        }
         match fields.get("reset_day") {
             Some(node) => self.reset_day_at = Some(node),
             None => self.drop_inherited_reset_day(),
@@ -215,11 +228,20 @@ pub(super) fn units(text: &str) -> Result<u64, Invalid> {
 
 /// `100000/month`, or `100000 per month`.
 fn short_form(text: &str) -> Result<(u64, Per), Invalid> {
+    let unsplit = Invalid::new("is not a count with a period")
+        .help("write it like `100000/month`, `5000/day` or `200/hour`, or `off`");
+    with_period(text, units, unsplit)
+}
+
+/// `unsplit` is the mistake of a text that has no period.
+pub(super) fn with_period<T>(
+    text: &str,
+    parse_limit: fn(&str) -> Result<T, Invalid>,
+    unsplit: Invalid,
+) -> Result<(T, Per), Invalid> {
     let lower = text.to_lowercase();
-    let Some((limit, per)) = lower.split_once('/').or_else(|| lower.split_once(" per ")) else {
-        return Err(Invalid::new("is not a count with a period")
-            .help("write it like `100000/month`, `5000/day` or `200/hour`, or `off`"));
-    };
+    let (limit, per) =
+        lower.split_once('/').or_else(|| lower.split_once(" per ")).ok_or(unsplit)?;
     let per = match per.trim() {
         "h" | "hr" => Per::Hour,
         "d" => Per::Day,
@@ -229,7 +251,7 @@ fn short_form(text: &str) -> Result<(u64, Per), Invalid> {
             ..invalid
         })?,
     };
-    Ok((units(limit.trim())?, per))
+    Ok((parse_limit(limit.trim())?, per))
 }
 
 /// The schema lists the periods from the longest, which is the default.

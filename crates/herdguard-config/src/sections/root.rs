@@ -5,9 +5,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use herdguard_core::detect::Thresholds;
+use herdguard_meter::PriceTable;
 
 use super::listeners::Listeners;
-use super::{access, alert_rules, alerts, forwarding, upstreams};
+use super::upstreams::Above;
+use super::{access, alert_rules, alerts, caps, forwarding, prices, spend, upstreams};
 use crate::address::{host_name, listener, loopback};
 use crate::key::{Section, Shape};
 use crate::kind::{count, duration};
@@ -16,7 +18,7 @@ use crate::spelling::switch;
 use crate::table::{Table, keys};
 use crate::units::{Invalid, duration_or_zero};
 use crate::yaml::Node;
-use crate::{AccessLogTarget, Config, DEFAULT_ADMIN, Location, Overrides, Secret};
+use crate::{AccessLogTarget, Config, DEFAULT_ADMIN, Location, Overrides, Secret, llm_hosts};
 
 pub(super) const SECTION: Section = Section {
     place: "at the top level",
@@ -47,6 +49,10 @@ const KEYS: Table<Config> = keys! {
     fleet_size: count(1..=100_000u32), default 10;
     /// `stdout` or a file, for a line of JSON on each attempt or refusal
     "access_log": Shape::Text, default "off";
+    /// Money in a period for all upstreams together, such as `200 USD/day`, or a list of limits
+    "spend": Shape::Sections(&spend::SECTION);
+    /// A newer copy of genai-prices' data file, in place of the built-in one
+    "price_table": Shape::Text;
 };
 
 const SECTION_KEYS: Table<()> = keys! {
@@ -64,6 +70,7 @@ pub(crate) fn read(
     root: &Node,
     overrides: &Overrides,
     file: Option<&Path>,
+    env: &dyn Fn(&str) -> Option<String>,
 ) -> Config {
     let fields = reader.mapping(root, &SECTION);
     let auth = fields.section("auth");
@@ -102,6 +109,19 @@ pub(crate) fn read(
     if let Some(node) = alerts.section("rules") {
         alert_rules::apply(&mut rules, reader, node);
     }
+    let mut price_table = PriceTable::built_in();
+    reader.set(&mut price_table, fields.get("price_table"), |text| prices::table(text, folder));
+    let total = fields.section("spend").map(|node| spend::read(reader, node)).unwrap_or_default();
+    let max_spend = flag("--max-spend", &overrides.max_spend);
+    let run = max_spend.as_ref().and_then(|node| Some((reader.value(node, spend::for_run)?, node)));
+    let above = Above {
+        rules: &rules,
+        totals: total.iter().chain(&run).cloned().collect(),
+        price_table: &price_table,
+        flags: &overrides.upstreams,
+        implied: if max_spend.is_some() { llm_hosts::all(env) } else { Vec::new() },
+    };
+
     let mut config = Config {
         listen: listen.unwrap_or(default_listen),
         admin: admin.unwrap_or(default_admin),
@@ -113,9 +133,13 @@ pub(crate) fn read(
         store_is_written: fields.get("store").is_some(),
         access_log: None,
         alerts: alerts::read(reader, &alerts, data_folder.join("alerts")),
-        upstreams: upstreams::read(reader, &fields, &overrides.upstreams, &rules, &mut listeners),
+        upstreams: upstreams::read(reader, &fields, above, &mut listeners),
         forwarding: forwarding::read(reader, &fields, &listeners),
         data_folder,
+        thresholds: rules,
+        spend: total.iter().map(|(limit, _)| limit.clone()).collect(),
+        run_spend: run.map(|(limit, _)| limit),
+        price_table,
         // `KEYS` fills these in.
         workers: None,
         drain: Duration::ZERO,
@@ -124,6 +148,9 @@ pub(crate) fn read(
     KEYS.set_defaults(&mut config, reader);
     KEYS.read(&mut config, reader, &fields);
     reader.set(&mut config.access_log, fields.get("access_log"), |text| access_log(text, folder));
+    if let Some((_, node)) = total.first() {
+        caps::warn_of_tunnels(reader, node, config.forwarding.unknown_hosts);
+    }
     config.alerts.proxy.clone_from(&config.forwarding.proxy);
     config
 }

@@ -5,6 +5,7 @@ use http::Method;
 
 use super::copy_budget::CopyBudget;
 use super::layer::{Layer, POLICY_KEYS};
+use super::metering::MeterSettings;
 use super::{quota, usage};
 use crate::address::name;
 use crate::fault::Fault;
@@ -61,13 +62,15 @@ pub(super) fn read<'n>(
     upstream: &Layer<'n>,
     quotas: &[Quota],
     budget: &mut CopyBudget,
-) -> Vec<RoutePolicy> {
-    let mut routes = Vec::new();
+) -> Vec<(RoutePolicy, MeterSettings<'n>)> {
+    let (mut routes, mut settings) = (Vec::new(), Vec::new());
     for item in reader.items(node) {
         if !budget.covers(reader, upstream.bytes()) {
             break;
         }
-        let Some(route) = route(reader, item, upstream, quotas, &routes) else { continue };
+        let Some((route, metering)) = route(reader, item, upstream, quotas, &routes) else {
+            continue;
+        };
         if let Some(earlier) = shadow(&route, &routes) {
             let message = format!(
                 "no call reaches route `{}`, as `{}` matches first; move it above that route",
@@ -76,8 +79,9 @@ pub(super) fn read<'n>(
             reader.warn(item, "shadowed-route", message);
         }
         routes.push(route);
+        settings.push(metering);
     }
-    routes
+    routes.into_iter().zip(settings).collect()
 }
 
 fn route<'n>(
@@ -86,7 +90,7 @@ fn route<'n>(
     upstream: &Layer<'n>,
     quotas: &[Quota],
     earlier: &[RoutePolicy],
-) -> Option<RoutePolicy> {
+) -> Option<(RoutePolicy, MeterSettings<'n>)> {
     let fields = reader.mapping(node, &SECTION);
     let unused_name = |text: &str| {
         if earlier.iter().any(|route| route.name == text) {
@@ -105,11 +109,12 @@ fn route<'n>(
     let mut layer = upstream.clone();
     layer.apply(reader, &fields);
     usage::refuse(reader, layer.quotas.take_usage());
+    let metering = layer.metering.clone();
     let (calls, limits) = layer.finish(reader);
     let cost = fields.get("cost").and_then(|node| cost(reader, node, quotas, &limits.quotas));
     let methods = methods.unwrap_or_default();
     let name = name?;
-    Some(RoutePolicy {
+    let route = RoutePolicy {
         id: RouteId::of(&name),
         name,
         path: path?,
@@ -117,7 +122,8 @@ fn route<'n>(
         cost: cost.unwrap_or(1),
         calls: calls.into(),
         limits,
-    })
+    };
+    Some((route, metering))
 }
 
 fn cost(reader: &mut Reader, node: &Node, upstream: &[Quota], own: &[Quota]) -> Option<u64> {

@@ -1,19 +1,23 @@
 //! `upstreams`, the `defaults` beneath them and the `--upstream` flags above them.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use herdguard_core::detect::Thresholds;
 use herdguard_core::policy::UpstreamPolicy;
 use herdguard_core::redact;
+use herdguard_meter::{ModelPrice, PriceTable, Prices};
 use http::HeaderName;
+use url::Url;
 
 use super::alike::Alike;
 use super::copy_budget::CopyBudget;
 use super::headers::kept_header;
 use super::layer::{Layer, POLICY_KEYS};
 use super::listeners::Listeners;
+use super::spend::Written;
 use super::tls::{self, Tls};
-use super::{SUGGESTED, alert_rules, routes, usage};
+use super::{SUGGESTED, alert_rules, caps, prices, routes, usage};
 use crate::address::{name, upstream_url};
 use crate::fault::Fault;
 use crate::key::{Section, Shape, where_valid};
@@ -62,6 +66,8 @@ const CONNECTION_KEYS: Table<Connection> = keys! {
     protocol: choice::<Protocol>(), default "auto";
     /// Headers to let through that the guard would drop
     keep_headers: list(kept_header, |name| Shown::text(name), None), default [];
+    /// Prices for a million tokens, over the built-in ones; `default` is for models with none
+    "model_prices": Shape::Named(&prices::SECTION);
 };
 
 /// What an upstream inherits from `defaults`.
@@ -70,6 +76,7 @@ struct Settings<'n> {
     layer: Layer<'n>,
     tls: Tls<'n>,
     connection: Connection,
+    model_prices: Vec<(String, ModelPrice)>,
 }
 
 #[derive(Clone, Default)]
@@ -80,10 +87,15 @@ struct Connection {
 }
 
 impl<'n> Settings<'n> {
-    fn built_in(reader: &mut Reader) -> Self {
+    fn built_in(reader: &mut Reader, totals: Vec<Written<'n>>) -> Self {
         let mut connection = Connection::default();
         CONNECTION_KEYS.set_defaults(&mut connection, reader);
-        Self { layer: Layer::built_in(), tls: Tls::default(), connection }
+        Self {
+            layer: Layer::built_in(totals),
+            tls: Tls::default(),
+            connection,
+            model_prices: Vec::new(),
+        }
     }
 
     fn apply(&mut self, reader: &mut Reader, fields: &Fields<'n>) {
@@ -92,6 +104,15 @@ impl<'n> Settings<'n> {
             self.tls.apply(reader, node);
         }
         CONNECTION_KEYS.read(&mut self.connection, reader, fields);
+        if let Some(node) = fields.section("model_prices") {
+            prices::apply(&mut self.model_prices, reader, node);
+        }
+    }
+
+    /// The size of the lists that a copy holds.
+    fn bytes(&self) -> usize {
+        let names: usize = self.model_prices.iter().map(|(name, _)| name.len()).sum();
+        self.layer.bytes() + size_of_val(self.model_prices.as_slice()) + names
     }
 }
 
@@ -102,14 +123,30 @@ struct Declared<'n> {
     fields: Fields<'n>,
 }
 
+impl<'n> Declared<'n> {
+    fn by_flag((name, url): &'n (String, Node)) -> Self {
+        Self { name: name.clone(), url: Some(url), fields: Fields::default() }
+    }
+}
+
+/// What the top level and the command line give to the upstreams.
+pub(super) struct Above<'a> {
+    pub rules: &'a Thresholds,
+    pub totals: Vec<Written<'a>>,
+    pub price_table: &'a PriceTable,
+    /// Each `--upstream`.
+    pub flags: &'a [String],
+    /// Each becomes an upstream, unless there is one at its host.
+    pub implied: Vec<(String, Url)>,
+}
+
 pub(super) fn read(
     reader: &mut Reader,
     root: &Fields,
-    flags: &[String],
-    rules: &Thresholds,
+    Above { rules, totals, price_table, flags, implied }: Above,
     listeners: &mut Listeners,
 ) -> Vec<UpstreamConfig> {
-    let mut defaults = Settings::built_in(reader);
+    let mut defaults = Settings::built_in(reader, totals);
     if let Some(node) = root.section("defaults") {
         let fields = reader.mapping(node, &DEFAULTS);
         defaults.apply(reader, &fields);
@@ -118,7 +155,9 @@ pub(super) fn read(
 
     let faults = reader.faults();
     let flags = read_flags(reader, flags);
-    let declared = declare(reader, root.section("upstreams"), &flags);
+    let mut declared = declare(reader, root.section("upstreams"), &flags);
+    let implied = lacking(reader, &declared, implied);
+    declared.extend(implied.iter().map(Declared::by_flag));
     if declared.is_empty() && reader.faults() == faults && !root.is_flawed() {
         reader.report(Fault::new("no-upstream", "there is no upstream to guard").help(
             "run `herdguard serve --upstream courier=https://api.courier.example`, or put \
@@ -134,27 +173,32 @@ pub(super) fn read(
     let addresses: Vec<_> = declared.iter().map(&mut listen).collect();
 
     let mut budget = CopyBudget::default();
-    let mut upstreams = Vec::new();
+    let (mut upstreams, mut urls) = (Vec::new(), Vec::new());
     let mut alike = Alike::default();
     for (Declared { name, url, fields }, listen) in declared.into_iter().zip(addresses) {
-        if !budget.covers(reader, defaults.layer.bytes()) {
+        if !budget.covers(reader, defaults.bytes()) {
             break;
         }
         let mut settings = defaults.clone();
         settings.apply(reader, &fields);
-        let Settings { mut layer, tls, connection } = settings;
+        let Settings { mut layer, tls, connection, model_prices } = settings;
+        layer.metering.has_model_prices = fields.section("model_prices").is_some();
         let url = url.and_then(|node| Some((node, reader.value(node, upstream_url)?)));
         if let Some((_, url)) = &url {
             layer.set_url(url);
         }
         let usage = layer.quotas.take_usage();
         let inherited = layer.for_route();
+        let mut levels = vec![layer.metering.clone()];
         let (calls, limits) = layer.finish(reader);
         let routes = fields.section("routes");
         let routes =
             routes.map(|node| routes::read(reader, node, &inherited, &limits.quotas, &mut budget));
-        let routes = routes.unwrap_or_default();
-        let policy = alike.share(UpstreamPolicy { calls: calls.into(), limits, routes });
+        let (routes, of_routes): (Vec<_>, Vec<_>) = routes.into_iter().flatten().unzip();
+        levels.extend(of_routes);
+        let currency = caps::currency(reader, &levels);
+        let policy = alike.share(UpstreamPolicy { calls: calls.into(), limits, routes, currency });
+        let prices = Prices { table: caps::table_for(currency, price_table), models: model_prices };
         let mut thresholds = rules.clone();
         let alerts = fields.section("alerts");
         let alerts = alerts.map(|node| reader.mapping(node, &alert_rules::IN_UPSTREAM));
@@ -164,6 +208,8 @@ pub(super) fn read(
 
         let Some((node, url)) = url else { continue };
         listeners.check_target(reader, node, &url);
+        caps::check(reader, node, &name, &policy, &prices, &levels);
+        urls.push(node);
         let tls = tls.finish(reader, &url, fields.section("tls"));
         let usage = usage.iter().map(|&(per, node)| usage::read(reader, node, per, &url)).collect();
         upstreams.push(UpstreamConfig {
@@ -175,11 +221,34 @@ pub(super) fn read(
             protocol: connection.protocol,
             keep_headers: connection.keep_headers,
             policy,
+            prices,
             usage,
             thresholds,
         });
     }
+    caps::warn_of_twins(reader, &upstreams, &urls);
     upstreams
+}
+
+/// Those of `implied` whose hosts have no upstream, as if each had been given by a flag.
+fn lacking(
+    reader: &mut Reader,
+    declared: &[Declared],
+    implied: Vec<(String, Url)>,
+) -> Vec<(String, Node)> {
+    if implied.is_empty() {
+        return Vec::new();
+    }
+    let urls = declared.iter().filter_map(|each| reader.value(each.url?, upstream_url));
+    let mut origins: HashSet<_> = urls.map(|url| url.origin()).collect();
+    let mut lacking = Vec::new();
+    for (mut name, url) in implied.into_iter().filter(|(_, url)| origins.insert(url.origin())) {
+        while declared.iter().any(|each| each.name == name) {
+            name += "-direct";
+        }
+        lacking.push((name, Node::flag("--max-spend", url.as_str())));
+    }
+    lacking
 }
 
 /// Each flag's name and URL.
@@ -221,10 +290,9 @@ fn declare<'n>(
         let flag = flags.iter().find(|(name, _)| name == entry.name()).map(|(_, url)| url);
         declared.extend(declare_entry(reader, entry, flag));
     }
-    for (name, url) in flags {
-        if declared.iter().all(|each| each.name != *name) {
-            let fields = Fields::default();
-            declared.push(Declared { name: name.clone(), url: Some(url), fields });
+    for flag in flags {
+        if declared.iter().all(|each| each.name != flag.0) {
+            declared.push(Declared::by_flag(flag));
         }
     }
     declared

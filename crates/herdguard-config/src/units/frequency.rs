@@ -45,7 +45,7 @@ pub fn parse_rate(text: &str) -> Result<RateLimit, Invalid> {
 
 /// What follows the count.
 fn period(text: &str) -> Result<Duration, Invalid> {
-    let nouns = ["requests", "request", "reqs", "req", "calls", "call", "r"];
+    let nouns = ["tokens", "requests", "request", "reqs", "req", "calls", "call", "r"];
     let text = nouns.iter().find_map(|noun| text.strip_prefix(noun)).unwrap_or(text).trim_start();
     let period = match text {
         "ps" | "qps" => "s",

@@ -12,7 +12,7 @@ mod tests;
 pub(super) use duration::{duration_or_zero, positive_duration};
 pub use duration::{format_duration, parse_duration};
 pub use frequency::{format_frequency, parse_rate};
-pub use money::parse_money;
+pub use money::{Amount, parse_amount, parse_currency, parse_money};
 pub use number::parse_count;
 pub use percent::{format_percent, parse_percent};
 pub use size::{format_size, parse_size};

@@ -1,6 +1,7 @@
 //! What admission decides for a call, and the reasons for a wait or for the lack of a retry.
 
 use super::refusal::Reason;
+use crate::policy::Unit;
 use crate::time::Time;
 
 /// What admission would do with a call's next attempt. It is only a statement: nothing has been
@@ -34,6 +35,8 @@ pub enum WaitCause {
     /// This instance has not heard from the store recently enough to know the fleet's state.
     StoreSync,
     QuotaLease,
+    /// The call does not fit beside what other calls have reserved, and may once they are settled.
+    Reservations(Unit),
     ProviderPause,
     /// Another lane of the account is paused, and the calls in flight will show whether all are.
     PauseVerdict,
@@ -45,6 +48,7 @@ pub enum WaitCause {
     Recovering,
     Concurrency,
     Rate,
+    Tokens,
     RetryBudget,
 }
 
@@ -62,6 +66,8 @@ impl WaitCause {
             Self::Recovering => Some(Reason::Recovering),
             Self::Concurrency => Some(Reason::Concurrency),
             Self::Rate => Some(Reason::Rate),
+            Self::Tokens => Some(Reason::Tokens),
+            Self::Reservations(unit) => Some(Reason::Reserved(unit)),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use super::decision::{NoRetry, WaitCause};
 use super::event::{CallEnd, Event, EventKind, Trip};
 use super::outcome::Outcome;
+use crate::policy::Money;
 
 impl Display for Event {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -29,7 +30,22 @@ impl Display for Event {
                     "attempt {attempt} was cut short by its caller after {took:.1?}, so it is not held against the API"
                 )
             }
-            EventKind::StreamEnded { failed: false, .. } => f.write_str("the event stream ended"),
+            EventKind::StreamEnded { failed: false, .. } => {
+                f.write_str("the response's body ended")
+            }
+            EventKind::Charged(bill) => {
+                let how = if bill.is_estimate { ", by estimate" } else { "" };
+                write!(
+                    f,
+                    "charged {} for {} tokens{how}",
+                    Money::of(bill.cost),
+                    bill.tokens.total()
+                )
+            }
+            EventKind::AgentLoop { cycle, is_polling } => {
+                let what = if is_polling { "polled with" } else { "repeated" };
+                write!(f, "the agent has {what} the same tool calls {} times", cycle.repeats)
+            }
             EventKind::StreamEnded { failed: true, .. } => {
                 f.write_str("the event stream ended with an error")
             }
@@ -40,7 +56,7 @@ impl Display for Event {
             EventKind::Refused(refusal) => {
                 write!(f, "refused ({}): {}", refusal.reason.code(), refusal.reason)
             }
-            EventKind::CallEnded { end, attempts, units, took } => write!(
+            EventKind::CallEnded { end, attempts, units, took, .. } => write!(
                 f,
                 "the call ended after {took:.1?}: {end} (attempts: {attempts}, quota cost: {units})"
             ),
@@ -78,7 +94,9 @@ impl Display for WaitCause {
         f.write_str(match self {
             Self::Backoff => "the backoff to end",
             Self::StoreSync => "a reply from the store",
-            Self::QuotaLease => "the store to grant quota units",
+            Self::QuotaLease => "the store to grant quota units or money",
+            Self::Reservations(_) => "other calls to settle what they have reserved",
+            Self::Tokens => "its turn under `tokens`",
             Self::ProviderPause => "the provider's pause to end",
             Self::PauseVerdict => {
                 "the calls in flight to show how far the provider's pause reaches"

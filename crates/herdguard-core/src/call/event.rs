@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::cost::{Bill, ToolCycle};
 use super::decision::{NoRetry, WaitCause};
 use super::lane::{Lane, LaneSet};
 use super::outcome::Outcome;
@@ -43,7 +44,7 @@ pub enum EventKind {
         outcome: Option<Outcome>,
         took: Duration,
     },
-    /// The last word on an attempt whose answer `is_stream`. `took` runs until the answer's head.
+    /// The last word on an attempt whose answer `ends_later`. `took` runs until the answer's head.
     StreamEnded {
         attempt: u8,
         status: u16,
@@ -51,6 +52,9 @@ pub enum EventKind {
         sent: Time,
         took: Duration,
     },
+    /// An attempt is settled. It comes with the event that has the last word on that attempt, and
+    /// its cost includes any `unit_price`.
+    Charged(Bill),
     /// Attempt number `attempt` will ask for admission after `delay`.
     RetryPlanned {
         attempt: u8,
@@ -65,6 +69,8 @@ pub enum EventKind {
         attempts: u8,
         /// The route's cost for each attempt that left, whether or not a quota counts it.
         units: u64,
+        /// In billionths.
+        cost: u64,
         took: Duration,
     },
     /// A retry was due and the budget had none left.
@@ -87,6 +93,12 @@ pub enum EventKind {
     /// One request is being sent over and over without failing.
     Repeating {
         sends: u64,
+    },
+    /// An agent keeps making the same tool calls, and getting the same results.
+    AgentLoop {
+        cycle: ToolCycle,
+        /// It spends most of its time waiting in those tools.
+        is_polling: bool,
     },
     ProviderPaused {
         lanes: LaneSet,

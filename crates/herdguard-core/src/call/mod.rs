@@ -1,5 +1,6 @@
 //! One call: what is known of its request, where it stands, and what the guard says about it.
 
+mod cost;
 mod decision;
 mod display;
 mod event;
@@ -10,6 +11,8 @@ mod refusal;
 mod request;
 mod state;
 
+pub(crate) use self::cost::Account;
+pub use self::cost::{Bill, Estimate, Tokens, ToolCycle, Unpriced};
 pub use self::decision::{Decision, NoRetry, WaitCause};
 pub use self::event::{CallEnd, Event, EventKind, Trip};
 pub(crate) use self::lane::LANES_TO_WIDEN;

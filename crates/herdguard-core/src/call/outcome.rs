@@ -26,6 +26,8 @@ pub struct Answer {
     pub is_unprocessed: bool,
     /// A success whose body is an event stream, which may yet report an error.
     pub is_stream: bool,
+    /// A success whose bill will be known only at the end of its body.
+    pub is_billed_later: bool,
     /// A success whose body rejects the call. Only the loop guard takes note.
     pub is_rpc_error: bool,
 }
@@ -77,8 +79,14 @@ impl Answer {
             is_account_wide: false,
             is_unprocessed: false,
             is_stream: false,
+            is_billed_later: false,
             is_rpc_error: false,
         }
+    }
+
+    /// Whether the last word on its attempt comes only at the end of its body.
+    pub fn ends_later(&self) -> bool {
+        self.is_stream || self.is_billed_later
     }
 
     /// Whether the request itself is wrong. The statuses left out say "not yet" to a caller that

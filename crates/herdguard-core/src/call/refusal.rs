@@ -3,8 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::cost::Unpriced;
 use crate::jitter::Jitter;
-use crate::policy::{Frequency, LimitId};
+use crate::policy::{Currency, Frequency, LimitId, Money, Scope, Unit};
 
 /// Some clients sleep for whatever `Retry-After` says, so a longer one would hang them.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -21,14 +22,38 @@ pub struct Refusal {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
     ManualPause,
-    Loop { failures: u32 },
-    Repeats { most: Frequency },
+    Loop {
+        failures: u32,
+    },
+    AgentLoop {
+        repeats: u32,
+    },
+    Repeats {
+        most: Frequency,
+    },
     ProviderPause,
     BreakerOpen,
     Recovering,
     Concurrency,
     Rate,
-    Quota { id: LimitId, limit: u64, max_spend: bool, stranded: u64 },
+    Quota {
+        id: LimitId,
+        limit: u64,
+        max_spend: bool,
+        stranded: u64,
+    },
+    /// The call needs more than is left, all in billionths.
+    Spend {
+        id: LimitId,
+        limit: u64,
+        left: u64,
+        needed: u64,
+        currency: Currency,
+    },
+    /// Its deadline passed while it waited for other calls' reservations.
+    Reserved(Unit),
+    Unpriced(Unpriced),
+    Tokens,
     Store,
 }
 
@@ -46,12 +71,14 @@ impl Refusal {
 impl Reason {
     pub fn code(self) -> &'static str {
         match self {
-            Self::Loop { .. } | Self::Repeats { .. } => "loop",
+            Self::Loop { .. } | Self::Repeats { .. } | Self::AgentLoop { .. } => "loop",
             Self::ManualPause | Self::ProviderPause => "paused",
             Self::BreakerOpen | Self::Recovering => "breaker",
             Self::Concurrency => "concurrency",
             Self::Rate => "rate",
-            Self::Quota { .. } => "quota",
+            Self::Quota { .. } | Self::Reserved(Unit::QuotaUnits) => "quota",
+            Self::Spend { .. } | Self::Reserved(Unit::Money) | Self::Unpriced(_) => "spend",
+            Self::Tokens => "tokens",
             Self::Store => "store",
         }
     }
@@ -60,7 +87,13 @@ impl Reason {
     pub fn is_final(self) -> bool {
         matches!(
             self,
-            Self::ManualPause | Self::Loop { .. } | Self::Repeats { .. } | Self::Quota { .. }
+            Self::ManualPause
+                | Self::Loop { .. }
+                | Self::Repeats { .. }
+                | Self::AgentLoop { .. }
+                | Self::Quota { .. }
+                | Self::Spend { .. }
+                | Self::Unpriced(_)
         )
     }
 
@@ -87,6 +120,11 @@ impl fmt::Display for Reason {
                  loops.max_repeats allows; look for a loop in the calling code",
                 most.count, most.per
             ),
+            Self::AgentLoop { repeats } => write!(
+                f,
+                "the agent is stuck: it has made the same tool calls, and got the same results, \
+                 {repeats} times in a row (loops.agent_repeats); a new message from the user lets it go on"
+            ),
             Self::ProviderPause => f.write_str("the provider asked this account to wait before more such calls"),
             Self::BreakerOpen => f.write_str(
                 "the API is failing such calls, so the breaker is open; calls resume when a probe succeeds",
@@ -110,8 +148,31 @@ impl fmt::Display for Reason {
                 let overage = if *max_spend { ", and so is overage.max_spend" } else { "" };
                 write!(f, "this {}'s quota of {limit} is spent{overage}", id.per.name())
             }
+            Self::Spend { id, limit, left, needed, currency } => {
+                let [limit, left, needed] = [limit, left, needed].map(|&it| Money::of(it));
+                let whose = match id.scope {
+                    Scope::Total => "for all upstreams together",
+                    Scope::Upstream => "for this upstream",
+                    Scope::Route(_) => "for this route",
+                };
+                write!(f, "this {}'s spend limit of {limit} {currency} {whose} ", id.per.name())?;
+                if left == Money::default() {
+                    return f.write_str("is reached");
+                }
+                write!(f, "has {left} left, and this call could cost {needed}")
+            }
+            Self::Reserved(_) => f.write_str(
+                "calls in progress have reserved what is left of the limit, and did not end in time",
+            ),
+            Self::Unpriced(Unpriced::Model) => f.write_str(
+                "its model has no price, and `unpriced` is `refuse`; add the model to model_prices",
+            ),
+            Self::Unpriced(Unpriced::Unmetered) => f.write_str(
+                "the meter cannot read what such a call costs, and `unpriced` is `refuse`",
+            ),
+            Self::Tokens => f.write_str("tokens are being used faster than `tokens` allows"),
             Self::Store => f.write_str(
-                "the store is not answering, so the call cannot be counted against the quota",
+                "the store is not answering, so the call cannot be counted against the quota or spend limit",
             ),
             Self::Rate => f.write_str("calls are arriving faster than rate.limit allows"),
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::cost::{Account, Bill};
 use super::decision::{NoRetry, WaitCause};
 use super::refusal::{Reason, Refusal};
 use super::request::{Idempotency, Request};
@@ -120,6 +121,8 @@ pub struct Call {
     pub(crate) is_unanswered: bool,
     /// What its attempts have cost so far.
     pub(crate) units: u64,
+    /// Boxed, since most calls are not metered.
+    pub(crate) account: Option<Box<Account>>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -159,11 +162,13 @@ pub(crate) struct BreakerPermit {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum LimitQueue {
+    Reservations(Level),
     Concurrency(Level),
     Rate(Level),
+    Tokens(Level),
 }
 
-/// The head of a response that is an event stream.
+/// The head of a response whose answer `ends_later`.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct StreamHead {
     pub status: u16,
@@ -223,6 +228,28 @@ impl Call {
         self.replayable = false;
     }
 
+    /// Gives the cost of the latest attempt. It is settled with that attempt's report or, if its
+    /// answer `ends_later`, as the call finishes.
+    pub fn set_bill(&mut self, bill: Bill) {
+        if let Some(account) = &mut self.account {
+            account.bill = Some(bill);
+        }
+    }
+
+    pub fn time_left(&self, now: Time) -> Duration {
+        self.deadline.since(now)
+    }
+
+    /// What its settled attempts have cost, in billionths.
+    pub fn cost(&self) -> u64 {
+        self.account.as_ref().map_or(0, |account| account.cost)
+    }
+
+    /// Whether an attempt has been admitted and is yet to be charged.
+    pub fn is_unsettled(&self) -> bool {
+        self.account.as_ref().is_some_and(|account| account.unsettled.is_some())
+    }
+
     pub fn set_stage(&mut self, stage: Stage) {
         self.stage = stage;
     }
@@ -259,6 +286,10 @@ impl Call {
             // With no fingerprint, the caller's retry would be taken for a new request.
             _ => has_retried && (self.attempts.left() == 0 || self.request.fingerprint.is_none()),
         }
+    }
+
+    pub(crate) fn awaits_reservations(&self) -> bool {
+        matches!(self.in_limit_queue, Some(LimitQueue::Reservations(_)))
     }
 
     pub(crate) fn is_first_attempt(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::call::Trip;
+use crate::call::{Trip, Unpriced};
 use crate::limits::Usage;
 use crate::policy::Money;
 use crate::policy::RouteId;
@@ -22,10 +22,15 @@ pub enum Rule {
     UsageDrift,
     OutOfCredit,
     StoreDown,
+    SpendPace,
+    SpendLow,
+    SpendSpent,
+    Unpriced,
+    AgentLoop,
 }
 
 impl Rule {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 17] = [
         Self::RetryWaves,
         Self::RunawayLoop,
         Self::RateSpike,
@@ -38,6 +43,11 @@ impl Rule {
         Self::UsageDrift,
         Self::OutOfCredit,
         Self::StoreDown,
+        Self::SpendPace,
+        Self::SpendLow,
+        Self::SpendSpent,
+        Self::Unpriced,
+        Self::AgentLoop,
     ];
 
     /// The spelling in the configuration and in reports.
@@ -55,6 +65,11 @@ impl Rule {
             Self::UsageDrift => "usage-drift",
             Self::OutOfCredit => "out-of-credit",
             Self::StoreDown => "store-down",
+            Self::SpendPace => "spend-pace",
+            Self::SpendLow => "spend-low",
+            Self::SpendSpent => "spend-spent",
+            Self::Unpriced => "unpriced",
+            Self::AgentLoop => "agent-loop",
         }
     }
 }
@@ -135,6 +150,7 @@ pub enum Evidence {
         denied: u64,
         lasted: Duration,
     },
+    /// This and the next two are also the evidence of the `spend` rules, with a quota of money.
     QuotaPace {
         usage: Usage,
         /// It resolved because `quota-spent` has taken its place.
@@ -162,6 +178,26 @@ pub enum Evidence {
         refused: u64,
         lasted: Duration,
     },
+    Unpriced {
+        why: Unpriced,
+        /// The first few models that had no price.
+        models: Vec<String>,
+        calls: u64,
+        refused: u64,
+        /// What the calls were charged at the default price.
+        charged: Cost,
+    },
+    AgentLoop {
+        tools: String,
+        /// The most that one conversation has repeated the cycle.
+        repeats: u32,
+        calls: u64,
+        refused: u64,
+        /// Whether every one of those calls was polling.
+        is_polling: bool,
+        /// The `loops.agent_repeats` in force.
+        limit: Option<u32>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -185,6 +221,11 @@ impl Evidence {
             Self::Timeouts { .. } => Rule::Timeouts,
             Self::BreakerOpen { .. } => Rule::BreakerOpen,
             Self::BudgetEmpty { .. } => Rule::BudgetEmpty,
+            Self::QuotaPace { usage, .. } if usage.quota.currency.is_some() => Rule::SpendPace,
+            Self::QuotaLow { usage } if usage.quota.currency.is_some() => Rule::SpendLow,
+            Self::QuotaSpent { usage, .. } if usage.quota.currency.is_some() => Rule::SpendSpent,
+            Self::Unpriced { .. } => Rule::Unpriced,
+            Self::AgentLoop { .. } => Rule::AgentLoop,
             Self::QuotaPace { .. } => Rule::QuotaPace,
             Self::QuotaLow { .. } => Rule::QuotaLow,
             Self::QuotaSpent { .. } => Rule::QuotaSpent,

@@ -3,6 +3,7 @@
 //! They count what callers offer, as the guard smooths what it sends. `observe` only counts and
 //! takes names; alerts start and end in `tick`.
 
+mod agent_loop;
 mod alert;
 mod board;
 mod breaker_open;
@@ -17,6 +18,7 @@ mod runaway_loop;
 mod store_down;
 pub mod thresholds;
 mod timeouts;
+mod unpriced;
 
 use std::time::Duration;
 
@@ -27,10 +29,12 @@ pub use self::rate_spike::Baseline;
 pub use self::runaway_loop::MAX_LOOPS;
 use self::runaway_loop::{Sighting, Sign};
 pub use self::thresholds::Thresholds;
-use crate::call::{Event, EventKind, Fault, Fingerprint, LaneSet, Outcome, Reason};
+use crate::call::{Event, EventKind, Fault, Fingerprint, LaneSet, Outcome, Reason, Unpriced};
 use crate::limits::Usage;
 use crate::policy::RouteId;
-use crate::policy::{LimitId, Limits, Meaning, Overage, RetryOn, UpstreamPolicy};
+use crate::policy::{
+    Currency, LimitId, Limits, Meaning, Metering, Money, Overage, RetryOn, Scope, UpstreamPolicy,
+};
 use crate::time::Time;
 
 type Label<'a> = &'a dyn Fn() -> String;
@@ -44,6 +48,15 @@ pub trait Names {
 
     /// The lanes that share these parts of the call's lane.
     fn lanes(&self, lanes: LaneSet) -> Option<String>;
+
+    fn model(&self) -> Option<&str> {
+        None
+    }
+
+    /// The tools that its agent keeps calling.
+    fn tools(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// A label alone, for events that have no lanes.
@@ -57,10 +70,11 @@ impl<F: Fn() -> String> Names for F {
     }
 }
 
-/// All twelve detectors, for one upstream.
+/// All the detectors, for one upstream.
 #[derive(Debug)]
 pub struct Detectors {
     thresholds: Thresholds,
+    currency: Currency,
     /// Never empty: the first is for the calls that match no route.
     routes: Vec<Route>,
     waves: retry_waves::Detector,
@@ -81,6 +95,10 @@ struct Route {
     breaker: breaker_open::Detector,
     budget: budget_empty::Detector,
     credit: out_of_credit::Detector,
+    metering: Metering,
+    unpriced: unpriced::Detector,
+    agent_repeats: Option<u32>,
+    agents: agent_loop::Detector,
 }
 
 /// One call and its result, as a line of a log tells it.
@@ -101,6 +119,12 @@ impl Route {
         let amount = price.cost_of(calls.saturating_mul(self.cost));
         Some(Cost { amount, currency: price.currency.clone() })
     }
+
+    fn on_unpriced(&mut self, at: Time, why: Unpriced, charged: Option<u64>, names: &dyn Names) {
+        if self.metering.is_escaped_by(why == Unpriced::Unmetered) {
+            self.unpriced.on_call(at, why, charged, names);
+        }
+    }
 }
 
 impl Detectors {
@@ -108,6 +132,7 @@ impl Detectors {
     pub fn new(thresholds: &Thresholds) -> Self {
         let mut detectors = Self {
             thresholds: thresholds.clone(),
+            currency: Currency::USD,
             routes: Vec::new(),
             waves: Default::default(),
             loops: Default::default(),
@@ -124,6 +149,13 @@ impl Detectors {
     /// a rule that is now off, and those of a route that has gone.
     pub fn reconfigure(&mut self, thresholds: &Thresholds, policy: &UpstreamPolicy) {
         let price = |limits: &Limits| limits.quotas.iter().find_map(|quota| quota.overage.clone());
+        let per_unit = |price| Overage {
+            price: Money::of(price),
+            per: 1,
+            currency: Some(policy.currency.to_string()),
+            max_spend: None,
+        };
+        self.currency = policy.currency;
         let mut old = std::mem::take(&mut self.routes);
         for id in policy.route_ids() {
             let calls = policy.calls_on(id);
@@ -131,7 +163,14 @@ impl Detectors {
             let mut route = Route {
                 id,
                 cost: policy.route(id).map_or(1, |route| route.cost),
-                price: price(policy.limits_on(id)).or_else(|| price(&policy.limits)),
+                price: calls
+                    .metering
+                    .unit_price
+                    .map(per_unit)
+                    .or_else(|| price(policy.limits_on(id)))
+                    .or_else(|| price(&policy.limits)),
+                metering: calls.metering.clone(),
+                agent_repeats: calls.loops.as_ref().and_then(|loops| loops.agent_repeats),
                 retried: calls.retry.when.clone(),
                 ..kept.unwrap_or_default()
             };
@@ -140,6 +179,8 @@ impl Detectors {
             forget_unless(thresholds.timeouts.is_some(), &mut route.timeouts);
             forget_unless(thresholds.budget_empty.is_some(), &mut route.budget);
             forget_unless(thresholds.out_of_credit.is_some(), &mut route.credit);
+            forget_unless(thresholds.unpriced.is_some(), &mut route.unpriced);
+            forget_unless(thresholds.agent_loop.is_some(), &mut route.agents);
             self.routes.push(route);
         }
         self.routes.shrink_to_fit();
@@ -201,7 +242,13 @@ impl Detectors {
             }
             EventKind::Refused(refusal) => {
                 match refusal.reason {
-                    Reason::Quota { id, .. } => self.quotas.on_refusal(id),
+                    // The total has detectors of its own.
+                    Reason::Spend { id, .. } if id.scope == Scope::Total => {}
+                    Reason::Quota { id, .. } | Reason::Spend { id, .. } => {
+                        self.quotas.on_refusal(id);
+                    }
+                    Reason::Unpriced(why) => route.on_unpriced(at, why, None, names),
+                    Reason::AgentLoop { .. } => route.agents.on_refusal(),
                     Reason::Store => self.store.on_refusal(),
                     Reason::ManualPause => {}
                     Reason::BreakerOpen | Reason::Recovering => {
@@ -215,6 +262,14 @@ impl Detectors {
                     failed: !matches!(refusal.reason, Reason::Repeats { .. }),
                     singled_out: held && !route.breaker.is_open(event.lane),
                 });
+            }
+            EventKind::Charged(bill) => {
+                if let Some(why) = bill.unpriced {
+                    route.on_unpriced(at, why, Some(bill.cost), names);
+                }
+            }
+            EventKind::AgentLoop { cycle, is_polling } => {
+                route.agents.on_call(at, cycle, is_polling, names);
             }
             EventKind::BudgetEmpty => {
                 if let Some(rule) = &rules.budget_empty {
@@ -285,6 +340,12 @@ impl Detectors {
             }
             if let Some(rule) = &rules.out_of_credit {
                 route.credit.tick(now, id, rule, board);
+            }
+            if let Some(rule) = &rules.unpriced {
+                route.unpriced.tick(now, (id, self.currency), rule, board);
+            }
+            if let Some(rule) = &rules.agent_loop {
+                route.agents.tick(now, (id, route.agent_repeats), rule, board);
             }
         }
         self.quotas.tick(now, quotas, rules, board);

@@ -24,6 +24,11 @@ pub struct Thresholds {
     pub usage_drift: Option<UsageDrift>,
     pub out_of_credit: Option<OutOfCredit>,
     pub store_down: Option<StoreDown>,
+    pub spend_pace: Option<QuotaPace>,
+    pub spend_low: Option<QuotaLow>,
+    pub spend_spent: Option<QuotaSpent>,
+    pub unpriced: Option<Unpriced>,
+    pub agent_loop: Option<AgentLoop>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -122,7 +127,24 @@ pub struct StoreDown {
     pub clear_after: Duration,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Unpriced {
+    pub clear_after: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct AgentLoop {
+    pub clear_after: Duration,
+}
+
 impl Thresholds {
+    /// The rules that watch a limit over all upstreams. Each upstream has the rest for itself.
+    pub fn for_total(mut self) -> Self {
+        let kept = [Rule::SpendPace, Rule::SpendLow, Rule::SpendSpent];
+        Rule::ALL.into_iter().filter(|it| !kept.contains(it)).for_each(|it| self.switch_off(it));
+        self
+    }
+
     pub fn switch_off(&mut self, rule: Rule) {
         match rule {
             Rule::RetryWaves => self.retry_waves = None,
@@ -137,6 +159,11 @@ impl Thresholds {
             Rule::UsageDrift => self.usage_drift = None,
             Rule::OutOfCredit => self.out_of_credit = None,
             Rule::StoreDown => self.store_down = None,
+            Rule::SpendPace => self.spend_pace = None,
+            Rule::SpendLow => self.spend_low = None,
+            Rule::SpendSpent => self.spend_spent = None,
+            Rule::Unpriced => self.unpriced = None,
+            Rule::AgentLoop => self.agent_loop = None,
         }
     }
 }
@@ -156,6 +183,11 @@ impl Default for Thresholds {
             usage_drift: Some(UsageDrift::default()),
             out_of_credit: Some(OutOfCredit::default()),
             store_down: Some(StoreDown::default()),
+            spend_pace: Some(QuotaPace::default()),
+            spend_low: Some(QuotaLow::default()),
+            spend_spent: Some(QuotaSpent::default()),
+            unpriced: Some(Unpriced::default()),
+            agent_loop: Some(AgentLoop::default()),
         }
     }
 }
@@ -230,5 +262,18 @@ impl Default for OutOfCredit {
 impl Default for StoreDown {
     fn default() -> Self {
         Self { after: secs(5), clear_after: secs(30) }
+    }
+}
+
+impl Default for Unpriced {
+    /// Such calls are often rare, and each would otherwise be an alert of its own.
+    fn default() -> Self {
+        Self { clear_after: secs(60 * 60) }
+    }
+}
+
+impl Default for AgentLoop {
+    fn default() -> Self {
+        Self { clear_after: secs(60) }
     }
 }

@@ -3,6 +3,7 @@
 //!
 //! Each policy has a check that takes `&self`, and separate methods that record sends and results.
 
+mod agents;
 mod baseline;
 pub(crate) mod breaker;
 mod budget;
@@ -12,6 +13,7 @@ pub(crate) mod pause;
 
 use std::time::Duration;
 
+pub(crate) use self::agents::{Agents, REPEATS_TO_REPORT};
 pub(crate) use self::baseline::Baseline;
 pub use self::breaker::BreakerState;
 pub(crate) use self::budget::RetryBudget;

@@ -20,8 +20,8 @@ impl Gcra {
     }
 
     /// When an attempt with `ahead` others before it can leave.
-    pub fn ready_at(&self, now: Time, ahead: usize) -> Time {
-        let queued = self.interval.saturating_mul(ahead as u64);
+    pub fn ready_at(&self, now: Time, ahead: u64) -> Time {
+        let queued = self.interval.saturating_mul(ahead);
         let due = self.due.max(now.as_nanos()).saturating_add(queued);
         Time::from_nanos(due.saturating_sub(self.tolerance)).max(now)
     }
@@ -52,6 +52,14 @@ impl Gcra {
     }
 
     pub fn take(&mut self, at: Time) {
-        self.due = self.due.max(at.as_nanos()).saturating_add(self.interval);
+        self.take_many(1, at);
+    }
+
+    pub fn take_many(&mut self, count: u64, at: Time) {
+        self.due = self.due.max(at.as_nanos()).saturating_add(self.interval.saturating_mul(count));
+    }
+
+    pub fn give_back(&mut self, count: u64) {
+        self.due = self.due.saturating_sub(self.interval.saturating_mul(count));
     }
 }

@@ -1,13 +1,14 @@
-//! The concurrency, rate and quota limits of one upstream or one route, taken together.
+//! The concurrency, rate, quota and spend limits of one upstream or one route, taken together.
 
 use std::time::Duration;
 
 use super::concurrency::{Concurrency, Upcoming};
 use super::fleet_rate::{GRANT_HORIZON, NextPermit};
-use super::quota::QuotaLease;
+use super::quota::{Need, QuotaLease};
 use super::rate::Rate;
+use super::tokens::{TokenRate, TokensReady};
 use crate::call::{CallId, WaitQueue};
-use crate::policy::{LimitId, Limits, RouteId};
+use crate::policy::{LimitId, Limits, RateLimit, RouteId, Unit};
 use crate::sync::ledger::micros;
 use crate::sync::{Exchange, Post, StoreConnection, SyncRequest};
 use crate::time::Time;
@@ -22,9 +23,53 @@ pub(crate) struct Limiter {
     pub concurrency: Concurrency,
     rates: Vec<Rate>,
     pub rate_queue: WaitQueue,
+    /// Of units and of money.
     pub quotas: Vec<QuotaLease>,
+    /// The calls that wait for others' reservations of those to be settled.
+    pub reservation_queue: WaitQueue,
+    token_rates: Vec<TokenRate>,
+    pub token_queue: WaitQueue,
     /// When a rate that is fetching permits ahead wants the sync after the one in progress.
     prefetch_at: Option<Time>,
+}
+
+/// What one attempt needs of each kind of limit.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Needs {
+    pub units: Need,
+    pub money: Need,
+    pub tokens: u64,
+}
+
+/// What one attempt turned out to use.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Used {
+    pub units: u64,
+    pub money: u64,
+    pub tokens: u64,
+    /// What was taken for it.
+    pub expected_tokens: u64,
+}
+
+impl Needs {
+    pub fn of(&self, unit: Unit) -> Need {
+        match unit {
+            Unit::QuotaUnits => self.units,
+            Unit::Money => self.money,
+        }
+    }
+}
+
+/// Each rate with its key in the store.
+fn keyed<'a>(
+    prefix: &'a str,
+    rates: &'a [RateLimit],
+) -> impl Iterator<Item = (String, &'a RateLimit)> {
+    rates.iter().enumerate().map(move |(place, rate)| {
+        let period = rate.limit.per;
+        let same_period = rates[..place].iter().filter(|it| it.limit.per == period).count();
+        (format!("{prefix}/{}ms/{same_period}", period.as_millis()), rate)
+    })
 }
 
 /// When the rates let a call leave.
@@ -51,16 +96,14 @@ impl Limiter {
     pub fn configure(&mut self, limits: &Limits, now: Time, store: &StoreConnection) {
         self.concurrency.set_limit(limits);
         self.configure_rates(limits, now);
+        self.configure_token_rates(limits, now);
         self.set_shared(now, store);
         self.configure_quotas(limits, now, store);
     }
 
     fn configure_rates(&mut self, limits: &Limits, now: Time) {
         let mut old = std::mem::take(&mut self.rates);
-        for limit in &limits.rates {
-            let period = limit.limit.per;
-            let same_period = self.rates.iter().filter(|rate| rate.limit.limit.per == period);
-            let key = format!("{}/{}ms/{}", self.name, period.as_millis(), same_period.count());
+        for (key, limit) in keyed(&self.name, &limits.rates) {
             let previous = old.iter().position(|rate| rate.key == key).map(|n| old.swap_remove(n));
             self.rates.push(match previous {
                 Some(rate) if rate.limit == *limit => rate,
@@ -69,16 +112,28 @@ impl Limiter {
         }
     }
 
+    fn configure_token_rates(&mut self, limits: &Limits, now: Time) {
+        let mut old = std::mem::take(&mut self.token_rates);
+        for (key, limit) in keyed(&format!("{}/tokens", self.name), &limits.tokens) {
+            let previous = old.iter().position(|it| it.rate.key == key).map(|n| old.swap_remove(n));
+            self.token_rates.push(match previous {
+                Some(previous) if previous.rate.limit == *limit => previous,
+                previous => TokenRate::new(key, limit, previous, now),
+            });
+        }
+    }
+
     fn configure_quotas(&mut self, limits: &Limits, now: Time, store: &StoreConnection) {
         let route = self.route();
         for lease in &mut self.quotas {
-            let quota = limits.quotas.iter().find(|it| LimitId::quota(route, it.per) == lease.id);
+            let quota = limits.counted().find(|it| LimitId::of(route, it) == lease.id);
             lease.reconfigure(quota, now, store.clock);
         }
-        for quota in &limits.quotas {
-            let id = LimitId::quota(route, quota.per);
+        for quota in limits.counted() {
+            let id = LimitId::of(route, quota);
             if self.quotas.iter().all(|lease| lease.id != id) {
-                let key = format!("{}/{}", self.name, quota.per.name());
+                let kind = if id.unit == Unit::Money { "spend/" } else { "" };
+                let key = format!("{}/{kind}{}", self.name, quota.per.name());
                 self.quotas.push(QuotaLease::new(id, key, quota));
             }
         }
@@ -95,12 +150,16 @@ impl Limiter {
 
     /// How many calls are in its queues.
     pub fn waiting(&self) -> usize {
-        self.concurrency.queue.len() + self.rate_queue.len()
+        self.queues().into_iter().map(WaitQueue::len).sum()
+    }
+
+    pub fn queues(&self) -> [&WaitQueue; 4] {
+        [&self.reservation_queue, &self.concurrency.queue, &self.rate_queue, &self.token_queue]
     }
 
     /// The first call of each queue. Each call that leaves a queue wakes the next.
     pub fn queue_heads(&self) -> impl Iterator<Item = CallId> {
-        self.concurrency.queue.head().into_iter().chain(self.rate_queue.head())
+        self.queues().into_iter().filter_map(WaitQueue::head)
     }
 
     /// When every rate lets this call leave, after the older calls in the queue.
@@ -109,7 +168,7 @@ impl Limiter {
         let mut ready = Readiness { at: now, granted: false, sync_at: None };
         for rate in &self.rates {
             let (at, granted) = match &rate.fleet {
-                None => (rate.local.ready_at(now, ahead), false),
+                None => (rate.local.ready_at(now, ahead as u64), false),
                 Some(lease) => match lease.next_permit(now, ahead) {
                     NextPermit::Granted(at) => (at, true),
                     NextPermit::Share(at) => (at, false),
@@ -127,17 +186,59 @@ impl Limiter {
         ready
     }
 
+    pub fn tokens_ready(
+        &self,
+        tokens: u64,
+        now: Time,
+        store: &StoreConnection,
+    ) -> impl Iterator<Item = TokensReady> {
+        self.token_rates.iter().map(move |rate| rate.ready(tokens, now, store))
+    }
+
+    /// The first call in the queue for tokens needs so many.
+    pub fn on_awaiting_tokens(&mut self, tokens: u64) {
+        self.token_rates.iter_mut().for_each(|it| it.on_waiting(tokens, self.token_queue.len()));
+    }
+
     /// Spends one attempt from every limit.
-    pub fn take(&mut self, cost: u64, now: Time, store: &mut StoreConnection) {
+    pub fn take(&mut self, call: CallId, needs: &Needs, now: Time, store: &mut StoreConnection) {
         self.concurrency.take();
         for rate in &mut self.rates {
             rate.take(now);
         }
+        for rate in &mut self.token_rates {
+            rate.take(needs.tokens, now, store);
+        }
         self.plan_to_save_rates(now, store);
         for lease in &mut self.quotas {
-            lease.spend(cost, now);
+            lease.take(call, needs.of(lease.id.unit), now, store);
             store.sync_by(lease.next_sync());
         }
+    }
+
+    /// Replaces what an attempt reserved with what it used. Returns the calls that may now fit.
+    pub fn settle(
+        &mut self,
+        call: CallId,
+        used: Used,
+        now: Time,
+        store: &mut StoreConnection,
+    ) -> impl Iterator<Item = CallId> + use<> {
+        for rate in &mut self.token_rates {
+            rate.settle(used.expected_tokens, used.tokens, now, store);
+        }
+        self.plan_to_save_rates(now, store);
+        for lease in &mut self.quotas {
+            match lease.id.unit {
+                Unit::Money => lease.settle(call, used.money, now, store),
+                Unit::QuotaUnits if lease.has_reserved_for(call) => {
+                    lease.settle(call, used.units, now, store);
+                }
+                Unit::QuotaUnits => {}
+            }
+            store.sync_by(lease.next_sync());
+        }
+        self.reservation_queue.head().into_iter().chain(self.token_queue.head())
     }
 
     /// Returns the call to wake for the freed slot.
@@ -171,6 +272,10 @@ impl Limiter {
         for lease in &mut self.quotas {
             posts.extend(lease.add_to_request(request, now, store));
         }
+        for rate in &mut self.token_rates {
+            rate.add_to_request(request, now, store);
+        }
+
         // Every call that waits for the store will need one of the upstream's slots.
         let awaiting_store = if self.name.is_empty() { store.queue.len() } else { 0 };
         let upcoming = Upcoming { awaiting_store, awaiting_rate };
@@ -211,6 +316,9 @@ impl Limiter {
         for rate in &mut self.rates {
             rate.on_sync_reply(exchange, now, store);
         }
+        for rate in &mut self.token_rates {
+            rate.on_sync_reply(exchange, now, store);
+        }
         let drifts =
             self.quotas.iter_mut().map(|it| (it.id, it.on_sync_reply(exchange, now, store)));
         drifts.filter(|&(_, drift)| drift > 0).collect()
@@ -226,10 +334,15 @@ impl Limiter {
         self.plan_to_save_rates(now, store);
     }
 
-    /// Asks for a sync, if a crash would give back some of a burst that is still in use by then.
+    /// Asks for a sync, if a crash would give back some of a burst that is still in use by then, or
+    /// if tokens are owed.
     fn plan_to_save_rates(&self, now: Time, store: &mut StoreConnection) {
-        if self.rates.iter().any(|rate| rate.is_unsaved(now + RATE_SAVE_INTERVAL)) {
+        let mut rates = self.rates.iter().chain(self.token_rates.iter().map(|it| &it.rate));
+        if rates.any(|rate| rate.is_unsaved(now + RATE_SAVE_INTERVAL)) {
             store.sync_by(store.requested_at + RATE_SAVE_INTERVAL);
+        }
+        for rate in &self.token_rates {
+            store.sync_at_pace(rate.next_sync(now, store));
         }
     }
 

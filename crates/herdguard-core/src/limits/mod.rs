@@ -1,4 +1,4 @@
-//! The limits that the user sets: concurrency, rates and quotas, for one instance or a fleet.
+//! The limits that the user sets: concurrency, rates, quotas and spend, for one instance or a fleet.
 //!
 //! Each limit has a check that takes `&self`, and a separate method that spends.
 
@@ -9,9 +9,13 @@ mod limiter;
 mod quota;
 mod rate;
 mod slots;
+mod tokens;
+mod units;
 mod usage;
 
 pub(crate) use self::fleet_rate::GRANT_HORIZON;
-pub(crate) use self::limiter::Limiter;
-pub(crate) use self::quota::{QuotaLease, Shortfall};
+pub(crate) use self::limiter::{Limiter, Needs, Used};
+pub(crate) use self::quota::{Need, QuotaLease, Shortfall};
+pub(crate) use self::tokens::TokensReady;
+pub(crate) use self::units::{ReportedUnits, price_of};
 pub use self::usage::{Forecast, Usage};

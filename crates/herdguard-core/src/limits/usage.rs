@@ -17,6 +17,8 @@ pub struct Usage {
     pub at: Timestamp,
     /// Over the whole fleet, with the drift and with leases that a crash wasted.
     pub used: u64,
+    /// Set aside for this instance's unsettled attempts, and in other instances' leases.
+    pub reserved: u64,
     /// Units that the provider counted and the guard did not send.
     pub drift: u64,
     /// Units that are needed and not used, but on the standby of an instance that does not answer.
@@ -79,7 +81,16 @@ mod tests {
         let time = |text| format!("2026-04-{text}:00Z").parse().unwrap();
         let quota = Quota::new(30_000, Per::Month);
         let period = quota.period_at(time(at)).unwrap();
-        Usage { quota, period, at: time(at), used, drift: 0, stranded: 0, since: time(since) }
+        Usage {
+            quota,
+            period,
+            at: time(at),
+            used,
+            reserved: 0,
+            drift: 0,
+            stranded: 0,
+            since: time(since),
+        }
     }
 
     #[test]

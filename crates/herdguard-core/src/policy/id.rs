@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::quota::Per;
+use super::quota::{Per, Quota};
 
 /// A route of one upstream: a hash of its name.
 #[derive(
@@ -42,6 +42,8 @@ pub struct LimitId {
 /// The calls that a limit covers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scope {
+    /// Every upstream's.
+    Total,
     Upstream,
     Route(RouteId),
 }
@@ -51,6 +53,8 @@ pub enum Scope {
 pub enum Unit {
     /// Each attempt spends its route's `cost`.
     QuotaUnits,
+    /// Billionths of the limit's currency.
+    Money,
 }
 
 impl LimitId {
@@ -60,10 +64,15 @@ impl LimitId {
         Self { scope, unit: Unit::QuotaUnits, per }
     }
 
+    /// The id of a quota or a `spend` limit on this route.
+    pub fn of(route: RouteId, quota: &Quota) -> Self {
+        Self { unit: quota.unit(), ..Self::quota(route, quota.per) }
+    }
+
     /// The route that it belongs to, or [`RouteId::NONE`] for the upstream's own.
     pub fn route(self) -> RouteId {
         match self.scope {
-            Scope::Upstream => RouteId::NONE,
+            Scope::Total | Scope::Upstream => RouteId::NONE,
             Scope::Route(route) => route,
         }
     }

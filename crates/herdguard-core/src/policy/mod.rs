@@ -2,6 +2,7 @@
 
 mod backoff;
 mod id;
+mod metering;
 mod money;
 mod presets;
 mod profile;
@@ -18,10 +19,11 @@ use http::Method;
 
 pub use self::backoff::Backoff;
 pub use self::id::{LimitId, RouteId, Scope, Unit};
-pub use self::money::Money;
+pub use self::metering::{Dialect, Meter, Metering, OnUnpriced};
+pub use self::money::{Currency, Money};
 pub use self::presets::Preset;
 pub use self::profile::Profile;
-pub use self::quota::{MAX_UNITS, OnLimit, Overage, Per, Period, Quota};
+pub use self::quota::{MAX_SPEND, MAX_UNITS, OnLimit, Overage, Per, Period, Quota};
 pub use self::route::{PathPattern, base_length};
 pub use self::rules::{Comparison, Condition, Meaning, Part, Rule};
 pub use self::shared::Shared;
@@ -49,9 +51,24 @@ pub struct UpstreamPolicy {
     pub limits: Limits,
     /// The first match wins.
     pub routes: Vec<RoutePolicy>,
+    /// Of its prices, and of every `spend` limit that covers it.
+    pub currency: Currency,
 }
 
 impl UpstreamPolicy {
+    /// For limits on the spend of several upstreams together. Each attempt on one of those is first
+    /// admitted as a call on this policy, which has no other check.
+    pub fn for_total(spend: Vec<Quota>) -> Self {
+        let retry = RetryPolicy { attempts: 1, ..RetryPolicy::default() };
+        let calls = CallPolicy { retry, breaker: None, loops: None, ..CallPolicy::default() };
+        Self {
+            calls: calls.into(),
+            currency: spend.iter().find_map(|limit| limit.currency).unwrap_or(Currency::USD),
+            limits: Limits { spend, ..Limits::default() },
+            routes: Vec::new(),
+        }
+    }
+
     /// Whether `is_set` holds for the upstream's own limits, or for any route's.
     pub fn has_limit(&self, is_set: impl Fn(&Limits) -> bool) -> bool {
         self.routes.iter().map(|route| &route.limits).chain([&self.limits]).any(is_set)
@@ -64,6 +81,7 @@ impl Default for UpstreamPolicy {
             calls: Shared::default(),
             limits: Limits { max_unanswered: Some(1024), ..Limits::default() },
             routes: Vec::new(),
+            currency: Currency::USD,
         }
     }
 }
@@ -94,6 +112,17 @@ pub struct Limits {
     pub rates: Vec<RateLimit>,
     /// At most one for each [`Per`].
     pub quotas: Vec<Quota>,
+    /// Quotas of money, likewise.
+    pub spend: Vec<Quota>,
+    /// Rates of a model's input and output tokens together.
+    pub tokens: Vec<RateLimit>,
+}
+
+impl Limits {
+    /// The limits that are counted over a calendar period, and so need a store.
+    pub fn counted(&self) -> impl Iterator<Item = &Quota> + Clone {
+        self.quotas.iter().chain(&self.spend)
+    }
 }
 
 /// The settings that a route can override.
@@ -113,6 +142,7 @@ pub struct CallPolicy {
     pub classify: Arc<[Rule]>,
     /// The JSON, form or query fields whose values are a call's model. Only a profile changes them.
     pub lane_fields: Vec<String>,
+    pub metering: Metering,
 }
 
 impl Default for CallPolicy {
@@ -127,6 +157,7 @@ impl Default for CallPolicy {
             wait: Duration::from_secs(1),
             classify: Preset::default_rules(),
             lane_fields: vec!["model".to_owned()],
+            metering: Metering::default(),
         }
     }
 }
@@ -234,6 +265,10 @@ pub struct LoopPolicy {
     pub ignore_fields: Vec<String>,
     /// The most that one request may be sent without failing.
     pub max_repeats: Option<Frequency>,
+    /// An agent is refused once it has repeated a cycle of tool calls and results this often.
+    pub agent_repeats: Option<u32>,
+    /// A cycle of these tools alone is neither reported nor refused.
+    pub ignore_tools: Vec<String>,
 }
 
 impl Default for LoopPolicy {
@@ -246,6 +281,8 @@ impl Default for LoopPolicy {
                 .map(String::from)
                 .into(),
             max_repeats: None,
+            agent_repeats: None,
+            ignore_tools: Vec::new(),
         }
     }
 }

@@ -21,6 +21,8 @@ pub struct Profile {
     pub unprocessed: &'static [u16],
     /// Added to the default `presets`.
     pub presets: &'static [Preset],
+    /// Its calls are metered unless `meter` says otherwise.
+    pub is_llm: bool,
     /// The request's fields that choose its lane, besides its account and endpoint.
     pub lane_fields: &'static [&'static str],
     /// Paths, each with the provider's name for its rate limit. The first match wins.
@@ -37,6 +39,7 @@ impl Profile {
         sends_by_get: false,
         unprocessed: &[],
         presets: &[],
+        is_llm: false,
         lane_fields: &["model"],
         buckets: &[],
     };
@@ -44,19 +47,21 @@ impl Profile {
     /// Each of these providers applies its rate limit before it acts.
     const PROVIDER: Self = Self { unprocessed: &[429], ..Self::NONE };
 
+    const LLM: Self = Self { is_llm: true, ..Self::PROVIDER };
+
     pub const ALL: [Self; 9] = [
         Self {
             name: "openai",
             hosts: &["api.openai.com", "*.api.openai.com", "*.openai.azure.com"],
             when: &[Status(409)],
-            ..Self::PROVIDER
+            ..Self::LLM
         },
         Self {
             name: "anthropic",
             hosts: &["api.anthropic.com"],
             when: &[Status(409)],
             unprocessed: &[429, 529],
-            ..Self::PROVIDER
+            ..Self::LLM
         },
         Self {
             name: "gemini",
@@ -65,7 +70,7 @@ impl Profile {
                 "aiplatform.googleapis.com",
                 "*-aiplatform.googleapis.com",
             ],
-            ..Self::PROVIDER
+            ..Self::LLM
         },
         Self {
             name: "stripe",

@@ -4,14 +4,20 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ToSpan};
 
-use super::money::Money;
+use super::id::Unit;
+use super::money::{Currency, Money};
 
 /// The largest count. It stays exact in the doubles of Redis's Lua, and in JSON.
 pub const MAX_UNITS: u64 = 1_000_000_000_000;
 
+/// The largest `spend` limit, in billionths. It too stays exact in Lua.
+pub const MAX_SPEND: u64 = 9_000_000 * 1_000_000_000;
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Quota {
     pub limit: u64,
+    /// If set, the units are billionths of it.
+    pub currency: Option<Currency>,
     pub per: Per,
     pub timezone: TimeZone,
     /// The day on which a month starts, 1 to 31. A shorter month starts on its last day.
@@ -25,6 +31,8 @@ pub enum Per {
     Hour,
     Day,
     Month,
+    /// For as long as the store lasts, which is one run of a program.
+    Run,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,6 +58,7 @@ pub struct Period {
 }
 
 impl Per {
+    /// Those that a configuration can name.
     pub const ALL: [Self; 3] = [Self::Hour, Self::Day, Self::Month];
 
     /// The spelling in the configuration.
@@ -58,6 +67,7 @@ impl Per {
             Self::Hour => "hour",
             Self::Day => "day",
             Self::Month => "month",
+            Self::Run => "run",
         }
     }
 }
@@ -80,13 +90,22 @@ impl Quota {
     /// A blocking quota in UTC.
     pub fn new(limit: u64, per: Per) -> Self {
         let (timezone, on_limit) = (TimeZone::UTC, OnLimit::Block);
-        Self { limit, per, timezone, reset_day: 1, on_limit, overage: None }
+        Self { limit, currency: None, per, timezone, reset_day: 1, on_limit, overage: None }
+    }
+
+    /// The same for money.
+    pub fn of_money(billionths: u64, currency: Currency, per: Per) -> Self {
+        Self { currency: Some(currency), ..Self::new(billionths, per) }
+    }
+
+    pub fn unit(&self) -> Unit {
+        if self.currency.is_some() { Unit::Money } else { Unit::QuotaUnits }
     }
 
     /// The count at which calls are refused, if there is one.
     pub fn ceiling(&self) -> Option<u64> {
         let over = match self.on_limit {
-            OnLimit::Block => 0,
+            OnLimit::Block => return Some(self.limit),
             OnLimit::Allow => self.overage.as_ref()?.affordable()?,
         };
         Some(self.limit.saturating_add(over).min(MAX_UNITS))
@@ -108,6 +127,8 @@ impl Quota {
                 let hour = Timestamp::from_second(now.as_second() - past).ok()?;
                 hour.checked_add(SignedDuration::from_hours(offset)).ok()
             }
+            // The store's times end in 2255.
+            Per::Run => Timestamp::from_second(offset * 250 * 365 * 86_400).ok(),
             Per::Day => midnight(local.date().checked_add(offset.days()).ok()?),
             Per::Month => {
                 let month = local.date().first_of_month().checked_add(offset.months()).ok()?;

@@ -5,7 +5,10 @@ use std::time::Duration;
 use super::Upstream;
 use super::decide::{Effects, Queue};
 use super::transition::Transition;
-use crate::call::{Call, Decision, EventKind, NoRetry, Phase, Refusal, Stage, Step, WaitCause};
+use crate::call::{
+    Call, Decision, EventKind, LimitQueue, NoRetry, Phase, Reason, Refusal, Stage, Step, WaitCause,
+};
+use crate::policy::Scope;
 use crate::time::Time;
 
 /// A request that is sent this often within the loop guard's span is reported as repeating.
@@ -24,6 +27,16 @@ impl Upstream {
             Phase::Over { step, .. } => step,
             Phase::Finished => Step::Done { final_failure: false },
         }
+    }
+
+    /// Stops a call that is asking for admission, as a limit over all upstreams has refused it.
+    pub fn refuse(&mut self, call: &mut Call, refusal: Refusal, now: Time) -> Step {
+        let Refusal { mut reason, wait, .. } = refusal;
+        if let Reason::Spend { id, .. } = &mut reason {
+            id.scope = Scope::Total;
+        }
+        let decision = Decision::refusal(call, reason, wait.map(|wait| now + wait));
+        self.transition(call, now).apply(decision, &Effects::default())
     }
 }
 
@@ -60,10 +73,13 @@ impl Transition<'_> {
                 .of_mut(self.call.request.lane())
                 .on_checked(result, self.now, policy);
         }
-        let leases = self.route.limiter.quotas.iter_mut().chain(&mut self.limiter.quotas);
-        for lease in leases.take(effects.quotas_checked) {
-            lease.on_checked(self.route.cost, self.now, self.store);
-            self.store.sync_by(lease.next_sync());
+        if effects.quotas_checked > 0 {
+            let needs = self.route.needs(self.call);
+            let leases = self.route.limiter.quotas.iter_mut().chain(&mut self.limiter.quotas);
+            for lease in leases.take(effects.quotas_checked) {
+                lease.on_checked(needs.of(lease.id.unit), self.now, self.store);
+                self.store.sync_by(lease.next_sync());
+            }
         }
         if let Some(mut at) = effects.sync_by {
             if let Some(most) = effects.sync_jitter {
@@ -75,6 +91,10 @@ impl Transition<'_> {
 
     /// Returns when to poll again.
     fn wait(&mut self, cause: WaitCause, mut until: Time, effects: &Effects) -> Time {
+        // The time that it waited for reservations does not count against `wait`.
+        if self.call.awaits_reservations() {
+            self.call.phase = Phase::Waiting { from: self.now };
+        }
         match effects.queue {
             Some(Queue::Store { since }) => {
                 self.store.queue.join(self.call.id);
@@ -89,6 +109,10 @@ impl Transition<'_> {
             }
             Some(Queue::Limit(queue)) => {
                 self.join_limit_queue(queue);
+                if let LimitQueue::Tokens(level) = queue {
+                    let tokens = self.route.needs(self.call).tokens;
+                    self.limiter_at(level).on_awaiting_tokens(tokens);
+                }
                 self.leave_store_queue();
             }
             None => self.leave_all_queues(),
@@ -153,11 +177,15 @@ impl Transition<'_> {
         Step::Send { attempt, deadline }
     }
 
-    /// Takes a slot, a rate permit and `cost` quota units from the upstream and from the route.
+    /// Takes a slot, a rate permit and all that the attempt needs from the upstream and the route.
     fn spend(&mut self, cost: u64) {
         debug_assert!(!self.call.holds_slots, "an attempt left while the last still held its slot");
-        self.limiter.take(cost, self.now, self.store);
-        self.route.limiter.take(cost, self.now, self.store);
+        let needs = self.route.needs(self.call);
+        self.limiter.take(self.call.id, &needs, self.now, self.store);
+        self.route.limiter.take(self.call.id, &needs, self.now, self.store);
+        if let Some(account) = &mut self.call.account {
+            (account.unsettled, account.bill) = (Some(cost), None);
+        }
         self.call.holds_slots = true;
         self.call.units = self.call.units.saturating_add(cost);
     }

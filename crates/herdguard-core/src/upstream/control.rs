@@ -7,7 +7,7 @@ use super::{Load, Upstream};
 use crate::call::EventKind;
 use crate::health::BreakerState;
 use crate::limits::{Limiter, QuotaLease, Usage};
-use crate::policy::{LimitId, MAX_UNITS, RouteId, Scope, UpstreamPolicy};
+use crate::policy::{LimitId, MAX_SPEND, RouteId, Scope, Unit, UpstreamPolicy};
 use crate::sync::StoreHealth;
 use crate::time::Time;
 
@@ -17,7 +17,7 @@ pub struct Snapshot {
     pub load: Load,
     /// The calls that match no route, and then the policy's routes in order.
     pub routes: Vec<RouteSnapshot>,
-    /// A quota is missing until the store has been reached.
+    /// With the `spend` limits. Each is missing until the store has been reached.
     pub quotas: Vec<(LimitId, Usage)>,
     /// How long the store has been down, if it is.
     pub store_down: Option<Duration>,
@@ -69,7 +69,7 @@ impl Upstream {
     /// there is such a quota.
     pub fn set_used(&mut self, id: LimitId, used: Option<u64>, now: Time) -> bool {
         let Some(lease) = lease_mut(&mut self.limiter, &mut self.routes, id) else { return false };
-        lease.set_used = used.map(|used| used.min(MAX_UNITS));
+        lease.set_used = used.map(|used| used.min(MAX_SPEND));
         self.store.force_sync_by(now);
         true
     }
@@ -88,9 +88,10 @@ impl Upstream {
         self.store.is_down() || (self.notices.has_caught_up && !unread)
     }
 
-    /// The most units of one quota that were spent here and that the store has no record of.
-    pub fn unstored_units(&self) -> u64 {
-        self.quotas().map(QuotaLease::unstored).max().unwrap_or(0)
+    /// The most of one limit that was spent here and that the store has no record of.
+    pub fn unstored(&self, unit: Unit) -> u64 {
+        let leases = self.quotas().filter(|lease| lease.id.unit == unit);
+        leases.map(QuotaLease::unstored).max().unwrap_or(0)
     }
 
     fn quotas(&self) -> impl Iterator<Item = &QuotaLease> {
@@ -138,7 +139,7 @@ fn lease_mut<'a>(
     id: LimitId,
 ) -> Option<&'a mut QuotaLease> {
     let limiter = match id.scope {
-        Scope::Upstream => upstream,
+        Scope::Total | Scope::Upstream => upstream,
         Scope::Route(route) => &mut routes.get_mut(route)?.limiter,
     };
     limiter.quotas.iter_mut().find(|lease| lease.id == id && !lease.retired)

@@ -12,9 +12,8 @@ use crate::call::{
 };
 use crate::health::breaker::{self, Candidate};
 use crate::health::pause;
-use crate::limits::{GRANT_HORIZON, Limiter, Shortfall};
-use crate::policy::OnLimit;
-use crate::sync::{BUSY_SYNC_INTERVAL, StoreConnection};
+use crate::limits::{GRANT_HORIZON, Limiter};
+use crate::sync::StoreConnection;
 use crate::time::Time;
 
 /// The wait that a refusal advises when nothing says how long its cause will last.
@@ -55,17 +54,28 @@ pub(super) enum Queue {
 }
 
 /// `Err` holds the decision of a check that stops the attempt.
-type Check = Result<(), Decision>;
+pub(super) type Check = Result<(), Decision>;
 
-struct Admission<'a> {
-    now: Time,
+pub(super) struct Admission<'a> {
+    pub now: Time,
     /// When this attempt first asked for admission.
-    since: Time,
-    call: &'a Call,
-    route: &'a Route,
+    pub since: Time,
+    pub call: &'a Call,
+    pub route: &'a Route,
     limiter: &'a Limiter,
-    store: &'a StoreConnection,
-    effects: Effects,
+    pub store: &'a StoreConnection,
+    pub effects: Effects,
+}
+
+impl Decision {
+    /// A retry is never refused, as its caller already has a result to be given.
+    pub(super) fn refusal(call: &Call, reason: Reason, retry_at: Option<Time>) -> Self {
+        if call.is_first_attempt() {
+            Self::Refuse { reason, retry_at }
+        } else {
+            Self::GiveUp(NoRetry::Blocked(reason))
+        }
+    }
 }
 
 impl Upstream {
@@ -89,7 +99,7 @@ impl Upstream {
     ) -> (Decision, Effects) {
         let mut admission = Admission {
             now,
-            since,
+            since: if call.awaits_reservations() { now } else { since },
             call,
             route: self.routes.for_call(call.request.route),
             limiter: &self.limiter,
@@ -109,6 +119,7 @@ impl<'a> Admission<'a> {
         self.check_store_is_fresh()?;
         self.check_manual_pause()?;
         self.check_loop()?;
+        self.check_account()?;
         self.check_provider_pause(wait_deadline)?;
         self.check_breaker(wait_deadline)?;
         // Quotas come before the queues, so that no call waits only to find its quota spent.
@@ -122,6 +133,7 @@ impl<'a> Admission<'a> {
             self.check_rate(Level::Route, wait_deadline)?;
         }
         self.check_rate(Level::Upstream, wait_deadline)?;
+        self.check_tokens(wait_deadline)?;
         self.check_time_is_left()?;
         self.check_budget()
     }
@@ -136,41 +148,36 @@ impl<'a> Admission<'a> {
 
     /// Extends a deadline for a limit that the fleet shares. However short `wait` is, a call gets
     /// one reply from the store before it is refused.
-    fn shared_wait_deadline(&self, deadline: Time) -> Time {
+    pub fn shared_wait_deadline(&self, deadline: Time) -> Time {
         let awaits_reply = !self.store.is_down() && self.store.synced_at <= self.since;
         let reply_time = self.store.params.timeout + self.store.pace();
         let least = if awaits_reply { reply_time } else { GRANT_HORIZON };
         deadline.max((self.since + least).min(self.call.deadline))
     }
 
-    fn limiter(&self, level: Level) -> &'a Limiter {
+    pub fn limiter(&self, level: Level) -> &'a Limiter {
         match level {
             Level::Route => &self.route.limiter,
             Level::Upstream => self.limiter,
         }
     }
 
-    /// A retry is never refused, as its caller already has a result to be given.
-    fn refuse(&self, reason: Reason, retry_at: Option<Time>) -> Check {
-        Err(if self.call.is_first_attempt() {
-            Decision::Refuse { reason, retry_at }
-        } else {
-            Decision::GiveUp(NoRetry::Blocked(reason))
-        })
+    pub fn refuse(&self, reason: Reason, retry_at: Option<Time>) -> Check {
+        Err(Decision::refusal(self.call, reason, retry_at))
     }
 
-    fn refuse_briefly(&self, reason: Reason) -> Check {
+    pub fn refuse_briefly(&self, reason: Reason) -> Check {
         self.refuse(reason, Some(self.now + DEFAULT_RETRY_AFTER))
     }
 
-    fn wait_in(&mut self, queue: Queue, cause: WaitCause, until: Time) -> Check {
+    pub fn wait_in(&mut self, queue: Queue, cause: WaitCause, until: Time) -> Check {
         self.effects.queue = Some(queue);
         Err(Decision::Wait { cause, until })
     }
 
     /// Waits for the reply to a sync at `sync_at`. It passes once the store's timeout has run from
     /// `since`, or from now if the call is not waiting for the store yet.
-    fn await_store(&mut self, cause: WaitCause, since: Option<Time>, sync_at: Time) -> Check {
+    pub fn await_store(&mut self, cause: WaitCause, since: Option<Time>, sync_at: Time) -> Check {
         let since = since.unwrap_or(self.now);
         let until = (since + self.store.params.timeout).min(self.call.deadline);
         if self.store.is_down() || self.now >= until || !self.store.queue.can_join(self.call.id) {
@@ -288,39 +295,6 @@ impl<'a> Admission<'a> {
             return self.refuse(reason, Some(retry_at));
         }
         self.wait_in(Queue::Breaker { outage_deadline }, cause, ready_at.min(deadline))
-    }
-
-    fn check_quotas(&mut self) -> Check {
-        let mut last_short = None;
-        let mut needs_store = false;
-        for lease in self.route.limiter.quotas.iter().chain(&self.limiter.quotas) {
-            self.effects.quotas_checked += 1;
-            match lease.check(self.route.cost, self.now, self.store) {
-                Ok(()) => {}
-                Err(Shortfall::Spent { until, stranded }) => {
-                    let max_spend = lease.quota.on_limit == OnLimit::Allow;
-                    let reason = Reason::Quota {
-                        id: lease.id,
-                        limit: lease.quota.limit,
-                        max_spend,
-                        stranded,
-                    };
-                    return self.refuse(reason, Some(until));
-                }
-                Err(Shortfall::NeedsLease { is_blocked }) => {
-                    needs_store |= !lease.can_do_without_store(self.route.cost, self.now);
-                    last_short = Some((lease.granted_at, is_blocked));
-                }
-            }
-        }
-        let Some((granted_at, is_blocked)) = last_short else { return Ok(()) };
-        // Near the limit leases are tiny, and other calls may take each one. The timeout starts
-        // again at each grant, as a store that keeps granting is not down.
-        let since = self.call.awaits_store_since.map(|since| since.max(granted_at));
-        let sync_at =
-            if is_blocked { self.store.requested_at + BUSY_SYNC_INTERVAL } else { self.now };
-        self.await_store(WaitCause::QuotaLease, since, sync_at)?;
-        if needs_store { self.refuse_briefly(Reason::Store) } else { Ok(()) }
     }
 
     fn check_concurrency(&mut self, level: Level, mut deadline: Time) -> Check {

@@ -70,9 +70,9 @@ impl Upstream {
         };
         let Some(lease) = limiter.quotas.iter_mut().find(|lease| lease.key == key) else { return };
         if is_recall {
-            lease.recall_standby(now);
+            lease.on_recall(now);
         }
-        lease.read_by(at + self.jitter.up_to(READ_SPACING * self.store.fleet.size));
+        lease.on_counted(at + self.jitter.up_to(READ_SPACING * self.store.fleet.size));
         self.store.sync_by(lease.next_sync());
     }
 }

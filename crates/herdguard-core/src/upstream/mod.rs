@@ -6,8 +6,9 @@
 //!
 //! | File | Holds |
 //! |---|---|
-//! | `decide` | Admission's checks, which change nothing |
+//! | `decide`, `afford` | Admission's checks, which change nothing |
 //! | `admit` | The effects of a decision: queueing, spending, refusing |
+//! | `charge` | What an attempt reserves, and its settlement |
 //! | `report` | What follows an attempt, and the end of a call |
 //! | `learn` | What the policies learn from an attempt |
 //! | `retry` | Whether and when to retry |
@@ -16,6 +17,8 @@
 //! | `control` | Reloads, and what an operator can see and change |
 
 mod admit;
+mod afford;
+mod charge;
 mod control;
 mod decide;
 mod hear;
@@ -36,7 +39,9 @@ use self::notices::Notices;
 use self::outbox::Outbox;
 use self::routes::Routes;
 use self::transition::Transition;
-use crate::call::{Attempts, Call, CallId, CallerRetries, Event, EventKind, Phase, Request, Stage};
+use crate::call::{
+    Attempts, Call, CallId, CallerRetries, Estimate, Event, EventKind, Phase, Request, Stage,
+};
 use crate::health::BreakerState;
 use crate::jitter::Jitter;
 use crate::limits::Limiter;
@@ -89,7 +94,17 @@ impl Upstream {
     }
 
     /// A request whose route a reload has freed is treated as matching no route.
-    pub fn begin(&mut self, mut request: Request, now: Time) -> Call {
+    pub fn begin(&mut self, request: Request, now: Time) -> Call {
+        self.begin_metered(request, None, now)
+    }
+
+    /// With no `estimate`, a call on a route that meters tokens is unmetered.
+    pub fn begin_metered(
+        &mut self,
+        mut request: Request,
+        estimate: Option<&Estimate>,
+        now: Time,
+    ) -> Call {
         let route = self.routes.for_call_mut(request.route);
         route.on_call_begun();
         let policy = &route.policy;
@@ -110,7 +125,7 @@ impl Upstream {
         let stretch = request.stretch();
         let total = policy.timeout.total(stretch);
         self.next_call += 1;
-        let call = Call {
+        let mut call = Call {
             id: CallId(self.next_call),
             request,
             repeat,
@@ -136,10 +151,14 @@ impl Upstream {
             holds_slots: false,
             is_unanswered: false,
             units: 0,
+            account: route.open_account(estimate),
         };
         route.breakers.of_mut(request.lane()).on_arrival(repeat, now);
         self.store.on_call(now);
         self.outbox.emit_for_call(now, &call, EventKind::Offered { repeat });
+        if call.account.is_some() {
+            self.transition(&mut call, now).check_cycle();
+        }
         call
     }
 

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use super::Upstream;
+use super::charge::Fate;
 use super::transition::Transition;
 use crate::call::{
     Answered, BreakerPermit, Call, CallEnd, Credential, Ending, EventKind, Fault, NoRetry, Outcome,
     Phase, Stage, Step,
 };
-use crate::policy::Profile;
+use crate::policy::{Profile, Unit};
 use crate::time::Time;
 
 impl Upstream {
@@ -20,8 +21,12 @@ impl Upstream {
         };
         call.was_told_to_wait = outcome.is_told_to_wait();
         let mut transition = self.transition(call, now);
-        if matches!(outcome, Outcome::Failed(fault) if fault.is_unsent()) {
+        let fate = Fate::of(outcome);
+        if fate == Fate::Unsent {
             transition.refund(cost, sent);
+        }
+        if !matches!(outcome, Outcome::Answered(answer) if answer.ends_later()) {
+            transition.settle(fate);
         }
         let counts = !transition.is_early_timeout(outcome, sent);
         transition.end_attempt(counts.then_some(outcome), sent, permit);
@@ -108,13 +113,18 @@ impl Transition<'_> {
             Phase::InFlight { sent, cost, permit } => {
                 if self.call.stage != Stage::Sent {
                     self.refund(cost, sent);
+                    self.settle(Fate::Unsent);
                 }
                 let fault = self.fault_of_leaving(sent).filter(|_| end == CallEnd::CallerLeft);
                 self.end_attempt(fault.map(Outcome::Failed), sent, permit);
             }
-            Phase::Over { answered: Some(answered), .. } => self.end_response(answered, ending),
+            Phase::Over { answered: Some(answered), .. } => {
+                self.end_response(answered, ending);
+                self.time_cycle(self.call.began);
+            }
             Phase::Over { .. } | Phase::Waiting { .. } | Phase::Finished => {}
         }
+        self.settle(Fate::Served);
         self.leave_all_queues();
         self.release_slots();
         self.route.on_call_finished();
@@ -122,6 +132,7 @@ impl Transition<'_> {
             end,
             attempts: self.call.attempts(),
             units: self.call.units,
+            cost: self.call.cost(),
             took: self.now.since(self.call.began),
         });
     }
@@ -145,13 +156,15 @@ impl Transition<'_> {
         }
     }
 
-    /// Gives back the quota units of an attempt that never left.
+    /// Gives back the quota units of an attempt that never left. What it only reserved is settled.
     fn refund(&mut self, cost: u64, sent: Time) {
         debug_assert!(cost <= self.call.units, "a call was refunded more than it was charged");
         self.call.units = self.call.units.saturating_sub(cost);
         for lease in self.limiter.quotas.iter_mut().chain(&mut self.route.limiter.quotas) {
-            lease.refund(cost, sent);
-            self.store.sync_by(lease.next_sync());
+            if lease.id.unit == Unit::QuotaUnits && !lease.has_reserved_for(self.call.id) {
+                lease.refund(cost, sent);
+                self.store.sync_by(lease.next_sync());
+            }
         }
     }
 

@@ -4,9 +4,9 @@ use super::outbox::Outbox;
 use crate::call::{Event, EventKind, Request};
 use crate::health::breaker::{Breakers, Context};
 use crate::health::pause::ProviderPauses;
-use crate::health::{Baseline, LoopGuard, RetryBudget, RetryingClients};
+use crate::health::{Agents, Baseline, LoopGuard, RetryBudget, RetryingClients};
 use crate::jitter::Jitter;
-use crate::limits::Limiter;
+use crate::limits::{Limiter, ReportedUnits};
 use crate::policy::{CallPolicy, Limits, RouteId, Shared, UpstreamPolicy};
 use crate::sync::StoreConnection;
 use crate::time::Time;
@@ -23,6 +23,8 @@ pub(super) struct Route {
     pub pauses: ProviderPauses,
     pub baseline: Baseline,
     pub retrying_clients: RetryingClients,
+    pub agents: Agents,
+    pub units: ReportedUnits,
     /// The calls that have begun and not finished.
     open_calls: usize,
     status: Status,
@@ -58,6 +60,8 @@ impl Route {
             loops: LoopGuard::new(),
             pauses: ProviderPauses::default(),
             baseline: Baseline::default(),
+            agents: Agents::default(),
+            units: ReportedUnits::default(),
             open_calls: 0,
             status: Status::Configured,
         }

@@ -1,4 +1,4 @@
-//! An attempt that is answered with an event stream, whose result is known only when that ends.
+//! An attempt whose result or cost is known only when its response ends, as with an event stream.
 
 use super::transition::Transition;
 use crate::call::{Call, Ending, EventKind, Model, Outcome, Phase, StreamError, StreamHead};
@@ -7,7 +7,7 @@ use crate::time::Time;
 impl Call {
     pub(super) fn note_stream(&mut self, outcome: Outcome, now: Time) {
         if let (Phase::InFlight { sent, .. }, Outcome::Answered(answer)) = (self.phase, outcome)
-            && answer.is_stream
+            && answer.ends_later()
         {
             self.stream = Some(StreamHead { status: answer.status, sent, came: now });
         }

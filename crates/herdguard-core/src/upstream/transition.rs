@@ -25,15 +25,19 @@ impl Transition<'_> {
         self.outbox.emit_for_call(self.now, self.call, kind);
     }
 
-    fn limit_queue(&mut self, queue: LimitQueue) -> &mut WaitQueue {
-        let (LimitQueue::Concurrency(level) | LimitQueue::Rate(level)) = queue;
-        let limiter = match level {
+    pub fn limiter_at(&mut self, level: Level) -> &mut Limiter {
+        match level {
             Level::Route => &mut self.route.limiter,
-            Level::Upstream => &mut *self.limiter,
-        };
+            Level::Upstream => self.limiter,
+        }
+    }
+
+    fn limit_queue(&mut self, queue: LimitQueue) -> &mut WaitQueue {
         match queue {
-            LimitQueue::Concurrency(_) => &mut limiter.concurrency.queue,
-            LimitQueue::Rate(_) => &mut limiter.rate_queue,
+            LimitQueue::Reservations(level) => &mut self.limiter_at(level).reservation_queue,
+            LimitQueue::Concurrency(level) => &mut self.limiter_at(level).concurrency.queue,
+            LimitQueue::Rate(level) => &mut self.limiter_at(level).rate_queue,
+            LimitQueue::Tokens(level) => &mut self.limiter_at(level).token_queue,
         }
     }
 
@@ -86,15 +90,9 @@ impl Transition<'_> {
     }
 
     fn is_queued(&self) -> bool {
-        let queues = [
-            &self.store.queue,
-            &self.route.limiter.concurrency.queue,
-            &self.route.limiter.rate_queue,
-            &self.limiter.concurrency.queue,
-            &self.limiter.rate_queue,
-        ];
+        let limits = self.route.limiter.queues().into_iter().chain(self.limiter.queues());
         let breakers = self.route.breakers.iter().map(|breaker| &breaker.queue);
-        queues.into_iter().chain(breakers).any(|queue| queue.contains(self.call.id))
+        limits.chain(breakers).chain([&self.store.queue]).any(|queue| queue.contains(self.call.id))
     }
 
     /// Counts the attempt in flight as sent and unanswered.

@@ -15,7 +15,7 @@ fn usage(hour: u64, used: u64, drift: u64) -> Usage {
     let at = "2026-04-01T00:00:00Z".parse::<Timestamp>().unwrap() + secs(hour * 3600);
     let quota = Quota::new(72_000, Per::Month);
     let period = quota.period_at(at).unwrap();
-    Usage { quota, period, at, used, drift, stranded: 0, since: period.start }
+    Usage { quota, period, at, used, reserved: 0, drift, stranded: 0, since: period.start }
 }
 
 /// Plays April and the start of May, an hour to each tick.

@@ -146,6 +146,9 @@ pub struct Caller {
     /// How long the response's body takes, and how it ends if not well.
     pub body: Duration,
     pub ending: Option<Ending>,
+    /// What a meter reads from its request, and from a success.
+    pub estimate: Option<Estimate>,
+    pub bill: Option<Bill>,
 }
 
 pub fn get(url: u64) -> Caller {

@@ -11,6 +11,7 @@ const LIMITED: Answer = Answer {
     is_account_wide: false,
     is_unprocessed: false,
     is_stream: false,
+    is_billed_later: false,
     is_rpc_error: false,
 };
 

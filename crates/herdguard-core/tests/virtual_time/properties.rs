@@ -79,7 +79,7 @@ prop_compose! {
     ) -> Caller {
         let (route, fingerprint) = (RouteId::of(route), Some(Fingerprint(url)));
         let request = Request { route, fingerprint, credential, idempotency, timeout, ..Request::default() };
-        Caller { request, gives_up, loops: None, unreplayable, handshake, body, ending: cut_off.then_some(Ending::CutOff) }
+        Caller { request, gives_up, unreplayable, handshake, body, ending: cut_off.then_some(Ending::CutOff), ..Caller::default() }
     }
 }
 
@@ -97,7 +97,7 @@ fn replies() -> impl Strategy<Value = Reply> {
 
 #[derive(Debug, Clone)]
 enum Action {
-    Call(Caller),
+    Call(Box<Caller>),
     /// Of the call that many before the latest.
     PollEarly(usize),
     Stall(Duration),
@@ -118,12 +118,12 @@ prop_compose! {
         seed: u64,
         replies in vec(replies(), 1..30),
         actions in vec((millis(&[0, 0, 0, 10, 10, 100, 100, 1000]), prop_oneof![
-            40 => callers().prop_map(Action::Call),
+            40 => callers().prop_map(|caller| Action::Call(Box::new(caller))),
             10 => (0..8usize).prop_map(Action::PollEarly),
             1 => millis(&[30, 2000, 9000, 1_000_000]).prop_map(Action::Stall),
         ]), 1..120),
     ) -> Scenario {
-        let policy = UpstreamPolicy { calls: calls.into(), limits, routes: vec![route("/a", site.0, site.1)] };
+        let policy = UpstreamPolicy { calls: calls.into(), limits, routes: vec![route("/a", site.0, site.1)], ..UpstreamPolicy::default() };
         Scenario { policy, seed, replies, actions }
     }
 }
@@ -136,7 +136,7 @@ impl Scenario {
         for (gap, action) in &self.actions {
             when += *gap;
             match action {
-                Action::Call(caller) => _ = world.call(when, caller.clone()),
+                Action::Call(caller) => _ = world.call(when, (**caller).clone()),
                 Action::PollEarly(back) => {
                     if let Some(call) = world.calls.len().checked_sub(back + 1) {
                         world.poll_early(when, call);

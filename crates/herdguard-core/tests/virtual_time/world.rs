@@ -352,7 +352,8 @@ impl World {
 
     fn arrive(&mut self, n: usize) {
         let (clock, record) = (self.clock(), &mut self.calls[n]);
-        let mut call = self.guard.begin(record.caller.request, clock);
+        let mut call =
+            self.guard.begin_metered(record.caller.request, record.caller.estimate.as_ref(), clock);
         if record.caller.unreplayable {
             call.forbid_replay();
         }
@@ -381,6 +382,9 @@ impl World {
         let had_answer = matches!(record.last, Some(Outcome::Answered(_)));
         if matches!(outcome, Outcome::Answered(_)) || !had_answer {
             record.last = Some(outcome);
+        }
+        if let Some(bill) = record.caller.bill.filter(|_| outcome == Outcome::status(200)) {
+            record.call.as_mut().unwrap().set_bill(bill);
         }
         let step = self.guard.report(record.call.as_mut().unwrap(), outcome, clock);
         assert!(matches!(step, Step::Wait { .. } | Step::Done { .. }), "{step:?} from report");

@@ -1,6 +1,7 @@
 //! The bills of calls whose usage did not all come.
 
-use herdguard_meter::{Bill, Ending, Tokens};
+use herdguard_core::{Bill, Tokens};
+use herdguard_meter::Ending;
 use serde_json::{Value, json};
 
 use crate::samples::{anthropic_events, chat_chunk, gemini_events};
@@ -81,7 +82,7 @@ fn whole_answer_with_no_usage_costs_what_was_seen() {
 }
 
 #[test]
-fn failed_stream_costs_only_what_was_reported_or_seen() {
+fn failed_stream_costs_nothing_unless_the_model_had_begun() {
     let error = r#"{"error":{"message":"The server had an error"}}"#;
     assert_eq!(billed(CHAT, json!({}), JSON, error, Ending::Failed).cost, 0);
     let event = format!("data: {error}\n\n");
@@ -89,7 +90,7 @@ fn failed_stream_costs_only_what_was_reported_or_seen() {
         assert_eq!(billed(path, json!({}), SSE, &event, Ending::Failed).cost, 0);
     }
     let bill = billed(CHAT, json!({}), SSE, &(ten_chunks() + &event), Ending::Failed);
-    assert_eq!(bill, estimate(tokens(0, 0, 0, 20)));
+    assert_eq!(bill, estimate(tokens(1000, 0, 0, 20)));
     let bill = billed(MESSAGES, json!({}), SSE, &sse(&anthropic_events()[..1]), Ending::Failed);
     assert_eq!(bill, estimate(tokens(60, 30, 10, 1)));
 }

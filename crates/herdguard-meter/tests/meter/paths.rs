@@ -1,14 +1,14 @@
 //! Which calls are metered, free or unmetered.
 
-use herdguard_meter::{Dialect, Kind, Meter, Prices};
+use herdguard_core::policy::Dialect;
+use herdguard_meter::{Kind, kind};
 
 use crate::support::*;
 
 fn assert_kinds(dialect: Option<Dialect>, is_expected: fn(Kind) -> bool, calls: &[&str]) {
-    let meter = Meter::new("http://localhost", dialect, &Prices::default());
     for call in calls {
         let (method, path) = call.split_once(' ').unwrap();
-        let kind = meter.kind(&method.parse().unwrap(), path);
+        let kind = kind(&method.parse().unwrap(), path, dialect);
         assert!(is_expected(kind), "{call} is {kind:?}");
     }
 }

@@ -17,7 +17,7 @@ fn cost(meter: &Meter, requested: &str, answered: &str, mut extra: Value) -> u64
 
 fn meter_with(url: &str, name: &str) -> Meter {
     let prices = Prices { table: Some(PriceTable::built_in()), models: vec![(name.into(), PRICE)] };
-    Meter::new(url, None, &prices)
+    Meter::new(url, &prices)
 }
 
 #[test]
@@ -43,23 +43,22 @@ fn unknown_model_costs_the_stated_default() {
     for (meter, cost) in [(meter_at(OPENAI), 90_000_000), (meter_with(OPENAI, "default"), 110_000)]
     {
         let bill = plain_bill(&meter, CHAT, "new", usage.clone());
-        assert_eq!((bill.cost, bill.is_priced), (cost, false));
-        assert!(!quote(&meter, CHAT, json!({"model": "new"})).is_priced);
+        assert_eq!((bill.cost, bill.unpriced.is_none()), (cost, false));
+        assert!(!quote(&meter, CHAT, json!({"model": "new"})).is_priced());
     }
 }
 
 #[test]
 fn free_model_needs_no_budget() {
     let models = vec![("m".into(), ModelPrice::default())];
-    let quote =
-        quote(&Meter::new("", None, &Prices { table: None, models }), CHAT, r#"{"model":"m"}"#);
-    assert_eq!((quote.most, quote.least, quote.is_priced), (0, 0, true));
+    let quote = quote(&Meter::new("", &Prices { table: None, models }), CHAT, r#"{"model":"m"}"#);
+    assert_eq!((quote.most, quote.least, quote.is_priced()), (0, 0, true));
 }
 
 #[test]
 fn cost_is_rounded_up_once() {
     let models = vec![("m".into(), ModelPrice { input: 400, output: 700, ..Default::default() })];
-    let meter = Meter::new("", None, &Prices { table: None, models });
+    let meter = Meter::new("", &Prices { table: None, models });
     assert_eq!(cost(&meter, "m", "m", json!({})), 2);
     let usage = json!({"prompt_tokens": 500, "completion_tokens": 500});
     assert_eq!(plain_bill(&meter, CHAT, "m", json!({"usage": usage})).cost, 1);
@@ -75,9 +74,9 @@ fn unknown_host_goes_by_the_name_and_then_the_format() {
         ("/v1/embeddings", "text-embedding-3-small"),
         ("/model/us.anthropic.claude-sonnet-4-5-20250929-v1%3A0/converse", ""),
     ] {
-        assert!(quote(&meter, path, json!({"model": model})).is_priced, "{path} {model}");
+        assert!(quote(&meter, path, json!({"model": model})).is_priced(), "{path} {model}");
     }
-    assert!(!quote(&meter_at(OPENAI), CHAT, json!({"model": "claude-sonnet-4-5"})).is_priced);
+    assert!(!quote(&meter_at(OPENAI), CHAT, json!({"model": "claude-sonnet-4-5"})).is_priced());
 }
 
 #[test]
@@ -88,7 +87,7 @@ fn stated_cost_is_believed_unless_a_known_provider_has_a_price() {
     assert_eq!(cost(&meter_at(OPENROUTER), "openai/gpt-4o", "", json!({"cost": null})), 12_500_000);
     assert_eq!(cost(&meter_at("http://localhost"), "gpt-4o", "", stated()), 123_400);
     assert_eq!(cost(&meter_at(OPENAI), "gpt-4o", "", stated()), 12_500_000);
-    let in_euros = Meter::new(OPENROUTER, None, &Prices::default());
+    let in_euros = Meter::new(OPENROUTER, &Prices::default());
     assert_eq!(cost(&in_euros, "openai/gpt-4o", "", stated()), 90_000_000);
 }
 

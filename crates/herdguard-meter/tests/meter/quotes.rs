@@ -14,7 +14,7 @@ fn output_bound(path: &str, members: &str) -> u64 {
         table: None,
         models: vec![("m".into(), ModelPrice { output: 1_000_000, ..Default::default() })],
     };
-    quote(&Meter::new("", None, &prices), path, body).most
+    quote(&Meter::new("", &prices), path, body).most
 }
 
 /// The input bound in tokens, if it is not the body's length.
@@ -24,7 +24,7 @@ fn input_bound(path: &str, mut body: Value) -> Option<u64> {
         table: None,
         models: vec![("m".into(), ModelPrice { input: 1_000_000, ..Default::default() })],
     };
-    let most = quote(&Meter::new("", None, &prices), path, &body).most;
+    let most = quote(&Meter::new("", &prices), path, &body).most;
     (most != body.to_string().len() as u64).then_some(most)
 }
 
@@ -74,7 +74,7 @@ fn uncapped_request_reserves_a_bound_that_learns_and_needs_only_its_input() {
     assert!(later.expected_tokens > 1000);
 
     let models = vec![("m".into(), ModelPrice { max_output: Some(7), ..PRICE })];
-    let meter = Meter::new("", None, &Prices { table: None, models });
+    let meter = Meter::new("", &Prices { table: None, models });
     assert_eq!(quote(&meter, MESSAGES, &body).most, 3000 + 700);
 }
 
@@ -150,7 +150,7 @@ fn body_that_cannot_be_read_whole_gets_a_cautious_quote() {
     let deep = |open: &str| format!(r#"{{"messages":{}"#, open.repeat(200_000));
     for body in [String::new(), "[]".into(), "{} x".into(), deep("["), deep(r#"{"content":"#)] {
         let quote = quote(&meter, CHAT, &body);
-        assert!(!quote.is_priced && quote.most >= 128_000 * 15_000);
+        assert!(!quote.is_priced() && quote.most >= 128_000 * 15_000);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use herdguard_meter::Tokens;
+use herdguard_core::Tokens;
 use serde_json::{Value, json};
 
 use crate::support::*;

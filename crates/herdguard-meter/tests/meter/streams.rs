@@ -1,6 +1,7 @@
 //! Framing: a stream means the same however it is split, and loses only the event that was added.
 
-use herdguard_meter::{Bill, Ending, Meter, Quote};
+use herdguard_core::Bill;
+use herdguard_meter::{Ending, Meter, Quote};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::json;

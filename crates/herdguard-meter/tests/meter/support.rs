@@ -2,7 +2,8 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use herdguard_meter::{Bill, Ending, Kind, Meter, ModelPrice, PriceTable, Prices, Quote, Tokens};
+use herdguard_core::{Bill, Tokens};
+use herdguard_meter::{Ending, Kind, Meter, ModelPrice, PriceTable, Prices, Quote, kind};
 use http::{HeaderMap, HeaderValue, Method};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
@@ -39,15 +40,15 @@ pub fn seeded(cases: u32) -> Config {
 /// A meter with no table, on which the model `m` has [`PRICE`].
 pub fn meter() -> Meter {
     let prices = Prices { table: None, models: vec![("m".into(), PRICE)] };
-    Meter::new("http://localhost", None, &prices)
+    Meter::new("http://localhost", &prices)
 }
 
 pub fn meter_at(url: &str) -> Meter {
-    Meter::new(url, None, &Prices { table: Some(PriceTable::built_in()), models: Vec::new() })
+    Meter::new(url, &Prices { table: Some(PriceTable::built_in()), models: Vec::new() })
 }
 
 pub fn quote_bytes(meter: &Meter, path: &str, body: &[u8], is_whole: bool) -> Quote {
-    let Kind::Metered(format) = meter.kind(&Method::POST, path) else { panic!("{path}") };
+    let Kind::Metered(format) = kind(&Method::POST, path, None) else { panic!("{path}") };
     meter.quote(format, path, body, is_whole, now())
 }
 
@@ -85,7 +86,7 @@ pub fn tokens(input: u64, cached_input: u64, cache_write: u64, output: u64) -> T
 pub fn exact(tokens: Tokens) -> Bill {
     let cost =
         10 * tokens.input + tokens.cached_input + 20 * tokens.cache_write + 100 * tokens.output;
-    Bill { cost, tokens, is_estimate: false, is_priced: true }
+    Bill { cost, tokens, ..Bill::default() }
 }
 
 pub fn sse(events: &[Value]) -> String {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use genai_prices::{Calculator, PriceRequest, Usage, UsageKey as Key};
-use herdguard_meter::{Ending, Kind, Meter, PriceTable, Prices};
+use herdguard_meter::{Ending, Kind, Meter, PriceTable, Prices, kind};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::strategy::ValueTree;
@@ -38,9 +38,8 @@ fn newer_table_is_used_with_its_time_of_day_prices() {
     assert_ne!(table, PriceTable::built_in());
     assert!(load("<html>").is_err() && load("[]").is_err());
 
-    let meter =
-        Meter::new("https://a.example", None, &Prices { table: Some(table), models: vec![] });
-    let Kind::Metered(format) = meter.kind(&http::Method::POST, CHAT) else { panic!() };
+    let meter = Meter::new("https://a.example", &Prices { table: Some(table), models: vec![] });
+    let Kind::Metered(format) = kind(&http::Method::POST, CHAT, None) else { panic!() };
     let most = |seconds| {
         meter
             .quote(format, CHAT, br#"{"model":"m"}"#, true, now() + Duration::from_secs(seconds))
@@ -134,7 +133,7 @@ fn sums_match_the_tables_own_for_every_model() {
             reader.see(answer.to_string().as_bytes());
             let ours = meter.bill(&quote, reader, Ending::Complete, time);
             let error = (ours.cost as f64 - theirs.total_price * 1e9).abs();
-            assert!(ours.is_priced && error <= 2.0, "{url} {answer}: {ours:?} {theirs:?}");
+            assert!(ours.unpriced.is_none() && error <= 2.0, "{url} {answer}: {ours:?} {theirs:?}");
             compared += 1;
         }
     }

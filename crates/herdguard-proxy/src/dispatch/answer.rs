@@ -134,6 +134,11 @@ impl<'a> OwnAnswer<'a> {
         Self { proxy_error: "destination_ip_prohibited", ..answer }
     }
 
+    pub fn about(mut self, part: Option<String>) -> Self {
+        self.message.extend(part.map(|part| format!(" ({part})")));
+        self
+    }
+
     pub fn closing(self) -> Self {
         Self { closes: true, ..self }
     }

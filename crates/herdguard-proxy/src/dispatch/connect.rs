@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use herdguard_core::policy::LONG_TIMEOUT;
-use herdguard_core::{Ending, Fault, Outcome, Request};
+use herdguard_core::{Ending, Estimate, Fault, Outcome, Request};
 use herdguard_runtime::deadline::timeout_at;
 use herdguard_runtime::driver::{Departs, Next, Subject};
 use herdguard_runtime::pipeline::Failure;
@@ -92,7 +92,14 @@ async fn open_blind<'a>(
 ) -> Result<TcpStream, OwnAnswer<'a>> {
     let name = target.guard().name();
     let subject = Subject::new(head.method.clone(), &head.uri, 0);
-    let mut call = target.guard().begin(Request::default(), subject, Departs::Later);
+    // Whatever is paid for within it cannot be seen, even where a unit has a price.
+    let unmetered = target.guard().policy().calls.metering.is_on().then(Estimate::unmetered);
+    let mut call = target.guard().begin_metered(
+        Request::default(),
+        unmetered.as_ref(),
+        subject,
+        Departs::Later,
+    );
     let mut failure = Failure::new(Fault::ConnectTimeout, "timed out");
     loop {
         let deadline = match call.admitted().await {

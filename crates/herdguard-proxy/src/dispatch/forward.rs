@@ -75,6 +75,7 @@ pub async fn forward<'a>(
         route: None,
         timeout,
         is_grpc: flags.grpc,
+        is_upgrade: flags.websocket,
         awaits_continue: body.gate.is_some(),
         replay: Replay::Streams,
         traceparent,
@@ -136,7 +137,7 @@ fn own_answer(
     CallError { cause, attempts, sent, is_final }: CallError,
 ) -> OwnAnswer<'_> {
     let answer = match cause {
-        Cause::Refused(refusal) => return OwnAnswer::refusal(name, refusal),
+        Cause::Refused(refusal, about) => return OwnAnswer::refusal(name, refusal).about(about),
         Cause::BadRequest(_) => {
             OwnAnswer::bad_request(Some(name), "its body broke off, or was silent for timeout.idle")
         }

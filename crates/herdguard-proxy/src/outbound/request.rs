@@ -1,6 +1,6 @@
 //! A caller's request in the form that an upstream's connection takes.
 
-use http::header::{CONNECTION, HOST, TE, TRANSFER_ENCODING};
+use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TE, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, Uri, request};
 use hyper::body::Body;
 
@@ -83,6 +83,21 @@ impl<'a> RequestHead<'a> {
             None => {}
         }
         request
+    }
+
+    /// The caller's, until the first attempt.
+    pub fn headers(&self) -> Option<&HeaderMap> {
+        self.headers.as_ref()
+    }
+
+    pub fn ask_for_body(&self) {
+        self.gate.iter().for_each(ContinueGate::open);
+    }
+
+    pub fn set_body_length(&mut self, length: usize) {
+        let unsent = self.headers.as_mut().and_then(|headers| headers.get_mut(CONTENT_LENGTH));
+        let sent = self.sent.iter_mut().filter(|(name, _)| name == CONTENT_LENGTH);
+        sent.map(|(_, value)| value).chain(unsent).for_each(|value| *value = length.into());
     }
 
     pub fn on_response(&self, status: StatusCode) {

@@ -10,7 +10,7 @@ use herdguard_runtime::driver::Departs;
 use herdguard_runtime::pipeline::{
     Attempt, AttemptError, Cause, Failure, Reply, Transport, Upload, UploadProgress, grpc,
 };
-use http::{Request, StatusCode};
+use http::{HeaderMap, Request, StatusCode};
 use hyper::client::conn::TrySendError;
 use tokio::time::{Instant, timeout_at};
 
@@ -36,6 +36,18 @@ impl Transport for PoolTransport<'_> {
     type RequestBody = CallerBody;
     type ResponseBody = UpstreamBody;
     type Extra = Received;
+
+    fn headers(&self) -> Option<&HeaderMap> {
+        self.head.headers()
+    }
+
+    fn ask_for_body(&self) {
+        self.head.ask_for_body();
+    }
+
+    fn set_body_length(&mut self, length: usize) {
+        self.head.set_body_length(length);
+    }
 
     fn ready(&self, now: Instant) -> Result<Departs, Cause> {
         Ok(if self.pool.has_ready(self.version, self.reuse, now) {

@@ -5,10 +5,12 @@ mod authority;
 mod target;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_config::{Config, Location, UnknownHosts, UpstreamConfig};
 use herdguard_core::policy::LONG_TIMEOUT;
+use herdguard_runtime::driver::Guard;
 use parking_lot::Mutex;
 
 use self::access::Access;
@@ -30,6 +32,10 @@ pub struct Settings {
     places: foldhash::HashMap<String, usize>,
     /// The upstream behind each [`Port::Own`].
     ports: HashMap<u64, String>,
+    /// The guards of the limits over all upstreams.
+    pub totals: Vec<Arc<Guard>>,
+    /// The date of the price table.
+    pub prices_of: String,
     pub store: Location,
     pub names: String,
     /// The longest `timeout.idle`: how long a caller may leave its response unread.
@@ -82,14 +88,14 @@ impl PreparedEndpoints {
 impl Settings {
     /// For the workers to start on, before there are listeners.
     pub fn empty(config: &Config) -> Self {
-        Self::new(config, PreparedEndpoints::default(), Vec::new(), HashMap::new())
+        Self::new(config, PreparedEndpoints::default(), Default::default(), HashMap::new())
     }
 
     /// `guards` are in the order of the upstreams.
     pub fn new(
         config: &Config,
         endpoints: PreparedEndpoints,
-        guards: Vec<Lent>,
+        (guards, totals): (Vec<Lent>, Vec<Arc<Guard>>),
         ports: HashMap<u64, String>,
     ) -> Self {
         let mut targets = Vec::with_capacity(guards.len());
@@ -121,6 +127,8 @@ impl Settings {
             targets,
             places,
             ports,
+            totals,
+            prices_of: config.price_table.date().to_owned(),
             store,
             names: names.join(", "),
             longest_idle,
@@ -158,6 +166,17 @@ impl Settings {
 
     pub fn targets(&self) -> impl Iterator<Item = (&str, &Target)> + Clone {
         self.targets.iter().map(|target| (target.name(), target))
+    }
+
+    /// Each upstream's guard, and then each total's.
+    pub fn guards(&self) -> impl Iterator<Item = &Arc<Guard>> {
+        self.targets.iter().map(Target::guard).chain(&self.totals)
+    }
+
+    /// That of an upstream or a total.
+    pub fn guard(&self, name: &str) -> Option<&Arc<Guard>> {
+        let total = || self.totals.iter().find(|guard| guard.name() == name);
+        self.target(name).map(Target::guard).or_else(total)
     }
 
     pub fn name_on(&self, port: u64) -> Option<&str> {

@@ -3,9 +3,12 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Poll, Waker, ready};
+use std::task::{Context, Poll, Waker, ready};
 
-use herdguard_core::{Ending, Outcome, Refusal, Request, Stage, Step, Time, TimeLimit};
+use herdguard_core::{
+    Bill, Ending, Estimate, Outcome, Reason, Refusal, Request, Stage, Step, Time, TimeLimit,
+    Unpriced,
+};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{Guard, State, Subject};
@@ -22,7 +25,22 @@ pub struct Call {
     known: Option<Step>,
     /// When the attempt may be written, if that has been booked.
     booked: Option<Departure>,
+    /// Set for a metered call whose guard is under a total.
+    total: Option<Box<AtTotal>>,
 }
+
+/// A call's standing with the guard of the total.
+struct AtTotal {
+    guard: Arc<Guard>,
+    estimate: Estimate,
+    /// The call that stands there for the next or the present attempt.
+    call: Option<Call>,
+    is_admitted: bool,
+    /// How much of this call's cost has been passed on.
+    billed: u64,
+}
+
+type Timer = Option<Pin<Box<Sleep>>>;
 
 /// `None` is at once.
 type Departure = Option<Time>;
@@ -62,11 +80,21 @@ impl Call {
     pub(super) fn begin(
         guard: Arc<Guard>,
         request: Request,
+        estimate: Option<&Estimate>,
         subject: Subject,
         departs: Departs,
     ) -> Self {
+        let mut total = None;
         let (call, step, booked) = guard.transition(Some(&subject), |state, now| {
-            let mut call = state.upstream.begin(request, now);
+            let mut call = state.upstream.begin_metered(request, estimate, now);
+            if let Some(guard) = &guard.total
+                && let Some(estimate) = state.upstream.estimate_for_total(&call)
+            {
+                let guard = Arc::clone(guard);
+                let at = AtTotal { guard, estimate, call: None, is_admitted: false, billed: 0 };
+                total = Some(Box::new(at));
+                return (call, Step::Wait { until: now }, None);
+            }
             let step = state.upstream.poll(&mut call, now);
             let leaves = departs == Departs::AtOnce && matches!(step, Step::Send { .. });
             let booked = leaves.then(|| book(state, &mut call, now));
@@ -82,6 +110,7 @@ impl Call {
             is_over: false,
             known,
             booked,
+            total,
         }
     }
 
@@ -91,29 +120,90 @@ impl Call {
 
     /// Waits until an attempt may leave, or until none will.
     pub async fn admitted(&mut self) -> Next {
-        let mut timer: Option<Pin<Box<Sleep>>> = None;
-        poll_fn(|cx| {
-            loop {
-                let step = self.known.take().unwrap_or_else(|| self.poll_core(cx.waker()));
-                let until = match step {
-                    Step::Wait { until } | Step::NeedLease { until } => {
-                        self.guard.shared.clock.instant(until)
-                    }
-                    Step::Send { deadline, .. } => {
-                        let deadline = self.guard.shared.clock.instant(deadline);
-                        return Poll::Ready(Next::Send { deadline });
-                    }
-                    Step::Refuse(refusal) => return Poll::Ready(Next::Refuse(refusal)),
-                    Step::Done { final_failure } => {
-                        return Poll::Ready(Next::Done { final_failure });
-                    }
-                };
-                let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(until)));
-                timer.as_mut().reset(until);
-                ready!(timer.as_mut().poll(cx));
-            }
-        })
-        .await
+        let mut timer = None;
+        poll_fn(|cx| self.poll_admitted(cx, &mut timer)).await
+    }
+
+    fn poll_admitted(&mut self, cx: &mut Context<'_>, timer: &mut Timer) -> Poll<Next> {
+        if self.known.is_none() && self.total.is_some() {
+            self.known = ready!(self.poll_total(cx, timer));
+        }
+        loop {
+            let step = self.known.take().unwrap_or_else(|| self.poll_core(cx.waker()));
+            let until = match step {
+                Step::Wait { until } | Step::NeedLease { until } => {
+                    self.guard.shared.clock.instant(until)
+                }
+                Step::Send { deadline, .. } => {
+                    let deadline = self.guard.shared.clock.instant(deadline);
+                    return Poll::Ready(Next::Send { deadline });
+                }
+                Step::Refuse(refusal) => return Poll::Ready(Next::Refuse(refusal)),
+                Step::Done { final_failure } => return Poll::Ready(Next::Done { final_failure }),
+            };
+            let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(until)));
+            timer.as_mut().reset(until);
+            ready!(timer.as_mut().poll(cx));
+        }
+    }
+
+    /// Waits for the total to admit the next attempt. Gives the call's last step if it does not.
+    fn poll_total(&mut self, cx: &mut Context<'_>, timer: &mut Timer) -> Poll<Option<Step>> {
+        let Some(total) = self.total.as_deref_mut().filter(|total| !total.is_admitted) else {
+            return Poll::Ready(None);
+        };
+        let call = total.call.get_or_insert_with(|| {
+            let timeout = Some(self.call.time_left(self.guard.now()));
+            let (request, subject) =
+                (Request { timeout, ..Request::default() }, self.subject.clone());
+            total.guard.begin_metered(request, Some(&total.estimate), subject, Departs::Later)
+        });
+        let Next::Refuse(refusal) = ready!(call.poll_admitted(cx, timer)) else {
+            total.is_admitted = true;
+            return Poll::Ready(None);
+        };
+        let refuse = |state: &mut State, now| state.upstream.refuse(&mut self.call, refusal, now);
+        Poll::Ready(Some(self.guard.transition(Some(&self.subject), refuse)))
+    }
+
+    /// Passes on what the attempt has cost, unless that is not known yet.
+    fn settle_total(&mut self) {
+        let Some(total) = self.total.as_deref_mut().filter(|_| !self.call.is_unsettled()) else {
+            return;
+        };
+        let cost = self.call.cost() - std::mem::replace(&mut total.billed, self.call.cost());
+        let was_admitted = std::mem::take(&mut total.is_admitted);
+        if let Some(mut call) = total.call.take().filter(|_| was_admitted) {
+            call.set_bill(Bill { cost, ..Bill::default() });
+            call.report_then(After::Nothing, Outcome::status(200), false);
+        }
+    }
+
+    /// Gives the cost of the latest attempt, before its report or the call's end.
+    pub fn set_bill(&mut self, bill: Bill) {
+        self.call.set_bill(bill);
+    }
+
+    /// The part of the request that the refusal is for, such as `tool: read_file`.
+    pub fn about(&self, refusal: Refusal) -> Option<String> {
+        match refusal.reason {
+            Reason::AgentLoop { .. } => Some(format!("tool: {}", self.subject.tools()?)),
+            Reason::Unpriced(Unpriced::Model) => Some(format!("model: {}", self.subject.model()?)),
+            _ => None,
+        }
+    }
+
+    /// Ends the call with this outcome, and begins another for the same subject.
+    pub fn begin_again(
+        mut self,
+        outcome: Outcome,
+        request: Request,
+        estimate: Option<&Estimate>,
+    ) -> Self {
+        let (guard, subject) = (Arc::clone(&self.guard), self.subject.clone());
+        self.report(outcome, false);
+        self.end(Ending::Completed);
+        Self::begin(guard, request, estimate, subject, Departs::Later)
     }
 
     fn poll_core(&mut self, waker: &Waker) -> Step {
@@ -187,6 +277,7 @@ impl Call {
             }
             step
         });
+        self.settle_total();
         self.known = Some(step).filter(|&step| !is_wait(step));
         is_wait(step)
     }
@@ -213,5 +304,6 @@ impl Drop for Call {
             }
             state.upstream.finish(&mut self.call, self.ending, now);
         });
+        self.settle_total();
     }
 }

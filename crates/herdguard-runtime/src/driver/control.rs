@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use herdguard_core::policy::UpstreamPolicy;
+use herdguard_core::policy::{Money, Unit, UpstreamPolicy};
 use herdguard_core::sync::{FactWrite, When, Written, claim_write};
 use herdguard_core::{LimitId, Snapshot, Time};
 use tokio::time::Instant;
@@ -43,7 +43,7 @@ impl Guard {
             std::mem::take(&mut state.wakers)
         });
         wakers.into_values().for_each(std::task::Waker::wake);
-        Arc::new(Self { policy, shared: Arc::clone(&self.shared) })
+        Arc::new(Self { policy, shared: Arc::clone(&self.shared), total: self.total.clone() })
     }
 
     /// The present, on the clock that this guard's events are timed by.
@@ -109,12 +109,21 @@ impl Guard {
         self.shared.state.lock().leaving = true;
         // If the store is down the leases are wasted, as in a crash.
         let synced = self.shared.sync_now().await;
-        let unstored = self.shared.state.lock().upstream.unstored_units();
-        if let (Err(error), 1..) = (synced, unstored) {
+        let unstored = |unit| self.shared.state.lock().upstream.unstored(unit);
+        if let (Err(error), units @ 1..) = (&synced, unstored(Unit::QuotaUnits)) {
             warn!(
-                "{}: {unstored} units of a quota were spent and never stored ({error}); \
+                "{}: {units} units of a quota were spent and never stored ({error}); \
                  add them with `herdguard quota set`",
                 self.name()
+            );
+        }
+        if let (Err(error), money @ 1..) = (&synced, unstored(Unit::Money)) {
+            warn!(
+                "{}: {} {} were spent and never stored ({error}); \
+                 add them with `herdguard spend set`",
+                self.name(),
+                Money::of(money),
+                self.policy.currency
             );
         }
         if let Some(store) = &self.shared.store {

@@ -10,6 +10,7 @@ mod observer;
 mod sync_task;
 #[cfg(test)]
 mod tests;
+mod total;
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use herdguard_core::policy::UpstreamPolicy;
-use herdguard_core::{CallId, Event, Load, Request, Time, Upstream};
+use herdguard_core::{CallId, Estimate, Event, Load, Request, Time, Upstream};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -28,6 +29,7 @@ pub use self::fleet::StoreHandle;
 pub use self::journal::Journal;
 pub use self::observer::{Context, Observer, Subject};
 use self::sync_task::SyncWaiter;
+pub use self::total::TOTAL;
 use crate::store::StoreError;
 
 thread_local! {
@@ -39,6 +41,8 @@ thread_local! {
 pub struct Guard {
     policy: Arc<UpstreamPolicy>,
     shared: Arc<Shared>,
+    /// The guard of a limit over several upstreams, which must admit each metered attempt too.
+    total: Option<Arc<Guard>>,
 }
 
 /// What outlives a change of policy.
@@ -109,7 +113,7 @@ impl Guard {
             let wakeup = Arc::clone(&shared.sync_wakeup);
             tokio::spawn(sync_task::run(Arc::clone(fleet), Arc::downgrade(&shared), wakeup));
         }
-        Arc::new(Self { policy, shared })
+        Arc::new(Self { policy, shared, total: None })
     }
 
     pub fn name(&self) -> &str {
@@ -122,7 +126,18 @@ impl Guard {
 
     /// Most calls are admitted here and now, so what they hold is spent from this moment.
     pub fn begin(self: &Arc<Self>, request: Request, subject: Subject, departs: Departs) -> Call {
-        Call::begin(Arc::clone(self), request, subject, departs)
+        self.begin_metered(request, None, subject, departs)
+    }
+
+    /// With no `estimate`, a call on a route that meters tokens is unmetered.
+    pub fn begin_metered(
+        self: &Arc<Self>,
+        request: Request,
+        estimate: Option<&Estimate>,
+        subject: Subject,
+        departs: Departs,
+    ) -> Call {
+        Call::begin(Arc::clone(self), request, estimate, subject, departs)
     }
 
     pub fn load(&self) -> Load {

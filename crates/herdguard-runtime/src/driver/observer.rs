@@ -22,6 +22,11 @@ pub trait Observer: Send + Sync {
     fn observe(&self, events: &[Event], context: &Context<'_>);
 }
 
+/// For a guard that nothing reports on.
+impl Observer for () {
+    fn observe(&self, _: &[Event], _: &Context<'_>) {}
+}
+
 /// What an event's ids stand for.
 pub struct Context<'a> {
     pub upstream: &'a str,
@@ -52,11 +57,13 @@ enum Target {
 }
 
 /// The names of a call's lane that its path does not show.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Lane {
     host: Option<String>,
     operation: Option<String>,
     model: Option<String>,
+    /// The tools that its agent keeps calling.
+    tools: Option<String>,
 }
 
 fn next_number() -> u64 {
@@ -99,9 +106,22 @@ impl Subject {
                 host: host.map(str::to_owned),
                 operation: names.operation.map(lane_name),
                 model: names.model.map(lane_name),
+                tools: None,
             }));
         }
         self
+    }
+
+    /// Adds what a meter has found in the whole of the request.
+    pub fn note_prompt(&mut self, model: &str, tools: &[String]) {
+        let lane = self.lane.get_or_insert_default();
+        if lane.model.is_none() && !model.is_empty() {
+            lane.model = Some(lane_name(model.as_bytes()));
+        }
+        if !tools.is_empty() {
+            let names: Vec<_> = tools.iter().map(|name| lane_name(name.as_bytes())).collect();
+            lane.tools = Some(names.join(", "));
+        }
     }
 
     /// The method and the path with its ids folded, such as `POST /v1/orders/{id}`, and then an
@@ -116,6 +136,10 @@ impl Subject {
     /// The model that the request names, short and printable.
     pub fn model(&self) -> Option<&str> {
         self.lane.as_ref()?.model.as_deref()
+    }
+
+    pub(super) fn tools(&self) -> Option<&str> {
+        self.lane.as_ref()?.tools.as_deref()
     }
 
     fn operation(&self) -> Option<&str> {
@@ -165,6 +189,14 @@ impl Context<'_> {
 impl Names for Context<'_> {
     fn request(&self) -> String {
         Context::request(self)
+    }
+
+    fn model(&self) -> Option<&str> {
+        self.subject?.model()
+    }
+
+    fn tools(&self) -> Option<&str> {
+        self.subject?.tools()
     }
 
     /// Such as `POST /v1/messages, model m, one account`. `None` stands for all calls.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use herdguard_core::policy::CallPolicy;
 use herdguard_core::{Fault, Outcome, TimeLimit};
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use tokio::time::{Instant, timeout};
 
 use super::body::{Arrival, ByteStream, Reply, Upload};
@@ -26,6 +26,15 @@ pub trait Transport {
     type ResponseBody: ByteStream;
     /// What it notes of a response, to have it back if that response is the caller's.
     type Extra;
+
+    /// The request's headers, until the first attempt.
+    fn headers(&self) -> Option<&HeaderMap>;
+
+    /// Tells a caller that is waiting for `100 Continue` to send its body.
+    fn ask_for_body(&self) {}
+
+    /// The body has been changed, and any `Content-Length` must say so.
+    fn set_body_length(&mut self, length: usize);
 
     /// Is asked just before the call begins, and can stop it. Says whether a request could be
     /// written now, without connecting first.

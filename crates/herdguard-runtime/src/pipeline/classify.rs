@@ -9,10 +9,11 @@ use http::{StatusCode, response};
 use tokio::time::Instant;
 
 use super::attempt::Attempt;
-use super::body::{ByteStream, Reply};
+use super::body::{ByteStream, Reading, Reply};
 use super::describe::Request;
 use super::failure::Failure;
 use super::grpc::{self, Framing};
+use super::meter::Metered;
 
 /// How long a response is kept from the caller so that its body can be read first.
 const READ_AHEAD_TIME: Duration = Duration::from_secs(1);
@@ -32,6 +33,7 @@ pub(super) async fn classify<S: ByteStream, X>(
     attempt: &Attempt<'_>,
     request: &Request<'_>,
     described: &herdguard_core::Request,
+    metered: Option<&mut Metered<'_>>,
 ) -> Result<Verdict, Failure> {
     let (policy, status) = (attempt.policy, reply.head.status);
     if reply.framing != Framing::Plain {
@@ -48,7 +50,11 @@ pub(super) async fn classify<S: ByteStream, X>(
         described.is_json_rpc || for_rules || (described.is_graphql && reply.is_json());
     let for_loops = may_reject && status.is_success() && policy.loops.is_some();
     // A failure's body is read too, so that its connection is free during the backoff.
-    if (for_rules || for_loops || status.is_server_error()) && !reply.is_whole() && !is_stream {
+    let for_meter = metered.as_ref().is_some_and(|metered| metered.may_be_rejected(status));
+    if (for_rules || for_loops || for_meter || status.is_server_error())
+        && !reply.is_whole()
+        && !is_stream
+    {
         let until = attempt.deadline.min(Instant::now() + READ_AHEAD_TIME);
         // Boxed, to keep the future of every other call small.
         match Box::pin(reply.read_ahead(until)).await {
@@ -63,9 +69,13 @@ pub(super) async fn classify<S: ByteStream, X>(
     answer.is_rpc_error =
         for_loops && content.as_deref().is_some_and(|it| rejects_call(it, described.is_json_rpc));
     answer.bucket.take_if(|_| request.path().ends_with(LIMITS_PATH));
-    if is_stream && answer.meaning == Meaning::Success {
-        answer.is_stream = true;
-        reply.watch_events();
+    answer.is_stream = is_stream && answer.meaning == Meaning::Success;
+    match metered {
+        Some(metered) => metered.watch(reply, &mut answer),
+        None if answer.is_stream => {
+            reply.watch(Reading { events: true, gauge: None, strips_usage: false });
+        }
+        None => {}
     }
     Ok(Verdict::Known(answer))
 }

@@ -8,7 +8,7 @@ use herdguard_core::policy::{CallPolicy, UpstreamPolicy};
 use herdguard_core::{Bucket, HeaderFacts, HttpRequest, RouteId};
 use http::{HeaderValue, Method, Uri};
 
-use super::body::{Arrival, ByteStream, Replay, Upload};
+use super::body::{Arrival, ByteStream, ReadAhead, Replay, Upload};
 use super::failure::Cause;
 use crate::driver::Subject;
 
@@ -31,6 +31,8 @@ pub struct Request<'a> {
     /// The caller's own limit on the whole call.
     pub timeout: Option<Duration>,
     pub is_grpc: bool,
+    /// It asks for a WebSocket.
+    pub is_upgrade: bool,
     /// Its body will not come before the upstream has asked for it.
     pub awaits_continue: bool,
     pub replay: Replay,
@@ -47,17 +49,24 @@ impl Request<'_> {
     }
 }
 
+/// `whole` is set for a request that is read to its end before it leaves.
 pub(super) async fn describe<B: ByteStream>(
     request: &Request<'_>,
     route: RouteId,
     policy: &CallPolicy,
     body: B,
+    whole: Option<ReadAhead>,
 ) -> Result<(herdguard_core::Request, Subject, Upload<B>), Cause> {
     let wait = if request.is_grpc { GRPC_READ_AHEAD_TIME } else { READ_AHEAD_TIME };
     let wait = if request.awaits_continue { Duration::ZERO } else { wait };
-    let (upload, identity) = Upload::read(body, policy.retry.replay_buffer, wait, request.replay)
-        .await
-        .map_err(Cause::BadRequest)?;
+    let (upload, identity) = Upload::read(
+        body,
+        policy.retry.replay_buffer,
+        whole.unwrap_or(wait.into()),
+        request.replay,
+    )
+    .await
+    .map_err(Cause::BadRequest)?;
     let path = match request.other_host {
         Some(host) => Cow::Owned([host, request.path()].concat()),
         None => Cow::Borrowed(request.path()),

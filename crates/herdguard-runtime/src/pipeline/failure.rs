@@ -76,7 +76,8 @@ impl From<Cause> for CallError {
 
 #[derive(Debug)]
 pub enum Cause {
-    Refused(Refusal),
+    /// With the tools or the model that it is about, if it is about any.
+    Refused(Refusal, Option<String>),
     /// The request could not be sent as it was. Mostly its body broke off or stalled.
     BadRequest(BoxError),
     /// The caller's own deadline passed while it was still sending its body.
@@ -91,6 +92,6 @@ pub enum Cause {
 impl Cause {
     /// Whether the same call would meet it again, however it was retried.
     pub(super) fn is_final(&self) -> bool {
-        matches!(self, Self::Refused(refusal) if refusal.reason.is_final())
+        matches!(self, Self::Refused(refusal, _) if refusal.reason.is_final())
     }
 }

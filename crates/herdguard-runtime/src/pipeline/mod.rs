@@ -9,13 +9,16 @@ mod body;
 mod classify;
 mod describe;
 mod failure;
+mod gauge;
 pub mod grpc;
+mod meter;
 mod respond;
 mod settle;
 mod shortage;
 #[cfg(test)]
 mod tests;
 mod usage;
+mod usage_option;
 
 use std::sync::Arc;
 
@@ -35,6 +38,7 @@ use self::classify::{Verdict, classify};
 pub use self::describe::Request;
 use self::describe::describe;
 pub use self::failure::{AttemptError, BoxError, CallError, Cause, Failure, causes};
+use self::meter::Meters;
 use self::respond::respond;
 pub use self::respond::{ATTEMPTS, forbid_retries, set_attempts};
 use self::settle::settle;
@@ -46,11 +50,12 @@ use crate::driver::{After, Guard, Next};
 pub struct Pipeline {
     guard: Arc<Guard>,
     usage: UsageHeaders,
+    meters: Meters,
 }
 
 impl Pipeline {
     pub fn new(guard: Arc<Guard>, config: &UpstreamConfig) -> Self {
-        Self { guard, usage: UsageHeaders::of(config) }
+        Self { guard, usage: UsageHeaders::of(config), meters: Meters::of(config) }
     }
 
     pub fn guard(&self) -> &Arc<Guard> {
@@ -66,19 +71,29 @@ impl Pipeline {
     ) -> Result<(Response<Download<T::ResponseBody>>, T::Extra), CallError> {
         let route = request.route(self.guard.policy());
         let policy = self.guard.policy().calls_on(route);
-        let (description, subject, mut upload) = describe(request, route, policy, body).await?;
+        let mut metered = self.meters.for_call(request, policy);
+        let whole = metered.as_ref().and_then(|metered| metered.read_whole(request));
+        if whole.is_some() {
+            transport.ask_for_body();
+        }
+        let (description, mut subject, mut upload) =
+            describe(request, route, policy, body, whole).await?;
+        if let Some(metered) = &mut metered {
+            metered.quote(&mut subject, &mut upload, transport);
+        }
 
         let stretch = description.stretch();
         let begun_at = Instant::now();
         let departs = transport.ready(begun_at)?;
-        let mut call = self.guard.begin(description, subject, departs);
+        let estimate = metered.as_ref().and_then(|metered| metered.estimate.as_ref());
+        let mut call = self.guard.begin_metered(description, estimate, subject, departs);
         let mut history = History::default();
         let final_failure = loop {
             let deadline = match admit(&mut call, &upload).await {
                 Ok(Next::Send { deadline }) => deadline,
                 Ok(Next::Done { final_failure }) => break final_failure,
                 Ok(Next::Refuse(refusal)) => {
-                    return Err(history.error(&call, Cause::Refused(refusal)));
+                    return Err(history.error(&call, Cause::Refused(refusal, call.about(refusal))));
                 }
                 Err(broken) => return Err(history.error(&call, Cause::BadRequest(broken))),
             };
@@ -94,19 +109,24 @@ impl Pipeline {
             };
 
             let (outcome, after) = match attempt(transport, &mut call, &this, &mut upload).await {
-                Ok(mut reply) => match classify(&mut reply, &this, request, &description).await {
-                    Ok(verdict) => {
-                        self.usage.read(&self.guard, &reply.head.headers, start);
-                        let after = if reply.is_settled() { After::Nothing } else { After::Body };
-                        history.note_reply(reply, request.method);
-                        let Verdict::Known(answer) = verdict else {
-                            call.on_head();
-                            break false;
-                        };
-                        (Outcome::Answered(answer), after)
+                Ok(mut reply) => {
+                    match classify(&mut reply, &this, request, &description, metered.as_deref_mut())
+                        .await
+                    {
+                        Ok(verdict) => {
+                            self.usage.read(&self.guard, &reply.head.headers, start);
+                            let after =
+                                if reply.is_settled() { After::Nothing } else { After::Body };
+                            history.note_reply(reply, request.method);
+                            let Verdict::Known(answer) = verdict else {
+                                call.on_head();
+                                break false;
+                            };
+                            (Outcome::Answered(answer), after)
+                        }
+                        Err(failure) => (history.note_failure(failure), After::Body),
                     }
-                    Err(failure) => (history.note_failure(failure), After::Body),
-                },
+                }
                 Err(AttemptError::Upstream(failure)) => {
                     (history.note_failure(failure), After::Body)
                 }
@@ -117,6 +137,15 @@ impl Pipeline {
                 }
             };
 
+            if let Some(metered) = &mut metered {
+                metered.bill.take().into_iter().for_each(|bill| call.set_bill(bill));
+                // The guard's own option has failed the call, so it begins again as it came.
+                if metered.stop_asking(&mut upload, transport) {
+                    call = call.begin_again(outcome, description, metered.estimate.as_ref());
+                    history = History::default();
+                    continue;
+                }
+            }
             let is_unsent = matches!(outcome, Outcome::Failed(fault) if fault.is_unsent());
             if call.report_then(after, outcome, upload.is_replayable(is_unsent)) {
                 upload.detach();

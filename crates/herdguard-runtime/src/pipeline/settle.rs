@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use herdguard_core::{Ending, Fault, Outcome};
+use herdguard_core::{Bill, Ending, Fault, Outcome};
 use http::Response;
 
 use super::body::{ByteStream, Download, Reply, Tap, Upload, Watcher};
@@ -55,18 +55,19 @@ impl Watcher for StreamingCall {
         let outcome = Outcome::Answered(answer);
         self.decide(outcome);
         if outcome.is_failure(&[]) {
-            self.on_end(Ending::CutOff);
+            self.on_end(Ending::CutOff, None);
         }
     }
 
-    fn on_end(&mut self, ending: Ending) {
+    fn on_end(&mut self, ending: Ending, bill: Option<Bill>) {
         match ending {
             Ending::CutOff | Ending::StreamError(_) => self.decide(Outcome::Failed(Fault::Reset)),
             // A stream that the caller cancels before any message was quiet, not late.
             Ending::Completed | Ending::Left => self.decide(Outcome::status(200)),
             Ending::BadRequest => {}
         }
-        if let Some(call) = self.call.take() {
+        if let Some(mut call) = self.call.take() {
+            bill.into_iter().for_each(|bill| call.set_bill(bill));
             call.end(ending);
         }
     }
@@ -74,6 +75,6 @@ impl Watcher for StreamingCall {
 
 impl Drop for StreamingCall {
     fn drop(&mut self) {
-        self.on_end(Ending::Left);
+        self.on_end(Ending::Left, None);
     }
 }

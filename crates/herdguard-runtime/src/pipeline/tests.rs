@@ -40,6 +40,12 @@ impl Transport for Script {
     type ResponseBody = Stream;
     type Extra = ();
 
+    fn headers(&self) -> Option<&http::HeaderMap> {
+        None
+    }
+
+    fn set_body_length(&mut self, _: usize) {}
+
     fn ready(&self, _: Instant) -> Result<Departs, Cause> {
         Ok(Departs::AtOnce)
     }
@@ -93,6 +99,7 @@ impl World {
             route: None,
             timeout: None,
             is_grpc: false,
+            is_upgrade: false,
             awaits_continue: false,
             replay: Replay::Streams,
             traceparent: None,

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use herdguard_core::{Event, EventKind, Outcome};
+use herdguard_core::policy::Money;
+use herdguard_core::{Bill, Event, EventKind, Outcome, Unpriced};
 use herdguard_runtime::driver::Context;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
@@ -27,6 +28,10 @@ pub struct Line {
     request_id: Option<String>,
     #[serde(flatten)]
     end: End,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model: Option<String>,
+    #[serde(flatten)]
+    charge: Option<Charge>,
     #[serde(skip_serializing_if = "Option::is_none")]
     traceparent: Option<String>,
 }
@@ -53,8 +58,39 @@ enum Got {
     Fault(&'static str),
 }
 
+#[derive(Serialize)]
+struct Charge {
+    metered: &'static str,
+    cost: String,
+    currency: String,
+    input_tokens: u64,
+    output_tokens: u64,
+}
+
+impl Charge {
+    fn of(bill: &Bill, context: &Context<'_>) -> Self {
+        Self {
+            metered: match bill.unpriced {
+                Some(Unpriced::Unmetered) => "unmetered",
+                _ if bill.is_estimate => "estimated",
+                _ => "reported",
+            },
+            cost: Money::of(bill.cost).to_string(),
+            currency: context.policy.currency.to_string(),
+            input_tokens: bill.tokens.all_input(),
+            output_tokens: bill.tokens.output,
+        }
+    }
+}
+
 impl Line {
-    pub fn of(event: &Event, context: &Context<'_>, ids: &RequestIds) -> Option<Self> {
+    /// `bill` is the one that came with the event.
+    pub fn of(
+        event: &Event,
+        bill: Option<&Bill>,
+        context: &Context<'_>,
+        ids: &RequestIds,
+    ) -> Option<Self> {
         let (end, age) = match (finished_attempt(event.kind), event.kind) {
             (Some((attempt, outcome, took)), kind) => {
                 let got = outcome.map(|outcome| match outcome {
@@ -76,6 +112,7 @@ impl Line {
         };
         let subject = context.subject?;
         let (request, now) = (subject.label(), Timestamp::now());
+        let is_metered = context.policy.calls_on(event.route).metering.is_on();
         Some(Self {
             time: now.checked_sub(age).unwrap_or(now),
             upstream: context.upstream.to_owned(),
@@ -85,6 +122,8 @@ impl Line {
             request,
             request_id: event.request.map(|fingerprint| ids.of(fingerprint)),
             end,
+            model: subject.model().filter(|_| is_metered).map(str::to_owned),
+            charge: bill.map(|bill| Charge::of(bill, context)),
             traceparent: subject.traceparent().and_then(valid_traceparent).map(str::to_owned),
         })
     }

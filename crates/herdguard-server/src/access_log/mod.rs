@@ -13,7 +13,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 use herdguard_config::Config;
-use herdguard_core::Event;
+use herdguard_core::{Event, EventKind};
 use herdguard_runtime::driver::{Context, Observer, StoreHandle};
 use parking_lot::Mutex;
 use tracing::warn;
@@ -83,7 +83,11 @@ impl AccessLog {
 impl Observer for AccessLog {
     fn observe(&self, events: &[Event], context: &Context<'_>) {
         if self.on.load(Relaxed) {
-            let lines = events.iter().filter_map(|event| Line::of(event, context, &self.ids));
+            let bill = events.iter().find_map(|event| match &event.kind {
+                EventKind::Charged(bill) => Some(bill),
+                _ => None,
+            });
+            let lines = events.iter().filter_map(|event| Line::of(event, bill, context, &self.ids));
             lines.for_each(|line| self.queue.push(line));
         }
     }

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 use url::{Host, Url};
 
-use super::wire::{Paused, Proxy, SetUsed, Status, UsedSet};
+use super::wire::{Paused, Proxy, SetUsed, SpendSet, Status, UsedSet};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_ANSWER: usize = 64 << 20;
@@ -81,6 +81,11 @@ impl Client {
     pub fn set_used(&self, name: &str, change: &SetUsed) -> Result<UsedSet, ClientError> {
         let body = serde_json::to_vec(change).unwrap_or_default();
         self.parse(&self.ask(Method::POST, &path(name, "quota"), body)?)
+    }
+
+    pub fn set_spent(&self, name: &str, change: &SetUsed<String>) -> Result<SpendSet, ClientError> {
+        let body = serde_json::to_vec(change).unwrap_or_default();
+        self.parse(&self.ask(Method::POST, &path(name, "spend"), body)?)
     }
 
     fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> Result<T, ClientError> {

@@ -1,6 +1,7 @@
 //! The admin API.
 
 mod client;
+mod money;
 mod status;
 mod steer;
 pub mod wire;
@@ -26,7 +27,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 pub use self::client::{Client, ClientError};
-pub use self::status::as_proxy;
+pub use self::status::{as_proxy, status};
 use self::steer::Action;
 use crate::json::json;
 use crate::shared::Shared;
@@ -100,6 +101,10 @@ fn router(calls: SocketAddr, shared: Arc<Shared>, reports: Router) -> Router {
             "/api/upstreams/{name}/quota",
             post(|state, request| act(state, request, Action::SetUsed)),
         )
+        .route(
+            "/api/upstreams/{name}/spend",
+            post(|state, request| act(state, request, Action::SetSpent)),
+        )
         .merge(reports.with_state(()))
         .fallback(async || (StatusCode::NOT_FOUND, "not found\n"))
         .layer(middleware::from_fn_with_state(Arc::clone(&shared), authorise))
@@ -130,7 +135,7 @@ async fn authorise(State(shared): State<Arc<Shared>>, request: Request, next: Ne
 }
 
 async fn report(State(shared): State<Arc<Shared>>) -> Response {
-    json(StatusCode::OK, &status::status(&shared.settings.load()))
+    json(StatusCode::OK, &status(&shared.settings.load(), &shared.costs))
 }
 
 async fn report_proxy(State(shared): State<Arc<Shared>>, calls: SocketAddr) -> Response {

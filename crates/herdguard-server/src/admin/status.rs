@@ -7,9 +7,10 @@ use herdguard_core::policy::{Quota, UpstreamPolicy};
 use herdguard_core::{BreakerState, LimitId, RouteId, Snapshot, Usage};
 use herdguard_proxy::{Settings, Target};
 
-use super::wire;
+use super::{money, wire};
+use crate::costs::{Breakdown, Costs};
 
-pub fn status(settings: &Settings) -> wire::Status {
+pub fn status(settings: &Settings, costs: &Costs) -> wire::Status {
     let mut store = wire::Store {
         location: settings.store.to_string(),
         shared: matches!(settings.store, Location::Redis(_)),
@@ -18,14 +19,20 @@ pub fn status(settings: &Settings) -> wire::Status {
         fleet_size: 1,
     };
     let mut upstreams = Vec::new();
-    for (_, target) in settings.targets() {
+    for (name, target) in settings.targets() {
         let status = target.guard().status();
         store.healthy &= status.state.store_down.is_none() && status.store_error.is_none();
         store.error = store.error.or(status.store_error.map(|error| error.to_string()));
         store.fleet_size = store.fleet_size.max(status.state.fleet_size);
-        upstreams.push(upstream(target, &status.state));
+        upstreams.push(upstream(target, &status.state, costs.of(name)));
     }
-    wire::Status { version: env!("CARGO_PKG_VERSION").to_owned(), store, upstreams }
+    wire::Status {
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        store,
+        upstreams,
+        spend: money::totals(settings),
+        price_table: wire::PriceTable { date: settings.prices_of.clone() },
+    }
 }
 
 pub fn as_proxy(settings: &Settings, listen: SocketAddr) -> wire::Proxy {
@@ -34,7 +41,7 @@ pub fn as_proxy(settings: &Settings, listen: SocketAddr) -> wire::Proxy {
     wire::Proxy { listen, hosts: settings.hosts(), unknown_hosts, certificate }
 }
 
-fn upstream(target: &Target, state: &Snapshot) -> wire::Upstream {
+fn upstream(target: &Target, state: &Snapshot, costs: Breakdown) -> wire::Upstream {
     let policy = target.guard().policy();
     let health = |id: RouteId| {
         let route = state.route(id);
@@ -67,6 +74,8 @@ fn upstream(target: &Target, state: &Snapshot) -> wire::Upstream {
         health: health(RouteId::NONE),
         quotas: quotas.collect(),
         routes: routes.collect(),
+        spend: money::limits(policy, state),
+        costs: money::costs(policy, costs),
     }
 }
 

@@ -10,6 +10,16 @@ pub struct Status {
     pub version: String,
     pub store: Store,
     pub upstreams: Vec<Upstream>,
+    /// The limits over all upstreams. An older guard sends none of the fields about money.
+    #[serde(default)]
+    pub spend: Vec<Spend>,
+    #[serde(default)]
+    pub price_table: PriceTable,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct PriceTable {
+    pub date: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -34,6 +44,60 @@ pub struct Upstream {
     pub health: Health,
     pub quotas: Vec<Quota>,
     pub routes: Vec<Route>,
+    #[serde(default)]
+    pub spend: Vec<Spend>,
+    #[serde(flatten)]
+    pub costs: Costs,
+}
+
+/// Of this instance's calls, since it started.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Costs {
+    pub currency: String,
+    /// Calls that could cost money, and that the meter could not read.
+    pub unmetered: u64,
+    /// The dearest first.
+    pub models: Vec<Model>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Model {
+    /// `None` for calls that name no model.
+    pub model: Option<String>,
+    pub calls: u64,
+    pub estimated_calls: u64,
+    /// Those that were charged the default price.
+    pub unpriced_calls: u64,
+    pub input_tokens: u64,
+    pub cached_input_tokens: u64,
+    pub cache_write_tokens: u64,
+    pub output_tokens: u64,
+    pub cost: String,
+}
+
+/// The figures from `used` on are `None` until the store has been reached.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Spend {
+    pub route: Option<String>,
+    pub per: String,
+    pub limit: String,
+    pub currency: String,
+    pub timezone: String,
+    pub used: Option<String>,
+    pub reserved: Option<String>,
+    pub remaining: Option<String>,
+    /// These two are always `None` for the cap on one run.
+    pub resets_at: Option<String>,
+    pub forecast: Option<SpendForecast>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SpendForecast {
+    pub per_day: String,
+    pub affordable_per_day: String,
+    pub projected: String,
+    pub runs_out_at: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -104,8 +168,8 @@ pub struct Paused {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct SetUsed {
-    pub used: u64,
+pub struct SetUsed<T = u64> {
+    pub used: T,
     pub per: Option<String>,
     pub route: Option<String>,
 }
@@ -114,4 +178,10 @@ pub struct SetUsed {
 pub struct UsedSet {
     pub name: String,
     pub quota: Quota,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SpendSet {
+    pub name: String,
+    pub spend: Spend,
 }

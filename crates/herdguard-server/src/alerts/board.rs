@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use herdguard_config::UpstreamConfig;
 use herdguard_core::detect::{Alert, Baseline, Change, Detectors, Rule, Thresholds};
+use herdguard_core::policy::UpstreamPolicy;
 use herdguard_core::{Event, RouteId};
 use herdguard_runtime::driver::{Context, Guard, Observer};
 use jiff::Timestamp;
@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::report::{Id, Report, Status, rfc3339};
-use super::words::{LOCAL_ADVICE, Words, describe};
+use super::wording::Words;
+use super::words::{LOCAL_ADVICE, describe};
 
 const RECENT: usize = 100;
 
@@ -49,9 +50,9 @@ impl Observer for Watch {
 }
 
 impl Watch {
-    pub fn configure(&self, upstream: &UpstreamConfig) {
-        self.detectors.lock().reconfigure(&upstream.thresholds, &upstream.policy);
-        self.thresholds.lock().clone_from(&upstream.thresholds);
+    pub fn configure(&self, thresholds: &Thresholds, policy: &UpstreamPolicy) {
+        self.detectors.lock().reconfigure(thresholds, policy);
+        self.thresholds.lock().clone_from(thresholds);
     }
 
     pub fn baseline(&self) -> Baseline {
@@ -79,10 +80,18 @@ impl Watch {
             Some(Rule::BudgetEmpty) => rules.budget_empty.map(|rule| rule.clear_after),
             Some(Rule::OutOfCredit) => rules.out_of_credit.map(|rule| rule.clear_after),
             Some(Rule::StoreDown) => rules.store_down.map(|it| it.after + it.clear_after),
+            Some(Rule::Unpriced) => rules.unpriced.map(|rule| rule.clear_after),
+            Some(Rule::AgentLoop) => rules.agent_loop.map(|rule| rule.clear_after),
             // Without its store, nothing is known of a quota.
-            Some(Rule::QuotaPace | Rule::QuotaLow | Rule::QuotaSpent | Rule::UsageDrift) => {
-                Some(if self.is_store_down() { Duration::MAX } else { QUOTA_TO_REFIRE })
-            }
+            Some(
+                Rule::QuotaPace
+                | Rule::QuotaLow
+                | Rule::QuotaSpent
+                | Rule::UsageDrift
+                | Rule::SpendPace
+                | Rule::SpendLow
+                | Rule::SpendSpent,
+            ) => Some(if self.is_store_down() { Duration::MAX } else { QUOTA_TO_REFIRE }),
             None => None,
         };
         clear_after.unwrap_or_default().max(MIN_TO_REFIRE)

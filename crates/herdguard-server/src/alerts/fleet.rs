@@ -66,8 +66,7 @@ pub async fn run(alerts: Arc<Alerts>, shared: Arc<Shared>) {
     let (mut renew_at, mut seat_at) = (Instant::now(), Instant::now());
     loop {
         if !fleet.alerts.config.load().channels.is_empty() {
-            let guards: Vec<_> =
-                shared.settings.load().targets().map(|(_, at)| Arc::clone(at.guard())).collect();
+            let guards: Vec<_> = shared.settings.load().guards().cloned().collect();
             let now = Instant::now();
             if let Some(guard) = guards.first().filter(|_| now >= seat_at) {
                 let answered = fleet.keep_seat(guard).await.is_some();

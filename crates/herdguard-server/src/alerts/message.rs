@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::report::{Report, Status};
-use super::words::counted;
+use super::wording::counted;
 
 /// How many alerts of one rule are told in full.
 const MAX_OF_A_RULE: usize = 5;

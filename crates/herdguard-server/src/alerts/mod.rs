@@ -10,11 +10,13 @@ mod channels;
 mod fleet;
 mod grouper;
 mod message;
+mod money_words;
 mod notifier;
 mod outbox;
 mod report;
 mod sample;
 mod spool;
+mod wording;
 mod words;
 
 use std::collections::HashMap;
@@ -25,7 +27,7 @@ use arc_swap::ArcSwap;
 use axum::extract::State;
 use herdguard_config::{AlertsConfig, Channel, Config, Location};
 use herdguard_proxy::Settings;
-use herdguard_runtime::driver::Observer;
+use herdguard_runtime::driver::{Guard, Observer};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, RwLock};
 use tokio::task::{JoinSet, spawn_blocking};
@@ -92,10 +94,18 @@ impl Alerts {
     pub fn configure(&self, config: &Config) {
         self.watches.lock().retain(|_, watch| watch.strong_count() > 0);
         for upstream in &config.upstreams {
-            self.watch_of(&upstream.name).inspect(|watch| watch.configure(upstream));
+            self.watch_of(&upstream.name)
+                .inspect(|watch| watch.configure(&upstream.thresholds, &upstream.policy));
         }
         self.config.store(Arc::new(config.alerts.clone()));
         self.outbox.lock().configure(&config.alerts);
+    }
+
+    pub(crate) fn configure_totals(&self, config: &Config, totals: &[Arc<Guard>]) {
+        let thresholds = config.thresholds.clone().for_total();
+        for guard in totals {
+            self.watch_of(guard.name()).inspect(|it| it.configure(&thresholds, guard.policy()));
+        }
     }
 
     /// Carries on from `inherited`, which the previous guard passed on, and from the spools of guards
@@ -125,7 +135,7 @@ impl Alerts {
         }
         // Guards with other configurations can share the folder only when it is not their store.
         let is_ours = |name: &str| {
-            matches!(settings.store, Location::Folder(_)) || settings.target(name).is_some()
+            matches!(settings.store, Location::Folder(_)) || settings.guard(name).is_some()
         };
         let mut saved = self.spool.lock().await.adopt(is_ours);
         let is_unwritten = inherited != Saved::default();
@@ -200,8 +210,7 @@ impl Alerts {
     }
 
     fn tick(&self, settings: &Settings) {
-        let watched = settings.targets();
-        let watched = watched.filter_map(|(name, at)| Some((self.watch_of(name)?, &**at.guard())));
+        let watched = settings.guards().filter_map(|it| Some((self.watch_of(it.name())?, &**it)));
         let (mut board, mut grouper) = (self.board.lock(), self.grouper.lock());
         let (resolved, now, config) = (board.update(watched), Instant::now(), self.config.load());
         if config.channels.is_empty() {

@@ -1,11 +1,10 @@
 //! What each rule says. The words hold while an alert fires, and once it is over.
 
-use std::time::Duration;
-
-use herdguard_config::units::format_duration;
 use herdguard_core::detect::{Cost, Evidence};
 use herdguard_core::{Trip, Usage};
-use jiff::Timestamp;
+
+use super::money_words;
+use super::wording::{Words, counted, minute, money, span, words};
 
 const MAX_DETAIL: usize = 300;
 
@@ -13,19 +12,22 @@ const MAX_DETAIL: usize = 300;
 pub const LOCAL_ADVICE: &str = "The API is not at fault: the guard is out of file descriptors, ports \
                                 or memory. Its log says which, and what to raise.";
 
-pub struct Words {
-    pub summary: String,
-    pub action: String,
-    pub advice: String,
-}
-
-fn words(summary: String, action: impl Into<String>, advice: impl Into<String>) -> Words {
-    Words { summary, action: action.into(), advice: advice.into() }
-}
-
 pub fn describe(evidence: &Evidence, upstream: &str) -> Words {
     let pause = format!("`herdguard pause {upstream}` stops every call.");
     match evidence {
+        Evidence::QuotaPace { usage, spent } if usage.quota.currency.is_some() => {
+            money_words::pace(usage, *spent)
+        }
+        Evidence::QuotaLow { usage } if usage.quota.currency.is_some() => money_words::low(usage),
+        Evidence::QuotaSpent { usage, refused } if usage.quota.currency.is_some() => {
+            money_words::spent(usage, *refused)
+        }
+        Evidence::Unpriced { why, models, calls, refused, charged } => {
+            money_words::unpriced(*why, models, (*calls, *refused), charged)
+        }
+        Evidence::AgentLoop { tools, repeats, refused, is_polling, limit, .. } => {
+            money_words::agent_loop(tools, (*repeats, *refused), *is_polling, *limit)
+        }
         Evidence::RetryWaves { waves, period, peak, .. } => words(
             format!(
                 "Callers retried in step: {waves} waves, {:.1}s apart, of up to {peak} calls.",
@@ -197,25 +199,12 @@ fn at_the_limit(usage: &Usage) -> String {
     }
 }
 
-fn minute(time: Timestamp) -> String {
-    time.strftime("%Y-%m-%d %H:%M UTC").to_string()
-}
-
-fn span(span: Duration) -> String {
-    format_duration(Duration::from_secs(span.as_secs().max(1)))
-}
-
-fn money(Cost { amount, currency }: &Cost) -> String {
-    currency.as_ref().map_or_else(|| amount.to_string(), |currency| format!("{amount} {currency}"))
-}
-
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use herdguard_core::policy::{Money, Per, Quota};
+    use jiff::Timestamp;
 
     use super::*;
 
@@ -257,8 +246,16 @@ mod tests {
     fn a_quota_alert_that_is_over_says_why() {
         let (quota, at) = (Quota::new(5, Per::Day), Timestamp::UNIX_EPOCH);
         let period = quota.period_at(at).unwrap();
-        let usage =
-            Usage { quota, period, at, used: 5, drift: 0, stranded: 0, since: period.start };
+        let usage = Usage {
+            quota,
+            period,
+            at,
+            used: 5,
+            reserved: 0,
+            drift: 0,
+            stranded: 0,
+            since: period.start,
+        };
         let summary = |evidence| describe(&evidence, "courier").summary;
         let pace = summary(Evidence::QuotaPace { usage: usage.clone(), spent: true });
         assert!(pace.starts_with("The quota ran out, so quota-spent takes"), "{pace}");

@@ -2,6 +2,7 @@
 //! sets, so no caller can add a series, and every counter is there at zero from the start.
 
 mod counters;
+mod money;
 mod names;
 mod page;
 mod scrape;
@@ -59,7 +60,7 @@ async fn serve(
     State((metrics, shared, alerts)): State<(Arc<Metrics>, Arc<Shared>, Arc<Alerts>)>,
 ) -> Response {
     let headers = [(CONTENT_TYPE, prometheus_text::CONTENT_TYPE), (CACHE_CONTROL, "no-store")];
-    match scrape::read(&shared.settings.load(), &metrics, &alerts).into_text() {
+    match scrape::read(&shared.settings.load(), &metrics, &shared.costs, &alerts).into_text() {
         Ok(text) => (headers, text).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }

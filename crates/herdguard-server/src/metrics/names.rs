@@ -53,6 +53,21 @@ pub const SPEND_FORECAST: Metric =
     ("herdguard_quota_forecast_spend", "What the fleet's overage will cost by the period's end.");
 pub const MAX_SPEND: Metric =
     ("herdguard_quota_max_spend", "The most that overage may cost in one period.");
+pub const COST: Metric = ("herdguard_cost", "What this instance's metered calls have cost.");
+pub const TOKENS: Metric = ("herdguard_tokens", "The tokens of this instance's metered calls.");
+pub const UNMETERED: Metric = (
+    "herdguard_unmetered_calls",
+    "Calls that could cost money, and that the meter could not read.",
+);
+pub const SPEND_LIMIT: Metric = ("herdguard_spend_limit", "The spend limit for one period.");
+pub const SPEND_USED: Metric =
+    ("herdguard_spend_used", "What the whole fleet has spent in this period.");
+pub const SPEND_RESERVED: Metric = (
+    "herdguard_spend_reserved",
+    "What is set aside for calls in progress, and in other instances' leases.",
+);
+pub const SPEND_PROJECTED: Metric =
+    ("herdguard_spend_forecast", "The spend by the period's end, at its mean pace.");
 pub const STORE_UP: Metric = ("herdguard_store_up", "1 while the store answers this instance.");
 pub const FLEET_SIZE: Metric = ("herdguard_fleet_size", "Instances that share the store.");
 pub const ALERTS_FIRING: Metric =

@@ -26,6 +26,7 @@ struct Sample {
 #[derive(Debug)]
 enum Value {
     Counter(u64),
+    Sum(f64),
     Gauge(f64),
     Histogram { sum: f64, buckets: Vec<(f64, u64)> },
 }
@@ -33,6 +34,11 @@ enum Value {
 impl Page {
     pub fn counter(&mut self, metric: Metric, labels: &Labels<'_>, count: u64) {
         self.add(metric, labels, Value::Counter(count));
+    }
+
+    /// A counter that is not of whole things.
+    pub fn sum(&mut self, metric: Metric, labels: &Labels<'_>, sum: f64) {
+        self.add(metric, labels, Value::Sum(sum));
     }
 
     pub fn gauge(&mut self, metric: Metric, labels: &Labels<'_>, value: impl Into<f64>) {
@@ -62,7 +68,7 @@ impl Collector for Page {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         for ((name, help), samples) in &self.0 {
             let kind = match samples.first().map(|sample| &sample.value) {
-                Some(Value::Counter(_)) => MetricType::Counter,
+                Some(Value::Counter(_) | Value::Sum(_)) => MetricType::Counter,
                 Some(Value::Histogram { .. }) => MetricType::Histogram,
                 Some(Value::Gauge(_)) | None => MetricType::Gauge,
             };
@@ -73,6 +79,7 @@ impl Collector for Page {
                     Value::Counter(count) => {
                         series.encode_counter::<NoLabelSet, _, u64>(count, None)?;
                     }
+                    Value::Sum(sum) => series.encode_counter::<NoLabelSet, _, u64>(sum, None)?,
                     Value::Gauge(value) => series.encode_gauge(value)?,
                     Value::Histogram { sum, buckets } => {
                         // Taken from the buckets, so that it equals `+Inf` while calls go on.

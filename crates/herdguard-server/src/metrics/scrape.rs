@@ -1,15 +1,17 @@
 //! Reading the counters and the guards' state. Gauges are read here, so they cost calls nothing.
 
 use herdguard_core::detect::Rule;
-use herdguard_core::policy::{Money, Quota, UpstreamPolicy};
+use herdguard_core::policy::{Quota, UpstreamPolicy};
 use herdguard_core::{BreakerState, LimitId, Snapshot, Usage};
 use herdguard_proxy::Settings;
 
 use super::counters::RouteCounters;
+use super::money::{self, amount};
 use super::page::{Labels, Page};
 use super::{Metrics, names};
 use crate::access_log;
 use crate::alerts::{Alerts, DeliveryCounts, Report};
+use crate::costs::Costs;
 use crate::labels::{REASONS, RESULTS, UNSENT};
 
 const BREAKER_STATES: [(BreakerState, &str); 3] = [
@@ -19,7 +21,7 @@ const BREAKER_STATES: [(BreakerState, &str); 3] = [
 ];
 
 /// It follows the settings in force, so what a reload removed is left out.
-pub fn read(settings: &Settings, metrics: &Metrics, alerts: &Alerts) -> Page {
+pub fn read(settings: &Settings, metrics: &Metrics, costs: &Costs, alerts: &Alerts) -> Page {
     let mut page = Page::default();
     let firing = alerts.firing();
     let (mut store_up, mut fleet_size) = (true, 1);
@@ -39,7 +41,13 @@ pub fn read(settings: &Settings, metrics: &Metrics, alerts: &Alerts) -> Page {
         store_up &= status.state.store_down.is_none() && status.store_error.is_none();
         fleet_size = fleet_size.max(status.state.fleet_size);
         state(&mut page, name, policy, &status.state);
+        money::costs(&mut page, name, policy, &costs.of(name));
+        money::limits(&mut page, name, policy, &status.state);
         alerts_firing(&mut page, name, &firing);
+    }
+    for total in &settings.totals {
+        money::limits(&mut page, total.name(), total.policy(), &total.status().state);
+        alerts_firing(&mut page, total.name(), &firing);
     }
     deliveries(&mut page, &alerts.delivery_counts());
     page.gauge(names::STORE_UP, &[], store_up);
@@ -119,10 +127,6 @@ fn quota(page: &mut Page, labels: &Labels<'_>, quota: &Quota, usage: Option<&Usa
         page.gauge(names::SPEND, &priced, amount(spend));
         page.gauge(names::SPEND_FORECAST, &priced, amount(overage.cost_of(forecast.overage)));
     }
-}
-
-fn amount(money: Money) -> f64 {
-    money.billionths() as f64 / 1e9
 }
 
 fn alerts_firing(page: &mut Page, target: &str, firing: &[Report]) {

@@ -156,6 +156,7 @@ impl Server {
             settings: Arc::new(ArcSwap::from_pointee(Settings::empty(&config))),
             stage: watch::Sender::new(Stage::Serving),
             is_replaced: false.into(),
+            costs: Arc::clone(&guards.reporters.costs),
         });
 
         let cores = std::thread::available_parallelism().map_or(1, usize::from);

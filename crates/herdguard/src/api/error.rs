@@ -4,6 +4,7 @@ use std::time::Duration;
 use std::{error, fmt};
 
 use herdguard_core::Reason as Cause;
+use herdguard_core::policy::Unit;
 
 /// Why a guard could not be set up. Its text names each mistake, and holds no secret.
 #[derive(Debug, Clone)]
@@ -66,7 +67,8 @@ pub struct Refusal {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reason {
-    /// This very call keeps failing, or repeats more than `loops.max_repeats` allows.
+    /// This very call keeps failing or repeats more than `loops.max_repeats` allows, or its agent is
+    /// stuck.
     Loop,
     /// The provider asked for a wait, or an operator paused the upstream.
     Paused,
@@ -82,6 +84,10 @@ pub enum Reason {
     Store,
     /// The guard has been shut down.
     Shutdown,
+    /// The call does not fit a `spend` limit, or has no price and `unpriced` is `refuse`.
+    Spend,
+    /// Tokens are being used faster than `tokens` allows.
+    Tokens,
 }
 
 impl Refusal {
@@ -109,12 +115,18 @@ impl Refusal {
     /// The check that refused.
     pub fn reason(&self) -> Reason {
         match self.decision.map(|decision| decision.reason) {
-            Some(Cause::Loop { .. } | Cause::Repeats { .. }) => Reason::Loop,
+            Some(Cause::Loop { .. } | Cause::Repeats { .. } | Cause::AgentLoop { .. }) => {
+                Reason::Loop
+            }
             Some(Cause::ManualPause | Cause::ProviderPause) => Reason::Paused,
             Some(Cause::BreakerOpen | Cause::Recovering) => Reason::Breaker,
             Some(Cause::Concurrency) => Reason::Concurrency,
             Some(Cause::Rate) => Reason::Rate,
-            Some(Cause::Quota { .. }) => Reason::Quota,
+            Some(Cause::Quota { .. } | Cause::Reserved(Unit::QuotaUnits)) => Reason::Quota,
+            Some(Cause::Spend { .. } | Cause::Reserved(Unit::Money) | Cause::Unpriced(_)) => {
+                Reason::Spend
+            }
+            Some(Cause::Tokens) => Reason::Tokens,
             Some(Cause::Store) => Reason::Store,
             None => Reason::Shutdown,
         }

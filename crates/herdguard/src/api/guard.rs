@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use herdguard_config::UpstreamConfig;
 use herdguard_core::RouteId;
@@ -27,16 +27,36 @@ pub(super) struct Running {
     pub(super) driver: Arc<driver::Guard>,
     #[cfg(feature = "tower")]
     pub(super) pipeline: Pipeline,
+    total: Option<Arc<Total>>,
     closed: AtomicBool,
 }
 
+/// The limits over all the upstreams of one configuration.
+pub(super) struct Total {
+    driver: Arc<driver::Guard>,
+    /// How many of those have not been shut down.
+    open: AtomicUsize,
+}
+
+impl Total {
+    pub(super) fn new(driver: Arc<driver::Guard>, upstreams: usize) -> Self {
+        Self { driver, open: upstreams.into() }
+    }
+}
+
 impl Guard {
-    pub(super) fn new(config: UpstreamConfig, driver: Arc<driver::Guard>) -> Self {
+    pub(super) fn new(
+        config: UpstreamConfig,
+        driver: &driver::Guard,
+        total: Option<Arc<Total>>,
+    ) -> Self {
+        let driver = driver.under(total.as_ref().map(|total| Arc::clone(&total.driver)));
         let running = Running {
             #[cfg(feature = "tower")]
             pipeline: Pipeline::new(Arc::clone(&driver), &config),
             config,
             driver,
+            total,
             closed: AtomicBool::new(false),
         };
         Self { upstream: Arc::new(running), route: None }
@@ -80,8 +100,13 @@ impl Guard {
     /// It does not wait for calls in progress, so let those end first. A guard that is only dropped
     /// is like one that crashed: the quota units that it had leased count as used.
     pub async fn shutdown(&self) {
-        self.upstream.closed.store(true, Ordering::Relaxed);
+        let was_open = !self.upstream.closed.swap(true, Ordering::Relaxed);
         self.upstream.driver.leave().await;
+        if let Some(total) = self.upstream.total.as_ref().filter(|_| was_open)
+            && total.open.fetch_sub(1, Ordering::Relaxed) == 1
+        {
+            total.driver.leave().await;
+        }
     }
 
     pub(super) fn check_open(&self) -> Result<(), Refusal> {

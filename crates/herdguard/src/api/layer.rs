@@ -13,7 +13,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::body::{BoxBody, boxed};
-use super::transport::{Client, Head, attempt_error};
+use super::transport::{Client, Head, attempt_error, set_length};
 use crate::{Body, Guard};
 
 impl Guard {
@@ -106,12 +106,18 @@ where
     Out: http_body::Body<Data = Bytes> + Send + 'static,
     Out::Error: Into<Box<dyn Error + Send + Sync>>,
 {
-    async fn send(&mut self, body: Body) -> Result<Response<BoxBody>, AttemptError> {
+    async fn send(
+        &mut self,
+        body: Body,
+        length: Option<usize>,
+    ) -> Result<Response<BoxBody>, AttemptError> {
         // A service that has failed to get ready must not be used again.
         let mut service = self.service.clone();
         let unready = |error: S::Error| Failure::new(Fault::Connect, error);
         poll_fn(|cx| service.poll_ready(cx)).await.map_err(unready)?;
-        let response = service.call(Request::from_parts(self.parts.clone(), body)).await;
+        let mut request = Request::from_parts(self.parts.clone(), body);
+        set_length(request.headers_mut(), length);
+        let response = service.call(request).await;
         Ok(response.map_err(|error| attempt_error(error.into()))?.map(boxed))
     }
 }

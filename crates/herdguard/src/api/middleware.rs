@@ -9,7 +9,7 @@ use reqwest::{Request, Response, ResponseBuilderExt};
 use reqwest_middleware::{ClientWithMiddleware, Middleware, Next};
 
 use super::body::{BoxBody, boxed};
-use super::transport::{Client, Head, attempt_error};
+use super::transport::{Client, Head, attempt_error, set_length};
 use crate::{Body, Guard, Refusal};
 
 impl Guard {
@@ -102,10 +102,15 @@ struct Rest<'a, 'n> {
 }
 
 impl Client for Rest<'_, '_> {
-    async fn send(&mut self, body: Body) -> Result<http::Response<BoxBody>, AttemptError> {
+    async fn send(
+        &mut self,
+        body: Body,
+        length: Option<usize>,
+    ) -> Result<http::Response<BoxBody>, AttemptError> {
         let own = |error| AttemptError::Caller(Cause::BadRequest(error));
         let mut request =
             self.request.try_clone().ok_or_else(|| own("the request cannot be copied".into()))?;
+        set_length(request.headers_mut(), length);
         // Middleware that signs a request can read only plain bytes.
         *request.body_mut() = self.has_body.then(|| match body.as_bytes() {
             Some(bytes) => bytes.clone().into(),

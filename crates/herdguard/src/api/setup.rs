@@ -5,12 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use herdguard_config::{self as config, Loaded, Overrides, process_env};
-use herdguard_runtime::driver::{self, Journal, StoreHandle, random_seed};
+use herdguard_runtime::driver::{self, Journal, StoreHandle, TOTAL, random_seed};
 use herdguard_runtime::store::{self, MemoryStore, Options, Store};
 use tokio::task::JoinSet;
 use tracing::warn;
 
-use super::guard::unknown;
+use super::guard::{Total, unknown};
 use crate::{Guard, SetupError};
 
 /// The proxy's YAML, read and checked.
@@ -82,6 +82,13 @@ impl Config {
         let Loaded { config, warnings } = self.loaded;
         warnings.iter().for_each(|warning| warn!("{warning}"));
         let journal = Arc::new(Journal::default());
+        let mut total = None;
+        if !config.spend.is_empty() {
+            let guard = driver::Guard::for_total(TOTAL, &config.spend, Arc::new(()), store.clone());
+            let guard = guard.map_err(SetupError::new)?;
+            guard.ready().await;
+            total = Some(Arc::new(Total::new(guard, config.upstreams.len())));
+        }
         let mut guards = Vec::new();
         for upstream in config.upstreams {
             let (name, policy) = (&upstream.name, Arc::clone(&upstream.policy));
@@ -90,7 +97,7 @@ impl Config {
             }
             let seed = random_seed().map_err(SetupError::new)?;
             let driver = driver::Guard::new(name, policy, seed, journal.clone(), store.clone());
-            guards.push(Guard::new(upstream, driver));
+            guards.push(Guard::new(upstream, &driver, total.clone()));
         }
         let guards = Guards(guards);
         guards.on_each(|guard| async move { guard.upstream.driver.ready().await }).await;
@@ -109,7 +116,7 @@ impl Config {
             store::open(&config.store, options).await.map_err(SetupError::new)?
         } else {
             return Err(SetupError::new(
-                "a quota needs a store to outlast a restart; set `store` to a folder or a \
+                "a quota or a spend limit needs a store to outlast a restart; set `store` to a folder or a \
                  redis:// URL, or call `in_memory()` to count from zero at each start",
             ));
         };

@@ -13,6 +13,7 @@ use herdguard_runtime::pipeline::{
     Attempt, AttemptError, BoxError, Cause, Failure, Replay, Reply, Request, Shortage, Transport,
     Upload, causes,
 };
+use http::header::{CONTENT_LENGTH, UPGRADE};
 use http::{HeaderMap, Method, Response, Uri};
 use tokio::time::Instant;
 use url::Position;
@@ -30,15 +31,26 @@ pub(super) struct Head<'a> {
 
 /// The user's own client, which connects as part of sending.
 pub(super) trait Client {
+    /// `length` is set if the guard has changed the body.
     fn send(
         &mut self,
         body: Body,
+        length: Option<usize>,
     ) -> impl Future<Output = Result<Response<BoxBody>, AttemptError>> + Send;
 }
 
 struct ClientTransport<'a, C> {
     guard: &'a Guard,
+    headers: &'a HeaderMap,
+    length: Option<usize>,
     client: C,
+}
+
+/// Corrects the `Content-Length` of a request that has one.
+pub(super) fn set_length(headers: &mut HeaderMap, length: Option<usize>) {
+    if let Some((value, length)) = headers.get_mut(CONTENT_LENGTH).zip(length) {
+        *value = length.into();
+    }
 }
 
 impl<C: Client> Transport for ClientTransport<'_, C> {
@@ -46,6 +58,14 @@ impl<C: Client> Transport for ClientTransport<'_, C> {
     type RequestBody = BoxBody;
     type ResponseBody = BoxBody;
     type Extra = ();
+
+    fn headers(&self) -> Option<&HeaderMap> {
+        Some(self.headers)
+    }
+
+    fn set_body_length(&mut self, length: usize) {
+        self.length = Some(length);
+    }
 
     fn ready(&self, _: Instant) -> Result<Departs, Cause> {
         self.guard.check_open().map_err(|closed| Cause::BadRequest(closed.into()))?;
@@ -62,7 +82,7 @@ impl<C: Client> Transport for ClientTransport<'_, C> {
         attempt: &Attempt<'_>,
         upload: &mut Upload<BoxBody>,
     ) -> Result<Reply<BoxBody, ()>, AttemptError> {
-        let sending = self.client.send(Body::of_request(upload.body()));
+        let sending = self.client.send(Body::of_request(upload.body()), self.length);
         let response = timeout_at(attempt.deadline, sending).await;
         let response = response.ok_or_else(|| attempt.timed_out())??;
         Ok(Reply::new(response, Bytes::new(), Framing::Plain, ()))
@@ -119,19 +139,17 @@ impl Guard {
             route: self.route,
             timeout: head.timeout.map(|timeout| timeout.min(MAX_TIMEOUT)),
             is_grpc: false,
+            is_upgrade: head.headers.contains_key(UPGRADE),
             awaits_continue: false,
             replay: Replay::WholeOnly,
             traceparent: None,
         };
-        match self
-            .upstream
-            .pipeline
-            .call(&request, body, &mut ClientTransport { guard: self, client })
-            .await
-        {
+        let mut transport =
+            ClientTransport { guard: self, headers: head.headers, length: None, client };
+        match self.upstream.pipeline.call(&request, body, &mut transport).await {
             Ok((response, ())) => Ok(response.map(Body::of_response)),
             Err(error) => Err(match error.cause {
-                Cause::Refused(refusal) => Refusal::new(self.name(), Some(refusal)).into(),
+                Cause::Refused(refusal, _) => Refusal::new(self.name(), Some(refusal)).into(),
                 Cause::BadRequest(error) => error,
                 Cause::SlowCaller => io::Error::from(ErrorKind::TimedOut).into(),
                 // A failure to connect must not hide that an earlier attempt may have arrived.

@@ -1,4 +1,4 @@
-//! The four rules that read a quota's usage. Each says whether it holds, given whether it did at
+//! The rules that read the usage of a quota or a `spend` limit. Each says whether it holds, given whether it did at
 //! the last tick, and all start afresh with the quota's period.
 
 mod drift;
@@ -8,7 +8,7 @@ mod spent;
 
 use super::{Alert, Board, Evidence, Thresholds};
 use crate::limits::Usage;
-use crate::policy::{LimitId, Per, Period};
+use crate::policy::{LimitId, Per, Period, Unit};
 use crate::time::Time;
 
 #[derive(Debug, Default)]
@@ -70,7 +70,8 @@ impl Watch {
     }
 
     fn tick(&mut self, now: Time, usage: &Usage, rules: &Thresholds, board: &mut Board) {
-        let key = Per::ALL.iter().position(|per| *per == self.id.per).unwrap_or(0) as u64;
+        let key =
+            Per::ALL.iter().position(|per| *per == self.id.per).unwrap_or(Per::ALL.len()) as u64;
         let route = self.id.route();
         let mut post = |fired: &mut Option<Time>, holds, evidence: &dyn Fn(Usage) -> Evidence| {
             if let Some(since) = fired.or(Some(now).filter(|_| holds)) {
@@ -80,10 +81,17 @@ impl Watch {
             }
         };
 
-        let spent = self.refusals.holds(usage, self.spent.is_some()) && rules.quota_spent.is_some();
-        let holds = rules.quota_pace.is_some_and(|it| pace::holds(usage, &it, self.pace.is_some()));
+        let (pace, low, spent) = match self.id.unit {
+            Unit::QuotaUnits => (rules.quota_pace, rules.quota_low, rules.quota_spent),
+            Unit::Money => (rules.spend_pace, rules.spend_low, rules.spend_spent),
+        };
+        // A run has no end to forecast.
+        let pace = pace.filter(|_| self.id.per != Per::Run);
+
+        let spent = self.refusals.holds(usage, self.spent.is_some()) && spent.is_some();
+        let holds = pace.is_some_and(|it| pace::holds(usage, &it, self.pace.is_some()));
         post(&mut self.pace, holds && !spent, &|usage| Evidence::QuotaPace { usage, spent });
-        let holds = rules.quota_low.is_some_and(|it| low::holds(usage, &it, self.low.is_some()));
+        let holds = low.is_some_and(|it| low::holds(usage, &it, self.low.is_some()));
         post(&mut self.low, holds, &|usage| Evidence::QuotaLow { usage });
         let refused = self.refusals.total;
         post(&mut self.spent, spent, &|usage| Evidence::QuotaSpent { usage, refused });

@@ -1,18 +1,26 @@
-//! The units of one quota that this instance has reserved in the store, and may spend from memory.
+//! The units of one quota, or the money of one `spend` limit, that this instance has leased from the
+//! store and may spend from memory.
 
+mod reserve;
 mod standby;
 mod sync;
 
 use std::time::Duration;
 
+pub(crate) use self::reserve::Need;
+use self::reserve::Reservations;
 use self::standby::Standby;
 use super::usage::Usage;
+use crate::call::CallId;
 use crate::policy::{LimitId, MAX_UNITS, Period, Quota};
 use crate::sync::{IDLE_SYNC_INTERVAL, Seen, StoreClock, StoreConnection, timestamp};
 use crate::time::Time;
 
 /// A lease is sized to last this long at the recent pace.
 const LEASE_SPAN: Duration = Duration::from_secs(5);
+
+/// A lease is at most the limit divided by this, unless calls are waiting for more.
+const LIMIT_DIVISOR: u64 = 200;
 
 /// A provider's counter resets a little after ours, and last period's figure, taken for this
 /// one's, would block the whole period. So figures are ignored for the period's length divided by
@@ -32,8 +40,15 @@ pub(crate) struct QuotaLease {
     /// `None` until the store has told the time.
     period: Option<LocalPeriod>,
     spent: u64,
-    /// Reserved and not yet spent.
+    /// Leased, and neither spent nor reserved for an attempt.
     held: u64,
+    reserved: Reservations,
+    /// Whether attempts have reserved from it.
+    reserves: bool,
+    /// Since the last sync, a call has waited for what other instances hold.
+    is_awaited: bool,
+    /// Until then the lease keeps nothing to spare, as a call somewhere is waiting for it.
+    lean_until: Time,
     standby: Standby,
     /// Since when the fleet's standbys have left too little for leases.
     crowded_since: Option<Time>,
@@ -41,10 +56,12 @@ pub(crate) struct QuotaLease {
     /// When the lease should next be sized and stated, and when the counter must be read.
     review_at: Time,
     read_at: Time,
+    /// Until then the counter may change with no further notice, so an earlier read is not the last.
+    unsettled_until: Time,
     recent: RecentUse,
     refill_below: u64,
     demand: Demand,
-    pub granted_at: Time,
+    granted_at: Time,
     /// The operator's figure, until the store has it.
     pub set_used: Option<u64>,
     /// The provider's figure, until the store has it.
@@ -86,6 +103,8 @@ struct RecentUse {
 struct Demand {
     total: u64,
     cheapest: u64,
+    /// The part of `total` that is to be reserved.
+    to_reserve: u64,
 }
 
 /// Why a lease cannot cover an attempt.
@@ -93,6 +112,8 @@ pub(crate) enum Shortfall {
     /// The store may have more. If it `is_blocked`, restoring a lost count or waiting for standbys to
     /// come back, an immediate sync would be wasted.
     NeedsLease { is_blocked: bool },
+    /// It may fit once other attempts have been settled.
+    Reserved,
     Spent {
         until: Time,
         /// What is left, but on the standby of an instance that does not answer.
@@ -141,11 +162,16 @@ impl QuotaLease {
             period: None,
             spent: 0,
             held: 0,
+            reserved: Reservations::default(),
+            reserves: false,
+            is_awaited: false,
+            lean_until: Time::ZERO,
             standby: Standby::default(),
             crowded_since: None,
             last_reply: None,
             review_at: Time::NEVER,
             read_at: Time::NEVER,
+            unsettled_until: Time::ZERO,
             recent: RecentUse::default(),
             refill_below: 0,
             demand: Demand::default(),
@@ -179,7 +205,8 @@ impl QuotaLease {
         self.standby.limit_to(remainder - self.held);
     }
 
-    /// Moves to the period that `now` is in. A lease does not outlive its period.
+    /// Moves to the period that `now` is in. A lease does not outlive its period, though
+    /// its reservations do.
     fn roll_over(&mut self, now: Time, clock: Option<StoreClock>) {
         if self.period.is_some_and(|period| now < period.ends) {
             return;
@@ -204,7 +231,7 @@ impl QuotaLease {
     /// The most that this instance could hold, as far as it knows.
     fn remainder(&self) -> u64 {
         let others_held = self.last_reply.map_or(0, |last| last.others_held);
-        self.ceiling.unwrap_or(u64::MAX).saturating_sub(self.used().saturating_add(others_held))
+        self.left().saturating_sub(others_held.saturating_add(self.reserved.total))
     }
 
     /// The part of the remainder that is on no instance's standby.
@@ -213,22 +240,37 @@ impl QuotaLease {
     }
 
     /// Whether an attempt can leave with no more of a lease, should the store not give one.
-    pub fn can_do_without_store(&self, cost: u64, now: Time) -> bool {
-        self.ceiling.is_none() || self.standby.covers(cost, now)
+    pub fn can_do_without_store(&self, need: Need, now: Time) -> bool {
+        self.ceiling.is_none() || self.standby.covers(need.most, now)
     }
 
-    /// Whether the lease covers an attempt of this cost.
-    pub fn check(&self, cost: u64, now: Time, store: &StoreConnection) -> Result<(), Shortfall> {
-        if self.retired || cost == 0 {
+    /// Whether an attempt with this need is none of its business.
+    pub fn ignores(&self, need: Need) -> bool {
+        self.retired || need.most == 0
+    }
+
+    /// When the store last granted anything or, for a reservation, last answered.
+    pub fn progressed_at(&self, need: Need) -> Time {
+        let answered_at = self.last_reply.filter(|_| need.is_reserved).map(|last| last.at);
+        answered_at.unwrap_or(self.granted_at)
+    }
+
+    /// Whether the lease covers the attempt.
+    pub fn check(&self, need: Need, now: Time, store: &StoreConnection) -> Result<(), Shortfall> {
+        if self.ignores(need) {
             return Ok(());
         }
         if self.period.is_some_and(|period| now >= period.ends) {
             return Err(Shortfall::NeedsLease { is_blocked: false });
         }
+        let cost = self.amount(need, now, store)?;
         if cost <= self.held {
             return Ok(());
         }
         match (self.last_reply, self.period) {
+            (Some(last), _) if need.is_reserved => {
+                Err(Shortfall::NeedsLease { is_blocked: last.restoring || self.free() < cost })
+            }
             (Some(last), Some(period)) if self.remainder() < cost => {
                 let others_may_return = self.remainder().saturating_add(last.others_held) >= cost;
                 let until = if others_may_return { now + IDLE_SYNC_INTERVAL } else { period.ends };
@@ -265,11 +307,16 @@ impl QuotaLease {
     }
 
     /// An attempt has been checked against this lease. If it was short, the next sync asks for more.
-    pub fn on_checked(&mut self, cost: u64, now: Time, store: &StoreConnection) {
+    pub fn on_checked(&mut self, need: Need, now: Time, store: &StoreConnection) {
         self.roll_over(now, store.clock);
-        match (self.check(cost, now, store), self.last_reply) {
+        match (self.check(need, now, store), self.last_reply) {
+            (Err(Shortfall::Reserved), _) => self.on_awaited(now, store),
             (Err(Shortfall::NeedsLease { .. }), _) => {
+                let cost = self.amount(need, now, store).unwrap_or(need.most);
                 let demand = &mut self.demand;
+                if need.is_reserved {
+                    demand.to_reserve = demand.to_reserve.saturating_add(cost);
+                }
                 demand.cheapest = if demand.total == 0 { cost } else { demand.cheapest.min(cost) };
                 demand.total = demand.total.saturating_add(cost);
             }
@@ -282,20 +329,27 @@ impl QuotaLease {
         }
     }
 
-    pub(super) fn spend(&mut self, cost: u64, now: Time) {
-        if self.retired || cost == 0 {
+    /// Spends or reserves what the attempt needs.
+    pub(super) fn take(&mut self, call: CallId, need: Need, now: Time, store: &StoreConnection) {
+        if self.retired || (need.most == 0 && !need.is_reserved) {
             return;
         }
+        let cost = self.amount(need, now, store).unwrap_or(need.most);
         debug_assert!(
-            cost <= self.held || self.can_do_without_store(cost, now),
+            cost <= self.held || self.can_do_without_store(need, now),
             "{cost} units were spent from a lease of {}",
             self.held
         );
         let is_short = cost > self.held;
         self.standby.spend(cost.saturating_sub(self.held));
-        self.standby.record_use(cost, now);
         self.held = self.held.saturating_sub(cost);
-        self.spent = self.spent.saturating_add(cost).min(MAX_UNITS);
+        if need.is_reserved {
+            self.reserves = true;
+            self.reserved.add(call, cost);
+        } else {
+            self.standby.record_use(cost, cost, now);
+            self.spent = self.spent.saturating_add(cost).min(MAX_UNITS);
+        }
         self.recent.add(cost, now);
         if is_short || self.held < self.refill_below {
             self.review_at = now;
@@ -354,6 +408,10 @@ impl QuotaLease {
             period,
             at: timestamp(store.clock?.to_store(now)),
             used: self.used(),
+            reserved: self
+                .reserved
+                .total
+                .saturating_add(self.last_reply.map_or(0, |last| last.others_held)),
             drift: counter.drift,
             stranded: self.stranded(now, store),
             since: timestamp(counter.since).max(period.start),

@@ -34,7 +34,7 @@ pub(super) struct Standby {
     recalled_until: Time,
     /// The other instances that had a standby at the last reply.
     others: u32,
-    /// The units used since `counted_from`, and the cost of the last attempt.
+    /// The units used since `counted_from`, and what the last attempt needed.
     used: u64,
     counted_from: Option<Time>,
     last_cost: u64,
@@ -69,10 +69,10 @@ impl Standby {
         self.units = self.units.min(units);
     }
 
-    /// Any attempt's cost, wherever it came from.
-    pub fn record_use(&mut self, cost: u64, now: Time) {
+    /// Any attempt's cost, wherever it came from, and what it needed in order to leave.
+    pub fn record_use(&mut self, cost: u64, needed: u64, now: Time) {
         self.counted_from.get_or_insert(now);
-        (self.used, self.last_cost) = (self.used.saturating_add(cost), cost);
+        (self.used, self.last_cost) = (self.used.saturating_add(cost), needed);
     }
 
     pub fn recall(&mut self, until: Time) {

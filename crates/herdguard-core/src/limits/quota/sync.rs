@@ -6,15 +6,12 @@
 use std::time::Duration;
 
 use super::standby::Outlook;
-use super::{LEASE_SPAN, LastReply, LocalPeriod, QuotaLease, micros_of};
+use super::{LEASE_SPAN, LIMIT_DIVISOR, LastReply, LocalPeriod, QuotaLease, micros_of};
 use crate::sync::{
     BUSY_SYNC_INTERVAL, CounterReply, CounterRequest, Exchange, IDLE_SYNC_INTERVAL, Notice, Post,
     Seen, Spending, StoreClock, StoreConnection, SyncRequest,
 };
 use crate::time::Time;
-
-/// A lease is at most the limit divided by this.
-const LIMIT_DIVISOR: u64 = 200;
 
 /// Together, a fleet's leases are at most what remains divided by this.
 const REMAINDER_DIVISOR: u64 = 4;
@@ -41,13 +38,26 @@ impl QuotaLease {
         self.review_at.min(self.read_at).min(self.standby.renew_at())
     }
 
-    /// Another instance has changed the counter.
-    pub fn read_by(&mut self, at: Time) {
+    /// Another instance has changed the counter, and may go on doing so until then.
+    pub fn on_counted(&mut self, until: Time) {
+        self.unsettled_until = self.unsettled_until.max(until);
+        self.read_by(until);
+    }
+
+    pub(super) fn read_by(&mut self, at: Time) {
         self.read_at = self.read_at.min(at);
     }
 
-    pub fn recall_standby(&mut self, now: Time) {
+    fn recall_standby(&mut self, now: Time) {
         self.standby.recall(now + IDLE_SYNC_INTERVAL);
+    }
+
+    /// Another instance needs what this one can spare.
+    pub fn on_recall(&mut self, now: Time) {
+        self.recall_standby(now);
+        if self.reserves {
+            self.spare_nothing(now);
+        }
     }
 
     /// Gives up at once whatever the request does not state as held. Returns what the fleet should
@@ -69,14 +79,21 @@ impl QuotaLease {
             return Vec::new();
         };
         let (want, least) = self.resize(period, now, store);
-        let taken = self.spent + self.held;
+        let held = self.held.saturating_add(self.reserved.total);
+        let taken = self.spent.saturating_add(held);
         let has_moved = want > 0 || self.last_reply.map_or(0, |last| last.seen.taken) != taken;
-        self.review_at = if self.held > 0 { now + review_interval(store) } else { Time::NEVER };
+        self.review_at = match held {
+            0 => Time::NEVER,
+            _ if self.reserves && self.held > self.quota.limit / LIMIT_DIVISOR => {
+                now + IDLE_SYNC_INTERVAL.max(store.pace())
+            }
+            _ => now + review_interval(store),
+        };
         if !(must_read || has_moved || store.is_shared) {
             return Vec::new();
         }
         if self.read_at <= now {
-            self.read_at = Time::NEVER;
+            self.read_at = Some(self.unsettled_until).filter(|&at| at > now).unwrap_or(Time::NEVER);
         }
         if self.set_used.is_some() {
             self.recall_standby(now);
@@ -93,7 +110,7 @@ impl QuotaLease {
                 provider_used: self.provider_used,
                 is_last: store.is_leaving,
             }),
-            held: self.held,
+            held,
             want,
             least,
             ceiling: self.ceiling,
@@ -101,7 +118,9 @@ impl QuotaLease {
             ..CounterRequest::default()
         });
         let has_spent = self.last_reply.map_or(0, |last| last.spent) != self.spent;
-        self.posts(has_moved || has_spent || has_figure, now, store)
+        let posts = self.posts(has_moved || has_spent || has_figure, now, store);
+        self.is_awaited = false;
+        posts
     }
 
     /// Shrinks the lease to what it should be. Returns how much more to ask for, and the least
@@ -112,7 +131,10 @@ impl QuotaLease {
         let most = self.last_reply.map_or(0, |_| fair.min(self.quota.limit / LIMIT_DIVISOR));
         let recent = self.recent.peak(now).saturating_add(demand.total);
         let usual = if recent > 0 { recent.max(self.affordable(period)) } else { 0 };
-        let mut wanted = usual.min(most).max(demand.cheapest);
+        let most = if now < self.lean_until { 0 } else { most };
+        // What is reserved at once is no more at risk in the lease.
+        let to_reserve = demand.to_reserve.min(self.free() / u64::from(store.fleet.size.max(1)));
+        let mut wanted = usual.min(most).max(demand.cheapest).max(to_reserve);
         // A fresh grant is kept for a moment, as its call may be waiting at another check.
         let just_granted = now < self.granted_at + IDLE_SYNC_INTERVAL / 2;
         if store.is_leaving || self.retired {
@@ -121,7 +143,7 @@ impl QuotaLease {
             self.held = self.held.min(wanted);
         }
         self.refill_below = wanted.div_ceil(2).min(most);
-        let tops_up = self.held < self.refill_below.max(demand.cheapest);
+        let tops_up = self.held < self.refill_below.max(demand.cheapest).max(to_reserve);
         let want = if tops_up { wanted.saturating_sub(self.held) } else { 0 };
         (want, demand.cheapest.saturating_sub(self.held).max(1))
     }
@@ -150,7 +172,10 @@ impl QuotaLease {
         let (key, mut posts) = (|| self.key.clone(), Vec::new());
         if self.set_used.is_some() {
             posts.push(Notice::Recall(key()).at(now));
-        } else if self.is_recalling(now, store) || (self.crowded_since.is_some() && has_changed) {
+        } else if self.is_awaited
+            || self.is_recalling(now, store)
+            || (self.crowded_since.is_some() && has_changed)
+        {
             posts.push(Notice::Recall(key()).at_unless_within(now, IDLE_SYNC_INTERVAL));
         }
         if has_changed {

@@ -11,4 +11,6 @@ mod restarts;
 mod rig;
 mod scale;
 mod sharing;
+mod spend;
 mod standby;
+mod tokens;

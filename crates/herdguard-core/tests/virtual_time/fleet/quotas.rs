@@ -2,12 +2,6 @@
 
 use super::rig::*;
 
-fn on_each_store(policy: &UpstreamPolicy) -> [Fleet; 3] {
-    let mut alone = Fleet::on(SQLITE, policy, 1, 1);
-    alone.round_trip = ms(5);
-    [alone, Fleet::new(policy, 1, 2), Fleet::new(policy, 5, 3)]
-}
-
 fn allowing(limit: u64, max_spend: Option<u128>) -> UpstreamPolicy {
     let (price, max_spend) = (Money::from_billionths(10), max_spend.map(Money::from_billionths));
     let overage = Some(Overage { price, per: 1, currency: None, max_spend });

@@ -85,6 +85,12 @@ pub fn monthly(limit: u64) -> UpstreamPolicy {
     limited(|limits| limits.quotas = vec![Quota::new(limit, Per::Month)])
 }
 
+pub fn on_each_store(policy: &UpstreamPolicy) -> [Fleet; 3] {
+    let mut alone = Fleet::on(SQLITE, policy, 1, 1);
+    alone.round_trip = ms(5);
+    [alone, Fleet::new(policy, 1, 2), Fleet::new(policy, 5, 3)]
+}
+
 impl Fleet {
     pub fn new(policy: &UpstreamPolicy, size: usize, seed: u64) -> Self {
         Self::on(REDIS, policy, size, seed)

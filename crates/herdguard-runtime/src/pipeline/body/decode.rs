@@ -7,15 +7,14 @@ use std::io::Read;
 use flate2::read::{DeflateDecoder, GzDecoder, MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
-use ruzstd::decoding::FrameDecoder;
 
 /// Each coding can cost as much work as the limit allows, so their number is bounded too.
 const MAX_CODINGS: usize = 4;
 
-/// The most that HTTP allows (RFC 9659).
-const MAX_ZSTD_WINDOW: u64 = 8 << 20;
+/// The most that HTTP allows (RFC 9659), which is 8 MiB.
+pub(super) const MAX_ZSTD_WINDOW_LOG: u32 = 23;
 
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 pub(super) enum Coding {
     Gzip,
     Deflate,
@@ -47,6 +46,11 @@ pub fn decode<'a>(headers: &HeaderMap, body: &'a [u8], limit: usize) -> Option<C
     codings(headers)?.into_iter().rev().try_fold(body.into(), undo)
 }
 
+/// A "large window" of up to 1 GiB is no part of HTTP's Brotli.
+pub(super) fn has_large_window(brotli: &[u8]) -> bool {
+    brotli.first().is_some_and(|byte| byte & 0x7f == 0x11)
+}
+
 fn undo(coding: Coding, body: &[u8], limit: usize) -> Option<Vec<u8>> {
     let read = |reader: &mut dyn Read| {
         let mut decoded = Vec::new();
@@ -62,13 +66,12 @@ fn undo(coding: Coding, body: &[u8], limit: usize) -> Option<Vec<u8>> {
         Coding::Deflate => {
             read(&mut ZlibDecoder::new(body)).or_else(|| read(&mut DeflateDecoder::new(body)))
         }
-        // This marks a "large window" of up to 1 GiB, which is no part of HTTP's Brotli.
-        Coding::Brotli if body.first().is_some_and(|byte| byte & 0x7f == 0x11) => None,
+        Coding::Brotli if has_large_window(body) => None,
         Coding::Brotli => read(&mut brotli_decompressor::Decompressor::new(body, 4096)),
         Coding::Zstd => {
-            let (mut decoder, mut decoded) = (FrameDecoder::new(), Vec::with_capacity(limit));
-            decoder.set_max_window_size(MAX_ZSTD_WINDOW);
-            decoder.decode_all_to_vec(body, &mut decoded).ok().map(|()| decoded)
+            let mut decoder = zstd::Decoder::with_buffer(body).ok()?;
+            decoder.window_log_max(MAX_ZSTD_WINDOW_LOG).ok()?;
+            read(&mut decoder)
         }
     };
     decoded.filter(|decoded| decoded.len() <= limit)
@@ -78,7 +81,6 @@ fn undo(coding: Coding, body: &[u8], limit: usize) -> Option<Vec<u8>> {
 mod tests {
     use flate2::Compression;
     use flate2::read::{DeflateEncoder, GzEncoder, ZlibEncoder};
-    use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 
     use super::*;
 
@@ -95,7 +97,7 @@ mod tests {
     }
 
     fn zstd(body: &[u8]) -> Vec<u8> {
-        compress_to_vec(body, CompressionLevel::Fastest)
+        zstd::encode_all(body, 1).unwrap()
     }
 
     fn headers(lines: &[&str]) -> HeaderMap {

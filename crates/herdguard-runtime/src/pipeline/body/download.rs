@@ -89,7 +89,7 @@ impl<S> Download<S> {
 impl<S> Stream<S> {
     fn end(&mut self, ending: Ending) {
         if let Some(mut watcher) = self.watcher.take() {
-            watcher.on_end(self.tap.ending(ending));
+            self.tap.end(&mut *watcher, ending);
         }
     }
 }
@@ -108,9 +108,9 @@ impl<S: ByteStream> Stream<S> {
             return Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, silent).into()));
         };
         self.deadline = None;
-        let frame = frame.transpose().map_err(Into::into)?;
-        if let Some(data) = frame.as_ref().and_then(Frame::data_ref) {
-            self.tap.see_data(data);
+        let mut frame = frame.transpose().map_err(Into::into)?;
+        if let Some(data) = frame.as_mut().and_then(Frame::data_mut) {
+            self.tap.pass(data)?;
         } else if let Some(trailers) = frame.as_ref().and_then(Frame::trailers_ref) {
             self.tap.see_trailers(trailers);
         }
@@ -180,12 +180,19 @@ impl<S: ByteStream> Body for Download<S> {
             });
         };
         match ready!(stream.poll_frame(cx)) {
-            Ok(frame) => {
-                if !frame.as_ref().is_some_and(Frame::is_data) || stream.body.is_end_stream() {
-                    stream.end(Ending::Completed);
-                    this.rest = Rest::Nothing;
+            Ok(Some(frame)) if frame.is_data() && !stream.body.is_end_stream() => {
+                Poll::Ready(Some(Ok(frame)))
+            }
+            Ok(last) => {
+                this.start = stream.tap.flush();
+                stream.end(Ending::Completed);
+                this.rest = Rest::Nothing;
+                match last.map(Frame::into_trailers) {
+                    Some(Err(data)) => return Poll::Ready(Some(Ok(data))),
+                    Some(Ok(trailers)) => this.rest = Rest::Trailers(Box::new(trailers)),
+                    None => {}
                 }
-                Poll::Ready(frame.map(Ok))
+                Pin::new(this).poll_frame(cx)
             }
             Err(error) => {
                 this.rest = stream.fail(error);
@@ -201,6 +208,7 @@ impl<S: ByteStream> Body for Download<S> {
     fn size_hint(&self) -> SizeHint {
         let rest = match &self.rest {
             Rest::Nothing => Some(0),
+            Rest::Stream(stream) if stream.tap.is_editing() => None,
             Rest::Stream(stream) => stream.body.size_hint().exact(),
             // With a length, HTTP/1.1 would have no place for trailers.
             Rest::Trailers(_) | Rest::Error(_) | Rest::Breaking(_) => None,

@@ -3,11 +3,11 @@
 mod allowance;
 mod decode;
 mod download;
-mod events;
 mod outgoing;
 mod read_ahead;
 mod reply;
 mod tap;
+mod unpack;
 mod upload;
 
 use bytes::Bytes;
@@ -17,8 +17,9 @@ pub use self::decode::decode;
 pub use self::download::Download;
 pub use self::outgoing::{Arrival, Outgoing, Progress, UploadProgress};
 pub use self::reply::Reply;
+pub(super) use self::tap::{Gauge, Reading};
 pub use self::tap::{Tap, Watcher};
-pub use self::upload::{Replay, Upload};
+pub use self::upload::{ReadAhead, Replay, Upload};
 use super::failure::BoxError;
 
 /// Any body that the pipeline can carry.

@@ -112,6 +112,12 @@ impl<B: ByteStream> ReplayBuffer<B> {
         Self { has_ended: true, trailers, ..self }
     }
 
+    pub fn replace(&mut self, body: Bytes) {
+        (self.received, self.has_ended) = (body.len() as u64, true);
+        self.length = self.length.map(|_| self.received);
+        self.start = body;
+    }
+
     /// HTTP/1 reads nothing after the last byte of a known length, so its end is never seen.
     pub fn arrival(&self) -> Arrival {
         if self.has_ended || self.length == Some(self.received) {

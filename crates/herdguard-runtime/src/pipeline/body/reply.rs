@@ -4,14 +4,14 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use bytes::Bytes;
-use herdguard_core::Ending;
-use http::header::CONTENT_TYPE;
+use herdguard_core::{Bill, Ending};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{Response, response};
 use tokio::time::Instant;
 
 use super::decode::decode;
 use super::read_ahead::Start;
-use super::{ByteStream, Download, Tap, UploadProgress, Watcher};
+use super::{ByteStream, Download, Reading, Tap, UploadProgress, Watcher};
 use crate::pipeline::failure::BoxError;
 use crate::pipeline::grpc::Framing;
 
@@ -35,7 +35,7 @@ impl<S: ByteStream, X> Reply<S, X> {
     pub fn new(response: Response<S>, start: Bytes, framing: Framing, extra: X) -> Self {
         let (head, rest) = response.into_parts();
         let mut tap = Tap::new(framing == Framing::Messages);
-        tap.see_data(&start);
+        tap.note_data(&start);
         let start = Start::new(start, rest.is_end_stream());
         Self { head, framing, start, tap, rest: Some(rest), broken: None, extra }
     }
@@ -68,10 +68,25 @@ impl<S: ByteStream, X> Reply<S, X> {
         self.tap = Tap::new(false);
     }
 
-    /// Has the tap look for an error among the body's events.
-    pub(in crate::pipeline) fn watch_events(&mut self) {
-        self.tap = Tap::for_events(&self.head.headers);
-        self.tap.see_data(&self.start.bytes);
+    /// Has the tap read the body's content, from its first byte. Nothing is read ahead after this.
+    pub(in crate::pipeline) fn watch(&mut self, reading: Reading) {
+        self.tap = Tap::reading(&self.head.headers, reading);
+        if let Err(error) = self.tap.pass(&mut self.start.bytes) {
+            self.start = Start::new(Bytes::new(), false);
+            self.break_off(error.into());
+        }
+        if self.tap.is_editing() {
+            self.head.headers.remove(CONTENT_ENCODING);
+            self.head.headers.remove(CONTENT_LENGTH);
+            if self.is_whole() {
+                self.start.bytes = [&self.start.bytes[..], &self.tap.flush()].concat().into();
+            }
+        }
+    }
+
+    /// The bill of a response that is watched, if all of it has come.
+    pub(in crate::pipeline) fn take_bill(&mut self) -> Option<Bill> {
+        if self.is_whole() { self.tap.take_bill(Ending::Completed) } else { None }
     }
 
     /// The caller will get the head and what came of the body, and then this error.
@@ -83,9 +98,8 @@ impl<S: ByteStream, X> Reply<S, X> {
     /// Reads a small body whole, or the start of any other.
     pub(in crate::pipeline) async fn read_ahead(&mut self, until: Instant) -> Result<(), BoxError> {
         let Some(rest) = &mut self.rest else { return Ok(()) };
-        let seen = self.start.bytes.len();
         self.start.read(rest, 0, || until, |read| read <= MAX_READ_AHEAD).await?;
-        self.tap.see_data(&self.start.bytes[seen..]);
+        self.tap.note_data(&self.start.bytes);
         if let Some(trailers) = &self.start.trailers {
             self.tap.see_trailers(trailers);
         }
@@ -125,7 +139,7 @@ impl<S: ByteStream, X> Reply<S, X> {
         upload: Option<UploadProgress>,
         idle: Duration,
     ) -> (Response<Download<S>>, X) {
-        let Self { head, start, tap, rest, broken, extra, .. } = self;
+        let Self { head, start, mut tap, rest, broken, extra, .. } = self;
         let bytes = start.bytes;
         if let Some(watcher) = &mut watcher {
             watcher.on_frame(&tap);
@@ -135,7 +149,7 @@ impl<S: ByteStream, X> Reply<S, X> {
             None => {
                 if let Some(watcher) = &mut watcher {
                     let ending = if broken.is_some() { Ending::CutOff } else { Ending::Completed };
-                    watcher.on_end(tap.ending(ending));
+                    tap.end(&mut **watcher, ending);
                 }
                 match broken {
                     Some(error) => Download::broken(bytes, error),

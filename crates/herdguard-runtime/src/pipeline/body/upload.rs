@@ -27,6 +27,20 @@ pub enum Replay {
     WholeOnly,
 }
 
+/// How much of a body is read before any of it is sent.
+#[derive(Debug, Clone, Copy)]
+pub struct ReadAhead {
+    pub wait: Duration,
+    /// As many bytes as are kept for retries are read in any case.
+    pub bytes: usize,
+}
+
+impl From<Duration> for ReadAhead {
+    fn from(wait: Duration) -> Self {
+        Self { wait, bytes: 0 }
+    }
+}
+
 pub struct Upload<B>(Kind<B>);
 
 enum Kind<B> {
@@ -46,18 +60,20 @@ enum Kind<B> {
 }
 
 impl<B: ByteStream> Upload<B> {
-    /// Reads what comes within `wait`, and keeps up to `limit` bytes for retries. Also returns the
+    /// Reads ahead, and keeps up to `limit` bytes for retries. Also returns the
     /// bytes that identify the body, if enough of it came to tell.
     pub async fn read(
         mut source: B,
         limit: u64,
-        wait: Duration,
+        read_ahead: impl Into<ReadAhead>,
         replay: Replay,
     ) -> Result<(Self, Option<Bytes>), BoxError> {
         let length = source.size_hint().exact();
         let ahead = limit.max(MIN_READ_AHEAD) as usize;
+        let ReadAhead { wait, bytes: most } = read_ahead.into();
+        let most = most.max(ahead);
         let mut start = Start::new(Bytes::new(), source.is_end_stream());
-        let expected = length.unwrap_or(0).min(ahead as u64);
+        let expected = length.unwrap_or(0).min(most as u64);
 
         let mut allowance = Allowance::default();
         let mut has_room = true;
@@ -66,7 +82,7 @@ impl<B: ByteStream> Upload<B> {
             let wants_more = |read: usize| {
                 has_room =
                     replay == Replay::WholeOnly || allowance.cover(expected.max(read as u64));
-                has_room && read <= ahead
+                has_room && read <= most
             };
             start
                 .read(&mut source, expected as usize, || Instant::now() + wait, wants_more)
@@ -103,6 +119,20 @@ impl<B: ByteStream> Upload<B> {
         match &self.0 {
             Kind::Whole { bytes, .. } => bytes.clone(),
             Kind::Streamed { buffer, .. } => buffer.lock().start.clone(),
+        }
+    }
+
+    /// Whether that was the whole body.
+    pub(in crate::pipeline) fn is_all_here(&self) -> bool {
+        self.arrival().is_none_or(|arrival| arrival() == Arrival::Complete)
+    }
+
+    /// Has later attempts send these bytes in place of a body that is all here.
+    pub(in crate::pipeline) fn replace(&mut self, body: Bytes) {
+        self.detach();
+        match &mut self.0 {
+            Kind::Whole { bytes, .. } => *bytes = body,
+            Kind::Streamed { buffer, .. } => buffer.lock().replace(body),
         }
     }
 

@@ -1,0 +1,102 @@
+//! `spend`.
+
+use herdguard_core::policy::{Currency, Money, Per, Quota};
+
+use super::quota::{PERIOD_KEYS, with_period};
+use crate::fault::Fault;
+use crate::key::{Section, Shape};
+use crate::reader::Reader;
+use crate::shown::Shown;
+use crate::spelling::switch;
+use crate::table::{Table, keys};
+use crate::units::{Amount, Invalid, parse_amount, parse_currency};
+use crate::yaml::{Node, Value};
+
+pub(super) const SECTION: Section = Section {
+    name: "spend",
+    place: "in `spend`",
+    example: "spend: {limit: 50, currency: USD, per: day}",
+    keys: &[&KEYS, &PERIOD_KEYS],
+    ..Section::MAPPING_OR_VALUE
+};
+
+const KEYS: Table<Quota> = keys! {
+    /// Money in a period
+    "limit": Shape::Number, show |spend| Some(Shown::text(Money::of(spend.limit)));
+    /// A three-letter code
+    "currency": Shape::Text, default "USD", show |spend| spend.currency.map(Shown::text);
+};
+
+/// A limit, with where it was written.
+pub(super) type Written<'n> = (Quota, &'n Node);
+
+/// The limits as `check` prints them, if there are any.
+pub fn show_spend(limits: &[Quota]) -> Option<Shown> {
+    let show =
+        |it: &Quota| Shown::Map([KEYS.entries(it), PERIOD_KEYS.entries(it)].concat()).inline();
+    (!limits.is_empty()).then(|| Shown::list(limits, show))
+}
+
+pub(super) fn read<'n>(reader: &mut Reader, node: &'n Node) -> Vec<Written<'n>> {
+    if let Value::Text(_) = node.value
+        && let Some(Ok(false)) | None = reader.value(node, |text| Ok(switch(text)))
+    {
+        return Vec::new();
+    }
+    let mut limits: Vec<Written> = Vec::new();
+    for item in reader.items(node) {
+        let Some(limit) = one(reader, item) else { continue };
+        if limits.iter().any(|(other, _)| other.per == limit.per) {
+            let message = format!("there are two spend limits per {}", limit.per.name());
+            reader.report_at(item, Fault::new("conflict", message).help("keep the lower one"));
+        } else {
+            limits.push((limit, item));
+        }
+    }
+    limits
+}
+
+/// `--max-spend`, which has no period.
+pub(super) fn for_run(text: &str) -> Result<Quota, Invalid> {
+    limit(text).map(|amount| of(amount, Per::Run))
+}
+
+fn of(amount: Amount, per: Per) -> Quota {
+    Quota::of_money(amount.billionths, amount.currency.unwrap_or(Currency::USD), per)
+}
+
+fn limit(text: &str) -> Result<Amount, Invalid> {
+    match parse_amount(text)? {
+        Amount { billionths: 0, .. } => {
+            Err(Invalid::new("would let no paid call through").help("raise the limit"))
+        }
+        amount => Ok(amount),
+    }
+}
+
+fn one(reader: &mut Reader, node: &Node) -> Option<Quota> {
+    if node.written().is_some() {
+        let unsplit = Invalid::new("is not an amount with a period")
+            .help("write it like `50 USD/day`, `$1000/month` or `5 USD/hour`, or `off`");
+        let (amount, per) = reader.value(node, |text| with_period(text, limit, unsplit))?;
+        return Some(of(amount, per));
+    }
+    let fields = reader.mapping(node, &SECTION);
+    let amount = reader.require(node, &fields, "limit", "50");
+    let mut amount = amount.and_then(|node| reader.value(node, limit))?;
+    let same = |text: &str| match parse_currency(text)? {
+        currency if amount.currency.is_none_or(|other| other == currency) => Ok(Some(currency)),
+        _ => Err(Invalid::new("is not the currency of `limit`")),
+    };
+    let mut currency = amount.currency;
+    reader.set(&mut currency, fields.get("currency"), same);
+    amount.currency = currency;
+
+    let mut spend = of(amount, Per::Month);
+    PERIOD_KEYS.read(&mut spend, reader, &fields);
+    if let Some(node) = fields.get("reset_day").filter(|_| spend.per != Per::Month) {
+        let fault = Fault::new("conflict", "`reset_day` is only for `per: month`");
+        reader.report_at(node, fault.help("remove it"));
+    }
+    Some(spend)
+}

@@ -73,7 +73,8 @@ impl Estimate {
                 || self.is_background && (report.is_pending || ending == Ending::Cut));
 
         let is_input_known = has_input && !(goes_on && counts.sum(&Unit::INPUTS) == 0);
-        if !is_input_known && (ending != Ending::Failed || report.has_output()) {
+        let has_begun = report.has_output() && report.seen.tokens() > 0;
+        if !is_input_known && (ending != Ending::Failed || has_begun) {
             counts[self.input_unit] = self.input;
         }
         if !is_output_known {

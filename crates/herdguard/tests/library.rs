@@ -206,3 +206,26 @@ async fn a_files_quota_outlasts_a_restart_and_loses_no_unit() {
     }
     assert_eq!(passed, 2000);
 }
+
+#[tokio::test]
+async fn a_limit_over_all_upstreams_is_shared_by_their_guards_and_outlasts_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let yaml = format!(
+        "store: {:?}\nspend: $10/month\ndefaults: {{unit_price: $1}}\n\
+         upstreams: {{a: 'https://a.example', b: 'https://b.example'}}",
+        folder.path()
+    );
+    let mut served = Vec::new();
+    for _ in 0..2 {
+        let guards = herdguard::Config::from_yaml(&yaml).unwrap().start().await.unwrap();
+        for name in ["a", "b"].repeat(3) {
+            let call = guards.get(name).unwrap().call(&served.len().to_string());
+            served.push(match call.run(|| async { Ok::<_, ()>(()) }).await {
+                Err(Error::Refused(refusal)) => Err(refusal.reason()),
+                result => Ok(result.unwrap()),
+            });
+        }
+        guards.shutdown().await;
+    }
+    assert_eq!(served, [&[Ok(()); 10][..], &[Err(Reason::Spend); 2]].concat());
+}

@@ -21,6 +21,11 @@ use tower::{BoxError, Layer, ServiceExt, service_fn};
 
 const NO_CREDIT: &[u8] = br#"{"error": {"code": "insufficient_quota"}}"#;
 
+const TEXT: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"Hi\"}}]}\n\n";
+const USAGE: &str =
+    "data: {\"choices\":[],\"usage\":{\"prompt_tokens\":0,\"completion_tokens\":100}}\n\n";
+const DONE: &str = "data: [DONE]\n\n";
+
 /// Answers `/503` with that status and the number of the request, and a few paths in other ways.
 async fn answer(path: &str, number: usize) -> axum::response::Response {
     match path.rsplit('/').next().unwrap() {
@@ -35,6 +40,9 @@ async fn answer(path: &str, number: usize) -> axum::response::Response {
         }
         "wait" => (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "50")]).into_response(),
         "moved" => (StatusCode::FOUND, [("location", "/200")]).into_response(),
+        "completions" => {
+            ([("content-type", "text/event-stream")], [TEXT, USAGE, DONE].concat()).into_response()
+        }
         "usage" => [("x-used", "100")].into_response(),
         "credit" => {
             let mut packed = Vec::new();
@@ -80,7 +88,11 @@ impl Rig {
     async fn send(&self, line: &str, body: impl Into<Body>) -> Result<Response<Body>, BoxError> {
         let (method, path) = line.split_once(' ').unwrap();
         let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
-        let request = request.body(body.into())?;
+        let body = body.into();
+        let length = body.as_bytes().map(<[u8]>::len).filter(|&length| length > 0);
+        let request =
+            length.into_iter().fold(request, |it, length| it.header("content-length", length));
+        let request = request.body(body)?;
         let Some(client) = &self.client else {
             let client = Client::builder(TokioExecutor::new()).build_http();
             return Ok(self.guard.layer().layer(client).oneshot(request).await?.map(Body::wrap));
@@ -229,5 +241,28 @@ async fn the_bare_middleware_does_not_take_a_failure_to_connect_for_unsent() {
     for refused in [false, false, true] {
         let error = client.post(&url).send().await.unwrap_err();
         assert_eq!((Refusal::find(&error).is_some(), error.is_connect()), (refused, !refused));
+    }
+}
+
+/// Each such call costs 100 tokens, or 1 USD.
+const CHAT: &str = r#"{"model":"m","stream":true,"max_tokens":100}"#;
+const PRICES: &str = "{m: {input: 0, output: 10000}}";
+
+#[tokio::test]
+async fn a_stream_is_asked_for_its_usage_and_counts_against_spend_and_tokens() {
+    for (key, limit, reason) in
+        [("spend", "$3/day", Reason::Spend), ("tokens", "330/day", Reason::Tokens)]
+    {
+        for rig in rigs(|it| it.set(key, limit).set("model_prices", PRICES).in_memory()).await {
+            for _ in 0..3 {
+                let response = rig.send("POST /chat/completions", CHAT).await.unwrap();
+                let events = response.into_body().collect().await.unwrap().to_bytes();
+                assert_eq!(events, [TEXT, DONE].concat());
+            }
+            let refused = rig.send("POST /chat/completions", CHAT).await.unwrap_err();
+            assert_eq!((Refusal::find(&*refused).unwrap().reason(), rig.seen()), (reason, 3));
+            let sent: serde_json::Value = serde_json::from_slice(&rig.bodies.lock()[0]).unwrap();
+            assert_eq!(sent["stream_options"]["include_usage"], true);
+        }
     }
 }

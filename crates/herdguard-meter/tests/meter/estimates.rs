@@ -90,7 +90,7 @@ fn failed_stream_costs_nothing_unless_the_model_had_begun() {
         assert_eq!(billed(path, json!({}), SSE, &event, Ending::Failed).cost, 0);
     }
     let bill = billed(CHAT, json!({}), SSE, &(ten_chunks() + &event), Ending::Failed);
-    assert_eq!(bill, estimate(tokens(1000, 0, 0, 20)));
+    assert_eq!(bill, estimate(tokens(100, 0, 0, 20)));
     let bill = billed(MESSAGES, json!({}), SSE, &sse(&anthropic_events()[..1]), Ending::Failed);
     assert_eq!(bill, estimate(tokens(60, 30, 10, 1)));
 }

@@ -34,8 +34,10 @@ def count(text: str) -> int:
     return int(text)
 
 
-def parse_args(description: str | None, names: list[str], jobs: int) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=description)
+def parse_args(
+    description: str | None, names: list[str], jobs: int, parents: Sequence[argparse.ArgumentParser]
+) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description, parents=parents)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--runs", type=count, default=3, help="runs of each workload (3)")
     parser.add_argument("--jobs", type=count, default=jobs, help=f"runs at a time ({jobs})")
@@ -69,9 +71,14 @@ def run_all(args: argparse.Namespace, workloads: Workloads, run_alone: Container
 
 
 def main(
-    description: str | None, workloads: Workloads, jobs: int, run_alone: Container[str] = ()
+    description: str | None,
+    workloads: Workloads,
+    jobs: int,
+    run_alone: Container[str] = (),
+    parents: Sequence[argparse.ArgumentParser] = (),
 ) -> NoReturn:
-    args = parse_args(description, list(workloads), jobs)
+    """`parents` hold the options that a benchmark has of its own."""
+    args = parse_args(description, list(workloads), jobs, parents)
     try:
         sys.exit(0 if run_all(args, workloads, run_alone) else 1)
     except FileNotFoundError as error:

@@ -75,34 +75,42 @@ def move_to_load_core(pid: int) -> None:
     os.sched_setaffinity(pid, {_core("load")})
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with reserve_port() as reserved:
         return int(reserved.getsockname()[1])
 
 
 @contextlib.contextmanager
-def _server(
-    command: Sequence[str], config: str, port: int, values: Mapping[str, object]
+def program(
+    command: Sequence[str], port: int, files: Mapping[str, str], patience: float = PATIENCE
 ) -> Iterator[Proxy]:
+    """Runs a server in a folder that holds the files, once it listens on the port."""
     with tempfile.TemporaryDirectory(prefix="herdguard-cost-") as folder:
-        template = Template((CONFIGS / config).read_text())
-        Path(folder, config).write_text(template.safe_substitute(values, PORT=port))
+        for name, text in files.items():
+            Path(folder, name).write_text(text)
         log_file = Path(folder, "output.log")
         with log_file.open("wb") as log:
             process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
 
         def listens() -> bool:
             if process.poll() is not None:
-                raise RuntimeError(f"{config} did not start:\n{log_file.read_text()}")
+                raise RuntimeError(f"{command} did not start:\n{log_file.read_text()}")
             with socket.socket() as probe:
                 return probe.connect_ex(("127.0.0.1", port)) == 0
 
         try:
-            wait_for(listens, f"{config} to be served")
+            wait_for(listens, f"{command} to listen", patience)
             yield Proxy(f"http://127.0.0.1:{port}", process.pid)
         finally:
             process.send_signal(signal.SIGKILL)
             process.wait(PATIENCE)
+
+
+def _server(
+    command: Sequence[str], config: str, port: int, values: Mapping[str, object]
+) -> contextlib.AbstractContextManager[Proxy]:
+    text = Template((CONFIGS / config).read_text()).safe_substitute(values, PORT=port)
+    return program(command, port, {config: text})
 
 
 def _nginx(role: str, config: str) -> list[str]:
@@ -110,13 +118,14 @@ def _nginx(role: str, config: str) -> list[str]:
 
 
 @contextlib.contextmanager
-def upstream() -> Iterator[Api]:
+def upstream(body: str = "x" * 1024) -> Iterator[Api]:
+    """nginx takes a body of up to 4,090 bytes, with no `$`, `'` or backslash."""
     with tempfile.TemporaryDirectory(prefix="herdguard-ca-") as folder:
         authority = Authority(Path(folder))
         files = authority.client("localhost")
-        api = Api(_free_port(), _free_port(), authority.ca_file)
+        api = Api(free_port(), free_port(), authority.ca_file)
         values = {"TLS_PORT": api.tls_port, "CERT": files["cert_file"], "KEY": files["key_file"]}
-        values["BODY"] = "x" * 1024
+        values["BODY"] = body
         with _server(_nginx("load", "upstream.conf"), "upstream.conf", api.port, values):
             yield api
 
@@ -124,7 +133,7 @@ def upstream() -> Iterator[Api]:
 def nginx(api: Api, tls: bool) -> contextlib.AbstractContextManager[Proxy]:
     port, scheme = (api.tls_port, "https") if tls else (api.port, "http")
     values = {"API_PORT": port, "SCHEME": scheme, "CA": api.ca_file}
-    return _server(_nginx("proxy", "nginx.conf"), "nginx.conf", _free_port(), values)
+    return _server(_nginx("proxy", "nginx.conf"), "nginx.conf", free_port(), values)
 
 
 def nginx_with_upstreams(api: Api, count: int) -> contextlib.AbstractContextManager[Proxy]:
@@ -135,14 +144,14 @@ def nginx_with_upstreams(api: Api, count: int) -> contextlib.AbstractContextMana
         "UPSTREAMS": "\n".join(f"upstream {name} {{ {pool} }}" for name in names),
         "LOCATIONS": "\n".join(f"location /{it}/ {{ proxy_pass http://{it}/; }}" for it in names),
     }
-    return _server(_nginx("proxy", "nginx-many.conf"), "nginx-many.conf", _free_port(), values)
+    return _server(_nginx("proxy", "nginx-many.conf"), "nginx-many.conf", free_port(), values)
 
 
 def haproxy(api: Api, tls: bool) -> contextlib.AbstractContextManager[Proxy]:
     secure = f"ssl verify required verifyhost localhost ca-file {api.ca_file}"
     values = {"API_PORT": api.tls_port if tls else api.port, "TLS": secure if tls else ""}
     command = [*on_core("proxy"), tool("haproxy"), "-db", "-f", "haproxy.cfg"]
-    return _server(command, "haproxy.cfg", _free_port(), values)
+    return _server(command, "haproxy.cfg", free_port(), values)
 
 
 def envoy(api: Api, tls: bool) -> contextlib.AbstractContextManager[Proxy]:
@@ -157,12 +166,12 @@ def envoy(api: Api, tls: bool) -> contextlib.AbstractContextManager[Proxy]:
     values = {"API_PORT": api.tls_port if tls else api.port, "TLS": secure if tls else ""}
     flags = ["--concurrency", "1", "--disable-hot-restart", "-l", "warn"]
     command = [*on_core("proxy"), tool("envoy"), "-c", "envoy.yaml", *flags]
-    return _server(command, "envoy.yaml", _free_port(), values)
+    return _server(command, "envoy.yaml", free_port(), values)
 
 
 @contextlib.contextmanager
-def herdguard(config: Mapping[str, object]) -> Iterator[Proxy]:
-    with Guard(config, wrapper=on_core("proxy")) as guard:
+def herdguard(config: Mapping[str, object], build: Path | None = None) -> Iterator[Proxy]:
+    with Guard(config, wrapper=on_core("proxy"), program=build) as guard:
         guard.listener("admin")
         yield Proxy(guard.url, guard.process.pid)
 

@@ -26,12 +26,13 @@ class Load:
     proxy: Proxy
     traffic: Sequence[str] = ("get",)
     refused: bool = False
+    connections: int = CONNECTIONS
 
 
 class Wrk:
     def __init__(self, load: Load) -> None:
         self._load = load
-        flags = ["-t1", f"-c{CONNECTIONS}", "-d", _LONGEST, "--timeout", "60s"]
+        flags = ["-t1", f"-c{load.connections}", "-d", _LONGEST, "--timeout", "60s"]
         url = f"{load.proxy.url}/api/v1/track/1"
         command = [tool("wrk"), *flags, "-s", str(CONFIGS / "load.lua"), url, "--", *load.traffic]
         self._cpu_before = load.proxy.cpu_seconds()

@@ -36,6 +36,12 @@ function init(args)
   if kind == "post" then
     wrk.method, wrk.body = "POST", string.rep("x", 4096)
     wrk.headers["Content-Type"] = "application/json"
+  elseif kind == "json" then
+    -- The path, the body, and then each header's name and value.
+    wrk.method, wrk.path, wrk.body = "POST", args[2], args[3]
+    for at = 4, #args, 2 do
+      wrk.headers[args[at]] = args[at + 1]
+    end
   elseif kind == "sdk" then
     wrk.headers["Accept"] = "application/json"
     wrk.headers["Accept-Encoding"] = "gzip, deflate"

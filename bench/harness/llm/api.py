@@ -31,12 +31,16 @@ def honest(order: Order) -> Tokens:
 
 @dataclass(frozen=True)
 class Bill:
-    """`body` is the whole answer in its coding, whether or not all of it was sent."""
+    """`pieces` are the whole answer in its coding, whether or not all of it was sent."""
 
     order: Order
     tokens: Tokens
     cost: Decimal
-    body: bytes = field(repr=False)
+    pieces: Sequence[bytes] = field(repr=False)
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(self.pieces)
 
 
 @dataclass
@@ -87,16 +91,15 @@ class Llm:
         if self.coding and self.coding in (sent.get("Accept-Encoding") or self.coding):
             pieces = list(CODINGS[self.coding](pieces))
             headers["Content-Encoding"] = self.coding
-        whole = b"".join(pieces)
         self.paid += cost
-        self.bills.append(Bill(order, tokens, cost, whole))
+        self.bills.append(Bill(order, tokens, cost, pieces))
 
         await asyncio.sleep(self.latency)
         if order.stream:
             await exchange.start_stream(200, headers)
             await self._stream(exchange, pieces)
         elif await self._goes_on(exchange):
-            await exchange.respond(200, whole, headers)
+            await exchange.respond(200, b"".join(pieces), headers)
         return None
 
     async def _goes_on(self, exchange: Exchange) -> bool:

@@ -1,0 +1,1 @@
+"""The workloads of money.py."""

@@ -8,11 +8,13 @@ import pytest
 from harness.certs import Authority
 from harness.guard import Guard, forget_proxies, wait_for_fleet
 from harness.handlers import reply
+from harness.llm.api import Llm
+from harness.llm.billing import MODEL_PRICES, budget
 from harness.mock import MockApi, reserve_port
 from harness.redis_server import RedisServer
 from harness.tap import Tap
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "money_support")
 forget_proxies()
 
 
@@ -69,15 +71,43 @@ def start_guard(stack):
 
 @pytest.fixture
 def serve(start_guard, api, authority):
-    """Starts a guard whose upstream `api` is the mock. Keywords are the upstream's keys, and `top`
-    holds top-level keys. Backoff is short unless a test sets it."""
+    """Starts a guard whose upstream `api` is the mock. Keywords are the upstream's keys, `top`
+    holds top-level keys, and `env` variables. Backoff is short unless a test sets it."""
 
-    def serve(top=None, **upstream):
+    def serve(top=None, env=None, **upstream):
         defaults = {"tls": {"ca_file": str(authority.ca_file)}, "retry": {"base": "10ms"}}
         upstreams = {"api": {"url": api.url, **upstream}}
-        return start_guard({"defaults": defaults, "upstreams": upstreams, **(top or {})})
+        return start_guard({"defaults": defaults, "upstreams": upstreams, **(top or {})}, env=env)
 
     return serve
+
+
+@pytest.fixture
+def llm(api):
+    """Makes the mock an LLM API, and gives its behaviour and its bills."""
+    api.handler = Llm()
+    return api.handler
+
+
+@pytest.fixture
+def serve_llm(serve, llm):
+    """As `serve`, with the mock's prices and a roomy `spend`. A key set to `None` is left out."""
+
+    def serve_llm(top=None, **upstream):
+        upstream = {"spend": budget(100), "model_prices": MODEL_PRICES, **upstream}
+        given = {key: value for key, value in upstream.items() if value is not None}
+        return serve({"intercept": True, **(top or {})}, **given)
+
+    return serve_llm
+
+
+@pytest.fixture(params=["base-url", "intercepted"])
+def door(request, api):
+    """Runs the test through each way in."""
+    # Imported here so that its assertions are rewritten.
+    from money_support import Door
+
+    return Door(api.url if request.param == "intercepted" else None)
 
 
 @pytest.fixture

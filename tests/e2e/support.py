@@ -19,9 +19,9 @@ def assert_own_answer(answer, status, code, upstream="api"):
     assert (error["type"], error["code"]) == ("herdguard", code)
     assert error["upstream"] == upstream
     assert error["message"]
-    if code in ("quota", "loop") or status < 429:
+    if code in ("quota", "loop", "spend") or status < 429:
         assert answer.final
-    elif code in ("rate", "breaker", "concurrency", "store"):
+    elif code in ("rate", "breaker", "concurrency", "store", "tokens"):
         assert "x-should-retry" not in answer.headers
     assert answer.headers["Proxy-Status"].startswith("herdguard")
     assert answer.headers["Content-Type"].startswith("application/json")

@@ -17,6 +17,8 @@ from harness.waiting import wait_for
 
 CAP = Decimal(10)
 CALLERS = 200
+# A kill loses what the calls in flight had reserved, which is about 1 USD.
+KILLS_CAP = Decimal(30)
 AGENT_CAP = Decimal(50)
 PAGE = "No such file or directory. " * 150
 
@@ -48,9 +50,9 @@ def kills(seed: int, *, shared: bool) -> list[Figure]:
     with contextlib.ExitStack() as stack:
         store = stack.enter_context(RedisServer()).url if shared else "data"
         guards = 3 if shared else 1
-        outcome = spend_cap(CAP, store, guards=guards, callers=CALLERS, kills=5, seed=seed)
+        outcome = spend_cap(KILLS_CAP, store, guards=guards, callers=CALLERS, kills=5, seed=seed)
     in_time = sum(paid < outcome.paid for paid in outcome.paid_at_kills)
-    return [Figure("kills with money left", in_time, at_least=5), share(outcome.paid, CAP)]
+    return [Figure("kills with money left", in_time, at_least=5), share(outcome.paid, KILLS_CAP)]
 
 
 def stuck_agent(_seed: int) -> list[Figure]:

@@ -59,10 +59,10 @@ def milliseconds(connection: Connection, request: Request) -> float:
 def large_prompt(_seed: int) -> list[Figure]:
     """The difference of the median times, with one call at a time."""
     code = 'if name == "fox":\n    print("jumps", over)\n' * 50
-    steps = [Step("read_file", {"path": f"{at}.py"}, f"# {at}\n{code}") for at in range(370)]
+    steps = [Step("read_file", {"path": f"{at}.py"}, f"# {at}\n{code}") for at in range(380)]
     requests = {
         "prose": CHAT.request(prompt=SENTENCE * (MEGABYTE // len(SENTENCE) + 1)),
-        "370 tool calls": CHAT.request(history=steps),
+        "380 tool calls": CHAT.request(history=steps),
     }
     figures = []
     with ExitStack() as stack:

@@ -1,6 +1,7 @@
 """Calls and canned answers for measuring cost, and guards with and without a meter."""
 
 import contextlib
+import functools
 import itertools
 import threading
 from collections.abc import Iterator, Mapping
@@ -52,9 +53,10 @@ def stream(*, at_once: bool) -> Handler:
 @contextlib.contextmanager
 def on_load_core(handler: Handler) -> Iterator[str]:
     """The URL of a mock that keeps off the proxy's core, and keeps no ledger."""
+    move_once = functools.cache(move_to_load_core)
 
     async def handle(exchange: Exchange) -> None:
-        move_to_load_core(threading.get_native_id())
+        move_once(threading.get_native_id())
         api.ledger.clear()
         await handler(exchange)
 

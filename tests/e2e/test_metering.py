@@ -36,6 +36,7 @@ def test_each_kind_of_token_is_priced_once_and_no_byte_changes(
     counts = {
         "calls": 1,
         "estimated_calls": 0,
+        "unpriced_calls": 0,
         "input_tokens": bill.tokens.input,
         "cached_input_tokens": bill.tokens.cached,
         "cache_write_tokens": bill.tokens.cache_write,

@@ -110,7 +110,7 @@ def test_an_agent_framework_stops_at_the_cap_and_does_not_retry(run, llm, openai
     llm.tool = "look"
     result = run("0.05", *AGENT, "busy", behind=openai_host)
     assert result.returncode == 1
-    assert re.search(r"ModelHTTPError: status_code: 429.*'spend'", result.stderr), result.stderr
+    assert re.search(r"^pydantic_ai\S+: status_code: 429.*'spend'", result.stderr, re.M)
     assert Decimal("0.035") < llm.paid <= Decimal("0.05")
     assert "1 refused (spend 1)" in result.stderr
 
@@ -118,6 +118,6 @@ def test_an_agent_framework_stops_at_the_cap_and_does_not_retry(run, llm, openai
 def test_a_stuck_agent_framework_is_stopped_far_below_the_cap(run, llm, openai_host):
     llm.tool = "look"
     result = run("5", *AGENT, "stuck", behind=openai_host)
-    assert re.search(r"ModelHTTPError: status_code: 429.*'loop'", result.stderr), result.stderr
+    assert re.search(r"^pydantic_ai\S+: status_code: 429.*'loop'", result.stderr, re.M)
     assert len(llm.bills) == 10
     assert "1 refused (loop 1)" in result.stderr

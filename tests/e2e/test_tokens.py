@@ -1,6 +1,7 @@
 """`tokens` is a rate, by what calls really used."""
 
 import threading
+import time
 
 import pytest
 
@@ -12,12 +13,13 @@ from support import assert_refused
 
 # Slow enough for next to nothing to come back during a test.
 HOURLY = "3500/hour"
-REQUEST = CHAT.request(cap=980)
+# Nearly all input, so that the estimate is right from the first call.
+REQUEST = CHAT.request(prompt="word" * 970, cap=10)
 
 
 @pytest.fixture(autouse=True)
 def thousand_a_call(llm):
-    llm.always_bills(Tokens(input=20, output=980))
+    llm.always_bills(Tokens(input=990, output=10))
 
 
 def served(guard, tries=6):
@@ -55,6 +57,12 @@ def test_what_a_call_used_beyond_its_estimate_is_taken(serve_llm, llm, store):
     assert served(serve_llm({"store": store}, spend=None, tokens=HOURLY)) == 1
 
 
+def test_the_estimate_learns_how_long_answers_are(serve_llm, llm):
+    llm.always_bills(Tokens(input=20, output=980))
+    guard, request = serve_llm(spend=None, tokens="30_100/hour"), CHAT.request(cap=4000)
+    assert [send(guard, request).status for _ in range(31)] == [200] * 30 + [429]
+
+
 def test_calls_in_flight_hold_their_estimate(serve_llm, llm, background):
     llm.gate, guard = threading.Event(), serve_llm(spend=None, tokens=HOURLY)
     calls = [background.submit(send, guard, REQUEST) for _ in range(10)]
@@ -74,6 +82,8 @@ def test_a_restart_gives_no_fresh_burst(serve_llm, store):
     assert served(guard, tries=2) == 2
     guard.restart()
     assert served(guard) == 1
+    # No call waits for the rate to be stored, so a crash may lose the last moment's.
+    time.sleep(0.6)
     guard.kill()
     guard.start()
     assert served(guard) == 0

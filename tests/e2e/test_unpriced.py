@@ -25,7 +25,7 @@ UNREADABLE = {
 def assert_reported(guard):
     assert wait_for_alert(guard, "unpriced")["upstream"] == "api"
     assert upstream_of(guard)["unmetered"] == 1
-    assert total(guard, "herdguard_unmetered_calls_total", upstream="api") == 1
+    assert total(guard, "herdguard_unmetered_calls_total", target="api") == 1
     assert "unmetered" in succeeds(guard, "status")
 
 

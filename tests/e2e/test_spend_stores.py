@@ -4,6 +4,8 @@ import json
 import threading
 from decimal import Decimal
 
+import pytest
+
 from harness.llm.billing import MODEL, MODEL_PRICES, Price, Tokens, budget
 from harness.llm.formats import CHAT
 from harness.llm.spending import spend_cap
@@ -18,8 +20,9 @@ from money_support import (
     money_in,
     room_for,
     send,
+    spend_of,
 )
-from support import assert_refused, upstream_of, wait_for_store
+from support import assert_refused, succeeds, upstream_of, wait_for_store
 
 
 def reload_with(guard, **keys):
@@ -108,6 +111,53 @@ def test_new_prices_apply_from_the_reload_on(serve_llm, llm):
     reload_with(guard, model_prices={MODEL: vars(llm.price)})
     send(guard)
     assert_used(guard, llm.paid)
+
+
+def test_the_operator_can_raise_and_lower_the_sum(serve_llm, store):
+    guard = serve_llm({"store": store}, spend=budget(10))
+    assert send(guard).status == 200
+    succeeds(guard, "spend", "set", "api", str(10 - room_for(2)))
+    guard.restart()
+    assert_serves(guard, 2)
+    succeeds(guard, "spend", "set", "api", "0.000000001")
+    assert send(guard).status == 200
+    assert_used(guard, BIG_COST + Decimal("0.000000001"))
+
+
+def test_the_operator_corrects_one_limit_and_no_other(serve_llm):
+    routes = [{"name": "chat", "path": "/v1/chat/completions", "spend": budget(50)}]
+    guard = serve_llm({"spend": budget(200)}, spend=[budget(100), "20 USD/day"], routes=routes)
+    succeeds(guard, "spend", "set", "*", "3")
+    succeeds(guard, "spend", "set", "api", "5", "--per", "month")
+    succeeds(guard, "spend", "set", "api", "7.5", "--route", "chat")
+    assert_becomes(
+        lambda: {
+            Decimal(each["limit"]): Decimal(each["used"])
+            for each in guard.status()["spend"] + upstream_of(guard)["spend"]
+        },
+        {200: 3, 100: 5, 20: 0, 50: Decimal("7.5")},
+    )
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["api", "lots"], ["api", "-1"], ["nobody", "1"], ["*", "1"], ["api", "1", "--per", "hour"]],
+)
+def test_a_mistaken_correction_is_rejected_and_changes_nothing(serve_llm, words):
+    guard = serve_llm()
+    send(guard)
+    result = guard.command("spend", "set", *words)
+    assert (result.returncode != 0, bool(result.stderr)) == (True, True)
+    assert_used(guard, BIG_COST)
+
+
+def test_a_correction_reaches_the_fleet(serve_fleet, llm):
+    first, second = serve_fleet(2, spend=budget(10), model_prices=MODEL_PRICES)
+    assert send(second).status == 200
+    assert_becomes(lambda: Decimal(spend_of(first)["used"]), BIG_COST)
+    succeeds(first, "spend", "set", "api", "10")
+    assert_used(second, 10)
+    assert_serves(second, 0)
 
 
 def test_twelve_guards_spend_90_to_100_percent_and_each_status_is_the_ledger(redis):

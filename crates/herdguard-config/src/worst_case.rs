@@ -61,30 +61,17 @@ impl WorstCase {
         }
         let calls = || upstream.route_ids().map(|id| upstream.calls_on(id));
         if calls().any(is_priced) {
-            let unrouted = Traffic { cost: 1, ..Traffic::of_upstream(upstream) };
-            let each = routes
-                .iter()
-                .map(|it| Traffic::of_route(upstream, it).spend(&it.calls, &it.limits.spend));
-            let sum = each
-                .chain([unrouted.spend(&upstream.calls, &[])])
-                .try_fold(0u64, |sum, it| Some(sum.saturating_add(it?)));
-            // The routes draw on the same rates and quotas, so the sum of their bounds can be loose.
-            let dearest = calls().map(fixed_price).try_fold(0, |most, it| Some(it?.max(most)));
-            let by_units =
-                dearest.zip(all.units_a_day()).map(|(price, units)| price.saturating_mul(units));
-            let capped = a_day(upstream.limits.spend.iter().chain(total))
-                .filter(|_| calls().all(is_counted));
-            add(
-                &mut cost_per_day,
-                tighter(tighter(sum, by_units), capped).map(Money::of),
-                Some(upstream.currency.to_string()),
-            );
+            let spend = spend_of_upstream(upstream, total).map(Money::of);
+            add(&mut cost_per_day, spend, Some(upstream.currency.to_string()));
         }
         Self {
             attempts: calls().map(|calls| calls.retry.attempts).max().unwrap_or_default(),
             // Queues, hints and slow uploads all stretch a call, and only this bounds their sum.
             wait: calls().map(|calls| calls.timeout.total(LONG_TIMEOUT)).max().unwrap_or_default(),
-            calls_per_day: tighter(all.calls_in(DAY), by_quota),
+            calls_per_day: tighter(
+                all.calls_in(DAY),
+                by_quota.filter(|_| !calls().any(reads_units)),
+            ),
             cost_per_day,
             is_priced: calls().any(is_priced),
             has_estimates: calls().any(has_estimates),
@@ -110,7 +97,11 @@ impl WorstCase {
         Self {
             attempts: route.calls.retry.attempts,
             wait: route.calls.timeout.total(LONG_TIMEOUT),
-            calls_per_day: traffic.calls(),
+            calls_per_day: if reads_units(&route.calls) {
+                traffic.calls_in(DAY)
+            } else {
+                traffic.calls()
+            },
             cost_per_day,
             is_priced: is_priced(&route.calls),
             has_estimates: has_estimates(&route.calls),
@@ -197,6 +188,26 @@ impl<'a> Traffic<'a> {
     }
 }
 
+/// In billionths a day. The routes draw on the same limits, so the sum of their own bounds can be
+/// looser than a bound on the whole.
+fn spend_of_upstream(upstream: &UpstreamPolicy, total: &[Quota]) -> Option<u64> {
+    let all = Traffic::of_upstream(upstream);
+    let mut calls = upstream.route_ids().map(|id| upstream.calls_on(id));
+    let dearest = upstream
+        .route_ids()
+        .try_fold(0, |most, id| Some(fixed_price(upstream.calls_on(id))?.max(most)));
+    let by_units = dearest.zip(all.units_a_day()).map(|(price, units)| price.saturating_mul(units));
+    let by_limits =
+        a_day(upstream.limits.spend.iter().chain(total)).filter(|_| calls.all(is_counted));
+
+    let mut by_routes = Traffic { cost: 1, ..all }.spend(&upstream.calls, &[]);
+    for route in &upstream.routes {
+        let own = Traffic::of_route(upstream, route).spend(&route.calls, &route.limits.spend);
+        by_routes = by_routes.zip(own).map(|(sum, own)| sum.saturating_add(own));
+    }
+    tighter(tighter(by_routes, by_units), by_limits)
+}
+
 fn add(charges: &mut Vec<Charge>, amount: Option<Money>, currency: Option<String>) {
     let sum = |(a, b): (Money, Money)| {
         Money::from_billionths(a.billionths().saturating_add(b.billionths()))
@@ -210,6 +221,11 @@ fn add(charges: &mut Vec<Charge>, amount: Option<Money>, currency: Option<String
 /// What these limits allow in a day.
 fn a_day<'a>(limits: impl IntoIterator<Item = &'a Quota>) -> Option<u64> {
     limits.into_iter().map(|it| it.limit.saturating_mul(periods_per_day(it))).min()
+}
+
+/// Such a call may use no units at all, so no quota bounds the number of them.
+fn reads_units(calls: &CallPolicy) -> bool {
+    calls.metering.reads_units()
 }
 
 fn meters_tokens(calls: &CallPolicy) -> bool {
@@ -228,7 +244,7 @@ fn is_counted(calls: &CallPolicy) -> bool {
 
 /// The price of a unit, if that alone says what a call costs.
 fn fixed_price(calls: &CallPolicy) -> Option<u64> {
-    let is_fixed = !calls.metering.reads_units() && !calls.profile.is_llm;
+    let is_fixed = !reads_units(calls) && !calls.profile.is_llm;
     let unpriced = (!is_priced(calls)).then_some(0);
     calls.metering.unit_price.filter(|_| is_fixed).or(unpriced)
 }

@@ -86,7 +86,9 @@ fn a_way_round_a_cap_draws_a_warning() {
     ] {
         assert_eq!(warnings(top, settings), ["uncapped-calls"], "{top} {settings}");
     }
-    assert_eq!(warnings("spend: $5/day", "meter: off, unit_price: 0"), [""; 0]);
+    for settings in ["meter: off, unit_price: 0", "meter: {header: X-Credits}, quota: 9/day"] {
+        assert_eq!(warnings("spend: $5/day", settings), [""; 0], "{settings}");
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use herdguard_core::policy::{Currency, Meter, Profile, RouteId, UpstreamPolicy};
+use herdguard_core::policy::{Currency, Limits, Meter, Profile, RouteId, UpstreamPolicy};
 use herdguard_meter::{PriceTable, Prices};
 
 use super::metering::MeterSettings;
@@ -11,6 +11,10 @@ use crate::fault::Fault;
 use crate::reader::Reader;
 use crate::yaml::Node;
 use crate::{UnknownHosts, UpstreamConfig};
+
+const UNCAPPED: &str = "uncapped-calls";
+const UNCOUNTED: &str =
+    "its calls count nothing against `spend`; give a `unit_price`, which may be 0 if they are free";
 
 /// `levels` are the upstream's settings and then its routes'.
 pub(super) fn currency(reader: &mut Reader, levels: &[MeterSettings]) -> Currency {
@@ -25,60 +29,96 @@ pub(super) fn currency(reader: &mut Reader, levels: &[MeterSettings]) -> Currenc
     first
 }
 
-/// `at` is the upstream's URL.
-pub(super) fn check(
-    reader: &mut Reader,
-    at: &Node,
-    name: &str,
-    policy: &UpstreamPolicy,
-    prices: &Prices,
-    levels: &[MeterSettings],
-) {
-    let has_overage = |id| policy.limits_on(id).quotas.iter().any(|it| it.overage.is_some());
-    let is_capped = policy.route_ids().any(|id| policy.calls_on(id).metering.is_capped());
-    for (id, level) in policy.route_ids().zip(levels) {
-        let metering = &policy.calls_on(id).metering;
-        let pays_overage = has_overage(id) || has_overage(RouteId::NONE);
-        if let Some(node) = level.unit_price_at().filter(|_| pays_overage) {
-            let fault =
-                Fault::new("conflict", "`unit_price` and `overage` would both price these calls");
-            reader.report_at(node, fault.help("keep one of them"));
-        } else if pays_overage && metering.is_under_spend {
-            let message = format!(
-                "`spend` does not count the overage of `{name}`; `overage.max_spend` caps that"
-            );
-            reader.warn(at, "uncapped-calls", message);
-        }
-        if let Some(node) = level.refusal_at().filter(|_| !is_capped) {
-            let message = format!(
-                "`unpriced` does nothing for `{name}`, which has no `spend` or `tokens` limit"
-            );
-            reader.warn(node, "unused-setting", message);
-        }
+/// One upstream, with what was written for it.
+pub(super) struct Subject<'a> {
+    pub name: &'a str,
+    pub url_at: &'a Node,
+    pub policy: &'a UpstreamPolicy,
+    pub prices: &'a Prices,
+}
 
-        let needs_prices = metering.is_under_spend
-            && matches!(metering.meter, Meter::Tokens(_))
-            && metering.unit_price.is_none();
-        if needs_prices && prices.table.is_none() && prices.models.is_empty() {
+impl Subject<'_> {
+    /// `levels` are the upstream's settings and then its routes'.
+    pub fn check(&self, reader: &mut Reader, levels: &[MeterSettings]) {
+        let policy = self.policy;
+        let is_capped = policy.route_ids().any(|id| policy.calls_on(id).metering.is_capped());
+        for (id, level) in policy.route_ids().zip(levels) {
+            self.check_overage(reader, id, level);
+            match (&policy.calls_on(id).metering.meter, level.meter_at()) {
+                (Meter::Tokens(_), _) => self.check_model_prices(reader, id),
+                (_, Some(node)) => self.check_other_meter(reader, id, node),
+                (_, None) => {}
+            }
+            if let Some(node) = level.refusal_at().filter(|_| !is_capped) {
+                let message = format!(
+                    "`unpriced` does nothing for `{}`, which has no `spend` or `tokens` limit",
+                    self.name
+                );
+                reader.warn(node, "unused-setting", message);
+            }
+        }
+    }
+
+    /// Whether it holds for the route's limits or the upstream's.
+    fn has(&self, id: RouteId, is_set: fn(&Limits) -> bool) -> bool {
+        is_set(self.policy.limits_on(id)) || is_set(&self.policy.limits)
+    }
+
+    fn lacks_unit_price(&self, id: RouteId) -> bool {
+        let metering = &self.policy.calls_on(id).metering;
+        metering.is_under_spend && metering.unit_price.is_none()
+    }
+
+    fn check_overage(&self, reader: &mut Reader, id: RouteId, level: &MeterSettings) {
+        if !self.has(id, |limits| limits.quotas.iter().any(|quota| quota.overage.is_some())) {
+            return;
+        }
+        if let Some(node) = level.unit_price_at() {
+            let message = "`unit_price` and `overage` would both price these calls";
+            reader.report_at(node, Fault::new("conflict", message).help("keep one of them"));
+        } else if self.lacks_unit_price(id) {
             let message = format!(
-                "`{name}` is under a limit in {}, and the built-in prices are in USD",
-                policy.currency
+                "`spend` does not count the overage of `{}`; `overage.max_spend` caps that",
+                self.name
+            );
+            reader.warn(self.url_at, UNCAPPED, message);
+        }
+    }
+
+    fn check_model_prices(&self, reader: &mut Reader, id: RouteId) {
+        let (name, profile) = (self.name, self.policy.calls_on(id).profile);
+        if !self.lacks_unit_price(id) || !self.prices.models.is_empty() {
+            return;
+        }
+        if self.prices.table.is_none() {
+            let currency = self.policy.currency;
+            let message = format!(
+                "`{name}` is under a limit in {currency}, and the built-in prices are in USD"
             );
             let help =
                 "give `model_prices` or `unit_price` in that currency, or set the limit in USD";
-            reader.report_at(at, Fault::new("conflict", message).help(help));
-        } else if needs_prices && prices.models.is_empty() && is_no_llm(&policy.calls.profile) {
-            let message = format!(
-                "the calls of `{name}` have no price, so they count nothing against `spend`; give a \
-                 `unit_price`, which may be 0 if they are free"
-            );
-            reader.warn(at, "uncapped-calls", message);
+            reader.report_at(self.url_at, Fault::new("conflict", message).help(help));
+        } else if !profile.is_llm && profile != Profile::NONE {
+            let message = format!("`{name}` is no LLM, so {UNCOUNTED}");
+            reader.warn(self.url_at, UNCAPPED, message);
         }
     }
-}
 
-fn is_no_llm(profile: &Profile) -> bool {
-    !profile.is_llm && *profile != Profile::NONE
+    /// For a `meter` that counts no tokens.
+    fn check_other_meter(&self, reader: &mut Reader, id: RouteId, node: &Node) {
+        if !self.policy.limits_on(id).tokens.is_empty() {
+            let message = "this `meter` counts no tokens, so `tokens` would do nothing";
+            let help = "write `meter: auto`, or remove `tokens`";
+            reader.report_at(node, Fault::new("conflict", message).help(help));
+        }
+        // Such units are credits that are paid for apart from the total, and the quota caps them.
+        let is_prepaid = self.policy.calls_on(id).metering.reads_units()
+            && self.has(id, |limits| !limits.quotas.is_empty())
+            && !self.has(id, |limits| !limits.spend.is_empty());
+        if self.lacks_unit_price(id) && !is_prepaid {
+            reader.warn(node, UNCAPPED, format!("with this `meter`, {UNCOUNTED}"));
+        }
+    }
 }
 
 pub(super) fn table_for(currency: Currency, table: &PriceTable) -> Option<PriceTable> {
@@ -102,7 +142,7 @@ pub(super) fn warn_of_twins(reader: &mut Reader, upstreams: &[UpstreamConfig], u
                 "`{}` reaches the same API as `{}`, and is outside its `spend` limit",
                 upstream.name, twin.name
             );
-            reader.warn(at, "uncapped-calls", message);
+            reader.warn(at, UNCAPPED, message);
         }
     }
 }
@@ -112,6 +152,6 @@ pub(super) fn warn_of_tunnels(reader: &mut Reader, total: &Node, unknown_hosts: 
     if unknown_hosts == UnknownHosts::Tunnel {
         let message = "with `unknown_hosts: tunnel`, calls to hosts that are not upstreams pass \
                        outside this limit";
-        reader.warn(total, "uncapped-calls", message.to_owned());
+        reader.warn(total, UNCAPPED, message.to_owned());
     }
 }

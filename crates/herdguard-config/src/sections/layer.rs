@@ -166,7 +166,7 @@ impl<'n> Layer<'n> {
         warn_above_total(reader, self.wait_at, "wait-above-timeout", wait, total);
         let profile = self.profile.unwrap_or(Profile::NONE);
         let mut limits = self.limits.finish(self.quotas.finish(reader));
-        let metering = self.metering.finish(reader, &profile, &mut limits);
+        let metering = self.metering.finish(&profile, &mut limits);
         let calls = CallPolicy {
             profile,
             lane_fields: profile.lane_fields.iter().map(|&field| field.to_owned()).collect(),

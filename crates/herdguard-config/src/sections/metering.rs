@@ -136,7 +136,7 @@ impl<'n> MeterSettings<'n> {
     }
 
     /// Adds this level's `spend` to `limits`.
-    pub fn finish(self, reader: &mut Reader, profile: &Profile, limits: &mut Limits) -> Metering {
+    pub fn finish(self, profile: &Profile, limits: &mut Limits) -> Metering {
         let mut metering = Metering {
             meter: Meter::Off,
             unit_price: self.unit_price.map(|(price, _)| price.billionths),
@@ -144,14 +144,18 @@ impl<'n> MeterSettings<'n> {
             is_under_spend: !self.above.is_empty() || !self.spend.is_empty(),
             is_under_tokens: self.is_under_tokens || !limits.tokens.is_empty(),
         };
-        if let Some((meter, node)) = &self.meter {
-            metering.meter = meter.clone();
-            check_meter(reader, node, &metering, !limits.tokens.is_empty());
+        if let Some((meter, _)) = self.meter {
+            metering.meter = meter;
         } else if metering.is_capped() || profile.is_llm || self.has_model_prices {
             metering.meter = Meter::Tokens(None);
         }
         limits.spend = self.spend.into_iter().map(|(limit, _)| limit).collect();
         metering
+    }
+
+    /// Where `meter` was written, if it is set.
+    pub fn meter_at(&self) -> Option<&'n Node> {
+        self.meter.as_ref().map(|(_, node)| *node)
     }
 
     /// Where `unit_price` was written, if it is set.
@@ -162,22 +166,5 @@ impl<'n> MeterSettings<'n> {
     /// Where `unpriced: refuse` was written, if it is set.
     pub fn refusal_at(&self) -> Option<&'n Node> {
         self.unpriced.filter(|(it, _)| *it == OnUnpriced::Refuse).map(|(_, node)| node)
-    }
-}
-
-/// For a meter that was written, and so may not be one that the limits can use.
-fn check_meter(reader: &mut Reader, node: &Node, metering: &Metering, has_own_tokens: bool) {
-    if matches!(metering.meter, Meter::Tokens(_)) {
-        return;
-    }
-    if has_own_tokens {
-        let fault =
-            Fault::new("conflict", "this `meter` counts no tokens, so `tokens` would do nothing");
-        reader.report_at(node, fault.help("write `meter: auto`, or remove `tokens`"));
-    }
-    if metering.is_under_spend && metering.unit_price.is_none() {
-        let message = "with this `meter` and no `unit_price`, calls count nothing against `spend`; \
-                       give a `unit_price`, which may be 0 if they are free";
-        reader.warn(node, "uncapped-calls", message.to_owned());
     }
 }

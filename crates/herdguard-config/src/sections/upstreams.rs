@@ -208,7 +208,8 @@ pub(super) fn read(
 
         let Some((node, url)) = url else { continue };
         listeners.check_target(reader, node, &url);
-        caps::check(reader, node, &name, &policy, &prices, &levels);
+        caps::Subject { name: &name, url_at: node, policy: &policy, prices: &prices }
+            .check(reader, &levels);
         urls.push(node);
         let tls = tls.finish(reader, &url, fields.section("tls"));
         let usage = usage.iter().map(|&(per, node)| usage::read(reader, node, per, &url)).collect();

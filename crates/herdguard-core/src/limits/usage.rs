@@ -17,7 +17,7 @@ pub struct Usage {
     pub at: Timestamp,
     /// Over the whole fleet, with the drift and with leases that a crash wasted.
     pub used: u64,
-    /// Set aside for this instance's unsettled attempts, and in other instances' leases.
+    /// Set aside for this instance's unsettled attempts.
     pub reserved: u64,
     /// Units that the provider counted and the guard did not send.
     pub drift: u64,

@@ -34,7 +34,7 @@ pub(crate) struct Model {
     pub(crate) own: Option<Arc<Rates>>,
     listings: [RwLock<Option<Listing>>; ServiceTier::COUNT],
     largest_output: AtomicU64,
-    /// Times [`Model::WEIGHT`], so that small outputs still move it.
+    /// Times [`Model::WEIGHT`], so that small outputs still move it. Zero until an answer has come.
     mean_output: AtomicU64,
 }
 
@@ -124,7 +124,8 @@ impl Catalog {
 impl Model {
     /// Each answer moves the mean by one part in this many.
     const WEIGHT: u64 = 8;
-    const FIRST_MEAN: u64 = 256;
+    /// What is expected of a model that has not answered yet.
+    const FIRST_MEAN: u64 = 1024;
 
     fn new(name: Arc<str>, own: Option<Arc<Rates>>) -> Self {
         Self {
@@ -132,7 +133,7 @@ impl Model {
             own,
             listings: Default::default(),
             largest_output: AtomicU64::new(0),
-            mean_output: AtomicU64::new(Self::FIRST_MEAN * Self::WEIGHT),
+            mean_output: AtomicU64::new(0),
         }
     }
 
@@ -141,14 +142,20 @@ impl Model {
     }
 
     pub(crate) fn mean_output(&self) -> u64 {
-        self.mean_output.load(Relaxed) / Self::WEIGHT
+        match self.mean_output.load(Relaxed) {
+            0 => Self::FIRST_MEAN,
+            mean => mean / Self::WEIGHT,
+        }
     }
 
     /// Two threads may lose one sample of the mean between them, which does no harm.
     pub(crate) fn record_output(&self, tokens: u64) {
         self.largest_output.fetch_max(tokens, Relaxed);
-        let mean = self.mean_output.load(Relaxed);
-        self.mean_output.store((mean - mean / Self::WEIGHT).saturating_add(tokens), Relaxed);
+        let mean = match self.mean_output.load(Relaxed) {
+            0 => tokens.saturating_mul(Self::WEIGHT),
+            mean => (mean - mean / Self::WEIGHT).saturating_add(tokens),
+        };
+        self.mean_output.store(mean.max(1), Relaxed);
     }
 }
 

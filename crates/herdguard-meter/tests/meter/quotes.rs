@@ -64,7 +64,7 @@ fn uncapped_request_reserves_a_bound_that_learns_and_needs_only_its_input() {
     let first = quote(&meter, MESSAGES, &body);
     assert_eq!(
         (first.most, first.least, first.expected_tokens),
-        (3000 + 1_638_400, 1000, 75 + 256)
+        (3000 + 1_638_400, 1000, 75 + 1024)
     );
 
     let usage = json!({"input_tokens": 1, "output_tokens": 40_000});

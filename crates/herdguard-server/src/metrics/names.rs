@@ -62,10 +62,8 @@ pub const UNMETERED: Metric = (
 pub const SPEND_LIMIT: Metric = ("herdguard_spend_limit", "The spend limit for one period.");
 pub const SPEND_USED: Metric =
     ("herdguard_spend_used", "What the whole fleet has spent in this period.");
-pub const SPEND_RESERVED: Metric = (
-    "herdguard_spend_reserved",
-    "What is set aside for calls in progress, and in other instances' leases.",
-);
+pub const SPEND_RESERVED: Metric =
+    ("herdguard_spend_reserved", "What is set aside for this instance's calls in progress.");
 pub const SPEND_PROJECTED: Metric =
     ("herdguard_spend_forecast", "The spend by the period's end, at its mean pace.");
 pub const STORE_UP: Metric = ("herdguard_store_up", "1 while the store answers this instance.");

@@ -408,10 +408,7 @@ impl QuotaLease {
             period,
             at: timestamp(store.clock?.to_store(now)),
             used: self.used(),
-            reserved: self
-                .reserved
-                .total
-                .saturating_add(self.last_reply.map_or(0, |last| last.others_held)),
+            reserved: self.reserved.total,
             drift: counter.drift,
             stranded: self.stranded(now, store),
             since: timestamp(counter.since).max(period.start),

@@ -39,7 +39,7 @@ pub use self::call::{
     Model, NoRetry, Outcome, Reason, Refusal, Request, Stage, Step, StreamError, TimeLimit, Tokens,
     ToolCycle, Trip, Unpriced, WaitCause,
 };
-pub use self::health::BreakerState;
+pub use self::health::{BreakerState, REPEATS_TO_REPORT};
 pub use self::http::redact::label;
 pub use self::http::{
     EventScanner, GRPC_CODES, HeaderFacts, HttpRequest, classify, classify_grpc, reads_body,

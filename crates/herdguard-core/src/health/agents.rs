@@ -7,7 +7,7 @@ use crate::collections::FingerprintTable;
 use crate::time::Time;
 
 /// A cycle is reported once it has been repeated this often.
-pub(crate) const REPEATS_TO_REPORT: u32 = 5;
+pub const REPEATS_TO_REPORT: u32 = 5;
 
 /// A shorter gap between two calls is the agent's own work, however quick the model is.
 const LEAST_POLL: Duration = Duration::from_millis(200);

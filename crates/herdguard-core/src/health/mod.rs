@@ -13,7 +13,8 @@ pub(crate) mod pause;
 
 use std::time::Duration;
 
-pub(crate) use self::agents::{Agents, REPEATS_TO_REPORT};
+pub(crate) use self::agents::Agents;
+pub use self::agents::REPEATS_TO_REPORT;
 pub(crate) use self::baseline::Baseline;
 pub use self::breaker::BreakerState;
 pub(crate) use self::budget::RetryBudget;

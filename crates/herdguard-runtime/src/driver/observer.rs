@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use herdguard_core::detect::Names;
 use herdguard_core::policy::UpstreamPolicy;
 use herdguard_core::redact::{lane_name, with_operation};
-use herdguard_core::{Event, LaneNames, LaneSet, endpoint_label, label};
+use herdguard_core::{Event, LaneNames, LaneSet, REPEATS_TO_REPORT, endpoint_label, label};
 use http::uri::PathAndQuery;
 use http::{HeaderValue, Method, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
@@ -64,6 +64,7 @@ struct Lane {
     model: Option<String>,
     /// The tools that its agent keeps calling.
     tools: Option<String>,
+    repeats: u32,
 }
 
 fn next_number() -> u64 {
@@ -106,14 +107,14 @@ impl Subject {
                 host: host.map(str::to_owned),
                 operation: names.operation.map(lane_name),
                 model: names.model.map(lane_name),
-                tools: None,
+                ..Lane::default()
             }));
         }
         self
     }
 
     /// Adds what a meter has found in the whole of the request.
-    pub fn note_prompt(&mut self, model: &str, tools: &[String]) {
+    pub fn note_prompt(&mut self, model: &str, tools: &[String], repeats: u32) {
         let lane = self.lane.get_or_insert_default();
         if lane.model.is_none() && !model.is_empty() {
             lane.model = Some(lane_name(model.as_bytes()));
@@ -121,6 +122,7 @@ impl Subject {
         if !tools.is_empty() {
             let names: Vec<_> = tools.iter().map(|name| lane_name(name.as_bytes())).collect();
             lane.tools = Some(names.join(", "));
+            lane.repeats = repeats;
         }
     }
 
@@ -138,8 +140,14 @@ impl Subject {
         self.lane.as_ref()?.model.as_deref()
     }
 
-    pub(super) fn tools(&self) -> Option<&str> {
+    /// The tools of the cycle that the request ends with.
+    pub fn tools(&self) -> Option<&str> {
         self.lane.as_ref()?.tools.as_deref()
+    }
+
+    /// Whether that cycle has been repeated often enough for `agent-loop`.
+    pub fn is_in_agent_loop(&self) -> bool {
+        self.lane.as_ref().is_some_and(|lane| lane.repeats >= REPEATS_TO_REPORT)
     }
 
     fn operation(&self) -> Option<&str> {

@@ -141,7 +141,8 @@ impl Metered<'_> {
         let ignored = self.policy.loops.as_ref().map(|loops| &loops.ignore_tools);
         let is_watched = |tool: &String| ignored.is_some_and(|ignored| !ignored.contains(tool));
         let cycle = quote.cycle.as_ref().filter(|cycle| cycle.tools.iter().any(is_watched));
-        subject.note_prompt(&quote.model, cycle.map_or(&[], |cycle| &cycle.tools));
+        let (tools, repeats) = cycle.map_or((&[][..], 0), |it| (&it.tools, it.repeats));
+        subject.note_prompt(&quote.model, tools, repeats);
         self.estimate = Some(Estimate {
             most: quote.most,
             least: quote.least,

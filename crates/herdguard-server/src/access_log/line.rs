@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use herdguard_core::policy::Money;
-use herdguard_core::{Bill, Event, EventKind, Outcome, Unpriced};
+use herdguard_core::{Bill, Event, EventKind, Outcome, Reason, Unpriced};
 use herdguard_runtime::driver::Context;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
@@ -32,6 +32,8 @@ pub struct Line {
     model: Option<String>,
     #[serde(flatten)]
     charge: Option<Charge>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agent_loop: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     traceparent: Option<String>,
 }
@@ -113,6 +115,9 @@ impl Line {
         let subject = context.subject?;
         let (request, now) = (subject.label(), Timestamp::now());
         let is_metered = context.policy.calls_on(event.route).metering.is_on();
+        // `loops.agent_repeats` may refuse a cycle before it is long enough to be reported.
+        let is_stuck = subject.is_in_agent_loop()
+            || matches!(event.kind, EventKind::Refused(it) if matches!(it.reason, Reason::AgentLoop { .. }));
         Some(Self {
             time: now.checked_sub(age).unwrap_or(now),
             upstream: context.upstream.to_owned(),
@@ -124,6 +129,7 @@ impl Line {
             end,
             model: subject.model().filter(|_| is_metered).map(str::to_owned),
             charge: bill.map(|bill| Charge::of(bill, context)),
+            agent_loop: subject.tools().filter(|_| is_stuck).map(str::to_owned),
             traceparent: subject.traceparent().and_then(valid_traceparent).map(str::to_owned),
         })
     }

@@ -123,6 +123,38 @@ def test_only_what_the_guard_sent_has_a_cost_in_its_own_log(serve, api, tmp_path
     assert int(found["runaway-loop"]["cost"]["amount"]) == sent < calls
 
 
+@pytest.mark.parametrize(("limit", "marked", "cost"), [(8, 4, "0.33"), (3, 1, None)])
+def test_a_stuck_agent_and_its_bill_are_found_in_the_guards_log(
+    serve, api, tmp_path, limit, marked, cost
+):
+    log, usage = tmp_path / "access.log", {"prompt_tokens": 100, "completion_tokens": 5}
+    answer = json.dumps({"usage": usage}).encode()
+    api.handler = reply(200, answer, {"Content-Type": "application/json"})
+    guard = serve(
+        {"access_log": str(log), "spend": "500 USD/day"},
+        model_prices={"m": {"input": 1000, "output": 2000}},
+        loops={"agent_repeats": limit},
+    )
+    call = {"id": "1", "type": "function", "function": {"name": "grep", "arguments": "{}"}}
+    step = [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "hunter2"},
+    ]
+    for steps in range(limit + 1):
+        messages = [{"role": "user", "content": "go"}, *step * steps]
+        body = json.dumps({"model": "m", "max_tokens": 9, "messages": messages}).encode()
+        guard.call("/api/v1/chat/completions", "POST", {"Content-Type": "application/json"}, body)
+    wait_for(lambda: log.read_text().count("\n") == limit + 1, "every line")
+
+    report, found = explain(log)
+    loop = found["agent-loop"]
+    assert (loop["tools"], loop["calls"], loop["failed"]) == ("grep", marked, 1)
+    assert loop.get("spent") == (cost and [{"amount": cost, "currency": "USD"}])
+    assert len(api.ledger) == limit
+    assert report["spend"]["spent"] == [{"amount": f"0.{11 * limit}", "currency": "USD"}]
+    assert report["spend"]["refusals"] == {"spend": 0, "tokens": 0, "loop": 1}
+
+
 def test_a_loop_is_found_in_the_log_of_nginx(tmp_path, stack):
     with reserve_port() as reserved:
         port = reserved.getsockname()[1]

@@ -89,6 +89,7 @@ pub(crate) fn play(
         let loose = loose_key.as_ref().map_or(&[][..], |name| pair(record.loose, name));
         // `db saved rows=1` is no call in a log whose calls have names.
         if record.key.is_empty()
+            && record.charge.is_empty()
             && !facts.retry
             && matches!(facts.outcome, Outcome::Unstated | Outcome::Starting)
             && log.named > 0

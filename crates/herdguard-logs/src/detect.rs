@@ -7,11 +7,12 @@ use herdguard_core::detect::{Alert, Change, Detectors, Evidence, LoggedCall, Thr
 use herdguard_core::{Fingerprint, Time};
 
 use crate::calls::{self, Call, Played};
-use crate::fixed_delay;
 use crate::parse::Outcome;
 use crate::read::Log;
+use crate::report::Spend;
+use crate::spend::Ledger;
 use crate::when::Steps;
-use crate::{Error, Options, SECOND, seconds};
+use crate::{Error, Options, SECOND, agent_loop, fixed_delay, seconds};
 
 const MAX_ALERTS: usize = 10_000;
 const TIMELINE_STEPS: i64 = 360;
@@ -27,6 +28,7 @@ pub(crate) struct Suspect {
 
 #[derive(Debug)]
 pub(crate) enum Kind {
+    Agent { tools: String, refused: u64 },
     Loop { requests: Vec<u64>, failing: bool },
     Waves { waves: u64, period: Duration, peak: u64 },
     FixedDelay { delays: Vec<u32>, stated: bool },
@@ -44,6 +46,7 @@ pub(crate) struct Survey {
     /// In order of their starts.
     pub suspects: Vec<Suspect>,
     pub alerts_dropped: u64,
+    pub spend: Option<Spend>,
 }
 
 /// Watches the calls to one upstream. Only the guard's own log tells upstreams apart.
@@ -143,6 +146,7 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
     let mut watches: Vec<Option<Watch>> = log.upstreams.iter().map(|_| None).collect();
     let (mut timeline, mut alerts) = (Steps::new(since, until, TIMELINE_STEPS), Alerts::default());
     let (mut span, mut count) = (None, 0);
+    let (mut ledger, mut agents) = (Ledger::default(), agent_loop::Detector::default());
     let played = calls::play(log, (since, until), |call| {
         let (at, upstream) = (call.record.at, call.record.upstream);
         let watch = watches[usize::from(upstream)].get_or_insert_with(|| Watch {
@@ -153,6 +157,10 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
         });
         watch.advance(at, upstream, &mut alerts);
         watch.observe(call);
+        if !call.record.charge.is_empty() || call.record.facts.refusal.is_some() {
+            ledger.add(&call.record);
+            agents.observe(&call.record);
+        }
         span.get_or_insert((at, at)).1 = at;
         if !call.echo {
             timeline.add(at, call.failed);
@@ -178,9 +186,14 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
             suspects.push(suspect);
         }
     }
+    suspects.extend(agents.episodes.into_iter().map(|episode| {
+        let agent_loop::Episode { upstream, tools, start, end, refused } = episode;
+        Suspect { upstream, start, end, kind: Kind::Agent { tools, refused } }
+    }));
     suspects.sort_by_key(|suspect| suspect.start);
-    let (range, alerts_dropped) = ((since, until), alerts.dropped);
-    Ok(Survey { range, span, played, calls: count, timeline, suspects, alerts_dropped })
+    let (range, alerts_dropped) = ((since, until), alerts.dropped + u64::from(agents.overflowed));
+    let spend = ledger.finish(&log.upstreams);
+    Ok(Survey { range, span, played, calls: count, timeline, suspects, alerts_dropped, spend })
 }
 
 fn suspect(upstream: u8, alert: &Alert) -> Option<Suspect> {

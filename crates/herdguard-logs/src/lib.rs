@@ -7,7 +7,9 @@
 //!
 //! This crate is an internal part of herdguard, and its API may change in any release.
 
+mod agent_loop;
 mod calls;
+mod charge;
 mod detect;
 mod explain;
 mod fixed_delay;
@@ -15,6 +17,7 @@ mod key;
 mod parse;
 mod read;
 pub mod report;
+mod spend;
 mod spool;
 mod when;
 mod word_map;

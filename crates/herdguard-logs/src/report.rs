@@ -14,10 +14,13 @@ pub struct Report {
     pub files: Vec<File>,
     pub warnings: Vec<String>,
     pub timeline: Timeline,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spend: Option<Spend>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rule {
+    AgentLoop,
     RunawayLoop,
     RetryWaves,
     FixedDelay,
@@ -29,6 +32,7 @@ impl Rule {
     pub fn name(self) -> &'static str {
         use herdguard_core::detect::Rule as Alert;
         match self {
+            Self::AgentLoop => Alert::AgentLoop.name(),
             Self::RunawayLoop => Alert::RunawayLoop.name(),
             Self::RetryWaves => Alert::RetryWaves.name(),
             Self::FixedDelay => "fixed-delay",
@@ -63,7 +67,13 @@ pub struct Finding {
     pub top_keys: Vec<Count>,
     pub source_count: usize,
     pub top_sources: Vec<Count>,
+    /// At the price that the user gave.
     pub cost: Option<Cost>,
+    /// As the guard metered it, by currency.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub spent: Vec<Cost>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<String>,
     /// The first waves, in finer steps than the report's timeline.
     #[serde(skip)]
     pub close_up: Option<Timeline>,
@@ -79,6 +89,39 @@ pub struct Count {
 pub struct Cost {
     pub amount: String,
     pub currency: Option<String>,
+}
+
+/// What the guard's access log says was charged.
+#[derive(Debug, Serialize)]
+pub struct Spend {
+    /// One sum for each currency.
+    pub spent: Vec<Cost>,
+    /// Those that were charged, with the estimated and the unmetered.
+    pub calls: u64,
+    pub estimated_calls: u64,
+    pub unmetered_calls: u64,
+    pub refusals: Refusals,
+    /// The dearest first.
+    pub models: Vec<ModelSpend>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Refusals {
+    pub spend: u64,
+    pub tokens: u64,
+    pub r#loop: u64,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct ModelSpend {
+    pub upstream: String,
+    pub model: Option<String>,
+    pub spent: Vec<Cost>,
+    pub calls: u64,
+    pub estimated_calls: u64,
+    pub unmetered_calls: u64,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
 }
 
 /// A time, as the log's zone shows it.

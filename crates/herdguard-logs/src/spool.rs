@@ -8,6 +8,7 @@ use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use smallvec::SmallVec;
 
 use crate::SECOND;
+use crate::charge::Refusal;
 use crate::parse::{Facts, Outcome};
 
 const RUN_BYTES: usize = 24 << 20;
@@ -23,7 +24,7 @@ const HEAD: usize = 40;
 
 /// Longer text is cut. The hash was taken of the whole.
 const MAX_TEXT: usize = 400;
-const MAX_RECORD: usize = HEAD + 2 * MAX_TEXT;
+const MAX_RECORD: usize = HEAD + 3 * MAX_TEXT;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Record<'a> {
@@ -38,6 +39,8 @@ pub(crate) struct Record<'a> {
     pub key: &'a [u8],
     /// Other pairs, one of which may turn out to be the key.
     pub loose: &'a [u8],
+    /// Empty unless the guard metered the call. [`crate::charge::Charge`] unpacks it.
+    pub charge: &'a [u8],
 }
 
 /// A line's number takes 40 bits, and its file the rest.
@@ -45,12 +48,15 @@ const LINE_BITS: u32 = 40;
 const FLAGS: usize = 24;
 const WHOLE_SECOND: u8 = 1;
 
+/// The flags' byte has the refusal above this many bits.
+const REFUSAL_SHIFT: u32 = 5;
+
 fn bytes_at<const N: usize>(bytes: &[u8], place: usize) -> [u8; N] {
     bytes.get(place..).and_then(<[u8]>::first_chunk).copied().unwrap_or([0; N])
 }
 
-fn text_lengths(bytes: &[u8]) -> [usize; 2] {
-    [36, 38].map(|place| u16::from_le_bytes(bytes_at(bytes, place)).into())
+fn text_lengths(bytes: &[u8]) -> [usize; 3] {
+    [36, 38, 34].map(|place| u16::from_le_bytes(bytes_at(bytes, place)).into())
 }
 
 fn length(bytes: &[u8]) -> usize {
@@ -59,11 +65,22 @@ fn length(bytes: &[u8]) -> usize {
 
 impl<'a> Record<'a> {
     fn encode(&self, out: &mut Vec<u8>) {
-        let [key, loose] = [self.key, self.loose].map(|text| &text[..text.len().min(MAX_TEXT)]);
-        let Facts { whole_second, retry, identified, bodied, unsent, outcome, attempt, delay_ms } =
-            self.facts;
+        let [key, loose, charge] =
+            [self.key, self.loose, self.charge].map(|text| &text[..text.len().min(MAX_TEXT)]);
+        let Facts {
+            whole_second,
+            retry,
+            identified,
+            bodied,
+            unsent,
+            outcome,
+            attempt,
+            delay_ms,
+            ..
+        } = self.facts;
         let flags = [whole_second, retry, identified, bodied, unsent];
         let flags = flags.iter().rev().fold(0, |bits, &flag| bits << 1 | u8::from(flag));
+        let flags = flags | self.facts.refusal.map_or(0, |it| it as u8 + 1) << REFUSAL_SHIFT;
         let mut head = [0; HEAD];
         head[..8].copy_from_slice(&self.at.to_le_bytes());
         head[8..16].copy_from_slice(&(u64::from(self.file) << LINE_BITS | self.line).to_le_bytes());
@@ -71,16 +88,18 @@ impl<'a> Record<'a> {
         head[FLAGS..28].copy_from_slice(&[flags, outcome as u8, attempt, self.upstream]);
         head[28..32].copy_from_slice(&delay_ms.to_le_bytes());
         head[32..34].copy_from_slice(&self.source.to_le_bytes());
+        head[34..36].copy_from_slice(&(charge.len() as u16).to_le_bytes());
         head[36..38].copy_from_slice(&(key.len() as u16).to_le_bytes());
         head[38..].copy_from_slice(&(loose.len() as u16).to_le_bytes());
         out.extend_from_slice(&head);
         out.extend_from_slice(key);
         out.extend_from_slice(loose);
+        out.extend_from_slice(charge);
     }
 
     fn decode(bytes: &'a [u8]) -> Option<Self> {
         let (head, text) = bytes.split_first_chunk::<HEAD>()?;
-        let [key, loose] = text_lengths(head);
+        let [key, loose, charge] = text_lengths(head);
         let [flags, outcome, attempt, upstream] = bytes_at(head, FLAGS);
         let flag = |bit: u8| flags >> bit & 1 == 1;
         let place = u64::from_le_bytes(bytes_at(head, 8));
@@ -96,6 +115,9 @@ impl<'a> Record<'a> {
                 identified: flag(2),
                 bodied: flag(3),
                 unsent: flag(4),
+                refusal: Refusal::ALL
+                    .get(usize::from(flags >> REFUSAL_SHIFT).wrapping_sub(1))
+                    .copied(),
                 outcome: *Outcome::ALL.get(usize::from(outcome))?,
                 attempt,
                 delay_ms: u32::from_le_bytes(bytes_at(head, 28)),
@@ -103,6 +125,7 @@ impl<'a> Record<'a> {
             hash: u64::from_le_bytes(bytes_at(head, 16)),
             key: text.get(..key)?,
             loose: text.get(key..key + loose)?,
+            charge: text.get(key + loose..key + loose + charge)?,
         })
     }
 }
@@ -205,7 +228,7 @@ impl Spool {
                 && let Some(record) = Record::decode(&run.buffer[run.place..])
                 && (record.at, nth) <= limit
             {
-                run.place += HEAD + record.key.len() + record.loose.len();
+                run.place += HEAD + record.key.len() + record.loose.len() + record.charge.len();
                 group.push(record);
             }
             if group.is_empty() {
@@ -278,8 +301,19 @@ mod tests {
         for line in 0..COUNT {
             let (at, facts) = ((line * 7919 % COUNT) as i64, Facts::default());
             let (key, loose) = (&long[..], &long[..300 + line as usize % 100]);
-            let record =
-                Record { at, file: 3, line, source: 0, upstream: 0, facts, hash: line, key, loose };
+            let charge = &long[..line as usize % 7];
+            let record = Record {
+                at,
+                file: 3,
+                line,
+                source: 0,
+                upstream: 0,
+                facts,
+                hash: line,
+                key,
+                loose,
+                charge,
+            };
             spool.push(&record).unwrap();
         }
         spool.finish().unwrap();
@@ -288,6 +322,7 @@ mod tests {
         let mut check = |record: &Record<'_>| {
             assert_eq!((record.at, record.file, record.hash), (next, 3, record.line));
             assert_eq!(record.loose.len() as u64, 300 + record.line % 100);
+            assert_eq!(record.charge.len() as u64, record.line % 7);
             next += 1;
         };
         spool.play(i64::MAX, |group| group.iter().for_each(&mut check)).unwrap();

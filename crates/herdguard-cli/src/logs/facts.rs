@@ -3,6 +3,7 @@
 use herdguard_logs::MAX_LINE;
 use herdguard_logs::report::{Count, Finding, Moment, Report, Timeline};
 
+use super::spend;
 use crate::output::{money, with_commas};
 
 const NAMED: usize = 5;
@@ -92,6 +93,7 @@ pub fn of(finding: &Finding) -> Vec<(&'static str, Vec<String>)> {
         ("top keys", listed(&finding.top_keys).collect()),
         ("sources", vec![sources]),
         ("cost", cost.collect()),
+        ("spent", spend::sum(&finding.spent).into_iter().collect()),
         ("first at", vec![format!("{}:{}", finding.file, finding.line)]),
         ("fix", vec![finding.fix.to_owned()]),
     ];

@@ -2,6 +2,7 @@
 
 mod facts;
 mod page;
+mod spend;
 mod text;
 
 use std::fs::{self, File};

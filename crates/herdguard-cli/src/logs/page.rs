@@ -3,7 +3,7 @@
 use askama::Template;
 use herdguard_logs::report::{Finding, Report, Timeline};
 
-use super::facts;
+use super::{facts, spend};
 
 const PLOT_WIDTH: f64 = 840.0;
 const PLOT_HEIGHT: f64 = 160.0;

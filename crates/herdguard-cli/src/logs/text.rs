@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use herdguard_logs::report::Report;
 
-use super::facts;
+use super::{facts, spend};
+use crate::table::columns;
 
 const COLUMNS: usize = 64;
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
@@ -12,6 +13,13 @@ const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
     writeln!(out, "{}\n", facts::scope(report))?;
     timeline(out, report)?;
+    if let Some(spent) = &report.spend {
+        writeln!(out, "\n{}.", spend::headline(spent))?;
+        if !spent.models.is_empty() {
+            columns(out, &spend::HEADINGS, spend::rows(spent))?;
+        }
+        spend::notes(spent).iter().try_for_each(|note| writeln!(out, "{note}"))?;
+    }
     for finding in &report.findings {
         writeln!(out, "\n{}: {}", finding.rule.name(), finding.message)?;
         for (name, lines) in facts::of(finding) {

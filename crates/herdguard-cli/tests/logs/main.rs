@@ -4,5 +4,6 @@ mod command;
 mod findings;
 mod formats;
 mod reading;
+mod spend;
 mod support;
 mod traffic;

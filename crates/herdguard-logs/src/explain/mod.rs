@@ -89,6 +89,7 @@ pub(crate) fn report(log: &Log, survey: Survey, options: &Options) -> Result<Rep
         files: log.files.clone(),
         warnings: log.warnings.clone(),
         timeline: survey.timeline.finish(&log.calendar),
+        spend: survey.spend,
     })
 }
 
@@ -130,7 +131,7 @@ impl Case<'_> {
                 suspect.seconds() >= SHORTEST_SPIKE && rate >= usual * SPIKE_FACTOR
             }
             Kind::Timeouts { .. } => tally.calls >= FEWEST_TIMEOUTS,
-            Kind::Waves { .. } | Kind::FixedDelay { .. } => true,
+            Kind::Agent { .. } | Kind::Waves { .. } | Kind::FixedDelay { .. } => true,
         }
     }
 
@@ -149,6 +150,7 @@ impl Case<'_> {
         let (start, file, line) = tally.first?;
         let (lasted, (top_keys, keys)) = (tally.last - start, tally.top_keys());
         let (rule, period) = match &suspect.kind {
+            Kind::Agent { .. } => (Rule::AgentLoop, None),
             Kind::Loop { .. } => {
                 let gaps = tally.calls.saturating_sub(keys as u64).max(1);
                 (Rule::RunawayLoop, Some(seconds(lasted) * keys as f64 / gaps as f64))
@@ -185,6 +187,11 @@ impl Case<'_> {
                 amount: price.cost_of(tally.sent).to_string(),
                 currency: price.currency.clone(),
             }),
+            spent: tally.spent.costs(),
+            tools: match &suspect.kind {
+                Kind::Agent { tools, .. } => Some(tools.clone()),
+                _ => None,
+            },
             close_up: tally.close_up.map(|steps| steps.finish(&log.calendar)),
         };
         finding.message = words::message(&suspect.kind, &finding, keys);

@@ -3,11 +3,14 @@
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::SECOND;
 use crate::calls::Call;
+use crate::charge::Charge;
 use crate::detect::{Kind, Suspect};
 use crate::report::Count;
+use crate::spend::Sums;
 use crate::when::Steps;
 
 const TOP: usize = 10;
@@ -26,6 +29,7 @@ pub(super) struct Tally {
     pub calls: u64,
     pub failed: u64,
     pub sent: u64,
+    pub spent: Sums,
     pub identified: u64,
     pub bodied: u64,
     pub close_up: Option<Steps>,
@@ -50,7 +54,9 @@ impl Tally {
         if call.echo || record.upstream != suspect.upstream {
             return;
         }
+        let charge = Charge::unpack(record.charge);
         let belongs = match &suspect.kind {
+            Kind::Agent { tools, .. } => charge.is_some_and(|charge| charge.tools == tools),
             Kind::Loop { requests, failing } => {
                 call.request.is_some_and(|request| requests.contains(&request))
                     || (*failing && call.identified && call.failed_before >= LOOPING)
@@ -76,11 +82,16 @@ impl Tally {
         self.sent += u64::from(!record.facts.unsent);
         self.identified += u64::from(call.identified);
         self.bodied += u64::from(record.facts.bodied);
+        if let Some(charge) = &charge {
+            self.spent.add(charge);
+        }
         if record.source != 0 {
             *self.sources.entry(record.source).or_default() += 1;
         }
         if let Some(request) = call.request {
-            self.add_key(request, call);
+            // An agent's requests all differ, so they are counted by name.
+            let is_agent = matches!(suspect.kind, Kind::Agent { .. });
+            self.add_key(if is_agent { xxh3_64(record.key) } else { request }, call);
         }
     }
 

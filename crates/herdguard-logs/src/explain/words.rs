@@ -5,6 +5,9 @@ use crate::report::{Finding, Rule};
 
 pub(super) fn fix(rule: Rule) -> &'static str {
     match rule {
+        Rule::AgentLoop => {
+            "Look at what the tool returns to the model. `loops.agent_repeats` stops such an agent, and `loops.ignore_tools` allows it."
+        }
         Rule::RunawayLoop => {
             "Bound the loop with a count that no error resets, and put a hard limit on calls to this host."
         }
@@ -48,6 +51,11 @@ pub(super) fn message(kind: &Kind, finding: &Finding, keys: usize) -> String {
     let calls = with_commas(finding.calls);
     let (lasted, rate) = (span(finding.duration_seconds), tenths(finding.rate_per_second));
     match kind {
+        Kind::Agent { tools, refused } => format!(
+            "an agent kept calling {tools} and getting the same result: {calls} {} in {lasted}, of which the guard refused {}",
+            if finding.calls == 1 { "call" } else { "calls" },
+            if *refused == 0 { "none".to_owned() } else { with_commas(*refused) }
+        ),
         Kind::Loop { .. } => {
             let top = finding.top_keys.first().map_or("one request", |key| &key.name);
             let who = match keys {

@@ -9,6 +9,7 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 
 use super::names::Role;
 use super::{Format, Parser};
+use crate::charge;
 
 impl Parser {
     pub(super) fn object(&mut self, text: &str) {
@@ -16,6 +17,9 @@ impl Parser {
         let mut reader = serde_json::Deserializer::from_str(text);
         // A line that was cut short still gives the fields before the cut.
         let _ = Field { parser: self, name: "", role: Role::Other }.deserialize(&mut reader);
+        if self.line.has_charge && self.line.from_guard && self.line.charge.is_empty() {
+            charge::pack(text, &mut self.line.charge);
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::names::CLIENT;
 use super::stamp::Stamp;
+use crate::charge::Refusal;
 use crate::key::INNER_SPACE;
 
 /// Query parameters that change between repeats of one request.
@@ -63,6 +64,7 @@ pub(crate) struct Facts {
     pub bodied: bool,
     /// The guard refused it or got no connection, so it cost nothing.
     pub unsent: bool,
+    pub refusal: Option<Refusal>,
     pub outcome: Outcome,
     /// Zero if unstated, as is the delay.
     pub attempt: u8,
@@ -82,6 +84,9 @@ pub(crate) struct Line {
     pub source: String,
     /// Empty unless the line is the guard's.
     pub upstream: String,
+    /// Likewise. It is packed by [`crate::charge::pack`].
+    pub charge: String,
+    pub(super) has_charge: bool,
     pub(super) wrapped: String,
     pub(super) status: Option<u16>,
     pub(super) timeout: bool,
@@ -129,7 +134,8 @@ impl Line {
         (self.stamp, self.status, self.request_id, self.format, self.facts) = Default::default();
         (self.timeout, self.timeout_stated, self.failure, self.success, self.starting) =
             Default::default();
-        self.stamp_in_prose = false;
+        self.charge.clear();
+        (self.stamp_in_prose, self.has_charge) = (false, false);
         (self.has_pairs, self.from_guard, self.target_is_sure, self.source_rank) =
             Default::default();
     }
@@ -250,7 +256,8 @@ impl Line {
             self.format = Format::Herdguard;
         } else {
             self.upstream.clear();
-            (self.request_id, self.facts.unsent) = (None, false);
+            self.charge.clear();
+            (self.request_id, self.facts.unsent, self.facts.refusal) = (None, false, None);
         }
         self.name_request();
     }

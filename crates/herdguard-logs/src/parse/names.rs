@@ -31,6 +31,8 @@ pub(crate) enum Role {
     Timeout,
     Upstream,
     RequestId,
+    /// On a line of the guard's, it says that there is a charge to read.
+    Charge,
     /// Who wrote the line or made the call. The highest rank on a line wins.
     Source(u8),
     /// What the call is about, such as an order.
@@ -138,6 +140,7 @@ fn role(word: &str, plain: &str) -> Role {
         }
         "timeout" | "timedout" => Role::Timeout,
         "upstream" => Role::Upstream,
+        "metered" | "agentloop" => Role::Charge,
         "requestid" => Role::RequestId,
         "instance" | "instanceid" | "pod" | "podname" | "replica" | "dyno" => Role::Source(5),
         "hostname" | "container" | "containername" | "containerid" | "node" | "nodeid"

@@ -6,6 +6,7 @@ use super::line::has_digit;
 use super::names::{CLIENT, Cue, HOST, Meaning, Role};
 use super::stamp::Stamp;
 use super::{Format, Parser};
+use crate::charge::Refusal;
 
 const fn table(members: &[u8]) -> [bool; 256] {
     let (mut table, mut byte) = ([false; 256], 0);
@@ -274,6 +275,8 @@ impl Parser {
                     line.from_guard = true;
                     line.facts.unsent |= value == "refusal";
                     line.failure |= value == "refusal";
+                } else if name == "reason" {
+                    line.facts.refusal = Refusal::of(value);
                 }
                 return self.scan_value(value, depth);
             }
@@ -319,6 +322,10 @@ impl Parser {
             Role::Id if !is_nothing() || value == "0" => line.add_id(name, value),
             Role::Key => line.choose(name, value),
             Role::Other => line.add_loose(name, value),
+            Role::Charge => {
+                line.has_charge = true;
+                line.add_loose(name, value);
+            }
             _ => {}
         }
         self.line.has_pairs = true;

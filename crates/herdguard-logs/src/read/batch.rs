@@ -23,7 +23,7 @@ pub(super) struct Entry {
     pub hash: u64,
     /// Where it starts in the block's text.
     start: u32,
-    lengths: [u32; 4],
+    lengths: [u32; 5],
 }
 
 /// A block, and what was found in it. Its buffers are used again for a later block.
@@ -52,8 +52,8 @@ impl Entry {
 }
 
 impl Batch {
-    /// Each with its key, loose pairs, source and upstream.
-    pub fn entries(&self) -> impl Iterator<Item = (&Entry, [&str; 4])> {
+    /// Each with its key, loose pairs, source, upstream and charge.
+    pub fn entries(&self) -> impl Iterator<Item = (&Entry, [&str; 5])> {
         let mut rest = self.texts.as_str();
         self.entries.iter().map(move |entry| {
             let take = |length: u32| {
@@ -150,7 +150,7 @@ impl<'a> BlockParser<'a> {
             batch.first_unused.get_or_insert((batch.lines, Some(start)));
             return;
         };
-        let texts = [&line.key, &line.loose, &line.source, &line.upstream];
+        let texts = [&line.key, &line.loose, &line.source, &line.upstream, &line.charge];
         texts.iter().filter(|text| !text.is_empty()).for_each(|text| batch.texts.push_str(text));
         batch.entries.push(Entry {
             line: batch.lines,

@@ -205,7 +205,7 @@ impl Reader<'_> {
     /// All that depends on the lines before is done here, in their order.
     fn take(&mut self, batch: &Batch, progress: &mut Progress) -> io::Result<()> {
         let mut first_stray = None;
-        for (entry, [key, loose, source, upstream]) in batch.entries() {
+        for (entry, [key, loose, source, upstream, charge]) in batch.entries() {
             if entry.stamp_in_prose && progress.stamped {
                 self.lines.unused_because.no_time += 1;
                 first_stray.get_or_insert(entry.place());
@@ -240,6 +240,7 @@ impl Reader<'_> {
                 hash: entry.hash,
                 key: key.as_bytes(),
                 loose: loose.as_bytes(),
+                charge: charge.as_bytes(),
             })?;
         }
         if self.lines.first_unused.is_none() {

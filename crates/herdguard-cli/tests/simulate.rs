@@ -238,3 +238,103 @@ fn a_file_from_windows_in_other_units_gives_the_same_result() {
     let result = |file| folder.results::<1>(&format!("{file} --policy fixed"));
     assert_eq!(result("typed.yaml"), result("s.yaml"));
 }
+
+const AGENT: &str = "\
+duration: 2m
+traffic: {rate: 1/day, method: POST}
+api: {capacity: 100/s, latency: {min: 1s, max: 1s}}
+llm: {input_price: 1000, output_price: 0, prompt: 1000, answer: 0, context: 20000}
+agents: [{at: 0s, lasts: 100s, tool: grep, growth: 1000}]
+";
+
+fn upstream(keys: &str) -> String {
+    format!("upstreams: {{api: {{url: 'https://api.example', {keys}}}}}\n")
+}
+
+fn cost(result: &Value) -> f64 {
+    result["cost"]["amount"].as_str().unwrap().parse().unwrap()
+}
+
+#[test]
+fn a_stuck_agent_runs_up_a_bill_unless_it_is_guarded() {
+    let [bare, guard] = built_in("stuck-agent --policy none,guard");
+    assert!(cost(&bare) > 700.0 && cost(&guard) < 5.0, "{} {}", bare["cost"], guard["cost"]);
+    assert_eq!((&bare["failed"], &guard["failed"]), (&json!(0), &json!(3)));
+    let alert = alert(&guard, "agent-loop");
+    assert_eq!(alert["tool"], "read_file");
+    assert!((600_000.0..625_000.0).contains(&number(&alert["at_ms"])));
+}
+
+#[test]
+fn an_agents_prompt_grows_to_the_context_and_is_billed_by_tokens() {
+    let [bare] = Folder::with(&[("s.yaml", AGENT)]).results("s.yaml --policy none");
+    // The steps cost 1, 2, ... 20, and then 20 each.
+    assert_eq!((&bare["calls"], cost(&bare)), (&json!(100), 210.0 + 80.0 * 20.0));
+}
+
+#[test]
+fn a_scenarios_own_spend_holds_in_its_currency() {
+    let scenario = AGENT.replace("answer", "currency: EUR, answer") + "spend: 12 EUR/day";
+    let [guard] = Folder::with(&[("s.yaml", &scenario)]).results("s.yaml --policy guard");
+    assert_eq!(guard["cost"], json!({"amount": "10", "currency": "EUR"}));
+}
+
+#[test]
+fn each_limit_of_a_configuration_stops_an_agent_where_it_should() {
+    let unwatched = "loops: {ignore_tools: [grep]}";
+    for (config, calls) in [
+        (upstream("spend: 5000 USD/day"), 10),
+        (upstream("meter: auto, loops: {agent_repeats: 3}"), 3),
+        (upstream("meter: auto"), 100),
+        (upstream("spend: 30 USD/day"), 7),
+        (upstream("spend: 30 USD/day, unit_price: 2"), 5),
+        (upstream("spend: 30 USD/day") + "spend: 12 USD/day", 4),
+        (upstream("spend: 30 USD/day") + "spend: 16 USD/month\nstore: redis://store.example", 5),
+        (upstream(unwatched) + "spend: 300 USD/day", 24),
+        (upstream(&format!("{unwatched}, tokens: 10000/h")), 4),
+        (upstream("tokens: 10000/h") + "store: redis://store.example", 4),
+    ] {
+        assert_eq!(guarded(AGENT, &config)["calls"], calls, "{config}");
+    }
+}
+
+#[test]
+fn an_agent_that_waits_in_its_tool_is_reported_and_not_stopped() {
+    let polling = AGENT.replace("growth", "pause: 4s, growth");
+    let guard = guarded(&polling, &upstream("spend: 5000 USD/day"));
+    assert_eq!(
+        (&guard["calls"], &alert(&guard, "agent-loop")["tool"]),
+        (&json!(20), &json!("grep"))
+    );
+}
+
+#[test]
+fn a_unit_price_bills_plain_calls_and_spend_caps_them() {
+    let config =
+        upstream("unit_price: 0.25 EUR") + "spend: 25 EUR/day\nstore: redis://store.example";
+    let guard = guarded(SMALL, &config);
+    assert_eq!(guard["cost"], json!({"amount": "25", "currency": "EUR"}));
+    assert!(number(&alert(&guard, "spend-spent")["at_ms"]) < 10_000.0);
+}
+
+#[test]
+fn a_limit_that_cannot_be_played_is_refused_with_the_way_out() {
+    let in_berlin = upstream("spend: {limit: 5, per: day, timezone: Europe/Berlin}");
+    for (scenario, config, wanted) in [
+        (SMALL, upstream("spend: $5/day"), "`spend` has nothing to count; add `llm"),
+        (SMALL, upstream("tokens: 900/min"), "`tokens` has nothing to count"),
+        (
+            AGENT,
+            upstream("unit_price: 5 EUR"),
+            "counts in EUR and the scenario's prices are in USD",
+        ),
+        (AGENT, in_berlin + "spend: $9/day", "start their day at different times"),
+        (&format!("{AGENT}spend: lots"), String::new(), "s.yaml:6: spend: `lots` is not a limit"),
+        (&format!("{AGENT}billing: {{price: 1}}"), String::new(), "s.yaml:6: `billing` prices"),
+        (&AGENT.replace("llm", "#"), String::new(), "s.yaml:5: `agents` need prices"),
+    ] {
+        let folder = Folder::with(&[("s.yaml", scenario), ("c.yaml", &config)]);
+        let errors = folder.run("s.yaml --config c.yaml", 2);
+        assert!(errors.contains(wanted), "{config}: {errors}");
+    }
+}

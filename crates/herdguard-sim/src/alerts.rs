@@ -8,7 +8,7 @@ use herdguard_core::policy::UpstreamPolicy;
 use herdguard_core::{Event, Fingerprint, LimitId, Time, Usage};
 
 use crate::fleet::{Arrival, START};
-use crate::scenario::{Scenario, Traffic};
+use crate::scenario::{Agent, Scenario, Traffic};
 
 /// The first alert of one rule, on any instance.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,6 +16,8 @@ pub struct Fired {
     pub rule: Rule,
     pub at: Duration,
     pub request: Option<String>,
+    /// For `agent-loop`.
+    pub tool: Option<String>,
 }
 
 /// Events are read in batches, as going from one instance's detectors to another's is what costs.
@@ -25,6 +27,7 @@ pub(crate) struct Alerts<'a> {
     detectors: Vec<Detectors>,
     unread: Vec<Vec<Event>>,
     traffic: &'a Traffic,
+    agents: &'a [Agent],
     /// Whether any request can be made often enough to be taken for a runaway loop.
     can_loop: bool,
     first: BTreeMap<Rule, Fired>,
@@ -48,6 +51,7 @@ impl<'a> Alerts<'a> {
             detectors: (0..instances).map(new).collect(),
             unread: vec![Vec::new(); instances],
             traffic: &scenario.traffic,
+            agents: &scenario.agents,
             can_loop: !scenario.loops.is_empty()
                 || rule.is_some_and(|rule| rule.failures.min(rule.repeats) <= calls),
             first: BTreeMap::new(),
@@ -57,7 +61,7 @@ impl<'a> Alerts<'a> {
     pub fn observe(&mut self, instance: usize, mut event: Event, cause: Option<&Arrival>) {
         // A core with its loop guard off drops the fingerprint, which the detectors still need.
         // Where it cannot lead to an alert it is left out, as it would double a run's memory.
-        let request = event.request.or(cause.map(|cause| Fingerprint(cause.key)));
+        let request = event.request.or(cause.map(Arrival::fingerprint));
         event.request = request.filter(|_| self.can_loop);
         self.unread[instance].push(event);
         if self.unread[instance].len() >= BATCH {
@@ -81,7 +85,10 @@ impl<'a> Alerts<'a> {
         for change in self.detectors[instance].tick(now, quotas) {
             if let Change::Fired(alert) = change {
                 let (rule, at) = (alert.rule(), now.since(START));
-                self.first.entry(rule).or_insert(Fired { rule, at, request: alert.request });
+                // The key of `agent-loop` is its cycle's `tools`.
+                let agent = self.agents.get(alert.key as usize).filter(|_| rule == Rule::AgentLoop);
+                let tool = agent.map(|agent| agent.tool.clone());
+                self.first.entry(rule).or_insert(Fired { rule, at, request: alert.request, tool });
             }
         }
     }

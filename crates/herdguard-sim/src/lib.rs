@@ -7,6 +7,7 @@
 
 mod alerts;
 mod api;
+mod billing;
 pub mod contention;
 mod dice;
 pub mod fleet;

@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use herdguard_core::detect::Cost;
-use herdguard_core::policy::UpstreamPolicy;
+use herdguard_core::policy::{CallPolicy, UpstreamPolicy};
 use herdguard_core::{
-    Event, Fault, HeaderFacts, HttpRequest, LimitId, Request, RouteId, StoreParams, Time,
+    Estimate, Event, Fault, HeaderFacts, HttpRequest, LimitId, Request, RouteId, StoreParams, Time,
 };
 
 use crate::alerts::Alerts;
 use crate::api::Api;
+use crate::billing::{self, Account};
 use crate::dice::Dice;
 use crate::fleet::{Arrival, Fleet, Kind, Reply, START, Setup, TooManyOpen, World};
 use crate::policy::{Guard, Policy};
 use crate::record::{Record, Results};
-use crate::scenario::{Billing, Scenario, Traffic};
+use crate::scenario::{Scenario, Traffic};
 use crate::traffic::Arrivals;
 
 /// How often the detectors are asked, as in the proxy.
@@ -28,8 +28,9 @@ struct Stage<'a> {
     api: Api<'a>,
     record: Record<'a>,
     alerts: Alerts<'a>,
-    /// Calls that made a connection.
-    billed: u64,
+    account: Account,
+    /// The settings of the traffic's route.
+    calls: &'a CallPolicy,
 }
 
 /// `progress` is told of each second that has been played.
@@ -51,9 +52,10 @@ pub fn play(
     let store = (shared || has_quota).then_some(params);
     let request = describe(&scenario.traffic, &settings);
     let alerts = Alerts::new(seeds.len(), &guard.thresholds, &settings, scenario);
+    let (calls, account) = (settings.calls_on(request.route), Account::default());
     let mut fleet = Fleet::new(
         &Setup { policy: &settings, seeds: &seeds, store, caller, request },
-        Stage { scenario, api, record: Record::new(scenario), alerts, billed: 0 },
+        Stage { scenario, api, record: Record::new(scenario), alerts, account, calls },
     );
     if let (Policy::Guard, Some(billing), Some(plan)) = (policy, &scenario.billing, guard.plan()) {
         let used = plan.limit.saturating_sub(billing.left);
@@ -75,12 +77,13 @@ pub fn play(
         }
         progress();
     }
-    let Stage { record, alerts, billed, .. } = fleet.world;
-    Ok(Results { alerts: alerts.fired(), cost: cost(scenario, guard, billed), ..record.finish() })
+    let Stage { record, alerts, account, .. } = fleet.world;
+    Ok(Results { alerts: alerts.fired(), cost: account.cost(scenario, guard), ..record.finish() })
 }
 
+/// A `spend` limit is a quota of money. Like a rate, `tokens` needs no store.
 fn has_quota(policy: &UpstreamPolicy) -> bool {
-    policy.has_limit(|limits| !limits.quotas.is_empty())
+    policy.has_limit(|limits| limits.counted().next().is_some())
 }
 
 fn describe(Traffic { method, path, .. }: &Traffic, policy: &UpstreamPolicy) -> Request {
@@ -90,22 +93,11 @@ fn describe(Traffic { method, path, .. }: &Traffic, policy: &UpstreamPolicy) -> 
     request.describe(route, policy.calls_on(route))
 }
 
-/// By the scenario's price, or else by the guard's. Every policy is billed alike.
-fn cost(scenario: &Scenario, guard: &Guard, calls: u64) -> Option<Cost> {
-    let Billing { left, price } = scenario.billing.clone().or_else(|| {
-        let plan = guard.plan()?;
-        Some(Billing { left: plan.limit, price: plan.overage.clone()? })
-    })?;
-    let route = guard.policy.route(describe(&scenario.traffic, &guard.policy).route);
-    let units = calls.saturating_mul(route.map_or(1, |route| route.cost));
-    Some(Cost { amount: price.cost_of(units.saturating_sub(left)), currency: price.currency })
-}
-
 impl World for Stage<'_> {
     fn attempt(&mut self, request: &Arrival, now: Time, deadline: Time) -> (Time, Reply) {
         let own_trouble = match request.kind {
             Kind::Looping { group, .. } => self.scenario.loops.get(group).map(|each| each.trouble),
-            Kind::Steady | Kind::Disconnected => None,
+            Kind::Steady | Kind::Disconnected | Kind::Agent { .. } => None,
         };
         let (at, reply) = match own_trouble.filter(|trouble| now < START + trouble.end()) {
             Some(trouble) => self.api.fail(trouble.fault, now),
@@ -113,8 +105,21 @@ impl World for Stage<'_> {
         };
         self.record.count(now, |counts| counts.calls += 1);
         self.record.results.wasted += u64::from(reply == Reply::Status(200) && at > deadline);
-        self.billed += u64::from(reply != Reply::Fault(Fault::Connect));
+        self.account.calls += u64::from(reply != Reply::Fault(Fault::Connect));
+        let bill = billing::bill(self.scenario, request).filter(|_| reply == Reply::Status(200));
+        self.account.for_tokens += u128::from(bill.map_or(0, |bill| bill.cost));
         (at, reply)
+    }
+
+    fn estimate(&self, request: &Arrival) -> Option<Estimate> {
+        billing::estimate(self.scenario, self.calls, request)
+    }
+
+    fn sequel(&self, served: &Arrival, now: Time) -> Option<Arrival> {
+        let Kind::Agent { group, step } = served.kind else { return None };
+        let agent = self.scenario.agents.get(group)?;
+        let (at, kind) = (now + agent.pause, Kind::Agent { group, step: step + 1 });
+        (at < START + agent.end()).then_some(Arrival { at, kind, ..*served })
     }
 
     fn observe(&mut self, instance: usize, event: Event, cause: Option<&Arrival>) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use herdguard_core::policy::{Frequency, Overage, Percent};
+use herdguard_core::policy::{Currency, Frequency, Money, Overage, Percent};
 use http::Method;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -19,6 +19,9 @@ pub struct Scenario {
     pub disconnects: Vec<Disconnect>,
     pub loops: Vec<Loop>,
     pub billing: Option<Billing>,
+    pub llm: Option<Llm>,
+    /// Only with `llm`.
+    pub agents: Vec<Agent>,
 }
 
 /// Distinct requests, which arrive at random and go to any instance.
@@ -98,6 +101,40 @@ pub struct Billing {
     pub price: Overage,
 }
 
+/// An API that bills by tokens, for each call that it answers with a 200.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Llm {
+    /// For a million tokens.
+    pub input_price: Money,
+    pub output_price: Money,
+    pub currency: Currency,
+    /// The tokens in an ordinary prompt, and in an agent's first.
+    pub prompt: u32,
+    pub answer: u32,
+    /// A prompt grows no longer than this.
+    pub context: u32,
+}
+
+/// Agents that call one tool, get the same result, and send their whole history again. One that
+/// has a step fail for good stops, as an exception would stop it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Agent {
+    pub at: Duration,
+    pub lasts: Duration,
+    pub count: u32,
+    pub tool: String,
+    /// The tokens that each step adds to the prompt.
+    pub growth: u32,
+    /// How long the tool takes.
+    pub pause: Duration,
+}
+
+impl Agent {
+    pub fn end(&self) -> Duration {
+        self.at + self.lasts
+    }
+}
+
 impl Outage {
     pub fn end(&self) -> Duration {
         self.at + self.lasts
@@ -105,11 +142,17 @@ impl Outage {
 }
 
 impl Scenario {
+    /// When each of its troubles starts and ends.
+    pub fn troubles(&self) -> impl Iterator<Item = (Duration, Duration)> {
+        let spans = self.outages.iter().chain(self.loops.iter().map(|each| &each.trouble));
+        let instants = self.disconnects.iter().map(|each| (each.at, each.at));
+        let agents = self.agents.iter().map(|each| (each.at, each.end()));
+        spans.map(|span| (span.at, span.end())).chain(instants).chain(agents)
+    }
+
     /// When the last of its troubles is over, which is when recovery is timed from.
     pub fn trouble_ends(&self) -> Duration {
-        let spans = self.outages.iter().chain(self.loops.iter().map(|each| &each.trouble));
-        let instants = self.disconnects.iter().map(|each| each.at);
-        spans.map(Outage::end).chain(instants).max().unwrap_or_default()
+        self.troubles().map(|(_, end)| end).max().unwrap_or_default()
     }
 
     /// About how many calls its callers can start, not counting retries.
@@ -121,7 +164,11 @@ impl Scenario {
             let span = self.duration.saturating_sub(each.trouble.at);
             f64::from(each.requests) * span.div_duration_f64(each.pause)
         });
-        (steady + dropped.chain(looping).sum::<f64>()) as u64
+        let steps = self.agents.iter().map(|each| {
+            let span = each.lasts.min(self.duration.saturating_sub(each.at));
+            f64::from(each.count) * span.div_duration_f64(each.pause + self.api.fastest)
+        });
+        (steady + dropped.chain(looping).chain(steps).sum::<f64>()) as u64
     }
 }
 

@@ -30,6 +30,10 @@ impl Arrivals {
             let kind = Kind::Looping { group, pause: each.pause };
             planned.extend((0..each.requests).map(|_| (START + each.trouble.at, kind)));
         }
+        for (group, each) in scenario.agents.iter().enumerate() {
+            let kind = Kind::Agent { group, step: 0 };
+            planned.extend((0..each.count).map(|_| (START + each.at, kind)));
+        }
         planned.sort_by_key(|&(at, _)| at);
         let mut arrivals = Self {
             planned: planned.into_iter().peekable(),

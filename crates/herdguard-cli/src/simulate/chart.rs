@@ -6,7 +6,7 @@ use askama::Template;
 use herdguard_sim::scenario::{Scenario, per_second};
 
 use super::report::{Report, Row, millis, time};
-use crate::output::with_commas;
+use crate::output::{money, with_commas};
 
 /// The area that a panel's data is drawn in.
 const PLOT_WIDTH: f64 = 400.0;
@@ -65,13 +65,11 @@ impl Chart {
                 x: index % 2 * COLUMN,
                 y: LEGEND + index / 2 * ROW,
                 policy: row.policy,
-                verdict: verdict(row),
+                verdict: verdict(scenario, row),
                 calls: points(&row.series.calls),
                 served: points(&row.series.served),
             }
         };
-        let spans = scenario.outages.iter().chain(scenario.loops.iter().map(|each| &each.trouble));
-        let instants = scenario.disconnects.iter().map(|each| (each.at, each.at));
         let trouble = |(from, to): (Duration, Duration)| {
             (x(millis(from)), tenths(x(millis(to)) - x(millis(from))).max(2.0))
         };
@@ -83,11 +81,7 @@ impl Chart {
             width: 2 * COLUMN + 10,
             height: LEGEND + report.results.len().div_ceil(2) * ROW,
             panels: report.results.iter().enumerate().map(panel).collect(),
-            troubles: spans
-                .map(|span| (span.at, span.end()))
-                .chain(instants)
-                .map(trouble)
-                .collect(),
+            troubles: scenario.troubles().map(trouble).collect(),
             capacity: (capacity <= top).then(|| y(capacity)),
             times: ticks(report.duration_ms, time_step).map(|at| (x(at), time(at))).collect(),
             rates: (ticks(top as u64, rate_step).map(|rate| (y(rate as f64), with_commas(rate))))
@@ -96,7 +90,12 @@ impl Chart {
     }
 }
 
-fn verdict(row: &Row) -> String {
+fn verdict(scenario: &Scenario, row: &Row) -> String {
+    // Tokens make some calls far dearer than others, which the lines cannot show.
+    if let Some(cost) = row.cost.as_ref().filter(|_| scenario.llm.is_some()) {
+        let cost = money(&cost.amount, cost.currency.as_deref());
+        return format!("{} calls, {cost}", with_commas(row.calls));
+    }
     let recovery = match row.recovery_ms {
         Some(0) => "no delay in recovery".to_owned(),
         Some(after) => format!("recovers in {}", time(after)),

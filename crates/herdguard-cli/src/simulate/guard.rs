@@ -1,10 +1,12 @@
-//! The guard's settings for a run: the defaults, or one upstream of a configuration.
+//! The guard's settings for a run: the defaults, the scenario's `spend`, or one upstream of a configuration.
+
+use std::sync::Arc;
 
 use herdguard_config::{self as config, Location, Overrides, UpstreamConfig};
-use herdguard_sim::scenario::Scenario;
 use herdguard_sim::{Guard, Policy};
 
-use super::Args;
+use super::file::NamedScenario;
+use super::{Args, money};
 use crate::output::with_commas;
 use crate::settings::reported;
 
@@ -12,16 +14,28 @@ use crate::settings::reported;
 const MAX_SHARED_WORK: u64 = 100_000_000;
 
 /// The settings and a phrase that names them, or `None` once their mistakes have been shown.
-pub fn load(args: &Args, scenario: &Scenario) -> Result<Option<(Guard, String)>, String> {
+pub fn load(args: &Args, named: &NamedScenario) -> Result<Option<(Guard, String)>, String> {
+    let scenario = &named.scenario;
+    let is_played = args.policy.is_empty() || args.policy.contains(&Policy::Guard.name().into());
+    let checked = |guard: Guard, settings: String| {
+        if is_played {
+            money::check(&guard.policy, scenario)?;
+        }
+        Ok(Some((guard, settings)))
+    };
     let Some(path) = &args.config else {
-        return Ok(Some((Guard::default(), "default settings".to_owned())));
+        return match named.spend.clone() {
+            Some((spend, policy)) => {
+                checked(Guard { policy, ..Guard::default() }, format!("spend {spend}"))
+            }
+            None => checked(Guard::default(), "default settings".to_owned()),
+        };
     };
     let loaded = config::load(Some(path), &Overrides::default(), &config::process_env);
     let Some(config) = reported(loaded) else { return Ok(None) };
     let upstream = choose(&config.upstreams, args.upstream.as_deref())?;
 
     let shared = matches!(config.store, Location::Redis(_));
-    let is_played = args.policy.is_empty() || args.policy.contains(&Policy::Guard.name().into());
     let work = u64::from(scenario.instances).pow(2) * scenario.duration.as_secs();
     if shared && is_played && work > MAX_SHARED_WORK {
         let [work, max] = [work, MAX_SHARED_WORK].map(with_commas);
@@ -31,9 +45,10 @@ pub fn load(args: &Args, scenario: &Scenario) -> Result<Option<(Guard, String)>,
         ));
     }
     let store = if shared { ", with a shared store" } else { "" };
-    let (policy, thresholds) = (upstream.policy.clone(), upstream.thresholds.clone());
+    let (mut policy, thresholds) = (upstream.policy.clone(), upstream.thresholds.clone());
+    money::add_totals(Arc::make_mut(&mut policy), &config.spend)?;
     let settings = format!("the settings of {}{store}", upstream.name);
-    Ok(Some((Guard { policy, thresholds, shared }, settings)))
+    checked(Guard { policy, thresholds, shared }, settings)
 }
 
 fn choose<'a>(all: &'a [UpstreamConfig], name: Option<&str>) -> Result<&'a UpstreamConfig, String> {

@@ -4,6 +4,7 @@ mod chart;
 mod contention;
 mod file;
 mod guard;
+mod money;
 mod page;
 mod report;
 mod text;
@@ -25,7 +26,7 @@ use crate::output::{self, Exit};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// retry-storm, runaway-loop, herd, contention, or a YAML file of your own
+    /// retry-storm, runaway-loop, stuck-agent, herd, contention, or a YAML file of your own
     scenario: PathBuf,
     /// Give the guard the settings in this configuration [default: its defaults]
     #[arg(short, long, value_name = "FILE")]
@@ -75,7 +76,7 @@ fn play(args: &Args) -> Result<Exit, String> {
         return Err("--clients is only for `contention`; a scenario has `instances`".to_owned());
     }
     let named = file::load(&args.scenario)?;
-    let Some((guard, settings)) = guard::load(args, &named.scenario)? else {
+    let Some((guard, settings)) = guard::load(args, &named)? else {
         return Ok(Exit::CouldNotRun);
     };
     check_targets(args)?;

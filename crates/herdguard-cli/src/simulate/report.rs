@@ -54,6 +54,8 @@ pub struct Alert {
     pub rule: &'static str,
     pub at_ms: u64,
     pub request: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
 }
 
 /// Counts in each step.
@@ -128,6 +130,7 @@ impl Row {
             rule: alert.rule.name(),
             at_ms: millis(alert.at),
             request: alert.request.clone(),
+            tool: alert.tool.clone(),
         });
         let ratio = |part: u64, whole: u64| (part * 1000 / whole.max(1)) as f64 / 1000.0;
         Self {
@@ -167,7 +170,10 @@ impl Row {
     }
 
     pub fn alerts_in_words(&self) -> String {
-        let each = self.alerts.iter().map(|alert| format!("{} {}", alert.rule, time(alert.at_ms)));
+        let each = self.alerts.iter().map(|alert| {
+            let tool = alert.tool.as_ref().map(|tool| format!(" ({tool})")).unwrap_or_default();
+            format!("{} {}{tool}", alert.rule, time(alert.at_ms))
+        });
         if self.alerts.is_empty() { "-".to_owned() } else { each.collect::<Vec<_>>().join(", ") }
     }
 }

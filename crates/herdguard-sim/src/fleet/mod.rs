@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use herdguard_core::ledger::Ledger;
 use herdguard_core::policy::{CallPolicy, UpstreamPolicy};
-use herdguard_core::{CallId, Event, Fault, Request, StoreParams, Time, Upstream};
+use herdguard_core::{
+    CallId, Estimate, Event, Fault, Fingerprint, Request, StoreParams, Time, Upstream,
+};
 use slab::Slab;
 
 use self::requests::Open;
@@ -51,6 +53,19 @@ pub enum Kind {
         group: usize,
         pause: Duration,
     },
+    /// One request of a conversation, which its key names. `step` tool calls have gone before.
+    Agent {
+        group: usize,
+        step: u32,
+    },
+}
+
+impl Arrival {
+    /// Each step of an agent is another request.
+    pub fn fingerprint(&self) -> Fingerprint {
+        let step = if let Kind::Agent { step, .. } = self.kind { step } else { 0 };
+        Fingerprint(self.key ^ u64::from(step) << 32)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -85,6 +100,16 @@ pub trait World {
     fn begin(&mut self, request: &Arrival);
 
     fn end(&mut self, request: &Arrival, served: bool, now: Time);
+
+    /// What a meter reads from a request, if there is one.
+    fn estimate(&self, _request: &Arrival) -> Option<Estimate> {
+        None
+    }
+
+    /// The request that a caller makes next, on the same instance, once this one is served.
+    fn sequel(&self, _served: &Arrival, _now: Time) -> Option<Arrival> {
+        None
+    }
 }
 
 pub struct Setup<'a> {

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use herdguard_core::policy::Meaning;
-use herdguard_core::{Call, Ending, Fault, Fingerprint, Outcome, Request, Step, Time, classify};
+use herdguard_core::{Call, Ending, Fault, Outcome, Request, Step, Time, classify};
 use http::HeaderMap;
 
 use super::timers::{Owner, Ticket, wakes_at};
@@ -27,6 +27,7 @@ enum Stage {
     Reply(Reply),
     HangUp,
     NextCall,
+    Sequel,
 }
 
 impl<W: World> Fleet<W> {
@@ -50,7 +51,10 @@ impl<W: World> Fleet<W> {
             Stage::Admission | Stage::HangUp => self.end_call(place, false),
             Stage::Departure { deadline } => self.send(place, deadline),
             Stage::Reply(reply) => self.report(place, reply),
-            Stage::NextCall => {
+            Stage::NextCall | Stage::Sequel => {
+                if let Stage::Sequel = stage {
+                    self.world.begin(&arrival);
+                }
                 let (call, hangs_up) = self.begin(&arrival);
                 let open = &mut self.open[place];
                 (open.call, open.hangs_up, open.calls) = (call, hangs_up, open.calls + 1);
@@ -61,8 +65,10 @@ impl<W: World> Fleet<W> {
     }
 
     fn begin(&mut self, arrival: &Arrival) -> (Call, Time) {
-        let request = Request { fingerprint: Some(Fingerprint(arrival.key)), ..self.request };
-        let call = self.instances[arrival.instance].core.begin(request, self.now);
+        let request = Request { fingerprint: Some(arrival.fingerprint()), ..self.request };
+        let (core, estimate) =
+            (&mut self.instances[arrival.instance].core, self.world.estimate(arrival));
+        let call = core.begin_metered(request, estimate.as_ref(), self.now);
         (call, self.caller.timeout.map_or(Time::NEVER, |timeout| self.now + timeout))
     }
 
@@ -137,11 +143,18 @@ impl<W: World> Fleet<W> {
                 open.calls = 0;
                 Some(pause)
             }
-            Kind::Steady | Kind::Disconnected => None,
+            Kind::Steady | Kind::Disconnected | Kind::Agent { .. } => None,
         };
-        match pause {
-            Some(pause) => self.sleep(place, wakes_at(self.now + pause), Stage::NextCall),
-            None => self.world.end(&self.open.remove(place).arrival, served, self.now),
+        if let Some(pause) = pause {
+            return self.sleep(place, wakes_at(self.now + pause), Stage::NextCall);
+        }
+        self.world.end(&open.arrival, served, self.now);
+        match self.world.sequel(&open.arrival, self.now).filter(|_| served) {
+            Some(sequel) => {
+                (open.arrival, open.calls) = (sequel, 0);
+                self.sleep(place, wakes_at(sequel.at), Stage::Sequel);
+            }
+            None => drop(self.open.remove(place)),
         }
     }
 

@@ -20,6 +20,8 @@ pub fn check(reader: &mut Reader, root: &Node, scenario: &Scenario) {
     check_starts(reader, root, "outages", scenario.outages.iter().map(|each| each.at), end);
     check_starts(reader, root, "loops", scenario.loops.iter().map(|each| each.trouble.at), end);
     check_starts(reader, root, "disconnects", scenario.disconnects.iter().map(|each| each.at), end);
+    check_starts(reader, root, "agents", scenario.agents.iter().map(|each| each.at), end);
+    check_llm(reader, root, scenario);
     check_overlaps(reader, root, &scenario.outages);
     check_backoff(reader, root, &scenario.client);
 }
@@ -75,6 +77,24 @@ fn check_backoff(reader: &mut Reader, root: &Node, client: &Client) {
         let [base, cap] = [client.base, client.cap].map(format_duration);
         report(reader, node, format!("`base` ({base}) is above `cap` ({cap}); raise `cap`"));
     }
+}
+
+fn check_llm(reader: &mut Reader, root: &Node, scenario: &Scenario) {
+    let (key, message) = match scenario.llm {
+        None if !scenario.agents.is_empty() => (
+            "agents",
+            "`agents` need prices; add `llm: {input_price: 2.50, output_price: 10}`".into(),
+        ),
+        Some(_) if scenario.billing.is_some() => {
+            ("billing", "`billing` prices calls and `llm` prices tokens; keep one".into())
+        }
+        Some(llm) if llm.prompt > llm.context => {
+            let [prompt, context] = [llm.prompt, llm.context].map(|it| with_commas(it.into()));
+            ("llm", format!("`prompt` ({prompt}) is above `context` ({context}); raise `context`"))
+        }
+        _ => return,
+    };
+    report(reader, root.get(key), message);
 }
 
 fn items<'n>(reader: &mut Reader, root: &'n Node, list: &str) -> &'n [Node] {

@@ -7,17 +7,20 @@ mod values;
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
+use std::sync::Arc;
 
 use herdguard_config::document::{self, Source};
 use herdguard_config::{Mistake, nearest};
+use herdguard_core::policy::UpstreamPolicy;
 use herdguard_sim::scenario::Scenario;
 
 /// It is a model of its own, and has no file.
 pub const CONTENTION: &str = "contention";
 
-const BUILT_IN: [(&str, &str); 3] = [
+const BUILT_IN: [(&str, &str); 4] = [
     ("retry-storm", include_str!("../scenarios/retry-storm.yaml")),
     ("runaway-loop", include_str!("../scenarios/runaway-loop.yaml")),
+    ("stuck-agent", include_str!("../scenarios/stuck-agent.yaml")),
     ("herd", include_str!("../scenarios/herd.yaml")),
 ];
 
@@ -27,6 +30,8 @@ pub struct NamedScenario {
     pub name: String,
     pub description: String,
     pub scenario: Scenario,
+    /// The guard's `spend` as it was written, and the settings that it gives.
+    pub spend: Option<(String, Arc<UpstreamPolicy>)>,
 }
 
 /// The text of a built-in scenario, or else of the file.

@@ -6,10 +6,10 @@
 use std::time::Duration;
 
 use herdguard_config::document::{Fault, Fields, Node, Reader, Section};
-use herdguard_config::units::{parse_count, parse_money};
-use herdguard_core::policy::{MAX_UNITS, Overage, RetryPolicy};
+use herdguard_config::units::{parse_count, parse_currency, parse_money};
+use herdguard_core::policy::{Currency, MAX_UNITS, Overage, RetryPolicy};
 use herdguard_sim::scenario::{
-    Api, Billing, Client, ColdStart, Disconnect, Loop, Outage, Scenario, Traffic,
+    Agent, Api, Billing, Client, ColdStart, Disconnect, Llm, Loop, Outage, Scenario, Traffic,
 };
 use http::Method;
 
@@ -26,6 +26,8 @@ const MAX_INSTANCES: u32 = 2000;
 const MAX_AT_ONCE: u32 = 100_000;
 const MAX_ITEMS: usize = 100;
 
+const MAX_TOKENS: u32 = 100_000_000;
+
 const ROOT: Section = Section::plain(
     "duration: 5m",
     &[&[
@@ -41,6 +43,9 @@ const ROOT: Section = Section::plain(
         "disconnects",
         "loops",
         "billing",
+        "llm",
+        "agents",
+        "spend",
     ]],
 );
 const TRAFFIC: Section = Section::plain("traffic: {rate: 45/s}", &[&["rate", "method", "path"]]);
@@ -62,6 +67,14 @@ const LOOP: Section = Section::plain(
 );
 const BILLING: Section =
     Section::plain("billing: {price: 950, per: 1000}", &[&["left", "price", "per", "currency"]]);
+const LLM: Section = Section::plain(
+    "llm: {input_price: 2.50, output_price: 10}",
+    &[&["input_price", "output_price", "currency", "prompt", "answer", "context"]],
+);
+const AGENT: Section = Section::plain(
+    "{at: 1m, lasts: 10m, growth: 2000}",
+    &[&["at", "lasts", "count", "tool", "growth", "pause"]],
+);
 
 /// One mapping of the file, with the reader that takes its mistakes.
 struct Mapping<'r, 'a, 'n> {
@@ -138,13 +151,14 @@ pub fn file(reader: &mut Reader, node: &Node, file_name: &str) -> Option<NamedSc
     let mut root = Mapping::new(reader, node, &ROOT);
     let name = root.optional("name", line(100)).unwrap_or_else(|| file_name.to_owned());
     let description = root.optional("description", line(1000)).unwrap_or_default();
+    let spend = root.optional("spend", values::spend);
     let mut scenario = scenario(&mut root)?;
     // A default stands in for a wrong value, and must not be blamed for a conflict.
     if root.reader.faults() == 0 {
         conflicts::check(root.reader, node, &scenario);
     }
     scenario.outages.sort_by_key(|outage| outage.at);
-    Some(NamedScenario { name, description, scenario })
+    Some(NamedScenario { name, description, scenario, spend })
 }
 
 fn scenario(root: &mut Mapping) -> Option<Scenario> {
@@ -161,6 +175,8 @@ fn scenario(root: &mut Mapping) -> Option<Scenario> {
         disconnects: root.list("disconnects", &DISCONNECT, disconnect),
         loops: root.list("loops", &LOOP, runaway_loop),
         billing: root.optional_section("billing", &BILLING).and_then(billing),
+        llm: root.optional_section("llm", &LLM).and_then(llm),
+        agents: root.list("agents", &AGENT, agent),
         traffic: traffic?,
         api: api?,
     })
@@ -243,6 +259,32 @@ fn billing(mut keys: Mapping) -> Option<Billing> {
     let currency = keys.optional("currency", line(16));
     let price = keys.required("price", "950", parse_money)?;
     Some(Billing { left, price: Overage { price, per, currency, max_spend: None } })
+}
+
+fn llm(mut keys: Mapping) -> Option<Llm> {
+    let input_price = keys.required("input_price", "2.50", parse_money);
+    let output_price = keys.required("output_price", "10", parse_money);
+    Some(Llm {
+        currency: keys.optional("currency", parse_currency).unwrap_or(Currency::USD),
+        prompt: keys.optional("prompt", count(1..=MAX_TOKENS)).unwrap_or(1000),
+        answer: keys.optional("answer", count(0..=MAX_TOKENS)).unwrap_or(200),
+        context: keys.optional("context", count(1..=MAX_TOKENS)).unwrap_or(128_000),
+        input_price: input_price?,
+        output_price: output_price?,
+    })
+}
+
+fn agent(keys: &mut Mapping) -> Option<Agent> {
+    let at = keys.required("at", "1m", positive_or_zero);
+    let lasts = keys.required("lasts", "10m", positive);
+    Some(Agent {
+        count: keys.optional("count", count(1..=MAX_AT_ONCE)).unwrap_or(1),
+        tool: keys.optional("tool", line(64)).unwrap_or_else(|| "tool".to_owned()),
+        pause: keys.optional("pause", positive_or_zero).unwrap_or_default(),
+        growth: keys.required("growth", "2000", count(0..=MAX_TOKENS))?,
+        at: at?,
+        lasts: lasts?,
+    })
 }
 
 fn positive(text: &str) -> Parsed<Duration> {

@@ -1,15 +1,17 @@
 //! The values of a scenario file, in the units of the configuration.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
-use herdguard_config::nearest;
 use herdguard_config::units::{
     Invalid, format_duration, parse_count, parse_duration, parse_percent, parse_rate,
 };
-use herdguard_core::policy::{Frequency, MAX_ATTEMPTS, Percent};
+use herdguard_config::{self as config, Overrides, nearest};
+use herdguard_core::policy::{Frequency, MAX_ATTEMPTS, Percent, UpstreamPolicy};
 use herdguard_sim::scenario::Failure;
 use http::Method;
+use serde_json::json;
 
 pub type Parsed<T> = Result<T, Invalid>;
 
@@ -38,6 +40,20 @@ pub fn rate(text: &str) -> Parsed<Frequency> {
         return invalid("must be above zero", "write a rate such as `45/s`");
     }
     Ok(parse_rate(text)?.limit)
+}
+
+/// The settings of an upstream that has this `spend` and nothing else.
+pub fn spend(text: &str) -> Parsed<(String, Arc<UpstreamPolicy>)> {
+    let text = line(100)(text)?;
+    // A limit that is not in USD must come with prices. The scenario's are used in their place.
+    let prices = json!({"default": {"input": 1, "output": 1}});
+    let upstream = json!({"url": "https://api.example", "spend": text, "model_prices": prices});
+    let settings = json!({"upstreams": {"api": upstream}});
+    let loaded = config::parse("spend", &settings.to_string(), &Overrides::default(), &|_| None);
+    match loaded.ok().and_then(|mut loaded| loaded.config.upstreams.pop()) {
+        Some(upstream) => Ok((text, upstream.policy)),
+        None => invalid("is not a limit on spend", "write it like `50 USD/day`"),
+    }
 }
 
 pub fn attempts(text: &str) -> Parsed<u8> {

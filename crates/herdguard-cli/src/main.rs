@@ -57,7 +57,7 @@ enum Command {
     Simulate(simulate::Args),
     /// Put a real program through an outage, and judge its retries
     Drill(drill::Args),
-    /// Watch two incidents play out, with and without the guard
+    /// Watch three incidents play out, with and without the guard
     Demo(demo::Args),
     /// Find dangerous retry code and settings
     Audit(audit::Args),

@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 use herdguard_config::Config;
 use tokio::sync::mpsc;
 
+use crate::alerts::Report;
 use crate::error::ServeError;
 use crate::orders::Order;
 use crate::reporters::Reporters;
@@ -57,10 +58,18 @@ impl Embedded {
         tally::all(&self.shared, &self.reporters.metrics)
     }
 
+    pub fn status(&self) -> wire::Status {
+        admin::status(&self.shared.settings.load(), &self.shared.costs)
+    }
+
+    pub fn firing_alerts(&self) -> Vec<Report> {
+        self.reporters.alerts.firing()
+    }
+
     /// Stops it, and gives its last figures. Those include the calls that the stop has cut.
     pub fn finish(mut self) -> (Vec<Tally>, wire::Status) {
         self.stop();
-        (self.tallies(), admin::status(&self.shared.settings.load(), &self.shared.costs))
+        (self.tallies(), self.status())
     }
 
     fn stop(&mut self) {

@@ -1,5 +1,6 @@
 //! `herdguard demo`.
 
+mod meter;
 mod story;
 
 use std::process::ExitCode;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use herdguard_config::DEFAULT_ADMIN;
 use herdguard_drill::incident::{Incident, Twins};
+use meter::Metered;
 use serde_json::json;
 use story::{Played, Report};
 
@@ -18,9 +20,12 @@ use crate::output::{self, Exit};
 const LENGTHS: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(10)..=Duration::from_secs(600);
 
+/// It does not scale with `--duration`, as the prompt would outgrow a model's context window.
+const AGENT_LENGTH: Duration = Duration::from_secs(5);
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// How long the two incidents take together, from 10s to 10m
+    /// How long the first two incidents take together, from 10s to 10m; the third takes 5s
     #[arg(long, value_name = "D", default_value = "60s", value_parser = length)]
     duration: Duration,
     /// Keep the dashboard up afterwards, until Ctrl-C
@@ -49,10 +54,12 @@ fn play(args: &Args) -> Result<Exit, String> {
     let interrupted = interrupt::flag().map_err(cannot_start)?;
     let storm = Twins::new(Incident::RetryStorm).map_err(cannot_start)?;
     let runaway = Twins::new(Incident::RunawayLoop).map_err(cannot_start)?;
+    let agent = Twins::new(Incident::StuckAgent).map_err(cannot_start)?;
     let url = |twins: &Twins| format!("http://{}", twins.guarded_api());
     let upstreams = json!({
         "courier": {"url": url(&storm), "rate": "60/s", "concurrency": 16},
         "tracking": url(&runaway),
+        "llm": {"url": url(&agent), "spend": "50 USD/day"},
     });
     let guard = Guard::start(&upstreams, args.port)?;
     let dashboard = format!("http://{}/", guard.running.admin);
@@ -62,13 +69,16 @@ fn play(args: &Args) -> Result<Exit, String> {
     for (incident, twins, name, length) in [
         (Incident::RetryStorm, storm, "courier", args.duration * 2 / 3),
         (Incident::RunawayLoop, runaway, "tracking", args.duration / 3),
+        (Incident::StuckAgent, agent, "llm", AGENT_LENGTH),
     ] {
         story::introduce(incident);
         let base = format!("http://{}/{name}", guard.running.calls);
+        let narrate = |scene| story::narrate(incident, scene);
         let [unguarded, guarded] =
-            twins.play(base, length, &interrupted, &story::narrate).ok_or("interrupted")?;
+            twins.play(base, length, &interrupted, &narrate).ok_or("interrupted")?;
         let duration_ms = length.as_millis() as u64;
-        incidents.push(Played { incident, duration_ms, unguarded, guarded });
+        let guard = guarded.billed.is_some().then(|| Metered::read(&guard.running, name));
+        incidents.push(Played { incident, duration_ms, unguarded, guarded, guard });
     }
     output::note("");
     let report = Report { incidents };

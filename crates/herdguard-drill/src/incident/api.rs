@@ -6,13 +6,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use http::{Request, Response, StatusCode};
-use http_body_util::Full;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
+use super::chat::{self, Ledger};
 use crate::mock::{Reset, accept, listen, speak_http};
 
 /// Warm, it serves 80 calls a second.
@@ -26,6 +29,8 @@ const QUEUE: usize = 600;
 const COLD: f64 = 5.0;
 const CALLS_TO_WARM: u32 = 100;
 
+const MAX_BODY: usize = 8 << 20;
+
 /// The connection is reset for any order under this path.
 pub const STUCK: &str = "/v1/track/stuck-";
 
@@ -34,8 +39,9 @@ pub struct State {
     pub down: bool,
     /// The calls to go until it is warm.
     cold: u32,
-    /// When each call came, and whether it was for a stuck order.
+    /// When each call came, and whether it was for a stuck order or a stuck agent.
     pub arrivals: Vec<(Instant, bool)>,
+    pub ledger: Ledger,
 }
 
 pub struct Api {
@@ -77,9 +83,15 @@ impl Api {
         call: Request<Incoming>,
     ) -> Result<Response<Full<Bytes>>, Reset> {
         let stuck = call.uri().path().starts_with(STUCK);
+        let is_chat = call.uri().path() == chat::PATH;
+        let body = Limited::new(call.into_body(), MAX_BODY).collect().await;
+        let body = body.map_err(|_| Reset)?.to_bytes();
+        let prompt = serde_json::from_slice::<Value>(&body).ok().filter(|_| is_chat);
         let down = {
             let mut state = self.state.lock();
-            state.arrivals.push((Instant::now(), stuck));
+            state
+                .arrivals
+                .push((Instant::now(), stuck || prompt.as_ref().is_some_and(chat::has_tools)));
             state.down
         };
         if stuck {
@@ -92,8 +104,13 @@ impl Api {
                 let work = tokio::spawn(async move {
                     self.work().await;
                     drop(place);
+                    prompt.map(|prompt| self.state.lock().ledger.answer(&prompt, body.len()))
                 });
-                work.await.map_err(|_| Reset)?;
+                if let Some(answer) = work.await.map_err(|_| Reset)? {
+                    *response.body_mut() = answer.into();
+                    let json = HeaderValue::from_static("application/json");
+                    response.headers_mut().insert(CONTENT_TYPE, json);
+                }
             }
             _ => *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE,
         }

@@ -1,18 +1,21 @@
-//! The two teams' code, bugs and all. The guarded side runs the same code with another base URL.
+//! The teams' code, bugs and all. The guarded side runs the same code with another base URL.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::Request;
-use http_body_util::{BodyExt, Empty};
+use http::header::CONTENT_TYPE;
+use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::api::STUCK;
+use super::chat;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 const RETRIES: usize = 3;
@@ -24,8 +27,13 @@ const LOOP_DELAY: Duration = Duration::from_millis(110);
 /// A job that has given up goes back into the queue.
 const REQUEUE: Duration = Duration::from_secs(1);
 
+const TOOL: &str = "read_file";
+
+/// Of the file that the agent reads, which makes about 2,000 tokens.
+const LOG_LINES: usize = 200;
+
 enum Outcome {
-    Served,
+    Served(Bytes),
     BadStatus,
     NetworkError,
 }
@@ -41,7 +49,7 @@ pub struct Results {
 
 pub struct Callers {
     base: String,
-    client: Client<HttpConnector, Empty<Bytes>>,
+    client: Client<HttpConnector, Full<Bytes>>,
     pub results: Mutex<Results>,
 }
 
@@ -51,31 +59,42 @@ impl Callers {
         Arc::new(Self { base, client, results: Mutex::default() })
     }
 
-    async fn get(&self, path: &str) -> Outcome {
+    /// A GET, or with a body a POST.
+    async fn call(&self, path: &str, body: Option<&Value>) -> Outcome {
         let call = async {
-            let request = Request::get(format!("{}{path}", self.base)).body(Empty::new()).ok()?;
-            let response = self.client.request(request).await.ok()?;
+            let url = format!("{}{path}", self.base);
+            let request = match body {
+                Some(body) => (Request::post(url).header(CONTENT_TYPE, "application/json"))
+                    .body(body.to_string().into()),
+                None => Request::get(url).body(Full::default()),
+            };
+            let response = self.client.request(request.ok()?).await.ok()?;
             let status = response.status();
-            response.into_body().collect().await.ok().map(|_| status)
+            response.into_body().collect().await.ok().map(|body| (status, body.to_bytes()))
         };
         match timeout(TIMEOUT, call).await {
-            Ok(Some(status)) if status.is_success() => Outcome::Served,
+            Ok(Some((status, body))) if status.is_success() => Outcome::Served(body),
             Ok(Some(_)) => Outcome::BadStatus,
             _ => Outcome::NetworkError,
         }
     }
 
     /// An ordinary request, with fixed retries.
-    pub async fn request(self: Arc<Self>, order: u64) {
+    pub async fn request(self: Arc<Self>, order: u64, is_chat: bool) {
+        let (path, body) = if is_chat {
+            (chat::PATH.to_owned(), Some(prompt(&format!("Where is order {order}?"))))
+        } else {
+            (format!("/v1/track/{order}"), None)
+        };
         for attempt in 0..=RETRIES {
             if attempt > 0 {
                 sleep(RETRY_DELAY).await;
             }
             let sent = Instant::now();
-            let outcome = self.get(&format!("/v1/track/{order}")).await;
+            let outcome = self.call(&path, body.as_ref()).await;
             let mut results = self.results.lock();
             match outcome {
-                Outcome::Served => return results.served.push(Instant::now()),
+                Outcome::Served(_) => return results.served.push(Instant::now()),
                 _ => results.last_trouble = results.last_trouble.max(Some(sent)),
             }
         }
@@ -87,8 +106,8 @@ impl Callers {
         loop {
             let mut tries = 0;
             while tries < MAX_TRIES {
-                match self.get(&format!("{STUCK}{order}")).await {
-                    Outcome::Served => return,
+                match self.call(&format!("{STUCK}{order}"), None).await {
+                    Outcome::Served(_) => return,
                     Outcome::BadStatus => tries += 1,
                     Outcome::NetworkError => tries = 0,
                 }
@@ -97,4 +116,31 @@ impl Callers {
             sleep(REQUEUE).await;
         }
     }
+
+    /// An agent with no limit on its steps. It runs each tool that the model asks for, and sends
+    /// the whole conversation back.
+    pub async fn agent(self: Arc<Self>) {
+        let mut request = prompt("Find out why the build fails.");
+        request["tools"] = json!([{"type": "function", "function": {"name": TOOL}}]);
+        let log = "warning: the lock file is out of date.\n".repeat(LOG_LINES);
+        loop {
+            let Outcome::Served(answer) = self.call(chat::PATH, Some(&request)).await else {
+                sleep(REQUEUE).await;
+                continue;
+            };
+            let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
+            let message = &answer["choices"][0]["message"];
+            let (Some(id), Some(history)) =
+                (message["tool_calls"][0]["id"].as_str(), request["messages"].as_array_mut())
+            else {
+                return;
+            };
+            history.push(message.clone());
+            history.push(json!({"role": "tool", "tool_call_id": id, "content": log}));
+        }
+    }
+}
+
+fn prompt(text: &str) -> Value {
+    json!({"model": chat::MODEL, "max_tokens": 1024, "messages": [{"role": "user", "content": text}]})
 }

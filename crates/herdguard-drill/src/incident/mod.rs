@@ -1,10 +1,11 @@
-//! The retry storm and the runaway loop, on real sockets.
+//! The retry storm, the runaway loop and the stuck agent, on real sockets.
 //!
 //! Each is played on two sides at once: the same requests go straight to one API, and through a
 //! guard to its twin. Only the fault is scripted. The totals are counted at the APIs and callers.
 
 mod api;
 mod callers;
+mod chat;
 
 use std::io;
 use std::net::SocketAddr;
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use herdguard_core::Jitter;
+use herdguard_core::policy::Money;
 use serde::Serialize;
 use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
@@ -21,6 +23,7 @@ use tokio::time::{sleep, sleep_until};
 use crate::background::Background;
 use api::Api;
 use callers::Callers;
+pub use chat::{Billed, Cost};
 
 const STUCK_ORDERS: u64 = 4;
 const GLANCE: Duration = Duration::from_millis(50);
@@ -37,6 +40,7 @@ const BACKLOG: usize = 40;
 pub enum Incident {
     RetryStorm,
     RunawayLoop,
+    StuckAgent,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -44,6 +48,7 @@ pub enum Scene {
     Down(Duration),
     Restarted,
     Stuck(u64),
+    AgentStarted,
     /// Each second: the time so far, and the unguarded and guarded sides.
     Pulse(Duration, [Pulse; 2]),
 }
@@ -54,11 +59,13 @@ pub struct Pulse {
     pub calls: usize,
     pub served: usize,
     pub queued: usize,
+    /// Since the start.
+    pub bill: Money,
 }
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Totals {
-    /// Less the stuck orders, which no side can serve.
+    /// Less the stuck orders and the stuck agent, which no side can help.
     pub requests: usize,
     pub served: usize,
     pub failed: usize,
@@ -66,11 +73,14 @@ pub struct Totals {
     pub unfinished: usize,
     /// All that reached the API.
     pub calls: usize,
-    /// Those during the outage, or for the stuck orders.
+    /// Those during the outage, or for the stuck orders or agent.
     pub doomed_calls: usize,
     pub peak_per_second: usize,
     /// From the restart to the last attempt that failed, if calm followed and no backlog is left.
     pub recovery_ms: Option<u64>,
+    /// From the ledger of an API that bills by tokens.
+    #[serde(flatten)]
+    pub billed: Option<Billed>,
 }
 
 /// Two like APIs, for one incident.
@@ -109,7 +119,6 @@ impl Twins {
         let callers = [format!("http://{}", self.apis[0].address), guard_url].map(Callers::new);
         let sides = [0, 1].map(|side| Side { api: &self.apis[side], callers: &callers[side] });
         let start = Instant::now();
-        let rate = if self.incident == Incident::RetryStorm { 45.0 } else { 2.0 };
         let watch = async {
             let mut due = SECOND;
             while start.elapsed() < length && !interrupted.load(Ordering::Relaxed) {
@@ -124,12 +133,13 @@ impl Twins {
         self.runtime.block_on(async {
             tokio::select! {
                 () = watch => {}
-                () = traffic(&callers, &self.threads, rate) => {}
+                () = self.traffic(&callers, start + length) => {}
                 () = self.fault(&callers, outage, tell) => {}
             }
         });
         let outage = (self.incident == Incident::RetryStorm).then_some(outage);
-        (!interrupted.load(Ordering::Relaxed)).then(|| sides.map(|side| side.totals(outage)))
+        (!interrupted.load(Ordering::Relaxed))
+            .then(|| sides.map(|side| side.totals(self.incident, outage)))
     }
 
     /// Never ends.
@@ -157,24 +167,40 @@ impl Twins {
                 }
                 tell(Scene::Stuck(STUCK_ORDERS));
             }
+            Incident::StuckAgent => {
+                for (side, thread) in callers.iter().zip(&self.threads) {
+                    loops.spawn_on(Arc::clone(side).agent(), &thread.handle);
+                }
+                tell(Scene::AgentStarted);
+            }
         }
         std::future::pending().await
     }
-}
 
-/// Gives both sides the same Poisson arrivals, for ever.
-async fn traffic(callers: &[Arc<Callers>; 2], threads: &[Background; 2], rate: f64) {
-    let mut random = Jitter::new(getrandom::u64().unwrap_or_default());
-    let (mut next, mut requests) = (Instant::now(), JoinSet::new());
-    for order in 1.. {
-        for (side, thread) in callers.iter().zip(threads) {
-            side.results.lock().requests += 1;
-            requests.spawn_on(Arc::clone(side).request(order), &thread.handle);
+    /// Gives both sides the same Poisson arrivals. Never ends.
+    async fn traffic(&self, callers: &[Arc<Callers>; 2], end: Instant) {
+        let (rate, is_chat) = match self.incident {
+            Incident::RetryStorm => (45.0, false),
+            Incident::RunawayLoop => (2.0, false),
+            Incident::StuckAgent => (5.0, true),
+        };
+        let mut random = Jitter::new(getrandom::u64().unwrap_or_default());
+        let (mut next, mut requests) = (Instant::now(), JoinSet::new());
+        for order in 1.. {
+            // A call that the end cut off would be in the guard's count and not yet in the API's.
+            if is_chat && next + SECOND > end {
+                break;
+            }
+            for (side, thread) in callers.iter().zip(&self.threads) {
+                side.results.lock().requests += 1;
+                requests.spawn_on(Arc::clone(side).request(order, is_chat), &thread.handle);
+            }
+            while requests.try_join_next().is_some() {}
+            let uniform = random.up_to(SECOND).as_secs_f64();
+            next += Duration::try_from_secs_f64(-(1.0 - uniform).ln() / rate).unwrap_or_default();
+            sleep_until(next.into()).await;
         }
-        while requests.try_join_next().is_some() {}
-        let uniform = random.up_to(SECOND).as_secs_f64();
-        next += Duration::try_from_secs_f64(-(1.0 - uniform).ln() / rate).unwrap_or_default();
-        sleep_until(next.into()).await;
+        std::future::pending().await
     }
 }
 
@@ -192,10 +218,11 @@ impl Side<'_> {
             calls: state.arrivals.iter().rev().take_while(|(at, _)| recent(at)).count(),
             served: results.served.iter().rev().take_while(|at| recent(at)).count(),
             queued: self.api.queued(),
+            bill: state.ledger.cost(),
         }
     }
 
-    fn totals(self, outage: Option<(Instant, Instant)>) -> Totals {
+    fn totals(self, incident: Incident, outage: Option<(Instant, Instant)>) -> Totals {
         let (state, results) = (self.api.state.lock(), self.callers.results.lock());
         let arrivals = &state.arrivals;
         let doomed = |&&(at, stuck): &&(Instant, bool)| {
@@ -219,6 +246,7 @@ impl Side<'_> {
             doomed_calls: arrivals.iter().filter(doomed).count(),
             peak_per_second: arrivals.iter().enumerate().map(within_a_second).max().unwrap_or(0),
             recovery_ms: recovery,
+            billed: (incident == Incident::StuckAgent).then(|| state.ledger.billed()),
         }
     }
 }

@@ -290,6 +290,83 @@ tests:
         exp_samples:
           - {labels: '{alertname="HerdguardUsageDrift", target="courier", per="month"}', value: 1}
 
+  - name: the limit over all upstreams, counted once, warns and then refuses short of its end
+    interval: 30s
+    input_series:
+      - series: 'herdguard_spend_limit{target="*", per="day", currency="USD", instance="a"}'
+        values: 50+0x24
+      - series: 'herdguard_spend_limit{target="*", per="day", currency="USD", instance="b"}'
+        values: 50+0x24
+      - series: 'herdguard_spend_used{target="*", per="day", currency="USD", instance="a"}'
+        values: 30+0x13 46+0x3 49.9+0x6
+      - series: 'herdguard_spend_used{target="*", per="day", currency="USD", instance="b"}'
+        values: 30+0x13 46+0x3 49.9+0x6
+      - series: 'herdguard_spend_forecast{target="*", per="day", currency="USD", instance="a"}'
+        values: 80+0x24
+      - series: 'herdguard_spend_forecast{target="*", per="day", currency="USD", instance="b"}'
+        values: 80+0x24
+      - series: 'herdguard_alerts_firing{target="*", rule="spend-spent", instance="a"}'
+        values: 0+0x17 1+0x6
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="HerdguardSpendPace", target="*", per="day"}', value: 1}
+      - expr: *firing
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{alertname="HerdguardSpendPace", target="*", per="day"}', value: 1}
+          - {labels: '{alertname="HerdguardSpendLow", target="*", per="day"}', value: 1}
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="HerdguardSpendLow", target="*", per="day"}', value: 1}
+          - {labels: '{alertname="HerdguardSpendSpent", target="*"}', value: 1}
+
+  - name: the cap on one run has no pace, and is spent once it is passed
+    interval: 30s
+    input_series:
+      - series: 'herdguard_spend_limit{target="this run", per="run", currency="USD", instance="a"}'
+        values: 5+0x16
+      - series: 'herdguard_spend_used{target="this run", per="run", currency="USD", instance="a"}'
+        values: 2+0x13 5.1+0x2
+      - series: 'herdguard_spend_forecast{target="this run", per="run", currency="USD", instance="a"}'
+        values: 900+0x16
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 6m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{alertname="HerdguardSpendSpent", target="this run"}', value: 1}
+
+  - name: an unmetered call, a model with no price and a stuck agent
+    interval: 30s
+    input_series:
+      - series: 'herdguard_unmetered_calls_total{target="openai", instance="a"}'
+        values: 0 0 1+0x130
+      - series: 'herdguard_alerts_firing{target="gemini", rule="unpriced", instance="a"}'
+        values: 0 0 1 0
+      - series: 'herdguard_alerts_firing{target="gemini", rule="agent-loop", instance="a"}'
+        values: 0 0 1 0
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 30s
+        exp_samples: []
+      - expr: *firing
+        eval_time: 1m
+        exp_samples:
+          - {labels: '{alertname="HerdguardUnpriced", target="openai"}', value: 1}
+          - {labels: '{alertname="HerdguardUnpriced", target="gemini"}', value: 1}
+          - {labels: '{alertname="HerdguardAgentLoop", target="gemini"}', value: 1}
+      - expr: *firing
+        eval_time: 65m
+        exp_samples: []
+
   - name: the guard's own troubles
     interval: 30s
     input_series:

@@ -1,8 +1,8 @@
 # Prometheus rules for herdguard. Test them with `promtool test rules alerts.test.yaml`.
 # docs/runbook.md has an entry for each alert.
 #
-# Counters are summed over instances. A quota gauge already holds the whole fleet's figure on every
-# instance, so it takes `max`. The windows assume a scrape at least every 30 s.
+# Counters are summed over instances. A quota or spend gauge already holds the whole fleet's figure
+# on every instance, so it takes `max`. The windows assume a scrape at least every 30 s.
 groups:
   - name: herdguard-traffic
     rules:
@@ -147,6 +147,65 @@ groups:
           summary: The provider of {{ $labels.target }} counts more than the guard sent.
           description: Look for calls that bypass the guard, or a leaked key.
 
+  # The target `*` is the limit over all upstreams.
+  - name: herdguard-spend
+    rules:
+      - record: target_route_per:herdguard_spend_limit:max
+        expr: max by (target, route, per) (herdguard_spend_limit)
+
+      - record: target_route_per:herdguard_spend_used:ratio
+        expr: |
+          max by (target, route, per) (herdguard_spend_used)
+          / (target_route_per:herdguard_spend_limit:max > 0)
+
+      # A call that would not fit is refused, so the use seldom reaches the limit. The guard's
+      # detector sees those refusals, and knows which limit caused them.
+      - alert: HerdguardSpendSpent
+        expr: |
+          max by (target) (target_route_per:herdguard_spend_used:ratio) >= 1
+          or max by (target) (herdguard_alerts_firing{rule="spend-spent"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A spend limit of {{ $labels.target }} is refusing calls.
+          description: Find what spent it with `herdguard status`. Raise it, or wait for its reset.
+
+      - alert: HerdguardSpendPace
+        expr: |
+          max by (target, route, per) (herdguard_spend_forecast{per!="run"})
+            > 1.1 * target_route_per:herdguard_spend_limit:max
+          and target_route_per:herdguard_spend_used:ratio >= 0.1 < 1
+          unless on (target) herdguard_alerts_firing{rule="spend-spent"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: At this pace {{ $labels.target }} reaches its spend limit within the {{ $labels.per }}.
+          description: Slow the callers down, or raise the limit.
+
+      - alert: HerdguardSpendLow
+        expr: target_route_per:herdguard_spend_used:ratio >= 0.9 < 1
+        labels: {severity: warning}
+        annotations:
+          summary: A tenth or less of this {{ $labels.per }}'s spend limit of {{ $labels.target }} is left.
+          description: Slow the callers down, or raise the limit.
+
+      # No metric counts the calls at the default price, so the guard's detector is relayed too.
+      - alert: HerdguardUnpriced
+        expr: |
+          sum by (target) (increase(herdguard_unmetered_calls_total[1h])) > 0
+          or max by (target) (herdguard_alerts_firing{rule="unpriced"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Calls to {{ $labels.target }} are unmetered, or charged the default price.
+          description: The guard's /api/alerts names one. Set its price, or refuse such calls.
+
+      # Only the guard can read an agent's history, so this relays its detector.
+      - alert: HerdguardAgentLoop
+        expr: max by (target) (herdguard_alerts_firing{rule="agent-loop"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: An agent that calls {{ $labels.target }} keeps repeating the same steps.
+          description: The guard's log and its /api/alerts name the tool. Stop the agent.
+
   - name: herdguard-health
     rules:
       - alert: HerdguardDown
@@ -163,7 +222,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The guard at {{ $labels.instance }} cannot reach its store.
-          description: Calls under a quota are refused once its lease is spent.
+          description: Calls under a quota or a spend limit are refused once its lease is spent.
 
       - alert: HerdguardAlertsUndelivered
         expr: |

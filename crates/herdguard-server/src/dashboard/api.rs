@@ -2,11 +2,13 @@
 //! Times are in Unix seconds, as the charts take them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::response::{IntoResponse, Response};
-use herdguard_core::Time;
+use herdguard_core::policy::{Unit, UpstreamPolicy};
+use herdguard_core::{LimitId, Time, Usage};
 use herdguard_proxy::OwnAnswer;
 use http::StatusCode;
 use jiff::Timestamp;
@@ -14,29 +16,63 @@ use serde_json::{Map, Value, json};
 
 use super::Dashboard;
 use super::assets::CHARTS_PROBLEM;
+use super::burn::Burns;
 use super::traffic::{Counts, KEPT, second_of};
 use crate::shared::Shared;
 
 type PageState = State<(Arc<Dashboard>, Arc<Shared>)>;
 
+const MINUTE: Duration = Duration::from_secs(60);
+
 fn wall_clock() -> f64 {
     Timestamp::now().as_duration().as_secs_f64()
 }
 
-/// The last minute of each upstream that has ever been called.
+/// Money is given in whole units of its currency. The limits over all upstreams have no `policy`.
+fn burns(burns: &Burns, limits: &[(LimitId, Usage)], policy: Option<&UpstreamPolicy>) -> Value {
+    let each = limits.iter().filter_map(|(id, usage)| {
+        let (kind, scale) = match id.unit {
+            Unit::QuotaUnits => ("quota", 1.0),
+            Unit::Money => ("spend", 1e9),
+        };
+        let samples = burns.samples(*id)?.iter().map(|&(at, used)| (at, used as f64 / scale));
+        Some(json!({
+            "samples": samples.collect::<Vec<_>>(),
+            "kind": kind,
+            "route": policy.and_then(|policy| policy.route(id.route())).map(|route| &route.name),
+            "per": id.per.name(),
+            "start": usage.period.start.as_second(),
+            "end": usage.period.end.as_second(),
+            "since": usage.since.max(usage.period.start).as_second(),
+            "at": usage.at.as_second(),
+        }))
+    });
+    each.collect()
+}
+
+/// The last minute of each upstream that has ever been called, and the limits over all of them.
 pub async fn overview(State((dashboard, shared)): PageState) -> Json<Value> {
     let settings = shared.settings.load();
     let minutes = settings.targets().filter_map(|(name, target)| {
         let history = dashboard.history(name)?;
         let records = history.records.lock();
-        let minute = records.called.then(|| records.traffic.total(target.guard().now(), 60))?;
-        Some((name.to_owned(), json!(minute)))
+        let now = target.guard().now();
+        let Counts { offered, sent, refused } =
+            records.called.then(|| records.traffic.total(now, MINUTE.as_secs()))?;
+        let recent = records.last_refused.iter().filter(|(_, at)| now.since(**at) <= MINUTE);
+        let reasons: Vec<_> = recent.map(|(reason, _)| reason).collect();
+        let minute =
+            json!({ "offered": offered, "sent": sent, "refused": refused, "reasons": reasons });
+        Some((name.to_owned(), minute))
     });
+    let totals = dashboard.sample_totals(&settings);
+    let burns = burns(&dashboard.totals.lock(), &totals, None);
     Json(json!({
         "now": wall_clock(),
         "callers": *dashboard.callers.lock(),
         "charts_problem": Some(CHARTS_PROBLEM).filter(|problem| !problem.is_empty()),
         "last_minute": minutes.collect::<Map<_, _>>(),
+        "burns": burns,
     }))
 }
 
@@ -67,18 +103,7 @@ pub async fn upstream(State((dashboard, shared)): PageState, Path(name): Path<St
         })
     });
     let held: Vec<_> = held.collect();
-    let burns = state.quotas.iter().filter_map(|(id, usage)| {
-        Some(json!({
-            "samples": records.burns.get(id)?.samples(),
-            "route": target.guard().policy().route_name(id.route()),
-            "per": id.per.name(),
-            "start": usage.period.start.as_second(),
-            "end": usage.period.end.as_second(),
-            "since": usage.since.max(usage.period.start).as_second(),
-            "at": usage.at.as_second(),
-        }))
-    });
-    let burns: Vec<_> = burns.collect();
+    let burns = burns(&records.burns, &state.quotas, Some(target.guard().policy()));
     // Calls wait on this lock.
     drop(records);
 

@@ -1,18 +1,42 @@
-//! Samples of one quota's use in its current period.
+//! Samples of the use of quotas and `spend` limits in their current periods.
+
+use std::collections::BTreeMap;
+
+use herdguard_core::policy::Per;
+use herdguard_core::{LimitId, Usage};
 
 const MAX_SAMPLES: usize = 128;
 
-/// Times are in Unix seconds.
 #[derive(Default)]
-pub struct Burn {
+pub struct Burns(BTreeMap<LimitId, Burn>);
+
+/// Times are in Unix seconds, and the use is in the limit's own unit.
+#[derive(Default)]
+struct Burn {
     period_start: i64,
     /// The least time between samples. It grows as they are thinned, so any period fits.
     gap: i64,
     samples: Vec<(i64, u64)>,
 }
 
+impl Burns {
+    /// Forgets any limit that is not among these. The cap on one run has no period to draw.
+    pub fn sample(&mut self, limits: &[(LimitId, Usage)]) {
+        let mut before = std::mem::take(&mut self.0);
+        for (id, usage) in limits.iter().filter(|(id, _)| id.per != Per::Run) {
+            let mut burn = before.remove(id).unwrap_or_default();
+            burn.sample(usage.period.start.as_second(), usage.at.as_second(), usage.used);
+            self.0.insert(*id, burn);
+        }
+    }
+
+    pub fn samples(&self, id: LimitId) -> Option<&[(i64, u64)]> {
+        self.0.get(&id).map(Burn::samples)
+    }
+}
+
 impl Burn {
-    pub fn sample(&mut self, period_start: i64, at: i64, used: u64) {
+    fn sample(&mut self, period_start: i64, at: i64, used: u64) {
         if self.period_start != period_start {
             *self = Self { period_start, ..Self::default() };
         }
@@ -29,7 +53,7 @@ impl Burn {
         }
     }
 
-    pub fn samples(&self) -> &[(i64, u64)] {
+    fn samples(&self) -> &[(i64, u64)] {
         &self.samples
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use herdguard_core::{Event, EventKind, LimitId, Reason, Snapshot, Time};
+use herdguard_core::{Event, EventKind, Reason, Snapshot, Time};
 use herdguard_runtime::driver::{Context, Guard, Observer};
 use parking_lot::Mutex;
 
-use super::burn::Burn;
+use super::burn::Burns;
 use super::holds::Holds;
 use super::outages::Outages;
 use super::traffic::{Counts, Traffic};
@@ -24,7 +24,9 @@ pub struct Records {
     pub traffic: Traffic,
     pub outages: Outages,
     pub holds: Holds,
-    pub burns: BTreeMap<LimitId, Burn>,
+    pub burns: Burns,
+    /// When a call was last refused, by the refusal's code.
+    pub last_refused: BTreeMap<&'static str, Time>,
 }
 
 impl History {
@@ -32,7 +34,7 @@ impl History {
         Self { began: Instant::now(), records: Mutex::default() }
     }
 
-    /// Does what no event prompts: samples the quotas, and drops what has aged.
+    /// Does what no event prompts: samples the limits, and drops what has aged.
     pub fn refresh(&self, guard: &Guard) -> (Time, Snapshot) {
         // Asking the guard can report events, so it comes before the lock.
         let (now, state) = (guard.now(), guard.status().state);
@@ -44,13 +46,7 @@ impl History {
         records.traffic.forget(now);
         records.outages.forget(now);
         records.holds.forget(now);
-
-        let mut before = std::mem::take(&mut records.burns);
-        for (id, usage) in &state.quotas {
-            let mut burn = before.remove(id).unwrap_or_default();
-            burn.sample(usage.period.start.as_second(), usage.at.as_second(), usage.used);
-            records.burns.insert(*id, burn);
-        }
+        records.burns.sample(&state.quotas);
         (now, state)
     }
 }
@@ -87,6 +83,7 @@ impl Records {
             }
             (EventKind::Refused(refusal), request) => {
                 self.traffic.count(at, Counts { refused: 1, ..Counts::NONE });
+                self.last_refused.insert(refusal.reason.code(), at);
                 // A hold that another instance began is first seen here.
                 let failures = match refusal.reason {
                     Reason::Loop { failures } => Some(failures),

@@ -18,10 +18,13 @@ use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use herdguard_config::Config;
+use herdguard_core::{LimitId, Usage};
+use herdguard_proxy::Settings;
 use herdguard_runtime::driver::Observer;
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, X_CONTENT_TYPE_OPTIONS};
 use parking_lot::Mutex;
 
+use self::burn::Burns;
 use self::history::History;
 use crate::shared::Shared;
 
@@ -36,6 +39,8 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 pub struct Dashboard {
     /// Each guard owns its history, which so lasts through a reload and ends with the guard.
     histories: Mutex<HashMap<String, Weak<History>>>,
+    /// Of the limits over all upstreams.
+    totals: Mutex<Burns>,
     callers: Mutex<Option<SocketAddr>>,
 }
 
@@ -64,6 +69,14 @@ impl Dashboard {
             .with_state((Arc::clone(self), Arc::clone(shared)))
     }
 
+    /// Gives the limits over all upstreams, as they were sampled.
+    fn sample_totals(&self, settings: &Settings) -> Vec<(LimitId, Usage)> {
+        let limits = settings.totals.iter().flat_map(|guard| guard.status().state.quotas);
+        let limits: Vec<_> = limits.collect();
+        self.totals.lock().sample(&limits);
+        limits
+    }
+
     fn history(&self, upstream: &str) -> Option<Arc<History>> {
         self.histories.lock().get(upstream)?.upgrade()
     }
@@ -76,6 +89,7 @@ async fn sample(dashboard: Weak<Dashboard>, shared: Weak<Shared>) {
                 history.refresh(target.guard());
             }
         }
+        dashboard.sample_totals(&shared.settings.load());
         drop((dashboard, shared));
         tokio::time::sleep(SAMPLE_EVERY).await;
     }

@@ -3,12 +3,11 @@
 use std::collections::VecDeque;
 
 use herdguard_core::Time;
-use serde::Serialize;
 
 /// How many whole seconds the page can look back.
 pub const KEPT: u64 = 15 * 60;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Counts {
     pub offered: u32,
     /// Attempts, so retries count.

@@ -6,9 +6,17 @@
  *   runs_out_at: string?, overage: number, spend: string?}} Forecast
  * @typedef {{route: string?, per: string, limit: number, on_limit: string, currency: string?,
  *   used: number?, remaining: number?, drift: number?, spend: string?, forecast: Forecast?}} Quota
+ * @typedef {{per_day: string, affordable_per_day: string, projected: string,
+ *   runs_out_at: string?}} SpendForecast
+ * @typedef {{route: string?, per: string, limit: string, currency: string, used: string?,
+ *   reserved: string?, remaining: string?, forecast: SpendForecast?}} Spend
+ * @typedef {{model: string?, calls: number, estimated_calls: number, unpriced_calls: number,
+ *   input_tokens: number, cached_input_tokens: number, cache_write_tokens: number,
+ *   output_tokens: number, cost: string}} Model
  * @typedef {Health & {name: string, url: string, paused: boolean, in_flight: number,
- *   waiting: number, quotas: Quota[], routes: (Health & {name: string})[]}} Upstream
- * @typedef {{version: string, upstreams: Upstream[],
+ *   waiting: number, quotas: Quota[], routes: (Health & {name: string})[], spend: Spend[],
+ *   currency: string, unmetered: number, models: Model[]}} Upstream
+ * @typedef {{version: string, upstreams: Upstream[], spend: Spend[], price_table: {date: string},
  *   store: {shared: boolean, healthy: boolean, error: string?, fleet_size: number}}} Status
  *
  * @typedef {{rule: string, upstream: string, route: string?, request: string?, summary: string,
@@ -16,11 +24,12 @@
  * @typedef {{firing: Alert[], recent: Alert[]}} Alerts
  *
  * @typedef {{offered: number, sent: number, refused: number}} Counts
+ * @typedef {Counts & {reasons: string[]}} Minute
  * @typedef {{now: number, callers: string, charts_problem: string?,
- *   last_minute: Record<string, Counts>}} Overview
+ *   last_minute: Record<string, Minute>, burns: Burn[]}} Overview
  * @typedef {{id: string, request: string, failures: number?, refused: number, wait: number}} Hold
- * @typedef {{route: string, per: string, start: number, end: number, since: number, at: number,
- *   samples: [number, number][]}} Burn
+ * @typedef {{kind: "quota" | "spend", route: string?, per: string, start: number, end: number,
+ *   since: number, at: number, samples: [number, number][]}} Burn
  * @typedef {{traffic: {end: number, offered: number[], sent: number[], refused: number[]},
  *   outages: [number, number?][], held: Hold[], burns: Burn[]}} History
  */

@@ -78,7 +78,7 @@ export class Chart {
       hooks,
       scales: {
         x: { range: () => this.#range },
-        y: { range: (_, least, most) => [Math.min(0, least * 1.1), Math.max(1, most * 1.08)] },
+        y: { range: (_, least, most) => [Math.min(0, least * 1.1), most > 0 ? most * 1.08 : 1] },
       },
       axes: [
         {
@@ -91,7 +91,7 @@ export class Chart {
         },
         {
           ...axis,
-          size: 46,
+          size: (_, labels) => Math.max(46, ...(labels ?? []).map(({ length }) => 16 + 7 * length)),
           grid: { stroke: () => color("line"), width: 1 },
           values: (_, values) => values.map((value) => compact(value || 0)),
         },

@@ -1,10 +1,13 @@
 /** The chosen upstream. */
 
-/** @import {History, Hold, Overview} from "./api.js" */
+/** @import {History, Hold, Overview, Status} from "./api.js" */
 /** @import {Row} from "./health.js" */
 import { announce, find, list, write } from "./dom.js";
 import { count, duration, plural } from "./format.js";
+import { isMetered } from "./health.js";
+import { showModels } from "./models.js";
 import { showQuota } from "./quota.js";
+import { showSpend } from "./spend.js";
 import { showTraffic } from "./traffic.js";
 
 /**
@@ -45,8 +48,9 @@ function showHeld(holds, held) {
  * @param {Row} row
  * @param {History} history
  * @param {Overview} overview
+ * @param {Status} status
  */
-export function showDetail({ upstream, minute, held, troubles, state }, history, overview) {
+export function showDetail({ upstream, minute, held, troubles, state }, history, overview, status) {
   const { name, url, paused, in_flight, waiting } = upstream;
   write(find("#name"), name);
   const load = [`${count(in_flight)}\u00a0in\u00a0flight`, `${count(waiting)}\u00a0waiting`];
@@ -69,6 +73,11 @@ export function showDetail({ upstream, minute, held, troubles, state }, history,
   find("#traffic").hidden = !minute;
   if (minute) showTraffic(history);
   else showEmpty(upstream, overview.callers);
-  showQuota(name, upstream.quotas, history.burns);
+  const reasons = minute?.reasons.join(", ");
+  write(find("#reasons"), reasons ? `Refused in the last minute for: ${reasons}` : "");
+  showSpend(upstream, history.burns);
+  showModels(upstream, status.price_table.date);
+  showQuota(upstream, history.burns);
+  find("#no-limits").hidden = upstream.quotas.length > 0 || isMetered(upstream);
   showHeld(history.held, held);
 }

@@ -35,10 +35,17 @@ export function announce(element, text, tone) {
 
 /**
  * @param {HTMLElement} link
- * @param {string} name
+ * @param {string?} name The upstream. With none, the link is plain text.
  */
 export function linkTo(link, name) {
-  link.setAttribute("href", `#/${name}`);
+  if (name) link.setAttribute("href", `#/${name}`);
+  else link.removeAttribute("href");
+}
+
+/** @param {string} template */
+export function copy(template) {
+  const { content } = /** @type {HTMLTemplateElement} */ (find(template));
+  return document.importNode(find("*", content), true);
 }
 
 /**
@@ -51,12 +58,11 @@ export function linkTo(link, name) {
  * @param {(row: HTMLElement, item: T) => void} fill
  */
 export function list(parent, template, items, keyOf, fill) {
-  const { content } = /** @type {HTMLTemplateElement} */ (find(template));
   const children = /** @type {HTMLElement[]} */ ([...parent.children]);
   const old = new Map(children.map((row) => [row.dataset.key, row]));
   const rows = items.map((item) => {
     const key = keyOf(item);
-    const row = old.get(key) ?? document.importNode(find("*", content), true);
+    const row = old.get(key) ?? copy(template);
     old.delete(key);
     row.dataset.key = key;
     fill(row, item);

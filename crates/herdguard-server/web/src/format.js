@@ -23,11 +23,12 @@ const tiny = numbers({ maximumSignificantDigits: 2 });
 export const parseTime = (text) => Date.parse(text) / 1000;
 
 /**
- * @param {number} amount
+ * @param {number | string} figure
  * @param {string?} currency
  */
-export function money(amount, currency) {
-  const spell = Number.isInteger(amount) ? count : amount < 0.01 ? tiny : cents;
+export function money(figure, currency) {
+  const amount = Number(figure);
+  const spell = Number.isInteger(amount) ? count : amount < 0.1 ? tiny : cents;
   return `${spell(amount)} ${currency ?? ""}`.trim();
 }
 
@@ -36,6 +37,9 @@ export function money(amount, currency) {
  * @param {string} noun
  */
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+/** @param {string} per */
+export const every = (per) => `${per === "hour" ? "an" : "a"} ${per}`;
 
 /** @param {number} seconds */
 export function duration(seconds) {

@@ -1,12 +1,12 @@
-/** Decides what is wrong with each upstream, and which needs attention first. */
+/** Decides what is wrong with each upstream and total, and which needs attention first. */
 
-/** @import {Alert, Alerts, Counts, Overview, Quota, Status, Upstream} from "./api.js" */
+/** @import {Alert, Alerts, Minute, Overview, Quota, Spend, Status, Upstream} from "./api.js" */
 import { plural, sum } from "./format.js";
 
 /**
  * @typedef {{tone: "bad" | "warn" | "good" | "idle", text: string, rule?: string}} Condition
- * @typedef {{upstream: Upstream, minute: Counts | undefined, held: number,
- *   troubles: Condition[], state: Condition}} Row
+ * @typedef {{name: string, troubles: Condition[], state: Condition}} Verdict
+ * @typedef {Verdict & {upstream: Upstream, minute: Minute | undefined, held: number}} Row
  */
 
 const ORDER = ["bad", "warn", "good", "idle"];
@@ -15,7 +15,26 @@ const ORDER = ["bad", "warn", "good", "idle"];
 const WORRYING_SHARE_REFUSED = 0.1;
 
 /** These rules give notice; the others mean that calls are going wrong now. */
-const WARNINGS = ["quota-pace", "quota-low", "usage-drift"];
+const WARNINGS = ["quota-pace", "quota-low", "usage-drift", "spend-pace", "spend-low", "unpriced"];
+
+/** The names that alerts give to the limits over all upstreams. No upstream can have either. */
+const [ALL, RUN] = ["*", "this run"];
+
+/** @param {string} name */
+export const isTotal = (name) => name === ALL || name === RUN;
+
+/** @param {string} name */
+export const placeTitle = (name) => (name === ALL ? "all upstreams" : name);
+
+/** @param {Spend} spend */
+export const isSpent = ({ remaining }) => remaining !== null && Number(remaining) === 0;
+
+/** @param {Upstream} upstream */
+export const isMetered = ({ spend, models, unmetered }) =>
+  spend.length + models.length + unmetered > 0;
+
+/** @type {(a: Condition, b: Condition) => number} */
+export const worstFirst = (a, b) => ORDER.indexOf(a.tone) - ORDER.indexOf(b.tone);
 
 /** @param {Alert} alert */
 export const toneOf = (alert) => (WARNINGS.includes(alert.rule) ? "warn" : "bad");
@@ -39,12 +58,60 @@ function quotaTroubles({ remaining, forecast, on_limit, limit }) {
 }
 
 /**
+ * A spend limit seldom reaches zero, as it refuses a call that would not fit. Its alert says so.
+ * @param {Spend[]} limits
+ * @param {Alert[]} firing
+ * @returns {Condition[]}
+ */
+function spendTroubles(limits, firing) {
+  return limits.flatMap(/** @returns {Condition[]} */ (spend) => {
+    const on = spend.route ? ` on ${spend.route}` : "";
+    const rule = "spend-spent";
+    if (isSpent(spend) || firing.some((it) => it.rule === rule && it.route === spend.route)) {
+      return [{ tone: "bad", text: `Spend limit reached${on}`, rule }];
+    }
+    const text = `Spend limit will run out${on}`;
+    return spend.forecast?.runs_out_at ? [{ tone: "warn", text, rule: "spend-pace" }] : [];
+  });
+}
+
+/**
  * The state comes first, as it is known at once and also where a rule is turned off.
+ * @param {Condition[]} state
+ * @param {Alert[]} firing
+ */
+function withAlerts(state, firing) {
+  const found = [...state];
+  for (const alert of firing) {
+    if (found.some(({ rule }) => rule === alert.rule)) continue;
+    // That alert goes on for a while after the breaker has closed, in case it opens again.
+    if (alert.rule === "breaker-open") found.push({ tone: "warn", text: "Breaker was open" });
+    else found.push({ tone: toneOf(alert), text: ruleTitle(alert.rule), rule: alert.rule });
+  }
+  return [...new Map(found.map((each) => [each.text, each])).values()].sort(worstFirst);
+}
+
+/**
+ * The limits over all upstreams that need attention.
+ * @param {Status} status
+ * @param {Alerts} alerts
+ * @returns {Verdict[]}
+ */
+export function assessTotals(status, alerts) {
+  return [RUN, ALL].flatMap((name) => {
+    const limits = status.spend.filter(({ per }) => (per === "run") === (name === RUN));
+    const firing = alerts.firing.filter((alert) => alert.upstream === name);
+    const troubles = withAlerts(spendTroubles(limits, firing), firing);
+    return troubles.length ? [{ name, troubles, state: troubles[0] }] : [];
+  });
+}
+
+/**
  * @param {Upstream} upstream
  * @param {number} held
  * @param {Alert[]} firing
  */
-function troublesOf(upstream, held, firing) {
+function stateOf(upstream, held, firing) {
   /** @type {Condition[]} */
   const found = upstream.paused ? [{ tone: "warn", text: "Paused" }] : [];
   for (const place of [upstream, ...upstream.routes]) {
@@ -60,15 +127,8 @@ function troublesOf(upstream, held, firing) {
     if (place.provider_pauses) found.push({ tone: "warn", text: `Provider asked to wait${on}` });
   }
   if (held) found.push({ tone: "warn", text: `${plural(held, "request")} held` });
-  found.push(...upstream.quotas.flatMap(quotaTroubles));
-  for (const alert of firing) {
-    if (found.some(({ rule }) => rule === alert.rule)) continue;
-    // That alert goes on for a while after the breaker has closed, in case it opens again.
-    if (alert.rule === "breaker-open") found.push({ tone: "warn", text: "Breaker was open" });
-    else found.push({ tone: toneOf(alert), text: ruleTitle(alert.rule), rule: alert.rule });
-  }
-  const distinct = [...new Map(found.map((each) => [each.text, each])).values()];
-  return distinct.sort((a, b) => ORDER.indexOf(a.tone) - ORDER.indexOf(b.tone));
+  return [...found, ...upstream.quotas.flatMap(quotaTroubles),
+    ...spendTroubles(upstream.spend, firing)];
 }
 
 /**
@@ -76,22 +136,31 @@ function troublesOf(upstream, held, firing) {
  * @param {Status} status
  * @param {Alerts} alerts
  * @param {Overview} overview
+ * @param {Verdict[]} totals
  * @returns {Row[]}
  */
-export function assess(status, alerts, overview) {
+export function assess(status, alerts, overview, totals) {
+  const spent = totals.find(({ state }) => state.rule === "spend-spent");
   const minutes = new Map(Object.entries(overview.last_minute));
   const rows = status.upstreams.map((upstream) => {
     const minute = minutes.get(upstream.name);
     const held = sum([upstream, ...upstream.routes].map((place) => place.held));
     const firing = alerts.firing.filter((alert) => alert.upstream === upstream.name);
-    const troubles = troublesOf(upstream, held, firing);
+    const state = stateOf(upstream, held, firing);
+    const refusedForSpend = minute?.reasons.includes("spend");
+    if (spent && (refusedForSpend || isMetered(upstream))) {
+      state.push({ tone: "bad", text: `Spend limit of ${placeTitle(spent.name)} reached` });
+    } else if (refusedForSpend && !state.some(({ rule }) => rule === "spend-spent")) {
+      state.push({ tone: "warn", text: "Calls refused for spend" });
+    }
+    const troubles = withAlerts(state, firing);
     if (!troubles.length && minute && minute.refused > minute.offered * WORRYING_SHARE_REFUSED) {
       troubles.push({ tone: "warn", text: "Many calls refused" });
     }
     /** @type {Condition} */
     const calm = minute?.offered ? { tone: "good", text: "OK" }
       : { tone: "idle", text: minute ? "Idle" : "No calls yet" };
-    return { upstream, minute, held, troubles, state: troubles[0] ?? calm };
+    return { name: upstream.name, upstream, minute, held, troubles, state: troubles[0] ?? calm };
   });
-  return rows.sort((a, b) => ORDER.indexOf(a.state.tone) - ORDER.indexOf(b.state.tone));
+  return rows.sort((a, b) => worstFirst(a.state, b.state));
 }

@@ -4,7 +4,7 @@
 /** @import {Row} from "./health.js" */
 import { announce, find, linkTo, list, write } from "./dom.js";
 import { count, duration, parseTime } from "./format.js";
-import { ruleTitle, toneOf } from "./health.js";
+import { isTotal, placeTitle, ruleTitle, toneOf } from "./health.js";
 
 const MOST_UPSTREAMS = 50;
 const FILTER_ABOVE = 6;
@@ -58,8 +58,8 @@ export function showAlerts({ firing, recent }, now) {
     const { upstream, route, ended_at } = alert;
     const when = `${ended_at ? "ended" : "began"} ${duration(now - lastChange(alert))} ago`;
     write(find(".rule", item), ruleTitle(alert.rule));
-    write(find("a", item), route ? `${upstream}/${route}` : upstream);
-    linkTo(find("a", item), upstream);
+    write(find("a", item), route ? `${upstream}/${route}` : placeTitle(upstream));
+    linkTo(find("a", item), isTotal(upstream) ? null : upstream);
     write(find(".badge", item), ended_at ? "Over" : "Firing", ended_at ? "good" : toneOf(alert));
     write(find(".what", item), alert.summary);
     write(find(".when", item), `Details · ${when}`);
@@ -70,6 +70,6 @@ export function showAlerts({ firing, recent }, now) {
   });
   write(find("#alerts-count"), firing.length ? `${count(firing.length)} firing` : "");
   const cut = all.length > MOST_ALERTS ? `Showing ${MOST_ALERTS} of ${count(all.length)}.` : "";
-  const none = "None yet. Retry waves, loops, outages and quota trouble will show here.";
+  const none = "None yet. Retry waves, loops, outages, and quota or spend trouble will show here.";
   write(find("#alerts-note"), all.length ? cut : none);
 }

@@ -6,8 +6,9 @@ import { wireSteering, wireTheme } from "./controls.js";
 import { showDetail } from "./detail.js";
 import { announce, find, write } from "./dom.js";
 import { clock } from "./format.js";
-import { assess } from "./health.js";
+import { assess, assessTotals } from "./health.js";
 import { showAlerts, showUpstreams } from "./lists.js";
+import { showTotalSpend } from "./spend.js";
 import { showSummary } from "./summary.js";
 
 const POLL_MS = 1000;
@@ -23,24 +24,26 @@ let polls = 0;
 /** @param {string | undefined} chosen */
 async function load(chosen) {
   const [status, alerts, overview] = await fetchAll();
-  const rows = assess(status, alerts, overview);
+  const totals = assessTotals(status, alerts);
+  const rows = assess(status, alerts, overview, totals);
   // The first choice is the worst upstream. It then stays, or Pause could change its target.
   const names = [location.hash.slice("#/".length), chosen];
   const row = names.flatMap((name) => rows.filter(({ upstream }) => upstream.name === name)).at(0)
     ?? rows[0];
   const charts = overview.charts_problem ? undefined : loadCharts();
   const [history] = await Promise.all([fetchHistory(row.upstream.name), charts]);
-  return { status, alerts, overview, rows, row, history };
+  return { status, alerts, overview, totals, rows, row, history };
 }
 
 function draw() {
   if (!latest) return;
-  const { status, alerts, overview, rows, row, history } = latest;
+  const { status, alerts, overview, totals, rows, row, history } = latest;
   find("#main").hidden = false;
-  document.title = `${showSummary(rows, status)} · herdguard`;
+  document.title = `${showSummary(rows, totals, status)} · herdguard`;
+  showTotalSpend(status.spend, overview.burns);
   showUpstreams(rows, row.upstream.name);
   showAlerts(alerts, overview.now);
-  showDetail(row, history, overview);
+  showDetail(row, history, overview, status);
 }
 
 /** @param {Error?} error */
@@ -72,8 +75,7 @@ async function poll() {
 wireTheme(draw);
 wireSteering(poll);
 find("#filter").addEventListener("input", draw);
-find("#span").addEventListener("change", draw);
-find("#quota-choice").addEventListener("change", draw);
+find("#main").addEventListener("change", draw);
 document.addEventListener("visibilitychange", poll);
 addEventListener("hashchange", async () => {
   announce(find("#steered"), "");

@@ -1,15 +1,16 @@
 /** The top of the page: is anything wrong, with whom, and what is it costing? */
 
-/** @import {Counts, Quota, Status} from "./api.js" */
-/** @import {Row} from "./health.js" */
+/** @import {Counts, Status} from "./api.js" */
+/** @import {Row, Verdict} from "./health.js" */
 import { find, linkTo, list, write } from "./dom.js";
 import { count, money, plural, sum } from "./format.js";
+import { isTotal, placeTitle, worstFirst } from "./health.js";
 
 const MOST_NAMED = 3;
 
 /**
  * @param {Row[]} rows
- * @param {Row[]} troubled
+ * @param {Verdict[]} troubled
  * @param {Status["store"]} store
  * @returns {[tone: string, headline: string, note: string]}
  */
@@ -17,9 +18,12 @@ function verdict(rows, troubled, store) {
   const more = troubled.length - MOST_NAMED;
   if (!store.healthy) return ["bad", "The store is down", store.error ?? ""];
   if (troubled.length) {
-    const who = troubled.length === 1 ? `${troubled[0].upstream.name} needs`
-      : `${count(troubled.length)} of ${count(rows.length)} upstreams need`;
-    return [troubled[0].state.tone, `${who} attention`, more > 0 ? `and ${count(more)} more` : ""];
+    const [{ name, state }] = troubled;
+    const many = troubled.filter((each) => !isTotal(each.name)).length;
+    const who = many === 1 ? `${name} needs`
+      : `${count(many)} of ${count(rows.length)} upstreams need`;
+    const headline = isTotal(name) ? `${state.text} for ${placeTitle(name)}` : `${who} attention`;
+    return [state.tone, headline, more > 0 ? `and ${count(more)} more` : ""];
   }
   const watched = `Guarding ${plural(rows.length, "upstream")}.`;
   return rows.some((row) => row.minute) ? ["good", "All clear", `${watched} No alert is firing.`]
@@ -28,14 +32,15 @@ function verdict(rows, troubled, store) {
 
 /**
  * One sum for each currency.
- * @param {Quota[]} quotas
- * @param {(quota: Quota) => string | null | undefined} amountOf
+ * @template {{currency: string?}} T
+ * @param {T[]} items
+ * @param {(item: T) => string | number | null | undefined} amountOf
  */
-function total(quotas, amountOf) {
+function total(items, amountOf) {
   /** @type {Map<string?, number>} */
   const sums = new Map();
-  for (const quota of quotas) {
-    sums.set(quota.currency, (sums.get(quota.currency) ?? 0) + Number(amountOf(quota) ?? 0));
+  for (const item of items) {
+    sums.set(item.currency, (sums.get(item.currency) ?? 0) + Number(amountOf(item) ?? 0));
   }
   const owed = [...sums].filter(([, amount]) => amount > 0);
   const shown = owed.length ? owed : [...sums].slice(0, 1);
@@ -50,36 +55,44 @@ function figures(rows) {
   const share = Math.min(100, Math.round((100 * refused) / Math.max(1, offered)));
   const priced = rows.flatMap((row) => row.upstream.quotas).filter(({ spend }) => spend !== null);
   const forecast = total(priced, (quota) => quota.forecast?.spend);
-  return [
+  const metered = rows.map((row) => row.upstream).filter(({ models }) => models.length);
+  const cost = total(metered, ({ models }) => sum(models.map((model) => Number(model.cost))));
+  const all = [
     ["Sent, last minute", count(calls("sent")), `for ${count(offered)} offered`],
     ["Refused", count(refused), `${share}% of offered`],
-    priced.length
-      ? ["Overage forecast", forecast, `${total(priced, (quota) => quota.spend)} so far`]
-      : ["Overage forecast", "–", "No quota has a price"],
   ];
+  if (metered.length) all.push(["Metered cost", cost, "since the start"]);
+  if (priced.length) {
+    all.push(["Overage forecast", forecast, `${total(priced, (quota) => quota.spend)} so far`]);
+  } else if (!metered.length) {
+    all.push(["Overage forecast", "–", "No quota has a price"]);
+  }
+  return all;
 }
 
 /**
  * @param {Row[]} rows
+ * @param {Verdict[]} totals Those that need attention.
  * @param {Status} status
  * @returns {string} The headline.
  */
-export function showSummary(rows, { store, version }) {
-  const troubled = rows.filter((row) => row.troubles.length);
+export function showSummary(rows, totals, { store, version }) {
+  const troubled = [...totals, ...rows.filter((row) => row.troubles.length)]
+    .sort((a, b) => worstFirst(a.state, b.state));
   const [tone, headline, note] = verdict(rows, troubled, store);
   find("#verdict").dataset.tone = tone;
   write(find("#headline"), headline);
   write(find("#verdict-note"), note);
   const named = troubled.slice(0, MOST_NAMED);
-  list(find("#troubles"), "#trouble-row", named, (row) => row.upstream.name, (item, row) => {
-    write(find("a", item), row.upstream.name);
-    linkTo(find("a", item), row.upstream.name);
+  list(find("#troubles"), "#trouble-row", named, (row) => row.name, (item, row) => {
+    write(find("a", item), placeTitle(row.name));
+    linkTo(find("a", item), isTotal(row.name) ? null : row.name);
     write(find("span", item), row.troubles.slice(0, 3).map(({ text }) => text).join(" · "));
   });
   list(find("#figures"), "#figure-row", figures(rows), ([name]) => name, (item, texts) => {
     ["dt", ".value", ".quiet"].forEach((part, index) => write(find(part, item), texts[index]));
   });
-  const fleet = ` · One of ${store.fleet_size} instances: calls are its own, quotas the fleet's`;
+  const fleet = ` · One of ${store.fleet_size} instances: calls are its own, limits the fleet's`;
   write(find("#build"), `herdguard ${version}${store.fleet_size > 1 ? fleet : ""}`);
   return headline;
 }

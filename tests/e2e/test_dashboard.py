@@ -1,15 +1,25 @@
 """The dashboard in headless Chromium. Every test also fails on a console error, or on a request
 to another origin."""
 
+import os
 import re
+import subprocess
+import threading
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
 
 from harness.browser import chromium
 from harness.client import call
+from harness.guard import binary
 from harness.handlers import by_path, reply
+from harness.llm.billing import MODEL, Tokens, budget
+from harness.llm.callers import post
+from harness.llm.formats import CHAT
+from harness.llm.wire import Request
 from harness.waiting import PATIENCE, wait_for
+from money_support import assert_serves, room_for, send
 from support import NO_RETRIES, SLOW_PROBES, call_anew, open_breaker, spend, succeeds
 
 expect.set_options(timeout=PATIENCE * 1000)
@@ -80,6 +90,10 @@ def tab_to(page, selector):
     raise AssertionError(f"Tab never reached {selector}")
 
 
+def fact(page, panel, name):
+    return page.locator(f"{panel} .facts [data-key='{name}'] dd")
+
+
 def history(guard):
     return call(guard.admin_url, "/api/dashboard/upstreams/api").json()
 
@@ -115,7 +129,9 @@ def test_an_outage_shows_up_with_its_counts_span_and_alert(serve, api, visit):
 def test_calls_refused_by_a_rate_limit_are_not_all_clear(serve, visit):
     guard = serve(rate="1/hour")
     assert [call_anew(guard).refused for _ in range(3)] == [None, "rate", "rate"]
-    expect(visit(guard).locator("#troubles")).to_have_text("api: Many calls refused")
+    page = visit(guard)
+    expect(page.locator("#troubles")).to_have_text("api: Many calls refused")
+    expect(page.locator("#reasons")).to_have_text("Refused in the last minute for: rate")
 
 
 def test_a_build_without_charts_says_why_and_shows_the_rest(serve, visit):
@@ -222,11 +238,121 @@ def test_a_quota_shows_its_cost_and_burn_down(serve, visit):
     page = visit(guard)
     expect(page.locator("#conditions")).to_contain_text("Over quota")
     expect(page.locator("#figures")).to_contain_text("400 EUR so far")
-    expect(page.locator("#quota-facts")).to_contain_text("0 of 1,000")
-    wait_for_colour(page, "#quota-chart", "accent")
-    page.locator("#quota-choice").select_option("5,000 a day")
+    expect(page.locator("#quota .facts")).to_contain_text("0 of 1,000")
+    wait_for_colour(page, "#quota", "accent")
+    page.locator("#quota select").select_option("5,000 a day")
     wait_for_refresh(page)
-    expect(page.locator("#quota-facts")).to_contain_text("5,000 of 5,000")
+    expect(page.locator("#quota .facts")).to_contain_text("5,000 of 5,000")
+
+
+def test_each_spend_limit_has_its_figures_and_chart(serve_llm, llm, background, visit):
+    llm.always_bills(Tokens(output=100_000))
+    routes = [{"name": "talk", "path": "/v1/messages", "spend": "12345.67 USD/day"}]
+    guard = serve_llm({"spend": budget(200)}, routes=routes, spend=budget(5))
+    send(guard)
+    page = visit(guard)
+    for panel, limit, left in (("#total", 200, "198.87"), ("#spend", 5, "3.87")):
+        expect(page.locator(panel)).to_contain_text(f"{limit} USD a month")
+        expect(fact(page, panel, "Used")).to_have_text("1.13 USD")
+        expect(fact(page, panel, "Left")).to_have_text(f"{left} USD")
+        for colour in ("accent", "refused"):
+            wait_for_colour(page, panel, colour)
+    expect(page.locator("#quota, #no-limits").filter(visible=True)).to_have_count(0)
+
+    llm.gate = threading.Event()
+    in_progress = background.submit(send, guard, CHAT.request(cap=100_000))
+    expect(fact(page, "#spend", "Reserved")).to_have_text("1.13 USD")
+    wait_for_colour(page, "#spend", "warn")
+    llm.gate.set()
+    assert in_progress.result().status == 200
+    expect(fact(page, "#spend", "Reserved")).to_have_text("0 USD")
+    page.locator("#spend select").select_option("talk: 12,345.67 USD a day")
+    expect(fact(page, "#spend", "Left")).to_have_text("12,345.67 USD")
+
+
+def test_a_quota_and_a_spend_limit_of_one_period_keep_their_own_samples(serve_llm, llm):
+    guard = serve_llm(quota="1000/month", spend="100 USD/month")
+    send(guard)
+
+    def latest():
+        return {burn["kind"]: burn["samples"][-1][1] for burn in history(guard)["burns"]}
+
+    expected = pytest.approx({"quota": 1, "spend": float(llm.paid)})
+    wait_for(lambda: latest() == expected, "both to be sampled")
+
+
+def test_cost_by_model_marks_what_is_uncertain_and_keeps_names_as_text(serve_llm, llm, api, visit):
+    llm.always_bills(Tokens(input=10, cached=20, output=33))
+    guard, markup = serve_llm(), "my-<b>tuned</b>-model-with-a-long-name"
+    send(guard, CHAT.request(prompt="word " * 50))
+    page = visit(guard, viewport={"width": 375, "height": 700})
+    cells = page.locator("#models tr", has_text=MODEL).locator("td")
+    expect(cells).to_have_text([MODEL, "1", "30", "33", "0.00041 USD"])
+    expect(page.locator("#figures")).to_contain_text("0.00041 USD")
+    expect(page.locator("#costs-note")).to_contain_text(guard.status()["price_table"]["date"])
+
+    llm.reports_usage = False
+    send(guard, CHAT.request(model=markup))
+    api.handler = reply(200)
+    send(guard, Request("/v1/batches", b"{}"))
+    row = page.locator("#models tr", has_text="tuned")
+    expect(row.locator("code")).to_have_text(markup)
+    expect(row.locator(".doubts")).to_have_text("1 estimated · 1 at the default price")
+    expect(page.locator("#unmetered")).to_contain_text("1 unmetered call,")
+    expect(page.locator("#conditions")).to_contain_text("Unpriced")
+    expect(page.locator("#models b, #alerts .what b")).to_have_count(0)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+def test_a_spend_limit_that_refuses_short_of_its_end_is_reached(serve_llm, visit):
+    guard = serve_llm(spend=budget(room_for(1)))
+    assert_serves(guard, 1)
+    page = visit(guard)
+    expect(page.locator("#headline")).to_have_text("api needs attention")
+    expect(page.locator("#upstreams .state")).to_have_text("Spend limit reached")
+    expect(page.locator("#reasons")).to_contain_text("spend")
+
+
+def test_the_limit_over_all_upstreams_troubles_those_that_it_refuses(serve_llm, visit):
+    guard = serve_llm({"spend": budget(room_for(1))}, spend=None)
+    assert_serves(guard, 1)
+    page = visit(guard)
+    expect(page.locator("#headline")).to_have_text("Spend limit reached for all upstreams")
+    expect(page.locator("#upstreams .state")).to_have_text("Spend limit of all upstreams reached")
+    expect(page.locator("#alerts")).to_contain_text("Spend spent on all upstreams")
+    expect(page.locator("a[href='#/*']")).to_have_count(0)
+
+
+def test_one_refusal_for_spend_is_not_all_clear_even_with_the_alerts_off(serve_llm, visit):
+    off = dict.fromkeys(["spend-pace", "spend-low", "spend-spent"], "off")
+    guard = serve_llm({"alerts": {"rules": off}, "spend": budget(100)}, spend=None)
+    assert all(send(guard, CHAT.request(prompt=str(n))).status == 200 for n in range(12))
+    assert send(guard, CHAT.request(cap=10**8)).refused == "spend"
+    expect(visit(guard).locator("#troubles")).to_have_text("api: Calls refused for spend")
+
+
+def test_refusals_for_tokens_are_named(serve_llm, visit):
+    guard = serve_llm(tokens="12000/hour")
+    assert [send(guard).refused for _ in range(3)][-1] == "tokens"
+    expect(visit(guard).locator("#reasons")).to_contain_text("tokens")
+
+
+def test_the_cap_on_a_run_has_figures_and_no_chart(llm, start_api, stack, tmp_path, visit):
+    upstream = f"api={start_api(llm, tls=None).url}"
+    program = ["sh", "-c", 'echo "http://$HERDGUARD_ADMIN" "$HTTP_PROXY"; read -r _']
+    command = [binary(), "run", "--max-spend", "0.25", "--upstream", upstream, "--", *program]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    env = {**os.environ, "TMPDIR": str(tmp_path)}
+    run = stack.enter_context(subprocess.Popen(command, cwd=tmp_path, env=env, **pipes))
+    admin_url, url = run.stdout.readline().split()
+    page = visit(SimpleNamespace(admin_url=admin_url))
+    expect(page.locator("#total h3")).to_contain_text("0.25 USD for this run")
+    request = CHAT.request(model="gpt-4o", cap=10_000)
+    assert [post(url, request).refused for _ in range(3)] == [None, None, "spend"]
+    expect(page.locator("#headline")).to_have_text("Spend limit reached for this run")
+    expect(page.locator("#total dt")).to_have_text(["Used", "Reserved", "Left"])
+    expect(fact(page, "#total", "Used")).to_have_text("0.20 USD")
+    expect(page.locator("#total .plot")).to_be_hidden()
 
 
 def test_a_phone_needs_no_sideways_scroll(serve, api, visit):

@@ -7,6 +7,7 @@ import threading
 from harness.client import call
 from harness.guard import ROOT
 from harness.handlers import after, hang, in_turn, reply, reset
+from harness.llm.billing import budget
 from harness.quotas import monthly
 from harness.waiting import wait_for
 from scraping import metrics_text, promtool, series, total
@@ -36,7 +37,8 @@ def reload_with(guard, change):
 def test_the_page_passes_promtool_and_every_metric_is_documented(serve, start_api):
     overage = {"price": 1, "max_spend": 5, "currency": 'a"b\\'}
     quota = monthly(100, on_limit="allow", overage=overage)
-    guard = serve({"alerts": {"webhook": start_api(tls=None).url}}, routes=ROUTES, quota=quota)
+    top = {"alerts": {"webhook": start_api(tls=None).url}}
+    guard = serve(top, routes=ROUTES, quota=quota, spend=budget(100))
     spend(guard, 10)
     wait_for_used(guard, 10)
     answer = call(guard.admin_url, "/metrics")
@@ -45,6 +47,8 @@ def test_the_page_passes_promtool_and_every_metric_is_documented(serve, start_ap
     served = set(re.findall(r"^# TYPE (\w+)", answer.body.decode(), re.M))
     manual = (ROOT / "docs/metrics.md").read_text()
     assert served == set(re.findall(r"^\| `((?:herdguard|outbound)_\w+)`", manual, re.M))
+    listed = re.findall(r"`(\w+)`", re.search(r"`reason`: (.+?) \|", manual)[1])
+    assert set(listed) == set(re.findall(r'reason="(\w+)"', answer.body.decode()))
 
 
 def test_the_page_needs_the_token(serve):

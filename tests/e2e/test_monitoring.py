@@ -3,9 +3,13 @@
 import json
 import re
 
+import pytest
+
 from harness.handlers import by_path, reply
+from harness.llm.billing import MODEL_PRICES, budget
 from harness.quotas import monthly
 from harness.waiting import wait_for
+from money_support import BIG, send
 from scraping import MONITORING, Prometheus, promtool
 
 RULES = (MONITORING / "alerts.yaml").read_text()
@@ -31,14 +35,17 @@ def test_the_rules_pass_their_cases_and_each_alert_has_one():
 
 
 def test_prometheus_scrapes_a_fleet_and_every_query_has_data(
-    serve, api, start_api, redis, stack, tmp_path
+    serve, api, llm, start_api, redis, stack, tmp_path
 ):
-    api.handler = by_path({"/stuck": reply(500)}, otherwise=reply(200))
+    api.handler = by_path({"/stuck": reply(500), BIG.target: llm}, otherwise=reply(200))
     alerts = {"webhook": start_api(tls=None).url}
-    top = {"store": redis.url, "auth": {"token": TOKEN}, "alerts": alerts}
-    overage = {"price": 1, "currency": "EUR", "max_spend": 100}
+    top = {"store": redis.url, "auth": {"token": TOKEN}, "alerts": alerts, "spend": budget(200)}
+    overage = {"price": 1, "currency": "USD", "max_spend": 100}
     quota = monthly(100_000, on_limit="allow", overage=overage)
-    guards = [serve(top, quota=quota, breaker={"failure_rate": "100%"}) for _ in range(2)]
+    limits = {"quota": quota, "spend": budget(100), "model_prices": MODEL_PRICES}
+    guards = [serve(top, **limits, breaker={"failure_rate": "100%"}) for _ in range(2)]
+    for guard in guards:
+        assert send(guard, headers={"Herdguard-Token": TOKEN}).status == 200
     prometheus = Prometheus(stack, tmp_path, guards, TOKEN)
     wait_for(lambda: prometheus.values("up") == [1, 1], "both guards to be scraped", 45)
 
@@ -61,6 +68,9 @@ def test_prometheus_scrapes_a_fleet_and_every_query_has_data(
         lambda: prometheus.values(used) == [len(api.ledger) / 100_000],
         "the fleet's use to be counted once",
     )
+    (spent,) = queries("Spend used")
+    shares = pytest.approx([float(llm.paid / limit) for limit in (200, 100)])
+    wait_for(lambda: sorted(prometheus.values(spent)) == shares, "the spend to be counted once")
     wait_for(
         lambda: prometheus.values("sum(outbound_http_requests_total)") == [len(api.ledger)],
         "the instances' attempts to add up",
@@ -70,4 +80,4 @@ def test_prometheus_scrapes_a_fleet_and_every_query_has_data(
         assert prometheus.values(selector), selector
     rules = [rule for group in prometheus.get("rules")["groups"] for rule in group["rules"]]
     assert {rule["health"] for rule in rules} == {"ok"}
-    assert prometheus.get("label/target/values") == ["api"]
+    assert prometheus.get("label/target/values") == ["*", "api"]

@@ -9,12 +9,15 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from harness.browser import chromium
 from harness.guard import ROOT, Guard, forget_proxies
 from harness.handlers import by_path, reply
+from harness.llm.api import Llm
+from harness.llm.callers import post
+from harness.llm.formats import CHAT
 from harness.mock import MockApi
 
 SECONDS = 60
@@ -22,10 +25,13 @@ OUTAGE = range(12, 26)
 LOOP_FROM = 40
 STEPS_A_SECOND = 10
 LIMIT = 100_000
+SPEND = 2000
+DAYS_GONE = 20
 LARGEST_FILE = 250_000
 
 # Calls a second.
-RATES = {"courier": 20, "geocoder": 6, "payments": 3, "sms": 1}
+RATES = {"courier": 20, "geocoder": 6, "payments": 3}
+MODELS = ["gpt-4o", "gpt-4o", "claude-haiku-4-5"]
 
 
 def play(guard: Guard, courier: MockApi, done: threading.Event) -> None:
@@ -56,21 +62,39 @@ def play(guard: Guard, courier: MockApi, done: threading.Event) -> None:
             for target in targets:
                 connection.request(target)
                 connection.answer()
+            if step % 5 == 0:
+                prompt, model = f"Summarise order {step}. " * 200, chance.choice(MODELS)
+                post(guard.url, CHAT.request(prompt=prompt, model=model, cap=800), "/llm")
 
 
 @contextlib.contextmanager
 def incident() -> Iterator[Guard]:
     """Gives the guard a minute in, with the calls still coming."""
-    with MockApi(reply(200), None) as courier, MockApi(reply(200), None) as others:
+    with (
+        MockApi(reply(200), None) as courier,
+        MockApi(reply(200), None) as others,
+        MockApi(Llm(), None) as llm,
+    ):
         overage = {"price": 9.5, "per": 1000, "currency": "USD", "max_spend": 500}
-        quota = {"limit": LIMIT, "per": "month", "on_limit": "allow", "overage": overage}
+        # The charts look alike on any day of the month.
+        began = datetime.now(UTC) - timedelta(days=DAYS_GONE)
+        month = {"per": "month", "reset_day": min(began.day, 28)}
+        quota = {"limit": LIMIT, **month, "on_limit": "allow", "overage": overage}
+        spend = {"limit": SPEND, **month, "currency": "USD"}
         upstreams: dict[str, object] = dict.fromkeys(RATES, others.url)
         upstreams["courier"] = {"url": courier.url, "quota": quota}
+        upstreams["llm"] = {"url": llm.url, "meter": "auto"}
         # One thread makes all the calls, so a long backoff would stall them.
-        defaults = {"retry": {"base": "5ms"}, "breaker": {"probe_max": "2s"}}
-        with Guard({"defaults": defaults, "upstreams": upstreams}) as guard:
-            used = min(0.95, 1.15 * datetime.now(UTC).day / 31) * LIMIT
+        defaults = {"retry": {"base": "5ms"}, "breaker": {"probe_max": "2s"}, "meter": "off"}
+        config = {"spend": spend, "defaults": defaults, "upstreams": upstreams}
+        with Guard(config) as guard:
+            gone = DAYS_GONE / 30
+            used = 1.15 * gone * LIMIT
             guard.command("quota", "set", "courier", str(round(used))).check_returncode()
+            guard.command("spend", "set", "*", f"{0.7 * gone * SPEND:.2f}").check_returncode()
+            # A restart forgets the samples from before those figures, which would draw a cliff.
+            guard.stop()
+            guard.start()
             with ThreadPoolExecutor(1) as pool:
                 done = threading.Event()
                 playing = pool.submit(play, guard, courier, done)

@@ -171,7 +171,7 @@ groups:
 
       - alert: HerdguardSpendPace
         expr: |
-          max by (target, route, per) (herdguard_spend_forecast{per!="run"})
+          max by (target, route, per) (herdguard_spend_forecast)
             > 1.1 * target_route_per:herdguard_spend_limit:max
           and target_route_per:herdguard_spend_used:ratio >= 0.1 < 1
           unless on (target) herdguard_alerts_firing{rule="spend-spent"} > 0

@@ -8,8 +8,9 @@ from websockets.sync.client import connect
 
 from harness.handlers import reply_json, websocket_echo
 from harness.llm.formats import CHAT
+from harness.llm.prices import MODEL_PRICES
 from harness.llm.wire import Request
-from money_support import BIG, assert_used, send, settled, wait_for_alert
+from money_support import BIG, assert_serves, assert_used, room_for, send, settled, wait_for_alert
 from proxy_support import address_of, get, strict_context, tunnel
 from scraping import total
 from support import assert_refused, succeeds, upstream_of
@@ -100,3 +101,14 @@ def test_calls_that_cost_nothing_are_neither_counted_nor_refused(serve_llm, api)
         assert send(guard, Request(target, BIG.body, JSON)).status == 200
     assert_used(guard, 0)
     assert upstream_of(guard)["unmetered"] == 0
+
+
+def test_a_spent_total_stops_an_llms_unmetered_calls_and_not_an_ordinary_apis(serve, llm, api):
+    upstreams = {"api": {"url": api.url, "model_prices": MODEL_PRICES}, "courier": api.url}
+    guard = serve({"spend": f"{room_for(1)} USD/day", "upstreams": upstreams})
+    assert_serves(guard, 1)
+    succeeds(guard, "spend", "set", "*", str(room_for(1)))
+    api.handler = reply_json(200, {"id": "1"})
+    assert send(guard, UNREADABLE["batch"]).refused == "spend"
+    assert send(guard, UNREADABLE["batch"], upstream="courier").status == 200
+    assert upstream_of(guard, "courier")["unmetered"] == 1

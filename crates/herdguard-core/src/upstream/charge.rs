@@ -36,8 +36,15 @@ impl Fate {
 impl Upstream {
     /// What an attempt of this call needs of a limit over all upstreams, if it is metered.
     pub fn estimate_for_total(&self, call: &Call) -> Option<Estimate> {
-        call.account.as_ref()?;
-        let Need { most, least, .. } = self.routes.for_call(call.request.route).needs(call).money;
+        let (account, route) = (call.account.as_ref()?, self.routes.for_call(call.request.route));
+        // An agent that has spent the total must not stop the calls to an API that has no price.
+        let metering = &route.policy.metering;
+        let is_priced =
+            self.serves_models || route.policy.profile.is_llm || metering.unit_price.is_some();
+        if account.estimate == Estimate::unmetered() && !is_priced {
+            return None;
+        }
+        let Need { most, least, .. } = route.needs(call).money;
         Some(Estimate { most, least, ..Estimate::default() })
     }
 }

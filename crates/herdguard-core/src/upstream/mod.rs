@@ -58,6 +58,8 @@ pub struct Upstream {
     notices: Notices,
     jitter: Jitter,
     next_call: u64,
+    /// A meter has read a call to it as an LLM's.
+    serves_models: bool,
     outbox: Outbox,
 }
 
@@ -87,6 +89,7 @@ impl Upstream {
             notices: Notices::new(seed | 1 << 63),
             jitter: Jitter::new(seed),
             next_call: 0,
+            serves_models: false,
             outbox: Outbox::default(),
         };
         upstream.reconfigure(policy, Time::ZERO);
@@ -156,7 +159,8 @@ impl Upstream {
         route.breakers.of_mut(request.lane()).on_arrival(repeat, now);
         self.store.on_call(now);
         self.outbox.emit_for_call(now, &call, EventKind::Offered { repeat });
-        if call.account.is_some() {
+        if let Some(account) = &call.account {
+            self.serves_models |= account.estimate.tokens > 0;
             self.transition(&mut call, now).check_cycle();
         }
         call

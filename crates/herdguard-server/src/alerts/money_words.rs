@@ -113,7 +113,7 @@ pub fn unpriced(
             format!(
                 "The guard let {sent} through as unmetered, outside the limit's count, and refused {refused}."
             ),
-            "Give such calls a `unit_price` on a route, which may be 0, or set `unpriced: refuse`. \
+            "Give the upstream or a route a `unit_price`, which may be 0, or set `unpriced: refuse`. \
              For a CONNECT, set `intercept: true`.",
         ),
     }

@@ -1,6 +1,6 @@
 //! The samples about money: what calls have cost, and where each `spend` limit stands.
 
-use herdguard_core::policy::{Meter, Money, UpstreamPolicy};
+use herdguard_core::policy::{Meter, Money, Per, UpstreamPolicy};
 use herdguard_core::{LimitId, Snapshot};
 
 use super::names;
@@ -46,7 +46,9 @@ pub fn limits(page: &mut Page, target: &str, policy: &UpstreamPolicy, state: &Sn
             if let Some(usage) = state.usage(LimitId::of(id, limit)) {
                 gauge(names::SPEND_USED, usage.used);
                 gauge(names::SPEND_RESERVED, usage.reserved);
-                gauge(names::SPEND_PROJECTED, usage.forecast().projected);
+                if limit.per != Per::Run {
+                    gauge(names::SPEND_PROJECTED, usage.forecast().projected);
+                }
             }
         }
     }

@@ -5,7 +5,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use herdguard_meter::{Ending, Kind, Meter, PointerReader, Prices, kind};
+use herdguard_meter::{BodyEnd, Kind, Meter, PointerReader, Prices, kind};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Method};
 use serde_json::Value;
@@ -36,8 +36,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     kind(&Method::GET, &text, None);
     kind(&Method::POST, &text, None);
     let Kind::Metered(format) = kind(&Method::POST, path, None) else { panic!("{path}") };
-    meter.quote(format, &text, b"", false, UNIX_EPOCH);
-    let quote = meter.quote(format, path, request, true, UNIX_EPOCH);
+    meter.quote(format, &text, b"", None, UNIX_EPOCH);
+    let quote = meter.quote(format, path, request, Some(request.len() as u64), UNIX_EPOCH);
     assert!(0 < quote.least && quote.least <= quote.most && quote.if_lost.cost <= quote.most);
     assert!(quote.model.len() <= 128);
 
@@ -59,7 +59,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             pointer.see(part);
         }
         reader.flush(&mut out);
-        (meter.bill(&quote, reader, Ending::Cut, UNIX_EPOCH), out, pointer.units())
+        (meter.bill(&quote, reader, BodyEnd::Cut, UNIX_EPOCH), out, pointer.units())
     };
     assert_eq!(read(small), read(whole));
 });

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from harness.handlers import in_turn, reply
 from harness.llm.billing import MODEL
 from harness.llm.formats import CHAT, FORMATS, STREAMED
 from money_support import assert_used, models_of, send, settled
@@ -61,6 +62,12 @@ def test_a_server_that_rejects_the_question_gets_the_call_as_it_came(serve_llm, 
     assert [arrival.body == STREAM.body for arrival in api.ledger] == [False, True, True, True]
     assert settled(guard) > 0
     assert models_of(guard)[MODEL]["estimated_calls"] == 3
+
+
+def test_a_rejection_that_names_no_field_is_undone_after_the_option_has_worked(serve_llm, llm, api):
+    api.handler, guard = in_turn(llm, reply(400, b"bad request"), llm), serve_llm()
+    assert [send(guard, STREAM).status for _ in range(2)] == [200, 200]
+    assert [arrival.body == STREAM.body for arrival in api.ledger] == [False, False, True]
 
 
 def test_the_callers_own_rejected_option_is_the_callers_to_see(serve_llm, llm, api):

@@ -364,7 +364,10 @@ def test_a_guard_that_cannot_count_its_quota_replaces_only_one_that_is_stopping(
     edit(old, store=f"redis://127.0.0.1:{port()}")
     new = launch(old, "--replace")
     assert new.wait() == 2
-    assert "which carries on: api has a quota or a spend limit, and this guard cannot count it" in new.log
+    assert (
+        "which carries on: api has a quota or a spend limit, and this guard cannot count it"
+        in new.log
+    )
     assert_carries_on(old)
 
     OpenStream(stack, api, old.url)

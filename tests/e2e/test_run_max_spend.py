@@ -100,10 +100,22 @@ def test_a_known_host_is_capped_without_being_named(run, llm, start_api, authori
     assert model in result.stderr
 
 
-@pytest.mark.parametrize("limit", ["0x", "-1", "five", "1e400"])
+@pytest.mark.parametrize("limit", ["0x", "-1", "five", "1e400", "5/day"])
 def test_a_limit_that_is_no_amount_stops_the_run(run, limit):
     result = run(limit, "echo", "ran")
     assert (result.returncode, result.stdout) == (2, "")
+
+
+@pytest.mark.parametrize("value", ["", "us east", "ftp://a.example", "http://a.example:0"])
+def test_a_variable_that_makes_no_sense_does_not_stop_the_run(run, value):
+    names = ("AWS_REGION", "GOOGLE_CLOUD_LOCATION", "OPENAI_BASE_URL")
+    result = run("1", "echo", "ran", env=dict.fromkeys(names, value))
+    assert (result.returncode, result.stdout) == (0, "ran\n"), result.stderr
+
+
+def test_a_limit_in_another_currency_is_one_mistake(run):
+    result = run("5 EUR", "echo", "ran")
+    assert (result.returncode, result.stderr.count("USD")) == (2, 1), result.stderr
 
 
 def test_an_agent_framework_stops_at_the_cap_and_does_not_retry(run, llm, openai_host):

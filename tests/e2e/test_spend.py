@@ -1,6 +1,7 @@
 """`spend` is a hard cap, on a route, an upstream and all upstreams together."""
 
 import threading
+import time
 from datetime import datetime
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -10,8 +11,10 @@ import pytest
 from harness.llm.billing import MODEL, MODEL_PRICES, PRICE, Tokens, budget
 from harness.llm.formats import CHAT, FORMATS
 from harness.llm.spending import spend_cap
+from harness.messages import encode_head
 from harness.waiting import wait_for
 from money_support import (
+    BASE_URL,
     BIG,
     BIG_COST,
     assert_becomes,
@@ -84,6 +87,7 @@ def test_a_call_that_only_reservations_keep_out_waits_for_them(serve_llm, llm, b
     assert used == 0
     assert 2 * BIG_COST <= reserved <= room_for(2)
     assert (len(llm.bills), any(each.done() for each in calls)) == (2, False)
+    guard.wait_for_log("waits, as .* max_tokens")
     llm.gate.set()
     assert [each.result().status for each in calls] == [200] * 6
 
@@ -145,6 +149,45 @@ def test_the_top_level_limit_is_shared_by_all_upstreams(serve, llm, api, store):
     assert_serves(guard, 3, upstream="other")
     assert_becomes(lambda: money_in(guard.status()["spend"][0]), (llm.paid, 0))
     assert_used(guard, 2 * BIG_COST)
+
+
+def test_a_call_in_one_upstreams_queue_keeps_none_of_the_total_from_another(serve, llm, api, stack):
+    upstream = {"url": api.url, "model_prices": MODEL_PRICES}
+    upstreams = {"api": upstream | {"rate": "1/min", "wait": "10m"}, "other": upstream}
+    guard = serve({"spend": budget(room_for(3)), "upstreams": upstreams})
+    assert send(guard).status == 200
+    for _ in range(2):
+        stack.enter_context(BASE_URL.open(guard, BIG))
+    wait_for(lambda: upstream_of(guard)["waiting"] == 2, "both calls to queue")
+    assert_serves(guard, 2, upstream="other")
+
+
+def test_calls_that_waited_for_the_total_can_still_wait_for_the_rate(serve, llm, api, background):
+    llm.always_bills(Tokens(input=20, output=10))
+    upstream = {"url": api.url, "model_prices": MODEL_PRICES}
+    upstreams = {"api": upstream | {"rate": "4/s", "wait": "1s"}, "other": upstream}
+    llm.gate = threading.Event()
+    guard = serve({"spend": budget(room_for(2)), "upstreams": upstreams})
+    calls = [background.submit(send, guard, upstream="other") for _ in range(2)]
+    wait_for(lambda: len(llm.bills) == 2, "two calls to leave")
+    calls += [background.submit(send, guard) for _ in range(2)]
+    guard.wait_for_log("waits, as")
+    time.sleep(1.2)
+    llm.gate.set()
+    assert [each.result().status for each in calls] == [200] * 4
+
+
+def test_a_request_that_arrives_slowly_is_still_read_whole(serve_llm, llm):
+    guard, request = serve_llm(timeout={"idle": "1s"}), CHAT.request(stream=True)
+    with guard.connect() as connection:
+        fields = [("Host", "localhost"), ("Content-Length", str(len(request.body)))]
+        connection.send(encode_head(f"POST /api{request.target} HTTP/1.1", fields))
+        for byte in request.body[:8]:
+            connection.send(bytes([byte]))
+            time.sleep(0.2)
+        connection.send(request.body[8:])
+        assert connection.answer().status == 200
+    assert_used(guard, llm.paid)
 
 
 def test_the_tightest_of_several_limits_holds(serve_llm):

@@ -67,6 +67,18 @@ def test_calls_in_flight_at_a_crash_stay_charged(serve_llm, llm, stack, store):
     assert_serves(guard, 0)
 
 
+def test_a_crash_costs_each_limit_the_reservation_and_a_small_lease(serve_llm, llm, stack, store):
+    limit = budget(room_for(20))
+    llm.gate, guard = threading.Event(), serve_llm({"store": store, "spend": limit}, spend=limit)
+    wait_for_store(guard, healthy=True)
+    stack.enter_context(BASE_URL.open(guard, BIG))
+    wait_for(lambda: llm.bills, "the call to leave")
+    guard.kill()
+    llm.gate.set()
+    guard.start()
+    assert_serves(guard, 19)
+
+
 def test_an_overcharge_outlives_a_restart(serve_llm, llm, store):
     llm.always_bills(Tokens(output=100_000))
     guard = serve_llm({"store": store}, spend=budget(1))

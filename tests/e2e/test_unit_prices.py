@@ -1,5 +1,6 @@
 """Money and metered units for APIs that are not LLMs."""
 
+import asyncio
 import json
 from decimal import Decimal
 
@@ -113,3 +114,24 @@ def test_a_call_whose_units_cannot_be_read_keeps_its_routes_cost(serve, api, met
     assert send(guard, MESSAGE).status == 200
     guard.restart()
     wait_for_used(guard, 7)
+
+
+def test_an_error_that_comes_in_parts_is_charged_the_units_that_it_reports(serve, api):
+    async def late_error(exchange):
+        await exchange.read_all()
+        await exchange.start_stream(400, {"Content-Type": "application/json"})
+        await asyncio.sleep(0.02)
+        await exchange.send_piece(json.dumps(query_cost(46)).encode())
+        await exchange.end_stream()
+
+    api.handler, guard = late_error, serve(meter=QUERY_COST, quota=monthly(1000))
+    assert send(guard, MESSAGE).status == 400
+    wait_for_used(guard, 46)
+
+
+@pytest.mark.parametrize("meter", [None, "off"])
+def test_a_call_to_a_model_pays_for_its_tokens_too_unless_the_meter_is_off(serve_llm, llm, meter):
+    guard = serve_llm(unit_price="0.25 USD", meter=meter)
+    assert send(guard).status == 200
+    assert llm.paid > 0
+    assert_used(guard, Decimal("0.25") + (0 if meter else llm.paid))

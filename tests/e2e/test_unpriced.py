@@ -1,15 +1,17 @@
 """On a capped upstream, a call that the meter cannot read is never silently free."""
 
 import gzip
+import threading
 
 import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from harness.handlers import reply_json, websocket_echo
+from harness.handlers import by_path, reply_json, websocket_echo
+from harness.llm.billing import MODEL_PRICES, budget
 from harness.llm.formats import CHAT
-from harness.llm.prices import MODEL_PRICES
 from harness.llm.wire import Request
+from harness.waiting import wait_for
 from money_support import BIG, assert_serves, assert_used, room_for, send, settled, wait_for_alert
 from proxy_support import address_of, get, strict_context, tunnel
 from scraping import total
@@ -105,10 +107,28 @@ def test_calls_that_cost_nothing_are_neither_counted_nor_refused(serve_llm, api)
 
 def test_a_spent_total_stops_an_llms_unmetered_calls_and_not_an_ordinary_apis(serve, llm, api):
     upstreams = {"api": {"url": api.url, "model_prices": MODEL_PRICES}, "courier": api.url}
-    guard = serve({"spend": f"{room_for(1)} USD/day", "upstreams": upstreams})
+    guard = serve({"spend": budget(room_for(1)), "upstreams": upstreams})
     assert_serves(guard, 1)
     succeeds(guard, "spend", "set", "*", str(room_for(1)))
     api.handler = reply_json(200, {"id": "1"})
     assert send(guard, UNREADABLE["batch"]).refused == "spend"
     assert send(guard, UNREADABLE["batch"], upstream="courier").status == 200
     assert upstream_of(guard, "courier")["unmetered"] == 1
+
+
+def test_unmetered_calls_do_not_wait_for_one_that_goes_alone(serve_llm, llm, api, background):
+    llm.gate, guard = threading.Event(), serve_llm(spend=budget(room_for(0)))
+    api.handler = by_path({"/v1/batches": reply_json(200, {"id": "1"})}, llm)
+    alone = background.submit(send, guard, CHAT.request(cap=None))
+    wait_for(lambda: llm.bills, "the call to leave")
+    assert send(guard, UNREADABLE["batch"]).status == 200
+    assert not alone.done()
+    llm.gate.set()
+
+
+def test_an_api_that_only_shares_a_path_with_an_llms_is_not_charged_for_tokens(serve, api):
+    api.handler = reply_json(200, {"id": "1"})
+    guard = serve({"spend": budget(5)})
+    assert send(guard, Request("/v1/messages", b'{"to":"1","text":"Hello"}', JSON)).status == 200
+    assert_reported(guard)
+    assert guard.status()["spend"][0]["used"] == "0"

@@ -104,7 +104,9 @@ impl Section {
     /// What to do about a key that this section does not have, and one of `others` may.
     pub(crate) fn advice(&self, key: &str, others: &[&Section]) -> String {
         let names = self.key_names();
-        match (nearest(key, names.iter().copied()), where_valid(key, others)) {
+        // Other gateways' word for it.
+        let synonym = (key.ends_with("budget") && self.has("spend")).then_some("spend");
+        match (synonym.or(nearest(key, names.iter().copied())), where_valid(key, others)) {
             (Some(near), Some(place)) => format!("did you mean `{near}`? {place}"),
             (Some(near), None) => format!("did you mean `{near}`?"),
             (None, Some(place)) => place,

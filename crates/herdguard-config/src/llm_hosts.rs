@@ -2,7 +2,9 @@
 
 use url::Url;
 
-const HOSTS: [(&str, &str); 18] = [
+use crate::address;
+
+const HOSTS: [(&str, &str); 19] = [
     ("openai", "api.openai.com"),
     ("openai-eu", "eu.api.openai.com"),
     ("openai-us", "us.api.openai.com"),
@@ -12,6 +14,7 @@ const HOSTS: [(&str, &str); 18] = [
     ("openrouter", "openrouter.ai"),
     ("cerebras", "api.cerebras.ai"),
     ("cohere", "api.cohere.com"),
+    ("cohere-ai", "api.cohere.ai"),
     ("deepseek", "api.deepseek.com"),
     ("fireworks", "api.fireworks.ai"),
     ("groq", "api.groq.com"),
@@ -68,12 +71,16 @@ pub(crate) fn all(env: &dyn Fn(&str) -> Option<String>) -> Vec<(String, Url)> {
     let mut all: Vec<_> =
         HOSTS.iter().map(|(name, host)| (name.to_string(), format!("https://{host}"))).collect();
     for Regional { name, host: [before, after], regions, variables } in REGIONAL {
-        let named = variables.into_iter().filter_map(env);
+        let named = variables.into_iter().filter_map(env).filter(|it| !it.is_empty());
         for region in regions.split(' ').map(str::to_owned).chain(named) {
             all.push((format!("{name}-{region}"), format!("https://{before}{region}{after}")));
         }
     }
     all.extend(URL_VARIABLES.iter().filter_map(|(name, it)| Some((name.to_string(), env(it)?))));
-    let origin = |url: &str| Url::parse(&Url::parse(url).ok()?.origin().ascii_serialization()).ok();
-    all.into_iter().filter_map(|(name, url)| Some((name, origin(&url)?))).collect()
+    // A variable that makes no sense is the program's to report.
+    let origin = |url: &str| {
+        address::upstream_url(&Url::parse(url).ok()?.origin().ascii_serialization()).ok()
+    };
+    let valid = |(name, url): (String, String)| Some((address::name(&name).ok()?, origin(&url)?));
+    all.into_iter().filter_map(valid).collect()
 }

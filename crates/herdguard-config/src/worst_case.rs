@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use herdguard_core::policy::{
-    CallPolicy, LONG_TIMEOUT, Meter, Money, OnLimit, OnUnpriced, Per, Quota, RateLimit,
-    RoutePolicy, UpstreamPolicy,
+    CallPolicy, LONG_TIMEOUT, Money, OnLimit, OnUnpriced, Per, Quota, RateLimit, RoutePolicy,
+    UpstreamPolicy,
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -70,7 +70,8 @@ impl WorstCase {
             wait: calls().map(|calls| calls.timeout.total(LONG_TIMEOUT)).max().unwrap_or_default(),
             calls_per_day: tighter(
                 all.calls_in(DAY),
-                by_quota.filter(|_| !calls().any(reads_units)),
+                // A call that may use no units at all is not bounded by a quota.
+                by_quota.filter(|_| !calls().any(|it| it.metering.reads_units())),
             ),
             cost_per_day,
             is_priced: calls().any(is_priced),
@@ -97,7 +98,7 @@ impl WorstCase {
         Self {
             attempts: route.calls.retry.attempts,
             wait: route.calls.timeout.total(LONG_TIMEOUT),
-            calls_per_day: if reads_units(&route.calls) {
+            calls_per_day: if route.calls.metering.reads_units() {
                 traffic.calls_in(DAY)
             } else {
                 traffic.calls()
@@ -223,15 +224,6 @@ fn a_day<'a>(limits: impl IntoIterator<Item = &'a Quota>) -> Option<u64> {
     limits.into_iter().map(|it| it.limit.saturating_mul(periods_per_day(it))).min()
 }
 
-/// Such a call may use no units at all, so no quota bounds the number of them.
-fn reads_units(calls: &CallPolicy) -> bool {
-    calls.metering.reads_units()
-}
-
-fn meters_tokens(calls: &CallPolicy) -> bool {
-    matches!(calls.metering.meter, Meter::Tokens(_))
-}
-
 /// Whether the calls are known or meant to cost money, other than as overage.
 fn is_priced(calls: &CallPolicy) -> bool {
     is_counted(calls) || calls.metering.is_under_spend
@@ -239,12 +231,12 @@ fn is_priced(calls: &CallPolicy) -> bool {
 
 /// Whether what they cost counts against a `spend` limit.
 fn is_counted(calls: &CallPolicy) -> bool {
-    meters_tokens(calls) || calls.metering.unit_price.is_some()
+    calls.metering.reads_tokens() || calls.metering.unit_price.is_some()
 }
 
 /// The price of a unit, if that alone says what a call costs.
 fn fixed_price(calls: &CallPolicy) -> Option<u64> {
-    let is_fixed = !reads_units(calls) && !calls.profile.is_llm;
+    let is_fixed = !calls.metering.reads_units() && !calls.metering.reads_tokens();
     let unpriced = (!is_priced(calls)).then_some(0);
     calls.metering.unit_price.filter(|_| is_fixed).or(unpriced)
 }
@@ -255,7 +247,9 @@ fn has_estimates(calls: &CallPolicy) -> bool {
 
 fn has_unmetered(calls: &CallPolicy) -> bool {
     let metering = &calls.metering;
-    meters_tokens(calls) && metering.unit_price.is_none() && metering.unpriced == OnUnpriced::Alert
+    calls.metering.reads_tokens()
+        && metering.unit_price.is_none()
+        && metering.unpriced == OnUnpriced::Alert
 }
 
 fn periods_per_day(quota: &Quota) -> u64 {

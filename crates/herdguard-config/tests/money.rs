@@ -66,11 +66,22 @@ fn a_wrong_limit_or_price_is_named() {
         ("", "meter: {header: X, pointer: /a}", "not both"),
         ("", "model_prices: {m: {output: 1}}", "`input` is missing"),
         ("", "model_prices: {m: {input: $1}}", "has a currency"),
+        ("", "model_prices: {gpt-*: {input: 1, output: 1}}", "is a pattern"),
+        ("", "max_budget: 50", "did you mean `spend`?"),
+        ("price_table: https://a.example/data.json", "", "not a URL"),
         ("price_table: missing.json", "", "download the table from"),
     ] {
         let found = mistake(top, settings);
         assert!(found.contains(part), "{settings}: {found}");
     }
+}
+
+#[test]
+fn a_price_that_would_undercount_draws_a_warning() {
+    let for_price = |price| warnings("", &format!("model_prices: {{m: {price}}}"));
+    assert_eq!(for_price("{input: 0.0000025, output: 0.00001}"), ["low-price"]);
+    assert_eq!(for_price("{input: 2.5}"), ["free-output"]);
+    assert_eq!(for_price("{input: 0, output: 0}"), [""; 0]);
 }
 
 #[test]

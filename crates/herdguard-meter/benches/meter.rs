@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use herdguard_meter::{Ending, Kind, Meter, PriceTable, Prices, Quote, kind};
+use herdguard_meter::{BodyEnd, Kind, Meter, PriceTable, Prices, Quote, kind};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Method};
 use serde_json::{Value, json};
@@ -23,7 +23,7 @@ fn meter() -> Meter {
 
 fn quote(meter: &Meter, path: &str, body: &str) -> Option<Quote> {
     let Kind::Metered(format) = kind(&Method::POST, path, None) else { return None };
-    Some(meter.quote(format, path, body.as_bytes(), true, now()))
+    Some(meter.quote(format, path, body.as_bytes(), Some(body.len() as u64), now()))
 }
 
 fn headers(content_type: &'static str) -> HeaderMap {
@@ -55,7 +55,7 @@ fn whole_call(c: &mut Criterion) {
             let quote = quote(&meter, CHAT, black_box(&request))?;
             let mut reader = quote.reader(&headers);
             reader.see(black_box(answer.as_bytes()));
-            Some(meter.bill(&quote, reader, Ending::Complete, now()))
+            Some(meter.bill(&quote, reader, BodyEnd::Complete, now()))
         });
     });
 }
@@ -122,7 +122,8 @@ fn price_lookup(c: &mut Criterion) {
     c.bench_function("probe/a model with tiers", |b| {
         b.iter(|| {
             now += Duration::from_secs(300);
-            meter.quote(format, CHAT, br#"{"model":"gemini-2.5-pro"}"#, true, now)
+            let body = br#"{"model":"gemini-2.5-pro"}"#;
+            meter.quote(format, CHAT, body, Some(body.len() as u64), now)
         });
     });
 }

@@ -10,7 +10,7 @@ const UNSEEN_OUTPUT: u64 = 1_024;
 
 /// How a 2xx response ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
+pub enum BodyEnd {
     Complete,
     /// It broke off, or the caller left.
     Cut,
@@ -29,7 +29,7 @@ pub(crate) fn tokens_of(counts: &Counts) -> Tokens {
 
 /// What the request alone says about a call's usage.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Estimate {
+pub(crate) struct Expected {
     /// The careful estimate of the input, and what it is priced as.
     pub(crate) input: u64,
     pub(crate) input_unit: Unit,
@@ -38,12 +38,12 @@ pub(crate) struct Estimate {
     pub(crate) is_background: bool,
 }
 
-pub(crate) struct Used {
+pub(crate) struct Settled {
     pub(crate) counts: Counts,
     pub(crate) is_estimate: bool,
 }
 
-impl Estimate {
+impl Expected {
     /// The careful input, and so much output.
     pub(crate) fn with_output(&self, output: u64) -> Counts {
         let mut counts = Counts::default();
@@ -57,24 +57,24 @@ impl Estimate {
         self.with_output(self.output_bound.min(UNSEEN_OUTPUT))
     }
 
-    pub(crate) fn settle(&self, report: &Report, ending: Ending) -> Used {
+    pub(crate) fn settle(&self, report: &Report, ending: BodyEnd) -> Settled {
         let mut counts = Counts::default();
         let has_input = report.usage.count_input(&mut counts);
         let has_output = report.usage.count_output(&mut counts);
         let is_settled = match ending {
-            Ending::Complete => report.progress >= Progress::Running,
-            Ending::Cut | Ending::Failed => report.progress == Progress::Final,
+            BodyEnd::Complete => report.progress >= Progress::Running,
+            BodyEnd::Cut | BodyEnd::Failed => report.progress == Progress::Final,
         };
         let is_output_known = (is_settled && has_output) || self.output_bound == 0;
         // The provider is still at work, and no later call will be billed for it.
         let goes_on = !is_settled
-            && ending != Ending::Failed
+            && ending != BodyEnd::Failed
             && (report.is_pending && !report.is_stream
-                || self.is_background && (report.is_pending || ending == Ending::Cut));
+                || self.is_background && (report.is_pending || ending == BodyEnd::Cut));
 
         let is_input_known = has_input && !(goes_on && counts.sum(&Unit::INPUTS) == 0);
         let has_begun = report.has_output() && report.seen.tokens() > 0;
-        if !is_input_known && (ending != Ending::Failed || has_begun) {
+        if !is_input_known && (ending != BodyEnd::Failed || has_begun) {
             counts[self.input_unit] = self.input;
         }
         if !is_output_known {
@@ -83,15 +83,15 @@ impl Estimate {
             let output = match ending {
                 _ if goes_on && self.is_capped => self.output_bound,
                 _ if goes_on && !report.is_stream => UNSEEN_OUTPUT,
-                Ending::Complete if !goes_on => seen,
-                Ending::Complete | Ending::Cut => seen.saturating_add(UNSEEN_OUTPUT),
-                Ending::Failed if report.has_output() => seen,
-                Ending::Failed => 0,
+                BodyEnd::Complete if !goes_on => seen,
+                BodyEnd::Complete | BodyEnd::Cut => seen.saturating_add(UNSEEN_OUTPUT),
+                BodyEnd::Failed if report.has_output() => seen,
+                BodyEnd::Failed => 0,
             };
             let unreported = output.min(self.output_bound).saturating_sub(reported);
             counts[Unit::Output] = counts[Unit::Output].saturating_add(unreported);
         }
-        counts[Unit::Request] = u64::from(ending != Ending::Failed || counts != Counts::default());
-        Used { counts, is_estimate: !(is_input_known && is_output_known) }
+        counts[Unit::Request] = u64::from(ending != BodyEnd::Failed || counts != Counts::default());
+        Settled { counts, is_estimate: !(is_input_known && is_output_known) }
     }
 }

@@ -20,12 +20,12 @@ mod quote;
 mod request;
 mod response;
 
-pub use self::bill::Ending;
+pub use self::bill::BodyEnd;
 pub use self::decimal::parse_units;
 pub use self::endpoint::{Format, Kind, kind};
 pub use self::meter::Meter;
 pub use self::pointer::PointerReader;
 pub use self::price::{ModelPrice, PriceTable, Prices, TableError};
 pub use self::quote::Quote;
-pub use self::request::ToolCycle;
+pub use self::request::Cycle;
 pub use self::response::UsageReader;

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use herdguard_core::{Bill, Unpriced};
 use http::Uri;
 
-use crate::bill::{Ending, Used, tokens_of};
+use crate::bill::{BodyEnd, Settled, tokens_of};
 use crate::endpoint::{self, Api, Format};
 use crate::price::{Catalog, Counts, Prices, ServiceTier, Unit};
 use crate::quote::{Pricing, Quote};
@@ -38,18 +38,18 @@ impl Meter {
         Self { is_openrouter, catalog }
     }
 
-    /// `body` is decoded, and only its start unless `is_whole`. A body that is not JSON gets a
-    /// cautious quote.
+    /// `body` is decoded, and may be only the start of one of this `length`. A body that is not
+    /// whole, or not JSON, gets a cautious quote.
     pub fn quote(
         &self,
         format: Format,
         path: &str,
         body: &[u8],
-        is_whole: bool,
+        length: Option<u64>,
         now: SystemTime,
     ) -> Quote {
         let Format(api) = format;
-        let mut request = Request::read(api, body, is_whole);
+        let mut request = Request::read(api, body, length == Some(body.len() as u64));
         let in_path = || endpoint::model_in_path(api, path);
         let name = match api {
             Api::GenerateContent | Api::EmbedContent | Api::Converse | Api::InvokeModel => {
@@ -73,7 +73,9 @@ impl Meter {
             is_priced: rates.is_some() || (self.is_openrouter && self.catalog.is_in_usd()),
             context_window: listed.as_ref().and_then(|rates| rates.context_window),
         };
-        Quote::new(api, request, body.len() as u64, Arc::clone(&model), &pricing)
+        // A body of unknown length is taken to fill the context.
+        let length = length.unwrap_or((body.len() as u64).max(pricing.bytes_to_fill_context()));
+        Quote::new(api, request, length, Arc::clone(&model), &pricing)
     }
 
     /// The bill of a 2xx response that has ended.
@@ -81,11 +83,11 @@ impl Meter {
         &self,
         quote: &Quote,
         reader: UsageReader,
-        ending: Ending,
+        ending: BodyEnd,
         now: SystemTime,
     ) -> Bill {
         let report = reader.finish();
-        let Used { mut counts, is_estimate } = quote.estimate.settle(&report, ending);
+        let Settled { mut counts, is_estimate } = quote.estimate.settle(&report, ending);
         count_searches(&mut counts, quote, &report);
         let tokens = tokens_of(&counts);
         if !is_estimate && quote.api.has_output() {

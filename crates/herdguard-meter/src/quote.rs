@@ -5,14 +5,16 @@ use std::sync::Arc;
 use herdguard_core::{Bill, Unpriced};
 use http::HeaderMap;
 
-use crate::bill::{Estimate, tokens_of};
+use crate::bill::{Expected, tokens_of};
 use crate::endpoint::Api;
 use crate::price::{Counts, Model, Rates, ServiceTier, Unit};
-use crate::request::{Caching, Edit, Input, Request, ToolCycle};
+use crate::request::{Caching, Cycle, Edit, Input, Request};
 use crate::response::UsageReader;
 
 /// The provider's own prompt that explains tools to the model.
 const TOOL_PROMPT: u64 = 1_000;
+/// English takes about four, and code and JSON fewer.
+const CAREFUL_TOKEN_BYTES: u64 = 3;
 const MEDIUM_TOKENS: u64 = 2_000;
 const DEFAULT_CONTEXT_WINDOW: u64 = 128_000;
 const DEFAULT_MAX_OUTPUT: u64 = 16_384;
@@ -30,12 +32,12 @@ pub struct Quote {
     pub expected_tokens: u64,
     /// For an attempt that left and got no response.
     pub if_lost: Bill,
-    pub cycle: Option<ToolCycle>,
+    pub cycle: Option<Cycle>,
     pub(crate) api: Api,
     pub(crate) requested: Arc<Model>,
     pub(crate) tier: ServiceTier,
     pub(crate) searches_web: bool,
-    pub(crate) estimate: Estimate,
+    pub(crate) estimate: Expected,
     usage_edit: Option<Edit>,
 }
 
@@ -44,6 +46,12 @@ pub(crate) struct Pricing<'a> {
     pub(crate) rates: &'a Rates,
     pub(crate) is_priced: bool,
     pub(crate) context_window: Option<u64>,
+}
+
+impl Pricing<'_> {
+    pub(crate) fn bytes_to_fill_context(&self) -> u64 {
+        self.context_window.unwrap_or(DEFAULT_CONTEXT_WINDOW).saturating_mul(CAREFUL_TOKEN_BYTES)
+    }
 }
 
 impl Quote {
@@ -59,7 +67,8 @@ impl Quote {
         let text_bytes = body_length.saturating_sub(input.media_bytes);
         let media_tokens = input.media.saturating_mul(MEDIUM_TOKENS);
         let input_bound = input_bound(&request, text_bytes.saturating_add(media_tokens), pricing);
-        let careful_input = text_bytes.div_ceil(3).saturating_add(media_tokens).min(input_bound);
+        let careful_input =
+            text_bytes.div_ceil(CAREFUL_TOKEN_BYTES).saturating_add(media_tokens).min(input_bound);
 
         let answers = request.choices.saturating_mul(request.prompts) * u64::from(api.has_output());
         let uncapped = rates.max_output.unwrap_or(DEFAULT_MAX_OUTPUT.max(model.largest_output()));
@@ -73,7 +82,7 @@ impl Quote {
         bound[Unit::Request] = 1;
         let most = bound.cost(&dearest);
 
-        let estimate = Estimate {
+        let estimate = Expected {
             input: careful_input,
             input_unit: match input.caching {
                 Caching::None => Unit::Input,
@@ -107,6 +116,11 @@ impl Quote {
             estimate,
             usage_edit: request.ask_for_usage,
         }
+    }
+
+    /// False if only its path suggests a model. A server with one model needs no name for it.
+    pub fn is_for_model(&self) -> bool {
+        !self.model.is_empty() || matches!(self.api, Api::Chat | Api::Completions)
     }
 
     /// False if it would be charged the default price.

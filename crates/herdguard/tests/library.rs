@@ -222,7 +222,7 @@ async fn a_limit_over_all_upstreams_is_shared_by_their_guards_and_outlasts_them(
             let call = guards.get(name).unwrap().call(&served.len().to_string());
             served.push(match call.run(|| async { Ok::<_, ()>(()) }).await {
                 Err(Error::Refused(refusal)) => Err(refusal.reason()),
-                result => Ok(result.unwrap()),
+                result => result.map_err(|error| panic!("{error:?}")),
             });
         }
         guards.shutdown().await;

@@ -30,14 +30,14 @@ pub(super) fn currency(reader: &mut Reader, levels: &[MeterSettings]) -> Currenc
 }
 
 /// One upstream, with what was written for it.
-pub(super) struct Subject<'a> {
+pub(super) struct Reviewed<'a> {
     pub name: &'a str,
     pub url_at: &'a Node,
     pub policy: &'a UpstreamPolicy,
     pub prices: &'a Prices,
 }
 
-impl Subject<'_> {
+impl Reviewed<'_> {
     /// `levels` are the upstream's settings and then its routes'.
     pub fn check(&self, reader: &mut Reader, levels: &[MeterSettings]) {
         let policy = self.policy;

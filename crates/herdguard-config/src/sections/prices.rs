@@ -6,6 +6,7 @@ use herdguard_core::policy::Money;
 use herdguard_meter::{ModelPrice, PriceTable};
 use jiff::Timestamp;
 
+use crate::fault::Fault;
 use crate::key::{Section, Shape};
 use crate::kind::{Kind, count};
 use crate::reader::Reader;
@@ -16,6 +17,9 @@ use crate::yaml::Node;
 
 /// Some twenty times the size of the built-in one.
 const MAX_TABLE_BYTES: u64 = 16 << 20;
+
+/// 0.001 for a million tokens. No model is that cheap, and hardly any token that dear.
+const LEAST_LIKELY_PRICE: u64 = 1_000_000;
 
 pub(super) const SECTION: Section = Section {
     name: "model-price",
@@ -65,6 +69,20 @@ pub(super) fn apply(models: &mut Vec<(String, ModelPrice)>, reader: &mut Reader,
         }
         let mut price = ModelPrice::default();
         KEYS.read(&mut price, reader, &fields);
+        if entry.name().contains('*') {
+            let fault = Fault::new("invalid-value", format!("`{}` is a pattern", entry.name()));
+            reader.report_at(
+                &entry.key,
+                fault.help("name each model, or price the rest as `default`"),
+            );
+        }
+        if (1..LEAST_LIKELY_PRICE).contains(&price.input.max(price.output)) {
+            let message = format!(
+                "`{}` seems to be priced by the token, and these prices are for a million tokens",
+                entry.name()
+            );
+            reader.warn(&entry.key, "low-price", message);
+        }
         models.retain(|(name, _)| !name.eq_ignore_ascii_case(entry.name()));
         models.push((entry.name().to_owned(), price));
     }
@@ -77,13 +95,16 @@ pub(super) fn table(text: &str, folder: &Path) -> Result<PriceTable, Invalid> {
         Invalid::new(format!("cannot be used: {why}"))
             .help(format!("download the table from {}", PriceTable::URL))
     };
+    if text.contains("://") {
+        return Err(unusable(&"it must be a file, and not a URL"));
+    }
     let file = std::fs::metadata(&path).map_err(|error| unusable(&error))?;
     if !file.is_file() || file.len() > MAX_TABLE_BYTES {
         return Err(unusable(&"it is not a file of at most 16MiB"));
     }
     let saved = file.modified().ok().and_then(|time| Timestamp::try_from(time).ok());
     let date = saved.unwrap_or_default().strftime("%F").to_string();
-    let json = std::fs::read_to_string(&path).map_err(|error| unusable(&error))?;
-    let json = json.trim_start_matches('\u{feff}');
+    let bytes = std::fs::read(&path).map_err(|error| unusable(&error))?;
+    let (json, ..) = encoding_rs::UTF_8.decode(&bytes);
     PriceTable::from_json(json.as_bytes(), date).map_err(|error| unusable(&error))
 }

@@ -247,7 +247,7 @@ pub(super) fn with_period<T>(
         "d" => Per::Day,
         "mo" => Per::Month,
         word => parse_choice(word).map_err(|invalid| Invalid {
-            problem: "does not have a period that a quota can have".to_owned(),
+            problem: "does not have a period that such a limit can have".to_owned(),
             ..invalid
         })?,
     };

@@ -119,7 +119,7 @@ pub(crate) fn read(
         totals: total.iter().chain(&run).cloned().collect(),
         price_table: &price_table,
         flags: &overrides.upstreams,
-        implied: if max_spend.is_some() { llm_hosts::all(env) } else { Vec::new() },
+        implied: if run.is_some() { llm_hosts::all(env) } else { Vec::new() },
     };
 
     let mut config = Config {

@@ -58,7 +58,15 @@ pub(super) fn read<'n>(reader: &mut Reader, node: &'n Node) -> Vec<Written<'n>> 
 
 /// `--max-spend`, which has no period.
 pub(super) fn for_run(text: &str) -> Result<Quota, Invalid> {
-    limit(text).map(|amount| of(amount, Per::Run))
+    if text.contains('/') {
+        return Err(Invalid::new("has a period").help("write the amount alone: it is for this run"));
+    }
+    match limit(text)? {
+        Amount { currency: Some(currency), .. } if currency != Currency::USD => {
+            Err(Invalid::new("is not in USD, as the prices of models are").help("convert it"))
+        }
+        amount => Ok(of(amount, Per::Run)),
+    }
 }
 
 fn of(amount: Amount, per: Per) -> Quota {

@@ -208,7 +208,7 @@ pub(super) fn read(
 
         let Some((node, url)) = url else { continue };
         listeners.check_target(reader, node, &url);
-        caps::Subject { name: &name, url_at: node, policy: &policy, prices: &prices }
+        caps::Reviewed { name: &name, url_at: node, policy: &policy, prices: &prices }
             .check(reader, &levels);
         urls.push(node);
         let tls = tls.finish(reader, &url, fields.section("tls"));

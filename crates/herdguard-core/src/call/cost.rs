@@ -71,11 +71,11 @@ pub(crate) struct Account {
 }
 
 impl Estimate {
-    /// For a call that can cost money and that no meter can read. It needs the least amount to be
-    /// left, so that a limit which is spent stops it too.
+    /// For a call that can cost money and that no meter can read. It reserves nothing, but needs
+    /// the least amount to be left, so that a limit which is spent stops it too.
     pub fn unmetered() -> Self {
         let if_lost = Bill { unpriced: Some(Unpriced::Unmetered), ..Bill::default() };
-        Self { most: 1, least: 1, if_lost, ..Self::default() }
+        Self { least: 1, if_lost, ..Self::default() }
     }
 }
 

@@ -123,7 +123,8 @@ impl fmt::Display for Reason {
             Self::AgentLoop { repeats } => write!(
                 f,
                 "the agent is stuck: it has made the same tool calls, and got the same results, \
-                 {repeats} times in a row (loops.agent_repeats); a new message from the user lets it go on"
+                 {repeats} times in a row (loops.agent_repeats); a new message from the user lets it go on, \
+                 and loops.ignore_tools exempts a tool that polls"
             ),
             Self::ProviderPause => f.write_str("the provider asked this account to wait before more such calls"),
             Self::BreakerOpen => f.write_str(

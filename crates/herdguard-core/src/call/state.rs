@@ -240,6 +240,14 @@ impl Call {
         self.deadline.since(now)
     }
 
+    /// Time that it has spent waiting for a limit over all upstreams does not count against `wait`.
+    pub fn discount_wait(&mut self, waited: Duration) {
+        if let Phase::Waiting { from } = &mut self.phase {
+            *from += waited;
+        }
+        self.awaits_store_since = self.awaits_store_since.map(|since| since + waited);
+    }
+
     /// What its settled attempts have cost, in billionths.
     pub fn cost(&self) -> u64 {
         self.account.as_ref().map_or(0, |account| account.cost)

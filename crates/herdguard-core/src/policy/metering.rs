@@ -57,6 +57,10 @@ impl Metering {
         self.meter != Meter::Off || self.unit_price.is_some()
     }
 
+    pub fn reads_tokens(&self) -> bool {
+        matches!(self.meter, Meter::Tokens(_))
+    }
+
     pub fn reads_units(&self) -> bool {
         matches!(self.meter, Meter::Header(_) | Meter::Pointer(_))
     }

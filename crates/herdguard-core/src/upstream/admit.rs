@@ -29,6 +29,14 @@ impl Upstream {
         }
     }
 
+    /// Reports what `at_total`, which stands for the call at a limit over all upstreams, waits for.
+    pub fn follow_wait(&mut self, call: &mut Call, at_total: &Call, now: Time) {
+        if let Some(cause) = at_total.waiting_for {
+            let until = call.deadline;
+            self.transition(call, now).report_wait(cause, until);
+        }
+    }
+
     /// Stops a call that is asking for admission, as a limit over all upstreams has refused it.
     pub fn refuse(&mut self, call: &mut Call, refusal: Refusal, now: Time) -> Step {
         let Refusal { mut reason, wait, .. } = refusal;
@@ -77,7 +85,7 @@ impl Transition<'_> {
             let needs = self.route.needs(self.call);
             let leases = self.route.limiter.quotas.iter_mut().chain(&mut self.limiter.quotas);
             for lease in leases.take(effects.quotas_checked) {
-                lease.on_checked(needs.of(lease.id.unit), self.now, self.store);
+                lease.on_checked(self.call.id, needs.of(lease.id.unit), self.now, self.store);
                 self.store.sync_by(lease.next_sync());
             }
         }
@@ -121,10 +129,14 @@ impl Transition<'_> {
             until += self.call.jitter.up_to(most);
         }
         self.call.delayed_by = cause.refusal().or(self.call.delayed_by);
+        self.report_wait(cause, until);
+        until
+    }
+
+    fn report_wait(&mut self, cause: WaitCause, until: Time) {
         if self.call.waiting_for.replace(cause) != Some(cause) {
             self.emit(EventKind::Waiting { cause, until });
         }
-        until
     }
 
     pub(super) fn stop(&mut self, step: Step) -> Step {

@@ -51,7 +51,8 @@ impl Admission<'_> {
                 let need = needs.of(lease.id.unit);
                 // Small calls must not keep an older, larger one from ever fitting.
                 let mut must_wait = need.is_reserved
-                    && !lease.ignores(need)
+                    && need.most > 0
+                    && !lease.retired
                     && limiter.reservation_queue.ahead_of(self.call.id) > 0;
                 match lease.check(need, self.now, self.store) {
                     Ok(()) => {}

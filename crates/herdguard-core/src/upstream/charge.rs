@@ -6,7 +6,7 @@ use super::transition::Transition;
 use crate::call::{Account, Bill, Call, Estimate, EventKind, Outcome};
 use crate::health::REPEATS_TO_REPORT;
 use crate::limits::{Need, Needs, Used, price_of};
-use crate::policy::{Meaning, Meter};
+use crate::policy::Meaning;
 use crate::time::Time;
 
 /// What became of an attempt, as far as its bill goes.
@@ -56,7 +56,7 @@ impl Route {
         if estimate.is_none() && !metering.is_on() {
             return None;
         }
-        let is_unread = matches!(metering.meter, Meter::Tokens(_)) && metering.unit_price.is_none();
+        let is_unread = metering.reads_tokens() && metering.unit_price.is_none();
         let estimate =
             estimate.copied().or(is_unread.then(Estimate::unmetered)).unwrap_or_default();
         Some(Box::new(Account { estimate, ..Account::default() }))

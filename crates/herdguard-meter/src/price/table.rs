@@ -1,5 +1,6 @@
 //! The genai-prices table. It sums in floats and hides its rates, so they are found by probing.
 
+use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -28,10 +29,15 @@ struct Loaded {
 /// Why a file is not a price table.
 #[derive(Debug, thiserror::Error)]
 pub enum TableError {
-    #[error("not a genai-prices data file: {0}")]
+    #[error("not a genai-prices data file: {}", root_cause(.0))]
     Invalid(genai_prices::Error),
     #[error("the price table has no models")]
     Empty,
+}
+
+/// It says where the JSON ends or goes wrong.
+fn root_cause<'e>(error: &'e (dyn Error + 'static)) -> &'e (dyn Error + 'static) {
+    error.source().map_or(error, root_cause)
 }
 
 impl PriceTable {

@@ -10,7 +10,7 @@ const MAX_TOOLS: usize = 8;
 /// The request ends with the same tool calls and the same results, in a cycle of 1 to 5 steps
 /// that is repeated at least twice.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ToolCycle {
+pub struct Cycle {
     /// The same in each later request of the conversation while it stays in this cycle, whichever
     /// step it ends on, and in every process.
     pub key: u64,
@@ -23,7 +23,7 @@ pub struct ToolCycle {
 }
 
 /// `conversation` gives a hash that tells this conversation from others.
-pub(super) fn find(items: &[Item<'_>], conversation: impl FnOnce() -> u64) -> Option<ToolCycle> {
+pub(super) fn find(items: &[Item<'_>], conversation: impl FnOnce() -> u64) -> Option<Cycle> {
     // A step is some calls and then their results. The newest comes first.
     let steps = || {
         let is_whole = |step: &&[Item<'_>]| matches!(step, [a, .., z] if a.is_call && !z.is_call);
@@ -58,7 +58,7 @@ pub(super) fn find(items: &[Item<'_>], conversation: impl FnOnce() -> u64) -> Op
     let key = digest::mix(conversation(), (0..period).map(rotation).min()?);
     let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
     let tools = tool_names(steps().take(period).flatten());
-    Some(ToolCycle { key, steps: count(run), repeats: count(run / period), tools })
+    Some(Cycle { key, steps: count(run), repeats: count(run / period), tools })
 }
 
 fn tool_names<'a>(items: impl Iterator<Item = &'a Item<'a>>) -> Vec<String> {

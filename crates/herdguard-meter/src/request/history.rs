@@ -3,7 +3,7 @@
 //! The APIs use different keys for the same few things, and seldom one key for two. So one walk
 //! serves them all, and a message, a content block and a tool call are all a [`Node`].
 
-use super::cycle::{self, ToolCycle};
+use super::cycle::{self, Cycle};
 use super::digest::{self, Item};
 use super::input::Input;
 use crate::json::{Cursor, unquote};
@@ -68,7 +68,7 @@ impl<'a> History<'a> {
         });
     }
 
-    pub(super) fn cycle(&self) -> Option<ToolCycle> {
+    pub(super) fn cycle(&self) -> Option<Cycle> {
         cycle::find(&self.items, || digest::content(self.first_user_message.unwrap_or_default()))
     }
 

@@ -6,11 +6,11 @@ mod history;
 mod input;
 mod usage_option;
 
-pub use self::cycle::ToolCycle;
+pub use self::cycle::Cycle;
 use self::history::History;
 pub(crate) use self::input::{Caching, Input};
 pub(crate) use self::usage_option::Edit;
-use self::usage_option::UsageOption;
+use self::usage_option::StreamOptions;
 use crate::endpoint::Api;
 use crate::json::{self, Cursor};
 use crate::price::ServiceTier;
@@ -32,7 +32,7 @@ pub(crate) struct Request {
     pub(crate) searches_web: bool,
     /// The change that makes a stream report its usage, if it would not.
     pub(crate) ask_for_usage: Option<Edit>,
-    pub(crate) cycle: Option<ToolCycle>,
+    pub(crate) cycle: Option<Cycle>,
 }
 
 impl Request {
@@ -41,7 +41,7 @@ impl Request {
             api,
             request: Self { choices: 1, prompts: 1, ..Self::default() },
             history: History::default(),
-            usage_option: UsageOption::default(),
+            usage_option: StreamOptions::default(),
             caps: Vec::new(),
             is_cap_void: false,
         };
@@ -71,7 +71,7 @@ struct Reader<'a> {
     api: Api,
     request: Request,
     history: History<'a>,
-    usage_option: UsageOption,
+    usage_option: StreamOptions,
     /// The keys that have given a cap.
     caps: Vec<&'static str>,
     /// A server may read the request as having no cap.

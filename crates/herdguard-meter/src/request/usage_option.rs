@@ -22,7 +22,7 @@ impl Edit {
 
 /// Of a key that comes twice, the last counts, as it does for most servers.
 #[derive(Default)]
-pub(super) struct UsageOption {
+pub(super) struct StreamOptions {
     is_stream: bool,
     options: Options,
 }
@@ -36,7 +36,7 @@ enum Options {
     Keep,
 }
 
-impl UsageOption {
+impl StreamOptions {
     pub(super) fn read_stream(&mut self, cursor: &mut Cursor<'_>) {
         self.is_stream = cursor.value() == b"true";
     }

@@ -1,6 +1,6 @@
 //! Stuck agents, and busy ones that are not stuck.
 
-use herdguard_meter::ToolCycle;
+use herdguard_meter::Cycle;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -90,7 +90,7 @@ impl Style {
         [self.user("Fix it")].into_iter().chain(turns).collect()
     }
 
-    fn find(self, history: &[Value]) -> Option<ToolCycle> {
+    fn find(self, history: &[Value]) -> Option<Cycle> {
         let (path, key) = match self {
             Chat => (CHAT, "messages"),
             Responses => (RESPONSES, "input"),
@@ -101,7 +101,7 @@ impl Style {
         quote(&meter(), path, json!({key: history})).cycle
     }
 
-    fn cycle(self, steps: &[&[Call]]) -> Option<ToolCycle> {
+    fn cycle(self, steps: &[&[Call]]) -> Option<Cycle> {
         self.find(&self.history(steps))
     }
 }
@@ -127,7 +127,7 @@ fn key_stays_whichever_step_the_request_ends_on() {
         assert_eq!(first.tools, ["list", "read"]);
         for steps in (6..=12).map(|length| &steps[..length]) {
             let length = steps.len() as u32;
-            let expected = ToolCycle { steps: length, repeats: length / 3, ..first.clone() };
+            let expected = Cycle { steps: length, repeats: length / 3, ..first.clone() };
             assert_eq!(style.cycle(steps), Some(expected), "{style:?}");
         }
         let mut other = style.history(&steps);

@@ -113,7 +113,7 @@ fn priority_tier_is_reserved_and_the_served_tier_is_billed() {
         let usage = json!({"prompt_tokens": 0, "completion_tokens": 1});
         let answer = json!({"service_tier": tier, "usage": usage}).to_string();
         assert_eq!(
-            bill(&meter, &quote, JSON, answer, herdguard_meter::Ending::Complete).cost,
+            bill(&meter, &quote, JSON, answer, herdguard_meter::BodyEnd::Complete).cost,
             cost
         );
     }

@@ -146,7 +146,7 @@ fn cache_writes_are_reserved_at_their_own_rate() {
 fn body_that_cannot_be_read_whole_gets_a_cautious_quote() {
     let meter = meter();
     let start = quote_bytes(&meter, CHAT, br#"{"model":"m","stream":true,"max_tokens":1"#, false);
-    assert_eq!(start.most, 128_000 * 20 + 16_384 * 100);
+    assert_eq!(start.most, 3 * 128_000 * 20 + 16_384 * 100);
     let deep = |open: &str| format!(r#"{{"messages":{}"#, open.repeat(200_000));
     for body in [String::new(), "[]".into(), "{} x".into(), deep("["), deep(r#"{"content":"#)] {
         let quote = quote(&meter, CHAT, &body);

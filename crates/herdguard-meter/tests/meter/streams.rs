@@ -1,7 +1,7 @@
 //! Framing: a stream means the same however it is split, and loses only the event that was added.
 
 use herdguard_core::Bill;
-use herdguard_meter::{Ending, Meter, Quote};
+use herdguard_meter::{BodyEnd, Meter, Quote};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::json;
@@ -24,7 +24,7 @@ fn strip(
         start = cut;
     }
     reader.flush(&mut out);
-    (meter.bill(quote, reader, Ending::Complete, now()), out)
+    (meter.bill(quote, reader, BodyEnd::Complete, now()), out)
 }
 
 fn assert_stripped(stream: &str, passed_on: &str) {
@@ -83,7 +83,7 @@ fn usage_in_a_comment_is_not_usage() {
     let stream = sse(&chat_events()) + ": {\"usage\":{\"prompt_tokens\":1}}\n\n";
     let meter = meter();
     let quote = quote(&meter, CHAT, json!({"model": "m"}));
-    assert_eq!(bill(&meter, &quote, SSE, stream, Ending::Complete).tokens, tokens(60, 30, 10, 50));
+    assert_eq!(bill(&meter, &quote, SSE, stream, BodyEnd::Complete).tokens, tokens(60, 30, 10, 50));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use herdguard_core::{Bill, Tokens};
-use herdguard_meter::{Ending, Kind, Meter, ModelPrice, PriceTable, Prices, Quote, kind};
+use herdguard_meter::{BodyEnd, Kind, Meter, ModelPrice, PriceTable, Prices, Quote, kind};
 use http::{HeaderMap, HeaderValue, Method};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
@@ -49,7 +49,7 @@ pub fn meter_at(url: &str) -> Meter {
 
 pub fn quote_bytes(meter: &Meter, path: &str, body: &[u8], is_whole: bool) -> Quote {
     let Kind::Metered(format) = kind(&Method::POST, path, None) else { panic!("{path}") };
-    meter.quote(format, path, body, is_whole, now())
+    meter.quote(format, path, body, is_whole.then_some(body.len() as u64), now())
 }
 
 pub fn quote(meter: &Meter, path: &str, body: impl ToString) -> Quote {
@@ -65,7 +65,7 @@ pub fn bill(
     quote: &Quote,
     content_type: &'static str,
     body: impl AsRef<[u8]>,
-    ending: Ending,
+    ending: BodyEnd,
 ) -> Bill {
     let mut reader = quote.reader(&headers(content_type));
     reader.see(body.as_ref());
@@ -75,7 +75,7 @@ pub fn bill(
 /// The bill of a whole JSON answer to a request for `model`.
 pub fn plain_bill(meter: &Meter, path: &str, model: &str, answer: Value) -> Bill {
     let quote = quote(meter, path, json!({"model": model}));
-    bill(meter, &quote, JSON, answer.to_string(), Ending::Complete)
+    bill(meter, &quote, JSON, answer.to_string(), BodyEnd::Complete)
 }
 
 pub fn tokens(input: u64, cached_input: u64, cache_write: u64, output: u64) -> Tokens {

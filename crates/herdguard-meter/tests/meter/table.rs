@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use genai_prices::{Calculator, PriceRequest, Usage, UsageKey as Key};
-use herdguard_meter::{Ending, Kind, Meter, PriceTable, Prices, kind};
+use herdguard_meter::{BodyEnd, Kind, Meter, PriceTable, Prices, kind};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::strategy::ValueTree;
@@ -42,7 +42,13 @@ fn newer_table_is_used_with_its_time_of_day_prices() {
     let Kind::Metered(format) = kind(&http::Method::POST, CHAT, None) else { panic!() };
     let most = |seconds| {
         meter
-            .quote(format, CHAT, br#"{"model":"m"}"#, true, now() + Duration::from_secs(seconds))
+            .quote(
+                format,
+                CHAT,
+                br#"{"model":"m"}"#,
+                Some(13),
+                now() + Duration::from_secs(seconds),
+            )
             .most
     };
     assert_eq!([most(1799), most(1800), most(6 * 3600)], [26_000, 13_000, 26_000]);
@@ -131,7 +137,7 @@ fn sums_match_the_tables_own_for_every_model() {
             let quote = quote(&meter, CHAT, "{}");
             let mut reader = quote.reader(&headers(JSON));
             reader.see(answer.to_string().as_bytes());
-            let ours = meter.bill(&quote, reader, Ending::Complete, time);
+            let ours = meter.bill(&quote, reader, BodyEnd::Complete, time);
             let error = (ours.cost as f64 - theirs.total_price * 1e9).abs();
             assert!(ours.unpriced.is_none() && error <= 2.0, "{url} {answer}: {ours:?} {theirs:?}");
             compared += 1;

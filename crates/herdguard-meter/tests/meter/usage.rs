@@ -1,6 +1,6 @@
 //! The usage that each API reports.
 
-use herdguard_meter::Ending;
+use herdguard_meter::BodyEnd;
 use http::HeaderValue;
 use serde_json::json;
 
@@ -13,7 +13,7 @@ fn each_format_is_billed_its_reported_tokens_once() {
     for sample in samples::all() {
         let quote = quote(&meter, sample.path, json!({"model": "m"}));
         // A caller that leaves after the final usage changes nothing.
-        for ending in [Ending::Complete, Ending::Cut, Ending::Failed] {
+        for ending in [BodyEnd::Complete, BodyEnd::Cut, BodyEnd::Failed] {
             let bill = bill(&meter, &quote, sample.content_type, &sample.body, ending);
             assert_eq!(bill, exact(sample.tokens), "{} {ending:?}", sample.name);
         }
@@ -65,7 +65,7 @@ fn invoke_model_is_billed_by_its_headers() {
     headers.insert("x-amzn-bedrock-cache-read-input-token-count", HeaderValue::from(2));
     let mut reader = quote.reader(&headers);
     reader.see(br#"{"generation": "Hel"#);
-    assert_eq!(meter.bill(&quote, reader, Ending::Cut, now()), exact(tokens(7, 2, 0, 3)));
+    assert_eq!(meter.bill(&quote, reader, BodyEnd::Cut, now()), exact(tokens(7, 2, 0, 3)));
 }
 
 #[test]

@@ -91,7 +91,9 @@ impl<'a> RequestHead<'a> {
     }
 
     pub fn ask_for_body(&self) {
-        self.gate.iter().for_each(ContinueGate::open);
+        if let Some(gate) = &self.gate {
+            gate.open();
+        }
     }
 
     pub fn set_body_length(&mut self, length: usize) {

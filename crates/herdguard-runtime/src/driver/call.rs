@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use herdguard_core::{
-    Bill, Ending, Estimate, Outcome, Reason, Refusal, Request, Stage, Step, Time, TimeLimit,
-    Unpriced,
+    Bill, Decision, Ending, Estimate, Outcome, Reason, Refusal, Request, Stage, Step, Time,
+    TimeLimit, Unpriced,
 };
 use tokio::time::{Instant, Sleep, sleep_until};
 
@@ -35,6 +35,7 @@ struct AtTotal {
     estimate: Estimate,
     /// The call that stands there for the next or the present attempt.
     call: Option<Call>,
+    asked_at: Time,
     is_admitted: bool,
     /// How much of this call's cost has been passed on.
     billed: u64,
@@ -91,7 +92,14 @@ impl Call {
                 && let Some(estimate) = state.upstream.estimate_for_total(&call)
             {
                 let guard = Arc::clone(guard);
-                let at = AtTotal { guard, estimate, call: None, is_admitted: false, billed: 0 };
+                let at = AtTotal {
+                    guard,
+                    estimate,
+                    call: None,
+                    asked_at: now,
+                    is_admitted: false,
+                    billed: 0,
+                };
                 total = Some(Box::new(at));
                 return (call, Step::Wait { until: now }, None);
             }
@@ -125,11 +133,18 @@ impl Call {
     }
 
     fn poll_admitted(&mut self, cx: &mut Context<'_>, timer: &mut Timer) -> Poll<Next> {
-        if self.known.is_none() && self.total.is_some() {
-            self.known = ready!(self.poll_total(cx, timer));
-        }
         loop {
-            let step = self.known.take().unwrap_or_else(|| self.poll_core(cx.waker()));
+            if self.known.is_none() && self.total.is_some() {
+                self.known = ready!(self.poll_total(cx, timer));
+            }
+            let Some(step) = self.known.take().or_else(|| self.poll_core(cx.waker())) else {
+                self.ask_total();
+                continue;
+            };
+            // A call in this upstream's queues must not keep money from another upstream's.
+            if matches!(step, Step::Wait { .. }) {
+                self.settle_total();
+            }
             let until = match step {
                 Step::Wait { until } | Step::NeedLease { until } => {
                     self.guard.shared.clock.instant(until)
@@ -147,19 +162,34 @@ impl Call {
         }
     }
 
-    /// Waits for the total to admit the next attempt. Gives the call's last step if it does not.
+    fn ask_total(&mut self) {
+        let Some(total) = self.total.as_deref_mut() else { return };
+        total.asked_at = self.guard.now();
+        let timeout = Some(self.call.time_left(total.asked_at));
+        let (request, subject) = (Request { timeout, ..Request::default() }, self.subject.clone());
+        total.call = Some(total.guard.begin_metered(
+            request,
+            Some(&total.estimate),
+            subject,
+            Departs::Later,
+        ));
+    }
+
+    /// Waits for the total's answer, if it has been asked. Gives the call's last step if that is no.
     fn poll_total(&mut self, cx: &mut Context<'_>, timer: &mut Timer) -> Poll<Option<Step>> {
         let Some(total) = self.total.as_deref_mut().filter(|total| !total.is_admitted) else {
             return Poll::Ready(None);
         };
-        let call = total.call.get_or_insert_with(|| {
-            let timeout = Some(self.call.time_left(self.guard.now()));
-            let (request, subject) =
-                (Request { timeout, ..Request::default() }, self.subject.clone());
-            total.guard.begin_metered(request, Some(&total.estimate), subject, Departs::Later)
-        });
-        let Next::Refuse(refusal) = ready!(call.poll_admitted(cx, timer)) else {
+        let Some(call) = &mut total.call else { return Poll::Ready(None) };
+        let Poll::Ready(next) = call.poll_admitted(cx, timer) else {
+            self.guard.transition(Some(&self.subject), |state, now| {
+                state.upstream.follow_wait(&mut self.call, &call.call, now);
+            });
+            return Poll::Pending;
+        };
+        let Next::Refuse(refusal) = next else {
             total.is_admitted = true;
+            self.call.discount_wait(self.guard.now().since(total.asked_at));
             return Poll::Ready(None);
         };
         let refuse = |state: &mut State, now| state.upstream.refuse(&mut self.call, refusal, now);
@@ -206,15 +236,20 @@ impl Call {
         Self::begin(guard, request, estimate, subject, Departs::Later)
     }
 
-    fn poll_core(&mut self, waker: &Waker) -> Step {
+    /// `None` if the attempt could leave, but for the total.
+    fn poll_core(&mut self, waker: &Waker) -> Option<Step> {
+        let needs_total = self.total.as_ref().is_some_and(|total| !total.is_admitted);
         self.guard.transition(Some(&self.subject), |state, now| {
+            if needs_total && state.upstream.decide(&self.call, now) == Some(Decision::Send) {
+                return None;
+            }
             let step = state.upstream.poll(&mut self.call, now);
             // Under the same lock as the poll, so that no wake-up falls between them.
             if is_wait(step) {
                 state.wakers.insert(self.call.id(), waker.clone());
                 self.has_slept = true;
             }
-            step
+            Some(step)
         })
     }
 

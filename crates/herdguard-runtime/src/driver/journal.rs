@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use herdguard_config::units::format_duration;
 use herdguard_core::detect::Names;
-use herdguard_core::{Event, EventKind, LaneSet, Outcome};
+use herdguard_core::policy::Unit;
+use herdguard_core::{Event, EventKind, LaneSet, Outcome, WaitCause};
 use parking_lot::Mutex;
 use tracing::{Level, debug, enabled, info, warn};
 
@@ -54,6 +55,9 @@ impl Journal {
                 (fault.code(), 1)
             }
             EventKind::Refused(refusal) => (refusal.reason.code(), 1),
+            EventKind::Waiting { cause: WaitCause::Reservations(Unit::Money), .. } => {
+                ("reserved", 1)
+            }
             EventKind::BudgetEmpty => ("budget-empty", 1),
             EventKind::BreakerOpened { .. } => ("opened", 20),
             EventKind::BreakerClosed { .. } => ("closed", 20),
@@ -125,6 +129,10 @@ fn describe(event: &Event, context: &Context<'_>) -> String {
         EventKind::Refused(refusal) => {
             format!("refused {request} ({}): {}", refusal.reason.code(), refusal.reason)
         }
+        EventKind::Waiting { .. } => format!(
+            "{request} waits, as the calls in progress could use all that is left of a spend \
+             limit; a lower max_tokens lets more run at once"
+        ),
         EventKind::BudgetEmpty => format!("the retry budget is empty, so {request} is not retried"),
         EventKind::BreakerOpened { lanes, .. } => format!("{event}{}", on(lanes)),
         EventKind::BreakerClosed { lanes, outage } => {

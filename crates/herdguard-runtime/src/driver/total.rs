@@ -1,7 +1,7 @@
 //! Limits over all upstreams together.
 //!
-//! Such a limit has a guard of its own. Each metered attempt is first admitted there, as a call that
-//! reserves what the attempt may cost, and that call is billed when the attempt is.
+//! Such a limit has a guard of its own. A metered attempt that could leave is admitted there, as a
+//! call that reserves what the attempt may cost, and that call is billed when the attempt is.
 
 use std::sync::Arc;
 

@@ -49,8 +49,8 @@ pub(super) async fn classify<S: ByteStream, X>(
     let may_reject =
         described.is_json_rpc || for_rules || (described.is_graphql && reply.is_json());
     let for_loops = may_reject && status.is_success() && policy.loops.is_some();
+    let for_meter = metered.as_ref().is_some_and(|metered| metered.reads_body(status));
     // A failure's body is read too, so that its connection is free during the backoff.
-    let for_meter = metered.as_ref().is_some_and(|metered| metered.may_be_rejected(status));
     if (for_rules || for_loops || for_meter || status.is_server_error())
         && !reply.is_whole()
         && !is_stream

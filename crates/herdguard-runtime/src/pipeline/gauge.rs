@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use herdguard_core::{Bill, Ending};
-use herdguard_meter::{self as meter, Meter, PointerReader, Quote, UsageReader};
+use herdguard_meter::{BodyEnd, Meter, PointerReader, Quote, UsageReader};
 
 use super::body::Gauge;
 
@@ -30,9 +30,9 @@ impl Gauge for TokenGauge {
 
     fn bill(self: Box<Self>, ending: Ending) -> Bill {
         let ending = match ending {
-            Ending::Completed => meter::Ending::Complete,
-            Ending::StreamError(_) => meter::Ending::Failed,
-            Ending::Left | Ending::CutOff | Ending::BadRequest => meter::Ending::Cut,
+            Ending::Completed => BodyEnd::Complete,
+            Ending::StreamError(_) => BodyEnd::Failed,
+            Ending::Left | Ending::CutOff | Ending::BadRequest => BodyEnd::Cut,
         };
         self.meter.bill(&self.quote, self.reader, ending, SystemTime::now())
     }

@@ -8,6 +8,7 @@ use herdguard_config::UpstreamConfig;
 use herdguard_core::policy::{self, CallPolicy, Meaning};
 use herdguard_core::{Answer, Bill, Estimate, Fingerprint, ToolCycle};
 use herdguard_meter::{Format, Kind, Meter, PointerReader, Quote, kind, parse_units};
+use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, HeaderName, StatusCode};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -73,9 +74,7 @@ impl Meters {
             LazyLock::new(Box::new(move || Arc::new(Meter::new(&url, &prices))));
         let mut meterings =
             config.policy.route_ids().map(|id| &config.policy.calls_on(id).metering);
-        if meterings
-            .any(|it| matches!(it.meter, policy::Meter::Tokens(_)) && it.unit_price.is_none())
-        {
+        if meterings.any(|it| it.reads_tokens() && it.unit_price.is_none()) {
             LazyLock::force(&meter);
         }
         let base = config.url.path().trim_end_matches('/').to_owned();
@@ -113,9 +112,10 @@ impl Metered<'_> {
     pub fn read_whole(&self, request: &Request<'_>) -> Option<ReadAhead> {
         let wait = self.policy.timeout.idle(Duration::ZERO);
         let wait = request.timeout.map_or(wait, |own| own.min(wait));
+        let while_it_comes = request.timeout.is_none();
         let is_needed =
             matches!(self.source, Source::Prompt(..)) && self.policy.metering.is_capped();
-        is_needed.then_some(ReadAhead { wait, bytes: MAX_PROMPT })
+        is_needed.then_some(ReadAhead { wait, while_it_comes, bytes: MAX_PROMPT })
     }
 
     /// Reads the request, and asks for usage if its stream would have none.
@@ -129,11 +129,17 @@ impl Metered<'_> {
         let (body, no_headers) = (upload.start(), HeaderMap::new());
         let headers = transport.headers().unwrap_or(&no_headers);
         let content = decode(headers, &body, MAX_PROMPT);
-        let is_whole = upload.is_all_here() && content.is_some();
+        let is_whole = upload.length() == Some(body.len() as u64) && content.is_some();
         let content = content.unwrap_or_default();
-        let quote = self.meters.meter.quote(*format, path, &content, is_whole, SystemTime::now());
-        // An API with a price of its own may only share a path, such as `/messages`, with an LLM's.
-        if quote.model.is_empty() && self.policy.metering.unit_price.is_some() {
+        let length = match upload.length() {
+            _ if is_whole => Some(content.len() as u64),
+            sent => sent.filter(|_| !headers.contains_key(CONTENT_ENCODING)),
+        };
+        let quote = self.meters.meter.quote(*format, path, &content, length, SystemTime::now());
+        // Another API may only share a path, such as `/messages`, with an LLM's.
+        let is_guess = self.policy.metering.meter == policy::Meter::Tokens(None)
+            && !self.policy.profile.is_llm;
+        if is_guess && is_whole && !quote.is_for_model() {
             self.source = Source::Nowhere;
             return;
         }
@@ -173,9 +179,10 @@ impl Metered<'_> {
         self.source = Source::Usage(Arc::new(quote));
     }
 
-    /// Whether an error of this status must be read, to see if the guard's own option caused it.
-    pub fn may_be_rejected(&self, status: StatusCode) -> bool {
-        matches!(self.asking, Asking::Yes(_)) && may_reject(status)
+    /// Whether a response must be read now. An error is settled as it is reported, so its bill
+    /// cannot come later.
+    pub fn reads_body(&self, status: StatusCode) -> bool {
+        matches!(self.source, Source::Pointer(_)) && !status.is_success()
     }
 
     /// Takes the bill from a response, or has it read from the body as that passes.
@@ -217,12 +224,8 @@ impl Metered<'_> {
                 option.on_accepted();
                 return true;
             }
-            Asking::Yes(body)
-                if may_reject(status)
-                    && option.is_suspect(&reply.content().unwrap_or_default()) =>
-            {
-                self.asking = Asking::Rejected(body.clone());
-            }
+            // Not every server names the field that it turns down.
+            Asking::Yes(body) if may_reject(status) => self.asking = Asking::Rejected(body.clone()),
             Asking::NoLonger if status.is_success() => option.on_rejected(),
             _ => {}
         }

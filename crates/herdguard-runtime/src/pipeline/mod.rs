@@ -138,7 +138,9 @@ impl Pipeline {
             };
 
             if let Some(metered) = &mut metered {
-                metered.bill.take().into_iter().for_each(|bill| call.set_bill(bill));
+                if let Some(bill) = metered.bill.take() {
+                    call.set_bill(bill);
+                }
                 // The guard's own option has failed the call, so it begins again as it came.
                 if metered.stop_asking(&mut upload, transport) {
                     call = call.begin_again(outcome, description, metered.estimate.as_ref());

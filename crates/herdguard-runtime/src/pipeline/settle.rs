@@ -67,7 +67,9 @@ impl Watcher for StreamingCall {
             Ending::BadRequest => {}
         }
         if let Some(mut call) = self.call.take() {
-            bill.into_iter().for_each(|bill| call.set_bill(bill));
+            if let Some(bill) = bill {
+                call.set_bill(bill);
+            }
             call.end(ending);
         }
     }

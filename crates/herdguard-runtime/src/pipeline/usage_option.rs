@@ -43,15 +43,6 @@ impl UsageOption {
         self.0.load(Relaxed) != REJECTED && can_edit(headers)
     }
 
-    /// Whether the option may be the cause of this error. Not every server names the field, so
-    /// until the option has worked once, any error could be its doing.
-    pub fn is_suspect(&self, error: &[u8]) -> bool {
-        let error = String::from_utf8_lossy(error);
-        self.0.load(Relaxed) != ACCEPTED
-            || error.contains("stream_options")
-            || error.contains("include_usage")
-    }
-
     pub fn on_accepted(&self) {
         self.0.store(ACCEPTED, Relaxed);
     }

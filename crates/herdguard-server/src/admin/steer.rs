@@ -151,9 +151,9 @@ fn choose<'g, T>(
             Err(missing(format!("{place} has no {noun} of its own{hint}")))
         }
         ([only], None) => Ok(only),
-        (_, None) => {
-            Err(bad_request(format!("{place} has {noun}s per {periods}; choose with `per`")))
-        }
+        (_, None) => Err(bad_request(format!(
+            "{place} has {noun}s per {periods}; choose with `per` (`--per`)"
+        ))),
         (_, Some(per)) => quotas
             .iter()
             .find(|quota| quota.per.name().eq_ignore_ascii_case(per))

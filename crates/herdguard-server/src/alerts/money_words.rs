@@ -82,8 +82,9 @@ pub fn spent(usage: &Usage, refused: u64) -> Words {
         summary,
         format!("{AT_THE_LIMIT} It has refused {}.", counted(refused, "call")),
         format!(
-            "If the spending was meant, {}. `herdguard status` shows what it went on.",
-            how_to_raise(usage)
+            "If the spending was meant, {}. {} shows what it went on.",
+            how_to_raise(usage),
+            if usage.quota.per == Per::Run { "The receipt" } else { "`herdguard status`" }
         ),
     )
 }

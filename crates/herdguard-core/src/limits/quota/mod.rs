@@ -1,12 +1,14 @@
 //! The units of one quota, or the money of one `spend` limit, that this instance has leased from the
 //! store and may spend from memory.
 
+mod demand;
 mod reserve;
 mod standby;
 mod sync;
 
 use std::time::Duration;
 
+use self::demand::Demand;
 pub(crate) use self::reserve::Need;
 use self::reserve::Reservations;
 use self::standby::Standby;
@@ -96,15 +98,6 @@ struct RecentUse {
     since: Time,
     current: u64,
     previous: u64,
-}
-
-/// What the calls that found the lease short have asked for since the last sync.
-#[derive(Debug, Default)]
-struct Demand {
-    total: u64,
-    cheapest: u64,
-    /// The part of `total` that is to be reserved.
-    to_reserve: u64,
 }
 
 /// Why a lease cannot cover an attempt.
@@ -246,7 +239,7 @@ impl QuotaLease {
 
     /// Whether an attempt with this need is none of its business.
     pub fn ignores(&self, need: Need) -> bool {
-        self.retired || need.most == 0
+        self.retired || (need.most == 0 && need.least == 0)
     }
 
     /// When the store last granted anything or, for a reservation, last answered.
@@ -307,18 +300,13 @@ impl QuotaLease {
     }
 
     /// An attempt has been checked against this lease. If it was short, the next sync asks for more.
-    pub fn on_checked(&mut self, need: Need, now: Time, store: &StoreConnection) {
+    pub fn on_checked(&mut self, call: CallId, need: Need, now: Time, store: &StoreConnection) {
         self.roll_over(now, store.clock);
         match (self.check(need, now, store), self.last_reply) {
             (Err(Shortfall::Reserved), _) => self.on_awaited(now, store),
             (Err(Shortfall::NeedsLease { .. }), _) => {
                 let cost = self.amount(need, now, store).unwrap_or(need.most);
-                let demand = &mut self.demand;
-                if need.is_reserved {
-                    demand.to_reserve = demand.to_reserve.saturating_add(cost);
-                }
-                demand.cheapest = if demand.total == 0 { cost } else { demand.cheapest.min(cost) };
-                demand.total = demand.total.saturating_add(cost);
+                self.demand.add(call, need, cost);
             }
             // It may have been given more with no notice, as by a guard of format 1. Or its period
             // may have ended while the machine slept, which the driver's clock does not count.
@@ -346,6 +334,7 @@ impl QuotaLease {
         if need.is_reserved {
             self.reserves = true;
             self.reserved.add(call, cost);
+            self.demand.on_reserved(call);
         } else {
             self.standby.record_use(cost, cost, now);
             self.spent = self.spent.saturating_add(cost).min(MAX_UNITS);

@@ -46,10 +46,6 @@ impl Reservations {
         self.total = self.total.saturating_sub(amount);
         amount
     }
-
-    pub fn is_empty(&self) -> bool {
-        self.by_call.is_empty()
-    }
 }
 
 impl QuotaLease {
@@ -61,20 +57,20 @@ impl QuotaLease {
         now: Time,
         store: &StoreConnection,
     ) -> Result<u64, Shortfall> {
-        if !need.is_reserved || need.most <= self.held {
+        if !need.is_reserved || need.most.max(need.least) <= self.held {
             return Ok(need.most);
         }
         let stranded = self.stranded(now, store);
         let left = self.left().saturating_sub(stranded);
         let room = self.remainder().saturating_sub(stranded);
         match self.period {
-            _ if need.most <= room => Ok(need.most),
             Some(period) if need.least > left => {
                 let until = if stranded > 0 { now + IDLE_SYNC_INTERVAL } else { period.ends };
                 Err(Shortfall::Spent { until, stranded })
             }
+            _ if need.most <= room => Ok(need.most),
             // What other instances hold cannot come back without the store.
-            _ if room < left && store.is_down() && self.reserved.is_empty() => Ok(need.most),
+            _ if room < left && store.is_down() && self.reserved.total == 0 => Ok(need.most),
             _ if room < left => Err(Shortfall::Reserved),
             _ => Ok(room),
         }

@@ -74,7 +74,7 @@ impl QuotaLease {
         // A review that is nearly due goes with this sync, and saves one of its own.
         let is_due =
             self.review_at.min(self.standby.renew_at()) <= now + review_interval(store) / 2;
-        let Some(period) = self.period.filter(|_| must_read || is_due || self.demand.total > 0)
+        let Some(period) = self.period.filter(|_| must_read || is_due || !self.demand.is_empty())
         else {
             return Vec::new();
         };
@@ -126,7 +126,7 @@ impl QuotaLease {
     /// Shrinks the lease to what it should be. Returns how much more to ask for, and the least
     /// that is of use.
     fn resize(&mut self, period: LocalPeriod, now: Time, store: &StoreConnection) -> (u64, u64) {
-        let demand = std::mem::take(&mut self.demand);
+        let demand = self.demand.take();
         let fair = self.free() / REMAINDER_DIVISOR / u64::from(store.fleet.size.max(1));
         let most = self.last_reply.map_or(0, |_| fair.min(self.quota.limit / LIMIT_DIVISOR));
         let recent = self.recent.peak(now).saturating_add(demand.total);

@@ -2,6 +2,11 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+const RECHECK: Duration = Duration::from_millis(10);
 
 const MAX_KEPT: u64 = 256 << 20;
 static KEPT: AtomicU64 = AtomicU64::new(0);
@@ -26,6 +31,14 @@ impl Allowance {
             self.0 = bytes;
         }
         granted
+    }
+
+    /// The same, waiting up to `wait` for the room.
+    pub async fn wait_for(&mut self, bytes: u64, wait: Duration) {
+        let began = Instant::now();
+        while !self.cover(bytes) && began.elapsed() < wait {
+            sleep(RECHECK).await;
+        }
     }
 }
 

@@ -68,7 +68,7 @@ pub enum Arrival {
 /// A body that is still arriving, and what has been kept of it.
 pub(super) struct ReplayBuffer<B> {
     source: B,
-    length: Option<u64>,
+    pub(super) length: Option<u64>,
     /// How much the source has given.
     received: u64,
     has_ended: bool,

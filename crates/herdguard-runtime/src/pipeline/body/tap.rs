@@ -57,8 +57,12 @@ impl Content {
         let Self { unpacker, events, gauge, .. } = self;
         let mut rest = self.is_edited.then(|| Vec::with_capacity(data.len()));
         let mut read = |content: &[u8]| {
-            events.iter_mut().for_each(|events| events.see(content));
-            gauge.iter_mut().for_each(|gauge| gauge.see(content, rest.as_mut()));
+            if let Some(events) = events {
+                events.see(content);
+            }
+            if let Some(gauge) = gauge {
+                gauge.see(content, rest.as_mut());
+            }
         };
         match unpacker {
             _ if self.is_unreadable => {}

@@ -31,13 +31,16 @@ pub enum Replay {
 #[derive(Debug, Clone, Copy)]
 pub struct ReadAhead {
     pub wait: Duration,
-    /// As many bytes as are kept for retries are read in any case.
+    /// `wait` is for each silence, and not for the whole.
+    pub while_it_comes: bool,
+    /// This much is read even if that means waiting for the memory. As many bytes as are kept for
+    /// retries are read in any case.
     pub bytes: usize,
 }
 
 impl From<Duration> for ReadAhead {
     fn from(wait: Duration) -> Self {
-        Self { wait, bytes: 0 }
+        Self { wait, while_it_comes: false, bytes: 0 }
     }
 }
 
@@ -70,14 +73,18 @@ impl<B: ByteStream> Upload<B> {
     ) -> Result<(Self, Option<Bytes>), BoxError> {
         let length = source.size_hint().exact();
         let ahead = limit.max(MIN_READ_AHEAD) as usize;
-        let ReadAhead { wait, bytes: most } = read_ahead.into();
-        let most = most.max(ahead);
+        let ReadAhead { wait, while_it_comes, bytes: needed } = read_ahead.into();
+        let most = needed.max(ahead);
         let mut start = Start::new(Bytes::new(), source.is_end_stream());
         let expected = length.unwrap_or(0).min(most as u64);
 
         let mut allowance = Allowance::default();
         let mut has_room = true;
-        if !start.is_all {
+        if needed > 0 && replay == Replay::Streams {
+            Box::pin(allowance.wait_for(expected, wait)).await;
+        }
+        while !start.is_all {
+            let before = start.bytes.len();
             // With no room for it, none of it is taken off the socket.
             let wants_more = |read: usize| {
                 has_room =
@@ -87,6 +94,9 @@ impl<B: ByteStream> Upload<B> {
             start
                 .read(&mut source, expected as usize, || Instant::now() + wait, wants_more)
                 .await?;
+            if !while_it_comes || start.bytes.len() == before {
+                break;
+            }
         }
         let bytes = start.bytes;
 
@@ -122,9 +132,16 @@ impl<B: ByteStream> Upload<B> {
         }
     }
 
-    /// Whether that was the whole body.
-    pub(in crate::pipeline) fn is_all_here(&self) -> bool {
-        self.arrival().is_none_or(|arrival| arrival() == Arrival::Complete)
+    /// That of the whole body, if it is all here or the caller has stated it.
+    pub(in crate::pipeline) fn length(&self) -> Option<u64> {
+        match &self.0 {
+            Kind::Whole { bytes, .. } => Some(bytes.len() as u64),
+            Kind::Streamed { buffer, .. } => {
+                let buffer = buffer.lock();
+                let is_all_here = buffer.arrival() == Arrival::Complete;
+                buffer.length.or(is_all_here.then(|| buffer.start.len() as u64))
+            }
+        }
     }
 
     /// Has later attempts send these bytes in place of a body that is all here.

@@ -162,14 +162,15 @@ def test_a_call_in_one_upstreams_queue_keeps_none_of_the_total_from_another(serv
     assert_serves(guard, 2, upstream="other")
 
 
-def test_calls_that_waited_for_the_total_can_still_wait_for_the_rate(serve, llm, api, background):
+@pytest.mark.parametrize("first", ["api", "other"])
+def test_a_wait_for_the_total_uses_up_no_calls_wait_for_the_rate(serve, llm, api, background, first):
     llm.always_bills(Tokens(input=20, output=10))
     upstream = {"url": api.url, "model_prices": MODEL_PRICES}
     upstreams = {"api": upstream | {"rate": "4/s", "wait": "1s"}, "other": upstream}
     llm.gate = threading.Event()
     guard = serve({"spend": budget(room_for(2)), "upstreams": upstreams})
-    calls = [background.submit(send, guard, upstream="other") for _ in range(2)]
-    wait_for(lambda: len(llm.bills) == 2, "two calls to leave")
+    calls = [background.submit(send, guard, upstream=first) for _ in range(2)]
+    wait_for(lambda: len(llm.bills) >= (1 if first == "api" else 2), "calls to leave")
     calls += [background.submit(send, guard) for _ in range(2)]
     guard.wait_for_log("waits, as")
     time.sleep(1.2)

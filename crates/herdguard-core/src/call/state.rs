@@ -241,9 +241,10 @@ impl Call {
     }
 
     /// Time that it has spent waiting for a limit over all upstreams does not count against `wait`.
-    pub fn discount_wait(&mut self, waited: Duration) {
+    pub fn discount_wait(&mut self, began: Time, now: Time) {
+        let waited = now.since(began);
         if let Phase::Waiting { from } = &mut self.phase {
-            *from += waited;
+            *from = (*from + waited).min(now);
         }
         self.awaits_store_since = self.awaits_store_since.map(|since| since + waited);
     }

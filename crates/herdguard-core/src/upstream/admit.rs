@@ -29,11 +29,12 @@ impl Upstream {
         }
     }
 
-    /// Reports what `at_total`, which stands for the call at a limit over all upstreams, waits for.
+    /// `at_total` stands for the call at a limit over all upstreams. While it waits there for money,
+    /// the call is in no queue here, where it would hold up those behind it.
     pub fn follow_wait(&mut self, call: &mut Call, at_total: &Call, now: Time) {
-        if let Some(cause) = at_total.waiting_for {
+        if let Some(cause @ WaitCause::Reservations(_)) = at_total.waiting_for {
             let until = call.deadline;
-            self.transition(call, now).report_wait(cause, until);
+            self.transition(call, now).wait(cause, until, &Effects::default());
         }
     }
 
@@ -129,14 +130,10 @@ impl Transition<'_> {
             until += self.call.jitter.up_to(most);
         }
         self.call.delayed_by = cause.refusal().or(self.call.delayed_by);
-        self.report_wait(cause, until);
-        until
-    }
-
-    fn report_wait(&mut self, cause: WaitCause, until: Time) {
         if self.call.waiting_for.replace(cause) != Some(cause) {
             self.emit(EventKind::Waiting { cause, until });
         }
+        until
     }
 
     pub(super) fn stop(&mut self, step: Step) -> Step {

@@ -189,7 +189,7 @@ impl Call {
         };
         let Next::Refuse(refusal) = next else {
             total.is_admitted = true;
-            self.call.discount_wait(self.guard.now().since(total.asked_at));
+            self.call.discount_wait(total.asked_at, self.guard.now());
             return Poll::Ready(None);
         };
         let refuse = |state: &mut State, now| state.upstream.refuse(&mut self.call, refusal, now);

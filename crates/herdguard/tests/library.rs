@@ -207,6 +207,7 @@ async fn a_files_quota_outlasts_a_restart_and_loses_no_unit() {
     assert_eq!(passed, 2000);
 }
 
+#[cfg(feature = "sqlite")]
 #[tokio::test]
 async fn a_limit_over_all_upstreams_is_shared_by_their_guards_and_outlasts_them() {
     let folder = tempfile::tempdir().unwrap();

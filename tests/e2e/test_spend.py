@@ -163,7 +163,7 @@ def test_a_call_in_one_upstreams_queue_keeps_none_of_the_total_from_another(serv
 
 
 @pytest.mark.parametrize("first", ["api", "other"])
-def test_a_wait_for_the_total_uses_up_no_calls_wait_for_the_rate(serve, llm, api, background, first):
+def test_a_wait_for_the_total_does_not_count_against_wait(serve, llm, api, background, first):
     llm.always_bills(Tokens(input=20, output=10))
     upstream = {"url": api.url, "model_prices": MODEL_PRICES}
     upstreams = {"api": upstream | {"rate": "4/s", "wait": "1s"}, "other": upstream}

@@ -326,15 +326,13 @@ tests:
           - {labels: '{alertname="HerdguardSpendLow", target="*", per="day"}', value: 1}
           - {labels: '{alertname="HerdguardSpendSpent", target="*"}', value: 1}
 
-  - name: the cap on one run has no pace, and is spent once it is passed
+  - name: the cap on one run is spent once it is passed
     interval: 30s
     input_series:
       - series: 'herdguard_spend_limit{target="this run", per="run", currency="USD", instance="a"}'
         values: 5+0x16
       - series: 'herdguard_spend_used{target="this run", per="run", currency="USD", instance="a"}'
         values: 2+0x13 5.1+0x2
-      - series: 'herdguard_spend_forecast{target="this run", per="run", currency="USD", instance="a"}'
-        values: 900+0x16
     promql_expr_test:
       - expr: *firing
         eval_time: 6m

@@ -5,7 +5,7 @@ import itertools
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Self
 
@@ -16,26 +16,16 @@ LONGEST_RUN = 90.0
 NO_ANSWER = "no answer"
 
 
-class Callers:
-    """A thread for each URL calls distinct paths of `upstream`, one after another.
+class CallingThreads:
+    """They run for the length of a `with` block.
 
     A result is the refusal's code, or else the status, or `NO_ANSWER`.
     """
 
-    def __init__(
-        self,
-        urls: Sequence[str],
-        upstream: str = "api",
-        pause: float = 0.01,
-        *,
-        keep_alive: bool = False,
-    ) -> None:
-        self._keep_alive = keep_alive
+    def __init__(self, threads: Iterable[threading.Thread]) -> None:
         self._results: list[str | int] = []
-        self._numbers = itertools.count()
-        self._upstream, self._pause = upstream, pause
         self._stopping = threading.Event()
-        self._threads = [threading.Thread(target=self._run, args=[url]) for url in urls]
+        self._threads = list(threads)
 
     def __enter__(self) -> Self:
         for thread in self._threads:
@@ -50,6 +40,23 @@ class Callers:
     @property
     def results(self) -> Counter[str | int]:
         return Counter(self._results.copy())
+
+
+class Callers(CallingThreads):
+    """A thread for each URL calls distinct paths of `upstream`, one after another."""
+
+    def __init__(
+        self,
+        urls: Sequence[str],
+        upstream: str = "api",
+        pause: float = 0.01,
+        *,
+        keep_alive: bool = False,
+    ) -> None:
+        self._keep_alive = keep_alive
+        self._numbers = itertools.count()
+        self._upstream, self._pause = upstream, pause
+        super().__init__(threading.Thread(target=self._run, args=[url]) for url in urls)
 
     def wait_for_more(self, count: int, result: str | int = 200) -> None:
         goal = self._results.count(result) + count

@@ -7,14 +7,13 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Self
 
-from harness.callers import LONGEST_RUN, NO_ANSWER
+from harness.callers import LONGEST_RUN, NO_ANSWER, CallingThreads
 from harness.client import Answer, call
 from harness.llm.billing import MODEL, Tokens
 from harness.llm.formats import CHAT, FORMATS
 from harness.llm.wire import Format, Order, Request, Step
-from harness.waiting import PATIENCE, wait_for
+from harness.waiting import wait_for
 
 
 def post(url: str, request: Request, prefix: str = "/api") -> Answer:
@@ -46,11 +45,9 @@ def varied_request(rng: random.Random) -> Request:
     )
 
 
-class Crowd:
+class Crowd(CallingThreads):
     """Each caller keeps to one of the URLs, and calls until it is first refused for `spend`,
     or gets another gateway's 429.
-
-    A result is the refusal's code, or else the status, or `NO_ANSWER`.
     """
 
     def __init__(
@@ -62,22 +59,10 @@ class Crowd:
         prefix: str = "/api",
     ) -> None:
         self._make, self._prefix = make, prefix
-        self._results: list[str | int] = []
-        self._stopping = threading.Event()
-        self._threads = [
+        super().__init__(
             threading.Thread(target=self._run, args=[url, random.Random(f"{seed} {number}")])
             for number, url in zip(range(size), itertools.cycle(urls))
-        ]
-
-    def __enter__(self) -> Self:
-        for thread in self._threads:
-            thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stopping.set()
-        for thread in self._threads:
-            thread.join(PATIENCE)
+        )
 
     @property
     def has_ended(self) -> bool:
@@ -85,7 +70,7 @@ class Crowd:
 
     def wait(self) -> Counter[str | int]:
         wait_for(lambda: self.has_ended, "every caller to be refused", LONGEST_RUN)
-        return Counter(self._results)
+        return self.results
 
     def _run(self, url: str, rng: random.Random) -> None:
         result: str | int = 200

@@ -1,7 +1,7 @@
 //! What calls cost: the API's bill, and what a meter would tell the core of each request.
 
 use herdguard_core::detect::Cost;
-use herdguard_core::policy::{CallPolicy, Meter, Money, Overage};
+use herdguard_core::policy::{CallPolicy, Money, Overage};
 use herdguard_core::{Bill, Estimate, Fingerprint, Tokens, ToolCycle};
 
 use crate::fleet::{Arrival, Kind};
@@ -37,8 +37,7 @@ pub(crate) fn estimate(
     calls: &CallPolicy,
     request: &Arrival,
 ) -> Option<Estimate> {
-    let bill =
-        bill(scenario, request).filter(|_| matches!(calls.metering.meter, Meter::Tokens(_)))?;
+    let bill = bill(scenario, request).filter(|_| calls.metering.reads_tokens())?;
     let (cost, cycle) = (bill.cost, cycle(scenario, calls, request));
     Some(Estimate { most: cost, least: cost, tokens: bill.tokens.total(), if_lost: bill, cycle })
 }

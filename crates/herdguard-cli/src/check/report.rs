@@ -8,9 +8,7 @@ use herdguard_config::{
     Channel, Charge, ConfigError, Loaded, Location, Mistake, Shown, Spelled, UpstreamConfig,
     Warning, WorstCase, show_policy, show_price, show_spend, show_usage,
 };
-use herdguard_core::policy::{
-    CallPolicy, Meter, Profile, Quota, RoutePolicy, Timeouts, UpstreamPolicy,
-};
+use herdguard_core::policy::{CallPolicy, Profile, Quota, RoutePolicy, Timeouts, UpstreamPolicy};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -84,8 +82,7 @@ pub struct PriceTable {
 }
 
 fn uses_table(upstream: &UpstreamConfig) -> bool {
-    let meters_tokens =
-        |id| matches!(upstream.policy.calls_on(id).metering.meter, Meter::Tokens(_));
+    let meters_tokens = |id| upstream.policy.calls_on(id).metering.reads_tokens();
     upstream.prices.table.is_some() && upstream.policy.route_ids().any(meters_tokens)
 }
 

@@ -1,6 +1,6 @@
 //! Fits a guard's limits on money to a scenario, so that none is left with nothing to count.
 
-use herdguard_core::policy::{Meter, Quota, UpstreamPolicy};
+use herdguard_core::policy::{Quota, UpstreamPolicy};
 use herdguard_sim::scenario::Scenario;
 
 use crate::output;
@@ -31,8 +31,7 @@ pub fn add_totals(policy: &mut UpstreamPolicy, totals: &[Quota]) -> Result<(), S
 pub fn check(policy: &UpstreamPolicy, scenario: &Scenario) -> Result<(), String> {
     let route = policy.route_for(&scenario.traffic.method, &scenario.traffic.path);
     let metering = &policy.calls_on(route).metering;
-    let (reads_tokens, has_price) =
-        (matches!(metering.meter, Meter::Tokens(_)), metering.unit_price.is_some());
+    let (reads_tokens, has_price) = (metering.reads_tokens(), metering.unit_price.is_some());
     match scenario.llm {
         None if reads_tokens && metering.is_under_tokens => {
             Err(format!("the guard's `tokens` has nothing to count; {ADD_LLM}"))

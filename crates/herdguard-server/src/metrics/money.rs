@@ -1,6 +1,6 @@
 //! The samples about money: what calls have cost, and where each `spend` limit stands.
 
-use herdguard_core::policy::{Meter, Money, Per, UpstreamPolicy};
+use herdguard_core::policy::{Money, Per, UpstreamPolicy};
 use herdguard_core::{LimitId, Snapshot};
 
 use super::names;
@@ -20,7 +20,7 @@ pub fn costs(page: &mut Page, target: &str, policy: &UpstreamPolicy, costs: &Bre
         let cost = amount(Money::from_billionths(sum.cost));
         page.sum(names::COST, &[target, route, ("currency", &currency)], cost);
         page.counter(names::UNMETERED, &[target, route], sum.unmetered);
-        if let Meter::Tokens(_) = policy.calls_on(id).metering.meter {
+        if policy.calls_on(id).metering.reads_tokens() {
             for (kind, count) in [
                 ("input", sum.tokens.input),
                 ("cached_input", sum.tokens.cached_input),

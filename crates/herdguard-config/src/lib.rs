@@ -10,12 +10,14 @@
 //! This crate is an internal part of herdguard, and its API may change in any release.
 
 mod address;
+mod callers;
 mod channels;
 pub mod document;
 mod error;
 mod excerpt;
 mod expand;
 mod fault;
+mod hosts;
 mod key;
 mod kind;
 mod llm_hosts;
@@ -39,8 +41,10 @@ mod yaml;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+pub use callers::{CallerConfig, Callers};
 pub use channels::*;
 pub use error::{ConfigError, Mistake, Warning};
+pub use hosts::{HostPattern, Hosts};
 pub use location::Location;
 pub use model::*;
 pub use outbound_proxy::OutboundProxy;
@@ -51,7 +55,7 @@ pub use sections::{proxy_url, show_policy, show_price, show_spend, show_usage};
 pub use shown::Shown;
 use source::Source;
 pub use spelling::{Spelled, nearest};
-pub use tls::{ClientCertificate, TlsConfig};
+pub use tls::{ClientCertificate, ServerCertificate, TlsConfig};
 pub use worst_case::{Charge, WorstCase};
 
 /// Settings from the command line, as typed. They win over the file's.

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_core::detect::Thresholds;
-use herdguard_core::policy::{Limits, MAX_UNITS, Per, Quota, UpstreamPolicy};
+use herdguard_core::policy::{Each, Limits, MAX_UNITS, Per, Quota, UpstreamPolicy};
 use herdguard_core::redact;
 use herdguard_meter::{PriceTable, Prices};
 use http::{HeaderMap, HeaderName};
 use url::{Position, Url};
 
 use crate::channels::AlertsConfig;
-use crate::{Location, OutboundProxy, Secret, TlsConfig};
+use crate::{Callers, Hosts, Location, OutboundProxy, Secret, ServerCertificate, TlsConfig};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
@@ -25,6 +25,11 @@ pub struct Config {
     pub identifying_file: Option<PathBuf>,
     /// What callers and the admin API's users must present, if anything.
     pub token: Option<Secret>,
+    /// If it is set, no other token opens the admin API.
+    pub admin_token: Option<Secret>,
+    pub callers: Callers,
+    /// For every listener.
+    pub listen_tls: Option<ServerCertificate>,
     /// Public DNS names, in lower case, by which the guard may be addressed without a token.
     pub allowed_hosts: Vec<String>,
     /// Threads that serve callers. `None` leaves it to the number of cores.
@@ -47,7 +52,9 @@ pub struct Config {
     pub thresholds: Thresholds,
     /// The limits over all upstreams together.
     pub spend: Vec<Quota>,
-    /// The same for this process alone, which no store keeps.
+    /// The top-level `each`, which has only `spend`.
+    pub each: Vec<Each>,
+    /// A limit like `spend` for this process alone, which no store keeps.
     pub run_spend: Option<Quota>,
     pub price_table: PriceTable,
     pub upstreams: Vec<UpstreamConfig>,
@@ -88,9 +95,18 @@ pub enum AccessLogTarget {
 }
 
 impl Config {
+    /// Whether any limit covers all upstreams together.
+    pub fn has_total(&self) -> bool {
+        !self.spend.is_empty() || !self.each.is_empty()
+    }
+
+    pub fn total_policy(&self) -> UpstreamPolicy {
+        UpstreamPolicy::for_total(self.spend.clone(), self.each.clone())
+    }
+
     /// Of units or of money.
     pub fn has_quota(&self) -> bool {
-        !self.spend.is_empty() || self.has_limit(|limits| limits.counted().next().is_some())
+        self.has_total() || self.has_limit(|limits| limits.counted().next().is_some())
     }
 
     /// Of attempts or of tokens.
@@ -106,8 +122,12 @@ impl Config {
 #[derive(Debug, Clone, PartialEq)]
 pub struct UpstreamConfig {
     pub name: String,
-    /// `http` or `https`, with a host, and with no credentials, query or fragment.
+    /// `http` or `https`, with a host, and with no credentials, query or fragment. With `hosts` it
+    /// is only a stand-in, and is never called.
     pub url: Url,
+    pub hosts: Option<Hosts>,
+    /// The guard sets these on every request, in place of the caller's.
+    pub headers: HeaderMap,
     pub tls: TlsConfig,
     /// A port of its own, on which paths have no prefix.
     pub listen: Option<SocketAddr>,

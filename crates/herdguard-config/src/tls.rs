@@ -14,3 +14,10 @@ pub struct ClientCertificate {
     pub cert_file: PathBuf,
     pub key_file: PathBuf,
 }
+
+/// With which the guard's own listeners speak TLS.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ServerCertificate {
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}

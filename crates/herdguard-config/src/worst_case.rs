@@ -170,7 +170,7 @@ impl<'a> Traffic<'a> {
         let over = |units: Option<u64>| units.map(|units| units.saturating_sub(quota.limit));
         let a_day = self.units_a_day();
         match quota.per {
-            Per::Month | Per::Run => tighter(a_day, over(quota.ceiling())),
+            Per::Month | Per::Run | Per::Job => tighter(a_day, over(quota.ceiling())),
             Per::Day => over(a_day),
             Per::Hour => {
                 let an_hour = over(tighter(self.units_in(HOUR), quota.ceiling()));

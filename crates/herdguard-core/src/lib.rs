@@ -35,9 +35,9 @@ mod upstream;
 
 pub use self::call::{
     Answer, Bill, Bucket, Call, CallEnd, CallId, CallerRetries, Client, Credential, Decision,
-    Ending, Endpoint, Estimate, Event, EventKind, Fault, Fingerprint, Idempotency, Lane, LaneSet,
-    Model, NoRetry, Outcome, Reason, Refusal, Request, Stage, Step, StreamError, TimeLimit, Tokens,
-    ToolCycle, Trip, Unpriced, WaitCause,
+    Ending, Endpoint, Estimate, Event, EventKind, Fault, Fingerprint, Idempotency, Label, Labels,
+    Lane, LaneSet, Model, NoRetry, Outcome, Reason, Refusal, Request, Stage, Step, StreamError,
+    TimeLimit, Tokens, ToolCycle, Trip, Unpriced, WaitCause,
 };
 pub use self::health::{BreakerState, REPEATS_TO_REPORT};
 pub use self::http::redact::label;

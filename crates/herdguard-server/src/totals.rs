@@ -30,28 +30,30 @@ impl Totals {
         alerts: &Alerts,
         runtime: &Handle,
     ) -> io::Result<()> {
-        let start = |name, limits, store| {
+        let start = |name, policy, store| {
             let _on_store_thread = runtime.enter();
-            Guard::for_total(name, limits, alerts.watch(name), Some(store))
+            Guard::for_total(name, policy, alerts.watch(name), Some(store))
         };
-        if self.stored.is_none() && !config.spend.is_empty() {
-            self.stored.insert(start(TOTAL, &config.spend, store.clone())?).ready().await;
+        if self.stored.is_none() && config.has_total() {
+            self.stored.insert(start(TOTAL, config.total_policy(), store.clone())?).ready().await;
         }
         if self.run.is_none() && config.run_spend.is_some() {
             let memory = Arc::new(MemoryStore::new(system_clock()));
             let store = runtime.spawn(StoreHandle::start(memory, 1, random_seed()?)).await?;
-            self.run.insert(start(RUN, config.run_spend.as_slice(), store)?).ready().await;
+            let policy =
+                UpstreamPolicy::for_total(Vec::from_iter(config.run_spend.clone()), Vec::new());
+            self.run.insert(start(RUN, policy, store)?).ready().await;
         }
         Ok(())
     }
 
     /// Puts `config` into force. Gives the guards that have a limit, each under the next.
     pub fn adopt(&mut self, config: &Config) -> Vec<Arc<Guard>> {
-        let policy = UpstreamPolicy::for_total(config.spend.clone());
+        let policy = config.total_policy();
         if let Some(guard) = self.stored.as_mut().filter(|guard| *guard.policy() != policy) {
             *guard = guard.reconfigure(Arc::new(policy));
         }
-        let stored = self.stored.clone().filter(|_| !config.spend.is_empty());
+        let stored = self.stored.clone().filter(|_| config.has_total());
         let run = self.run.as_ref().map(|run| run.under(stored.clone()));
         run.into_iter().chain(stored).collect()
     }

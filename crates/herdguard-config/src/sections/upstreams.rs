@@ -197,7 +197,13 @@ pub(super) fn read(
         let (routes, of_routes): (Vec<_>, Vec<_>) = routes.into_iter().flatten().unzip();
         levels.extend(of_routes);
         let currency = caps::currency(reader, &levels);
-        let policy = alike.share(UpstreamPolicy { calls: calls.into(), limits, routes, currency });
+        let policy = alike.share(UpstreamPolicy {
+            calls: calls.into(),
+            limits,
+            routes,
+            currency,
+            ..Default::default()
+        });
         let prices = Prices { table: caps::table_for(currency, price_table), models: model_prices };
         let mut thresholds = rules.clone();
         let alerts = fields.section("alerts");
@@ -216,6 +222,8 @@ pub(super) fn read(
         upstreams.push(UpstreamConfig {
             name,
             url,
+            hosts: None,
+            headers: Default::default(),
             tls,
             listen,
             connection_max_age: connection.connection_max_age,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::label::Labels;
 use crate::policy::{RouteId, Timeouts};
 
 /// Identifies a request by its method, path, query, body and credential.
@@ -64,6 +65,7 @@ pub enum Idempotency {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Request {
     pub route: RouteId,
+    pub labels: Labels,
     /// `None` if the request cannot be told from others, which exempts it from the loop guard.
     pub fingerprint: Option<Fingerprint>,
     /// A hash of the headers that the fingerprint leaves out, less those known to be new each time.

@@ -1,6 +1,7 @@
 //! Checked settings. The defaults here are the product's defaults.
 
 mod backoff;
+mod each;
 mod id;
 mod metering;
 mod money;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use http::Method;
 
 pub use self::backoff::Backoff;
+pub use self::each::{Each, LabelKind, MAX_LIVE_LABELS, OnUnlabelled, Priority};
 pub use self::id::{LimitId, RouteId, Scope, Unit};
 pub use self::metering::{Dialect, Meter, Metering, OnUnpriced};
 pub use self::money::{Currency, Money};
@@ -49,6 +51,10 @@ pub struct UpstreamPolicy {
     pub calls: Shared<CallPolicy>,
     /// Over all calls, whatever their route.
     pub limits: Limits,
+    /// At most one for each [`LabelKind`].
+    pub each: Vec<Each>,
+    /// It stands for many hosts, and one that is failing says nothing of the others.
+    pub has_many_hosts: bool,
     /// The first match wins.
     pub routes: Vec<RoutePolicy>,
     /// Of its prices, and of every `spend` limit that covers it.
@@ -58,20 +64,24 @@ pub struct UpstreamPolicy {
 impl UpstreamPolicy {
     /// For limits on the spend of several upstreams together. Each attempt on one of those is first
     /// admitted as a call on this policy, which has no other check.
-    pub fn for_total(spend: Vec<Quota>) -> Self {
+    pub fn for_total(spend: Vec<Quota>, each: Vec<Each>) -> Self {
         let retry = RetryPolicy { attempts: 1, ..RetryPolicy::default() };
         let calls = CallPolicy { retry, breaker: None, loops: None, ..CallPolicy::default() };
+        let mut all = spend.iter().chain(each.iter().flat_map(|each| &each.limits.spend));
         Self {
             calls: calls.into(),
-            currency: spend.iter().find_map(|limit| limit.currency).unwrap_or(Currency::USD),
+            currency: all.find_map(|limit| limit.currency).unwrap_or(Currency::USD),
             limits: Limits { spend, ..Limits::default() },
+            each,
+            has_many_hosts: false,
             routes: Vec::new(),
         }
     }
 
-    /// Whether `is_set` holds for the upstream's own limits, or for any route's.
+    /// Whether `is_set` holds for the upstream's own limits, for any route's or for any in `each`.
     pub fn has_limit(&self, is_set: impl Fn(&Limits) -> bool) -> bool {
-        self.routes.iter().map(|route| &route.limits).chain([&self.limits]).any(is_set)
+        let each = self.each.iter().map(|each| &each.limits);
+        self.routes.iter().map(|route| &route.limits).chain(each).chain([&self.limits]).any(is_set)
     }
 }
 
@@ -80,6 +90,8 @@ impl Default for UpstreamPolicy {
         Self {
             calls: Shared::default(),
             limits: Limits { max_unanswered: Some(1024), ..Limits::default() },
+            each: Vec::new(),
+            has_many_hosts: false,
             routes: Vec::new(),
             currency: Currency::USD,
         }

@@ -33,6 +33,8 @@ pub enum Per {
     Month,
     /// For as long as the store lasts, which is one run of a program.
     Run,
+    /// Until the job that it is for has been idle for a day.
+    Job,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -68,6 +70,7 @@ impl Per {
             Self::Day => "day",
             Self::Month => "month",
             Self::Run => "run",
+            Self::Job => "job",
         }
     }
 }
@@ -129,6 +132,9 @@ impl Quota {
             }
             // The store's times end in 2255.
             Per::Run => Timestamp::from_second(offset * 250 * 365 * 86_400).ok(),
+            // Its end moves on with each use.
+            Per::Job if offset <= 0 => Some(Timestamp::UNIX_EPOCH),
+            Per::Job => now.checked_add(SignedDuration::from_hours(24)).ok(),
             Per::Day => midnight(local.date().checked_add(offset.days()).ok()?),
             Per::Month => {
                 let month = local.date().first_of_month().checked_add(offset.months()).ok()?;

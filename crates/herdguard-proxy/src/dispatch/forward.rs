@@ -72,6 +72,7 @@ pub async fn forward<'a>(
         prefix: prefix.len(),
         other_host: None,
         headers: facts,
+        identity: None,
         route: None,
         timeout,
         is_grpc: flags.grpc,

@@ -1,5 +1,6 @@
 //! The one stream from which everything that reports on the guard reads.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use herdguard_core::detect::Names;
@@ -11,6 +12,8 @@ use http::{HeaderValue, Method, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use smallvec::SmallVec;
 use tracing::{Level, enabled};
+
+use super::Identity;
 
 const MAX_KEY: usize = 1024;
 const ESCAPED: &AsciiSet =
@@ -43,6 +46,7 @@ pub struct Subject {
     method: Method,
     target: Target,
     traceparent: Option<HeaderValue>,
+    identity: Option<Arc<Identity>>,
     /// Boxed, since a plain call has none.
     lane: Option<Box<Lane>>,
     /// Tells like calls apart in the debug log. It is 0 while that is off.
@@ -79,6 +83,7 @@ impl Subject {
             method,
             target: Target::Url(uri.path_and_query().cloned(), prefix),
             traceparent: None,
+            identity: None,
             lane: None,
             number: next_number(),
         }
@@ -91,6 +96,7 @@ impl Subject {
             method,
             target: Target::Key(key),
             traceparent: None,
+            identity: None,
             lane: None,
             number: next_number(),
         }
@@ -98,6 +104,19 @@ impl Subject {
 
     pub fn traced(self, traceparent: Option<HeaderValue>) -> Self {
         Self { traceparent, ..self }
+    }
+
+    pub fn sent_by(self, identity: Option<Arc<Identity>>) -> Self {
+        Self { identity, ..self }
+    }
+
+    pub fn identity(&self) -> Option<&Arc<Identity>> {
+        self.identity.as_ref()
+    }
+
+    /// The request's host, if it is not the upstream's own.
+    pub fn host(&self) -> Option<&str> {
+        self.lane.as_ref()?.host.as_deref()
     }
 
     /// `host` is the request's, if it is not the upstream's own.
@@ -131,7 +150,7 @@ impl Subject {
     pub fn endpoint(&self) -> String {
         let Target::Url(url, prefix) = &self.target else { return self.method.to_string() };
         let path = url.as_ref().and_then(|url| url.path().get(*prefix..)).unwrap_or_default();
-        let host = self.lane.as_ref().and_then(|lane| lane.host.as_deref()).unwrap_or_default();
+        let host = self.host().unwrap_or_default();
         endpoint_label(&self.method, &[host, path].concat(), self.operation())
     }
 

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use herdguard_core::policy::{Quota, UpstreamPolicy};
+use herdguard_core::policy::UpstreamPolicy;
 
 use super::{Guard, Observer, StoreHandle, random_seed};
 
@@ -14,15 +14,14 @@ use super::{Guard, Observer, StoreHandle, random_seed};
 pub const TOTAL: &str = "*";
 
 impl Guard {
-    /// As [`Guard::new`], for these limits.
+    /// As [`Guard::new`], with a policy from [`UpstreamPolicy::for_total`].
     pub fn for_total(
         name: &str,
-        limits: &[Quota],
+        policy: UpstreamPolicy,
         observer: Arc<dyn Observer>,
         store: Option<StoreHandle>,
     ) -> Result<Arc<Self>, std::io::Error> {
-        let policy = Arc::new(UpstreamPolicy::for_total(limits.to_vec()));
-        Ok(Self::new(name, policy, random_seed()?, observer, store))
+        Ok(Self::new(name, Arc::new(policy), random_seed()?, observer, store))
     }
 
     /// A new handle on the same state, whose calls are also under `total`.

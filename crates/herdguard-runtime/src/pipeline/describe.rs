@@ -1,16 +1,17 @@
 //! The first phase: saying what a call is, in the terms that the policies use.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use herdguard_core::policy::{CallPolicy, UpstreamPolicy};
-use herdguard_core::{Bucket, HeaderFacts, HttpRequest, RouteId};
+use herdguard_core::{Bucket, HeaderFacts, HttpRequest, Label, RouteId};
 use http::{HeaderValue, Method, Uri};
 
 use super::body::{Arrival, ByteStream, ReadAhead, Replay, Upload};
 use super::failure::Cause;
-use crate::driver::Subject;
+use crate::driver::{Identity, Subject};
 
 /// How long a body may take to arrive before it is streamed. The loop guard has to see a body before
 /// it is sent, and a caller that streams must not be held up; in gRPC that is common.
@@ -26,6 +27,7 @@ pub struct Request<'a> {
     /// The host, if it is not the upstream's own. One path on two hosts is two requests.
     pub other_host: Option<&'a str>,
     pub headers: &'a HeaderFacts,
+    pub identity: Option<&'a Arc<Identity>>,
     /// Overrides the route that the method and the path would choose.
     pub route: Option<RouteId>,
     /// The caller's own limit on the whole call.
@@ -52,7 +54,7 @@ impl Request<'_> {
 /// `whole` is set for a request that is read to its end before it leaves.
 pub(super) async fn describe<B: ByteStream>(
     request: &Request<'_>,
-    route: RouteId,
+    (route, own_host): (RouteId, Label),
     policy: &CallPolicy,
     body: B,
     whole: Option<ReadAhead>,
@@ -83,10 +85,15 @@ pub(super) async fn describe<B: ByteStream>(
     let bucket = policy.buckets.iter().find(|(pattern, _)| pattern.matches(request.path()));
     description.bucket = bucket.map(|(_, name)| Bucket::named(name.as_bytes()));
     description.timeout = request.timeout;
+    description.labels.host = request.other_host.map_or(own_host, Label::of);
+    if let Some(identity) = request.identity {
+        description.labels = identity.labels(description.labels.host);
+    }
     description.is_uploading =
         upload.arrival().is_some_and(|arrival| arrival() != Arrival::Complete);
     let subject = Subject::new(request.method.clone(), request.uri, request.prefix)
         .traced(request.traceparent.clone())
+        .sent_by(request.identity.cloned())
         .in_lane(request.other_host, names);
     Ok((description, subject, upload))
 }

@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 use herdguard_config::UpstreamConfig;
 use herdguard_core::policy::Timeouts;
-use herdguard_core::{Ending, Outcome};
+use herdguard_core::{Ending, Label, Outcome};
 use http::Response;
 use tokio::time::Instant;
 
@@ -49,13 +49,15 @@ use crate::driver::{After, Guard, Next};
 /// Makes the HTTP calls to one upstream.
 pub struct Pipeline {
     guard: Arc<Guard>,
+    host: Label,
     usage: UsageHeaders,
     meters: Meters,
 }
 
 impl Pipeline {
     pub fn new(guard: Arc<Guard>, config: &UpstreamConfig) -> Self {
-        Self { guard, usage: UsageHeaders::of(config), meters: Meters::of(config) }
+        let host = Label::of(config.url.host_str().unwrap_or_default());
+        Self { guard, host, usage: UsageHeaders::of(config), meters: Meters::of(config) }
     }
 
     pub fn guard(&self) -> &Arc<Guard> {
@@ -77,7 +79,7 @@ impl Pipeline {
             transport.ask_for_body();
         }
         let (description, mut subject, mut upload) =
-            describe(request, route, policy, body, whole).await?;
+            describe(request, (route, self.host), policy, body, whole).await?;
         if let Some(metered) = &mut metered {
             metered.quote(&mut subject, &mut upload, transport);
         }

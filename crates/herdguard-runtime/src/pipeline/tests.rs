@@ -91,6 +91,7 @@ impl World {
         script: impl Into<VecDeque<Result<Reply<Stream, ()>, Fault>>>,
     ) -> Result<Response<Download<Stream>>, CallError> {
         let request = Request {
+            identity: None,
             method: &Method::GET,
             other_host: None,
             uri: &Uri::default(),

@@ -83,8 +83,9 @@ impl Config {
         warnings.iter().for_each(|warning| warn!("{warning}"));
         let journal = Arc::new(Journal::default());
         let mut total = None;
-        if !config.spend.is_empty() {
-            let guard = driver::Guard::for_total(TOTAL, &config.spend, Arc::new(()), store.clone());
+        if config.has_total() {
+            let guard =
+                driver::Guard::for_total(TOTAL, config.total_policy(), Arc::new(()), store.clone());
             let guard = guard.map_err(SetupError::new)?;
             guard.ready().await;
             total = Some(Arc::new(Total::new(guard, config.upstreams.len())));

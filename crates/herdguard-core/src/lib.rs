@@ -36,8 +36,8 @@ mod upstream;
 pub use self::call::{
     Answer, Bill, Bucket, Call, CallEnd, CallId, CallerRetries, Client, Credential, Decision,
     Ending, Endpoint, Estimate, Event, EventKind, Fault, Fingerprint, Idempotency, Label, Labels,
-    Lane, LaneSet, Model, NoRetry, Outcome, Reason, Refusal, Request, Stage, Step, StreamError,
-    TimeLimit, Tokens, ToolCycle, Trip, Unpriced, WaitCause,
+    Lane, LaneSet, Model, NoRetry, Outcome, Pause, PauseTarget, Reason, Refusal, Request, Stage,
+    Step, StreamError, TimeLimit, Tokens, ToolCycle, Trip, Unpriced, WaitCause,
 };
 pub use self::health::{BreakerState, REPEATS_TO_REPORT};
 pub use self::http::redact::label;
@@ -51,4 +51,4 @@ pub use self::limits::{Forecast, Usage};
 pub use self::policy::{LimitId, RouteId, base_length};
 pub use self::sync::{StoreParams, ledger};
 pub use self::time::Time;
-pub use self::upstream::{Load, RouteSnapshot, Snapshot, Upstream};
+pub use self::upstream::{Load, MAX_PAUSES, RouteSnapshot, Snapshot, Upstream};

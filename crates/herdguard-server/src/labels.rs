@@ -16,8 +16,18 @@ pub const RESULTS: [&str; 8] = [
     "abandoned",
 ];
 pub const UNSENT: [&str; 3] = ["connect", "timeout", "tls"];
-pub const REASONS: [&str; 9] =
-    ["loop", "paused", "breaker", "concurrency", "rate", "quota", "store", "spend", "tokens"];
+pub const REASONS: [&str; 10] = [
+    "loop",
+    "paused",
+    "breaker",
+    "concurrency",
+    "rate",
+    "quota",
+    "store",
+    "spend",
+    "tokens",
+    "unlabelled",
+];
 
 /// An attempt's number, result and time to its answer, from the one event that has the last word
 /// on it. For an event stream, or a body that has the bill, that is the response's end.

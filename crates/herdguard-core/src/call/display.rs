@@ -54,7 +54,7 @@ impl Display for Event {
             }
             EventKind::NotRetried(why) => write!(f, "not retried: {why}"),
             EventKind::Refused(refusal) => {
-                write!(f, "refused ({}): {}", refusal.reason.code(), refusal.reason)
+                write!(f, "refused ({}): {refusal}", refusal.reason.code())
             }
             EventKind::CallEnded { end, attempts, units, took, .. } => write!(
                 f,

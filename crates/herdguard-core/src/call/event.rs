@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::cost::{Bill, ToolCycle};
 use super::decision::{NoRetry, WaitCause};
+use super::label::Label;
 use super::lane::{Lane, LaneSet};
 use super::outcome::Outcome;
 use super::refusal::Refusal;
@@ -16,6 +17,8 @@ use crate::time::Time;
 pub struct Event {
     pub at: Time,
     pub route: RouteId,
+    /// On an upstream of many hosts, the one that it is about.
+    pub host: Label,
     /// The request that the event is about, or that caused it.
     pub request: Option<Fingerprint>,
     /// The lane of the call that caused it.

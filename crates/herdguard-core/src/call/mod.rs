@@ -7,6 +7,7 @@ mod event;
 mod label;
 mod lane;
 mod outcome;
+mod pause;
 mod queue;
 mod refusal;
 mod request;
@@ -20,6 +21,7 @@ pub use self::label::{Label, Labels};
 pub(crate) use self::lane::LANES_TO_WIDEN;
 pub use self::lane::{Lane, LaneSet};
 pub use self::outcome::{Answer, Fault, Outcome};
+pub use self::pause::{Pause, PauseTarget};
 pub(crate) use self::queue::WaitQueue;
 pub use self::refusal::{Reason, Refusal};
 pub use self::request::{

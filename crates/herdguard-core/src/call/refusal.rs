@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::cost::Unpriced;
 use crate::jitter::Jitter;
-use crate::policy::{Currency, Frequency, LimitId, Money, Scope, Unit};
+use crate::policy::{Currency, Frequency, LabelKind, LimitId, Money, Scope, Unit};
 
 /// Some clients sleep for whatever `Retry-After` says, so a longer one would hang them.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -13,6 +13,8 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Refusal {
     pub reason: Reason,
+    /// Set if it is for a pause of some calls only, or for a limit in `each`.
+    pub scope: Option<Scope>,
     /// How long until the same call could pass, where that is known.
     pub wait: Option<Duration>,
     /// `wait` with jitter, in whole seconds, for a `Retry-After` header.
@@ -55,16 +57,40 @@ pub enum Reason {
     Unpriced(Unpriced),
     Tokens,
     Store,
+    /// It lacks a label that a limit in `each` insists on.
+    Unlabelled(LabelKind),
 }
 
 impl Refusal {
-    pub(crate) fn new(reason: Reason, wait: Option<Duration>, jitter: &mut Jitter) -> Self {
+    pub(crate) fn new(
+        reason: Reason,
+        scope: Option<Scope>,
+        wait: Option<Duration>,
+        jitter: &mut Jitter,
+    ) -> Self {
         let retry_after = wait.filter(|&wait| wait <= MAX_RETRY_AFTER).map(|wait| {
             let least = wait.as_secs() + u64::from(wait.subsec_nanos() > 0);
             let spread = jitter.up_to((wait / 4).max(Duration::from_secs(2))).as_secs();
             (least.max(1) + spread).min(MAX_RETRY_AFTER.as_secs())
         });
-        Self { reason, wait, retry_after }
+        Self { reason, scope, wait, retry_after }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self.scope {
+            Some(Scope::Each(kind)) => kind.name(),
+            Some(Scope::Route(_)) => "route",
+            _ => return self.reason.fmt(f),
+        };
+        match self.reason {
+            Reason::ManualPause => write!(
+                f,
+                "an operator has paused this {kind}; `herdguard resume --{kind}` lets its calls through again"
+            ),
+            reason => write!(f, "under each.{kind}, {reason}"),
+        }
     }
 }
 
@@ -80,6 +106,7 @@ impl Reason {
             Self::Spend { .. } | Self::Reserved(Unit::Money) | Self::Unpriced(_) => "spend",
             Self::Tokens => "tokens",
             Self::Store => "store",
+            Self::Unlabelled(_) => "unlabelled",
         }
     }
 
@@ -94,6 +121,7 @@ impl Reason {
                 | Self::Quota { .. }
                 | Self::Spend { .. }
                 | Self::Unpriced(_)
+                | Self::Unlabelled(_)
         )
     }
 
@@ -101,6 +129,7 @@ impl Reason {
     pub fn status(self) -> u16 {
         match self {
             Self::BreakerOpen | Self::Recovering | Self::Concurrency | Self::Store => 503,
+            Self::Unlabelled(_) => 400,
             _ => 429,
         }
     }
@@ -152,11 +181,12 @@ impl fmt::Display for Reason {
             Self::Spend { id, limit, left, needed, currency } => {
                 let [limit, left, needed] = [limit, left, needed].map(|&it| Money::of(it));
                 let whose = match id.scope {
-                    Scope::Total => "for all upstreams together",
-                    Scope::Upstream => "for this upstream",
-                    Scope::Route(_) => "for this route",
+                    Scope::Total => " for all upstreams together",
+                    Scope::Upstream => " for this upstream",
+                    Scope::Route(_) => " for this route",
+                    Scope::Each(_) => "",
                 };
-                write!(f, "this {}'s spend limit of {limit} {currency} {whose} ", id.per.name())?;
+                write!(f, "this {}'s spend limit of {limit} {currency}{whose} ", id.per.name())?;
                 if left == Money::default() {
                     return f.write_str("is reached");
                 }
@@ -175,6 +205,16 @@ impl fmt::Display for Reason {
             Self::Store => f.write_str(
                 "the store is not answering, so the call cannot be counted against the quota or spend limit",
             ),
+            Self::Unlabelled(kind) => {
+                let lacks = match kind {
+                    LabelKind::Job => "no Herdguard-Job",
+                    LabelKind::Tenant => "no Herdguard-Tenant",
+                    LabelKind::Caller => "no caller's name or token",
+                    LabelKind::Credential => "no credential",
+                    LabelKind::Host => "no host",
+                };
+                write!(f, "it has {lacks}, and each.{}.unlabelled is `refuse`", kind.name())
+            }
             Self::Rate => f.write_str("calls are arriving faster than rate.limit allows"),
         }
     }

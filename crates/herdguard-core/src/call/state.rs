@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::cost::{Account, Bill};
 use super::decision::{NoRetry, WaitCause};
+use super::label::Label;
 use super::refusal::{Reason, Refusal};
 use super::request::{Idempotency, Request};
 use crate::jitter::Jitter;
@@ -88,6 +89,8 @@ impl TimeLimit {
 pub struct Call {
     pub(crate) id: CallId,
     pub(crate) request: Request,
+    /// Set on an upstream of many hosts.
+    pub(crate) host: Label,
     /// The caller's own retry of a request that just failed.
     pub(crate) repeat: bool,
     /// The guard has used all of `retry.attempts` on an earlier call of this request.
@@ -216,6 +219,12 @@ impl Attempts {
 impl Call {
     pub fn id(&self) -> CallId {
         self.id
+    }
+
+    /// What a limit over all upstreams needs to know of its request.
+    pub fn request_for_total(&self) -> Request {
+        let Request { labels, credential, .. } = self.request;
+        Request { labels, credential, ..Request::default() }
     }
 
     /// How many attempts have been sent.

@@ -1,7 +1,7 @@
 //! `agent-loop`: an agent keeps making the same tool calls, and getting the same results.
 
 use super::thresholds::AgentLoop;
-use super::{Alert, Board, Evidence, Names};
+use super::{Alert, Board, Evidence, Names, Suspect};
 use crate::call::ToolCycle;
 use crate::policy::RouteId;
 use crate::time::Time;
@@ -18,7 +18,7 @@ struct Incident {
     key: u64,
     since: Time,
     last: Time,
-    request: String,
+    request: Suspect,
     tools: String,
     repeats: u32,
     calls: u64,
@@ -36,7 +36,7 @@ impl Detector {
                 key: cycle.tools,
                 since: at,
                 last: at,
-                request: names.request(),
+                request: Suspect::of(names),
                 tools: names.tools().unwrap_or("a tool").to_owned(),
                 repeats: 0,
                 calls: 0,
@@ -67,11 +67,14 @@ impl Detector {
     ) {
         self.0.retain(|incident| {
             let &Incident { key, since, repeats, calls, refused, is_polling, .. } = incident;
-            let (tools, request) = (incident.tools.clone(), Some(incident.request.clone()));
+            let tools = incident.tools.clone();
             let evidence =
                 Evidence::AgentLoop { tools, repeats, calls, refused, is_polling, limit };
             let over = now.since(incident.last) >= rule.clear_after;
-            board.post(Alert { key, request, ..Alert::new(id, since, evidence) }, over);
+            board.post(
+                Alert { key, ..Alert::new(id, since, evidence).about(&incident.request) },
+                over,
+            );
             !over
         });
     }

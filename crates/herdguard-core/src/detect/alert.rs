@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::Names;
 use crate::call::{Trip, Unpriced};
 use crate::limits::Usage;
 use crate::policy::Money;
@@ -92,6 +93,8 @@ pub struct Alert {
     pub since: Time,
     /// The request at fault, one that shows the trouble, or the lanes that it is on.
     pub request: Option<String>,
+    /// Who sent that request, if it is one.
+    pub caller: Option<String>,
     pub evidence: Evidence,
     /// It is about failures, and the latest was for the guard's own lack of resources.
     pub is_local: bool,
@@ -206,7 +209,25 @@ pub struct Cost {
     pub currency: Option<String>,
 }
 
+/// A request that an alert is about.
+#[derive(Debug, Clone)]
+pub(super) struct Suspect {
+    request: String,
+    caller: Option<String>,
+}
+
+impl Suspect {
+    pub fn of(names: &dyn Names) -> Self {
+        Self { request: names.request(), caller: names.caller() }
+    }
+}
+
 impl Alert {
+    pub(super) fn about(self, suspect: &Suspect) -> Self {
+        let Suspect { request, caller } = suspect.clone();
+        Self { request: Some(request), caller, ..self }
+    }
+
     pub fn rule(&self) -> Rule {
         self.evidence.rule()
     }

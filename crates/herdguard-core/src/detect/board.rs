@@ -19,7 +19,7 @@ pub(super) struct Board {
 
 impl Alert {
     pub(super) fn new(route: RouteId, since: Time, evidence: Evidence) -> Self {
-        Self { route, key: 0, since, request: None, evidence, is_local: false }
+        Self { route, key: 0, since, request: None, caller: None, evidence, is_local: false }
     }
 }
 

@@ -22,6 +22,7 @@ mod unpriced;
 
 use std::time::Duration;
 
+use self::alert::Suspect;
 pub use self::alert::{Alert, Change, Cost, Evidence, Rule};
 use self::board::Board;
 pub use self::board::MAX_FIRING;
@@ -29,7 +30,9 @@ pub use self::rate_spike::Baseline;
 pub use self::runaway_loop::MAX_LOOPS;
 use self::runaway_loop::{Sighting, Sign};
 pub use self::thresholds::Thresholds;
-use crate::call::{Event, EventKind, Fault, Fingerprint, LaneSet, Outcome, Reason, Unpriced};
+use crate::call::{
+    Event, EventKind, Fault, Fingerprint, Label, LaneSet, Outcome, Reason, Unpriced,
+};
 use crate::limits::Usage;
 use crate::policy::RouteId;
 use crate::policy::{
@@ -37,7 +40,7 @@ use crate::policy::{
 };
 use crate::time::Time;
 
-type Label<'a> = &'a dyn Fn() -> String;
+type NameSuspect<'a> = &'a dyn Fn() -> Suspect;
 
 /// Names some lanes, if the call that set an event off is on one of them.
 type NameLanes<'a> = &'a dyn Fn(LaneSet) -> Option<String>;
@@ -48,6 +51,11 @@ pub trait Names {
 
     /// The lanes that share these parts of the call's lane.
     fn lanes(&self, lanes: LaneSet) -> Option<String>;
+
+    /// Who sent it.
+    fn caller(&self) -> Option<String> {
+        None
+    }
 
     fn model(&self) -> Option<&str> {
         None
@@ -203,7 +211,7 @@ impl Detectors {
         // The last calls of a route that has gone count with those that match no route.
         let index = self.routes.iter().position(|route| route.id == event.route).unwrap_or(0);
         let route = &mut self.routes[index];
-        let label = &|| names.request();
+        let label = &|| Suspect::of(names);
         let is_among = |lanes: LaneSet| event.lane.is_some_and(|lane| lanes.contains(lane));
         let name_lanes = &|lanes| if is_among(lanes) { names.lanes(lanes) } else { None };
         let mut sign = None;
@@ -250,7 +258,7 @@ impl Detectors {
                     Reason::Unpriced(why) => route.on_unpriced(at, why, None, names),
                     Reason::AgentLoop { .. } => route.agents.on_refusal(),
                     Reason::Store => self.store.on_refusal(),
-                    Reason::ManualPause => {}
+                    Reason::ManualPause | Reason::Unlabelled(_) => {}
                     Reason::BreakerOpen | Reason::Recovering => {
                         route.breaker.on_refusal(event.lane, name_lanes);
                         self.waves.on_failure(at);
@@ -308,6 +316,7 @@ impl Detectors {
             let event = Event {
                 at: call.at,
                 route: RouteId::NONE,
+                host: Label::NONE,
                 request: call.request,
                 lane: None,
                 kind,

@@ -1,7 +1,7 @@
 //! `out-of-credit`: the provider says that the account cannot pay.
 
 use super::thresholds::OutOfCredit;
-use super::{Alert, Board, Evidence, Label};
+use super::{Alert, Board, Evidence, NameSuspect, Suspect};
 use crate::policy::RouteId;
 use crate::time::Time;
 
@@ -12,14 +12,14 @@ pub(super) struct Detector(Option<Incident>);
 struct Incident {
     since: Time,
     last: Time,
-    request: String,
+    request: Suspect,
     responses: u64,
     /// Silence does not refill an account, so only a success ends the incident.
     served: bool,
 }
 
 impl Detector {
-    pub fn on_response(&mut self, at: Time, label: Label) {
+    pub fn on_response(&mut self, at: Time, label: NameSuspect) {
         let first =
             || Incident { since: at, last: at, request: label(), responses: 0, served: false };
         let incident = self.0.get_or_insert_with(first);
@@ -37,8 +37,7 @@ impl Detector {
         let Some(Incident { since, last, ref request, responses, served }) = self.0 else { return };
         let over = served && now.since(last) >= rule.clear_after;
         let evidence = Evidence::OutOfCredit { responses, lasted: last.since(since) };
-        let request = Some(request.clone());
-        board.post(Alert { request, ..Alert::new(id, since, evidence) }, over);
+        board.post(Alert::new(id, since, evidence).about(request), over);
         self.0.take_if(|_| over);
     }
 }

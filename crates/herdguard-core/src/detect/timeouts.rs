@@ -2,7 +2,7 @@
 
 use super::recent::Recent;
 use super::thresholds::Timeouts;
-use super::{Alert, Board, Evidence, Label};
+use super::{Alert, Board, Evidence, NameSuspect, Suspect};
 use crate::call::{Fault, Outcome};
 use crate::policy::RouteId;
 use crate::time::Time;
@@ -23,7 +23,7 @@ pub(super) struct Detector {
 struct Incident {
     since: Time,
     last: Time,
-    request: String,
+    request: Suspect,
     in_a_row: u64,
     total: u64,
 }
@@ -34,7 +34,7 @@ impl Detector {
         outcome: Outcome,
         span: (Time, Time),
         rule: &Timeouts,
-        label: Label,
+        label: NameSuspect,
     ) {
         match outcome {
             Outcome::Answered(_) => {
@@ -48,7 +48,7 @@ impl Detector {
         }
     }
 
-    fn on_timeout(&mut self, (sent, at): (Time, Time), rule: &Timeouts, label: Label) {
+    fn on_timeout(&mut self, (sent, at): (Time, Time), rule: &Timeouts, label: NameSuspect) {
         if let Some(incident) = &mut self.incident {
             incident.total += 1;
         }
@@ -81,8 +81,7 @@ impl Detector {
         let wait = rule.clear_after.saturating_mul(if self.run == 0 { 1 } else { SILENCE });
         let over = now.since(last) >= wait;
         let evidence = Evidence::Timeouts { in_a_row, total, lasted: last.since(since) };
-        let request = Some(request.clone());
-        board.post(Alert { request, ..Alert::new(id, since, evidence) }, over);
+        board.post(Alert::new(id, since, evidence).about(request), over);
         if over {
             *self = Self { answered: self.answered, ..Self::default() };
         }

@@ -1,6 +1,6 @@
 //! `unpriced`: calls under a limit have no price, or cannot be metered at all.
 
-use super::{Alert, Board, Cost, Evidence, Names, thresholds};
+use super::{Alert, Board, Cost, Evidence, Names, Suspect, thresholds};
 use crate::call::Unpriced;
 use crate::policy::{Currency, Money, RouteId};
 use crate::time::Time;
@@ -16,7 +16,7 @@ struct Incident {
     why: Unpriced,
     since: Time,
     last: Time,
-    request: String,
+    request: Suspect,
     models: Vec<String>,
     calls: u64,
     refused: u64,
@@ -27,7 +27,7 @@ impl Detector {
     /// `charged` is `None` for a call that was refused.
     pub fn on_call(&mut self, at: Time, why: Unpriced, charged: Option<u64>, names: &dyn Names) {
         if self.0.iter().all(|incident| incident.why != why) {
-            let (request, models) = (names.request(), Vec::new());
+            let (request, models) = (Suspect::of(names), Vec::new());
             let (calls, refused, charged) = (0, 0, 0);
             self.0.push(Incident {
                 why,
@@ -65,9 +65,9 @@ impl Detector {
                     Cost { amount: Money::of(charged), currency: Some(currency.to_string()) };
                 let evidence =
                     Evidence::Unpriced { why, models: models.clone(), calls, refused, charged };
-                let (key, request) = (why as u64, Some(request.clone()));
+                let alert = Alert::new(id, since, evidence).about(request);
                 let over = now.since(last) >= rule.clear_after;
-                board.post(Alert { key, request, ..Alert::new(id, since, evidence) }, over);
+                board.post(Alert { key: why as u64, ..alert }, over);
                 !over
             },
         );

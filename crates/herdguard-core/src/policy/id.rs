@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::each::LabelKind;
 use super::quota::{Per, Quota};
 
 /// A route of one upstream: a hash of its name.
@@ -46,6 +47,8 @@ pub enum Scope {
     Total,
     Upstream,
     Route(RouteId),
+    /// Those of one caller, tenant, job, credential or host.
+    Each(LabelKind),
 }
 
 /// What a limit counts.
@@ -72,7 +75,7 @@ impl LimitId {
     /// The route that it belongs to, or [`RouteId::NONE`] for the upstream's own.
     pub fn route(self) -> RouteId {
         match self.scope {
-            Scope::Total | Scope::Upstream => RouteId::NONE,
+            Scope::Total | Scope::Upstream | Scope::Each(_) => RouteId::NONE,
             Scope::Route(route) => route,
         }
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ledger::{cap, micros};
 use super::protocol::{Fact, FactWrite, MAX_EXACT, When};
-use crate::call::{Bucket, Credential, Fingerprint, Lane, LaneSet};
+use crate::call::{Bucket, Credential, Fingerprint, Lane, LaneSet, Pause};
 use crate::policy::RouteId;
 use crate::time::Time;
 
@@ -20,6 +20,8 @@ const CLAIM_MEMORY: Duration = Duration::from_secs(35 * 24 * 3600);
 pub enum Notice {
     /// The operator's. It never expires.
     Paused(bool),
+    /// The operator's, for some of the calls.
+    PausedFor(Pause),
     /// Until the hold ends.
     Hold {
         request: Fingerprint,
@@ -108,6 +110,7 @@ impl Notice {
         Duration::from_secs(match self {
             Self::Outage { .. } => return Self::OUTAGE_AFTERLIFE,
             Self::Paused(_)
+            | Self::PausedFor(_)
             | Self::Failing(_)
             | Self::ProviderPause { .. }
             | Self::Probe { .. } => 0,
@@ -125,6 +128,9 @@ impl Envelope {
         let route = self.route;
         match &self.notice {
             Notice::Paused(_) => "paused".to_owned(),
+            Notice::PausedFor(Pause { target, .. }) => {
+                format!("paused/{}/{}", target.kind(), target.name())
+            }
             Notice::Hold { request, .. } | Notice::Release(request) => {
                 format!("hold/{route:x}/{:x}", request.0)
             }
@@ -151,8 +157,11 @@ impl Envelope {
     }
 
     pub fn manual_pause(paused: bool, when: When) -> FactWrite {
-        Self { author: 0, route: RouteId::NONE, notice: Notice::Paused(paused) }
-            .write(MAX_EXACT, when)
+        Self::from_operator(Notice::Paused(paused)).write(MAX_EXACT, when)
+    }
+
+    pub(crate) fn from_operator(notice: Notice) -> Self {
+        Self { author: 0, route: RouteId::NONE, notice }
     }
 
     /// Also gives its moment. `None` for a fact that is no notice, or is a later version's.

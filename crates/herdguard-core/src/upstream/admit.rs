@@ -40,12 +40,14 @@ impl Upstream {
 
     /// Stops a call that is asking for admission, as a limit over all upstreams has refused it.
     pub fn refuse(&mut self, call: &mut Call, refusal: Refusal, now: Time) -> Step {
-        let Refusal { mut reason, wait, .. } = refusal;
-        if let Reason::Spend { id, .. } = &mut reason {
+        let Refusal { mut reason, wait, scope, .. } = refusal;
+        if let Reason::Spend { id, .. } = &mut reason
+            && id.scope == Scope::Upstream
+        {
             id.scope = Scope::Total;
         }
         let decision = Decision::refusal(call, reason, wait.map(|wait| now + wait));
-        self.transition(call, now).apply(decision, &Effects::default())
+        self.transition(call, now).apply(decision, &Effects { scope, ..Effects::default() })
     }
 }
 
@@ -63,7 +65,7 @@ impl Transition<'_> {
             }
             Decision::Refuse { reason, retry_at } => {
                 let wait = retry_at.map(|at| at.since(self.now));
-                let refusal = Refusal::new(reason, wait, &mut self.call.jitter);
+                let refusal = Refusal::new(reason, effects.scope, wait, &mut self.call.jitter);
                 self.emit(EventKind::Refused(refusal));
                 self.stop(Step::Refuse(refusal))
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::routes::Routes;
 use super::{Load, Upstream};
-use crate::call::EventKind;
+use crate::call::{EventKind, Pause};
 use crate::health::BreakerState;
 use crate::limits::{Limiter, QuotaLease, Usage};
 use crate::policy::{LimitId, MAX_SPEND, RouteId, Scope, Unit, UpstreamPolicy};
@@ -63,6 +63,19 @@ impl Upstream {
         }
         self.store.set_pause = Some(paused);
         self.store.sync_in_full(now);
+    }
+
+    /// The same for some of the calls. Returns false if there are too many such pauses already.
+    pub fn set_pause(&mut self, pause: Pause, now: Time) -> bool {
+        if self.store.exists {
+            self.store.force_sync_by(now);
+        }
+        self.pauses.set(pause)
+    }
+
+    /// With those that have lately been resumed.
+    pub fn pauses(&self) -> impl Iterator<Item = &Pause> {
+        self.pauses.iter()
     }
 
     /// Sets how much of a quota has been used, or with `None` stops trying to. Returns whether
@@ -140,6 +153,7 @@ fn lease_mut<'a>(
 ) -> Option<&'a mut QuotaLease> {
     let limiter = match id.scope {
         Scope::Total | Scope::Upstream => upstream,
+        Scope::Each(_) => return None,
         Scope::Route(route) => &mut routes.get_mut(route)?.limiter,
     };
     limiter.quotas.iter_mut().find(|lease| lease.id == id && !lease.retired)

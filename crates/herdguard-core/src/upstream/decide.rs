@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::Upstream;
+use super::pauses::Pauses;
 use super::routes::Route;
 use crate::call::{
     Call, CallerRetries, Decision, Level, LimitQueue, NoRetry, Phase, Reason, WaitCause,
@@ -13,6 +14,7 @@ use crate::call::{
 use crate::health::breaker::{self, Candidate};
 use crate::health::pause;
 use crate::limits::{GRANT_HORIZON, Limiter};
+use crate::policy::Scope;
 use crate::sync::StoreConnection;
 use crate::time::Time;
 
@@ -44,6 +46,8 @@ pub(super) struct Effects {
     pub sync_jitter: Option<Duration>,
     /// It is for slots or rate permits, so it keeps to the fleet's pace.
     pub is_routine: bool,
+    /// Whose limit or pause stopped the attempt, if not the whole upstream's.
+    pub scope: Option<Scope>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -63,6 +67,7 @@ pub(super) struct Admission<'a> {
     pub call: &'a Call,
     pub route: &'a Route,
     limiter: &'a Limiter,
+    pauses: &'a Pauses,
     pub store: &'a StoreConnection,
     pub effects: Effects,
 }
@@ -103,6 +108,7 @@ impl Upstream {
             call,
             route: self.routes.for_call(call.request.route),
             limiter: &self.limiter,
+            pauses: &self.pauses,
             store: &self.store,
             effects: Effects::default(),
         };
@@ -209,8 +215,12 @@ impl<'a> Admission<'a> {
         self.await_store(WaitCause::StoreSync, self.call.awaits_store_since, self.now)
     }
 
-    fn check_manual_pause(&self) -> Check {
-        if self.store.is_paused() { self.refuse(Reason::ManualPause, None) } else { Ok(()) }
+    fn check_manual_pause(&mut self) -> Check {
+        if !self.store.is_paused() {
+            let Some(scope) = self.pauses.covering(&self.call.request) else { return Ok(()) };
+            self.effects.scope = Some(scope);
+        }
+        self.refuse(Reason::ManualPause, None)
     }
 
     fn check_loop(&self) -> Check {

@@ -43,6 +43,7 @@ impl Upstream {
         let (moment, is_restart) = (clock.to_local(moment), !self.notices.has_caught_up);
         match notice {
             Notice::Paused(paused) => self.on_manual_pause(*paused, fact.version, now),
+            Notice::PausedFor(pause) => self.pauses.hear(pause, fact.version, false),
             Notice::Counted(key) => self.on_counted(route, key, moment, false, now),
             Notice::Recall(key) => self.on_counted(route, key, now, !is_restart, now),
             _ => {

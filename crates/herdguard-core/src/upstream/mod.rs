@@ -14,7 +14,7 @@
 //! | `retry` | Whether and when to retry |
 //! | `sync` | Syncs with the store |
 //! | `notices`, `hear` | What the policies tell the store, and what they make of its news |
-//! | `control` | Reloads, and what an operator can see and change |
+//! | `control`, `pauses` | Reloads, and what an operator can see and change |
 
 mod admit;
 mod afford;
@@ -25,6 +25,7 @@ mod hear;
 mod learn;
 mod notices;
 mod outbox;
+mod pauses;
 mod report;
 mod retry;
 mod routes;
@@ -37,10 +38,12 @@ use std::time::Duration;
 pub use self::control::{RouteSnapshot, Snapshot};
 use self::notices::Notices;
 use self::outbox::Outbox;
+pub use self::pauses::MAX_PAUSES;
+use self::pauses::Pauses;
 use self::routes::Routes;
 use self::transition::Transition;
 use crate::call::{
-    Attempts, Call, CallId, CallerRetries, Estimate, Event, EventKind, Phase, Request, Stage,
+    Attempts, Call, CallId, CallerRetries, Estimate, Event, EventKind, Label, Phase, Request, Stage,
 };
 use crate::health::BreakerState;
 use crate::jitter::Jitter;
@@ -56,6 +59,7 @@ pub struct Upstream {
     routes: Routes,
     store: StoreConnection,
     notices: Notices,
+    pauses: Pauses,
     jitter: Jitter,
     next_call: u64,
     /// A meter has read a call to it as an LLM's.
@@ -87,6 +91,7 @@ impl Upstream {
             routes: Routes::default(),
             store,
             notices: Notices::new(seed | 1 << 63),
+            pauses: Pauses::default(),
             jitter: Jitter::new(seed),
             next_call: 0,
             serves_models: false,
@@ -131,6 +136,7 @@ impl Upstream {
         let mut call = Call {
             id: CallId(self.next_call),
             request,
+            host: Label::NONE,
             repeat,
             was_retried,
             was_told_to_wait: false,

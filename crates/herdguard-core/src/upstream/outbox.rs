@@ -1,6 +1,6 @@
 //! What the driver collects after each transition.
 
-use crate::call::{Call, CallId, Event, EventKind, Request};
+use crate::call::{Call, CallId, Event, EventKind, Label, Request};
 use crate::policy::RouteId;
 use crate::time::Time;
 
@@ -14,7 +14,7 @@ pub(super) struct Outbox {
 impl Outbox {
     /// For an event that no one request caused.
     pub fn emit(&mut self, at: Time, route: RouteId, kind: EventKind) {
-        self.events.push(Event { at, route, request: None, lane: None, kind });
+        self.events.push(Event { at, route, host: Label::NONE, request: None, lane: None, kind });
     }
 
     pub fn emit_for_call(&mut self, at: Time, call: &Call, kind: EventKind) {
@@ -22,6 +22,7 @@ impl Outbox {
         self.events.push(Event {
             at,
             route,
+            host: call.host,
             request: fingerprint,
             lane: Some(call.request.lane()),
             kind,

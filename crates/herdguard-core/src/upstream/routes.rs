@@ -1,7 +1,7 @@
 //! The state of each route, kept by id across reloads and freed once the route is gone.
 
 use super::outbox::Outbox;
-use crate::call::{Event, EventKind, Request};
+use crate::call::{Event, EventKind, Label, Request};
 use crate::health::breaker::{Breakers, Context};
 use crate::health::pause::ProviderPauses;
 use crate::health::{Agents, Baseline, LoopGuard, RetryBudget, RetryingClients};
@@ -119,7 +119,7 @@ impl Route {
         outbox.wakeups.append(&mut breakers.wakeups);
         let (request, lane) = (cause.and_then(|it| it.fingerprint), cause.map(Request::lane));
         for kind in std::mem::take(&mut breakers.events) {
-            let event = Event { at, route: self.id, request, lane, kind };
+            let event = Event { at, route: self.id, host: Label::NONE, request, lane, kind };
             outbox.events.push(event);
             self.baseline.interrupt();
             if let EventKind::BreakerClosed { lanes, .. } = kind {

@@ -78,6 +78,7 @@ impl Upstream {
             let if_lost = When::Below(store.pause.version);
             request.facts.push(Envelope::manual_pause(store.pause.paused, if_lost));
         }
+        self.pauses.add_to_request(&mut request, store);
 
         let limiters = self.routes.limiters(&mut self.limiter);
         let awaiting_rate = limiters.map(|limiter| limiter.rate_queue.len()).sum();
@@ -117,7 +118,8 @@ impl Upstream {
         {
             self.store.sync_in_full(now);
         }
-        if !self.hear_news(&reply.news, now) || reply.news.has_more || self.notices.has_pending() {
+        let has_unsent = self.notices.has_pending() || self.pauses.has_unconfirmed();
+        if !self.hear_news(&reply.news, now) || reply.news.has_more || has_unsent {
             self.store.sync_by(now);
         }
         if !reply.news.has_more {
@@ -173,6 +175,7 @@ impl Upstream {
                     self.on_manual_pause(paused, fact.version, now);
                     self.store.set_pause.take_if(|set| *set == paused);
                 }
+                Notice::PausedFor(pause) => self.pauses.hear(&pause, fact.version, true),
                 Notice::Probe { lanes, .. } => {
                     if let Some(route) = self.routes.get_mut(envelope.route) {
                         route

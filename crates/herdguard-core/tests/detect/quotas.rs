@@ -74,7 +74,7 @@ fn a_refusal_shows_that_a_quota_is_spent_with_a_few_units_left() {
         watcher.happen(
             second,
             "",
-            EventKind::Refused(Refusal { reason, wait: None, retry_after: None }),
+            EventKind::Refused(Refusal { reason, scope: None, wait: None, retry_after: None }),
         );
     }
     watcher.until(at(100_000));

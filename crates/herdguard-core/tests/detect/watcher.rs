@@ -77,6 +77,7 @@ impl Watcher {
 
     pub fn happen(&mut self, second: u64, route: &str, kind: EventKind) {
         let event = Event {
+            host: Default::default(),
             at: at(second * 1000),
             route: RouteId::of(route),
             request: None,

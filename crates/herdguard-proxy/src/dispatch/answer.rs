@@ -52,7 +52,7 @@ impl<'a> OwnAnswer<'a> {
     }
 
     pub fn refusal(upstream: &'a str, refusal: Refusal) -> Self {
-        let Refusal { reason, wait, retry_after } = refusal;
+        let Refusal { reason, wait, retry_after, .. } = refusal;
         let status = StatusCode::from_u16(reason.status()).unwrap_or(StatusCode::TOO_MANY_REQUESTS);
         let proxy_error = match reason.code() {
             "breaker" => "destination_unavailable",
@@ -60,7 +60,7 @@ impl<'a> OwnAnswer<'a> {
             _ if status.is_server_error() => "proxy_internal_response",
             _ => "http_request_error",
         };
-        let message = format!("herdguard refused this call to {upstream}: {reason}");
+        let message = format!("herdguard refused this call to {upstream}: {refusal}");
         let upstream = Some(upstream);
         Self {
             proxy_error,

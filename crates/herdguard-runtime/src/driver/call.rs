@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
+use herdguard_core::policy::Scope;
 use herdguard_core::{
     Bill, Decision, Ending, Estimate, Outcome, Reason, Refusal, Request, Stage, Step, Time,
     TimeLimit, Unpriced,
@@ -166,7 +167,8 @@ impl Call {
         let Some(total) = self.total.as_deref_mut() else { return };
         total.asked_at = self.guard.now();
         let timeout = Some(self.call.time_left(total.asked_at));
-        let (request, subject) = (Request { timeout, ..Request::default() }, self.subject.clone());
+        let (request, subject) =
+            (Request { timeout, ..self.call.request_for_total() }, self.subject.clone());
         total.call = Some(total.guard.begin_metered(
             request,
             Some(&total.estimate),
@@ -219,7 +221,10 @@ impl Call {
         match refusal.reason {
             Reason::AgentLoop { .. } => Some(format!("tool: {}", self.subject.tools()?)),
             Reason::Unpriced(Unpriced::Model) => Some(format!("model: {}", self.subject.model()?)),
-            _ => None,
+            _ => {
+                let Some(Scope::Each(kind)) = refusal.scope else { return None };
+                Some(format!("{}: {}", kind.name(), self.subject.name(kind)?))
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use herdguard_core::policy::{Money, Unit, UpstreamPolicy};
 use herdguard_core::sync::{FactWrite, When, Written, claim_write};
-use herdguard_core::{LimitId, Snapshot, Time};
+use herdguard_core::{LimitId, MAX_PAUSES, Pause, Snapshot, Time};
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -62,6 +62,21 @@ impl Guard {
     pub async fn set_paused(&self, paused: bool) -> Result<(), StoreError> {
         self.transition(None, |state, now| state.upstream.set_paused(paused, now));
         self.shared.sync_now().await
+    }
+
+    /// The same for some of the calls. With [`StoreError::Refused`] it does not hold at all.
+    pub async fn set_pause(&self, pause: Pause) -> Result<(), StoreError> {
+        if !self.transition(None, |state, now| state.upstream.set_pause(pause, now)) {
+            let name = self.name();
+            let problem = format!("{name} has {MAX_PAUSES} pauses, which is the most; resume some");
+            return Err(StoreError::Refused(problem));
+        }
+        self.shared.sync_now().await.map_err(|error| StoreError::Unavailable(error.to_string()))
+    }
+
+    /// With those that have lately been resumed.
+    pub fn pauses(&self) -> Vec<Pause> {
+        self.shared.state.lock().upstream.pauses().cloned().collect()
     }
 
     /// After an error the figure is not tried again, as it would be out of date.

@@ -43,9 +43,20 @@ impl Observer for Journal {
 fn explain(event: &Event, context: &Context<'_>) {
     let place = context.place(event);
     match context.subject {
-        Some(subject) => debug!("{place}: call {}, {}: {event}", subject.number, subject.label()),
+        Some(subject) => {
+            debug!(
+                "{place}: call {}, {}: {event}{}",
+                subject.number,
+                subject.label(),
+                sent_by(context)
+            );
+        }
         None => debug!("{place}: {event}"),
     }
+}
+
+fn sent_by(context: &Context<'_>) -> String {
+    context.caller().map(|caller| format!(" [from {caller}]")).unwrap_or_default()
 }
 
 impl Journal {
@@ -77,7 +88,8 @@ impl Journal {
     #[cold]
     fn write(&self, event: &Event, context: &Context<'_>, kind: &'static str, lines: u32) {
         let Some(left_out) = self.take_line(context.upstream, kind, lines) else { return };
-        let line = format!("{}: {}", context.place(event), describe(event, context));
+        let line =
+            format!("{}: {}{}", context.place(event), describe(event, context), sent_by(context));
         match event.kind {
             EventKind::BreakerClosed { .. }
             | EventKind::ManualPause { paused: false }
@@ -127,7 +139,7 @@ fn describe(event: &Event, context: &Context<'_>) -> String {
             format!("{request} failed: {}", fault.code())
         }
         EventKind::Refused(refusal) => {
-            format!("refused {request} ({}): {}", refusal.reason.code(), refusal.reason)
+            format!("refused {request} ({}): {refusal}", refusal.reason.code())
         }
         EventKind::Waiting { .. } => format!(
             "{request} waits, as the calls in progress could use all that is left of a spend \

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use herdguard_core::detect::Names;
-use herdguard_core::policy::UpstreamPolicy;
+use herdguard_core::policy::{LabelKind, UpstreamPolicy};
 use herdguard_core::redact::{lane_name, with_operation};
 use herdguard_core::{Event, LaneNames, LaneSet, REPEATS_TO_REPORT, endpoint_label, label};
 use http::uri::PathAndQuery;
@@ -13,7 +13,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use smallvec::SmallVec;
 use tracing::{Level, enabled};
 
-use super::Identity;
+use super::{Identity, Name};
 
 const MAX_KEY: usize = 1024;
 const ESCAPED: &AsciiSet =
@@ -119,6 +119,14 @@ impl Subject {
         self.lane.as_ref()?.host.as_deref()
     }
 
+    /// The name behind one of its labels. A credential has none.
+    pub fn name(&self, kind: LabelKind) -> Option<&str> {
+        match kind {
+            LabelKind::Host => self.host(),
+            kind => self.identity()?.name(kind).map(Name::as_str),
+        }
+    }
+
     /// `host` is the request's, if it is not the upstream's own.
     pub fn in_lane(mut self, host: Option<&str>, names: LaneNames<'_>) -> Self {
         if host.is_some() || names != LaneNames::default() {
@@ -216,6 +224,10 @@ impl Context<'_> {
 impl Names for Context<'_> {
     fn request(&self) -> String {
         Context::request(self)
+    }
+
+    fn caller(&self) -> Option<String> {
+        self.subject?.identity()?.describe()
     }
 
     fn model(&self) -> Option<&str> {

@@ -70,7 +70,7 @@ pub enum Reason {
     /// This very call keeps failing or repeats more than `loops.max_repeats` allows, or its agent is
     /// stuck.
     Loop,
-    /// The provider asked for a wait, or an operator paused the upstream.
+    /// The provider asked for a wait, or an operator paused the call's upstream, route or label.
     Paused,
     /// The upstream is failing, or is still recovering.
     Breaker,
@@ -88,6 +88,8 @@ pub enum Reason {
     Spend,
     /// Tokens are being used faster than `tokens` allows.
     Tokens,
+    /// The call lacks a label, and a limit in `each` has `unlabelled: refuse`.
+    Unlabelled,
 }
 
 impl Refusal {
@@ -128,6 +130,7 @@ impl Refusal {
             }
             Some(Cause::Tokens) => Reason::Tokens,
             Some(Cause::Store) => Reason::Store,
+            Some(Cause::Unlabelled(_)) => Reason::Unlabelled,
             None => Reason::Shutdown,
         }
     }
@@ -146,7 +149,7 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "herdguard refused a call to {}: ", self.upstream)?;
         match self.decision {
-            Some(decision) => decision.reason.fmt(f),
+            Some(decision) => decision.fmt(f),
             None => f.write_str("the guard has been shut down"),
         }
     }

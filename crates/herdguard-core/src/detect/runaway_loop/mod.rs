@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use self::record::{MEMORY, Record, SHORTEST_HISTORY, Spell, pace, seconds};
 use super::thresholds::RunawayLoop;
-use super::{Alert, Board, Cost, Evidence, Label};
+use super::{Alert, Board, Cost, Evidence, NameSuspect, Suspect};
 use crate::call::Fingerprint;
 use crate::collections::FingerprintTable;
 use crate::policy::RouteId;
@@ -90,7 +90,7 @@ struct Watch {
 struct Loop {
     route: RouteId,
     request: Fingerprint,
-    name: String,
+    name: Suspect,
     record: Record,
     began_failing: bool,
     failures: Bucket,
@@ -156,8 +156,7 @@ impl Loop {
             money_saved,
             lasted: self.last.since(since),
         };
-        let (key, request) = (self.request.0, Some(self.name.clone()));
-        Alert { key, request, ..Alert::new(self.route, since, evidence) }
+        Alert { key: self.request.0, ..Alert::new(self.route, since, evidence).about(&self.name) }
     }
 }
 
@@ -212,7 +211,7 @@ fn is_failing_loop(record: &Record, seen: Sighting, least: u32, rule: &RunawayLo
 }
 
 impl Detector {
-    pub fn observe(&mut self, seen: Sighting, rule: &RunawayLoop, label: Label) {
+    pub fn observe(&mut self, seen: Sighting, rule: &RunawayLoop, label: NameSuspect) {
         let Sighting { at, route, request, sign } = seen;
         let watch = self.watch.get_or_insert_with(|| Watch::new(at));
         watch.last = at;

@@ -47,7 +47,7 @@ pub use self::http::{
 };
 pub use self::http::{LaneNames, endpoint_label};
 pub use self::jitter::Jitter;
-pub use self::limits::{Forecast, Usage};
+pub use self::limits::{EachSnapshot, Forecast, Usage};
 pub use self::policy::{LimitId, RouteId, base_length};
 pub use self::sync::{StoreParams, ledger};
 pub use self::time::Time;

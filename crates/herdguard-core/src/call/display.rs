@@ -75,6 +75,11 @@ impl Display for Event {
             EventKind::ProviderPaused { until, .. } => {
                 write!(f, "the provider asked to wait {:.1?}", until.since(self.at))
             }
+            EventKind::TooManyLabels(kind) => write!(
+                f,
+                "too many labels are live, so its {} shares one allowance with the other new ones",
+                kind.name()
+            ),
             EventKind::OutOfCredit => f.write_str("the account is out of credit"),
             EventKind::ManualPause { paused: true } => f.write_str("paused by the operator"),
             EventKind::ManualPause { paused: false } => f.write_str("resumed by the operator"),

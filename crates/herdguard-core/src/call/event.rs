@@ -9,7 +9,7 @@ use super::lane::{Lane, LaneSet};
 use super::outcome::Outcome;
 use super::refusal::Refusal;
 use super::request::Fingerprint;
-use crate::policy::{LimitId, RouteId};
+use crate::policy::{LabelKind, LimitId, RouteId};
 use crate::time::Time;
 
 /// An event is `Copy` and owns no memory. Its text is made only if someone displays it.
@@ -108,6 +108,8 @@ pub enum EventKind {
         until: Time,
     },
     OutOfCredit,
+    /// The call's label has no allowance of its own, as too many are live.
+    TooManyLabels(LabelKind),
     ManualPause {
         paused: bool,
     },

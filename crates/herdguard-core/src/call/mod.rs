@@ -6,6 +6,7 @@ mod display;
 mod event;
 mod label;
 mod lane;
+mod level;
 mod outcome;
 mod pause;
 mod queue;
@@ -20,14 +21,13 @@ pub use self::event::{CallEnd, Event, EventKind, Trip};
 pub use self::label::{Label, Labels};
 pub(crate) use self::lane::LANES_TO_WIDEN;
 pub use self::lane::{Lane, LaneSet};
+pub(crate) use self::level::{Level, Levels, LimitQueue, LimitQueues, QueueKind};
 pub use self::outcome::{Answer, Fault, Outcome};
 pub use self::pause::{Pause, PauseTarget};
-pub(crate) use self::queue::WaitQueue;
+pub(crate) use self::queue::{Line, Place, WaitQueue};
 pub use self::refusal::{Reason, Refusal};
 pub use self::request::{
     Bucket, CallerRetries, Client, Credential, Endpoint, Fingerprint, Idempotency, Model, Request,
 };
-pub(crate) use self::state::{
-    Answered, Attempts, BreakerId, BreakerPermit, Level, LimitQueue, Phase, StreamHead,
-};
+pub(crate) use self::state::{Answered, Attempts, BreakerId, BreakerPermit, Phase, StreamHead};
 pub use self::state::{Call, CallId, Ending, Stage, Step, StreamError, TimeLimit};

@@ -5,10 +5,12 @@ use std::time::Duration;
 use super::cost::{Account, Bill};
 use super::decision::{NoRetry, WaitCause};
 use super::label::Label;
+use super::level::{Levels, LimitQueue, LimitQueues, QueueKind};
+use super::queue::Place;
 use super::refusal::{Reason, Refusal};
 use super::request::{Idempotency, Request};
 use crate::jitter::Jitter;
-use crate::policy::{MAX_ATTEMPTS, NonIdempotent};
+use crate::policy::{LabelKind, MAX_ATTEMPTS, NonIdempotent};
 use crate::time::Time;
 
 /// Unique within an upstream, and larger for later calls.
@@ -116,7 +118,15 @@ pub struct Call {
     /// The refusal to give if the deadline passes while it waits.
     pub(crate) delayed_by: Option<Reason>,
     pub(crate) in_breaker_queue: Option<BreakerId>,
+    /// The limit's queue that it waits in.
     pub(crate) in_limit_queue: Option<LimitQueue>,
+    /// That one, and any that it has passed and keeps its place in.
+    pub(crate) limit_queues: LimitQueues,
+    pub(crate) levels: Levels,
+    /// For each of its labels that has a level, where the upstream keeps that allowance.
+    pub(crate) allowances: [u32; LabelKind::ALL.len()],
+    /// The upstream counts it as waiting.
+    pub(crate) is_queued: bool,
     /// Set while it is in the queue for the store's next reply.
     pub(crate) awaits_store_since: Option<Time>,
     pub(crate) holds_slots: bool,
@@ -163,27 +173,12 @@ pub(crate) struct BreakerPermit {
     pub probe: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum LimitQueue {
-    Reservations(Level),
-    Concurrency(Level),
-    Rate(Level),
-    Tokens(Level),
-}
-
 /// The head of a response whose answer `ends_later`.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct StreamHead {
     pub status: u16,
     pub sent: Time,
     pub came: Time,
-}
-
-/// Which of the two sets of limits over a call is meant.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Level {
-    Route,
-    Upstream,
 }
 
 /// The attempt bound. Its fields are private to this module and it only counts up, so no path
@@ -306,8 +301,13 @@ impl Call {
         }
     }
 
+    pub(crate) fn place(&self) -> Place {
+        let labels = &self.request.labels;
+        Place { id: self.id, priority: labels.priority, caller: labels.caller }
+    }
+
     pub(crate) fn awaits_reservations(&self) -> bool {
-        matches!(self.in_limit_queue, Some(LimitQueue::Reservations(_)))
+        matches!(self.in_limit_queue, Some(LimitQueue(_, QueueKind::Reservations)))
     }
 
     pub(crate) fn is_first_attempt(&self) -> bool {

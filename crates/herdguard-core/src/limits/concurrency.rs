@@ -2,7 +2,7 @@
 //! those that it does not use at its next sync.
 
 use super::slots::{self, Demand, SlotLease};
-use crate::call::{CallId, WaitQueue};
+use crate::call::{CallId, Place, WaitQueue};
 use crate::policy::Limits;
 use crate::sync::{
     BUSY_SYNC_INTERVAL, CounterRequest, Exchange, IDLE_SYNC_INTERVAL, StoreConnection,
@@ -12,11 +12,15 @@ use crate::time::Time;
 /// The most slots that are leased ahead for calls that wait at a rate limit.
 const SPARE_FOR_RATE_QUEUE: usize = 2;
 
-/// The calls that will want a slot and are not in the queue for one.
+/// The calls that will want a slot, whether or not they are in the queue for one.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Upcoming {
     pub awaiting_store: usize,
     pub awaiting_rate: usize,
+    /// Those in that queue, less any that yield to another instance's.
+    pub deserving: usize,
+    /// Every waiting call does, so the slots go back as they come free.
+    pub is_yielding: bool,
 }
 
 #[derive(Debug, Default)]
@@ -49,7 +53,7 @@ impl Concurrency {
         }
     }
 
-    pub(super) fn is_limited(&self) -> bool {
+    pub fn is_limited(&self) -> bool {
         self.limit.is_some() || self.max_unanswered.is_some()
     }
 
@@ -57,12 +61,16 @@ impl Concurrency {
         self.lease.is_some()
     }
 
+    pub(super) fn has_lease_in_store(&self) -> bool {
+        self.lease.as_ref().is_some_and(|lease| lease.is_stated)
+    }
+
     pub fn was_denied(&self) -> bool {
         self.lease.as_ref().is_some_and(|lease| lease.was_denied)
     }
 
-    /// Free slots are kept for the older calls that wait for them.
-    pub fn has_room_for(&self, call: CallId) -> bool {
+    /// Free slots are kept for the calls that are ahead in the queue.
+    pub fn has_room_for(&self, call: Place) -> bool {
         let wanted = self.queue.ahead_of(call) + 1;
         self.fits(self.in_flight as usize + wanted)
             && self
@@ -107,12 +115,14 @@ impl Concurrency {
         store: &StoreConnection,
     ) -> Option<CounterRequest> {
         let (limit, lease) = self.limit.zip(self.lease.as_mut())?;
-        let waiting = u32::try_from(self.queue.len() + upcoming.awaiting_store).unwrap_or(u32::MAX);
+        let waiting =
+            u32::try_from(upcoming.deserving + upcoming.awaiting_store).unwrap_or(u32::MAX);
         let need = self.in_flight.saturating_add(waiting).min(limit);
         let peak = std::mem::take(&mut self.peak);
         // A rate permit is short-lived, and could expire while its call waited for a slot.
         let soon = need.saturating_add(upcoming.awaiting_rate.min(SPARE_FOR_RATE_QUEUE) as u32);
         let want = soon.max(peak.saturating_add(peak.div_ceil(2))).min(limit);
+        let (need, want) = if upcoming.is_yielding { (0, 0) } else { (need, want) };
         lease.sync_request(name, limit, Demand { in_flight: self.in_flight, need, want }, store)
     }
 

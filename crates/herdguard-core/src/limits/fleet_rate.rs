@@ -58,6 +58,8 @@ pub(super) struct FleetRateLease {
     counted_from: Time,
     /// The lifetime of the permits that the sync in progress asks for.
     requested_lifetime: Duration,
+    /// How much longer a granted permit lasts, for a call that has other limits to pass.
+    grace: Duration,
     /// It has had its due up to this time.
     served_until: Time,
 }
@@ -107,7 +109,7 @@ impl Batch {
 }
 
 impl FleetRateLease {
-    pub fn new(limit: &RateLimit) -> Self {
+    pub fn new(limit: &RateLimit, grace: Duration) -> Self {
         Self {
             limit: *limit,
             batches: VecDeque::new(),
@@ -117,6 +119,7 @@ impl FleetRateLease {
             taken: 0,
             counted_from: Time::ZERO,
             requested_lifetime: Duration::ZERO,
+            grace,
             served_until: Time::ZERO,
         }
     }
@@ -224,7 +227,7 @@ impl FleetRateLease {
     pub fn sync_request(
         &mut self,
         key: &str,
-        waiting: usize,
+        (waiting, may_prefetch): (usize, bool),
         now: Time,
         store: &StoreConnection,
     ) -> (TurnsRequest, Option<Duration>) {
@@ -237,7 +240,7 @@ impl FleetRateLease {
 
         let sync_interval = (lifetime / 2).min(BUSY_SYNC_INTERVAL);
         let rate = self.recent_rate(now);
-        let prefetches = rate >= PREFETCH_RATE && spacing == self.limit.interval();
+        let prefetches = may_prefetch && rate >= PREFETCH_RATE && spacing == self.limit.interval();
         let (prefetch, needed_lifetime) = if prefetches {
             // One and a half times what the recent rate uses between two syncs.
             let permits = rate * sync_interval.as_nanos() * 3 / 2_000_000_000;
@@ -292,7 +295,7 @@ impl FleetRateLease {
                 spacing: request.spacing,
                 count: reply.granted.min(request.want),
                 // On the store's clock, a permit may have begun up to a round trip earlier.
-                lifetime: self.requested_lifetime.saturating_sub(clock.round_trip),
+                lifetime: self.requested_lifetime.saturating_sub(clock.round_trip) + self.grace,
                 is_share: false,
             });
         }
@@ -327,7 +330,13 @@ impl FleetRateLease {
         let ours = u128::from(rank) * spacing.as_nanos();
         let until_ours = (ours + cycle_nanos - into_cycle) % cycle_nanos;
         let first = if alone { from } else { from + Duration::from_nanos(until_ours as u64) };
-        let share = Batch { first, spacing: cycle, count: u64::MAX, lifetime, is_share: true };
+        let share = Batch {
+            first,
+            spacing: cycle,
+            count: u64::MAX,
+            lifetime: lifetime + self.grace.min(cycle),
+            is_share: true,
+        };
         self.batches.push_back(share);
     }
 }

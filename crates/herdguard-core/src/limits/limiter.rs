@@ -1,14 +1,15 @@
-//! The concurrency, rate, quota and spend limits of one upstream or one route, taken together.
+//! The concurrency, rate, quota and spend limits of one upstream, route or label, taken together.
 
 use std::time::Duration;
 
 use super::concurrency::{Concurrency, Upcoming};
+use super::contention::{Contention, Waiting};
 use super::fleet_rate::{GRANT_HORIZON, NextPermit};
 use super::quota::{Need, QuotaLease};
 use super::rate::Rate;
 use super::tokens::{TokenRate, TokensReady};
-use crate::call::{CallId, WaitQueue};
-use crate::policy::{LimitId, Limits, RateLimit, RouteId, Unit};
+use crate::call::{CallId, Place, QueueKind, WaitQueue};
+use crate::policy::{LabelKind, LimitId, Limits, RateLimit, RouteId, Scope, Unit};
 use crate::sync::ledger::micros;
 use crate::sync::{Exchange, Post, StoreConnection, SyncRequest};
 use crate::time::Time;
@@ -16,10 +17,21 @@ use crate::time::Time;
 /// How often a lone instance with calls saves its rates. A crash forgets the attempts since.
 const RATE_SAVE_INTERVAL: Duration = Duration::from_millis(250);
 
+/// A label's rate permit outlasts its call's wait for the upstream's, or each would expire while the
+/// call waited for the other.
+const LABEL_PERMIT_GRACE: Duration = Duration::from_secs(1);
+
+/// A caller's use of a limit is halved after this long, or after this many of a slow rate's attempts.
+const USE_HALF_LIFE: Duration = Duration::from_secs(1);
+const USE_HALF_LIFE_ATTEMPTS: u32 = 10;
+
 #[derive(Debug, Default)]
 pub(crate) struct Limiter {
     /// The route's name, or empty for the upstream's own limits. The store's keys begin with it.
     name: String,
+    /// Set if it is one label's.
+    kind: Option<LabelKind>,
+    contention: Contention,
     pub concurrency: Concurrency,
     rates: Vec<Rate>,
     pub rate_queue: WaitQueue,
@@ -89,7 +101,11 @@ impl Limiter {
     }
 
     pub fn route(&self) -> RouteId {
-        RouteId::of(&self.name)
+        if self.kind.is_some() { RouteId::NONE } else { RouteId::of(&self.name) }
+    }
+
+    pub fn for_label(name: String, kind: LabelKind) -> Self {
+        Self { name, kind: Some(kind), ..Self::default() }
     }
 
     /// Keeps what has been spent, wherever the new limits have a counterpart of an old one.
@@ -105,6 +121,7 @@ impl Limiter {
         let mut old = std::mem::take(&mut self.rates);
         for (key, limit) in keyed(&self.name, &limits.rates) {
             let previous = old.iter().position(|rate| rate.key == key).map(|n| old.swap_remove(n));
+            self.rates.reserve_exact(1);
             self.rates.push(match previous {
                 Some(rate) if rate.limit == *limit => rate,
                 previous => Rate::new(key, limit, previous, now),
@@ -116,6 +133,7 @@ impl Limiter {
         let mut old = std::mem::take(&mut self.token_rates);
         for (key, limit) in keyed(&format!("{}/tokens", self.name), &limits.tokens) {
             let previous = old.iter().position(|it| it.rate.key == key).map(|n| old.swap_remove(n));
+            self.token_rates.reserve_exact(1);
             self.token_rates.push(match previous {
                 Some(previous) if previous.rate.limit == *limit => previous,
                 previous => TokenRate::new(key, limit, previous, now),
@@ -124,33 +142,84 @@ impl Limiter {
     }
 
     fn configure_quotas(&mut self, limits: &Limits, now: Time, store: &StoreConnection) {
-        let route = self.route();
+        let (route, kind) = (self.route(), self.kind);
+        let id_of = |quota| {
+            let id = LimitId::of(route, quota);
+            LimitId { scope: kind.map_or(id.scope, Scope::Each), ..id }
+        };
         for lease in &mut self.quotas {
-            let quota = limits.counted().find(|it| LimitId::of(route, it) == lease.id);
+            let quota = limits.counted().find(|it| id_of(it) == lease.id);
             lease.reconfigure(quota, now, store.clock);
         }
         for quota in limits.counted() {
-            let id = LimitId::of(route, quota);
+            let id = id_of(quota);
             if self.quotas.iter().all(|lease| lease.id != id) {
                 let kind = if id.unit == Unit::Money { "spend/" } else { "" };
                 let key = format!("{}/{kind}{}", self.name, quota.per.name());
+                self.quotas.reserve_exact(1);
                 self.quotas.push(QuotaLease::new(id, key, quota));
             }
         }
     }
 
-    /// Whether it has a limit that a call can queue for. Most routes have none.
-    pub fn has_queues(&self) -> bool {
-        self.concurrency.is_limited() || self.has_rate()
-    }
-
-    fn has_rate(&self) -> bool {
+    pub fn has_rate(&self) -> bool {
         !self.rates.is_empty()
     }
 
-    /// How many calls are in its queues.
-    pub fn waiting(&self) -> usize {
-        self.queues().into_iter().map(WaitQueue::len).sum()
+    /// Whether no call holds a slot of it or is in its queues.
+    pub fn is_unused(&self) -> bool {
+        self.concurrency.in_flight == 0
+            && self.concurrency.unanswered == 0
+            && self.queues().iter().all(|queue| queue.len() == 0)
+    }
+
+    fn all_rates(&self) -> impl Iterator<Item = &Rate> {
+        self.rates.iter().chain(self.token_rates.iter().map(|it| &it.rate))
+    }
+
+    /// Whether the store may know of a burst that this does not.
+    pub fn has_unread_rate(&self, store: &StoreConnection) -> bool {
+        self.all_rates().any(|rate| rate.is_unread(store))
+    }
+
+    /// Whether a new one in its place, once it had read the store, would stand where this does.
+    pub fn can_be_forgotten(&self, now: Time, store: &StoreConnection) -> bool {
+        self.quotas.iter().all(QuotaLease::can_be_forgotten)
+            && self.rates.iter().all(|rate| rate.can_be_forgotten(now, store))
+            && self.token_rates.iter().all(|rate| rate.can_be_forgotten(now, store))
+            && !self.concurrency.has_lease_in_store()
+    }
+
+    pub fn queue_mut(&mut self, kind: QueueKind) -> &mut WaitQueue {
+        match kind {
+            QueueKind::Reservations => &mut self.reservation_queue,
+            QueueKind::Concurrency => &mut self.concurrency.queue,
+            QueueKind::Rate => &mut self.rate_queue,
+            QueueKind::Tokens => &mut self.token_queue,
+        }
+    }
+
+    /// The queues for what the instances of a fleet compete for.
+    fn contested_queues(&self) -> impl Iterator<Item = &WaitQueue> {
+        let slots = self.concurrency.is_shared().then_some(&self.concurrency.queue);
+        [&self.rate_queue, &self.token_queue].into_iter().chain(slots)
+    }
+
+    fn is_contested(&self) -> bool {
+        self.contested_queues().any(|queue| queue.len() > 0)
+    }
+
+    /// Whether a caller on another instance is to be served before this call.
+    pub fn is_outranked(&self, call: Place) -> bool {
+        self.contention.is_outranked(call.priority, call.caller)
+    }
+
+    /// The call waits in one of its queues, which the rest of a fleet may need to know.
+    pub fn on_waiting(&mut self, call: Place, now: Time, store: &mut StoreConnection) {
+        if store.is_shared {
+            self.contention.on_waiting(call.priority, call.caller, now);
+            store.sync_at_pace(self.contention.next_sync(self.is_contested(), now));
+        }
     }
 
     pub fn queues(&self) -> [&WaitQueue; 4] {
@@ -162,8 +231,8 @@ impl Limiter {
         self.queues().into_iter().filter_map(WaitQueue::head)
     }
 
-    /// When every rate lets this call leave, after the older calls in the queue.
-    pub fn rate_readiness(&self, call: CallId, now: Time) -> Readiness {
+    /// When every rate lets this call leave, after those ahead of it in the queue.
+    pub fn rate_readiness(&self, call: Place, now: Time) -> Readiness {
         let ahead = self.rate_queue.ahead_of(call);
         let mut ready = Readiness { at: now, granted: false, sync_at: None };
         for rate in &self.rates {
@@ -197,11 +266,13 @@ impl Limiter {
 
     /// The first call in the queue for tokens needs so many.
     pub fn on_awaiting_tokens(&mut self, tokens: u64) {
-        self.token_rates.iter_mut().for_each(|it| it.on_waiting(tokens, self.token_queue.len()));
+        let calls = self.contention.deserving(self.token_queue.lines());
+        self.token_rates.iter_mut().for_each(|it| it.on_waiting(tokens, calls));
     }
 
     /// Spends one attempt from every limit.
-    pub fn take(&mut self, call: CallId, needs: &Needs, now: Time, store: &mut StoreConnection) {
+    pub fn take(&mut self, call: Place, needs: &Needs, now: Time, store: &mut StoreConnection) {
+        self.contention.on_send(call.caller, now);
         self.concurrency.take();
         for rate in &mut self.rates {
             rate.take(now);
@@ -211,7 +282,7 @@ impl Limiter {
         }
         self.plan_to_save_rates(now, store);
         for lease in &mut self.quotas {
-            lease.take(call, needs.of(lease.id.unit), now, store);
+            lease.take(call.id, needs.of(lease.id.unit), now, store);
             store.sync_by(lease.next_sync());
         }
     }
@@ -278,7 +349,12 @@ impl Limiter {
 
         // Every call that waits for the store will need one of the upstream's slots.
         let awaiting_store = if self.name.is_empty() { store.queue.len() } else { 0 };
-        let upcoming = Upcoming { awaiting_store, awaiting_rate };
+        let deserving = |queue: &WaitQueue| self.contention.deserving(queue.lines());
+        let is_yielding =
+            self.is_contested() && self.contested_queues().all(|it| deserving(it) == 0);
+        let for_rate = deserving(&self.rate_queue);
+        let deserving = deserving(&self.concurrency.queue);
+        let upcoming = Upcoming { awaiting_store, awaiting_rate, deserving, is_yielding };
         request.counters.extend(self.concurrency.sync_request(&self.name, upcoming, store));
 
         // Permits of one rate would expire while their calls waited for a slower rate. So none is
@@ -286,12 +362,14 @@ impl Limiter {
         let leases = self.rates.iter().filter_map(|rate| rate.fleet.as_ref());
         let ready_at = leases.map(|lease| lease.next_permit(now, 0).at()).max().unwrap_or(now);
         let is_near = ready_at <= now + GRANT_HORIZON;
-        let waiting = if is_near && !store.is_leaving { self.rate_queue.len() } else { 0 };
+        let waiting = if is_near && !store.is_leaving { for_rate } else { 0 };
+        let may_prefetch = for_rate == self.rate_queue.len();
         let must_align = self.rates.len() > 1 && waiting > 0 && ready_at > now;
         for rate in &mut self.rates {
             request.facts.extend(rate.burst_write(now, store));
             let Some(lease) = &mut rate.fleet else { continue };
-            let (mut turns, again) = lease.sync_request(&rate.key, waiting, now, store);
+            let (mut turns, again) =
+                lease.sync_request(&rate.key, (waiting, may_prefetch), now, store);
             if let Some(clock) = store.clock.filter(|_| must_align) {
                 let earliest = clock.to_store(ready_at).saturating_sub(micros(turns.look_back));
                 turns.next_free = turns.next_free.max(earliest);
@@ -302,6 +380,13 @@ impl Limiter {
             self.prefetch_at =
                 again.map(|again| now + again).into_iter().chain(self.prefetch_at).min();
         }
+
+        let slowest = self.rates.iter().map(|rate| rate.limit.interval()).max().unwrap_or_default();
+        let half_life = USE_HALF_LIFE.max(slowest.saturating_mul(USE_HALF_LIFE_ATTEMPTS));
+        let mut contention = std::mem::take(&mut self.contention);
+        let lines = self.contested_queues().flat_map(WaitQueue::lines).collect();
+        contention.add_to_request(request, Waiting { name: &self.name, lines }, half_life, store);
+        self.contention = contention;
         posts
     }
 
@@ -319,15 +404,30 @@ impl Limiter {
         for rate in &mut self.token_rates {
             rate.on_sync_reply(exchange, now, store);
         }
+        self.contention.on_sync_reply(&self.name, exchange, self.is_short(exchange, now), now);
         let drifts =
             self.quotas.iter_mut().map(|it| (it.id, it.on_sync_reply(exchange, now, store)));
         drifts.filter(|&(_, drift)| drift > 0).collect()
+    }
+
+    /// Whether the store has left waiting any of the calls that it was asked on behalf of.
+    fn is_short(&self, exchange: Exchange, now: Time) -> bool {
+        let lacks_permit = |last| {
+            let mut leases = self.rates.iter().filter_map(|rate| rate.fleet.as_ref());
+            leases.any(|lease| matches!(lease.next_permit(now, last), NextPermit::NotBefore(_)))
+        };
+        self.contention.deserving(self.rate_queue.lines()).checked_sub(1).is_some_and(lacks_permit)
+            || self.concurrency.was_denied()
+            || self.token_rates.iter().any(|rate| rate.was_denied(exchange))
     }
 
     /// Asks for the sync that its leases next need. An idle limiter needs none.
     pub fn plan_sync(&mut self, now: Time, store: &mut StoreConnection) {
         let prefetch_at = self.prefetch_at.take().unwrap_or(Time::NEVER);
         store.sync_at_pace(self.concurrency.next_sync(now).min(prefetch_at));
+        if store.is_shared {
+            store.sync_at_pace(self.contention.next_sync(self.is_contested(), now));
+        }
         for lease in &self.quotas {
             store.sync_by(lease.next_sync());
         }
@@ -337,8 +437,7 @@ impl Limiter {
     /// Asks for a sync, if a crash would give back some of a burst that is still in use by then, or
     /// if tokens are owed.
     fn plan_to_save_rates(&self, now: Time, store: &mut StoreConnection) {
-        let mut rates = self.rates.iter().chain(self.token_rates.iter().map(|it| &it.rate));
-        if rates.any(|rate| rate.is_unsaved(now + RATE_SAVE_INTERVAL)) {
+        if self.all_rates().any(|rate| rate.is_unsaved(now + RATE_SAVE_INTERVAL)) {
             store.sync_by(store.requested_at + RATE_SAVE_INTERVAL);
         }
         for rate in &self.token_rates {
@@ -352,8 +451,9 @@ impl Limiter {
         if store.is_down() {
             self.concurrency.use_share(store.fleet.position.size);
         }
+        let grace = self.kind.map_or(Duration::ZERO, |_| LABEL_PERMIT_GRACE);
         for rate in &mut self.rates {
-            rate.set_shared(now, store);
+            rate.set_shared(grace, now, store);
         }
     }
 

@@ -2,7 +2,9 @@
 //!
 //! Each limit has a check that takes `&self`, and a separate method that spends.
 
+mod allowances;
 mod concurrency;
+mod contention;
 mod fleet_rate;
 mod gcra;
 mod limiter;
@@ -13,6 +15,9 @@ mod tokens;
 mod units;
 mod usage;
 
+pub use self::allowances::EachSnapshot;
+pub(crate) use self::allowances::{Allowances, Opened};
+pub(crate) use self::contention::YIELD_RECHECK;
 pub(crate) use self::fleet_rate::GRANT_HORIZON;
 pub(crate) use self::limiter::{Limiter, Needs, Used};
 pub(crate) use self::quota::{Need, QuotaLease, Shortfall};

@@ -11,6 +11,9 @@ use crate::time::Time;
 /// How far a time can move on its way to the store's clock and back.
 const MAX_CLOCK_ERROR: Duration = Duration::from_secs(1);
 
+/// A label's burst that refills sooner than this is not worth making a call wait for the store.
+const QUICK_REFILL: Duration = Duration::from_secs(1);
+
 #[derive(Debug)]
 pub(super) struct Rate {
     /// Its name in the store. The count is left out, so that instances agree on the name while a
@@ -43,11 +46,11 @@ impl Rate {
     }
 
     /// A new lease carries on from `local`, which in turn follows the lease.
-    pub fn set_shared(&mut self, now: Time, store: &StoreConnection) {
+    pub fn set_shared(&mut self, grace: Duration, now: Time, store: &StoreConnection) {
         if !store.is_shared {
             self.fleet = None;
         } else if self.fleet.is_none() {
-            let lease = self.fleet.insert(FleetRateLease::new(&self.limit));
+            let lease = self.fleet.insert(FleetRateLease::new(&self.limit, grace));
             if let Some(clock) = store.clock.filter(|_| self.local.full_at() > now) {
                 lease.start_from(self.local.full_at(), clock);
             }
@@ -74,6 +77,20 @@ impl Rate {
     /// Whether a restart now would give back some of the burst.
     pub fn is_unsaved(&self, now: Time) -> bool {
         self.saved_full_at.is_some_and(|saved| self.full_at() > saved.max(now))
+    }
+
+    /// Whether a folder may know of a burst that this does not.
+    pub fn is_unread(&self, store: &StoreConnection) -> bool {
+        self.saved_full_at.is_none()
+            && !store.params.shared
+            && self.local.longest_refill() > QUICK_REFILL
+    }
+
+    /// Whether a new one in its place would allow no more.
+    pub fn can_be_forgotten(&self, now: Time, store: &StoreConnection) -> bool {
+        let is_saved = self.saved_full_at.is_some_and(|saved| self.full_at() <= saved)
+            && self.local.longest_refill() > QUICK_REFILL;
+        self.full_at() <= now || (!store.is_down() && (store.params.shared || is_saved))
     }
 
     /// A folder's burst is read once, and from then on written only when it is behind.

@@ -104,6 +104,15 @@ impl TokenRate {
         }
     }
 
+    pub fn can_be_forgotten(&self, now: Time, store: &StoreConnection) -> bool {
+        self.balance >= 0 && self.rate.can_be_forgotten(now, store)
+    }
+
+    /// Whether the last reply granted fewer tokens than the waiting calls need.
+    pub fn was_denied(&self, exchange: Exchange) -> bool {
+        exchange.turns(&self.rate.key).is_some_and(|(asked, reply)| reply.granted < asked.want)
+    }
+
     /// When to fetch the tokens that have been used and not yet had from the store.
     pub fn next_sync(&self, now: Time, store: &StoreConnection) -> Time {
         if !is_leased(store) || self.balance >= 0 {

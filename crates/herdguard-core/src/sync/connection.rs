@@ -249,6 +249,15 @@ impl StoreConnection {
         self.due = self.due.min(at);
     }
 
+    /// Also returns the soonest time for which `change` has asked for a sync.
+    pub fn noting_due<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> (T, Time) {
+        let before = (std::mem::replace(&mut self.due, Time::NEVER), self.wakeup);
+        let (result, asked) = (change(self), self.due);
+        (self.due, self.wakeup) = before;
+        self.force_sync_by(asked);
+        (result, asked)
+    }
+
     /// Has every lease stated and read again.
     pub fn sync_in_full(&mut self, at: Time) {
         self.needs_full = true;

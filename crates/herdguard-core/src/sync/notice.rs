@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ledger::{cap, micros};
 use super::protocol::{Fact, FactWrite, MAX_EXACT, When};
-use crate::call::{Bucket, Credential, Fingerprint, Lane, LaneSet, Pause};
+use crate::call::{Bucket, Credential, Fingerprint, Label, Lane, LaneSet, Pause};
 use crate::policy::RouteId;
 use crate::time::Time;
 
@@ -72,6 +72,9 @@ pub struct Envelope {
     /// Lets an instance tell its own notices.
     pub author: u64,
     pub route: RouteId,
+    /// On an upstream of many hosts, the one that it is about.
+    #[serde(default, skip_serializing_if = "Label::is_none")]
+    pub host: Label,
     pub notice: Notice,
 }
 
@@ -125,6 +128,11 @@ impl Notice {
 impl Envelope {
     /// Notices with one key replace each other.
     pub fn key(&self) -> String {
+        let key = self.key_on_route();
+        if self.host.is_none() { key } else { format!("{key}@{:x}", self.host.0) }
+    }
+
+    fn key_on_route(&self) -> String {
         let route = self.route;
         match &self.notice {
             Notice::Paused(_) => "paused".to_owned(),
@@ -161,7 +169,7 @@ impl Envelope {
     }
 
     pub(crate) fn from_operator(notice: Notice) -> Self {
-        Self { author: 0, route: RouteId::NONE, notice }
+        Self { author: 0, route: RouteId::NONE, host: Label::NONE, notice }
     }
 
     /// Also gives its moment. `None` for a fact that is no notice, or is a later version's.

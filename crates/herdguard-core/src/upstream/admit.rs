@@ -6,9 +6,11 @@ use super::Upstream;
 use super::decide::{Effects, Queue};
 use super::transition::Transition;
 use crate::call::{
-    Call, Decision, EventKind, LimitQueue, NoRetry, Phase, Reason, Refusal, Stage, Step, WaitCause,
+    Call, Decision, EventKind, LimitQueue, NoRetry, Phase, QueueKind, Reason, Refusal, Stage, Step,
+    WaitCause,
 };
 use crate::policy::Scope;
+use crate::sync::StoreConnection;
 use crate::time::Time;
 
 /// A request that is sent this often within the loop guard's span is reported as repeating.
@@ -86,17 +88,28 @@ impl Transition<'_> {
         }
         if effects.quotas_checked > 0 {
             let needs = self.route.needs(self.call);
-            let leases = self.route.limiter.quotas.iter_mut().chain(&mut self.limiter.quotas);
-            for lease in leases.take(effects.quotas_checked) {
-                lease.on_checked(self.call.id, needs.of(lease.id.unit), self.now, self.store);
-                self.store.sync_by(lease.next_sync());
-            }
+            let (call, now, mut unseen) = (self.call.id, self.now, effects.quotas_checked);
+            self.change_limiters(|limiter, store| {
+                for lease in limiter.quotas.iter_mut().take(unseen) {
+                    lease.on_checked(call, needs.of(lease.id.unit), now, store);
+                    store.sync_by(lease.next_sync());
+                }
+                unseen = unseen.saturating_sub(limiter.quotas.len());
+                None
+            });
         }
         if let Some(mut at) = effects.sync_by {
             if let Some(most) = effects.sync_jitter {
                 at += self.call.jitter.up_to(most);
             }
-            if effects.is_routine { self.store.sync_at_pace(at) } else { self.store.sync_by(at) }
+            let ask = |store: &mut StoreConnection| {
+                if effects.is_routine { store.sync_at_pace(at) } else { store.sync_by(at) }
+            };
+            ask(self.store);
+            // A sync has only the labels that have asked for it.
+            for level in self.call.levels.of_labels() {
+                self.change_limiter(level, |_, store| ask(store));
+            }
         }
     }
 
@@ -108,25 +121,28 @@ impl Transition<'_> {
         }
         match effects.queue {
             Some(Queue::Store { since }) => {
-                self.store.queue.join(self.call.id);
+                self.store.queue.join(self.call.place());
                 self.call.awaits_store_since = Some(since);
             }
             // The call stays in the breaker's queue until it is sent, so that calls leave in order.
             Some(Queue::Breaker { outage_deadline }) => {
                 self.join_breaker_queue();
                 self.call.outage_deadline = outage_deadline;
-                self.leave_limit_queue();
+                self.leave_limit_queues(false);
                 self.leave_store_queue();
             }
             Some(Queue::Limit(queue)) => {
-                self.join_limit_queue(queue);
-                if let LimitQueue::Tokens(level) = queue {
+                self.join_limit_queue(queue, effects.passed);
+                if let LimitQueue(level, QueueKind::Tokens) = queue {
                     let tokens = self.route.needs(self.call).tokens;
-                    self.limiter_at(level).on_awaiting_tokens(tokens);
+                    self.change_limiter(level, |limiter, _| limiter.on_awaiting_tokens(tokens));
                 }
                 self.leave_store_queue();
             }
-            None => self.leave_all_queues(),
+            None => self.leave_all_queues(false),
+        }
+        if effects.queue.is_some() {
+            self.count_as_queued();
         }
         if let Some(most) = effects.wait_jitter {
             until += self.call.jitter.up_to(most);
@@ -139,7 +155,7 @@ impl Transition<'_> {
     }
 
     pub(super) fn stop(&mut self, step: Step) -> Step {
-        self.leave_all_queues();
+        self.leave_all_queues(false);
         self.call.phase = Phase::Over { step, answered: None };
         step
     }
@@ -150,7 +166,7 @@ impl Transition<'_> {
             return self.give_up(NoRetry::AttemptsUsed);
         };
         let (now, first, cost) = (self.now, attempt == 1, self.route.cost);
-        self.leave_all_queues();
+        self.leave_all_queues(true);
         self.spend(cost);
 
         let (call, route) = (&mut *self.call, &mut *self.route);
@@ -188,12 +204,15 @@ impl Transition<'_> {
         Step::Send { attempt, deadline }
     }
 
-    /// Takes a slot, a rate permit and all that the attempt needs from the upstream and the route.
+    /// Takes a slot, a rate permit and all that the attempt needs from every level.
     fn spend(&mut self, cost: u64) {
         debug_assert!(!self.call.holds_slots, "an attempt left while the last still held its slot");
         let needs = self.route.needs(self.call);
-        self.limiter.take(self.call.id, &needs, self.now, self.store);
-        self.route.limiter.take(self.call.id, &needs, self.now, self.store);
+        let (place, now) = (self.call.place(), self.now);
+        self.change_limiters(|limiter, store| {
+            limiter.take(place, &needs, now, store);
+            None
+        });
         if let Some(account) = &mut self.call.account {
             (account.unsettled, account.bill) = (Some(cost), None);
         }

@@ -108,9 +108,8 @@ impl Transition<'_> {
         }
 
         let used = Used { units, money: bill.cost, tokens: bill.tokens.total(), expected_tokens };
-        for limiter in [&mut self.route.limiter, &mut *self.limiter] {
-            self.outbox.wakeups.extend(limiter.settle(self.call.id, used, self.now, self.store));
-        }
+        let (call, now) = (self.call.id, self.now);
+        self.change_limiters(|limiter, store| limiter.settle(call, used, now, store));
         if is_billed || bill != Bill::default() {
             self.emit(EventKind::Charged(bill));
         }

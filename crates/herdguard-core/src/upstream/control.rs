@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use super::routes::Routes;
+use super::routes::{Route, Routes};
 use super::{Load, Upstream};
 use crate::call::{EventKind, Pause};
 use crate::health::BreakerState;
-use crate::limits::{Limiter, QuotaLease, Usage};
-use crate::policy::{LimitId, MAX_SPEND, RouteId, Scope, Unit, UpstreamPolicy};
+use crate::limits::{EachSnapshot, Limiter, QuotaLease, Usage};
+use crate::policy::{LimitId, Limits, MAX_SPEND, RouteId, Scope, Unit, UpstreamPolicy};
 use crate::sync::StoreHealth;
 use crate::time::Time;
+
+/// The idle allowances that one snapshot looks at, as calls wait for it.
+const SWEPT_AT_ONCE: usize = 500;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Snapshot {
@@ -19,6 +22,7 @@ pub struct Snapshot {
     pub routes: Vec<RouteSnapshot>,
     /// With the `spend` limits. Each is missing until the store has been reached.
     pub quotas: Vec<(LimitId, Usage)>,
+    pub each: Vec<EachSnapshot>,
     /// How long the store has been down, if it is.
     pub store_down: Option<Duration>,
     pub fleet_size: u32,
@@ -37,6 +41,21 @@ pub struct RouteSnapshot {
     pub provider_pauses: usize,
 }
 
+impl RouteSnapshot {
+    /// For two hosts together.
+    fn plus(self, other: Self) -> Self {
+        let is_less_restricted =
+            self.breaker == BreakerState::Closed || other.breaker == BreakerState::Open;
+        Self {
+            id: self.id,
+            breaker: if is_less_restricted { self.breaker } else { other.breaker },
+            open_breakers: self.open_breakers + other.open_breakers,
+            held: self.held + other.held,
+            provider_pauses: self.provider_pauses + other.provider_pauses,
+        }
+    }
+}
+
 impl Snapshot {
     pub fn route(&self, id: RouteId) -> Option<&RouteSnapshot> {
         self.routes.iter().find(|route| route.id == id)
@@ -51,8 +70,16 @@ impl Upstream {
     /// Applies new settings, and keeps the state of every route and limit whose id remains.
     /// Afterwards the driver should poll all waiting calls.
     pub fn reconfigure(&mut self, policy: &UpstreamPolicy, now: Time) {
-        self.limiter.configure(&policy.limits, now, &self.store);
+        // With many hosts the default limit is each host's own, or a few that hang would fill it.
+        let max_unanswered = policy.limits.max_unanswered.filter(|_| !policy.has_many_hosts);
+        self.limiter.configure(
+            &Limits { max_unanswered, ..policy.limits.clone() },
+            now,
+            &self.store,
+        );
+        self.allowances.configure(&policy.each, now, &self.store);
         self.routes.configure(policy, now, &self.store, &mut self.jitter);
+        self.hosts.configure(policy, &self.routes, now, &self.store);
         self.store.sync_in_full(now);
     }
 
@@ -103,7 +130,8 @@ impl Upstream {
 
     /// The most of one limit that was spent here and that the store has no record of.
     pub fn unstored(&self, unit: Unit) -> u64 {
-        let leases = self.quotas().filter(|lease| lease.id.unit == unit);
+        let of_labels = self.allowances.iter().flat_map(|limiter| &limiter.quotas);
+        let leases = self.quotas().chain(of_labels).filter(|lease| lease.id.unit == unit);
         leases.map(QuotaLease::unstored).max().unwrap_or(0)
     }
 
@@ -120,16 +148,24 @@ impl Upstream {
                 quotas.extend(lease.usage(now, &self.store).map(|usage| (lease.id, usage)));
             }
         }
+        self.allowances.sweep(SWEPT_AT_ONCE, now, &mut self.store);
+        self.hosts.sweep(now, &mut self.outbox);
         let mut routes = Vec::new();
         for route in self.routes.iter_mut().filter(|route| !route.is_removed()) {
-            route.on_breaker_change(None, now, &mut self.outbox, &mut self.store);
-            routes.push(RouteSnapshot {
-                id: route.id,
-                breaker: route.breakers.state(),
-                open_breakers: route.breakers.count_open(),
-                held: route.loops.held(now),
-                provider_pauses: route.pauses.count(now),
-            });
+            let mut read = |route: &mut Route| {
+                route.on_breaker_change(None, now, &mut self.outbox, &mut self.store);
+                RouteSnapshot {
+                    id: route.id,
+                    breaker: route.breakers.state(),
+                    open_breakers: route.breakers.count_open(),
+                    held: route.loops.held(now),
+                    provider_pauses: route.pauses.count(now),
+                }
+            };
+            let own = read(route);
+            routes.push(
+                self.hosts.on_route(own.id).map(read).reduce(RouteSnapshot::plus).unwrap_or(own),
+            );
         }
         let store_down = match self.store.health {
             StoreHealth::Down { since } => Some(now.since(since)),
@@ -140,6 +176,7 @@ impl Upstream {
             load: self.load(),
             routes,
             quotas,
+            each: self.allowances.snapshot(),
             store_down,
             fleet_size: self.store.fleet.size,
         }

@@ -9,11 +9,12 @@ use super::Upstream;
 use super::pauses::Pauses;
 use super::routes::Route;
 use crate::call::{
-    Call, CallerRetries, Decision, Level, LimitQueue, NoRetry, Phase, Reason, WaitCause,
+    Call, CallerRetries, Decision, Level, LimitQueue, LimitQueues, NoRetry, Phase, Reason,
+    WaitCause,
 };
 use crate::health::breaker::{self, Candidate};
 use crate::health::pause;
-use crate::limits::{GRANT_HORIZON, Limiter};
+use crate::limits::{Allowances, GRANT_HORIZON, Limiter};
 use crate::policy::Scope;
 use crate::sync::StoreConnection;
 use crate::time::Time;
@@ -24,21 +25,17 @@ const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(1);
 /// How often a retry that waited out an outage checks whether the budget has refilled.
 const BUDGET_RECHECK: Duration = Duration::from_millis(100);
 
-/// How often an instance that is short of slots asks whether the fleet has freed one.
-const SLOTS_RECHECK: Duration = Duration::from_millis(20);
-
-/// The jitter that keeps a fleet from asking for the same rate permits at the same instant.
-const SYNC_JITTER: Duration = Duration::from_millis(10);
-
 /// What enforcing a decision must do besides sending or refusing. The checks fill it in.
 #[derive(Debug, Default)]
 pub(super) struct Effects {
     /// The breaker's answer, if the call got that far.
     pub breaker: Option<Result<(), breaker::Blocked>>,
-    /// How many quotas were checked, counting the route's first.
+    /// How many quotas were checked, in the order of the call's levels.
     pub quotas_checked: usize,
     /// Where a call that is to wait does so.
     pub queue: Option<Queue>,
+    /// The queues in which it keeps its place meanwhile.
+    pub passed: LimitQueues,
     /// The most jitter to add to the wait.
     pub wait_jitter: Option<Duration>,
     /// A sync is wanted by this time, plus a jitter of up to `sync_jitter`.
@@ -66,6 +63,8 @@ pub(super) struct Admission<'a> {
     pub since: Time,
     pub call: &'a Call,
     pub route: &'a Route,
+    route_on_all_hosts: &'a Limiter,
+    allowances: &'a Allowances,
     limiter: &'a Limiter,
     pauses: &'a Pauses,
     pub store: &'a StoreConnection,
@@ -102,11 +101,14 @@ impl Upstream {
         since: Time,
         now: Time,
     ) -> (Decision, Effects) {
+        let route = self.routes.for_call(call.request.route);
         let mut admission = Admission {
             now,
             since: if call.awaits_reservations() { now } else { since },
             call,
-            route: self.routes.for_call(call.request.route),
+            route: self.hosts.get((route.id, call.host)).unwrap_or(route),
+            route_on_all_hosts: &route.limiter,
+            allowances: &self.allowances,
             limiter: &self.limiter,
             pauses: &self.pauses,
             store: &self.store,
@@ -124,22 +126,14 @@ impl<'a> Admission<'a> {
         self.check_retry_is_possible()?;
         self.check_store_is_fresh()?;
         self.check_manual_pause()?;
+        self.check_labels()?;
         self.check_loop()?;
         self.check_account()?;
         self.check_provider_pause(wait_deadline)?;
         self.check_breaker(wait_deadline)?;
         // Quotas come before the queues, so that no call waits only to find its quota spent.
         self.check_quotas()?;
-        let route_has_queues = self.route.limiter.has_queues();
-        if route_has_queues {
-            self.check_concurrency(Level::Route, wait_deadline)?;
-        }
-        self.check_concurrency(Level::Upstream, wait_deadline)?;
-        if route_has_queues {
-            self.check_rate(Level::Route, wait_deadline)?;
-        }
-        self.check_rate(Level::Upstream, wait_deadline)?;
-        self.check_tokens(wait_deadline)?;
+        self.check_pace(wait_deadline)?;
         self.check_time_is_left()?;
         self.check_budget()
     }
@@ -155,7 +149,10 @@ impl<'a> Admission<'a> {
     /// Extends a deadline for a limit that the fleet shares. However short `wait` is, a call gets
     /// one reply from the store before it is refused.
     pub fn shared_wait_deadline(&self, deadline: Time) -> Time {
-        let awaits_reply = !self.store.is_down() && self.store.synced_at <= self.since;
+        // A label may be left out of the first sync, or need a second for its next limit.
+        let has_labels = self.call.levels.of_labels().next().is_some();
+        let awaits_reply =
+            !self.store.is_down() && (self.store.synced_at <= self.since || has_labels);
         let reply_time = self.store.params.timeout + self.store.pace();
         let least = if awaits_reply { reply_time } else { GRANT_HORIZON };
         deadline.max((self.since + least).min(self.call.deadline))
@@ -163,9 +160,21 @@ impl<'a> Admission<'a> {
 
     pub fn limiter(&self, level: Level) -> &'a Limiter {
         match level {
+            Level::Each(kind) => {
+                let allowance = self.allowances.get(self.call.allowances[kind as usize]);
+                debug_assert!(allowance.is_some(), "an allowance was forgotten while it was open");
+                allowance.unwrap_or(self.limiter)
+            }
             Level::Route => &self.route.limiter,
+            Level::RouteOnAllHosts => self.route_on_all_hosts,
             Level::Upstream => self.limiter,
         }
+    }
+
+    /// A refusal from here on is for a limit of this level.
+    pub fn blame(&mut self, level: Level) {
+        self.effects.scope =
+            if let Level::Each(kind) = level { Some(Scope::Each(kind)) } else { None };
     }
 
     pub fn refuse(&self, reason: Reason, retry_at: Option<Time>) -> Check {
@@ -186,7 +195,10 @@ impl<'a> Admission<'a> {
     pub fn await_store(&mut self, cause: WaitCause, since: Option<Time>, sync_at: Time) -> Check {
         let since = since.unwrap_or(self.now);
         let until = (since + self.store.params.timeout).min(self.call.deadline);
-        if self.store.is_down() || self.now >= until || !self.store.queue.can_join(self.call.id) {
+        if self.store.is_down()
+            || self.now >= until
+            || !self.store.queue.can_join(self.call.place())
+        {
             return Ok(());
         }
         self.effects.queue = Some(Queue::Store { since });
@@ -221,6 +233,20 @@ impl<'a> Admission<'a> {
             self.effects.scope = Some(scope);
         }
         self.refuse(Reason::ManualPause, None)
+    }
+
+    /// A label that is new here may have used up a slow rate's burst before, which the store knows.
+    fn check_labels(&mut self) -> Check {
+        if let Some(kind) = self.allowances.missing(&self.call.request) {
+            return self.refuse(Reason::Unlabelled(kind), None);
+        }
+        let mut levels = self.call.levels.of_labels();
+        if self.call.in_limit_queue.is_some()
+            || !levels.any(|level| self.limiter(level).has_unread_rate(self.store))
+        {
+            return Ok(());
+        }
+        self.await_store(WaitCause::StoreSync, self.call.awaits_store_since, self.now)
     }
 
     fn check_loop(&self) -> Check {
@@ -262,7 +288,7 @@ impl<'a> Admission<'a> {
             .then(|| call.outage_deadline.unwrap_or(now + policy.wait).min(call.deadline));
         let resendable = call.is_safe_to_resend(self.route.policy.retry.non_idempotent);
         let candidate = Candidate {
-            id: call.id,
+            place: call.place(),
             first_attempt: call.is_first_attempt(),
             repeat: call.repeat,
             can_fail: call.attempts.left() > 1 && call.replayable && resendable,
@@ -301,60 +327,10 @@ impl<'a> Admission<'a> {
                 (WaitCause::Recovering, Reason::Recovering, ready_at, soon)
             }
         };
-        if now >= deadline || !breaker.queue.can_join(call.id) {
+        if now >= deadline || !breaker.queue.can_join(call.place()) {
             return self.refuse(reason, Some(retry_at));
         }
         self.wait_in(Queue::Breaker { outage_deadline }, cause, ready_at.min(deadline))
-    }
-
-    fn check_concurrency(&mut self, level: Level, mut deadline: Time) -> Check {
-        let slots = &self.limiter(level).concurrency;
-        let is_apart = || self.route.breakers.is_apart_from_backlog(self.call.request.lane());
-        if slots.has_room_for(self.call.id) || (slots.has_reserve() && is_apart()) {
-            return Ok(());
-        }
-        if slots.is_shared() {
-            deadline = self.shared_wait_deadline(deadline);
-            let has_asked = slots.was_denied() || self.store.requested_at > self.since;
-            let recheck_at = self.store.requested_at + SLOTS_RECHECK;
-            self.effects.sync_by = Some(if has_asked { recheck_at } else { self.now });
-            self.effects.is_routine = true;
-        }
-        if self.now >= deadline {
-            // If it queued for the rate and the slot lease shrank meanwhile, the rate is the cause.
-            let for_rate = matches!(self.call.in_limit_queue, Some(LimitQueue::Rate(_)));
-            return self.refuse_briefly(if for_rate { Reason::Rate } else { Reason::Concurrency });
-        }
-        if !slots.queue.can_join(self.call.id) {
-            return self.refuse_briefly(Reason::Concurrency);
-        }
-        self.wait_in(Queue::Limit(LimitQueue::Concurrency(level)), WaitCause::Concurrency, deadline)
-    }
-
-    /// A call that cannot leave in time is refused at once, not after a useless wait.
-    fn check_rate(&mut self, level: Level, mut deadline: Time) -> Check {
-        let (limiter, now) = (self.limiter(level), self.now);
-        let ready = limiter.rate_readiness(self.call.id, now);
-        if ready.at <= now && ready.sync_at.is_none() {
-            return Ok(());
-        }
-        if self.store.is_shared {
-            deadline = self.shared_wait_deadline(deadline);
-        }
-        if ready.granted {
-            deadline = (deadline + GRANT_HORIZON).min(self.call.deadline);
-        }
-        if ready.at > deadline || now >= deadline || !limiter.rate_queue.can_join(self.call.id) {
-            return self.refuse(Reason::Rate, Some(ready.at));
-        }
-        let queue = Queue::Limit(LimitQueue::Rate(level));
-        let Some(sync_at) = ready.sync_at else {
-            return self.wait_in(queue, WaitCause::Rate, ready.at);
-        };
-        self.effects.sync_by = Some(sync_at);
-        self.effects.is_routine = true;
-        self.effects.sync_jitter = (sync_at > now).then_some(SYNC_JITTER);
-        self.wait_in(queue, WaitCause::Rate, deadline)
     }
 
     /// An attempt with no time left would be paid for, and its answer thrown away.

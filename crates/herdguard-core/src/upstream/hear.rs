@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use super::Upstream;
+use super::hosts::HostKey;
 use super::routes::Route;
 use crate::call::EventKind;
 use crate::health::pause::{Place, Wait};
+use crate::limits::Limiter;
 use crate::policy::{MAX_PAUSE, RouteId};
-use crate::sync::{Envelope, Fact, Heard, ManualPause, News, Notice};
+use crate::sync::{Envelope, Fact, Heard, ManualPause, News, Notice, StoreConnection};
 use crate::time::Time;
 
 /// Instances that are told to read a counter do so this far apart.
@@ -39,18 +41,38 @@ impl Upstream {
         if envelope.author == self.notices.author {
             return;
         }
-        let Envelope { author, route, ref notice } = envelope;
+        let Envelope { author, route, host, ref notice } = envelope;
         let (moment, is_restart) = (clock.to_local(moment), !self.notices.has_caught_up);
         match notice {
             Notice::Paused(paused) => self.on_manual_pause(*paused, fact.version, now),
             Notice::PausedFor(pause) => self.pauses.hear(pause, fact.version, false),
             Notice::Counted(key) => self.on_counted(route, key, moment, false, now),
             Notice::Recall(key) => self.on_counted(route, key, now, !is_restart, now),
-            _ => {
+            _ if host.is_none() => {
                 if let Some(route) = self.routes.get_mut(route) {
                     route.hear(&Heard { notice, author, moment, is_restart }, now);
                 }
             }
+            _ => {
+                self.hear_of_host((route, host), &Heard { notice, author, moment, is_restart }, now)
+            }
+        }
+    }
+
+    /// A host that this instance is not calling is taken up only for news that would stop a call.
+    fn hear_of_host(&mut self, key @ (route, host): HostKey, heard: &Heard, now: Time) {
+        let Self { routes, hosts, store, jitter, outbox, .. } = self;
+        let stops_calls = matches!(
+            heard.notice,
+            Notice::Outage { .. } | Notice::Hold { .. } | Notice::ProviderPause { .. }
+        );
+        if let Some(route) = routes.get(route).filter(|_| stops_calls && hosts.are_many()) {
+            hosts.open((route, host), now, store, (jitter, outbox));
+        }
+        if let Some(state) = hosts.get_mut(key) {
+            state.troubled_at = Some(now);
+            state.hear(heard, now);
+            hosts.watch_if_troubled(key, now);
         }
     }
 
@@ -65,16 +87,20 @@ impl Upstream {
     }
 
     fn on_counted(&mut self, route: RouteId, key: &str, at: Time, is_recall: bool, now: Time) {
-        let limiter = match self.routes.get_mut(route) {
-            Some(route) if route.id != RouteId::NONE => &mut route.limiter,
-            _ => &mut self.limiter,
+        let Self { limiter, routes, allowances, store, jitter, .. } = self;
+        let mut hear = |limiter: &mut Limiter, store: &mut StoreConnection| {
+            let Some(lease) = limiter.quotas.iter_mut().find(|it| it.key == key) else { return };
+            if is_recall {
+                lease.on_recall(now);
+            }
+            lease.on_counted(at + jitter.up_to(READ_SPACING * store.fleet.size));
+            store.sync_by(lease.next_sync());
         };
-        let Some(lease) = limiter.quotas.iter_mut().find(|lease| lease.key == key) else { return };
-        if is_recall {
-            lease.on_recall(now);
+        match (allowances.slot_of(key), routes.get_mut(route)) {
+            (Some(slot), _) => allowances.change(slot, store, hear).unwrap_or_default(),
+            (None, Some(route)) if route.id != RouteId::NONE => hear(&mut route.limiter, store),
+            (None, _) => hear(limiter, store),
         }
-        lease.on_counted(at + self.jitter.up_to(READ_SPACING * self.store.fleet.size));
-        self.store.sync_by(lease.next_sync());
     }
 }
 

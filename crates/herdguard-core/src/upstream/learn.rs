@@ -123,6 +123,7 @@ impl Transition<'_> {
 
     /// Tells the loop guard. Returns whether this is the request's first failure in a row.
     fn record_setback(&mut self, setback: Setback, sent: Time) -> bool {
+        self.route.troubled_at = Some(self.now);
         let Some(request) = self.call.request.fingerprint else { return true };
         let Some(policy) = &self.route.policy.loops else { return true };
         let (lane, now) = (self.call.request.lane(), self.now);
@@ -133,7 +134,12 @@ impl Transition<'_> {
             self.share_hold();
         } else if failure.is_first
             && setback != Setback::Rejection
-            && self.notices.post_first_failure(self.route.id, request, now, self.store.fleet.size)
+            && self.notices.post_first_failure(
+                self.route.key(),
+                request,
+                now,
+                self.store.fleet.size,
+            )
         {
             self.store.sync_soon();
         }

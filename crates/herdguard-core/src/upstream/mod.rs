@@ -6,12 +6,13 @@
 //!
 //! | File | Holds |
 //! |---|---|
-//! | `decide`, `afford` | Admission's checks, which change nothing |
+//! | `decide`, `afford`, `pace` | Admission's checks, which change nothing |
 //! | `admit` | The effects of a decision: queueing, spending, refusing |
 //! | `charge` | What an attempt reserves, and its settlement |
 //! | `report` | What follows an attempt, and the end of a call |
 //! | `learn` | What the policies learn from an attempt |
 //! | `retry` | Whether and when to retry |
+//! | `routes`, `hosts` | The state of each route, and of each host where there are many |
 //! | `sync` | Syncs with the store |
 //! | `notices`, `hear` | What the policies tell the store, and what they make of its news |
 //! | `control`, `pauses` | Reloads, and what an operator can see and change |
@@ -22,9 +23,11 @@ mod charge;
 mod control;
 mod decide;
 mod hear;
+mod hosts;
 mod learn;
 mod notices;
 mod outbox;
+mod pace;
 mod pauses;
 mod report;
 mod retry;
@@ -36,6 +39,7 @@ mod transition;
 use std::time::Duration;
 
 pub use self::control::{RouteSnapshot, Snapshot};
+use self::hosts::Hosts;
 use self::notices::Notices;
 use self::outbox::Outbox;
 pub use self::pauses::MAX_PAUSES;
@@ -43,12 +47,13 @@ use self::pauses::Pauses;
 use self::routes::Routes;
 use self::transition::Transition;
 use crate::call::{
-    Attempts, Call, CallId, CallerRetries, Estimate, Event, EventKind, Label, Phase, Request, Stage,
+    Attempts, Call, CallId, CallerRetries, Estimate, Event, EventKind, Level, Levels, LimitQueues,
+    Phase, Request, Stage,
 };
 use crate::health::BreakerState;
 use crate::jitter::Jitter;
-use crate::limits::Limiter;
-use crate::policy::{RouteId, UpstreamPolicy};
+use crate::limits::{Allowances, Limiter, Opened};
+use crate::policy::{LabelKind, RouteId, UpstreamPolicy};
 use crate::sync::{StoreConnection, StoreParams};
 use crate::time::Time;
 
@@ -57,6 +62,9 @@ pub struct Upstream {
     /// The limits over all calls, whatever their route.
     limiter: Limiter,
     routes: Routes,
+    hosts: Hosts,
+    allowances: Allowances,
+    queued: usize,
     store: StoreConnection,
     notices: Notices,
     pauses: Pauses,
@@ -89,6 +97,9 @@ impl Upstream {
         let mut upstream = Self {
             limiter: Limiter::default(),
             routes: Routes::default(),
+            hosts: Hosts::default(),
+            allowances: Allowances::default(),
+            queued: 0,
             store,
             notices: Notices::new(seed | 1 << 63),
             pauses: Pauses::default(),
@@ -113,8 +124,15 @@ impl Upstream {
         estimate: Option<&Estimate>,
         now: Time,
     ) -> Call {
-        let route = self.routes.for_call_mut(request.route);
+        let mut route = self.routes.for_call_mut(request.route);
         route.on_call_begun();
+        let mut levels = Levels::USUAL;
+        if self.hosts.are_many() && !request.labels.host.is_none() {
+            let rest = (&mut self.jitter, &mut self.outbox);
+            route = self.hosts.open((route, request.labels.host), now, &self.store, rest);
+            route.on_call_begun();
+            levels.insert(Level::RouteOnAllHosts);
+        }
         let policy = &route.policy;
         request.route = route.id;
         request.fingerprint = request.fingerprint.filter(|_| policy.loops.is_some());
@@ -136,7 +154,7 @@ impl Upstream {
         let mut call = Call {
             id: CallId(self.next_call),
             request,
-            host: Label::NONE,
+            host: route.host,
             repeat,
             was_retried,
             was_told_to_wait: false,
@@ -156,6 +174,10 @@ impl Upstream {
             delayed_by: None,
             in_breaker_queue: None,
             in_limit_queue: None,
+            limit_queues: LimitQueues::default(),
+            levels,
+            allowances: [0; LabelKind::ALL.len()],
+            is_queued: false,
             awaits_store_since: None,
             holds_slots: false,
             is_unanswered: false,
@@ -165,6 +187,7 @@ impl Upstream {
         route.breakers.of_mut(request.lane()).on_arrival(repeat, now);
         self.store.on_call(now);
         self.outbox.emit_for_call(now, &call, EventKind::Offered { repeat });
+        self.open_allowances(&mut call, now);
         if let Some(account) = &call.account {
             self.serves_models |= account.estimate.tokens > 0;
             self.transition(&mut call, now).check_cycle();
@@ -172,13 +195,34 @@ impl Upstream {
         call
     }
 
+    fn open_allowances(&mut self, call: &mut Call, now: Time) {
+        let mut indices = 0..;
+        while let Some(kind) = indices.next().and_then(|index| self.allowances.kind(index)) {
+            let slot = match self.allowances.open(kind, &call.request, now, &mut self.store) {
+                Opened::Own(slot) => slot,
+                Opened::Overflow(slot) => {
+                    self.outbox.emit_for_call(now, call, EventKind::TooManyLabels(kind));
+                    slot
+                }
+                Opened::Unlabelled => continue,
+            };
+            call.allowances[kind as usize] = slot;
+            call.levels.insert(Level::Each(kind));
+        }
+    }
+
     /// Books the moment at which an admitted attempt may be written, once its connection is
     /// ready. It is later than `now` only if slow connections have bunched attempts up.
     pub fn book_departure(&mut self, call: &mut Call, now: Time) -> Time {
-        let route = &mut self.routes.for_call_mut(call.request.route).limiter;
-        let at = route.departure_at(now).max(self.limiter.departure_at(now));
-        route.book_departure(at);
-        self.limiter.book_departure(at);
+        let (mut transition, mut at) = (self.transition(call, now), now);
+        transition.change_limiters(|limiter, _| {
+            at = at.max(limiter.departure_at(now));
+            None
+        });
+        transition.change_limiters(|limiter, _| {
+            limiter.book_departure(at);
+            None
+        });
         call.held_for = at.since(now);
         at
     }
@@ -216,22 +260,33 @@ impl Upstream {
     }
 
     pub fn load(&self) -> Load {
-        let mut waiting = self.limiter.waiting() + self.store.queue.len();
-        for route in self.routes.iter() {
-            waiting += route.limiter.waiting() + route.breakers.waiting();
-        }
         let in_flight = self.limiter.concurrency.in_flight;
         debug_assert_eq!(
             in_flight,
             self.routes.iter().map(|route| route.limiter.concurrency.in_flight).sum::<u32>(),
             "each attempt holds one slot of the upstream and one of its route"
         );
-        Load { in_flight, waiting }
+        Load { in_flight, waiting: self.queued }
     }
 
     fn transition<'a>(&'a mut self, call: &'a mut Call, now: Time) -> Transition<'a> {
-        let Self { limiter, routes, store, notices, outbox, .. } = self;
+        let Self { limiter, routes, hosts, allowances, queued, store, notices, outbox, .. } = self;
         let route = routes.for_call_mut(call.request.route);
-        Transition { now, call, route, limiter, store, notices, outbox }
+        let (route, route_on_all_hosts) = match hosts.get_mut((route.id, call.host)) {
+            Some(host) => (host, Some(&mut route.limiter)),
+            None => (route, None),
+        };
+        Transition {
+            now,
+            call,
+            route,
+            route_on_all_hosts,
+            allowances,
+            queued,
+            limiter,
+            store,
+            notices,
+            outbox,
+        }
     }
 }

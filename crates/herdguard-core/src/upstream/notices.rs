@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::hosts::HostKey;
 use crate::call::Fingerprint;
-use crate::policy::RouteId;
 use crate::sync::{
     Cursor, Envelope, Fact, News, Notice, Post, StoreClock, StoreConnection, SyncRequest,
 };
@@ -36,7 +36,7 @@ pub(super) struct Notices {
 
 #[derive(Debug)]
 struct Pending {
-    route: RouteId,
+    route: HostKey,
     key: String,
     post: Post,
 }
@@ -53,12 +53,12 @@ impl Notices {
         }
     }
 
-    fn envelope(&self, route: RouteId, notice: &Notice) -> Envelope {
-        Envelope { author: self.author, route, notice: notice.clone() }
+    fn envelope(&self, (route, host): HostKey, notice: &Notice) -> Envelope {
+        Envelope { author: self.author, route, host, notice: notice.clone() }
     }
 
     /// Keeps it until a sync succeeds. It replaces any unsent notice about the same thing.
-    pub fn post(&mut self, route: RouteId, post: Post) {
+    pub fn post(&mut self, route: HostKey, post: Post) {
         let key = self.envelope(route, &post.notice).key();
         self.pending.retain(|pending| pending.key != key);
         if self.pending.len() < MAX_PENDING {
@@ -69,7 +69,7 @@ impl Notices {
     /// Returns whether it has posted it.
     pub fn post_first_failure(
         &mut self,
-        route: RouteId,
+        route: HostKey,
         request: Fingerprint,
         now: Time,
         fleet_size: u32,
@@ -88,7 +88,7 @@ impl Notices {
     }
 
     /// Sends it with this request only.
-    pub fn write(&self, request: &mut SyncRequest, route: RouteId, post: &Post, clock: StoreClock) {
+    pub fn write(&self, request: &mut SyncRequest, route: HostKey, post: &Post, clock: StoreClock) {
         let envelope = self.envelope(route, &post.notice);
         request.facts.push(envelope.write(clock.to_store(post.moment), post.when));
     }

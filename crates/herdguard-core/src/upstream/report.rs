@@ -6,8 +6,8 @@ use super::Upstream;
 use super::charge::Fate;
 use super::transition::Transition;
 use crate::call::{
-    Answered, BreakerPermit, Call, CallEnd, Credential, Ending, EventKind, Fault, NoRetry, Outcome,
-    Phase, Stage, Step,
+    Answered, BreakerPermit, Call, CallEnd, Credential, Ending, EventKind, Fault, Level, NoRetry,
+    Outcome, Phase, Stage, Step,
 };
 use crate::policy::{Profile, Unit};
 use crate::time::Time;
@@ -30,7 +30,9 @@ impl Upstream {
         }
         let counts = !transition.is_early_timeout(outcome, sent);
         transition.end_attempt(counts.then_some(outcome), sent, permit);
-        transition.retry_or_stop(outcome, sent, permit)
+        let step = transition.retry_or_stop(outcome, sent, permit);
+        self.hosts.watch_if_troubled((call.request.route, call.host), now);
+        step
     }
 
     /// Ends a call at any point, releases all that it holds, and emits its `CallEnded`. Finishing
@@ -43,7 +45,17 @@ impl Upstream {
         let mut transition = self.transition(call, now);
         transition.end_stream(ending);
         transition.finish(ending);
-        if transition.route.is_drained() {
+        for level in call.levels.of_labels() {
+            if let Level::Each(kind) = level {
+                self.allowances.close(call.allowances[kind as usize], now);
+            }
+        }
+        let route = self.routes.for_call_mut(call.request.route);
+        if !call.host.is_none() {
+            route.on_call_finished();
+            self.hosts.watch_if_troubled((route.id, call.host), now);
+        }
+        if route.is_drained() {
             self.routes.free_drained(&self.store);
             // If the route has a quota, it is freed once a sync has stated its final spend.
             self.store.sync_by(now);
@@ -125,9 +137,10 @@ impl Transition<'_> {
             Phase::Over { .. } | Phase::Waiting { .. } | Phase::Finished => {}
         }
         self.settle(Fate::Served);
-        self.leave_all_queues();
+        self.leave_all_queues(false);
         self.release_slots();
         self.route.on_call_finished();
+        self.route.used_at = self.now;
         self.emit(EventKind::CallEnded {
             end,
             attempts: self.call.attempts(),
@@ -160,12 +173,16 @@ impl Transition<'_> {
     fn refund(&mut self, cost: u64, sent: Time) {
         debug_assert!(cost <= self.call.units, "a call was refunded more than it was charged");
         self.call.units = self.call.units.saturating_sub(cost);
-        for lease in self.limiter.quotas.iter_mut().chain(&mut self.route.limiter.quotas) {
-            if lease.id.unit == Unit::QuotaUnits && !lease.has_reserved_for(self.call.id) {
-                lease.refund(cost, sent);
-                self.store.sync_by(lease.next_sync());
+        let call = self.call.id;
+        self.change_limiters(|limiter, store| {
+            for lease in &mut limiter.quotas {
+                if lease.id.unit == Unit::QuotaUnits && !lease.has_reserved_for(call) {
+                    lease.refund(cost, sent);
+                    store.sync_by(lease.next_sync());
+                }
             }
-        }
+            None
+        });
     }
 
     /// Whether the call's own deadline, or the guard, cut the attempt short. That says nothing about

@@ -1,5 +1,7 @@
 //! The state of each route, kept by id across reloads and freed once the route is gone.
 
+use std::time::Duration;
+
 use super::outbox::Outbox;
 use crate::call::{Event, EventKind, Label, Request};
 use crate::health::breaker::{Breakers, Context};
@@ -14,6 +16,8 @@ use crate::time::Time;
 #[derive(Debug)]
 pub(super) struct Route {
     pub id: RouteId,
+    /// Set if this is one host's copy of the route.
+    pub host: Label,
     pub cost: u64,
     pub policy: Shared<CallPolicy>,
     pub limiter: Limiter,
@@ -25,6 +29,9 @@ pub(super) struct Route {
     pub retrying_clients: RetryingClients,
     pub agents: Agents,
     pub units: ReportedUnits,
+    /// When a call last began or ended, and when an attempt last went wrong. Only hosts need these.
+    pub used_at: Time,
+    pub troubled_at: Option<Time>,
     /// The calls that have begun and not finished.
     open_calls: usize,
     status: Status,
@@ -51,6 +58,9 @@ impl Route {
     fn new(id: RouteId, name: &str, policy: &Shared<CallPolicy>, jitter: &mut Jitter) -> Self {
         Self {
             id,
+            host: Label::NONE,
+            used_at: Time::ZERO,
+            troubled_at: None,
             cost: 1,
             policy: policy.clone(),
             limiter: Limiter::named(name),
@@ -65,6 +75,33 @@ impl Route {
             open_calls: 0,
             status: Status::Configured,
         }
+    }
+
+    pub fn for_host(&self, host: Label, jitter: &mut Jitter) -> Self {
+        Self { host, ..Self::new(self.id, "", &self.policy, jitter) }
+    }
+
+    /// Gives a host's copy the settings of its route.
+    pub fn follow(&mut self, route: &Self, limits: &Limits, now: Time, store: &StoreConnection) {
+        self.cost = route.cost;
+        self.policy.clone_from(&route.policy);
+        self.limiter.configure(limits, now, store);
+        if self.policy.breaker.is_none() {
+            self.breakers.reset();
+        }
+    }
+
+    /// Whether a breaker is at work, or an attempt has gone wrong within `span`.
+    pub fn is_troubled(&self, span: Duration, now: Time) -> bool {
+        self.troubled_at.is_some_and(|at| now < at + span) || !self.breakers.is_calm()
+    }
+
+    pub fn has_calls(&self) -> bool {
+        self.open_calls > 0
+    }
+
+    pub fn key(&self) -> (RouteId, Label) {
+        (self.id, self.host)
     }
 
     pub fn is_removed(&self) -> bool {
@@ -88,10 +125,7 @@ impl Route {
     }
 
     fn holds_nothing(&self) -> bool {
-        self.limiter.concurrency.in_flight == 0
-            && self.limiter.concurrency.unanswered == 0
-            && self.limiter.waiting() == 0
-            && self.breakers.waiting() == 0
+        self.limiter.is_unused() && self.breakers.waiting() == 0
     }
 
     /// Whether it is removed, and its last call has ended.
@@ -119,7 +153,7 @@ impl Route {
         outbox.wakeups.append(&mut breakers.wakeups);
         let (request, lane) = (cause.and_then(|it| it.fingerprint), cause.map(Request::lane));
         for kind in std::mem::take(&mut breakers.events) {
-            let event = Event { at, route: self.id, host: Label::NONE, request, lane, kind };
+            let event = Event { at, route: self.id, host: self.host, request, lane, kind };
             outbox.events.push(event);
             self.baseline.interrupt();
             if let EventKind::BreakerClosed { lanes, .. } = kind {

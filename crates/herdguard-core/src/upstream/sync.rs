@@ -7,7 +7,9 @@
 use std::time::Duration;
 
 use super::Upstream;
-use crate::call::EventKind;
+use super::routes::Route;
+use crate::call::{EventKind, Label};
+use crate::limits::Limiter;
 use crate::policy::RouteId;
 use crate::sync::{
     Envelope, Exchange, FleetState, IDLE_SYNC_INTERVAL, Notice, Presence, SETTLE_TIME, StoreHealth,
@@ -19,7 +21,15 @@ use crate::time::{Time, times};
 /// be only so many of those, and an instance that carries much of the load needs them.
 const LARGE_GRANT: Duration = Duration::from_millis(2);
 
+/// The most notices of hosts' breakers in one sync.
+const HOST_POSTS: usize = 200;
+
 impl Upstream {
+    /// After a sync with `leaving`: whether there are more labels with leases to give back.
+    pub fn has_more_to_return(&self, now: Time) -> bool {
+        self.allowances.next_sync() <= now
+    }
+
     pub fn sync_due(&self) -> Time {
         self.store.due()
     }
@@ -50,13 +60,13 @@ impl Upstream {
 
     fn set_shared(&mut self, is_shared: bool, now: Time) {
         self.store.is_shared = is_shared;
-        for limiter in self.routes.limiters(&mut self.limiter) {
+        for limiter in self.routes.limiters(&mut self.limiter).chain(self.allowances.limiters()) {
             limiter.set_shared(now, &self.store);
         }
     }
 
     fn use_shares(&mut self, last_grant: Time) {
-        for limiter in self.routes.limiters(&mut self.limiter) {
+        for limiter in self.routes.limiters(&mut self.limiter).chain(self.allowances.limiters()) {
             limiter.use_shares(last_grant, &self.store);
         }
     }
@@ -85,15 +95,22 @@ impl Upstream {
         let mut posts = Vec::new();
         for limiter in self.routes.limiters(&mut self.limiter) {
             let own = limiter.add_to_request(&mut request, awaiting_rate, now, store);
-            posts.extend(own.into_iter().map(|post| (limiter.route(), post)));
+            posts.extend(own.into_iter().map(|post| ((limiter.route(), Label::NONE), post)));
         }
+        let of_labels = self.allowances.add_to_request(&mut request, now, store);
+        posts.extend(of_labels.into_iter().map(|post| ((RouteId::NONE, Label::NONE), post)));
         self.routes.on_spend_requested();
         if let Some(clock) = store.clock.filter(|_| !store.is_down()) {
-            for route in self.routes.iter_mut() {
-                let id = route.id;
-                let Some((breakers, cx)) = route.breakers_at(now) else { continue };
-                posts.extend(breakers.take_posts(store, cx).into_iter().map(|post| (id, post)));
-            }
+            let mut take_posts = |route: &mut Route| {
+                let key = route.key();
+                if !route.host.is_none() && posts.len() >= HOST_POSTS {
+                    return;
+                }
+                let Some((breakers, cx)) = route.breakers_at(now) else { return };
+                posts.extend(breakers.take_posts(store, cx).into_iter().map(|post| (key, post)));
+            };
+            self.routes.iter_mut().for_each(&mut take_posts);
+            self.hosts.visit_watched(now, take_posts);
             for (route, post) in posts {
                 self.notices.write(&mut request, route, &post, clock);
             }
@@ -140,9 +157,9 @@ impl Upstream {
         if !was_down {
             self.outbox.emit(now, RouteId::NONE, EventKind::StoreDown);
             self.use_shares(self.store.requested_at);
-            for route in self.routes.iter_mut() {
-                route.breakers.on_store_down();
-            }
+            self.outbox.wakeups.extend(self.allowances.iter().flat_map(Limiter::queue_heads));
+            self.routes.iter_mut().for_each(|route| route.breakers.on_store_down());
+            self.hosts.visit_watched(now, |host| host.breakers.on_store_down());
         }
         self.routes.on_sync_error();
         self.notices.on_sync_error();
@@ -164,6 +181,14 @@ impl Upstream {
             }
         }
         self.routes.on_spend_confirmed();
+        for slot in self.allowances.on_sync_reply(exchange, was_down, now, &mut self.store) {
+            self.outbox
+                .wakeups
+                .extend(self.allowances.get(slot).into_iter().flat_map(Limiter::queue_heads));
+        }
+        if was_on_share && !self.store.settling {
+            self.allowances.on_settled(now, &self.store);
+        }
     }
 
     /// Takes the answers to the writes that ask for one: a manual pause, and a claim to probe.
@@ -177,7 +202,8 @@ impl Upstream {
                 }
                 Notice::PausedFor(pause) => self.pauses.hear(&pause, fact.version, true),
                 Notice::Probe { lanes, .. } => {
-                    if let Some(route) = self.routes.get_mut(envelope.route) {
+                    let host = self.hosts.get_mut((envelope.route, envelope.host));
+                    if let Some(route) = host.or_else(|| self.routes.get_mut(envelope.route)) {
                         route
                             .breakers
                             .on_probe_claim(lanes, envelope.author == self.notices.author);
@@ -190,11 +216,13 @@ impl Upstream {
 
     /// Lets the breakers act on what has been heard.
     pub(super) fn follow_fleet(&mut self, now: Time) {
-        for route in self.routes.iter_mut() {
-            let Some((breakers, cx)) = route.breakers_at(now) else { continue };
+        let mut follow = |route: &mut Route| {
+            let Some((breakers, cx)) = route.breakers_at(now) else { return };
             breakers.follow_fleet(&self.store, cx);
             route.on_breaker_change(None, now, &mut self.outbox, &mut self.store);
-        }
+        };
+        self.routes.iter_mut().for_each(&mut follow);
+        self.hosts.visit_watched(now, follow);
     }
 
     fn plan_next_sync(&mut self, now: Time) {
@@ -209,6 +237,7 @@ impl Upstream {
         for limiter in self.routes.limiters(&mut self.limiter) {
             limiter.plan_sync(now, &mut self.store);
         }
+        self.store.sync_by(self.allowances.next_sync());
     }
 
     fn wake_calls_awaiting_store(&mut self) {

@@ -58,6 +58,13 @@ async fn sync(fleet: &Fleet, shared: &Shared) -> bool {
             Err(_) => state.upstream.on_sync_error(now),
         }
     });
+    if leaving && error.is_none() {
+        let mut state = shared.state.lock();
+        if state.upstream.has_more_to_return(shared.clock.now()) {
+            state.sync_waiters.get_or_insert_default().extend(waiters);
+            return false;
+        }
+    }
     for waiter in waiters {
         // Whoever asked may have stopped waiting.
         let _ = waiter.send(error.cloned().map_or(Ok(()), Err));

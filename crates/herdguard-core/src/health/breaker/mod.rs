@@ -23,7 +23,7 @@ mod shared;
 mod single;
 
 pub(crate) use self::set::Breakers;
-use crate::call::{BreakerPermit, CallId, Lane};
+use crate::call::{BreakerPermit, Lane, Place};
 use crate::health::Baseline;
 use crate::policy::BreakerPolicy;
 use crate::time::Time;
@@ -37,7 +37,7 @@ pub enum BreakerState {
 
 /// What the breaker needs to know of a call that asks to pass.
 pub(crate) struct Candidate {
-    pub id: CallId,
+    pub place: Place,
     pub first_attempt: bool,
     pub repeat: bool,
     /// Whether it could be retried if this attempt failed.

@@ -72,7 +72,7 @@ impl Outage {
         if self.probe_at > now { self.probe_at } else { now + self.interval }
     }
 
-    /// When this call may probe, with `ahead` older calls waiting. The calls with least to lose,
+    /// When this call may probe, with `ahead` calls before it. The calls with least to lose,
     /// and most to tell, get the first chance.
     pub fn ready_at(&self, call: &Candidate, ahead: usize, now: Time) -> Time {
         let grace = self.grace();

@@ -123,6 +123,13 @@ impl Breakers {
             && history.in_flight(LaneSet::ALL) > 0
     }
 
+    /// Whether all are closed, and have nothing to tell the store.
+    pub fn is_calm(&self) -> bool {
+        self.partial.is_empty()
+            && self.whole.state() == BreakerState::Closed
+            && self.whole.next_sync() == Time::NEVER
+    }
+
     pub fn count_open(&self) -> usize {
         self.iter().filter(|breaker| breaker.state() == BreakerState::Open).count()
     }

@@ -103,7 +103,7 @@ impl Breaker {
         now: Time,
         policy: &BreakerPolicy,
     ) -> Result<(), Blocked> {
-        let ahead = self.queue.ahead_of(call.id);
+        let ahead = self.queue.ahead_of(call.place);
         let (ready_at, blocked) = match &self.state {
             State::Open(outage) => {
                 let ready_at = outage.ready_at(call, ahead, now);

@@ -299,6 +299,16 @@ impl QuotaLease {
         self.spent.saturating_sub(self.last_reply.map_or(0, |last| last.seen.taken))
     }
 
+    /// Whether the store has all that it has spent, and it holds nothing.
+    pub fn can_be_forgotten(&self) -> bool {
+        let stored = self.last_reply.map_or(0, |last| last.seen.taken);
+        self.spent == stored && self.held == 0 && !self.standby.is_stated()
+    }
+
+    pub fn has_reply(&self) -> bool {
+        self.last_reply.is_some()
+    }
+
     /// An attempt has been checked against this lease. If it was short, the next sync asks for more.
     pub fn on_checked(&mut self, call: CallId, need: Need, now: Time, store: &StoreConnection) {
         self.roll_over(now, store.clock);

@@ -79,6 +79,10 @@ impl Standby {
         self.recalled_until = until;
     }
 
+    pub fn is_stated(&self) -> bool {
+        self.stated > 0
+    }
+
     pub fn renew_at(&self) -> Time {
         if self.stated > 0 { self.until - LIFETIME / 2 } else { Time::NEVER }
     }

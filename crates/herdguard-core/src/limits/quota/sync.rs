@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use super::standby::Outlook;
 use super::{LEASE_SPAN, LIMIT_DIVISOR, LastReply, LocalPeriod, QuotaLease, micros_of};
+use crate::policy::{Per, Scope};
 use crate::sync::{
     BUSY_SYNC_INTERVAL, CounterReply, CounterRequest, Exchange, IDLE_SYNC_INTERVAL, Notice, Post,
-    Seen, Spending, StoreClock, StoreConnection, SyncRequest,
+    Seen, Spending, StoreClock, StoreConnection, SyncRequest, timestamp,
 };
 use crate::time::Time;
 
@@ -98,6 +99,7 @@ impl QuotaLease {
         if self.set_used.is_some() {
             self.recall_standby(now);
         }
+        let period = self.prolong(now, store).unwrap_or(period);
         request.counters.extend(self.standby_request(now, store));
         request.counters.push(CounterRequest {
             key: self.key.clone(),
@@ -108,7 +110,8 @@ impl QuotaLease {
                 taken,
                 set_used: self.set_used,
                 provider_used: self.provider_used,
-                is_last: store.is_leaving,
+                // A label's call may come while its allowance is being given up.
+                is_last: store.is_leaving && !self.is_for_label(),
             }),
             held,
             want,
@@ -121,6 +124,17 @@ impl QuotaLease {
         let posts = self.posts(has_moved || has_spent || has_figure, now, store);
         self.is_awaited = false;
         posts
+    }
+
+    /// Moves the end of a job's period on, as the job is in use.
+    fn prolong(&mut self, now: Time, store: &StoreConnection) -> Option<LocalPeriod> {
+        let clock = store.clock.filter(|_| self.id.per == Per::Job)?;
+        let wall = self.quota.period_at(timestamp(clock.to_store(now)))?;
+        Some(*self.period.insert(LocalPeriod::new(wall, clock)))
+    }
+
+    fn is_for_label(&self) -> bool {
+        matches!(self.id.scope, Scope::Each(_))
     }
 
     /// Shrinks the lease to what it should be. Returns how much more to ask for, and the least
@@ -178,7 +192,8 @@ impl QuotaLease {
         {
             posts.push(Notice::Recall(key()).at_unless_within(now, IDLE_SYNC_INTERVAL));
         }
-        if has_changed {
+        // No instance shows a label's count, so none needs to hear of each change.
+        if has_changed && !self.is_for_label() {
             let quiet = lag(store) - store.params.timeout.min(IDLE_SYNC_INTERVAL / 4);
             posts.push(Notice::Counted(key()).at_unless_within(now + lag(store), quiet));
         }

@@ -1,0 +1,224 @@
+//! Priority and fair shares across a fleet.
+//!
+//! The store grants a rate's permits and a limit's slots to whichever instance asks first. So an
+//! instance that is short *claims* the limit for its most deserving caller, in a fact that only a
+//! better claim replaces. The other instances ask for nothing on behalf of callers that the claim
+//! outranks, until it is withdrawn. The claimant takes all that comes free, so nothing lies idle.
+//!
+//! A caller ranks by its priority, and then by how little it has lately had over the whole fleet.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::call::{Label, Line};
+use crate::policy::Priority;
+use crate::sync::{CounterRequest, Exchange, FactWrite, StoreConnection, SyncRequest, When};
+use crate::time::Time;
+
+/// How often an instance with waiting calls renews its claim, or looks for another's.
+const RENEWAL: Duration = Duration::from_millis(200);
+
+/// A dead instance's claim holds the others up for this long.
+const CLAIM_TIME: Duration = Duration::from_millis(500);
+
+/// How soon an instance that has yielded looks again.
+pub(crate) const YIELD_RECHECK: Duration = Duration::from_millis(20);
+
+/// An instance whose calls have no names takes part for this long after it has seen a claim.
+const ACTIVE_TIME: Duration = Duration::from_secs(5);
+
+/// What one attempt adds to its caller's use, which is halved as time passes.
+const ATTEMPT: u32 = 16;
+
+/// The callers whose use is counted, and those whose use is stated in one sync.
+const MAX_COUNTED: usize = 256;
+const MAX_STATED: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Rank {
+    priority: Priority,
+    used: u32,
+}
+
+impl Rank {
+    /// The version of a claim. A better rank has a higher one.
+    fn version(self) -> u64 {
+        (self.priority as u64 + 1) << 32 | u64::from(u32::MAX - self.used)
+    }
+
+    fn of_version(version: u64) -> Option<Self> {
+        let priority = Priority::ALL.into_iter().find(|&it| it as u64 + 1 == version >> 32)?;
+        Some(Self { priority, used: u32::MAX - version as u32 })
+    }
+
+    /// Equals that have had about as much do not wait for each other.
+    fn outranks(self, other: Self) -> bool {
+        let margin = ATTEMPT + self.used / 10;
+        self.priority > other.priority
+            || (self.priority == other.priority && self.used.saturating_add(margin) < other.used)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Use {
+    own: u32,
+    others: u32,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Contention {
+    uses: BTreeMap<Label, Use>,
+    halved_at: Time,
+    /// Another instance's claim, as of the last reply.
+    rival: Option<Rank>,
+    /// This instance's claim, which the store may hold.
+    claim: Option<Rank>,
+    /// The last reply left calls waiting that it had asked for.
+    is_short: bool,
+    active_until: Time,
+    asked_at: Time,
+}
+
+/// One limiter's waiting calls, with the name that its keys begin with.
+pub(super) struct Waiting<'a> {
+    pub name: &'a str,
+    pub lines: Vec<&'a Line>,
+}
+
+fn claim_key(name: &str) -> String {
+    format!("{name}/claim")
+}
+
+fn use_key(name: &str, caller: Label) -> String {
+    format!("{name}/use/{:x}", caller.0)
+}
+
+impl Contention {
+    fn rank(&self, priority: Priority, caller: Label) -> Rank {
+        let used = self.uses.get(&caller).map_or(0, |it| it.own.saturating_add(it.others));
+        Rank { priority, used }
+    }
+
+    pub fn is_outranked(&self, priority: Priority, caller: Label) -> bool {
+        self.rival.is_some_and(|rival| rival.outranks(self.rank(priority, caller)))
+    }
+
+    /// How many of these calls the instance should ask the store for.
+    pub fn deserving(&self, lines: &[Line]) -> usize {
+        lines.iter().filter(|it| !self.is_outranked(it.priority, it.caller)).map(Line::len).sum()
+    }
+
+    fn use_of(&mut self, caller: Label) -> Option<&mut Use> {
+        let has_room = self.uses.len() < MAX_COUNTED || self.uses.contains_key(&caller);
+        has_room.then(|| self.uses.entry(caller).or_default())
+    }
+
+    pub fn on_send(&mut self, caller: Label, now: Time) {
+        if now < self.active_until
+            && let Some(used) = self.use_of(caller)
+        {
+            used.own = used.own.saturating_add(ATTEMPT);
+        }
+    }
+
+    /// A call has begun to wait. A fleet whose callers are all alike has nothing to settle.
+    pub fn on_waiting(&mut self, priority: Priority, caller: Label, now: Time) {
+        if priority != Priority::Normal || !caller.is_none() {
+            self.active_until = now + ACTIVE_TIME;
+        }
+    }
+
+    pub fn next_sync(&self, has_waiting: bool, now: Time) -> Time {
+        let is_active = has_waiting && now < self.active_until;
+        if self.claim.is_some() != (is_active && self.is_short) {
+            now
+        } else if is_active {
+            now.max(self.asked_at + RENEWAL)
+        } else {
+            Time::NEVER
+        }
+    }
+
+    fn fade(&mut self, half_life: Duration, now: Time) {
+        let halvings = now.since(self.halved_at).as_nanos() / half_life.as_nanos().max(1);
+        if halvings > 0 {
+            let halvings = halvings.min(31) as u32;
+            self.halved_at = now;
+            self.uses.retain(|_, used| {
+                *used = Use { own: used.own >> halvings, others: used.others >> halvings };
+                used.own > 0 || used.others > 0
+            });
+        }
+    }
+
+    pub fn add_to_request(
+        &mut self,
+        request: &mut SyncRequest,
+        Waiting { name, lines }: Waiting,
+        half_life: Duration,
+        store: &StoreConnection,
+    ) {
+        let now = store.requested_at;
+        let Some(clock) = store.clock.filter(|_| store.is_shared && !store.is_down()) else {
+            return *self = Self::default();
+        };
+        self.fade(half_life, now);
+        for line in &lines {
+            self.on_waiting(line.priority, line.caller, now);
+        }
+        let is_active = !lines.is_empty() && now < self.active_until;
+        let withdrawn = self.claim.take().map(|claim| When::Below(claim.version() + 1));
+        request.facts.extend(withdrawn.map(|when| FactWrite::new(claim_key(name), "", 0, when)));
+        if !is_active {
+            self.rival = None;
+            if self.is_short && !lines.is_empty() && now >= self.asked_at + RENEWAL {
+                self.asked_at = now;
+                request.facts.push(FactWrite::read(claim_key(name)));
+            }
+            return;
+        }
+
+        self.asked_at = now;
+        let mut callers: Vec<_> = lines.iter().map(|line| line.caller).collect();
+        callers.sort();
+        callers.dedup();
+        request.counters.extend(callers.into_iter().take(MAX_STATED).map(|caller| {
+            CounterRequest {
+                key: use_key(name, caller),
+                held: self.use_of(caller).map_or(0, |used| used.own.into()),
+                lasts: half_life + store.pace() * 2,
+                ..CounterRequest::default()
+            }
+        }));
+        let ranks = lines.iter().map(|line| self.rank(line.priority, line.caller));
+        self.claim = ranks.max_by_key(|rank| rank.version()).filter(|_| self.is_short);
+        let until = clock.to_store(now + CLAIM_TIME + store.pace() * 2);
+        request.facts.push(match self.claim {
+            Some(claim) => FactWrite::new(claim_key(name), "", until, When::Below(claim.version())),
+            None => FactWrite::read(claim_key(name)),
+        });
+    }
+
+    /// `is_short` says that calls which it asked for are still without a permit, a slot or tokens.
+    pub fn on_sync_reply(&mut self, name: &str, exchange: Exchange, is_short: bool, now: Time) {
+        self.is_short = is_short;
+        if self.asked_at == Time::ZERO {
+            return;
+        }
+        let key = claim_key(name);
+        let Some((_, written)) = exchange.facts().filter(|(write, _)| write.key == key).last()
+        else {
+            return;
+        };
+        let standing = written.fact.as_ref().filter(|_| !written.won);
+        self.rival = standing.and_then(|fact| Rank::of_version(fact.version));
+        if self.rival.is_some() {
+            self.active_until = now + ACTIVE_TIME;
+        }
+        for (&caller, used) in &mut self.uses {
+            if let Some((asked, reply)) = exchange.counter(&use_key(name, caller), false) {
+                used.others = reply.held.saturating_sub(asked.held).try_into().unwrap_or(u32::MAX);
+            }
+        }
+    }
+}

@@ -35,7 +35,8 @@ enum Kind {
 pub fn facts((state, outages, notices): Found) -> Vec<FactWrite> {
     let mut facts = BTreeMap::new();
     let mut add = |route: &str, notice, moment| {
-        let envelope = Envelope { author: 0, route: RouteId::of(route), notice };
+        let envelope =
+            Envelope { author: 0, route: RouteId::of(route), host: Default::default(), notice };
         facts.insert(envelope.key(), envelope.write(moment, When::MISSING));
     };
     for (route, since, probe_at, confirmed) in outages {

@@ -142,6 +142,7 @@ rules! {
     "spend-spent" => spend_spent {}
     "unpriced" => unpriced { clear_after: duration(positive_duration) }
     "agent-loop" => agent_loop { clear_after: duration(positive_duration) }
+    "too-many-labels" => too_many_labels { clear_after: duration(positive_duration) }
 }
 
 fn share(text: &str) -> Result<Percent, Invalid> {

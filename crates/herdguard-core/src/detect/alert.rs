@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use super::Names;
+use super::{EachLimit, Suspect};
 use crate::call::{Trip, Unpriced};
 use crate::limits::Usage;
-use crate::policy::Money;
-use crate::policy::RouteId;
+use crate::policy::{LabelKind, Money, RouteId};
 use crate::time::Time;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,10 +27,11 @@ pub enum Rule {
     SpendSpent,
     Unpriced,
     AgentLoop,
+    TooManyLabels,
 }
 
 impl Rule {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 18] = [
         Self::RetryWaves,
         Self::RunawayLoop,
         Self::RateSpike,
@@ -49,6 +49,7 @@ impl Rule {
         Self::SpendSpent,
         Self::Unpriced,
         Self::AgentLoop,
+        Self::TooManyLabels,
     ];
 
     /// The spelling in the configuration and in reports.
@@ -71,6 +72,7 @@ impl Rule {
             Self::SpendSpent => "spend-spent",
             Self::Unpriced => "unpriced",
             Self::AgentLoop => "agent-loop",
+            Self::TooManyLabels => "too-many-labels",
         }
     }
 }
@@ -201,25 +203,33 @@ pub enum Evidence {
         /// The `loops.agent_repeats` in force.
         limit: Option<u32>,
     },
+    /// `breaker-open`, on an upstream of many hosts.
+    HostsDown {
+        hosts: usize,
+        /// The first few.
+        named: Vec<String>,
+        refused: u64,
+        lasted: Duration,
+    },
+    /// `quota-spent` or `spend-spent`, for a limit in `each`.
+    EachSpent {
+        limit: EachLimit,
+        /// How many labels have had a call refused, up to 1,000, and the first few.
+        labels: usize,
+        named: Vec<String>,
+        refused: u64,
+    },
+    TooManyLabels {
+        kind: LabelKind,
+        /// Those that shared one allowance.
+        calls: u64,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Cost {
     pub amount: Money,
     pub currency: Option<String>,
-}
-
-/// A request that an alert is about.
-#[derive(Debug, Clone)]
-pub(super) struct Suspect {
-    request: String,
-    caller: Option<String>,
-}
-
-impl Suspect {
-    pub fn of(names: &dyn Names) -> Self {
-        Self { request: names.request(), caller: names.caller() }
-    }
 }
 
 impl Alert {
@@ -240,7 +250,10 @@ impl Evidence {
             Self::RunawayLoop { .. } => Rule::RunawayLoop,
             Self::RateSpike { .. } => Rule::RateSpike,
             Self::Timeouts { .. } => Rule::Timeouts,
-            Self::BreakerOpen { .. } => Rule::BreakerOpen,
+            Self::BreakerOpen { .. } | Self::HostsDown { .. } => Rule::BreakerOpen,
+            Self::EachSpent { limit, .. } if limit.currency.is_some() => Rule::SpendSpent,
+            Self::EachSpent { .. } => Rule::QuotaSpent,
+            Self::TooManyLabels { .. } => Rule::TooManyLabels,
             Self::BudgetEmpty { .. } => Rule::BudgetEmpty,
             Self::QuotaPace { usage, .. } if usage.quota.currency.is_some() => Rule::SpendPace,
             Self::QuotaLow { usage } if usage.quota.currency.is_some() => Rule::SpendLow,

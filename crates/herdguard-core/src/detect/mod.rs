@@ -9,6 +9,9 @@ mod board;
 mod breaker_open;
 mod budget_empty;
 mod downtime;
+mod hosts_down;
+mod labels;
+mod names;
 mod out_of_credit;
 mod quotas;
 mod rate_spike;
@@ -22,10 +25,12 @@ mod unpriced;
 
 use std::time::Duration;
 
-use self::alert::Suspect;
 pub use self::alert::{Alert, Change, Cost, Evidence, Rule};
 use self::board::Board;
 pub use self::board::MAX_FIRING;
+pub use self::labels::EachLimit;
+pub use self::names::Names;
+use self::names::{NameLanes, NameSuspect, Suspect};
 pub use self::rate_spike::Baseline;
 pub use self::runaway_loop::MAX_LOOPS;
 use self::runaway_loop::{Sighting, Sign};
@@ -40,44 +45,6 @@ use crate::policy::{
 };
 use crate::time::Time;
 
-type NameSuspect<'a> = &'a dyn Fn() -> Suspect;
-
-/// Names some lanes, if the call that set an event off is on one of them.
-type NameLanes<'a> = &'a dyn Fn(LaneSet) -> Option<String>;
-
-/// Gives names to the call that set an event off. It is asked only about a suspect.
-pub trait Names {
-    fn request(&self) -> String;
-
-    /// The lanes that share these parts of the call's lane.
-    fn lanes(&self, lanes: LaneSet) -> Option<String>;
-
-    /// Who sent it.
-    fn caller(&self) -> Option<String> {
-        None
-    }
-
-    fn model(&self) -> Option<&str> {
-        None
-    }
-
-    /// The tools that its agent keeps calling.
-    fn tools(&self) -> Option<&str> {
-        None
-    }
-}
-
-/// A label alone, for events that have no lanes.
-impl<F: Fn() -> String> Names for F {
-    fn request(&self) -> String {
-        self()
-    }
-
-    fn lanes(&self, _: LaneSet) -> Option<String> {
-        None
-    }
-}
-
 /// All the detectors, for one upstream.
 #[derive(Debug)]
 pub struct Detectors {
@@ -89,6 +56,8 @@ pub struct Detectors {
     loops: runaway_loop::Detector,
     spike: rate_spike::Detector,
     quotas: quotas::Detector,
+    labels: labels::Detector,
+    hosts: hosts_down::Detector,
     store: store_down::Detector,
     board: Board,
 }
@@ -146,6 +115,8 @@ impl Detectors {
             loops: Default::default(),
             spike: Default::default(),
             quotas: Default::default(),
+            labels: Default::default(),
+            hosts: Default::default(),
             store: Default::default(),
             board: Board::default(),
         };
@@ -194,6 +165,9 @@ impl Detectors {
         self.routes.shrink_to_fit();
 
         self.loops.retain_routes(|id| policy.route_ids().any(|known| known == id));
+        self.hosts.retain_routes(|id| {
+            policy.route_ids().any(|known| known == id) && policy.calls_on(id).breaker.is_some()
+        });
         forget_unless(thresholds.retry_waves.is_some(), &mut self.waves);
         forget_unless(thresholds.runaway_loop.is_some(), &mut self.loops);
         // Its counts are kept in slots that are cut from the window.
@@ -214,6 +188,7 @@ impl Detectors {
         let label = &|| Suspect::of(names);
         let is_among = |lanes: LaneSet| event.lane.is_some_and(|lane| lanes.contains(lane));
         let name_lanes = &|lanes| if is_among(lanes) { names.lanes(lanes) } else { None };
+        let host = Some((event.route, event.host)).filter(|_| !event.host.is_none());
         let mut sign = None;
         match event.kind {
             EventKind::Offered { repeat } => {
@@ -252,6 +227,26 @@ impl Detectors {
                 match refusal.reason {
                     // The total has detectors of its own.
                     Reason::Spend { id, .. } if id.scope == Scope::Total => {}
+                    Reason::Quota {
+                        id: LimitId { scope: Scope::Each(kind), per, .. },
+                        limit,
+                        ..
+                    } => {
+                        self.labels.on_spent(
+                            EachLimit { kind, per, limit, currency: None },
+                            at,
+                            names,
+                        );
+                    }
+                    Reason::Spend {
+                        id: LimitId { scope: Scope::Each(kind), per, .. },
+                        limit,
+                        currency,
+                        ..
+                    } => {
+                        let limit = EachLimit { kind, per, limit, currency: Some(currency) };
+                        self.labels.on_spent(limit, at, names);
+                    }
                     Reason::Quota { id, .. } | Reason::Spend { id, .. } => {
                         self.quotas.on_refusal(id);
                     }
@@ -260,15 +255,20 @@ impl Detectors {
                     Reason::Store => self.store.on_refusal(),
                     Reason::ManualPause | Reason::Unlabelled(_) => {}
                     Reason::BreakerOpen | Reason::Recovering => {
-                        route.breaker.on_refusal(event.lane, name_lanes);
+                        match host {
+                            Some(host) => self.hosts.on_refusal(host, names),
+                            None => route.breaker.on_refusal(event.lane, name_lanes),
+                        }
                         self.waves.on_failure(at);
                     }
                     _ => self.waves.on_failure(at),
                 }
                 let held = matches!(refusal.reason, Reason::Loop { .. });
+                let is_down = route.breaker.is_open(event.lane)
+                    || host.is_some_and(|it| self.hosts.is_open(it));
                 sign = Some(Sign::Refused {
                     failed: !matches!(refusal.reason, Reason::Repeats { .. }),
-                    singled_out: held && !route.breaker.is_open(event.lane),
+                    singled_out: held && !is_down,
                 });
             }
             EventKind::Charged(bill) => {
@@ -284,10 +284,15 @@ impl Detectors {
                     route.budget.on_denial(at, rule);
                 }
             }
-            EventKind::BreakerOpened { lanes, trip } => {
-                route.breaker.on_open(at, lanes, trip, name_lanes)
-            }
-            EventKind::BreakerClosed { lanes, .. } => route.breaker.on_close(at, lanes),
+            EventKind::BreakerOpened { lanes, trip } => match host {
+                Some(host) => self.hosts.on_open(host, at, names),
+                None => route.breaker.on_open(at, lanes, trip, name_lanes),
+            },
+            EventKind::BreakerClosed { lanes, .. } => match host {
+                Some(host) => self.hosts.on_close(host, at),
+                None => route.breaker.on_close(at, lanes),
+            },
+            EventKind::TooManyLabels(kind) => self.labels.on_overflow(kind, at, names),
             EventKind::OutOfCredit if rules.out_of_credit.is_some() => {
                 route.credit.on_response(at, label);
             }
@@ -358,6 +363,8 @@ impl Detectors {
             }
         }
         self.quotas.tick(now, quotas, rules, board);
+        self.labels.tick(now, rules, board);
+        self.hosts.tick(now, rules.breaker_open.as_ref(), board);
         self.store.tick(now, rules.store_down.as_ref(), board);
         board.take_changes()
     }

@@ -29,6 +29,7 @@ pub struct Thresholds {
     pub spend_spent: Option<QuotaSpent>,
     pub unpriced: Option<Unpriced>,
     pub agent_loop: Option<AgentLoop>,
+    pub too_many_labels: Option<TooManyLabels>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -137,10 +138,15 @@ pub struct AgentLoop {
     pub clear_after: Duration,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TooManyLabels {
+    pub clear_after: Duration,
+}
+
 impl Thresholds {
     /// The rules that watch a limit over all upstreams. Each upstream has the rest for itself.
     pub fn for_total(mut self) -> Self {
-        let kept = [Rule::SpendPace, Rule::SpendLow, Rule::SpendSpent];
+        let kept = [Rule::SpendPace, Rule::SpendLow, Rule::SpendSpent, Rule::TooManyLabels];
         Rule::ALL.into_iter().filter(|it| !kept.contains(it)).for_each(|it| self.switch_off(it));
         self
     }
@@ -164,6 +170,7 @@ impl Thresholds {
             Rule::SpendSpent => self.spend_spent = None,
             Rule::Unpriced => self.unpriced = None,
             Rule::AgentLoop => self.agent_loop = None,
+            Rule::TooManyLabels => self.too_many_labels = None,
         }
     }
 }
@@ -188,6 +195,7 @@ impl Default for Thresholds {
             spend_spent: Some(QuotaSpent::default()),
             unpriced: Some(Unpriced::default()),
             agent_loop: Some(AgentLoop::default()),
+            too_many_labels: Some(TooManyLabels::default()),
         }
     }
 }
@@ -275,5 +283,11 @@ impl Default for Unpriced {
 impl Default for AgentLoop {
     fn default() -> Self {
         Self { clear_after: secs(60) }
+    }
+}
+
+impl Default for TooManyLabels {
+    fn default() -> Self {
+        Self { clear_after: secs(5 * 60) }
     }
 }

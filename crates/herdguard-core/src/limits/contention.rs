@@ -1,8 +1,9 @@
 //! Priority and fair shares across a fleet.
 //!
 //! The store grants a rate's permits and a limit's slots to whichever instance asks first. So an
-//! instance that is short *claims* the limit for its most deserving caller, in a fact that only a
-//! better claim replaces. The other instances ask for nothing on behalf of callers that the claim
+//! instance that is short *claims* the limit for its most deserving caller, in a fact for that priority
+//! which only a better claim replaces.
+//! The other instances ask for nothing on behalf of callers that the claim
 //! outranks, until it is withdrawn. The claimant takes all that comes free, so nothing lies idle.
 //!
 //! A caller ranks by its priority, and then by how little it has lately had over the whole fleet.
@@ -46,9 +47,8 @@ impl Rank {
         (self.priority as u64 + 1) << 32 | u64::from(u32::MAX - self.used)
     }
 
-    fn of_version(version: u64) -> Option<Self> {
-        let priority = Priority::ALL.into_iter().find(|&it| it as u64 + 1 == version >> 32)?;
-        Some(Self { priority, used: u32::MAX - version as u32 })
+    fn of_version(priority: Priority, version: u64) -> Self {
+        Self { priority, used: u32::MAX - version as u32 }
     }
 
     /// Equals that have had about as much do not wait for each other.
@@ -73,10 +73,12 @@ pub(super) struct Contention {
     rival: Option<Rank>,
     /// This instance's claim, which the store may hold.
     claim: Option<Rank>,
-    /// The last reply left calls waiting that it had asked for.
+    /// The last reply left calls waiting.
     is_short: bool,
     active_until: Time,
+    /// When it last read the claims, and whether the sync in progress does.
     asked_at: Time,
+    is_asking: bool,
 }
 
 /// One limiter's waiting calls, with the name that its keys begin with.
@@ -85,8 +87,8 @@ pub(super) struct Waiting<'a> {
     pub lines: Vec<&'a Line>,
 }
 
-fn claim_key(name: &str) -> String {
-    format!("{name}/claim")
+fn claim_key(name: &str, priority: Priority) -> String {
+    format!("{name}/claim/{}", priority.name())
 }
 
 fn use_key(name: &str, caller: Label) -> String {
@@ -167,14 +169,14 @@ impl Contention {
             self.on_waiting(line.priority, line.caller, now);
         }
         let is_active = !lines.is_empty() && now < self.active_until;
-        let withdrawn = self.claim.take().map(|claim| When::Below(claim.version() + 1));
-        request.facts.extend(withdrawn.map(|when| FactWrite::new(claim_key(name), "", 0, when)));
-        if !is_active {
+        if let Some(claim) = self.claim.take() {
+            let when = When::Below(claim.version() + 1);
+            request.facts.push(FactWrite::new(claim_key(name, claim.priority), "", 0, when));
+        }
+        let looks = self.is_short && !lines.is_empty() && now >= self.asked_at + RENEWAL;
+        self.is_asking = is_active || looks;
+        if !self.is_asking {
             self.rival = None;
-            if self.is_short && !lines.is_empty() && now >= self.asked_at + RENEWAL {
-                self.asked_at = now;
-                request.facts.push(FactWrite::read(claim_key(name)));
-            }
             return;
         }
 
@@ -182,36 +184,39 @@ impl Contention {
         let mut callers: Vec<_> = lines.iter().map(|line| line.caller).collect();
         callers.sort();
         callers.dedup();
-        request.counters.extend(callers.into_iter().take(MAX_STATED).map(|caller| {
-            CounterRequest {
-                key: use_key(name, caller),
-                held: self.use_of(caller).map_or(0, |used| used.own.into()),
-                lasts: half_life + store.pace() * 2,
-                ..CounterRequest::default()
-            }
+        callers.truncate(if is_active { MAX_STATED } else { 0 });
+        request.counters.extend(callers.into_iter().map(|caller| CounterRequest {
+            key: use_key(name, caller),
+            held: self.use_of(caller).map_or(0, |used| used.own.into()),
+            lasts: half_life + store.pace() * 2,
+            ..CounterRequest::default()
         }));
         let ranks = lines.iter().map(|line| self.rank(line.priority, line.caller));
-        self.claim = ranks.max_by_key(|rank| rank.version()).filter(|_| self.is_short);
+        self.claim = ranks.max_by_key(|rank| rank.version()).filter(|_| is_active && self.is_short);
         let until = clock.to_store(now + CLAIM_TIME + store.pace() * 2);
-        request.facts.push(match self.claim {
-            Some(claim) => FactWrite::new(claim_key(name), "", until, When::Below(claim.version())),
-            None => FactWrite::read(claim_key(name)),
-        });
+        request.facts.extend(Priority::ALL.map(|priority| {
+            let key = claim_key(name, priority);
+            match self.claim.filter(|claim| claim.priority == priority) {
+                Some(claim) => FactWrite::new(key, "", until, When::Below(claim.version())),
+                None => FactWrite::read(key),
+            }
+        }));
     }
 
-    /// `is_short` says that calls which it asked for are still without a permit, a slot or tokens.
+    /// `is_short` says that calls are still without a permit, a slot or tokens.
     pub fn on_sync_reply(&mut self, name: &str, exchange: Exchange, is_short: bool, now: Time) {
         self.is_short = is_short;
-        if self.asked_at == Time::ZERO {
+        if !std::mem::take(&mut self.is_asking) {
             return;
         }
-        let key = claim_key(name);
-        let Some((_, written)) = exchange.facts().filter(|(write, _)| write.key == key).last()
-        else {
-            return;
-        };
-        let standing = written.fact.as_ref().filter(|_| !written.won);
-        self.rival = standing.and_then(|fact| Rank::of_version(fact.version));
+        self.rival = Priority::ALL.into_iter().find_map(|priority| {
+            let key = claim_key(name, priority);
+            let (_, written) = exchange.facts().filter(|(write, _)| write.key == key).last()?;
+            Some(Rank::of_version(
+                priority,
+                written.fact.as_ref().filter(|_| !written.won)?.version,
+            ))
+        });
         if self.rival.is_some() {
             self.active_until = now + ACTIVE_TIME;
         }

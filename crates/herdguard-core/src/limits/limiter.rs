@@ -410,13 +410,14 @@ impl Limiter {
         drifts.filter(|&(_, drift)| drift > 0).collect()
     }
 
-    /// Whether the store has left waiting any of the calls that it was asked on behalf of.
+    /// Whether the store has left waiting any calls that it could serve.
     fn is_short(&self, exchange: Exchange, now: Time) -> bool {
         let lacks_permit = |last| {
             let mut leases = self.rates.iter().filter_map(|rate| rate.fleet.as_ref());
             leases.any(|lease| matches!(lease.next_permit(now, last), NextPermit::NotBefore(_)))
         };
-        self.contention.deserving(self.rate_queue.lines()).checked_sub(1).is_some_and(lacks_permit)
+        self.rate_queue.len().checked_sub(1).is_some_and(lacks_permit)
+            || self.contested_queues().any(|it| self.contention.deserving(it.lines()) < it.len())
             || self.concurrency.was_denied()
             || self.token_rates.iter().any(|rate| rate.was_denied(exchange))
     }

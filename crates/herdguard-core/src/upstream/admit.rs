@@ -43,9 +43,7 @@ impl Upstream {
     /// Stops a call that is asking for admission, as a limit over all upstreams has refused it.
     pub fn refuse(&mut self, call: &mut Call, refusal: Refusal, now: Time) -> Step {
         let Refusal { mut reason, wait, scope, .. } = refusal;
-        if let Reason::Spend { id, .. } = &mut reason
-            && id.scope == Scope::Upstream
-        {
+        if let Reason::Spend { id, .. } = &mut reason {
             id.scope = Scope::Total;
         }
         let decision = Decision::refusal(call, reason, wait.map(|wait| now + wait));

@@ -178,6 +178,25 @@ impl Caller {
         self.with(|request| request.route = RouteId::of(name))
     }
 
+    /// From a caller that `callers` lists.
+    pub fn by(self, caller: &str, priority: Priority) -> Self {
+        self.with(|request| {
+            let (caller, is_listed) = (Label::of(caller), true);
+            request.labels = Labels { caller, priority, is_listed, ..request.labels };
+        })
+    }
+
+    pub fn labelled(self, kind: LabelKind, number: u64) -> Self {
+        let label = Label::of(&number.to_string());
+        self.with(|request| match kind {
+            LabelKind::Job => request.labels.job = label,
+            LabelKind::Tenant => request.labels.tenant = label,
+            LabelKind::Credential => request.credential = Credential(number + 2),
+            LabelKind::Host => request.labels.host = label,
+            LabelKind::Caller => request.labels.caller = label,
+        })
+    }
+
     pub fn giving_up(self, after: Duration) -> Self {
         Self { gives_up: Some(after), ..self }
     }

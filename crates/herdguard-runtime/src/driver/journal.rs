@@ -76,6 +76,7 @@ impl Journal {
             EventKind::Repeating { .. } => ("repeating", 10),
             EventKind::ProviderPaused { .. } => ("provider-paused", 1),
             EventKind::OutOfCredit => ("out-of-credit", 1),
+            EventKind::TooManyLabels(_) => ("too-many-labels", 1),
             EventKind::ManualPause { .. } => ("manual-pause", 20),
             EventKind::Drift { .. } => ("drift", 1),
             EventKind::StoreDown => ("store-down", 5),

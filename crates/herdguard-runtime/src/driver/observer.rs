@@ -204,11 +204,16 @@ impl Subject {
 }
 
 impl Context<'_> {
-    /// `courier`, or `courier/reserve` for an event on a route.
+    /// `courier`, or `courier/reserve` for an event on a route. One of many hosts follows in
+    /// brackets.
     pub fn place(&self, event: &Event) -> String {
-        match self.policy.route(event.route) {
+        let place = match self.policy.route(event.route) {
             Some(route) => format!("{}/{}", self.upstream, route.name),
             None => self.upstream.to_owned(),
+        };
+        match self.name(LabelKind::Host).filter(|_| !event.host.is_none()) {
+            Some(host) => format!("{place} ({host})"),
+            None => place,
         }
     }
 
@@ -228,6 +233,10 @@ impl Names for Context<'_> {
 
     fn caller(&self) -> Option<String> {
         self.subject?.identity()?.describe()
+    }
+
+    fn name(&self, kind: LabelKind) -> Option<&str> {
+        self.subject?.name(kind)
     }
 
     fn model(&self) -> Option<&str> {

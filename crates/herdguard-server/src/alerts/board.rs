@@ -82,6 +82,7 @@ impl Watch {
             Some(Rule::StoreDown) => rules.store_down.map(|it| it.after + it.clear_after),
             Some(Rule::Unpriced) => rules.unpriced.map(|rule| rule.clear_after),
             Some(Rule::AgentLoop) => rules.agent_loop.map(|rule| rule.clear_after),
+            Some(Rule::TooManyLabels) => rules.too_many_labels.map(|rule| rule.clear_after),
             // Without its store, nothing is known of a quota.
             Some(
                 Rule::QuotaPace

@@ -9,6 +9,7 @@ mod board;
 mod channels;
 mod fleet;
 mod grouper;
+mod label_words;
 mod message;
 mod money_words;
 mod notifier;

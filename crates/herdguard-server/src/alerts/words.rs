@@ -3,8 +3,8 @@
 use herdguard_core::detect::{Cost, Evidence};
 use herdguard_core::{Trip, Usage};
 
-use super::money_words;
 use super::wording::{Words, counted, minute, money, span, words};
+use super::{label_words, money_words};
 
 const MAX_DETAIL: usize = 300;
 
@@ -28,6 +28,13 @@ pub fn describe(evidence: &Evidence, upstream: &str) -> Words {
         Evidence::AgentLoop { tools, repeats, refused, is_polling, limit, .. } => {
             money_words::agent_loop(tools, (*repeats, *refused), *is_polling, *limit)
         }
+        Evidence::HostsDown { hosts, named, refused, lasted } => {
+            label_words::hosts_down(*hosts, named, *refused, *lasted)
+        }
+        Evidence::EachSpent { limit, labels, named, refused } => {
+            label_words::spent(*limit, *labels, named, *refused)
+        }
+        Evidence::TooManyLabels { kind, calls } => label_words::too_many(*kind, *calls),
         Evidence::RetryWaves { waves, period, peak, .. } => words(
             format!(
                 "Callers retried in step: {waves} waves, {:.1}s apart, of up to {peak} calls.",

@@ -2,14 +2,17 @@
 
 mod breaker;
 mod crashes;
+mod each;
 mod faults;
 mod handover;
+mod hosts;
 mod lanes;
 mod quotas;
 mod rates;
 mod restarts;
 mod rig;
 mod scale;
+mod shares;
 mod sharing;
 mod spend;
 mod standby;

@@ -24,6 +24,14 @@ impl Callers {
     pub fn named(&self, name: &str) -> Option<&CallerConfig> {
         self.listed.iter().find(|caller| caller.name == name)
     }
+
+    /// Whether some callers have tokens, and a call with none of those can reach no upstream.
+    pub fn need_token(&self) -> bool {
+        let is_shut = |caller: &CallerConfig| caller.upstreams.as_ref().is_some_and(Vec::is_empty);
+        let mut all = self.listed.iter().chain([&self.default]);
+        self.listed.iter().any(|caller| caller.token.is_some())
+            && all.all(|caller| caller.token.is_some() || is_shut(caller))
+    }
 }
 
 impl CallerConfig {

@@ -1,11 +1,20 @@
-//! `${VAR}` in a value. It is expanded after parsing, so a variable cannot add YAML of its own.
+//! `${VAR}` and `${file:PATH}` in a value. They are expanded after parsing, so neither can add YAML
+//! of its own.
+
+use std::path::Path;
 
 use super::fault::Fault;
+use super::secret_file;
 
 /// Room for any token, while many references to a long variable cannot fill the memory.
 const MAX_BYTES: usize = 8 << 10;
 
-pub(super) fn expand(text: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<String, Fault> {
+/// A relative path starts from `folder`.
+pub(super) fn expand(
+    text: &str,
+    folder: &Path,
+    env: &dyn Fn(&str) -> Option<String>,
+) -> Result<String, Fault> {
     let mut expanded = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
@@ -15,7 +24,13 @@ pub(super) fn expand(text: &str, env: &dyn Fn(&str) -> Option<String>) -> Result
             continue;
         }
         let (reference, after) = after.split_once('}').ok_or_else(malformed)?;
-        expanded.extend([before, &look_up(reference, env)?]);
+        // `${file:-x}` is the variable `file`, with a default.
+        let value = match reference.strip_prefix("file:").filter(|name| !name.starts_with('-')) {
+            Some(name) if name.trim().is_empty() || name.contains("${") => Err(malformed()),
+            Some(name) => secret_file::read(folder, name.trim()),
+            None => look_up(reference, env),
+        };
+        expanded.extend([before, &value?]);
         check_length(expanded.len())?;
         rest = after;
     }
@@ -46,8 +61,10 @@ fn look_up(reference: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<Stri
 }
 
 fn malformed() -> Fault {
-    Fault::new("invalid-value", "`${` does not start a variable here")
-        .help("write `${NAME}` or `${NAME:-default}`, or `$${` for the characters themselves")
+    Fault::new("invalid-value", "`${` does not start a variable here").help(
+        "write `${NAME}`, `${NAME:-default}` or `${file:PATH}`, or `$${` for the characters \
+         themselves",
+    )
 }
 
 fn check_length(bytes: usize) -> Result<(), Fault> {
@@ -68,7 +85,7 @@ mod tests {
             "NESTED" => Some("${A}".to_owned()),
             _ => None,
         };
-        expand(text, &env).map_err(|fault| fault.rule)
+        expand(text, Path::new(""), &env).map_err(|fault| fault.rule)
     }
 
     #[test]
@@ -78,6 +95,7 @@ mod tests {
             ("${A:-2} ${B:-2} ${EMPTY:-2} ${B:-}${EMPTY}", "1 2 2 "),
             ("$${A} $A $$ ${A}", "${A} $A $$ 1"),
             ("${NESTED}", "${A}"),
+            ("${file:-x} $${file:x}", "x ${file:x}"),
         ] {
             assert_eq!(expanded(text).as_deref(), Ok(result));
         }
@@ -86,7 +104,9 @@ mod tests {
     #[test]
     fn a_broken_or_unset_reference_is_refused() {
         assert_eq!(expanded("${B}"), Err("unset-variable"));
-        for text in ["${A", "${}", "${1}", "${A B}", "${A:2}", "${B:-${A}}"] {
+        for text in
+            ["${A", "${}", "${1}", "${A B}", "${A:2}", "${B:-${A}}", "${file:}", "${file:${A}}"]
+        {
             assert_eq!(expanded(text), Err("invalid-value"), "{text}");
         }
         assert_eq!(expanded(&"${NESTED}".repeat(3000)), Err("too-large"));

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use ipnet::IpNet;
+use url::Url;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Hosts {
@@ -23,7 +24,20 @@ pub enum HostPattern {
     Exact(String),
 }
 
+impl fmt::Display for Hosts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let patterns: Vec<_> = self.patterns.iter().map(ToString::to_string).collect();
+        f.write_str(&patterns.join(", "))
+    }
+}
+
 impl HostPattern {
+    /// Whether it matches the URL's host, other than by matching every host.
+    pub(crate) fn names(&self, url: &Url) -> bool {
+        let host = url.host_str().unwrap_or_default();
+        *self != Self::Any && self.matches(host.trim_matches(['[', ']', '.']))
+    }
+
     /// `host` is spelled as the pattern's name is.
     pub fn matches(&self, host: &str) -> bool {
         match self {

@@ -27,6 +27,7 @@ mod outbound_proxy;
 mod reader;
 mod schema;
 mod secret;
+mod secret_file;
 mod secret_spans;
 mod sections;
 mod shown;
@@ -51,7 +52,9 @@ pub use outbound_proxy::OutboundProxy;
 use reader::{Dialect, Reader};
 pub use schema::schema;
 pub use secret::Secret;
-pub use sections::{proxy_url, show_policy, show_price, show_spend, show_usage};
+pub use sections::{
+    proxy_url, show_caller, show_each, show_policy, show_price, show_spend, show_usage,
+};
 pub use shown::Shown;
 use source::Source;
 pub use spelling::{Spelled, nearest};
@@ -109,12 +112,28 @@ pub fn load_admin_address(
     load_part(path, env, sections::admin_address)
 }
 
-/// The file's `auth.token`, if it has one.
+/// The token that opens the admin API: the file's `auth.admin_token`, or else its `auth.token`.
 pub fn load_admin_token(
     path: &Path,
     env: &dyn Fn(&str) -> Option<String>,
 ) -> Result<Option<Secret>, ConfigError> {
     load_part(path, env, sections::admin_token)
+}
+
+/// The file's `auth.token`, if it has one.
+pub fn load_caller_token(
+    path: &Path,
+    env: &dyn Fn(&str) -> Option<String>,
+) -> Result<Option<Secret>, ConfigError> {
+    load_part(path, env, sections::caller_token)
+}
+
+/// The file's `listen_tls.cert_file`, if it has one. The key need not be readable.
+pub fn load_listen_tls(
+    path: &Path,
+    env: &dyn Fn(&str) -> Option<String>,
+) -> Result<Option<PathBuf>, ConfigError> {
+    load_part(path, env, sections::listen_certificate)
 }
 
 /// An operator's shell seldom has all of the service's variables, so the rest goes unchecked.

@@ -23,7 +23,8 @@ pub struct Config {
     /// The configuration file, unless a flag or a variable gives `listen` or `admin`. Only one guard
     /// at a time can run from such a file, so it identifies the guard even if both addresses change.
     pub identifying_file: Option<PathBuf>,
-    /// What callers and the admin API's users must present, if anything.
+    /// What a caller with no token of its own must present, if anything. Without an `admin_token`,
+    /// so must the admin API's users.
     pub token: Option<Secret>,
     /// If it is set, no other token opens the admin API.
     pub admin_token: Option<Secret>,
@@ -145,9 +146,10 @@ pub struct UpstreamConfig {
 }
 
 impl UpstreamConfig {
-    /// The URL for reports and logs, less any path segment that looks like an API key.
+    /// The URL for reports and logs, less any path segment that looks like an API key. With
+    /// `hosts`, it is the patterns.
     pub fn display_url(&self) -> String {
-        display_url(&self.url)
+        self.hosts.as_ref().map_or_else(|| display_url(&self.url), Hosts::to_string)
     }
 }
 

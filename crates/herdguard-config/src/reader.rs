@@ -94,12 +94,17 @@ impl<'a> Reader<'a> {
         self.faults
     }
 
+    /// Whether no more mistakes will be shown, so that a costly suggestion is of no use.
+    pub(crate) fn is_full(&self) -> bool {
+        self.mistakes.len() >= MAX_MISTAKES
+    }
+
     pub fn report(&mut self, fault: Fault) {
         self.faults += 1;
         // A mistake in `defaults` or under an anchor is met once for each upstream that uses it.
         let line = fault.span.map(|span| self.source.line_of(span));
         let seen = self.mistakes.iter().any(|old| old.line == line && old.message == fault.message);
-        if !seen && self.mistakes.len() < MAX_MISTAKES {
+        if !seen && !self.is_full() {
             self.mistakes.push(self.source.locate(fault));
         } else {
             self.cut_short |= !seen;
@@ -161,7 +166,9 @@ impl<'a> Reader<'a> {
         let text = match &node.value {
             Value::Text(text) => match self.dialect {
                 // A flag has no span, and the shell has already expanded its variables.
-                Dialect::Config { env, .. } if node.span.is_some() => expand(text, env),
+                Dialect::Config { env, .. } if node.span.is_some() => {
+                    expand(text, self.folder(), env)
+                }
                 _ => Ok(text.clone()),
             },
             Value::Empty => Err(Fault::new("invalid-value", "the value is missing")
@@ -291,7 +298,7 @@ impl<'a> Reader<'a> {
     }
 
     fn unknown_key(&mut self, entry: &Entry, section: &Section) {
-        if self.mistakes.len() >= MAX_MISTAKES {
+        if self.is_full() {
             self.faults += 1;
             self.cut_short = true;
             return;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::fault::Span;
 use crate::yaml::{Entry, Node, Value};
 
-/// Finds what is under the top-level `auth` or `store`, under `headers`, in an alert channel,
+/// Finds what is under the top-level `auth`, `callers` or `store`, under `headers`, in an alert channel,
 /// or under a key that suggests a secret at any level, since wrong indentation can put a token
 /// anywhere.
 pub(crate) fn secret_spans(root: &Node) -> HashSet<Span> {
@@ -16,7 +16,7 @@ pub(crate) fn secret_spans(root: &Node) -> HashSet<Span> {
 
 fn find_secrets(node: &Node, depth: usize, inside: bool, found: &mut HashSet<Span>) {
     let inside = inside
-        || (depth == 1 && ["auth", "store", "proxy"].contains(&&*node.key))
+        || (depth == 1 && ["auth", "callers", "store", "proxy"].contains(&&*node.key))
         || (depth > 2 && &*node.key == "headers");
     match &node.value {
         Value::Empty => {}
@@ -36,7 +36,9 @@ fn find_secrets(node: &Node, depth: usize, inside: bool, found: &mut HashSet<Spa
                 let in_channel = depth == 1
                     && &*node.key == "alerts"
                     && !["rules", "group_interval"].contains(&&*value.key);
-                find_secrets(value, depth + 1, inside || in_channel, found);
+                // These two keys of a caller hold names, which an error has to quote.
+                let holds_names = depth == 2 && ["priority", "upstreams"].contains(&&*value.key);
+                find_secrets(value, depth + 1, (inside && !holds_names) || in_channel, found);
                 if !value.is_empty() {
                     after_secret = value.span.is_some_and(|span| found.contains(&span))
                         || value.written().is_some_and(|text| text.contains("://"));

@@ -27,6 +27,14 @@ impl Shown {
         Self::List(items.iter().map(show).collect())
     }
 
+    pub(crate) fn is_empty_list(&self) -> bool {
+        match self {
+            Self::List(items) => items.is_empty(),
+            Self::Inline(inner) => inner.is_empty_list(),
+            _ => false,
+        }
+    }
+
     pub(crate) fn inline(self) -> Self {
         Self::Inline(Box::new(self))
     }

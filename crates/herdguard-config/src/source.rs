@@ -1,7 +1,7 @@
 //! The text of a configuration, and positions in it.
 
-use std::fs::File;
-use std::io::Read;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::error::{ConfigError, Mistake};
@@ -9,6 +9,16 @@ use super::excerpt::Excerpt;
 use super::fault::{Fault, Span};
 
 const MAX_BYTES: usize = 4 << 20;
+
+/// Opens a file that the configuration names.
+pub(crate) fn open_file(path: &Path) -> io::Result<File> {
+    // The kind comes first, as opening a named pipe would block.
+    if fs::metadata(path)?.is_file() {
+        File::open(path)
+    } else {
+        Err(io::Error::other("not a file"))
+    }
+}
 
 /// The default stands for no file at all.
 #[derive(Default)]

@@ -1,7 +1,8 @@
 //! Settings that are one of a few words, and the nearest word to a misspelt one.
 
 use herdguard_core::policy::{
-    Backoff, Meaning, NonIdempotent, OnEmptyBudget, OnLimit, OnUnpriced, Per, Preset, Profile,
+    Backoff, Meaning, NonIdempotent, OnEmptyBudget, OnLimit, OnUnlabelled, OnUnpriced, Per, Preset,
+    Priority, Profile,
 };
 
 use super::units::Invalid;
@@ -25,7 +26,7 @@ macro_rules! spelled_by_name {
     )*};
 }
 
-spelled_by_name!(Backoff, Meaning, Per, Preset, Profile);
+spelled_by_name!(Backoff, Meaning, Per, Preset, Priority, Profile);
 
 impl Spelled for OnLimit {
     const ALL: &'static [Self] = &[Self::Block, Self::Allow];
@@ -44,6 +45,17 @@ impl Spelled for OnUnpriced {
     fn spelling(self) -> &'static str {
         match self {
             Self::Alert => "alert",
+            Self::Refuse => "refuse",
+        }
+    }
+}
+
+impl Spelled for OnUnlabelled {
+    const ALL: &'static [Self] = &[Self::Allow, Self::Refuse];
+
+    fn spelling(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
             Self::Refuse => "refuse",
         }
     }

@@ -50,6 +50,7 @@ impl WorstCase {
         let (all, routes) = (Traffic::of_upstream(upstream), &upstream.routes);
         let mut cost_per_day = Vec::new();
         all.charge(&upstream.limits.quotas, &mut cost_per_day);
+        all.charge_each(upstream, &mut cost_per_day);
         // The cheapest call that counts is one unit, and free routes come on top of the quota.
         let mut by_quota = all.quota_units();
         for route in routes {
@@ -90,6 +91,7 @@ impl WorstCase {
         let (traffic, mut cost_per_day) = (Traffic::of_route(upstream, route), Vec::new());
         traffic.charge(&upstream.limits.quotas, &mut cost_per_day);
         traffic.charge(&route.limits.quotas, &mut cost_per_day);
+        traffic.charge_each(upstream, &mut cost_per_day);
         if is_priced(&route.calls) {
             let limits = [&route.limits.spend, &upstream.limits.spend, total].concat();
             let spend = traffic.spend(&route.calls, &limits).map(Money::of);
@@ -181,12 +183,25 @@ impl<'a> Traffic<'a> {
 
     fn charge(&self, quotas: &[Quota], charges: &mut Vec<Charge>) {
         for quota in quotas {
-            let Some(overage) = &quota.overage else { continue };
-            let free = quota.on_limit == OnLimit::Block || overage.price == Money::default();
-            let units = if free { Some(0) } else { self.overage(quota) };
-            add(charges, units.map(|units| overage.cost_of(units)), overage.currency.clone());
+            add_overage(charges, quota, self.overage(quota));
         }
     }
+
+    /// Nothing bounds the number of labels, so a limit for each of them bounds no total, and any
+    /// unit may be over some label's limit.
+    fn charge_each(&self, upstream: &UpstreamPolicy, charges: &mut Vec<Charge>) {
+        for quota in upstream.each.iter().flat_map(|each| &each.limits.quotas) {
+            add_overage(charges, quota, self.units_a_day());
+        }
+    }
+}
+
+/// `units` is the most that can be over the limit in a day.
+fn add_overage(charges: &mut Vec<Charge>, quota: &Quota, units: Option<u64>) {
+    let Some(overage) = &quota.overage else { return };
+    let free = quota.on_limit == OnLimit::Block || overage.price == Money::default();
+    let units = if free { Some(0) } else { units };
+    add(charges, units.map(|units| overage.cost_of(units)), overage.currency.clone());
 }
 
 /// In billionths a day. The routes draw on the same limits, so the sum of their own bounds can be

@@ -59,9 +59,13 @@ impl Reviewed<'_> {
         }
     }
 
-    /// Whether it holds for the route's limits or the upstream's.
+    /// Whether it holds for the route's limits or the upstream's, those in `each` included.
     fn has(&self, id: RouteId, is_set: fn(&Limits) -> bool) -> bool {
-        is_set(self.policy.limits_on(id)) || is_set(&self.policy.limits)
+        is_set(self.policy.limits_on(id)) || is_set(&self.policy.limits) || self.each_has(is_set)
+    }
+
+    fn each_has(&self, is_set: fn(&Limits) -> bool) -> bool {
+        self.policy.each.iter().any(|each| is_set(&each.limits))
     }
 
     fn lacks_unit_price(&self, id: RouteId) -> bool {
@@ -106,7 +110,11 @@ impl Reviewed<'_> {
 
     /// For a `meter` that counts no tokens.
     fn check_other_meter(&self, reader: &mut Reader, id: RouteId, node: &Node) {
-        if !self.policy.limits_on(id).tokens.is_empty() {
+        let has_tokens = |limits: &Limits| !limits.tokens.is_empty();
+        // A route may leave the upstream's limits, and so those of its `each`, by its own `meter`.
+        if has_tokens(self.policy.limits_on(id))
+            || (id == RouteId::NONE && self.each_has(has_tokens))
+        {
             let message = "this `meter` counts no tokens, so `tokens` would do nothing";
             let help = "write `meter: auto`, or remove `tokens`";
             reader.report_at(node, Fault::new("conflict", message).help(help));
@@ -131,13 +139,17 @@ fn has_spend(upstream: &UpstreamConfig) -> bool {
 
 /// Warns of an upstream that reaches a capped one's API with no cap. `urls` go with `upstreams`.
 pub(super) fn warn_of_twins(reader: &mut Reader, upstreams: &[UpstreamConfig], urls: &[&Node]) {
-    let capped: HashMap<_, _> =
-        upstreams.iter().filter(|it| has_spend(it)).map(|it| (it.url.origin(), it)).collect();
-    for (upstream, at) in upstreams.iter().zip(urls) {
+    let (by_pattern, by_url): (Vec<_>, Vec<_>) =
+        upstreams.iter().filter(|it| has_spend(it)).partition(|it| it.hosts.is_some());
+    let by_url: HashMap<_, _> = by_url.into_iter().map(|it| (it.url.origin(), it)).collect();
+    for (upstream, at) in upstreams.iter().zip(urls).filter(|(it, _)| it.hosts.is_none()) {
         let is_open = !has_spend(upstream) && !upstream.policy.calls.metering.is_under_spend;
         let leads_to = |twin: &&&UpstreamConfig| twin.url.path().starts_with(upstream.url.path());
-        if let Some(twin) = capped.get(&upstream.url.origin()).filter(leads_to).filter(|_| is_open)
-        {
+        let covers = |twin: &&&UpstreamConfig| {
+            twin.hosts.iter().flat_map(|it| &it.patterns).any(|it| it.names(&upstream.url))
+        };
+        let twin = by_url.get(&upstream.url.origin()).filter(leads_to);
+        if is_open && let Some(twin) = twin.or_else(|| by_pattern.iter().find(covers)) {
             let message = format!(
                 "`{}` reaches the same API as `{}`, and is outside its `spend` limit",
                 upstream.name, twin.name

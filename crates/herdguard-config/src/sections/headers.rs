@@ -1,6 +1,6 @@
-//! `headers`, in `quota.usage` and in an alert channel.
+//! `headers`, in an upstream, in `quota.usage` and in an alert channel.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
+use http::header::{CONNECTION, CONTENT_LENGTH, HOST, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::fault::Fault;
@@ -9,6 +9,19 @@ use crate::units::Invalid;
 use crate::yaml::Node;
 
 pub(super) fn read(reader: &mut Reader, node: &Node) -> HeaderMap {
+    read_except(reader, node, |_| false)
+}
+
+/// The headers that the guard adds to an upstream's calls.
+pub(super) fn of_upstream(reader: &mut Reader, node: &Node) -> HeaderMap {
+    read_except(reader, node, |name| name == HOST || name.as_str().starts_with("herdguard-"))
+}
+
+fn read_except(
+    reader: &mut Reader,
+    node: &Node,
+    is_reserved: fn(&HeaderName) -> bool,
+) -> HeaderMap {
     let mut map = HeaderMap::new();
     for entry in reader.entries(node, "headers: {Authorization: \"Bearer ${KEY}\"}") {
         // With no space after its colon, a name holds the credential too, so it is never shown.
@@ -18,7 +31,8 @@ pub(super) fn read(reader: &mut Reader, node: &Node) -> HeaderMap {
         };
         let name = match header_name(entry.name()) {
             Ok(name)
-                if [CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE].contains(&name) =>
+                if [CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE].contains(&name)
+                    || is_reserved(&name) =>
             {
                 refuse(&format!("{name} is for the guard to set"));
                 continue;

@@ -7,6 +7,7 @@ use url::Url;
 
 use super::breaker::{self, Breaker};
 use super::classify::{self, Classify};
+use super::hosts;
 use super::limits::{self, LimitSettings};
 use super::loops::{self, Loops};
 use super::metering::{self, MeterSettings};
@@ -14,6 +15,7 @@ use super::quota::Quotas;
 use super::retry::{self, Retry};
 use super::spend::Written;
 use super::timeout::{self, warn_above_total, warn_of_stretched_total};
+use crate::Hosts;
 use crate::key::{Keys, Shape};
 use crate::kind::{choice, duration};
 use crate::reader::{Fields, Reader};
@@ -106,8 +108,9 @@ impl<'n> Layer<'n> {
         }
     }
 
-    pub fn set_url(&mut self, url: &Url) {
-        self.profile.get_or_insert(Profile::of_host(url.host_str().unwrap_or_default()));
+    pub fn set_target(&mut self, url: &Url, hosts: Option<&Hosts>) {
+        let of_url = || Profile::of_host(url.host_str().unwrap_or_default());
+        self.profile.get_or_insert_with(|| hosts.map_or_else(of_url, hosts::profile));
         url.path().clone_into(&mut self.base);
     }
 

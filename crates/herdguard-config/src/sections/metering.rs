@@ -107,15 +107,22 @@ impl<'n> MeterSettings<'n> {
         Self { above: totals, ..Self::default() }
     }
 
+    /// The limits of an upstream's `each` cover its calls and its routes', as a level above would.
+    pub fn put_under(&mut self, spend: impl Iterator<Item = Written<'n>>, has_tokens: bool) {
+        self.above.extend(spend);
+        self.is_under_tokens |= has_tokens;
+    }
+
     /// `has_tokens` says whether the upstream has such a limit.
     pub fn for_route(&self, has_tokens: bool) -> Self {
         let above = [self.above.as_slice(), &self.spend].concat();
-        Self { above, is_under_tokens: has_tokens, spend: Vec::new(), ..self.clone() }
+        let is_under_tokens = self.is_under_tokens || has_tokens;
+        Self { above, is_under_tokens, spend: Vec::new(), ..self.clone() }
     }
 
     pub fn apply(&mut self, reader: &mut Reader, fields: &Fields<'n>) {
         if let Some(node) = fields.section("spend") {
-            self.spend = spend::read(reader, node);
+            self.spend = spend::read(reader, node, None);
         }
         if let Some(node) = fields.section("meter") {
             self.meter = meter(reader, node).zip(Some(node));

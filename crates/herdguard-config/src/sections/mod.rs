@@ -11,12 +11,16 @@ mod alert_rules;
 mod alerts;
 mod alike;
 mod breaker;
+mod callers;
 mod caps;
 mod classify;
 mod copy_budget;
+mod declared;
+mod each;
 mod email;
 mod forwarding;
 mod headers;
+mod hosts;
 mod layer;
 mod limits;
 mod listeners;
@@ -36,10 +40,12 @@ mod tls;
 mod upstreams;
 mod usage;
 
+pub use callers::show_caller;
+pub use each::show_each;
 pub use forwarding::proxy_url;
 pub use layer::show_policy;
 pub use prices::show_price;
-pub(super) use root::{admin_address, admin_token, read};
+pub(super) use root::{admin_address, admin_token, caller_token, listen_certificate, read};
 pub use spend::show_spend;
 pub use usage::show_usage;
 
@@ -70,6 +76,8 @@ pub(super) const SUGGESTED: &[&Section] = &[
     &classify::SECTION,
     &tls::SECTION,
     &alerts::SECTION,
+    &callers::SECTION,
+    &each::SECTION,
 ];
 
 /// The order of the schema's definitions. A section that is not listed goes just before its parent.
@@ -78,6 +86,7 @@ pub(super) const SCHEMA_ORDER: &[&Section] = &[
     &upstreams::DEFAULTS,
     &routes::SECTION,
     &access::SECTION,
+    &callers::SECTION,
     &forwarding::PROXY,
     &tls::SECTION,
     &timeout::SECTION,

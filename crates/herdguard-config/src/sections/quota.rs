@@ -7,7 +7,7 @@ use super::usage;
 use crate::fault::Fault;
 use crate::key::{Section, Shape};
 use crate::kind::{Kind, choice, count, decimal, text};
-use crate::reader::Reader;
+use crate::reader::{Fields, Reader};
 use crate::shown::Shown;
 use crate::spelling::{nearest, parse_choice, switch};
 use crate::table::{Table, keys};
@@ -30,9 +30,11 @@ const LIMIT_KEY: Table<Quota> = keys! {
 /// `spend` has these too.
 pub(super) const PERIOD_KEYS: Table<Quota> = keys! {
     /// The period
-    per: period(), default "month";
+    per: period(), default "month",
+        show |quota| (quota.per != Per::Job).then(|| Shown::text(quota.per.name()));
     /// An IANA name
-    timezone: Kind::new(Shape::Text, timezone, show_timezone), default "UTC";
+    timezone: Kind::new(Shape::Text, timezone, show_timezone), default "UTC",
+        show |quota| (quota.per != Per::Job).then(|| show_timezone(&quota.timezone));
     /// The day on which a month starts
     reset_day: count(1..=31u8), default 1,
         show |quota| (quota.per == Per::Month).then_some(Shown::Number(quota.reset_day.into()));
@@ -75,7 +77,11 @@ pub(super) fn show(quota: &Quota) -> Shown {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Quotas<'n>(Vec<Draft<'n>>);
+pub(super) struct Quotas<'n> {
+    drafts: Vec<Draft<'n>>,
+    /// The period of a quota that is written with none, if it may be.
+    implied: Option<Per>,
+}
 
 /// A quota so far. It keeps where keys were written, since conflicts between them are reported
 /// only after the last level has been applied.
@@ -90,54 +96,61 @@ struct Draft<'n> {
 }
 
 impl<'n> Quotas<'n> {
+    pub fn with_implied(implied: Option<Per>) -> Self {
+        Self { drafts: Vec::new(), implied }
+    }
+
     pub fn apply(&mut self, reader: &mut Reader, node: &'n Node) {
         match &node.value {
             Value::Map(entries) if entries.is_empty() => return,
             Value::Text(_) => {
                 if let Some(Ok(false)) | None = reader.value(node, |text| Ok(switch(text))) {
-                    return self.0.clear();
+                    return self.drafts.clear();
                 }
             }
             _ => {}
         }
-        let single = self.0.len() == 1 && !matches!(node.value, Value::List(_));
-        let inherited = std::mem::take(&mut self.0).pop().filter(|_| single);
+        let single = self.drafts.len() == 1 && !matches!(node.value, Value::List(_));
+        let inherited = std::mem::take(&mut self.drafts).pop().filter(|_| single);
         for item in reader.items(node) {
             let faults = reader.faults();
-            let mut draft = inherited.clone().unwrap_or_else(Draft::new);
-            draft.apply(reader, item);
+            let mut draft = inherited.clone().unwrap_or_else(|| Draft::new(self.implied));
+            draft.apply(reader, item, self.implied);
             if reader.faults() > faults {
                 continue;
             }
-            if self.0.iter().any(|other| other.quota.per == draft.quota.per) {
+            if self.drafts.iter().any(|other| other.quota.per == draft.quota.per) {
                 let message = format!("there are two quotas per {}", draft.quota.per.name());
                 reader.report_at(item, Fault::new("conflict", message).help("keep the lower one"));
             } else {
-                self.0.push(draft);
+                self.drafts.push(draft);
             }
         }
     }
 
     /// Takes each `usage` out, so that no lower level inherits it.
     pub fn take_usage(&mut self) -> Vec<(Per, &'n Node)> {
-        self.0.iter_mut().filter_map(|draft| Some((draft.quota.per, draft.usage.take()?))).collect()
+        self.drafts
+            .iter_mut()
+            .filter_map(|draft| Some((draft.quota.per, draft.usage.take()?)))
+            .collect()
     }
 
     pub fn finish(self, reader: &mut Reader) -> Vec<Quota> {
-        self.0.into_iter().map(|draft| draft.finish(reader)).collect()
+        self.drafts.into_iter().map(|draft| draft.finish(reader)).collect()
     }
 }
 
 impl<'n> Draft<'n> {
-    fn new() -> Self {
+    fn new(implied: Option<Per>) -> Self {
         let (limit_at, reset_day_at, on_limit_at, max_spend_at, usage) = Default::default();
-        let quota = Quota::new(0, Per::Month);
+        let quota = Quota::new(0, implied.unwrap_or(Per::Month));
         Self { quota, limit_at, reset_day_at, on_limit_at, max_spend_at, usage }
     }
 
-    fn apply(&mut self, reader: &mut Reader, node: &'n Node) {
+    fn apply(&mut self, reader: &mut Reader, node: &'n Node, implied: Option<Per>) {
         if node.written().is_some() {
-            if let Some((limit, per)) = reader.value(node, short_form) {
+            if let Some((limit, per)) = reader.value(node, |text| short_form(text, implied)) {
                 self.quota.limit = limit;
                 self.quota.per = per;
                 self.limit_at = Some(node);
@@ -152,6 +165,7 @@ impl<'n> Draft<'n> {
         for table in [LIMIT_KEY, PERIOD_KEYS, KEYS] {
             table.read(&mut self.quota, reader, &fields);
         }
+        refuse_timezone(reader, &fields, self.quota.per);
         match fields.get("reset_day") {
             Some(node) => self.reset_day_at = Some(node),
             None => self.drop_inherited_reset_day(),
@@ -227,21 +241,22 @@ pub(super) fn units(text: &str) -> Result<u64, Invalid> {
 }
 
 /// `100000/month`, or `100000 per month`.
-fn short_form(text: &str) -> Result<(u64, Per), Invalid> {
+fn short_form(text: &str, implied: Option<Per>) -> Result<(u64, Per), Invalid> {
     let unsplit = Invalid::new("is not a count with a period")
         .help("write it like `100000/month`, `5000/day` or `200/hour`, or `off`");
-    with_period(text, units, unsplit)
+    with_period(text, units, implied.ok_or(unsplit))
 }
 
-/// `unsplit` is the mistake of a text that has no period.
+/// `implied` is the period of a text that has none, or else its mistake.
 pub(super) fn with_period<T>(
     text: &str,
     parse_limit: fn(&str) -> Result<T, Invalid>,
-    unsplit: Invalid,
+    implied: Result<Per, Invalid>,
 ) -> Result<(T, Per), Invalid> {
     let lower = text.to_lowercase();
-    let (limit, per) =
-        lower.split_once('/').or_else(|| lower.split_once(" per ")).ok_or(unsplit)?;
+    let Some((limit, per)) = lower.split_once('/').or_else(|| lower.split_once(" per ")) else {
+        return implied.and_then(|per| Ok((parse_limit(&lower)?, per)));
+    };
     let per = match per.trim() {
         "h" | "hr" => Per::Hour,
         "d" => Per::Day,
@@ -252,6 +267,14 @@ pub(super) fn with_period<T>(
         })?,
     };
     Ok((parse_limit(limit.trim())?, per))
+}
+
+/// A limit for a whole job has no calendar.
+pub(super) fn refuse_timezone(reader: &mut Reader, fields: &Fields, per: Per) {
+    if let Some(node) = fields.get("timezone").filter(|_| per == Per::Job) {
+        let fault = Fault::new("conflict", "`timezone` is only for a limit with a `per`");
+        reader.report_at(node, fault.help("add `per`, or remove it for a limit on the whole job"));
+    }
 }
 
 /// The schema lists the periods from the longest, which is the default.

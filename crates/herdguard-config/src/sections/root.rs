@@ -1,15 +1,18 @@
 //! The top level.
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use herdguard_core::detect::Thresholds;
 use herdguard_meter::PriceTable;
 
+use super::each::{self, EachSettings};
 use super::listeners::Listeners;
 use super::upstreams::Above;
-use super::{access, alert_rules, alerts, caps, forwarding, prices, spend, upstreams};
+use super::{
+    access, alert_rules, alerts, callers, caps, forwarding, prices, spend, tls, upstreams,
+};
 use crate::address::{host_name, listener, loopback};
 use crate::key::{Section, Shape};
 use crate::kind::{count, duration};
@@ -33,8 +36,12 @@ const KEYS: Table<Config> = keys! {
     "listen": Shape::Text, default "127.0.0.1:7480";
     /// The address of the admin API
     "admin": Shape::Text, default "127.0.0.1:7481";
-    /// A token, or `none`; required if any listener is not on loopback
+    /// Tokens, or `none`; required if any listener is not on loopback
     "auth": Shape::Section(&access::SECTION);
+    /// A certificate with which every listener speaks TLS
+    "listen_tls": Shape::Section(&tls::LISTEN);
+    /// The services that call, by name; `default` is for those that are unnamed or not listed
+    "callers": Shape::Named(&callers::SECTION);
     /// Public DNS names that a request's Host may have
     "allowed_hosts": Shape::List;
     /// Threads that serve callers, 1 to 256
@@ -51,6 +58,8 @@ const KEYS: Table<Config> = keys! {
     "access_log": Shape::Text, default "off";
     /// Money in a period for all upstreams together, such as `200 USD/day`, or a list of limits
     "spend": Shape::Sections(&spend::SECTION);
+    /// Money over all upstreams for each caller, tenant, job, credential or host
+    "each": Shape::Section(&each::TOTAL);
     /// A newer copy of genai-prices' data file, in place of the built-in one
     "price_table": Shape::Text;
 };
@@ -73,10 +82,11 @@ pub(crate) fn read(
     env: &dyn Fn(&str) -> Option<String>,
 ) -> Config {
     let fields = reader.mapping(root, &SECTION);
-    let auth = fields.section("auth");
-    let token = auth.and_then(|node| access::token(reader, node));
+    let auth = fields.section("auth").map(|node| access::read(reader, node)).unwrap_or_default();
+    let callers = callers::read(reader, fields.section("callers"), &auth);
+    let listen_tls = fields.section("listen_tls");
 
-    let mut listeners = Listeners::new(auth.is_some());
+    let mut listeners = Listeners::new(&auth, callers.may_need_token());
     let flag = |flag, text: &Option<String>| text.as_ref().map(|text| Node::flag(flag, text));
     let (listen, admin) = (flag("--listen", &overrides.listen), flag("--admin", &overrides.admin));
     let listen = listen.as_ref().or(fields.get("listen"));
@@ -93,7 +103,7 @@ pub(crate) fn read(
         listeners.add_default("`admin`", default_admin);
     }
     let listen = listen.and_then(|node| listeners.add(reader, "`listen`", node));
-    let admin = admin.and_then(|node| listeners.add(reader, "`admin`", node));
+    let admin = admin.and_then(|node| listeners.add_admin(reader, node));
 
     let allowed_hosts = fields.section("allowed_hosts").map(|node| reader.values(node, host_name));
     let folder = reader.folder();
@@ -111,33 +121,41 @@ pub(crate) fn read(
     }
     let mut price_table = PriceTable::built_in();
     reader.set(&mut price_table, fields.get("price_table"), |text| prices::table(text, folder));
-    let total = fields.section("spend").map(|node| spend::read(reader, node)).unwrap_or_default();
+    let total = fields.section("spend").map(|node| spend::read(reader, node, None));
+    let (total, mut each) = (total.unwrap_or_default(), EachSettings::of_total());
+    if let Some(node) = fields.section("each") {
+        each.apply(reader, node);
+    }
+    let stored: Vec<_> = total.iter().cloned().chain(each.spend()).collect();
     let max_spend = flag("--max-spend", &overrides.max_spend);
     let run = max_spend.as_ref().and_then(|node| Some((reader.value(node, spend::for_run)?, node)));
     let above = Above {
         rules: &rules,
-        totals: total.iter().chain(&run).cloned().collect(),
+        totals: stored.iter().chain(&run).cloned().collect(),
         price_table: &price_table,
         flags: &overrides.upstreams,
         implied: if run.is_some() { llm_hosts::all(env) } else { Vec::new() },
     };
+    let faults = reader.faults();
+    let upstreams = upstreams::read(reader, &fields, above, &mut listeners);
+    let is_complete = reader.faults() == faults && !fields.is_flawed();
 
     let mut config = Config {
         listen: listen.unwrap_or(default_listen),
         admin: admin.unwrap_or(default_admin),
         identifying_file: identifying_file.map(Path::to_owned),
-        token,
-        admin_token: None,
-        callers: Default::default(),
-        listen_tls: None,
-        each: Vec::new(),
+        token: auth.token,
+        admin_token: auth.admin_token,
+        callers: callers.finish(reader, is_complete.then_some(&upstreams)),
+        listen_tls: listen_tls.and_then(|node| tls::server_certificate(reader, node)),
+        each: each.finish(reader),
         drain_is_written: fields.get("drain").is_some(),
         allowed_hosts: allowed_hosts.unwrap_or_default(),
         store,
         store_is_written: fields.get("store").is_some(),
         access_log: None,
         alerts: alerts::read(reader, &alerts, data_folder.join("alerts")),
-        upstreams: upstreams::read(reader, &fields, above, &mut listeners),
+        upstreams,
         forwarding: forwarding::read(reader, &fields, &listeners),
         data_folder,
         thresholds: rules,
@@ -152,7 +170,7 @@ pub(crate) fn read(
     KEYS.set_defaults(&mut config, reader);
     KEYS.read(&mut config, reader, &fields);
     reader.set(&mut config.access_log, fields.get("access_log"), |text| access_log(text, folder));
-    if let Some((_, node)) = total.first() {
+    if let Some((_, node)) = stored.first() {
         caps::warn_of_tunnels(reader, node, config.forwarding.unknown_hosts);
     }
     config.alerts.proxy.clone_from(&config.forwarding.proxy);
@@ -189,7 +207,17 @@ pub(crate) fn admin_address(reader: &mut Reader, root: &Node) -> Option<SocketAd
 
 pub(crate) fn admin_token(reader: &mut Reader, root: &Node) -> Option<Secret> {
     let node = lone_key(reader, root, "auth").filter(|node| !node.is_empty())?;
-    access::token(reader, node)
+    access::first_token(reader, node, &["admin_token", "token"])
+}
+
+pub(crate) fn caller_token(reader: &mut Reader, root: &Node) -> Option<Secret> {
+    let node = lone_key(reader, root, "auth").filter(|node| !node.is_empty())?;
+    access::first_token(reader, node, &["token"])
+}
+
+pub(crate) fn listen_certificate(reader: &mut Reader, root: &Node) -> Option<PathBuf> {
+    let node = lone_key(reader, root, "listen_tls").filter(|node| !node.is_empty())?;
+    tls::server_cert_file(reader, node)
 }
 
 /// Finds one top-level key, without checking the others.

@@ -2,7 +2,7 @@
 
 use herdguard_core::policy::{Currency, Money, Per, Quota};
 
-use super::quota::{PERIOD_KEYS, with_period};
+use super::quota::{PERIOD_KEYS, refuse_timezone, with_period};
 use crate::fault::Fault;
 use crate::key::{Section, Shape};
 use crate::reader::Reader;
@@ -37,7 +37,12 @@ pub fn show_spend(limits: &[Quota]) -> Option<Shown> {
     (!limits.is_empty()).then(|| Shown::list(limits, show))
 }
 
-pub(super) fn read<'n>(reader: &mut Reader, node: &'n Node) -> Vec<Written<'n>> {
+/// With `implied`, a limit that is written with no period has that one.
+pub(super) fn read<'n>(
+    reader: &mut Reader,
+    node: &'n Node,
+    implied: Option<Per>,
+) -> Vec<Written<'n>> {
     if let Value::Text(_) = node.value
         && let Some(Ok(false)) | None = reader.value(node, |text| Ok(switch(text)))
     {
@@ -45,7 +50,7 @@ pub(super) fn read<'n>(reader: &mut Reader, node: &'n Node) -> Vec<Written<'n>> 
     }
     let mut limits: Vec<Written> = Vec::new();
     for item in reader.items(node) {
-        let Some(limit) = one(reader, item) else { continue };
+        let Some(limit) = one(reader, item, implied) else { continue };
         if limits.iter().any(|(other, _)| other.per == limit.per) {
             let message = format!("there are two spend limits per {}", limit.per.name());
             reader.report_at(item, Fault::new("conflict", message).help("keep the lower one"));
@@ -82,11 +87,12 @@ fn limit(text: &str) -> Result<Amount, Invalid> {
     }
 }
 
-fn one(reader: &mut Reader, node: &Node) -> Option<Quota> {
+fn one(reader: &mut Reader, node: &Node, implied: Option<Per>) -> Option<Quota> {
     if node.written().is_some() {
         let unsplit = Invalid::new("is not an amount with a period")
             .help("write it like `50 USD/day`, `$1000/month` or `5 USD/hour`, or `off`");
-        let (amount, per) = reader.value(node, |text| with_period(text, limit, unsplit))?;
+        let (amount, per) =
+            reader.value(node, |text| with_period(text, limit, implied.ok_or(unsplit)))?;
         return Some(of(amount, per));
     }
     let fields = reader.mapping(node, &SECTION);
@@ -100,8 +106,9 @@ fn one(reader: &mut Reader, node: &Node) -> Option<Quota> {
     reader.set(&mut currency, fields.get("currency"), same);
     amount.currency = currency;
 
-    let mut spend = of(amount, Per::Month);
+    let mut spend = of(amount, implied.unwrap_or(Per::Month));
     PERIOD_KEYS.read(&mut spend, reader, &fields);
+    refuse_timezone(reader, &fields, spend.per);
     if let Some(node) = fields.get("reset_day").filter(|_| spend.per != Per::Month) {
         let fault = Fault::new("conflict", "`reset_day` is only for `per: month`");
         reader.report_at(node, fault.help("remove it"));

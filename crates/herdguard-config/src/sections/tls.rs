@@ -1,7 +1,5 @@
-//! `tls`.
+//! `tls` and `listen_tls`.
 
-use std::fs::{self, File};
-use std::io;
 use std::path::{Path, PathBuf};
 
 use url::Url;
@@ -9,10 +7,11 @@ use url::Url;
 use crate::fault::Fault;
 use crate::key::{Section, Shape};
 use crate::reader::Reader;
+use crate::source::open_file;
 use crate::table::{Table, keys};
 use crate::units::Invalid;
 use crate::yaml::Node;
-use crate::{ClientCertificate, TlsConfig};
+use crate::{ClientCertificate, ServerCertificate, TlsConfig};
 
 pub(super) const SECTION: Section = Section {
     name: "tls",
@@ -31,6 +30,39 @@ const KEYS: Table<()> = keys! {
     "key_file": Shape::Text;
 };
 
+pub(super) const LISTEN: Section = Section {
+    name: "listen-tls",
+    place: "in `listen_tls`",
+    example: "listen_tls: {cert_file: guard.pem, key_file: guard.key}",
+    keys: &[&LISTEN_KEYS],
+    required: &["cert_file", "key_file"],
+    ..Section::MAPPING
+};
+
+const LISTEN_KEYS: Table<()> = keys! {
+    /// The guard's certificate and then its chain, in PEM
+    "cert_file": Shape::Text;
+    /// The certificate's key, in PEM
+    "key_file": Shape::Text;
+};
+
+pub(super) fn server_certificate(reader: &mut Reader, node: &Node) -> Option<ServerCertificate> {
+    let fields = reader.mapping(node, &LISTEN);
+    let [cert_file, key_file] =
+        [("cert_file", "guard.pem"), ("key_file", "guard.key")].map(|(key, example)| {
+            let at = reader.require(node, &fields, key, example)?;
+            pem_file(reader, at)
+        });
+    Some(ServerCertificate { cert_file: cert_file?, key_file: key_file? })
+}
+
+/// `listen_tls.cert_file` alone, for a user who may not read the key.
+pub(super) fn server_cert_file(reader: &mut Reader, node: &Node) -> Option<PathBuf> {
+    let fields = reader.mapping(node, &LISTEN);
+    let at = reader.require(node, &fields, "cert_file", "guard.pem")?;
+    pem_file(reader, at)
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Tls<'n> {
     ca_file: Option<Given<'n>>,
@@ -48,21 +80,13 @@ struct Given<'n> {
 impl<'n> Tls<'n> {
     pub fn apply(&mut self, reader: &mut Reader, node: &'n Node) {
         let fields = reader.mapping(node, &SECTION);
-        let folder = reader.folder();
         for (key, setting) in [
             ("ca_file", &mut self.ca_file),
             ("cert_file", &mut self.cert_file),
             ("key_file", &mut self.key_file),
         ] {
             let Some(at) = fields.get(key) else { continue };
-            let path = if at.written().is_some_and(|text| text.contains("-----BEGIN")) {
-                let message = format!("{key}: expected the name of a file, not its contents");
-                reader.report(Fault { span: at.span, ..Fault::new("invalid-value", message) });
-                None
-            } else {
-                reader.value(at, |text| readable(folder, text))
-            };
-            *setting = Some(Given { at, path });
+            *setting = Some(Given { at, path: pem_file(reader, at) });
         }
     }
 
@@ -91,13 +115,19 @@ impl<'n> Tls<'n> {
     }
 }
 
+fn pem_file(reader: &mut Reader, at: &Node) -> Option<PathBuf> {
+    if at.written().is_some_and(|text| text.contains("-----BEGIN")) {
+        let message = format!("{}: expected the name of a file, not its contents", at.key);
+        reader.report(Fault { span: at.span, ..Fault::new("invalid-value", message) });
+        return None;
+    }
+    let folder = reader.folder();
+    reader.value(at, |text| readable(folder, text))
+}
+
 pub(super) fn readable(folder: &Path, text: &str) -> Result<PathBuf, Invalid> {
     let path = folder.join(text);
-    // The kind comes first, as opening a named pipe would block.
-    let opened = fs::metadata(&path).and_then(|metadata| {
-        if metadata.is_file() { File::open(&path) } else { Err(io::Error::other("not a file")) }
-    });
-    opened.map(|_| path).map_err(|error| {
+    open_file(&path).map(|_| path).map_err(|error| {
         Invalid::new(format!("cannot be read: {error}"))
             .help("a relative path starts from the folder of the configuration file")
     })

@@ -41,6 +41,8 @@ enum Command {
     Check(check::Args),
     /// Show the upstreams, quotas, spend and store of a running guard
     Status(steer::StatusArgs),
+    /// Show the heaviest callers, tenants and jobs of a running guard
+    Top(steer::top::Args),
     /// Refuse every call to an upstream, until it is resumed
     Pause(steer::PauseArgs),
     /// Let calls to a paused upstream through again
@@ -78,6 +80,7 @@ fn main() -> ExitCode {
         Command::Env(args) => run::env::run(args),
         Command::Check(args) => check::run(args),
         Command::Status(args) => steer::status(args),
+        Command::Top(args) => steer::top::run(args),
         Command::Pause(args) => steer::set_paused(args, true),
         Command::Resume(args) => steer::set_paused(args, false),
         Command::Quota(command) => steer::quota(command),

@@ -26,6 +26,7 @@ mod shared;
 mod side_thread;
 mod systemd;
 mod tally;
+mod top;
 mod totals;
 mod usage;
 

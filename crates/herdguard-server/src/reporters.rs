@@ -14,6 +14,7 @@ use crate::dashboard::Dashboard;
 use crate::error::ServeError;
 use crate::metrics::Metrics;
 use crate::shared::Shared;
+use crate::top::Top;
 
 pub struct Reporters {
     journal: Arc<Journal>,
@@ -21,10 +22,11 @@ pub struct Reporters {
     pub alerts: Arc<Alerts>,
     pub metrics: Arc<Metrics>,
     pub costs: Arc<Costs>,
+    pub top: Arc<Top>,
     dashboard: Arc<Dashboard>,
 }
 
-struct All([Arc<dyn Observer>; 6]);
+struct All([Arc<dyn Observer>; 7]);
 
 impl Reporters {
     pub fn open(config: &Config) -> Result<Self, ServeError> {
@@ -34,6 +36,7 @@ impl Reporters {
             alerts: Alerts::open(config).map_err(ServeError::Setup)?,
             metrics: Arc::default(),
             costs: Arc::default(),
+            top: Arc::default(),
             dashboard: Arc::default(),
         })
     }
@@ -44,6 +47,7 @@ impl Reporters {
             self.metrics.watch(upstream),
             self.alerts.watch(upstream),
             self.costs.watch(upstream),
+            self.top.watch(upstream),
             self.dashboard.watch(upstream),
             Arc::clone(&self.access_log) as _,
             Arc::clone(&self.journal) as _,
@@ -56,6 +60,7 @@ impl Reporters {
         self.alerts.configure(config);
         self.metrics.configure(config);
         self.costs.forget_removed();
+        self.top.forget_removed();
         self.dashboard.configure(config);
     }
 

@@ -1,7 +1,9 @@
-//! `herdguard status`, `pause`, `resume`, `quota` and `spend`: looking at and steering a running guard.
+//! `herdguard status`, `top`, `pause`, `resume`, `quota` and `spend`: looking at and steering a
+//! running guard.
 
 mod reach;
 mod text;
+pub mod top;
 
 use std::process::ExitCode;
 

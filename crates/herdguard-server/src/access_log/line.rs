@@ -1,11 +1,13 @@
 //! One line of the access log. Its fields are a public interface, listed in `docs/metrics.md`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_core::policy::Money;
 use herdguard_core::{Bill, Event, EventKind, Outcome, Reason, Unpriced};
-use herdguard_runtime::driver::Context;
+use herdguard_runtime::driver::{Context, Identity};
 use jiff::Timestamp;
+use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use super::request_id::RequestIds;
@@ -36,6 +38,32 @@ pub struct Line {
     agent_loop: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     traceparent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<String>,
+    #[serde(flatten)]
+    sender: Option<Sender>,
+}
+
+/// Its names are copied only as the line is written, which is off the call's path.
+struct Sender(Arc<Identity>);
+
+impl Serialize for Sender {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Identity { caller, tenant, job, peer, user_agent, .. } = &*self.0;
+        let mut fields = serializer.serialize_map(None)?;
+        if let Some(peer) = peer.filter(|_| caller.is_none()) {
+            fields.serialize_entry("peer", &peer)?;
+        }
+        let user_agent = if caller.is_none() { user_agent } else { &None };
+        let names =
+            [("user_agent", user_agent), ("caller", caller), ("tenant", tenant), ("job", job)];
+        for (field, name) in names {
+            if let Some(name) = name {
+                fields.serialize_entry(field, name.as_str())?;
+            }
+        }
+        fields.end()
+    }
 }
 
 #[derive(Serialize)]
@@ -131,6 +159,8 @@ impl Line {
             charge: bill.map(|bill| Charge::of(bill, context)),
             agent_loop: subject.tools().filter(|_| is_stuck).map(str::to_owned),
             traceparent: subject.traceparent().and_then(valid_traceparent).map(str::to_owned),
+            host: subject.host().filter(|_| context.policy.has_many_hosts).map(str::to_owned),
+            sender: subject.identity().cloned().map(Sender),
         })
     }
 }

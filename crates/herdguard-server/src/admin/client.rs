@@ -17,8 +17,9 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 use url::{Host, Url};
 
-use super::wire::{Paused, Proxy, SetUsed, SpendSet, Status, UsedSet};
+use super::wire::{Paused, Proxy, SetUsed, SpendSet, Status, Top, UsedSet};
 
+const STATUS: &str = "/api/status";
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_ANSWER: usize = 64 << 20;
 
@@ -38,6 +39,8 @@ pub enum ClientError {
     NoAnswer(String, String),
     #[error("what answers at {0} is not the admin API of herdguard; check --admin")]
     Stranger(String),
+    #[error("the guard at {0} is too old for this command; upgrade it with `serve --replace`")]
+    TooOld(String),
     #[error("the guard at {0} needs its token; set HERDGUARD_TOKEN, or give --config")]
     TokenMissing(String),
     #[error("the guard at {0} has another token; set HERDGUARD_TOKEN, or give --config")]
@@ -54,7 +57,21 @@ impl Client {
 
     /// Also gives the JSON as it came, since a newer guard may have more fields.
     pub fn status(&self) -> Result<(Status, Bytes), ClientError> {
-        let body = self.ask(Method::GET, "/api/status", Vec::new())?;
+        let body = self.ask(Method::GET, STATUS, Vec::new())?;
+        Ok((self.parse(&body)?, body))
+    }
+
+    /// Also gives the JSON as it came.
+    pub fn top(
+        &self,
+        upstream: Option<&str>,
+        by: &str,
+        limit: u8,
+    ) -> Result<(Top, Bytes), ClientError> {
+        let mut query = url::form_urlencoded::Serializer::new(String::new());
+        query.append_pair("by", by).append_pair("limit", &limit.to_string());
+        query.extend_pairs(upstream.map(|name| ("upstream", name)));
+        let body = self.ask(Method::GET, &format!("/api/top?{}", query.finish()), Vec::new())?;
         Ok((self.parse(&body)?, body))
     }
 
@@ -107,8 +124,16 @@ impl Client {
         runtime.shutdown_background();
         match answer? {
             (status, body) if status.is_success() => Ok(body),
+            // This is how the admin API answers a path that it does not have.
+            (StatusCode::NOT_FOUND, body) if body == "not found\n" && self.is_a_guard(path) => {
+                Err(ClientError::TooOld(self.address.clone()))
+            }
             (status, body) => Err(self.refusal(status, &body)),
         }
+    }
+
+    fn is_a_guard(&self, unknown_path: &str) -> bool {
+        unknown_path != STATUS && self.status().is_ok()
     }
 
     async fn fetch(&self, request: Request<Bytes>) -> Result<(StatusCode, Bytes), ClientError> {

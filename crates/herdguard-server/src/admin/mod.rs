@@ -2,8 +2,10 @@
 
 mod client;
 mod money;
+mod problem;
 mod status;
 mod steer;
+mod top;
 pub mod wire;
 
 use std::net::SocketAddr;
@@ -19,7 +21,7 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use herdguard_proxy::{Alarms, Denied, Listener, OwnAnswer, Stage};
 use http::header::{CONNECTION, WWW_AUTHENTICATE};
-use http::{HeaderValue, StatusCode};
+use http::{HeaderValue, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::Semaphore;
@@ -88,6 +90,7 @@ impl Admin {
 fn router(calls: SocketAddr, shared: Arc<Shared>, reports: Router) -> Router {
     Router::new()
         .route("/api/status", get(report))
+        .route("/api/top", get(report_top))
         .route("/api/proxy", get(move |state| report_proxy(state, calls)))
         .route(
             "/api/upstreams/{name}/pause",
@@ -136,6 +139,10 @@ async fn authorise(State(shared): State<Arc<Shared>>, request: Request, next: Ne
 
 async fn report(State(shared): State<Arc<Shared>>) -> Response {
     json(StatusCode::OK, &status(&shared.settings.load(), &shared.costs))
+}
+
+async fn report_top(State(shared): State<Arc<Shared>>, uri: Uri) -> Response {
+    top::report(&shared.settings.load(), &shared.top, uri.query().unwrap_or_default())
 }
 
 async fn report_proxy(State(shared): State<Arc<Shared>>, calls: SocketAddr) -> Response {

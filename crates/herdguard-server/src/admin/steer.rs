@@ -1,29 +1,20 @@
 //! The routes of the admin API that change something.
 
-use std::time::Duration;
-
-use axum::body::{Body, to_bytes};
+use axum::body::Body;
 use axum::response::Response;
-use herdguard_config::nearest;
 use herdguard_config::units::parse_amount;
 use herdguard_core::policy::{Limits, MAX_UNITS, Money, Quota, Unit};
 use herdguard_core::{LimitId, RouteId};
-use herdguard_proxy::{OwnAnswer, Settings, Target};
+use herdguard_proxy::{Settings, Target};
 use herdguard_runtime::driver::Guard;
 use http::StatusCode;
 use percent_encoding::percent_decode_str;
-use serde::de::DeserializeOwned;
 use tracing::info;
 
+use super::problem::{self, Problem, bad_request, find_route, read_json, unknown_upstream};
 use super::wire::{Paused, SetUsed, SpendSet, UsedSet};
 use super::{money, status};
 use crate::json::json;
-
-const MAX_BODY: usize = 4096;
-const BODY_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// The most names that an error lists.
-const NAMES_LISTED: usize = 50;
 
 pub enum Action {
     Pause,
@@ -40,9 +31,7 @@ pub async fn act(settings: &Settings, name: &str, action: Action) -> Response {
         _ => settings.target(&name).map(Target::guard),
     };
     let Some(guard) = guard else {
-        let message = unknown("upstream", &name, settings.targets().map(|(name, _)| name));
-        return OwnAnswer::admin(StatusCode::NOT_FOUND, "unknown-upstream", &name, message)
-            .into_response();
+        return problem::answer(&name, Err(unknown_upstream(settings, &name)));
     };
     let answer = match action {
         Action::Pause => Ok(set_paused(guard, true).await),
@@ -50,9 +39,7 @@ pub async fn act(settings: &Settings, name: &str, action: Action) -> Response {
         Action::SetUsed(body) => set_used(guard, body).await,
         Action::SetSpent(body) => set_spent(guard, body).await,
     };
-    answer.unwrap_or_else(|(status, code, message)| {
-        OwnAnswer::admin(status, code, &name, message).into_response()
-    })
+    problem::answer(&name, answer)
 }
 
 async fn set_paused(guard: &Guard, paused: bool) -> Response {
@@ -62,24 +49,8 @@ async fn set_paused(guard: &Guard, paused: bool) -> Response {
     json(status, &Paused { name, paused, stored, store_error })
 }
 
-type Problem = (StatusCode, &'static str, String);
-
-fn bad_request(message: String) -> Problem {
-    (StatusCode::BAD_REQUEST, "bad-request", message)
-}
-
-/// `example` is a value of `used`.
-async fn read<T: DeserializeOwned>(body: Body, example: &str) -> Result<SetUsed<T>, Problem> {
-    let Ok(Ok(body)) = tokio::time::timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY)).await else {
-        return Err(bad_request("the body broke off, or is over 4KiB".to_owned()));
-    };
-    serde_json::from_slice(&body).map_err(|error| {
-        bad_request(format!("the body must be like {{\"used\": {example}}}: {error}"))
-    })
-}
-
 async fn set_used(guard: &Guard, body: Body) -> Result<Response, Problem> {
-    let change: SetUsed = read(body, "1200").await?;
+    let change: SetUsed = read_json(body, r#"{"used": 1200}"#).await?;
     if change.used > MAX_UNITS {
         return Err(bad_request(format!("the amount used can be at most {MAX_UNITS}")));
     }
@@ -90,7 +61,7 @@ async fn set_used(guard: &Guard, body: Body) -> Result<Response, Problem> {
 }
 
 async fn set_spent(guard: &Guard, body: Body) -> Result<Response, Problem> {
-    let change: SetUsed<String> = read(body, "\"12.50\"").await?;
+    let change: SetUsed<String> = read_json(body, r#"{"used": "12.50"}"#).await?;
     let amount = parse_amount(change.used.trim())
         .map_err(|invalid| bad_request(format!("the amount {}", invalid.problem)))?;
     let currency = guard.policy().currency;
@@ -126,19 +97,9 @@ fn choose<'g, T>(
         Unit::QuotaUnits => ("quota", |limits| &limits.quotas),
         Unit::Money => ("spend limit", |limits| &limits.spend),
     };
-    let names = policy.routes.iter().map(|route| route.name.as_str());
     let (id, place) = match &change.route {
         None => (RouteId::NONE, name.to_owned()),
-        Some(route) => match policy.routes.iter().find(|each| each.name == *route) {
-            Some(found) => (found.id, format!("{name}/{route}")),
-            None => {
-                return Err((
-                    StatusCode::NOT_FOUND,
-                    "unknown-route",
-                    unknown("route", route, names),
-                ));
-            }
-        },
+        Some(route) => (find_route(policy, route)?.id, format!("{name}/{route}")),
     };
     let quotas = of(policy.limits_on(id));
     let periods = quotas.iter().map(|quota| quota.per.name()).collect::<Vec<_>>().join(" and per ");
@@ -160,13 +121,4 @@ fn choose<'g, T>(
             .ok_or_else(|| missing(format!("{place} has no {noun} per {per}, only per {periods}"))),
     };
     Ok((id, quota?))
-}
-
-fn unknown<'a>(kind: &str, name: &str, names: impl Iterator<Item = &'a str> + Clone) -> String {
-    let listed = names.clone().take(NAMES_LISTED).collect::<Vec<_>>().join(", ");
-    match nearest(name, names) {
-        Some(near) => format!("there is no {kind} `{name}`; did you mean `{near}`?"),
-        None if listed.is_empty() => format!("there is no {kind} `{name}`, nor any other"),
-        None => format!("there is no {kind} `{name}`; the names are {listed}"),
-    }
 }

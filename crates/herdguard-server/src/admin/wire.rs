@@ -1,9 +1,12 @@
 //! The JSON of the admin API, which is a public interface. Times are RFC 3339 in UTC, and money is
 //! a decimal string.
 
-use std::net::SocketAddr;
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
+
+pub use crate::top::Measure;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -144,6 +147,35 @@ pub struct Forecast {
     pub runs_out_at: Option<String>,
     pub overage: u64,
     pub spend: Option<String>,
+}
+
+/// The heaviest on this instance, each list in the order of `by`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Top {
+    /// `None` for all upstreams together.
+    pub upstream: Option<String>,
+    pub by: Measure,
+    pub window_seconds: u64,
+    pub spend_window_seconds: u64,
+    /// There were too many names to keep them all, so a figure may be short.
+    pub approximate: bool,
+    pub callers: Vec<TopRow>,
+    pub tenants: Vec<TopRow>,
+    pub jobs: Vec<TopRow>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TopRow {
+    /// `None` for an unnamed caller, which has the next two instead.
+    pub name: Option<String>,
+    pub peer: Option<IpAddr>,
+    pub user_agent: Option<String>,
+    pub calls: u64,
+    /// Attempts, so retries count.
+    pub failures: u64,
+    pub refusals: u64,
+    /// By currency.
+    pub spend: BTreeMap<String, String>,
 }
 
 /// What a client needs in order to use the guard as its proxy.

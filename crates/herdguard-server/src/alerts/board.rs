@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
+use super::blame::Blame;
 use super::report::{Id, Report, Status, rfc3339};
 use super::wording::Words;
 use super::words::{LOCAL_ADVICE, describe};
@@ -124,16 +125,17 @@ impl Board {
     pub fn update<'a>(
         &mut self,
         watched: impl Iterator<Item = (Arc<Watch>, &'a Guard)>,
+        blame: &mut Blame<'_>,
     ) -> Vec<(Id, Report)> {
         let (mut before, mut resolved) = (std::mem::take(&mut self.firing), Vec::new());
         for (watch, guard) in watched {
             let (ended, firing) = watch.tick(guard);
-            for (id, report) in ended.iter().filter_map(|alert| read(alert, guard)) {
+            for (id, report) in ended.iter().filter_map(|alert| read(alert, guard, blame)) {
                 if let Some(first) = before.remove(&id) {
                     resolved.push((id, updated(first, report).resolved()));
                 }
             }
-            for (id, mut report) in firing.iter().filter_map(|alert| read(alert, guard)) {
+            for (id, mut report) in firing.iter().filter_map(|alert| read(alert, guard, blame)) {
                 match before.remove(&id) {
                     Some(first) => report = updated(first, report),
                     None => self.record(&report),
@@ -153,9 +155,14 @@ impl Board {
         let Report { rule, summary, action, advice, .. } = report;
         let place = report.place();
         let request = report.request.as_ref().map(|at| format!(" at {at}")).unwrap_or_default();
+        let caller = report.caller_line().map(|line| format!(" {line}")).unwrap_or_default();
         match report.status {
-            Status::Firing => warn!("{place}: alert {rule}{request}: {summary} {action} {advice}"),
-            Status::Resolved => info!("{place}: alert {rule}{request} is over: {summary} {action}"),
+            Status::Firing => {
+                warn!("{place}: alert {rule}{request}: {summary} {action} {advice}{caller}")
+            }
+            Status::Resolved => {
+                info!("{place}: alert {rule}{request} is over: {summary} {action}{caller}")
+            }
         }
         self.recent.truncate(RECENT - 1);
         self.recent.push_front(report.clone());
@@ -164,11 +171,16 @@ impl Board {
 
 /// The request and the start stay as they were, as receivers know an alert by them.
 pub fn updated(first: Report, latest: Report) -> Report {
-    Report { request: first.request, started_at: first.started_at, ..latest }
+    // Once the figures have stopped moving, the heaviest caller may be a bystander.
+    let is_named_anew =
+        latest.caller.is_some() && (first.caller.is_none() || latest.summary != first.summary);
+    let named = if is_named_anew { &latest } else { &first };
+    let (caller, caller_basis) = (named.caller.clone(), named.caller_basis);
+    Report { request: first.request, started_at: first.started_at, caller, caller_basis, ..latest }
 }
 
 /// `None` if a reload has removed its route.
-fn read(alert: &Alert, guard: &Guard) -> Option<(Id, Report)> {
+fn read(alert: &Alert, guard: &Guard, blame: &mut Blame<'_>) -> Option<(Id, Report)> {
     let (upstream, rule) = (guard.name().to_owned(), alert.rule().name().to_owned());
     let route = match alert.route {
         RouteId::NONE => None,
@@ -178,6 +190,7 @@ fn read(alert: &Alert, guard: &Guard) -> Option<(Id, Report)> {
     let advice = if alert.is_local { LOCAL_ADVICE.to_owned() } else { advice };
     let now = Timestamp::now();
     let started_at = rfc3339(now.checked_sub(guard.now().since(alert.since)).unwrap_or(now));
+    let (caller, caller_basis) = blame.caller(alert, &upstream).unzip();
     let id = Id { upstream, rule, route, key: alert.key };
     let Id { upstream, rule, route, .. } = id.clone();
     let (status, request, ended_at) = (Status::Firing, alert.request.clone(), None);
@@ -187,6 +200,8 @@ fn read(alert: &Alert, guard: &Guard) -> Option<(Id, Report)> {
         upstream,
         route,
         request,
+        caller,
+        caller_basis,
         summary,
         action,
         advice,

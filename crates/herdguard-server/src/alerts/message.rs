@@ -41,6 +41,11 @@ impl Message {
         format!("[herdguard] {}", parts.join("; ")).replace(char::is_control, " ")
     }
 
+    /// The lines of [`Self::text`] that name a caller, without their indent.
+    pub fn caller_lines(&self) -> BTreeSet<String> {
+        self.alerts.iter().filter_map(caller_line).collect()
+    }
+
     /// At most `longest` UTF-16 units, which is how Telegram counts.
     pub fn text(&self, longest: usize) -> String {
         let mut groups: BTreeMap<_, Vec<&Report>> = BTreeMap::new();
@@ -71,6 +76,7 @@ fn group(alerts: &[&Report], most: usize) -> String {
         let request = alert.request.as_ref().map(|at| format!(": {at}")).unwrap_or_default();
         lines.push(format!("{over}{} on {}{request}", alert.rule, alert.place()));
         lines.push(format!("  {} {}", alert.summary, alert.action));
+        lines.extend(caller_line(alert).map(|line| format!("  {line}")));
     }
     if let Some(rest) = alerts.get(most..).filter(|rest| !rest.is_empty()) {
         let upstreams = named(rest.iter().map(|alert| &*alert.upstream).collect());
@@ -79,6 +85,17 @@ fn group(alerts: &[&Report], most: usize) -> String {
     let firing = alerts.first().filter(|alert| alert.status == Status::Firing);
     lines.extend(firing.map(|alert| format!("What to do: {}", alert.advice)));
     lines.join("\n")
+}
+
+/// Chats take `@name` for a mention even in plain text, so that `@` becomes a full-width one. The
+/// one in an email address is left, as it follows a letter or a digit.
+fn caller_line(alert: &Report) -> Option<String> {
+    let mut line = String::new();
+    for c in alert.caller_line()?.chars() {
+        let is_mention = c == '@' && !line.ends_with(|last: char| last.is_ascii_alphanumeric());
+        line.push(if is_mention { '＠' } else { c });
+    }
+    Some(line)
 }
 
 fn named(names: BTreeSet<&str>) -> String {
@@ -99,6 +116,13 @@ mod tests {
         let text = Message::new((0..4).map(|key| example("a", key).1).collect()).text(4096);
         assert!(text.starts_with("[herdguard] FIRING: runaway-loop on a\n"));
         assert_eq!((text.matches("GET /track/").count(), text.matches("What to").count()), (4, 1));
+    }
+
+    #[test]
+    fn a_caller_cannot_mention_anyone() {
+        let report = Report { caller: Some("@all, bob@shop (@ops)".into()), ..example("a", 0).1 };
+        let text = Message::new(vec![report]).text(4096);
+        assert!(text.contains("\n  Caller: ＠all, bob@shop (＠ops)\n"), "{text}");
     }
 
     #[test]

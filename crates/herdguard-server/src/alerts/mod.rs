@@ -5,6 +5,7 @@
 //! wait in the `outbox`, of which `spool` keeps a copy, until a `notifier` has delivered them.
 
 mod baselines;
+mod blame;
 mod board;
 mod channels;
 mod fleet;
@@ -34,15 +35,17 @@ use tokio::sync::{Notify, RwLock};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep, timeout};
 
+use self::blame::Blame;
 use self::board::{Board, Watch};
 use self::channels::Transport;
 use self::grouper::Grouper;
 use self::outbox::Outbox;
-pub use self::report::{DeliveryCounts, Report, Status};
+pub use self::report::{Basis, DeliveryCounts, Report, Status};
 pub use self::sample::{Trial, send_samples};
 pub(crate) use self::spool::Saved;
 use self::spool::Spool;
 use crate::shared::Shared;
+use crate::top::Top;
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -122,7 +125,7 @@ impl Alerts {
         let (alerts, shared) = (Arc::clone(self), Arc::clone(shared));
         detecting.spawn_local(async move {
             loop {
-                alerts.tick(&shared.settings.load());
+                alerts.tick(&shared.settings.load(), &shared.top);
                 alerts.save().await;
                 sleep(TICK).await;
             }
@@ -210,10 +213,11 @@ impl Alerts {
         self.watches.lock().get(upstream)?.upgrade()
     }
 
-    fn tick(&self, settings: &Settings) {
+    fn tick(&self, settings: &Settings, top: &Top) {
         let watched = settings.guards().filter_map(|it| Some((self.watch_of(it.name())?, &**it)));
         let (mut board, mut grouper) = (self.board.lock(), self.grouper.lock());
-        let (resolved, now, config) = (board.update(watched), Instant::now(), self.config.load());
+        let resolved = board.update(watched, &mut Blame::new(settings, top));
+        let (now, config) = (Instant::now(), self.config.load());
         if config.channels.is_empty() {
             return grouper.clear();
         }

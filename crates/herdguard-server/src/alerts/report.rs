@@ -11,6 +11,9 @@ pub struct Report {
     pub route: Option<String>,
     /// The method, path and query, without secrets.
     pub request: Option<String>,
+    /// Its name, or else its address and `User-Agent`. An older guard's spool has neither field.
+    pub caller: Option<String>,
+    pub caller_basis: Option<Basis>,
     /// What happened.
     pub summary: String,
     /// What the guard did.
@@ -27,6 +30,17 @@ pub struct Report {
 pub enum Status {
     Firing,
     Resolved,
+}
+
+/// Why an alert names the caller that it does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Basis {
+    /// It sent the request. Under the others, it has had the most of that of late.
+    Request,
+    Calls,
+    Failures,
+    Spend,
 }
 
 /// The messages of one channel, since the process started.
@@ -59,6 +73,17 @@ impl Report {
             Some(route) => format!("{}/{route}", self.upstream),
             None => self.upstream.clone(),
         }
+    }
+
+    /// Such as `Caller: batch`.
+    pub(super) fn caller_line(&self) -> Option<String> {
+        let title = match self.caller_basis {
+            Some(Basis::Request) | None => "Caller",
+            Some(Basis::Calls) => "Most calls",
+            Some(Basis::Failures) => "Most failures",
+            Some(Basis::Spend) => "Most spend",
+        };
+        Some(format!("{title}: {}", self.caller.as_ref()?))
     }
 
     pub(super) fn resolved(self) -> Self {

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::channels::Transport;
 use super::message::Message;
 use super::notifier::ATTEMPT;
-use super::report::{Report, Status, rfc3339};
+use super::report::{Basis, Report, Status, rfc3339};
 
 #[derive(Debug, Serialize)]
 pub struct Trial {
@@ -52,6 +52,8 @@ pub(super) fn report() -> Report {
         upstream: "sample".into(),
         route: None,
         request: Some("GET /track/5512".into()),
+        caller: Some("checkout".into()),
+        caller_basis: Some(Basis::Request),
         summary: "Someone ran `herdguard alerts test`.".into(),
         action: "The guard sent this sample.".into(),
         advice: "Nothing: this channel works.".into(),

@@ -97,6 +97,7 @@ pub async fn upstream(State((dashboard, shared)): PageState, Path(name): Path<St
         json!({
             "id": format!("{:016x}", request.0),
             "request": hold.label,
+            "caller": hold.sender.as_ref().and_then(|sender| sender.describe()),
             "failures": hold.failures,
             "refused": hold.refused,
             "wait": hold.until.since(now).as_secs_f64(),

@@ -73,6 +73,7 @@ fn is_ending(kind: EventKind) -> bool {
 impl Records {
     fn note(&mut self, event: &Event, context: &Context<'_>) {
         let (at, route) = (event.at, event.route);
+        let sender = || context.subject?.identity().cloned();
         match (event.kind, event.request) {
             (EventKind::Offered { .. }, _) => {
                 self.called = true;
@@ -94,11 +95,13 @@ impl Records {
                 if let Some(hold) = request.and_then(|key| self.holds.entry(key, label)) {
                     (hold.failures, hold.until) = (failures, at + refusal.wait.unwrap_or_default());
                     hold.refused += 1;
+                    hold.sender = sender();
                 }
             }
             (EventKind::Held { failures, until }, Some(request)) => {
                 if let Some(hold) = self.holds.entry(request, || context.request()) {
                     (hold.failures, hold.until) = (Some(failures), until);
+                    hold.sender = sender();
                 }
             }
             (EventKind::Released, Some(request)) => self.holds.release(request),

@@ -1,9 +1,11 @@
 //! The requests that the loop guard is holding, by name.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_core::{Fingerprint, Time};
+use herdguard_runtime::driver::Identity;
 
 const MAX_HOLDS: usize = 50;
 
@@ -12,6 +14,8 @@ const LINGER: Duration = Duration::from_secs(10);
 
 pub struct Hold {
     pub label: String,
+    /// Who sent it last.
+    pub sender: Option<Arc<Identity>>,
     /// In a row. `None` for a request that is held for repeating.
     pub failures: Option<u32>,
     pub refused: u64,
@@ -29,7 +33,8 @@ impl Holds {
         label: impl FnOnce() -> String,
     ) -> Option<&mut Hold> {
         let room = self.0.len() < MAX_HOLDS || self.0.contains_key(&request);
-        let new = || Hold { label: label(), failures: None, refused: 0, until: Time::ZERO };
+        let new =
+            || Hold { label: label(), sender: None, failures: None, refused: 0, until: Time::ZERO };
         room.then(|| self.0.entry(request).or_insert_with(new))
     }
 

@@ -157,6 +157,7 @@ impl Server {
             stage: watch::Sender::new(Stage::Serving),
             is_replaced: false.into(),
             costs: Arc::clone(&guards.reporters.costs),
+            top: Arc::clone(&guards.reporters.top),
         });
 
         let cores = std::thread::available_parallelism().map_or(1, usize::from);

@@ -64,7 +64,7 @@ impl Transport {
     pub async fn send(&mut self, message: &Message, deadline: Instant) -> Result<(), Undelivered> {
         let attempt = async {
             match self {
-                Self::Telegram(bot) => bot.send(&message.text(MAX_CHAT), deadline).await,
+                Self::Telegram(bot) => bot.send(message, deadline).await,
                 Self::Slack(poster) => {
                     let reply = poster.post(&slack(message), deadline).await?;
                     reply.verdict(slack_error(&reply.body))
@@ -110,9 +110,16 @@ fn alertmanager(alert: &Report) -> Value {
     let lapses = rfc3339(now.checked_add(LAPSES_AFTER).unwrap_or(now));
     // An end before the start, from a clock that was set back, would be refused.
     let ends_at = alert.ended_at.as_ref().unwrap_or(&lapses).max(&alert.started_at);
+    let mut annotations = BTreeMap::from([
+        ("summary", &alert.summary),
+        ("action", &alert.action),
+        ("advice", &alert.advice),
+    ]);
+    // As a label, it would make a new alert of this one each time that it changed.
+    annotations.extend(alert.caller.as_ref().map(|caller| ("caller", caller)));
     json!({
         "labels": labels,
-        "annotations": {"summary": alert.summary, "action": alert.action, "advice": alert.advice},
+        "annotations": annotations,
         "startsAt": alert.started_at,
         "endsAt": ends_at,
     })
@@ -122,6 +129,14 @@ fn alertmanager(alert: &Report) -> Value {
 mod tests {
     use super::super::report::example;
     use super::*;
+
+    #[test]
+    fn alertmanager_knows_an_alert_whoever_its_caller_is() {
+        let first = example("a", 0).1;
+        let later = alertmanager(&Report { caller: Some("batch".into()), ..first.clone() });
+        assert_eq!(later["labels"], alertmanager(&first)["labels"]);
+        assert_eq!(later["annotations"]["caller"], "batch");
+    }
 
     #[test]
     fn a_request_cannot_mention_or_link_in_slack() {

@@ -1,5 +1,6 @@
 //! Telegram's `sendMessage`. With no `parse_mode`, nothing in the text is markup.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use herdguard_config::{AlertsConfig, Telegram};
@@ -8,8 +9,8 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::Undelivered;
 use super::post::{Poster, Reply};
+use super::{MAX_CHAT, Message, Undelivered};
 
 pub struct Bot {
     poster: Poster,
@@ -28,12 +29,12 @@ impl Bot {
         Ok(Self { poster: Poster::new(hook, config)?, chat, thread: *thread_id, key })
     }
 
-    pub async fn send(&mut self, text: &str, deadline: Instant) -> Result<(), Undelivered> {
-        let (mut reply, mut said) = self.post(text, deadline).await?;
+    pub async fn send(&mut self, message: &Message, deadline: Instant) -> Result<(), Undelivered> {
+        let (mut reply, mut said) = self.post(message, deadline).await?;
         if let Some(moved) = said["parameters"]["migrate_to_chat_id"].as_i64() {
             warn!("alerts: the Telegram group is now a supergroup; set its `chat_id` to {moved}");
             self.chat = moved.into();
-            (reply, said) = self.post(text, deadline).await?;
+            (reply, said) = self.post(message, deadline).await?;
         }
         reply.wait = said["parameters"]["retry_after"].as_u64().map(Duration::from_secs);
         let detail = said["description"].as_str().map(|text| without_secrets(text, [&*self.key]));
@@ -43,14 +44,49 @@ impl Bot {
             .map_err(|failure| Undelivered { hopeless: false, ..failure })
     }
 
-    async fn post(&self, text: &str, deadline: Instant) -> Result<(Reply, Value), Undelivered> {
-        let preview = json!({"is_disabled": true});
+    async fn post(
+        &self,
+        message: &Message,
+        deadline: Instant,
+    ) -> Result<(Reply, Value), Undelivered> {
+        let (text, preview) = (message.text(MAX_CHAT), json!({"is_disabled": true}));
         let mut body = json!({"chat_id": self.chat, "text": text, "link_preview_options": preview});
+        let entities = as_code(&text, &message.caller_lines());
+        if !entities.is_empty() {
+            body["entities"] = entities.into();
+        }
         if let Some(thread) = self.thread {
             body["message_thread_id"] = thread.into();
         }
         let reply = self.poster.post(&body, deadline).await?;
         let said = serde_json::from_slice(&reply.body).unwrap_or_default();
         Ok((reply, said))
+    }
+}
+
+/// Telegram makes links of URLs and `/commands` in plain text, but not within code. It counts in
+/// UTF-16 units.
+fn as_code(text: &str, lines: &BTreeSet<String>) -> Vec<Value> {
+    let (mut entities, mut start) = (Vec::new(), 0);
+    for line in text.split('\n') {
+        let (end, unindented) = (start + line.encode_utf16().count(), line.trim_start());
+        if lines.contains(unindented) {
+            let length = unindented.encode_utf16().count();
+            entities.push(json!({"type": "code", "offset": end - length, "length": length}));
+        }
+        start = end + 1;
+    }
+    entities
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_callers_line_is_marked_as_code_in_utf16_units() {
+        let lines = BTreeSet::from(["Caller: 🚚 /start".to_owned()]);
+        let entities = as_code("🚚\n  Caller: 🚚 /start\nWhat to do", &lines);
+        assert_eq!(entities, [json!({"type": "code", "offset": 5, "length": 17})]);
     }
 }

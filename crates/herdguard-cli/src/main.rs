@@ -43,10 +43,10 @@ enum Command {
     Status(steer::StatusArgs),
     /// Show the heaviest callers, tenants and jobs of a running guard
     Top(steer::top::Args),
-    /// Refuse every call to an upstream, until it is resumed
-    Pause(steer::PauseArgs),
-    /// Let calls to a paused upstream through again
-    Resume(steer::PauseArgs),
+    /// Refuse the calls of an upstream, caller, tenant, job or route, until it is resumed
+    Pause(steer::pause::Args),
+    /// Let paused calls through again
+    Resume(steer::pause::Args),
     /// Correct a quota of a running guard
     #[command(subcommand)]
     Quota(steer::QuotaCommand),
@@ -81,8 +81,8 @@ fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Status(args) => steer::status(args),
         Command::Top(args) => steer::top::run(args),
-        Command::Pause(args) => steer::set_paused(args, true),
-        Command::Resume(args) => steer::set_paused(args, false),
+        Command::Pause(args) => steer::pause::run(args, true),
+        Command::Resume(args) => steer::pause::run(args, false),
         Command::Quota(command) => steer::quota(command),
         Command::Spend(command) => steer::spend(command),
         Command::Alerts(args) => alerts::run(args),

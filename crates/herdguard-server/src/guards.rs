@@ -12,6 +12,7 @@ use herdguard_runtime::store::{self, Options};
 use tokio::task::JoinSet;
 
 use crate::error::ServeError;
+use crate::pauses;
 use crate::reporters::Reporters;
 use crate::side_thread::SideThread;
 use crate::totals::Totals;
@@ -51,6 +52,7 @@ impl Guards {
 
     /// Starts the guards that `config` lacks, and waits until they have heard from the store.
     pub async fn start_new(&mut self, config: &Config) -> Result<(), ServeError> {
+        let running: Vec<_> = self.by_name.values().map(|lent| Arc::clone(&lent.guard)).collect();
         let mut started = Vec::new();
         for upstream in &config.upstreams {
             if !self.by_name.contains_key(&upstream.name) {
@@ -63,9 +65,10 @@ impl Guards {
                 self.by_name.insert(upstream.name.clone(), Lent { guard, loan: Loan::default() });
             }
         }
-        for guard in started {
+        for guard in &started {
             guard.ready().await;
         }
+        pauses::extend_to(&started, &running).await;
         let (alerts, runtime) = (&self.reporters.alerts, &self.store_thread.runtime);
         self.totals.start_new(config, &self.store, alerts, runtime).await?;
         if config.access_log.is_some() {

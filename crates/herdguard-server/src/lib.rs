@@ -19,6 +19,7 @@ mod json;
 mod labels;
 mod metrics;
 mod orders;
+mod pauses;
 mod reload;
 mod reporters;
 mod server;

@@ -1,6 +1,7 @@
 //! `herdguard status`, `top`, `pause`, `resume`, `quota` and `spend`: looking at and steering a
 //! running guard.
 
+pub mod pause;
 mod reach;
 mod text;
 pub mod top;
@@ -19,14 +20,6 @@ pub struct StatusArgs {
     /// Print the status as JSON
     #[arg(long)]
     json: bool,
-    #[command(flatten)]
-    reach: Reach,
-}
-
-#[derive(clap::Args)]
-pub struct PauseArgs {
-    /// The upstream
-    name: String,
     #[command(flatten)]
     reach: Reach,
 }
@@ -90,25 +83,6 @@ pub fn status(args: StatusArgs) -> ExitCode {
         Ok(output::result(Exit::Clean, |out| match args.json {
             true => out.write_all(&json),
             false => text::write(out, &status),
-        }))
-    })
-}
-
-pub fn set_paused(args: PauseArgs, paused: bool) -> ExitCode {
-    args.reach.run(|client| {
-        let answer = client.set_paused(&args.name, paused)?;
-        if let Some(error) = &answer.store_error {
-            output::note(&format!(
-                "warning: until the store is back this holds on this instance only, and a restart \
-                 would undo it: {error}"
-            ));
-        }
-        let name = &answer.name;
-        Ok(output::result(Exit::Clean, |out| match paused {
-            true => {
-                writeln!(out, "paused {name}; `herdguard resume {name}` lets calls through again")
-            }
-            false => writeln!(out, "resumed {name}"),
         }))
     })
 }

@@ -2,9 +2,10 @@
 
 use std::io::{self, Write};
 
-use herdguard_server::wire::{Health, Quota, Spend, Status, Store};
+use herdguard_server::wire::{Each, Health, Pause, Quota, Spend, Status, Store};
 use jiff::Timestamp;
 
+use super::pause::resume_command;
 use crate::output::{money, with_commas};
 use crate::receipt;
 use crate::table::{Align, aligned_columns};
@@ -15,8 +16,13 @@ pub fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     let (mut calls, mut quotas, mut notes) = (Vec::new(), Vec::new(), Vec::new());
     for upstream in &status.upstreams {
         let row = |route: Option<&str>, health: &Health, [in_flight, waiting, url]: [String; 3]| {
+            let is_route_paused = status.pauses.iter().any(|pause| {
+                pause.kind == "route"
+                    && route == Some(&pause.name)
+                    && pause.upstream.as_ref() == Some(&upstream.name)
+            });
             let state = match health.provider_pauses {
-                _ if upstream.paused => "paused",
+                _ if upstream.paused || is_route_paused => "paused",
                 0 => "active",
                 _ => "provider pause",
             };
@@ -46,16 +52,66 @@ pub fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     }
     let head = ["UPSTREAM", "STATE", "BREAKER", "IN FLIGHT", "WAITING", "HELD", "URL"];
     aligned_columns(out, Align::Left, &head, calls)?;
+    write_pauses(out, &status.pauses)?;
     if !quotas.is_empty() {
         writeln!(out)?;
         let head = ["QUOTA", "PER", "USED", "LIMIT", "LEFT", "DRIFT", "SPEND", "RESETS"];
         aligned_columns(out, Align::Left, &head, quotas)?;
     }
     write_spend(out, status, &mut notes)?;
+    write_each(out, status)?;
     receipt::write(out, "\nSince this guard started:\n", status)?;
     writeln!(out)?;
     notes.iter().try_for_each(|note| writeln!(out, "{note}"))?;
     writeln!(out, "store: {}", store(&status.store))
+}
+
+fn write_pauses(out: &mut dyn Write, pauses: &[Pause]) -> io::Result<()> {
+    if pauses.is_empty() {
+        return Ok(());
+    }
+    let row = |pause: &Pause| {
+        let place = pause.upstream.as_deref().unwrap_or("all upstreams").to_owned();
+        vec![format!("{} {}", pause.kind, pause.name), place, resume_command(pause)]
+    };
+    writeln!(out)?;
+    aligned_columns(
+        out,
+        Align::Left,
+        &["PAUSED", "ON", "TO RESUME"],
+        pauses.iter().map(row).collect(),
+    )
+}
+
+fn write_each(out: &mut dyn Write, status: &Status) -> io::Result<()> {
+    let totals = status.each.iter().map(|each| ("all upstreams", each));
+    let own = status.upstreams.iter().flat_map(|it| it.each.iter().map(|each| (&*it.name, each)));
+    let row = |(place, each): (&str, &Each)| {
+        let refused = if each.unlabelled == "refuse" { " refused" } else { "" };
+        vec![
+            each.kind.clone(),
+            place.to_owned(),
+            with_commas(each.live as u64),
+            with_commas(each.unlabelled_calls) + refused,
+            with_commas(each.overflowed_calls),
+            limits_of(each),
+        ]
+    };
+    let rows: Vec<_> = totals.chain(own).map(row).collect();
+    if rows.is_empty() {
+        return Ok(());
+    }
+    writeln!(out)?;
+    let head = ["EACH", "ON", "LIVE", "UNLABELLED", "OVERFLOWED", "LIMITS"];
+    aligned_columns(out, Align::Left, &head, rows)
+}
+
+fn limits_of(Each { concurrency, rate, quota, tokens, spend, .. }: &Each) -> String {
+    let mut parts = Vec::from_iter(concurrency.map(|limit| format!("concurrency {limit}")));
+    for (key, limits) in [("rate", rate), ("quota", quota), ("tokens", tokens), ("spend", spend)] {
+        parts.extend(limits.iter().map(|limit| format!("{key} {limit}")));
+    }
+    parts.join(", ")
 }
 
 fn write_spend(out: &mut dyn Write, status: &Status, notes: &mut Vec<String>) -> io::Result<()> {

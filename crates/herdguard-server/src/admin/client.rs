@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 use url::{Host, Url};
 
-use super::wire::{Paused, Proxy, SetUsed, SpendSet, Status, Top, UsedSet};
+use super::wire::{PauseSet, Paused, Proxy, SetPause, SetUsed, SpendSet, Status, Top, UsedSet};
 
 const STATUS: &str = "/api/status";
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -93,6 +93,12 @@ impl Client {
     pub fn set_paused(&self, name: &str, paused: bool) -> Result<Paused, ClientError> {
         let path = path(name, if paused { "pause" } else { "resume" });
         self.parse(&self.ask(Method::POST, &path, Vec::new())?)
+    }
+
+    pub fn set_pause(&self, request: &SetPause, paused: bool) -> Result<PauseSet, ClientError> {
+        let path = if paused { "/api/pause" } else { "/api/resume" };
+        let body = serde_json::to_vec(request).unwrap_or_default();
+        self.parse(&self.ask(Method::POST, path, body)?)
     }
 
     pub fn set_used(&self, name: &str, change: &SetUsed) -> Result<UsedSet, ClientError> {

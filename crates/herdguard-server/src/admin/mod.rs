@@ -1,7 +1,9 @@
 //! The admin API.
 
 mod client;
+mod each;
 mod money;
+mod pause;
 mod problem;
 mod status;
 mod steer;
@@ -92,6 +94,8 @@ fn router(calls: SocketAddr, shared: Arc<Shared>, reports: Router) -> Router {
         .route("/api/status", get(report))
         .route("/api/top", get(report_top))
         .route("/api/proxy", get(move |state| report_proxy(state, calls)))
+        .route("/api/pause", post(|state, body| set_pause(state, body, true)))
+        .route("/api/resume", post(|state, body| set_pause(state, body, false)))
         .route(
             "/api/upstreams/{name}/pause",
             post(|state, request| act(state, request, |_| Action::Pause)),
@@ -157,6 +161,10 @@ async fn act(
     let (head, body) = request.into_parts();
     let name = head.uri.path().split('/').nth(3).unwrap_or_default();
     steer::act(&shared.settings.load_full(), name, action(body)).await
+}
+
+async fn set_pause(State(shared): State<Arc<Shared>>, body: Body, is_paused: bool) -> Response {
+    pause::act(&shared.settings.load_full(), body, is_paused).await
 }
 
 async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {

@@ -7,8 +7,9 @@ use herdguard_core::policy::{Quota, UpstreamPolicy};
 use herdguard_core::{BreakerState, LimitId, RouteId, Snapshot, Usage};
 use herdguard_proxy::{Settings, Target};
 
-use super::{money, wire};
+use super::{each, money, wire};
 use crate::costs::{Breakdown, Costs};
+use crate::pauses;
 
 pub fn status(settings: &Settings, costs: &Costs) -> wire::Status {
     let mut store = wire::Store {
@@ -26,12 +27,20 @@ pub fn status(settings: &Settings, costs: &Costs) -> wire::Status {
         store.fleet_size = store.fleet_size.max(status.state.fleet_size);
         upstreams.push(upstream(target, &status.state, costs.of(name)));
     }
+    let guards: Vec<_> = settings.targets().map(|(_, target)| target.guard()).collect();
+    let pauses = pauses::in_force(&guards);
+    let each = settings.totals.iter().flat_map(|it| each::limits(it.policy(), &it.status().state));
     wire::Status {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         store,
         upstreams,
         spend: money::totals(settings),
         price_table: wire::PriceTable { date: settings.prices_of.clone() },
+        each: each.collect(),
+        pauses: pauses
+            .iter()
+            .map(|(target, upstream)| wire::Pause::new(target, *upstream))
+            .collect(),
     }
 }
 
@@ -76,6 +85,8 @@ fn upstream(target: &Target, state: &Snapshot, costs: Breakdown) -> wire::Upstre
         routes: routes.collect(),
         spend: money::limits(policy, state),
         costs: money::costs(policy, costs),
+        each: each::limits(policy, state),
+        many_hosts: policy.has_many_hosts,
     }
 }
 

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
+use herdguard_core::PauseTarget;
 use serde::{Deserialize, Serialize};
 
 pub use crate::top::Measure;
@@ -18,6 +19,43 @@ pub struct Status {
     pub spend: Vec<Spend>,
     #[serde(default)]
     pub price_table: PriceTable,
+    /// The top-level `each`. An older guard sends neither this nor `pauses`.
+    #[serde(default)]
+    pub each: Vec<Each>,
+    #[serde(default)]
+    pub pauses: Vec<Pause>,
+}
+
+/// A caller, a tenant, a job or a route that an operator has paused.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Pause {
+    pub kind: String,
+    pub name: String,
+    /// `None` for all upstreams.
+    pub upstream: Option<String>,
+}
+
+impl Pause {
+    pub(super) fn new(target: &PauseTarget, upstream: Option<&str>) -> Self {
+        let (kind, name) = (target.kind().to_owned(), target.name().to_owned());
+        Self { kind, name, upstream: upstream.map(str::to_owned) }
+    }
+}
+
+/// The limits are spelled as in the configuration. The counts are this instance's.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Each {
+    pub kind: String,
+    pub concurrency: Option<u32>,
+    pub rate: Vec<String>,
+    pub quota: Vec<String>,
+    pub tokens: Vec<String>,
+    pub spend: Vec<String>,
+    /// `allow` or `refuse`.
+    pub unlabelled: String,
+    pub live: usize,
+    pub unlabelled_calls: u64,
+    pub overflowed_calls: u64,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -51,6 +89,11 @@ pub struct Upstream {
     pub spend: Vec<Spend>,
     #[serde(flatten)]
     pub costs: Costs,
+    #[serde(default)]
+    pub each: Vec<Each>,
+    /// It has `hosts` in place of a URL.
+    #[serde(default)]
+    pub many_hosts: bool,
 }
 
 /// Of this instance's calls, since it started.
@@ -194,6 +237,28 @@ pub struct Paused {
     pub name: String,
     pub paused: bool,
     /// If not, it holds on this instance alone until the store is back.
+    pub stored: bool,
+    pub store_error: Option<String>,
+}
+
+/// It has exactly one of the last four.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SetPause {
+    pub upstream: Option<String>,
+    pub caller: Option<String>,
+    pub tenant: Option<String>,
+    pub job: Option<String>,
+    pub route: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PauseSet {
+    #[serde(flatten)]
+    pub pause: Pause,
+    pub paused: bool,
+    /// On the upstream, or with none on any.
+    pub was_paused: bool,
     pub stored: bool,
     pub store_error: Option<String>,
 }

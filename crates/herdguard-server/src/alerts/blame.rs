@@ -22,9 +22,11 @@ impl<'a> Blame<'a> {
 
     /// Whoever sent the alert's request, or else the heaviest caller by the rule's own measure.
     pub fn caller(&mut self, alert: &Alert, upstream: &str) -> Option<(String, Basis)> {
-        //CALLER
+        if let Some(caller) = &alert.caller {
+            return Some((caller.clone(), Basis::Request));
+        }
         let fitting = match alert.rule() {
-            Rule::RetryWaves | Rule::BreakerOpen | Rule::BudgetEmpty | Rule::Timeouts => {
+            Rule::RetryWaves | Rule::BreakerOpen | Rule::BudgetEmpty => {
                 (Measure::Failures, Basis::Failures)
             }
             Rule::SpendPace | Rule::SpendLow | Rule::SpendSpent => (Measure::Spend, Basis::Spend),

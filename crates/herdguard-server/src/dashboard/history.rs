@@ -105,6 +105,9 @@ impl Records {
                 }
             }
             (EventKind::Released, Some(request)) => self.holds.release(request),
+            // One of many hosts being down is no outage of the upstream.
+            (EventKind::BreakerOpened { .. } | EventKind::BreakerClosed { .. }, _)
+                if !event.host.is_none() => {}
             (EventKind::BreakerOpened { lanes, .. }, _) => self.outages.open(route, lanes, at),
             (EventKind::BreakerClosed { lanes, .. }, _) => {
                 self.outages.close(at, |span| span.route == route && lanes.includes(span.lanes));

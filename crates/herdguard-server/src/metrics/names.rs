@@ -32,6 +32,16 @@ pub const IN_FLIGHT: Metric = ("herdguard_in_flight_calls", "Calls in progress a
 pub const WAITING: Metric =
     ("herdguard_waiting_calls", "Calls queued for a limit, the breaker or the store.");
 pub const PAUSED: Metric = ("herdguard_paused", "1 while an operator has paused the upstream.");
+pub const PAUSES: Metric =
+    ("herdguard_pauses", "Callers, tenants, jobs and routes that an operator has paused.");
+pub const EACH_LIVE: Metric =
+    ("herdguard_each_live_labels", "Labels whose allowances under `each` are in memory.");
+pub const EACH_UNLABELLED: Metric =
+    ("herdguard_each_unlabelled_calls", "Calls that lacked the label of an `each` limit.");
+pub const EACH_OVERFLOWED: Metric = (
+    "herdguard_each_overflowed_calls",
+    "Calls that shared one allowance, as too many labels were live.",
+);
 pub const QUOTA_LIMIT: Metric = ("herdguard_quota_limit_units", "The quota for one period.");
 pub const QUOTA_USED: Metric = (
     "herdguard_quota_used_units",

@@ -2,7 +2,7 @@
 
 use herdguard_core::detect::Rule;
 use herdguard_core::policy::{Quota, UpstreamPolicy};
-use herdguard_core::{BreakerState, LimitId, Snapshot, Usage};
+use herdguard_core::{BreakerState, LimitId, Pause, Snapshot, Usage};
 use herdguard_proxy::Settings;
 
 use super::counters::RouteCounters;
@@ -41,12 +41,16 @@ pub fn read(settings: &Settings, metrics: &Metrics, costs: &Costs, alerts: &Aler
         store_up &= status.state.store_down.is_none() && status.store_error.is_none();
         fleet_size = fleet_size.max(status.state.fleet_size);
         state(&mut page, name, policy, &status.state);
+        pauses(&mut page, name, &target.guard().pauses());
+        each(&mut page, name, &status.state);
         money::costs(&mut page, name, policy, &costs.of(name));
         money::limits(&mut page, name, policy, &status.state);
         alerts_firing(&mut page, name, &firing);
     }
     for total in &settings.totals {
-        money::limits(&mut page, total.name(), total.policy(), &total.status().state);
+        let state = total.status().state;
+        money::limits(&mut page, total.name(), total.policy(), &state);
+        each(&mut page, total.name(), &state);
         alerts_firing(&mut page, total.name(), &firing);
     }
     deliveries(&mut page, &alerts.delivery_counts());
@@ -102,6 +106,22 @@ fn state(page: &mut Page, target: &str, policy: &UpstreamPolicy, state: &Snapsho
             let labels = [target, route, ("per", each.per.name())];
             quota(page, &labels, each, state.usage(LimitId::quota(id, each.per)));
         }
+    }
+}
+
+fn pauses(page: &mut Page, target: &str, pauses: &[Pause]) {
+    for kind in ["caller", "tenant", "job", "route"] {
+        let count = pauses.iter().filter(|it| it.is_paused && it.target.kind() == kind).count();
+        page.gauge(names::PAUSES, &[("target", target), ("kind", kind)], count as f64);
+    }
+}
+
+fn each(page: &mut Page, target: &str, state: &Snapshot) {
+    for each in &state.each {
+        let labels = [("target", target), ("kind", each.kind.name())];
+        page.gauge(names::EACH_LIVE, &labels, each.live as f64);
+        page.counter(names::EACH_UNLABELLED, &labels, each.unlabelled);
+        page.counter(names::EACH_OVERFLOWED, &labels, each.overflowed);
     }
 }
 

@@ -13,21 +13,34 @@
  * @typedef {{model: string?, calls: number, estimated_calls: number, unpriced_calls: number,
  *   input_tokens: number, cached_input_tokens: number, cache_write_tokens: number,
  *   output_tokens: number, cost: string}} Model
+ * @typedef {{kind: string, concurrency: number?, rate: string[], quota: string[], tokens: string[],
+ *   spend: string[], unlabelled: string, live: number, unlabelled_calls: number,
+ *   overflowed_calls: number}} Each
+ * @typedef {{kind: string, name: string, upstream: string?}} Pause
  * @typedef {Health & {name: string, url: string, paused: boolean, in_flight: number,
  *   waiting: number, quotas: Quota[], routes: (Health & {name: string})[], spend: Spend[],
- *   currency: string, unmetered: number, models: Model[]}} Upstream
+ *   currency: string, unmetered: number, models: Model[], each: Each[],
+ *   many_hosts: boolean}} Upstream
  * @typedef {{version: string, upstreams: Upstream[], spend: Spend[], price_table: {date: string},
+ *   each: Each[], pauses: Pause[],
  *   store: {shared: boolean, healthy: boolean, error: string?, fleet_size: number}}} Status
  *
  * @typedef {{rule: string, upstream: string, route: string?, request: string?, summary: string,
- *   action: string, advice: string, started_at: string, ended_at: string?}} Alert
+ *   action: string, advice: string, started_at: string, ended_at: string?, caller: string?,
+ *   caller_basis: string?}} Alert
  * @typedef {{firing: Alert[], recent: Alert[]}} Alerts
+ *
+ * @typedef {{name: string?, peer: string?, user_agent: string?, calls: number, failures: number,
+ *   refusals: number, spend: Record<string, string>}} TopRow
+ * @typedef {{upstream: string?, by: string, window_seconds: number, spend_window_seconds: number,
+ *   approximate: boolean, callers: TopRow[], tenants: TopRow[], jobs: TopRow[]}} Top
  *
  * @typedef {{offered: number, sent: number, refused: number}} Counts
  * @typedef {Counts & {reasons: string[]}} Minute
- * @typedef {{now: number, callers: string, charts_problem: string?,
+ * @typedef {{now: number, callers: string, scheme: string, charts_problem: string?,
  *   last_minute: Record<string, Minute>, burns: Burn[]}} Overview
- * @typedef {{id: string, request: string, failures: number?, refused: number, wait: number}} Hold
+ * @typedef {{id: string, request: string, caller: string?, failures: number?, refused: number,
+ *   wait: number}} Hold
  * @typedef {{kind: "quota" | "spend", route: string?, per: string, start: number, end: number,
  *   since: number, at: number, samples: [number, number][]}} Burn
  * @typedef {{traffic: {end: number, offered: number[], sent: number[], refused: number[]},
@@ -39,18 +52,19 @@ const PATIENCE_MS = 10_000;
 /**
  * @param {string} path
  * @param {string} [method]
+ * @param {string} [body]
  */
-async function ask(path, method = "GET") {
+async function ask(path, method = "GET", body) {
   // A relative URL would inherit a login typed into the address bar, which fetch rejects.
   const url = new URL(path, location.origin + location.pathname);
   const signal = AbortSignal.timeout(PATIENCE_MS);
-  const response = await fetch(url, { method, signal, cache: "no-store" }).catch(() => {
+  const response = await fetch(url, { method, body, signal, cache: "no-store" }).catch(() => {
     throw new Error("the guard does not answer");
   });
   if (response.status === 401) throw new Error("the guard needs its token; reload to sign in");
   if (response.ok) return response.json();
-  const body = await response.json().catch(() => null);
-  throw new Error(body?.error?.message ?? `the answer was HTTP ${response.status}`);
+  const answer = await response.json().catch(() => null);
+  throw new Error(answer?.error?.message ?? `the answer was HTTP ${response.status}`);
 }
 
 /** @returns {Promise<[Status, Alerts, Overview]>} */
@@ -73,4 +87,21 @@ export function fetchHistory(name) {
  */
 export function steer(name, action) {
   return ask(`api/upstreams/${encodeURIComponent(name)}/${action}`, "POST");
+}
+
+/**
+ * @param {{upstream: string?, by: string}} query
+ * @returns {Promise<Top>}
+ */
+export function fetchTop({ upstream, by }) {
+  return ask(`api/top?${new URLSearchParams(upstream === null ? { by } : { by, upstream })}`);
+}
+
+/**
+ * @param {Pause} pause
+ * @param {"pause" | "resume"} action
+ * @returns {Promise<{stored: boolean}>}
+ */
+export function steerPart({ kind, name, upstream }, action) {
+  return ask(`api/${action}`, "POST", JSON.stringify({ upstream, [kind]: name }));
 }

@@ -5,34 +5,46 @@ import { announce, find, write } from "./dom.js";
 
 const THEME = "herdguard-theme";
 
-/** @param {() => void} refresh */
-export function wireSteering(refresh) {
-  const button = find("#steer");
-  const dialog = /** @type {HTMLDialogElement} */ (find("#confirm"));
-
-  /** @type {(name: string, action: "pause" | "resume") => Promise<void>} */
-  async function act(name, action) {
+/**
+ * Sends a resume at once, and a pause once it is confirmed.
+ * @param {string} title What is paused or resumed.
+ * @param {"pause" | "resume"} action
+ * @param {() => Promise<{stored: boolean}>} send
+ * @param {HTMLElement} notice Where to say that it went wrong.
+ * @param {() => void} refresh
+ */
+export function perform(title, action, send, notice, refresh) {
+  async function act() {
     try {
-      const { stored } = await steer(name, action);
-      const warning = `The store is down, so the ${action} of ${name} holds only on this instance `
+      const { stored } = await send();
+      const warning = `The store is down, so the ${action} of ${title} holds only on this instance `
         + "until it is back.";
-      announce(find("#steered"), stored ? "" : warning, "warn");
+      announce(notice, stored ? "" : warning, "warn");
     } catch (error) {
       const why = /** @type {Error} */ (error).message;
-      announce(find("#steered"), `The ${action} of ${name} was not confirmed: ${why}.`, "bad");
+      const stop = why.endsWith("?") ? "" : ".";
+      announce(notice, `The ${action} of ${title} was not confirmed: ${why}${stop}`, "bad");
     }
     refresh();
   }
 
+  if (action === "resume") return void act();
+  const dialog = /** @type {HTMLDialogElement} */ (find("#confirm"));
+  write(find("#confirm-title"), `Pause ${title}?`);
+  dialog.returnValue = "";
+  dialog.onclose = () => dialog.returnValue === "pause" && act();
+  dialog.showModal();
+}
+
+/** @param {() => void} refresh */
+export function wireSteering(refresh) {
+  const button = find("#steer");
   button.addEventListener("click", () => {
-    const { name, action } = button.dataset;
+    const { name } = button.dataset;
+    const action = button.dataset.action === "resume" ? "resume" : "pause";
     // A button that is truly disabled would drop the focus.
     if (!name || button.ariaDisabled === "true") return;
-    if (action === "resume") return void act(name, action);
-    write(find("#confirm-title"), `Pause ${name}?`);
-    dialog.returnValue = "";
-    dialog.onclose = () => dialog.returnValue === "pause" && act(name, "pause");
-    dialog.showModal();
+    perform(name, action, () => steer(name, action), find("#steered"), refresh);
   });
 }
 

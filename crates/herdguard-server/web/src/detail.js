@@ -1,6 +1,6 @@
 /** The chosen upstream. */
 
-/** @import {History, Hold, Overview, Status} from "./api.js" */
+/** @import {Each, History, Hold, Overview, Status} from "./api.js" */
 /** @import {Row} from "./health.js" */
 import { announce, find, list, write } from "./dom.js";
 import { count, duration, plural } from "./format.js";
@@ -12,13 +12,14 @@ import { showTraffic } from "./traffic.js";
 
 /**
  * @param {Row["upstream"]} upstream
- * @param {string} callers The address in the configuration.
+ * @param {Overview} overview `callers` is the address in the configuration.
  */
-function showEmpty({ name, url }, callers) {
+function showEmpty({ name, url, many_hosts }, { callers, scheme }) {
   const address = callers.replace(/^(0\.0\.0\.0|\[::\])(?=:)/, location.hostname);
   const anyPort = address.endsWith(":0");
-  write(find("#empty-from"), url);
-  write(find("#empty-to"), `http://${address.replace(/:0$/, ":PORT")}/${name}`);
+  const base = `${scheme}://${address.replace(/:0$/, ":PORT")}/${name}`;
+  write(find("#empty-from"), many_hosts ? "https://HOST" : url);
+  write(find("#empty-to"), many_hosts ? `${base}/https://HOST` : base);
   const port = anyPort ? "PORT is in the guard's log, after “listening for calls”. " : "";
   write(find("#empty-note"), `${port}Paths, headers and API keys stay as they are. If the guard `
     + "has a token, send it as Herdguard-Token. The chart starts with the first call.");
@@ -34,6 +35,7 @@ function showHeld(holds, held) {
     const why = hold.failures === null ? "Over max_repeats"
       : `${plural(hold.failures, "failure")} in a row`;
     write(find("code", row), hold.request);
+    write(find(".caller", row), hold.caller ?? "");
     write(find(".why", row), why);
     write(find(".count", row), count(hold.refused));
     write(find(".next", row), hold.wait > 0 ? `in ${duration(Math.ceil(hold.wait))}` : "next call");
@@ -42,6 +44,30 @@ function showHeld(holds, held) {
   const none = "None. A request that keeps failing is held here, while all others pass.";
   const more = held - rows.length;
   write(find("#held-note"), more > 0 ? `${count(more)} not listed.` : rows.length ? "" : none);
+}
+
+/**
+ * @param {Each[]} own
+ * @param {Each[]} totals Those over all upstreams.
+ */
+function showEach(own, totals) {
+  const rows = [
+    ...own.map((each) => ({ each, title: each.kind })),
+    ...totals.map((each) => ({ each, title: `${each.kind}, over all upstreams` })),
+  ];
+  find("#each").hidden = !rows.length;
+  list(find("#each tbody"), "#each-row", rows, ({ title }) => title, (row, { each, title }) => {
+    const { rate, quota, tokens, spend } = each;
+    const concurrency = each.concurrency === null ? [] : [count(each.concurrency)];
+    const limits = Object.entries({ concurrency, rate, quota, tokens, spend })
+      .flatMap(([key, values]) => values.map((value) => `${key} ${value}`));
+    const refused = each.unlabelled === "refuse" ? " refused" : "";
+    write(find("b", row), title);
+    write(find(".limits", row), limits.join(", "));
+    write(find(".live", row), count(each.live));
+    write(find(".unlabelled", row), count(each.unlabelled_calls) + refused);
+    write(find(".overflowed", row), count(each.overflowed_calls));
+  });
 }
 
 /**
@@ -72,12 +98,14 @@ export function showDetail({ upstream, minute, held, troubles, state }, history,
   find("#empty").hidden = Boolean(minute);
   find("#traffic").hidden = !minute;
   if (minute) showTraffic(history);
-  else showEmpty(upstream, overview.callers);
+  else showEmpty(upstream, overview);
   const reasons = minute?.reasons.join(", ");
   write(find("#reasons"), reasons ? `Refused in the last minute for: ${reasons}` : "");
   showSpend(upstream, history.burns);
   showModels(upstream, status.price_table.date);
   showQuota(upstream, history.burns);
-  find("#no-limits").hidden = upstream.quotas.length > 0 || isMetered(upstream);
+  find("#no-limits").hidden = upstream.quotas.length + upstream.each.length > 0
+    || isMetered(upstream);
+  showEach(upstream.each, status.each);
   showHeld(history.held, held);
 }

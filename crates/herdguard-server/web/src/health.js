@@ -117,7 +117,11 @@ function stateOf(upstream, held, firing) {
   for (const place of [upstream, ...upstream.routes]) {
     const on = place === upstream ? "" : ` on ${place.name}`;
     const rule = "breaker-open";
-    if (place.breaker === "open") {
+    if (upstream.many_hosts) {
+      // Each host has breakers of its own, and says nothing of the others.
+      const text = `${plural(place.open_breakers, "host breaker")} open${on}`;
+      if (place.open_breakers > 0) found.push({ tone: "warn", text, rule });
+    } else if (place.breaker === "open") {
       found.push({ tone: "bad", text: `Breaker open${on}`, rule });
     } else if (place.open_breakers > 0) {
       found.push({ tone: "bad", text: `Breaker partly open${on}`, rule });
@@ -147,6 +151,11 @@ export function assess(status, alerts, overview, totals) {
     const held = sum([upstream, ...upstream.routes].map((place) => place.held));
     const firing = alerts.firing.filter((alert) => alert.upstream === upstream.name);
     const state = stateOf(upstream, held, firing);
+    for (const { kind, name, upstream: on } of status.pauses) {
+      if (kind === "route" && on === upstream.name) {
+        state.push({ tone: "warn", text: `Paused on ${name}` });
+      }
+    }
     const refusedForSpend = minute?.reasons.includes("spend");
     if (spent && (refusedForSpend || isMetered(upstream))) {
       state.push({ tone: "bad", text: `Spend limit of ${placeTitle(spent.name)} reached` });

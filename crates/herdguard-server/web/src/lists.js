@@ -10,6 +10,13 @@ const MOST_UPSTREAMS = 50;
 const FILTER_ABOVE = 6;
 const MOST_ALERTS = 20;
 
+/** By the `caller_basis` of an alert that is not about one request. */
+const HEAVIEST = new Map([
+  ["calls", "Most calls"],
+  ["failures", "Most failures"],
+  ["spend", "Most spend"],
+]);
+
 /**
  * @param {Row[]} rows
  * @param {string} chosen
@@ -65,6 +72,8 @@ export function showAlerts({ firing, recent }, now) {
     write(find(".when", item), `Details · ${when}`);
     find(".request", item).hidden = !alert.request;
     write(find("code", item), alert.request ?? "");
+    const title = HEAVIEST.get(alert.caller_basis ?? "") ?? "Caller";
+    write(find(".caller", item), alert.caller ? `${title}: ${alert.caller}` : "");
     write(find(".action", item), alert.action);
     write(find(".advice", item), alert.advice);
   });

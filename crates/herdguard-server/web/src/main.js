@@ -1,6 +1,6 @@
 /** Polls the guard, and keeps the page in step with it. */
 
-import { fetchAll, fetchHistory } from "./api.js";
+import { fetchAll, fetchHistory, fetchTop } from "./api.js";
 import { loadCharts } from "./chart.js";
 import { wireSteering, wireTheme } from "./controls.js";
 import { showDetail } from "./detail.js";
@@ -8,8 +8,10 @@ import { announce, find, write } from "./dom.js";
 import { clock } from "./format.js";
 import { assess, assessTotals } from "./health.js";
 import { showAlerts, showUpstreams } from "./lists.js";
+import { showPauses, wirePauses } from "./pauses.js";
 import { showTotalSpend } from "./spend.js";
 import { showSummary } from "./summary.js";
+import { showTop, topQuery } from "./top.js";
 
 const POLL_MS = 1000;
 /** The status grows with the upstreams, so each adds to the interval. */
@@ -31,19 +33,22 @@ async function load(chosen) {
   const row = names.flatMap((name) => rows.filter(({ upstream }) => upstream.name === name)).at(0)
     ?? rows[0];
   const charts = overview.charts_problem ? undefined : loadCharts();
-  const [history] = await Promise.all([fetchHistory(row.upstream.name), charts]);
-  return { status, alerts, overview, totals, rows, row, history };
+  const { name } = row.upstream;
+  const [history, top] = await Promise.all([fetchHistory(name), fetchTop(topQuery(name)), charts]);
+  return { status, alerts, overview, totals, rows, row, history, top };
 }
 
 function draw() {
   if (!latest) return;
-  const { status, alerts, overview, totals, rows, row, history } = latest;
+  const { status, alerts, overview, totals, rows, row, history, top } = latest;
   find("#main").hidden = false;
   document.title = `${showSummary(rows, totals, status)} · herdguard`;
   showTotalSpend(status.spend, overview.burns);
   showUpstreams(rows, row.upstream.name);
   showAlerts(alerts, overview.now);
   showDetail(row, history, overview, status);
+  showPauses(status.pauses);
+  showTop(top, status, row.upstream.name);
 }
 
 /** @param {Error?} error */
@@ -74,11 +79,14 @@ async function poll() {
 
 wireTheme(draw);
 wireSteering(poll);
+wirePauses(() => latest?.row.upstream.name, poll);
+find("#top").addEventListener("change", poll);
 find("#filter").addEventListener("input", draw);
 find("#main").addEventListener("change", draw);
 document.addEventListener("visibilitychange", poll);
 addEventListener("hashchange", async () => {
   announce(find("#steered"), "");
+  announce(find("#form-steered"), "");
   await poll();
   // The keyboard goes on from the upstream, and on a phone it comes into view.
   find("#detail").focus({ preventScroll: true });

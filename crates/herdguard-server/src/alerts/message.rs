@@ -75,7 +75,7 @@ fn group(alerts: &[&Report], most: usize) -> String {
         let over = if alert.status == Status::Resolved { "Over: " } else { "" };
         let request = alert.request.as_ref().map(|at| format!(": {at}")).unwrap_or_default();
         lines.push(format!("{over}{} on {}{request}", alert.rule, alert.place()));
-        lines.push(format!("  {} {}", alert.summary, alert.action));
+        lines.push(format!("  {} {}", without_mentions(&alert.summary), alert.action));
         lines.extend(caller_line(alert).map(|line| format!("  {line}")));
     }
     if let Some(rest) = alerts.get(most..).filter(|rest| !rest.is_empty()) {
@@ -87,15 +87,19 @@ fn group(alerts: &[&Report], most: usize) -> String {
     lines.join("\n")
 }
 
+fn caller_line(alert: &Report) -> Option<String> {
+    alert.caller_line().map(|line| without_mentions(&line))
+}
+
 /// Chats take `@name` for a mention even in plain text, so that `@` becomes a full-width one. The
 /// one in an email address is left, as it follows a letter or a digit.
-fn caller_line(alert: &Report) -> Option<String> {
-    let mut line = String::new();
-    for c in alert.caller_line()?.chars() {
-        let is_mention = c == '@' && !line.ends_with(|last: char| last.is_ascii_alphanumeric());
-        line.push(if is_mention { '＠' } else { c });
+fn without_mentions(text: &str) -> String {
+    let mut safe = String::new();
+    for c in text.chars() {
+        let is_mention = c == '@' && !safe.ends_with(|last: char| last.is_ascii_alphanumeric());
+        safe.push(if is_mention { '＠' } else { c });
     }
-    Some(line)
+    safe
 }
 
 fn named(names: BTreeSet<&str>) -> String {

@@ -67,9 +67,11 @@ pub async fn overview(State((dashboard, shared)): PageState) -> Json<Value> {
     });
     let totals = dashboard.sample_totals(&settings);
     let burns = burns(&dashboard.totals.lock(), &totals, None);
+    let (scheme, callers) = dashboard.callers.lock().unzip();
     Json(json!({
         "now": wall_clock(),
-        "callers": *dashboard.callers.lock(),
+        "callers": callers,
+        "scheme": scheme,
         "charts_problem": Some(CHARTS_PROBLEM).filter(|problem| !problem.is_empty()),
         "last_minute": minutes.collect::<Map<_, _>>(),
         "burns": burns,

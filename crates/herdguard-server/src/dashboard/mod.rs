@@ -41,7 +41,8 @@ pub struct Dashboard {
     histories: Mutex<HashMap<String, Weak<History>>>,
     /// Of the limits over all upstreams.
     totals: Mutex<Burns>,
-    callers: Mutex<Option<SocketAddr>>,
+    /// The scheme and the address at which calls are taken.
+    callers: Mutex<Option<(&'static str, SocketAddr)>>,
 }
 
 impl Dashboard {
@@ -52,7 +53,8 @@ impl Dashboard {
     }
 
     pub fn configure(&self, config: &Config) {
-        *self.callers.lock() = Some(config.listen);
+        let scheme = if config.listen_tls.is_some() { "https" } else { "http" };
+        *self.callers.lock() = Some((scheme, config.listen));
         self.histories.lock().retain(|_, history| history.strong_count() > 0);
     }
 

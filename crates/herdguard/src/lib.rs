@@ -36,6 +36,7 @@ pub use api::builder::Builder;
 pub use api::call::{Call, Verdict};
 pub use api::error::{Error, Reason, Refusal, SetupError};
 pub use api::guard::Guard;
+pub use api::labels::Priority;
 #[cfg(feature = "tower")]
 pub use api::layer::{GuardLayer, Guarded};
 #[cfg(feature = "reqwest")]

@@ -230,3 +230,37 @@ async fn a_limit_over_all_upstreams_is_shared_by_their_guards_and_outlasts_them(
     }
     assert_eq!(served, [&[Ok(()); 10][..], &[Err(Reason::Spend); 2]].concat());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_labelled_handle_has_its_callers_priority() {
+    let yaml = "callers: {checkout: {priority: high}}\n\
+                upstreams: {courier: {url: 'https://api.courier.example', rate: 1/s, wait: 9s}}";
+    let guard = Config::from_yaml(yaml).unwrap().start().await.unwrap().get("courier").unwrap();
+    let checkout = guard.caller("checkout").unwrap();
+    let start = Instant::now();
+    let served_at = async |guard: Guard, key| {
+        assert_eq!(refusal(&guard, key).await, None);
+        start.elapsed().as_secs()
+    };
+    let lowered = guard.priority(herdguard::Priority::Low).caller("checkout").unwrap();
+    let times = tokio::join!(
+        biased;
+        served_at(guard.clone(), "a"),
+        served_at(lowered, "b"),
+        served_at(guard.clone(), "c"),
+        served_at(checkout.tenant("acme").unwrap(), "d"),
+    );
+    assert_eq!(times, (0, 3, 2, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_job_has_a_quota_and_a_bad_label_is_an_error() {
+    let builder = courier().set("each.job", "{quota: 1, unlabelled: refuse}").in_memory();
+    let guard = builder.start().await.unwrap();
+    assert_eq!(refusal(&guard, "a").await, Some(Reason::Unlabelled));
+    for (job, expected) in [("1", None), ("2", None), ("1", Some(Reason::Quota))] {
+        assert_eq!(refusal(&guard.job(job).unwrap(), "a").await, expected);
+    }
+    let error = guard.tenant("a\nb").unwrap_err().to_string();
+    assert_eq!(error, "the name of the tenant is not printable UTF-8 text");
+}

@@ -266,3 +266,33 @@ async fn a_stream_is_asked_for_its_usage_and_counts_against_spend_and_tokens() {
         }
     }
 }
+
+#[tokio::test]
+async fn labels_are_read_from_headers_and_not_sent_on() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    let echo = axum::Router::new().fallback(async |sent: http::HeaderMap| format!("{sent:?}"));
+    tokio::spawn(async { axum::serve(listener, echo).await });
+    for by_reqwest in [false, true] {
+        let guard =
+            Guard::builder("courier").set("each.tenant.rate", "1/hour").start().await.unwrap();
+        let send = async |tenant: &str| -> Result<Bytes, BoxError> {
+            let request = Request::get(&url).header("herdguard-tenant", tenant).header("x-a", "1");
+            let request = request.body(Body::default())?;
+            if by_reqwest {
+                let client = guard.client(reqwest::Client::builder().no_proxy())?;
+                return Ok(client.execute(request.try_into()?).await?.bytes().await?);
+            }
+            let client = Client::builder(TokioExecutor::new()).build_http();
+            Ok(guard.layer().layer(client).oneshot(request).await?.collect().await?.to_bytes())
+        };
+        for tenant in ["acme", "globex"] {
+            let sent = String::from_utf8(send(tenant).await.unwrap().into()).unwrap();
+            assert!(sent.contains("x-a") && !sent.contains("herdguard"), "{sent}");
+        }
+        let refused = send("acme").await.unwrap_err();
+        assert!(Refusal::find(&*refused).unwrap().to_string().contains("each.tenant"));
+        let error = send(&"a".repeat(129)).await.unwrap_err();
+        assert!(error.to_string().contains("longer than 128 bytes"), "{error}");
+    }
+}

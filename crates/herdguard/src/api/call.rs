@@ -3,12 +3,13 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use herdguard_core::policy::Meaning;
 use herdguard_core::{
-    Answer, Ending, Fault, HeaderFacts, HttpRequest, Idempotency, Outcome, Request,
+    Answer, Ending, Fault, HeaderFacts, HttpRequest, Idempotency, Label, Outcome, Request,
 };
 use herdguard_runtime::deadline::timeout_at;
 use herdguard_runtime::driver::{After, Departs, Next, Subject};
@@ -93,12 +94,14 @@ impl Call {
         // A key is not a path, so all keys share one lane.
         let request = Request {
             route,
+            labels: guard.identity.labels(Label::NONE),
             fingerprint,
             idempotency,
             is_long_running: true,
             ..Request::default()
         };
-        Self { guard, request, subject: Subject::keyed(method, key) }
+        let subject = Subject::keyed(method, key).sent_by(Some(Arc::clone(&guard.identity)));
+        Self { guard, request, subject }
     }
 
     /// Says that running the operation twice does no harm.

@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use herdguard_config::UpstreamConfig;
+use herdguard_config::{Callers, UpstreamConfig};
 use herdguard_core::RouteId;
-use herdguard_runtime::driver;
+use herdguard_runtime::driver::{self, Identity};
 #[cfg(feature = "tower")]
 use herdguard_runtime::pipeline::Pipeline;
 
@@ -20,10 +20,14 @@ pub struct Guard {
     pub(super) upstream: Arc<Running>,
     /// Set by [`Guard::route`].
     pub(super) route: Option<RouteId>,
+    pub(super) identity: Arc<Identity>,
+    /// Set by [`Guard::priority`], after which a caller's name no longer changes it.
+    pub(super) has_own_priority: bool,
 }
 
 pub(super) struct Running {
     pub(super) config: UpstreamConfig,
+    pub(super) callers: Arc<Callers>,
     pub(super) driver: Arc<driver::Guard>,
     #[cfg(feature = "tower")]
     pub(super) pipeline: Pipeline,
@@ -47,19 +51,23 @@ impl Total {
 impl Guard {
     pub(super) fn new(
         config: UpstreamConfig,
+        callers: Arc<Callers>,
         driver: &driver::Guard,
         total: Option<Arc<Total>>,
     ) -> Self {
         let driver = driver.under(total.as_ref().map(|total| Arc::clone(&total.driver)));
+        let identity =
+            Arc::new(Identity { priority: callers.default.priority, ..Identity::default() });
         let running = Running {
             #[cfg(feature = "tower")]
             pipeline: Pipeline::new(Arc::clone(&driver), &config),
             config,
+            callers,
             driver,
             total,
             closed: AtomicBool::new(false),
         };
-        Self { upstream: Arc::new(running), route: None }
+        Self { upstream: Arc::new(running), route: None, identity, has_own_priority: false }
     }
 
     /// Begins to set up a guard in code. Guards with one name and one Redis share their limits.

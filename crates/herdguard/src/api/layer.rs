@@ -84,8 +84,9 @@ where
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let Self { guard, inner } = self.clone();
-        let (parts, body) = request.map(boxed).into_parts();
+        let (mut parts, body) = request.map(boxed).into_parts();
         Box::pin(async move {
+            let guard = guard.take_labels(&mut parts.headers)?;
             let request::Parts { method, uri, headers, .. } = &parts;
             let head = Head { method, uri, headers, timeout: None };
             guard.send(head, body, Inner { service: inner, parts: &parts }).await

@@ -81,12 +81,14 @@ impl Middleware for GuardMiddleware {
     ) -> reqwest_middleware::Result<Response> {
         let uri: Uri =
             request.url().as_str().parse().map_err(reqwest_middleware::Error::middleware)?;
+        let guard = self.guard.clone().take_labels(request.headers_mut());
+        let guard = guard.map_err(reqwest_middleware::Error::middleware)?;
         let body = request.body_mut().take().map(boxed);
         let (method, headers) = (request.method(), request.headers());
         let head = Head { method, uri: &uri, headers, timeout: request.timeout().copied() };
         let (has_body, may_redirect) = (body.is_some(), self.may_redirect);
         let rest = Rest { request: &request, has_body, may_redirect, extensions, next };
-        let response = self.guard.send(head, body.unwrap_or_default(), rest).await;
+        let response = guard.send(head, body.unwrap_or_default(), rest).await;
         Ok(response.map_err(unbox)?.map(reqwest::Body::wrap).into())
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod builder;
 pub(crate) mod call;
 pub(crate) mod error;
 pub(crate) mod guard;
+pub(crate) mod labels;
 #[cfg(feature = "tower")]
 pub(crate) mod layer;
 #[cfg(feature = "reqwest")]

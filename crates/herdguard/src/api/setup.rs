@@ -16,7 +16,8 @@ use crate::{Guard, SetupError};
 /// The proxy's YAML, read and checked.
 ///
 /// What concerns only a proxy is checked and then left unused: listeners, `auth`, `tls`, `alerts`,
-/// `access_log` and a quota's `usage.url`.
+/// `access_log`, `headers`, `allow_networks`, a caller's `token` and `upstreams`, and a quota's
+/// `usage.url`.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -90,15 +91,23 @@ impl Config {
             guard.ready().await;
             total = Some(Arc::new(Total::new(guard, config.upstreams.len())));
         }
-        let mut guards = Vec::new();
+        let (callers, mut guards) = (Arc::new(config.callers), Vec::new());
         for upstream in config.upstreams {
             let (name, policy) = (&upstream.name, Arc::clone(&upstream.policy));
             if upstream.usage.iter().any(|usage| usage.endpoint.is_some()) {
                 warn!("{name}: only a proxy asks quota.usage.url; run one on the same Redis");
             }
+            if !upstream.headers.is_empty() {
+                warn!("{name}: only a proxy sets `headers`; give them to your own client");
+            }
+            if upstream.hosts.is_some() {
+                warn!(
+                    "{name}: your own client connects, so nothing keeps it off private addresses"
+                );
+            }
             let seed = random_seed().map_err(SetupError::new)?;
             let driver = driver::Guard::new(name, policy, seed, journal.clone(), store.clone());
-            guards.push(Guard::new(upstream, &driver, total.clone()));
+            guards.push(Guard::new(upstream, Arc::clone(&callers), &driver, total.clone()));
         }
         let guards = Guards(guards);
         guards.on_each(|guard| async move { guard.upstream.driver.ready().await }).await;

@@ -136,7 +136,7 @@ impl Guard {
             uri: head.uri,
             prefix: base,
             headers: &HeaderFacts::of(head.headers),
-            identity: None,
+            identity: Some(&self.identity),
             route: self.route,
             timeout: head.timeout.map(|timeout| timeout.min(MAX_TIMEOUT)),
             is_grpc: false,

@@ -6,6 +6,7 @@ mod each;
 mod faults;
 mod handover;
 mod hosts;
+mod label_mix;
 mod lanes;
 mod quotas;
 mod rates;

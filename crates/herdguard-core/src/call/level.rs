@@ -80,6 +80,16 @@ impl QueueKind {
 pub(crate) struct LimitQueue(pub Level, pub QueueKind);
 
 impl LimitQueue {
+    /// Whether admission checks it after `other`.
+    pub fn is_after(self, other: Self) -> bool {
+        let order = |Self(level, kind): Self| match (level, kind) {
+            (_, QueueKind::Reservations) => (0, level.index(), 0),
+            (Level::Each(_), _) => (1, level.index(), kind as usize),
+            _ => (2, kind as usize, level.index()),
+        };
+        order(self) > order(other)
+    }
+
     fn bit(self) -> u32 {
         1 << (self.0.index() * QueueKind::ALL.len() + self.1 as usize)
     }

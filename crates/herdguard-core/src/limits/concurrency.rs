@@ -2,7 +2,7 @@
 //! those that it does not use at its next sync.
 
 use super::slots::{self, Demand, SlotLease};
-use crate::call::{CallId, Place, WaitQueue};
+use crate::call::{CallId, WaitQueue};
 use crate::policy::Limits;
 use crate::sync::{
     BUSY_SYNC_INTERVAL, CounterRequest, Exchange, IDLE_SYNC_INTERVAL, StoreConnection,
@@ -70,8 +70,8 @@ impl Concurrency {
     }
 
     /// Free slots are kept for the calls that are ahead in the queue.
-    pub fn has_room_for(&self, call: Place) -> bool {
-        let wanted = self.queue.ahead_of(call) + 1;
+    pub fn has_room_behind(&self, ahead: usize) -> bool {
+        let wanted = ahead + 1;
         self.fits(self.in_flight as usize + wanted)
             && self
                 .max_unanswered

@@ -190,6 +190,10 @@ impl Limiter {
             && !self.concurrency.has_lease_in_store()
     }
 
+    pub fn queue(&self, kind: QueueKind) -> &WaitQueue {
+        self.queues()[kind as usize]
+    }
+
     pub fn queue_mut(&mut self, kind: QueueKind) -> &mut WaitQueue {
         match kind {
             QueueKind::Reservations => &mut self.reservation_queue,
@@ -222,6 +226,7 @@ impl Limiter {
         }
     }
 
+    /// In the order of [`QueueKind::ALL`].
     pub fn queues(&self) -> [&WaitQueue; 4] {
         [&self.reservation_queue, &self.concurrency.queue, &self.rate_queue, &self.token_queue]
     }
@@ -231,9 +236,8 @@ impl Limiter {
         self.queues().into_iter().filter_map(WaitQueue::head)
     }
 
-    /// When every rate lets this call leave, after those ahead of it in the queue.
-    pub fn rate_readiness(&self, call: Place, now: Time) -> Readiness {
-        let ahead = self.rate_queue.ahead_of(call);
+    /// When every rate lets a call leave that has `ahead` others before it.
+    pub fn rate_readiness(&self, ahead: usize, now: Time) -> Readiness {
         let mut ready = Readiness { at: now, granted: false, sync_at: None };
         for rate in &self.rates {
             let (at, granted) = match &rate.fleet {

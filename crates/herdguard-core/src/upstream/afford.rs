@@ -52,7 +52,7 @@ impl Admission<'_> {
                 let mut must_wait = need.is_reserved
                     && need.most > 0
                     && !lease.retired
-                    && limiter.reservation_queue.ahead_of(self.call.place()) > 0;
+                    && self.ahead(LimitQueue(level, QueueKind::Reservations)) > 0;
                 match lease.check(need, self.now, self.store) {
                     Ok(()) => {}
                     Err(Shortfall::Spent { until, stranded }) => {

@@ -171,6 +171,15 @@ impl<'a> Admission<'a> {
         }
     }
 
+    /// How many calls go before this one. One that waits at a later check has had its turn here, or
+    /// calls that stand in a different order in two queues could chase each other for ever.
+    pub fn ahead(&self, queue @ LimitQueue(level, kind): LimitQueue) -> usize {
+        if self.call.in_limit_queue.is_some_and(|waits_in| waits_in.is_after(queue)) {
+            return 0;
+        }
+        self.limiter(level).queue(kind).ahead_of(self.call.place())
+    }
+
     /// A refusal from here on is for a limit of this level.
     pub fn blame(&mut self, level: Level) {
         self.effects.scope =

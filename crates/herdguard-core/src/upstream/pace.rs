@@ -57,7 +57,11 @@ impl Admission<'_> {
     fn check_concurrency(&mut self, level: Level, mut deadline: Time) -> Check {
         let (slots, place) = (&self.limiter(level).concurrency, self.call.place());
         let is_apart = || self.route.breakers.is_apart_from_backlog(self.call.request.lane());
-        if !slots.is_limited() || slots.has_room_for(place) || (slots.has_reserve() && is_apart()) {
+        let queue = LimitQueue(level, QueueKind::Concurrency);
+        if !slots.is_limited()
+            || slots.has_room_behind(self.ahead(queue))
+            || (slots.has_reserve() && is_apart())
+        {
             return Ok(());
         }
         if slots.is_shared() {
@@ -81,8 +85,7 @@ impl Admission<'_> {
         if !slots.queue.can_join(place) {
             return self.refuse_briefly(Reason::Concurrency);
         }
-        let queue = Queue::Limit(LimitQueue(level, QueueKind::Concurrency));
-        self.wait_in(queue, WaitCause::Concurrency, deadline)
+        self.wait_in(Queue::Limit(queue), WaitCause::Concurrency, deadline)
     }
 
     /// A call that cannot leave in time is refused at once, not after a useless wait.
@@ -91,7 +94,8 @@ impl Admission<'_> {
         if !limiter.has_rate() {
             return Ok(());
         }
-        let ready = limiter.rate_readiness(place, now);
+        let queue = LimitQueue(level, QueueKind::Rate);
+        let ready = limiter.rate_readiness(self.ahead(queue), now);
         if ready.at <= now && ready.sync_at.is_none() {
             return Ok(());
         }
@@ -104,7 +108,7 @@ impl Admission<'_> {
         if ready.at > deadline || now >= deadline || !limiter.rate_queue.can_join(place) {
             return self.refuse(Reason::Rate, Some(ready.at));
         }
-        let queue = Queue::Limit(LimitQueue(level, QueueKind::Rate));
+        let queue = Queue::Limit(queue);
         let Some(sync_at) = ready.sync_at else {
             return self.wait_in(queue, WaitCause::Rate, ready.at);
         };
@@ -124,7 +128,8 @@ impl Admission<'_> {
             ready_at = ready_at.max(at);
             needs_store |= matches!(ready, TokensReady::AfterSync(_));
         }
-        let is_first = limiter.token_queue.ahead_of(place) == 0;
+        let queue = LimitQueue(level, QueueKind::Tokens);
+        let is_first = self.ahead(queue) == 0;
         if ready_at <= now && is_first && !needs_store {
             return Ok(());
         }
@@ -140,6 +145,6 @@ impl Admission<'_> {
         }
         // Otherwise it is woken, by the store's reply or by the call ahead.
         let until = if is_first && !needs_store { ready_at } else { deadline };
-        self.wait_in(Queue::Limit(LimitQueue(level, QueueKind::Tokens)), WaitCause::Tokens, until)
+        self.wait_in(Queue::Limit(queue), WaitCause::Tokens, until)
     }
 }

@@ -89,9 +89,11 @@ fn a_valid_file_exits_0_with_its_policy_and_worst_case() {
 fn the_json_report_keeps_its_shape() {
     let expected = json!({
         "findings": [],
+        "notes": [],
         "listen": "127.0.0.1:7480",
         "admin": "127.0.0.1:7481",
         "auth": "none",
+        "admin_auth": "none",
         "store": "herdguard-data",
         "fleet_size": 10,
         "alert_channels": [],
@@ -274,5 +276,64 @@ fn every_example_in_the_reference_is_valid() {
     for example in examples {
         let ran = check(example.split("```").next().unwrap(), &[]);
         assert_eq!(ran.code, Some(0), "{}{}", ran.stdout, ran.stderr);
+    }
+}
+
+const SERVICE: &str = "\
+auth: {admin_token: admin-hunter2}
+listen_tls: {cert_file: herdguard.yaml, key_file: herdguard.yaml}
+callers:
+  batch: {token: \"${TOKEN}\", priority: low, upstreams: [courier]}
+  default: {upstreams: []}
+each: {job: {spend: 2 USD}}
+upstreams:
+  courier:
+    url: https://api.courier.example
+    headers: {Authorization: Bearer hunter2}
+    each: {tenant: {quota: 1000/day, unlabelled: refuse}, job: {quota: 5}, host: {concurrency: 2}}
+  hooks: {hosts: ['*', '*.shop.example'], allow_networks: 10.0.0.0/8}
+";
+
+#[test]
+fn a_shared_service_is_shown_without_its_secrets() {
+    let (text, json) = (check(SERVICE, &[]), check(SERVICE, &["--json"]));
+    assert_eq!((text.code, json.code), (Some(0), Some(0)), "{}", text.stderr);
+    assert!(!text.stdout.contains("hunter2") && !json.stdout.contains("hunter2"));
+    for line in [
+        "admin_auth: admin_token",
+        "listen_tls: {cert_file: herdguard.yaml, key_file: herdguard.yaml}",
+        "  batch: {has_token: true, priority: low, upstreams: [courier]}",
+        "  headers: [authorization]",
+        "      unlabelled: refuse",
+        "upstream hooks: *, *.shop.example",
+        "  allow_networks: [10.0.0.0/8]",
+    ] {
+        assert!(text.stdout.lines().any(|each| each == line), "{line}\n{}", text.stdout);
+    }
+    let report = json.json();
+    assert_eq!(report["notes"], json!([]));
+    assert_eq!(report["each"]["job"]["spend"], json!([{"limit": "2", "currency": "USD"}]));
+    assert_eq!(report["upstreams"][1]["hosts"], json!(["*", "*.shop.example"]));
+
+    let each = &report["upstreams"][0]["each"];
+    let pasted = json!({"upstreams": {"a": {"url": "https://a.example", "each": each}}});
+    assert_eq!(&check(&pasted.to_string(), &["--json"]).json()["upstreams"][0]["each"], each);
+}
+
+#[test]
+fn a_note_says_what_is_allowed_and_leaves_the_exit_code_alone() {
+    let low = "auth: {admin_token: a}\ncallers: {batch: {token: b, priority: low}}";
+    for (top, upstream, rule, words) in [
+        ("auth: {token: t}", "https://a", "shared-token", "reset a quota"),
+        (low, "https://a", "optional-token", "`batch` can leave out its token"),
+        ("", "{url: https://a, headers: {X-Key: k}}", "open-key", "anyone who reaches"),
+        ("", "{hosts: '*', rate: 5/s}", "shared-by-hosts", "share its `rate`"),
+    ] {
+        let file = format!("{top}\nupstreams: {{a: {upstream}}}");
+        let (text, report) = (check(&file, &[]), check(&file, &["--json"]).json());
+        assert_eq!((text.code, &report["findings"]), (Some(0), &json!([])), "{file}");
+        let message = report["notes"][0]["message"].as_str().unwrap();
+        assert_eq!(report["notes"], json!([{"rule": rule, "message": message}]));
+        assert!(message.contains(words) && text.stdout.contains(&format!("note: {message}")));
     }
 }

@@ -1,5 +1,6 @@
 //! `herdguard check`.
 
+mod notes;
 mod report;
 mod text;
 

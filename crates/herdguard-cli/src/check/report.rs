@@ -5,11 +5,16 @@ use std::net::SocketAddr;
 
 use herdguard_config::units::format_duration;
 use herdguard_config::{
-    Channel, Charge, ConfigError, Loaded, Location, Mistake, Shown, Spelled, UpstreamConfig,
-    Warning, WorstCase, show_policy, show_price, show_spend, show_usage,
+    Channel, Charge, Config, ConfigError, Loaded, Location, Mistake, Shown, Spelled,
+    UpstreamConfig, Warning, WorstCase, show_caller, show_each, show_policy, show_price,
+    show_spend, show_usage,
 };
-use herdguard_core::policy::{CallPolicy, Profile, Quota, RoutePolicy, Timeouts, UpstreamPolicy};
+use herdguard_core::policy::{
+    CallPolicy, Priority, Profile, Quota, RoutePolicy, Timeouts, UpstreamPolicy,
+};
 use serde::Serialize;
+
+use super::notes::{self, Note};
 
 #[derive(Serialize)]
 struct Finding {
@@ -50,10 +55,17 @@ impl ErrorReport {
 #[derive(Serialize)]
 pub struct Report {
     findings: Vec<Finding>,
+    pub notes: Vec<Note>,
     pub listen: SocketAddr,
     pub admin: SocketAddr,
     /// `token` or `none`.
     pub auth: &'static str,
+    /// What opens the admin API: `admin_token`, `token` or `none`.
+    pub admin_auth: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listen_tls: Option<ListenTls>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub callers: BTreeMap<String, Shown>,
     /// Without its login.
     pub store: String,
     pub fleet_size: u32,
@@ -70,10 +82,28 @@ pub struct Report {
     pub spend: Option<Shown>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spend_per_day: Option<Cost>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub each: Option<Shown>,
     /// If any upstream is priced by it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub price_table: Option<PriceTable>,
     pub upstreams: Vec<Upstream>,
+}
+
+#[derive(Serialize)]
+pub struct ListenTls {
+    cert_file: String,
+    key_file: String,
+}
+
+/// Empty if the file says nothing of callers.
+fn show_callers(Config { callers, .. }: &Config) -> BTreeMap<String, Shown> {
+    let default = &callers.default;
+    let is_set = !callers.listed.is_empty()
+        || default.upstreams.is_some()
+        || default.priority != Priority::default();
+    let all = callers.listed.iter().chain([default]).filter(|_| is_set);
+    all.map(|caller| (caller.name.clone(), show_caller(caller))).collect()
 }
 
 #[derive(Serialize)]
@@ -95,11 +125,19 @@ pub struct Proxy {
 
 impl Report {
     pub fn new(Loaded { config, warnings }: &Loaded) -> Self {
+        let auth = if config.token.is_some() { "token" } else { "none" };
         Self {
             findings: warnings.iter().map(Finding::from).collect(),
+            notes: notes::of(config),
             listen: config.listen,
             admin: config.admin,
-            auth: if config.token.is_some() { "token" } else { "none" },
+            auth,
+            admin_auth: if config.admin_token.is_some() { "admin_token" } else { auth },
+            listen_tls: config.listen_tls.as_ref().map(|tls| ListenTls {
+                cert_file: tls.cert_file.display().to_string(),
+                key_file: tls.key_file.display().to_string(),
+            }),
+            callers: show_callers(config),
             store: config.store.to_string(),
             fleet_size: config.fleet_size,
             shared: matches!(config.store, Location::Redis(_)),
@@ -112,6 +150,7 @@ impl Report {
             }),
             spend: show_spend(&config.spend),
             spend_per_day: WorstCase::of_total(&config.spend).map(Cost::from),
+            each: show_each(&config.each),
             price_table: (config.upstreams.iter().any(uses_table))
                 .then(|| PriceTable { date: config.price_table.date().to_owned() }),
             upstreams: config.upstreams.iter().map(|it| Upstream::new(it, &config.spend)).collect(),
@@ -123,23 +162,32 @@ impl Report {
 pub struct Upstream {
     pub name: String,
     pub url: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    hosts: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allow_networks: Vec<String>,
+    /// Their names alone, as a value is a key.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub headers: Vec<String>,
     pub listen: Option<SocketAddr>,
     pub protocol: &'static str,
     pub keep_headers: Vec<String>,
     pub policy: Shown,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lanes: Option<Lanes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub each: Option<Shown>,
     pub usage: Vec<Shown>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub model_prices: BTreeMap<String, Shown>,
     pub worst_case: WorstCaseReport,
     pub routes: Vec<Route>,
-    /// How the defaults that `policy` shows differ from the same values written out.
+    /// Comments on `policy`, such as how its defaults differ from the same values written out.
     #[serde(skip)]
     pub notes: Vec<&'static str>,
 }
 
-fn notes_on_defaults(policy: &UpstreamPolicy) -> Vec<&'static str> {
+fn notes_on_policy(policy: &UpstreamPolicy) -> Vec<&'static str> {
     let Timeouts { attempt, total, idle, .. } = policy.calls.timeout;
     let mut notes = Vec::new();
     if [attempt, total, idle].contains(&None) {
@@ -148,7 +196,14 @@ fn notes_on_defaults(policy: &UpstreamPolicy) -> Vec<&'static str> {
     if policy.limits.concurrency.is_none() {
         notes.push("The default concurrency counts only calls that await their response's head.");
     }
+    if !policy.each.is_empty() {
+        notes.push("The worst case is for all labels together, which `each` does not bound.");
+    }
     notes
+}
+
+fn texts(items: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
+    items.into_iter().map(|item| item.to_string()).collect()
 }
 
 impl Upstream {
@@ -157,17 +212,21 @@ impl Upstream {
         Self {
             name: upstream.name.clone(),
             url: upstream.display_url(),
+            hosts: texts(upstream.hosts.iter().flat_map(|hosts| &hosts.patterns)),
+            allow_networks: texts(upstream.hosts.iter().flat_map(|hosts| &hosts.allow_networks)),
+            headers: texts(upstream.headers.keys()),
             listen: upstream.listen,
             protocol: upstream.protocol.spelling(),
-            keep_headers: upstream.keep_headers.iter().map(ToString::to_string).collect(),
+            keep_headers: texts(&upstream.keep_headers),
             policy: show_policy(&policy.calls, &policy.limits),
             lanes: Lanes::of(&policy.calls),
+            each: show_each(&policy.each),
             usage: upstream.usage.iter().map(show_usage).collect(),
             model_prices: (upstream.prices.models.iter())
                 .map(|(name, price)| (name.clone(), show_price(price)))
                 .collect(),
             worst_case: WorstCase::of_upstream(policy, total).into(),
-            notes: notes_on_defaults(policy),
+            notes: notes_on_policy(policy),
             routes: policy.routes.iter().map(|route| Route::new(policy, route, total)).collect(),
         }
     }
@@ -191,7 +250,7 @@ impl Route {
         Self {
             name: route.name.clone(),
             path: route.path.to_string(),
-            methods: route.methods.iter().map(ToString::to_string).collect(),
+            methods: texts(&route.methods),
             cost: route.cost,
             policy: show_policy(&route.calls, &route.limits),
             lanes: Lanes::of(&route.calls),

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use herdguard_config::{Protocol, Shown, Spelled, Warning};
+use serde::Serialize;
 use serde_saphyr::FlowMap;
 
 use super::report::{Cost, Lanes, Report, WorstCaseReport};
@@ -17,6 +18,15 @@ pub fn write(
     warnings: &[Warning],
 ) -> io::Result<()> {
     writeln!(out, "listen: {}\nadmin: {}\nauth: {}", report.listen, report.admin, report.auth)?;
+    if report.admin_auth != report.auth {
+        writeln!(out, "admin_auth: {}", report.admin_auth)?;
+    }
+    if let Some(tls) = &report.listen_tls {
+        write_key(out, "", "listen_tls", FlowMap(tls))?;
+    }
+    if !report.callers.is_empty() {
+        write_key(out, "", "callers", &report.callers)?;
+    }
     writeln!(out, "store: {}", report.store)?;
     if report.shared {
         writeln!(out, "fleet_size: {}", report.fleet_size)?;
@@ -32,13 +42,15 @@ pub fn write(
     if let Some((spend, Cost { amount: Some(most), currency })) =
         report.spend.as_ref().zip(report.spend_per_day.as_ref())
     {
-        let spend = serde_saphyr::to_string(&BTreeMap::from([("spend", spend)]));
-        write!(out, "{}", spend.map_err(io::Error::other)?)?;
+        write_key(out, "", "spend", spend)?;
         writeln!(
             out,
             "# The metered calls to all upstreams can cost {} a day.",
             money(most, currency.as_deref())
         )?;
+    }
+    if let Some(each) = &report.each {
+        write_key(out, "", "each", each)?;
     }
     if let Some(table) = &report.price_table {
         writeln!(out, "# Models are priced by the table of {}.", table.date)?;
@@ -51,18 +63,24 @@ pub fn write(
         if upstream.protocol != Protocol::Auto.spelling() {
             writeln!(out, "  protocol: {}", upstream.protocol)?;
         }
-        if !upstream.keep_headers.is_empty() {
-            writeln!(out, "  keep_headers: [{}]", upstream.keep_headers.join(", "))?;
+        for (key, items) in [
+            ("allow_networks", &upstream.allow_networks),
+            ("headers", &upstream.headers),
+            ("keep_headers", &upstream.keep_headers),
+        ] {
+            if !items.is_empty() {
+                writeln!(out, "  {key}: [{}]", items.join(", "))?;
+            }
         }
         for usage in &upstream.usage {
             let usage = serde_saphyr::to_string(usage).map_err(io::Error::other)?;
             writeln!(out, "  usage: {}", usage.trim_end())?;
         }
         if !upstream.model_prices.is_empty() {
-            let prices =
-                serde_saphyr::to_string(&upstream.model_prices).map_err(io::Error::other)?;
-            writeln!(out, "  model_prices:")?;
-            prices.lines().try_for_each(|line| writeln!(out, "    {line}"))?;
+            write_key(out, "  ", "model_prices", &upstream.model_prices)?;
+        }
+        if let Some(each) = &upstream.each {
+            write_key(out, "  ", "each", each)?;
         }
         for note in &upstream.notes {
             writeln!(out, "  # {note}")?;
@@ -77,6 +95,9 @@ pub fn write(
     }
     // The verdict comes last, where it is still on the screen.
     writeln!(out)?;
+    for note in &report.notes {
+        writeln!(out, "note: {} [{}]", note.message, note.rule)?;
+    }
     for warning in warnings {
         writeln!(out, "warning: {warning}")?;
     }
@@ -85,6 +106,17 @@ pub fn write(
         1 => writeln!(out, "{} is valid, with 1 warning", path.display()),
         count => writeln!(out, "{} is valid, with {count} warnings", path.display()),
     }
+}
+
+fn write_key(
+    out: &mut dyn Write,
+    indent: &str,
+    key: &str,
+    value: impl Serialize,
+) -> io::Result<()> {
+    let yaml =
+        serde_saphyr::to_string(&BTreeMap::from([(key, value)])).map_err(io::Error::other)?;
+    yaml.lines().try_for_each(|line| writeln!(out, "{indent}{line}"))
 }
 
 fn write_policy(

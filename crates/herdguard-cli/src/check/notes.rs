@@ -1,0 +1,89 @@
+//! What valid settings allow that their author may not expect. Unlike a warning, a note does not
+//! change the exit code, as each of these is also a fair choice.
+
+use herdguard_config::{CallerConfig, Config, UpstreamConfig};
+use herdguard_core::policy::{LabelKind, Limits};
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct Note {
+    pub rule: &'static str,
+    pub message: String,
+}
+
+pub fn of(config: &Config) -> Vec<Note> {
+    let mut notes = Vec::from_iter(shared_token(config));
+    notes.extend(config.callers.listed.iter().filter_map(|it| optional_token(config, it)));
+    for upstream in &config.upstreams {
+        notes.extend(open_key(config, upstream));
+        notes.extend(shared_by_hosts(upstream));
+    }
+    notes
+}
+
+fn shared_token(config: &Config) -> Option<Note> {
+    (config.token.is_some() && config.admin_token.is_none()).then(|| Note {
+        rule: "shared-token",
+        message: "`auth.token` also opens the admin API, so any caller that has it can pause an \
+                  upstream or reset a quota; `auth.admin_token` keeps that to operators"
+            .to_owned(),
+    })
+}
+
+/// With no `auth.token`, a caller that leaves its own token out is let in as `default`.
+fn optional_token(config: &Config, caller: &CallerConfig) -> Option<Note> {
+    let default = &config.callers.default;
+    let gains = |it: &UpstreamConfig| {
+        default.may_call(&it.name)
+            && (!caller.may_call(&it.name) || caller.priority < default.priority)
+    };
+    let is_optional = config.token.is_none() && caller.token.is_some();
+    (is_optional && config.upstreams.iter().any(gains)).then(|| Note {
+        rule: "optional-token",
+        message: format!(
+            "`{}` can leave out its token, and then has the wider settings of `default`; set \
+             `auth.token`, or `callers.default.upstreams: []`",
+            caller.name
+        ),
+    })
+}
+
+fn open_key(config: &Config, upstream: &UpstreamConfig) -> Option<Note> {
+    let mut callers = config.callers.listed.iter().chain([&config.callers.default]);
+    let is_open = !upstream.headers.is_empty()
+        && config.token.is_none()
+        && callers.any(|caller| caller.token.is_none() && caller.may_call(&upstream.name));
+    is_open.then(|| Note {
+        rule: "open-key",
+        message: format!(
+            "`{}` can be called with no token, so anyone who reaches the guard's port uses the \
+             key in its `headers`; `auth.token` prevents that",
+            upstream.name
+        ),
+    })
+}
+
+fn shared_by_hosts(upstream: &UpstreamConfig) -> Option<Note> {
+    let policy = &upstream.policy;
+    let Limits { concurrency, rates, quotas, spend, tokens, .. } = &policy.limits;
+    let set: Vec<_> = [
+        ("`rate`", !rates.is_empty()),
+        ("`quota`", !quotas.is_empty()),
+        ("`concurrency`", concurrency.is_some()),
+        ("`tokens`", !tokens.is_empty()),
+        ("`spend`", !spend.is_empty()),
+    ]
+    .into_iter()
+    .filter_map(|(key, is_set)| is_set.then_some(key))
+    .collect();
+    let has_each = policy.each.iter().any(|each| each.kind == LabelKind::Host);
+    (upstream.hosts.is_some() && !set.is_empty()).then(|| Note {
+        rule: "shared-by-hosts",
+        message: format!(
+            "all the hosts of `{}` share its {}; `each.host` {} each of them",
+            upstream.name,
+            set.join(" and its "),
+            if has_each { "also limits" } else { "would limit" }
+        ),
+    })
+}

@@ -83,7 +83,9 @@ def test_a_slow_rate_of_one_tenant_outlasts_a_restart(serve, store):
 def test_each_credential_has_a_limit(serve):
     guard = serve(each={"credential": {"rate": "1/hour"}})
     keys = ["sk-one", "sk-two", "sk-one"]
-    answers = [call(guard.url, "/api/x", headers={"Authorization": f"Bearer {key}"}) for key in keys]
+    answers = [
+        call(guard.url, "/api/x", headers={"Authorization": f"Bearer {key}"}) for key in keys
+    ]
     assert [answer.status for answer in answers] == [200, 200, 429]
     assert b"sk-one" not in answers[-1].body
 

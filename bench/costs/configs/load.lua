@@ -51,6 +51,15 @@ function init(args)
     for _, name in ipairs({ "Arch", "Lang", "OS", "Runtime", "Version" }) do
       wrk.headers["X-Client-" .. name] = "example"
     end
+  elseif kind == "tenants" then
+    local requests = {}
+    for number = 1, tonumber(args[2]) do
+      requests[number] = wrk.format(nil, nil, { ["Herdguard-Tenant"] = "customer-" .. number })
+    end
+    request = function()
+      count = count + 1
+      return requests[count % #requests + 1]
+    end
   elseif kind == "endpoints" or kind == "models" then
     request = function()
       return new_lane(kind, args[2])

@@ -156,7 +156,7 @@ fn headers_are_for_one_upstream_and_never_the_guards_own() {
     for headers in ["{Host: b}", "{Herdguard-Tenant: b}", "{Content-Length: 1}"] {
         assert_mistake(with(headers), "is for the guard to set");
     }
-    assert_mistake(parse("defaults: {headers: {X-Key: k}}"), "`headers` belongs in an upstream");
+    assert_mistake(parse("defaults: {headers: {X-Key: k}}"), "would send a key to every API");
 }
 
 const KEY_FROM_FILE: &str =

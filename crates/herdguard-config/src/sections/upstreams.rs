@@ -28,6 +28,7 @@ use crate::reader::{Fields, Reader};
 use crate::shown::Shown;
 use crate::table::{Table, keys};
 use crate::units::positive_duration;
+use crate::yaml::Node;
 use crate::{Protocol, UpstreamConfig};
 
 pub(super) const SECTION: Section = Section {
@@ -149,7 +150,7 @@ pub(super) fn read(
 ) -> Vec<UpstreamConfig> {
     let mut defaults = Settings::built_in(reader, totals);
     if let Some(node) = root.section("defaults") {
-        let fields = reader.mapping(node, &DEFAULTS);
+        let fields = defaults_fields(reader, node);
         defaults.apply(reader, &fields);
         usage::refuse(reader, defaults.layer.quotas.take_usage());
     }
@@ -252,4 +253,13 @@ pub(super) fn read(
     }
     caps::warn_of_twins(reader, &upstreams, &urls);
     upstreams
+}
+
+/// As an unknown key, `headers` would be taken for a misspelt `keep_headers`.
+fn defaults_fields<'n>(reader: &mut Reader, node: &'n Node) -> Fields<'n> {
+    const WITH_HEADERS: Section = Section { keys: &[&DEFAULTS.keys, &["headers"]], ..DEFAULTS };
+    let Some(headers) = node.get("headers") else { return reader.mapping(node, &DEFAULTS) };
+    let fault = Fault::new("unknown-key", "`headers` in `defaults` would send a key to every API");
+    reader.report_at(headers, fault.help("move it to the upstream that the key is for"));
+    reader.mapping(node, &WITH_HEADERS)
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use herdguard_config::CallerConfig;
 use herdguard_core::{Fault, Refusal};
 use herdguard_runtime::pipeline::{Failure, forbid_retries, grpc, set_attempts};
 use http::header::{
@@ -163,30 +164,42 @@ impl<'a> OwnAnswer<'a> {
     }
 
     pub fn denied(denied: Denied) -> Self {
-        let (status, code, message) = match denied {
-            Denied::Token => (
-                StatusCode::UNAUTHORIZED,
-                "unauthorized",
-                "herdguard needs its auth.token in the Herdguard-Token header",
-            ),
-            Denied::ProxyToken => (
-                StatusCode::PROXY_AUTHENTICATION_REQUIRED,
-                "unauthorized",
-                "herdguard needs its auth.token as the password in the proxy's URL",
-            ),
-            Denied::WebPage => (
-                StatusCode::FORBIDDEN,
-                "forbidden",
-                "herdguard refuses requests that look like a web page's; if this one is not, \
-                 set auth.token and send it in the Herdguard-Token header, or as the proxy's password",
-            ),
-            Denied::Host => (
-                StatusCode::FORBIDDEN,
-                "forbidden",
-                "herdguard does not know the name in the Host header; add it to allowed_hosts",
-            ),
+        let (status, code) = match denied {
+            Denied::ProxyToken => (StatusCode::PROXY_AUTHENTICATION_REQUIRED, "unauthorized"),
+            _ if denied.wants_token() => (StatusCode::UNAUTHORIZED, "unauthorized"),
+            _ => (StatusCode::FORBIDDEN, "forbidden"),
         };
-        Self { proxy_error: "http_request_denied", ..Self::new(status, code, message.to_owned()) }
+        Self { proxy_error: "http_request_denied", ..Self::new(status, code, denied.to_string()) }
+    }
+
+    fn forbidden(upstream: Option<&'a str>, message: String) -> Self {
+        let answer = Self::new(StatusCode::FORBIDDEN, "forbidden", message);
+        Self { proxy_error: "http_request_denied", upstream, ..answer }
+    }
+
+    /// `upstream` is `None` for a host that is not one.
+    pub(super) fn not_allowed(caller: &CallerConfig, upstream: Option<&'a str>) -> Self {
+        let entry = if caller.name.is_empty() { "default" } else { &caller.name };
+        let what = upstream.unwrap_or("a host that is not an upstream");
+        let message = format!(
+            "herdguard does not let this caller reach {what}; it is not in callers.{entry}.upstreams"
+        );
+        Self::forbidden(upstream, message)
+    }
+
+    pub(super) fn echo(upstream: &'a str) -> Self {
+        let message = format!(
+            "herdguard does not pass TRACE on to {upstream}, as the response would show its `headers`"
+        );
+        Self::forbidden(Some(upstream), message)
+    }
+
+    pub(super) fn misplaced_token(place: &str) -> Self {
+        let problem = format!(
+            "{place} holds a token of the guard, which would reach the API; send it as \
+             Herdguard-Token, or in place of a key that the upstream's `headers` set for this URL"
+        );
+        Self::bad_request(None, &problem)
     }
 
     /// Writes it to the debug log. Its message is fit for a caller, and so holds no secret.

@@ -1,12 +1,13 @@
 //! The guard as a forward proxy, for clients that take `HTTPS_PROXY` and not a base URL.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use herdguard_core::policy::LONG_TIMEOUT;
-use herdguard_core::{Ending, Estimate, Fault, Outcome, Request};
+use herdguard_core::{Ending, Estimate, Fault, Label, Outcome, Request};
 use herdguard_runtime::deadline::timeout_at;
-use herdguard_runtime::driver::{Departs, Next, Subject};
+use herdguard_runtime::driver::{Departs, Identity, Next, Subject};
 use herdguard_runtime::pipeline::Failure;
 use http::header::{CONNECTION, USER_AGENT};
 use http::{HeaderMap, Response, request};
@@ -16,10 +17,11 @@ use tokio::time::Instant;
 use tokio_rustls::TlsAcceptor;
 
 use super::answer::OwnAnswer;
+use super::identify::{Pass, Sender};
 use super::{Caller, tunnel, unguarded};
 use crate::net::Origin;
 use crate::outbound::Download;
-use crate::settings::{Pass, Settings, Target};
+use crate::settings::{Settings, Target};
 
 /// Node 22.24 drops a socket that has bytes to read when a request is given it. Its proxy agents
 /// send their TLS hello just before that, and over loopback the answer comes too soon.
@@ -29,7 +31,7 @@ const NODE_HELLO_DELAY: Duration = Duration::from_millis(10);
 pub struct Interception {
     pub stream: OnUpgrade,
     pub origin: Origin,
-    pub pass: Pass,
+    pub pass: Box<Pass>,
     pub upstream: String,
     /// `None` if the upstream speaks plain HTTP.
     pub tls: Option<TlsAcceptor>,
@@ -43,25 +45,34 @@ pub async fn answer<'a>(
     caller: &impl Caller,
     settings: &'a Settings,
     mut head: request::Parts,
+    sender: Sender<'a>,
 ) -> Result<Response<Download>, OwnAnswer<'a>> {
     let origin = Origin::of(&head.uri).filter(|_| head.uri.port().is_some());
     let (Some(origin), Some(stream)) = (origin, head.extensions.remove::<OnUpgrade>()) else {
         return Err(OwnAnswer::bad_request(None, "CONNECT needs a host and a port"));
     };
     let Some(target) = settings.target_at(&origin, "") else {
-        let upstream = unguarded::dial(settings, &origin).await?;
+        let upstream = unguarded::dial(settings, sender.settings, &origin).await?;
         return Ok(join(stream, upstream, unguarded::IDLE));
     };
     let tls = match settings.authority.acceptors.get(&origin.host) {
         _ if target.url.scheme() == "http" => None,
         Some(acceptor) => Some(acceptor.clone()),
         None => {
+            sender.check_allowed(target)?;
+            if target.added.is_some() {
+                settings.warn_once(target.guard().name(), "blind headers", || {
+                    "a tunnel hides its requests, so `headers` cannot be set on them, and any token \
+                     in them reaches the API; set `intercept: true`, or use the guard as a base URL"
+                        .to_owned()
+                });
+            }
             settings.warn_once(target.guard().name(), "blind", || {
                 "a tunnel hides its requests, so each connection counts as one call; \
                  set `intercept: true` to guard every request"
                     .to_owned()
             });
-            let upstream = open_blind(target, &head).await?;
+            let upstream = open_blind(target, &head, sender.identity).await?;
             // The wait for a response is silence too, from outside the tunnel.
             let timeout = &target.guard().policy().calls.timeout;
             return Ok(join(
@@ -74,7 +85,7 @@ pub async fn answer<'a>(
 
     let upstream = target.guard().name().to_owned();
     let hello_delay = if is_node_agent(&head.headers) { NODE_HELLO_DELAY } else { Duration::ZERO };
-    let pass = settings.access.pass();
+    let pass = Box::new(sender.into_pass());
     caller.intercept(Interception { stream, origin, pass, upstream, tls, hello_delay });
     Ok(Response::new(Bytes::new().into()))
 }
@@ -89,13 +100,15 @@ fn is_node_agent(connect: &HeaderMap) -> bool {
 async fn open_blind<'a>(
     target: &'a Target,
     head: &request::Parts,
+    identity: Arc<Identity>,
 ) -> Result<TcpStream, OwnAnswer<'a>> {
     let name = target.guard().name();
-    let subject = Subject::new(head.method.clone(), &head.uri, 0);
+    let labels = identity.labels(Label::of(target.url.host_str().unwrap_or_default()));
+    let subject = Subject::new(head.method.clone(), &head.uri, 0).sent_by(Some(identity));
     // Whatever is paid for within it cannot be seen, even where a unit has a price.
     let unmetered = target.guard().policy().calls.metering.is_on().then(Estimate::unmetered);
     let mut call = target.guard().begin_metered(
-        Request::default(),
+        Request { labels, ..Request::default() },
         unmetered.as_ref(),
         subject,
         Departs::Later,

@@ -1,31 +1,24 @@
 //! Taking a caller's request into the pipeline, and its outcome back to the caller.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_config::units::parse_duration;
 use herdguard_core::policy::LONG_TIMEOUT;
 use herdguard_core::{Fault, HeaderFacts};
+use herdguard_runtime::driver::Identity;
 use herdguard_runtime::pipeline::{CallError, Cause, Failure, Replay, Request, grpc};
-use http::{HeaderMap, Response, Version, request};
+use http::{HeaderMap, HeaderName, Method, Response, Version, request};
 use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
 
 use super::answer::OwnAnswer;
+use super::destination::{Addressed, Route};
 use super::tunnel;
-use crate::message::CallerBody;
 use crate::message::headers::{self, HeaderFlags};
 use crate::message::rewrite::Rewriter;
+use crate::message::{AddedHeaders, CallerBody};
 use crate::outbound::{Download, PoolTransport, Pools, RequestHead, Reuse};
-use crate::settings::Target;
-
-/// How the caller named the upstream.
-#[derive(Clone, Copy)]
-pub enum Addressed {
-    /// With so many bytes of the path, which stand for the upstream's URL.
-    ByPrefix(usize),
-    /// By its own host, so the path is already the upstream's and URLs need no rewriting.
-    ByHost,
-}
 
 /// Marks the first request on a caller's HTTP/1 connection. Without the guard it would have had a new
 /// connection to the API, and could not have met one that the API was closing.
@@ -37,16 +30,38 @@ pub struct Arrival<'a> {
     pub head: &'a mut request::Parts,
     pub flags: HeaderFlags,
     pub facts: &'a HeaderFacts,
-    pub addressed: Addressed,
+    pub identity: &'a Arc<Identity>,
+}
+
+/// Gives the facts of the request as it will be sent, so that a caller's token is not taken for an
+/// account with the API.
+pub fn replace_keys(
+    headers: &mut HeaderMap,
+    added: &AddedHeaders,
+    token_headers: &[HeaderName],
+) -> HeaderFacts {
+    if !token_headers.is_empty() {
+        headers::remove_in_order(headers, |name| token_headers.contains(name));
+    }
+    added.set_on(headers);
+    HeaderFacts::of(headers)
+}
+
+fn echoes_headers(method: &Method) -> bool {
+    ["TRACE", "TRACK"].iter().any(|name| method.as_str().eq_ignore_ascii_case(name))
 }
 
 pub async fn forward<'a>(
-    target: &'a Target,
+    route: &Route<'a>,
     pools: &Pools,
-    Arrival { head, flags, facts, addressed }: Arrival<'_>,
+    Arrival { head, flags, facts, identity }: Arrival<'_>,
     body: CallerBody,
 ) -> Result<Response<Download>, OwnAnswer<'a>> {
+    let Route { target, addressed, added } = *route;
     let name = target.guard().name();
+    if added.is_some() && echoes_headers(&head.method) {
+        return Err(OwnAnswer::echo(name));
+    }
     let bad_request = |problem| OwnAnswer::bad_request(Some(name), problem);
     let upgrade = if flags.websocket { head.extensions.remove::<OnUpgrade>() } else { None };
     let headers = std::mem::take(&mut head.headers);
@@ -72,7 +87,7 @@ pub async fn forward<'a>(
         prefix: prefix.len(),
         other_host: None,
         headers: facts,
-        identity: None,
+        identity: Some(identity),
         route: None,
         timeout,
         is_grpc: flags.grpc,
@@ -82,7 +97,7 @@ pub async fn forward<'a>(
         traceparent,
     };
     let mut transport = PoolTransport {
-        head: RequestHead::new(head, headers, flags, &uri, body.gate.clone()),
+        head: RequestHead::new(head, headers, flags, &uri, body.gate.clone()).with(added),
         endpoint: &target.endpoint,
         pool: pools.get(target.id, &target.endpoint),
         reuse: if needs_new { Reuse::Never } else { Reuse::Allowed },
@@ -105,6 +120,7 @@ pub async fn forward<'a>(
         Rewriter {
             upstream: &target.url,
             host,
+            is_tls: flags.over_tls,
             prefix,
             asked: uri.path(),
             is_at_prefix: path.is_empty(),

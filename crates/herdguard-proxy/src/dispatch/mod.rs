@@ -1,8 +1,11 @@
-//! Deciding where a request goes: by its path, by its port, or by the host that it names.
+//! Taking a request in: where it goes, who it is from, and whether that caller may go there.
 
 mod answer;
 mod connect;
+mod destination;
 mod forward;
+mod identify;
+mod peer;
 mod tunnel;
 mod unguarded;
 
@@ -10,25 +13,28 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use http::header::{CONNECTION, HOST, USER_AGENT};
-use http::uri::Authority;
+use http::header::{CONNECTION, HOST};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, request};
 use hyper::body::Incoming;
 
 pub use self::answer::OwnAnswer;
 pub use self::connect::Interception;
+use self::destination::{Addressed, Destination};
 pub use self::forward::FirstOnConnection;
-use self::forward::{Addressed, Arrival, forward};
+use self::forward::{Arrival, forward};
+use self::identify::{Pass, Sender, Visit};
+pub use self::peer::Peer;
 use crate::message::CallerBody;
+use crate::message::claims::Claims;
 use crate::message::headers::HeaderFlags;
 use crate::net::Origin;
-use crate::net::listener::own_addresses;
 use crate::outbound::{Download, Pools};
-use crate::settings::{Pass, Port, Settings, Target};
+use crate::settings::{Port, Settings};
 
 /// What a request needs of the connection that it came on.
 pub trait Caller {
     fn entry(&self) -> &Entry;
+    fn peer(&self) -> &Peer;
     fn settings(&self) -> Arc<Settings>;
     fn pools(&self) -> &Pools;
     /// Whether this process is on its way out, so that further requests belong on a new connection.
@@ -41,7 +47,7 @@ pub trait Caller {
 pub enum Entry {
     Listener(Port),
     /// Within a CONNECT, which has already passed the access check.
-    Tunnel(Origin, Pass),
+    Tunnel(Origin, Box<Pass>),
 }
 
 /// Not an `async fn`, whose future would have room for the request twice.
@@ -55,30 +61,38 @@ pub fn handle(
         if let Some(host) = head.uri.authority().and_then(|host| host.as_str().try_into().ok()) {
             head.headers.entry(HOST).or_insert(host);
         }
-        let (flags, facts) = HeaderFlags::of_request(&head.headers);
+        let (mut flags, mut facts, claims) = HeaderFlags::of_request(&head.headers);
+        flags.over_tls = caller.peer().is_tls;
         let body =
             CallerBody::new(body, flags.expects_continue && head.version == Version::HTTP_11);
         let gate = body.gate.clone();
         let (version, is_connect) = (head.version, head.method == Method::CONNECT);
-        let result = match destination(&settings, caller.entry(), &head, flags) {
-            Ok(Destination::Upstream(target, addressed)) => {
+        let result = match admit(&settings, &*caller, &head, flags, claims) {
+            Ok((Destination::Upstream(route), sender)) => {
+                if let Some(added) = route.added {
+                    facts = forward::replace_keys(&mut head.headers, added, &sender.token_headers);
+                }
                 if let (Addressed::ByPrefix(_), Some(problem)) =
-                    (addressed, facts.base_url_problem())
+                    (route.addressed, facts.base_url_problem())
                 {
-                    settings.warn_once(target.guard().name(), problem, || {
+                    settings.warn_once(route.target.guard().name(), problem, || {
                         format!(
                             "{problem}; give this client the API's own URL, and use the guard as \
                              its forward proxy (`herdguard env` or `herdguard run`)"
                         )
                     });
                 }
-                let arrival = Arrival { head: &mut head, flags, facts: &facts, addressed };
-                forward(target, caller.pools(), arrival, body).await
+                let identity = &sender.identity;
+                let arrival = Arrival { head: &mut head, flags, facts: &facts, identity };
+                forward(&route, caller.pools(), arrival, body).await
             }
             // Boxed, so that the rarer ways in add nothing to the size of an ordinary call.
-            Ok(Destination::Connect) => Box::pin(connect::answer(&*caller, &settings, head)).await,
-            Ok(Destination::Unguarded(origin)) => {
-                Box::pin(unguarded::pass_on(&settings, &origin, head, body)).await
+            Ok((Destination::Connect, sender)) => {
+                Box::pin(connect::answer(&*caller, &settings, head, sender)).await
+            }
+            Ok((Destination::Unguarded(origin), sender)) => {
+                let from = (sender.settings, flags);
+                Box::pin(unguarded::pass_on(&settings, from, &origin, head, body)).await
             }
             Err(answer) => Err(answer),
         };
@@ -102,88 +116,19 @@ fn opens_tunnel(is_connect: bool, status: StatusCode) -> bool {
     status == StatusCode::SWITCHING_PROTOCOLS || (is_connect && status.is_success())
 }
 
-enum Destination<'a> {
-    Upstream(&'a Target, Addressed),
-    Connect,
-    Unguarded(Origin),
-}
-
-fn destination<'a>(
+fn admit<'a>(
     settings: &'a Settings,
-    entry: &Entry,
+    caller: &impl Caller,
     head: &request::Parts,
     flags: HeaderFlags,
-) -> Result<Destination<'a>, OwnAnswer<'a>> {
-    let by_host = |origin: &Origin| {
-        let target = settings.target_at(origin, head.uri.path())?;
-        Some(Destination::Upstream(target, Addressed::ByHost))
-    };
-    let port = match entry {
-        Entry::Tunnel(..) if head.method == Method::CONNECT => {
-            return Err(OwnAnswer::bad_request(None, "it is a CONNECT within a tunnel"));
-        }
-        // The tunnel's host decides, as a `Host` header could name another upstream's.
-        Entry::Tunnel(origin, pass) => {
-            settings.access.check_tunnel(pass).map_err(|it| OwnAnswer::denied(it).closing())?;
-            return by_host(origin).ok_or_else(|| OwnAnswer::unknown_host(origin));
-        }
-        Entry::Listener(port) => port,
-    };
-
-    // In HTTP/2 every request has an authority, so that does not mark one meant for a proxy.
-    let is_http2 = head.version == Version::HTTP_2;
-    let origin = Origin::of(&head.uri);
-    if head.method == Method::CONNECT || (origin.is_some() && !is_http2) {
-        settings.access.check_proxy_user(&head.headers).map_err(OwnAnswer::denied)?;
-        return match (port, origin, head.uri.scheme_str()) {
-            (Port::Own(_), ..) => {
-                Err(OwnAnswer::bad_request(None, "an upstream's own port is not a forward proxy"))
-            }
-            _ if head.method == Method::CONNECT => Ok(Destination::Connect),
-            (_, Some(origin), Some("http" | "https")) => {
-                let origin = proxied_twice(&origin, head).unwrap_or(origin);
-                Ok(by_host(&origin).unwrap_or(Destination::Unguarded(origin)))
-            }
-            _ => Err(OwnAnswer::bad_request(None, "only http and https URLs can be proxied")),
-        };
+    claims: Claims<'_>,
+) -> Result<(Destination<'a>, Sender<'a>), OwnAnswer<'a>> {
+    let (door, found) = destination::find(settings, caller.entry(), head);
+    let visit = Visit { head, flags, door, key_headers: destination::key_headers(&found) };
+    let sender = visit.identify(claims, &settings.access, caller.peer())?;
+    let destination = found?;
+    if let Destination::Upstream(route) = &destination {
+        sender.check_allowed(route.target)?;
     }
-
-    settings.access.check_caller(&head.headers, flags, is_http2).map_err(OwnAnswer::denied)?;
-    let named = |name: &str, prefix| {
-        Some(Destination::Upstream(settings.target(name)?, Addressed::ByPrefix(prefix)))
-    };
-    let found = match port {
-        Port::Own(port) => named(settings.name_on(*port).unwrap_or_default(), 0),
-        Port::Shared => {
-            // A gRPC client cannot add a prefix, but it can set its authority.
-            let path = head.uri.path().strip_prefix('/').unwrap_or_default();
-            let end = path.bytes().position(|byte| byte == b'/');
-            let name = end.and_then(|end| path.get(..end)).unwrap_or(path);
-            named(name, name.len() + 1).or_else(|| {
-                let origin = origin?;
-                let secure = Origin { port: head.uri.port_u16().unwrap_or(443), ..origin.clone() };
-                named(head.uri.host()?, 0).or_else(|| by_host(&secure)).or_else(|| by_host(&origin))
-            })
-        }
-    };
-    found.ok_or_else(|| OwnAnswer::unknown_upstream(&settings.names))
-}
-
-/// Where a request was meant to go, if its URL has the proxy's port in place of its own.
-///
-/// axios up to 1.18.0 and Node's own agent both apply `HTTP_PROXY`. The second takes the port that
-/// the first chose to connect to, and writes it into the URL. Only `Host` still has the right one.
-fn proxied_twice(origin: &Origin, head: &request::Parts) -> Option<Origin> {
-    let host = head.headers.get(HOST).filter(|_| head.uri.port().is_some())?.as_bytes();
-    if head.uri.authority()?.as_str().as_bytes() == host {
-        return None;
-    }
-    let host = Authority::try_from(host).ok()?;
-    let default_port = if head.uri.scheme_str() == Some("https") { 443 } else { 80 };
-    let meant = Origin::new(host.host(), host.port_u16().unwrap_or(default_port));
-    // In a container, the port that the caller knows may not be one that the guard listens on.
-    let is_axios =
-        head.headers.get(USER_AGENT).is_some_and(|it| it.as_bytes().starts_with(b"axios/"));
-    let is_own_port = || own_addresses().iter().any(|address| address.port() == origin.port);
-    (meant.host == origin.host && (is_axios || is_own_port())).then_some(meant)
+    Ok((destination, sender))
 }

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use herdguard_config::{TlsConfig, UnknownHosts};
+use herdguard_config::{CallerConfig, TlsConfig, UnknownHosts};
 use herdguard_core::Fault;
 use herdguard_runtime::pipeline::{Failure, Replay, Upload};
 use http::{Response, Version, request};
@@ -36,11 +36,15 @@ fn fault<'a>(failure: Failure) -> OwnAnswer<'a> {
 /// The addresses that are checked are the ones dialled, so DNS cannot change in between.
 async fn endpoint<'a>(
     settings: &'a Settings,
+    caller: &CallerConfig,
     url: &str,
     origin: &Origin,
 ) -> Result<Endpoint, OwnAnswer<'a>> {
     if settings.unknown_hosts == UnknownHosts::Refuse {
         return Err(OwnAnswer::unknown_host(origin));
+    }
+    if caller.upstreams.is_some() {
+        return Err(OwnAnswer::not_allowed(caller, None));
     }
     let invalid = |_| OwnAnswer::bad_request(None, "its host is not valid");
     let url: Url = url.parse().map_err(|error: url::ParseError| invalid(error.to_string()))?;
@@ -62,8 +66,12 @@ async fn endpoint<'a>(
     Ok(endpoint.pinned_to(found))
 }
 
-pub async fn dial<'a>(settings: &'a Settings, origin: &Origin) -> Result<TcpStream, OwnAnswer<'a>> {
-    let endpoint = endpoint(settings, &format!("http://{origin}"), origin).await?;
+pub async fn dial<'a>(
+    settings: &'a Settings,
+    caller: &CallerConfig,
+    origin: &Origin,
+) -> Result<TcpStream, OwnAnswer<'a>> {
+    let endpoint = endpoint(settings, caller, &format!("http://{origin}"), origin).await?;
     let late = |_| Failure::new(Fault::ConnectTimeout, "timed out");
     timeout(CONNECT_TIME, endpoint.dial(true)).await.map_err(late).flatten().map_err(fault)
 }
@@ -71,13 +79,13 @@ pub async fn dial<'a>(settings: &'a Settings, origin: &Origin) -> Result<TcpStre
 /// Sends a request in absolute form on, once.
 pub async fn pass_on<'a>(
     settings: &'a Settings,
+    (caller, flags): (&CallerConfig, HeaderFlags),
     origin: &Origin,
     mut head: request::Parts,
     body: CallerBody,
 ) -> Result<Response<Download>, OwnAnswer<'a>> {
     let scheme = head.uri.scheme_str().unwrap_or("http");
-    let endpoint = endpoint(settings, &format!("{scheme}://{origin}"), origin).await?;
-    let (flags, _) = HeaderFlags::of_request(&head.headers);
+    let endpoint = endpoint(settings, caller, &format!("{scheme}://{origin}"), origin).await?;
     endpoint.check_loop(&head.headers, flags).map_err(|why| OwnAnswer::bad_request(None, why))?;
     let gate = body.gate.clone();
     let broken = |_| OwnAnswer::bad_request(None, "its body broke off");
@@ -100,7 +108,7 @@ pub async fn pass_on<'a>(
         Err(_) => return Err(fault(Failure::new(Fault::Timeout, "timed out")).after(1, true)),
     };
     request_head.on_response(response.status());
-    let reply = reply(response, connection, upload.progress());
+    let reply = reply(response, connection, upload.progress(), None);
     let (mut response, received) = reply.pass_on(upload.progress(), IDLE);
     *response.version_mut() = Version::HTTP_11;
     headers::for_caller(response.headers_mut(), received.flags, None);

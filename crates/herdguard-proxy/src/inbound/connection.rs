@@ -18,20 +18,20 @@ use tokio_rustls::LazyConfigAcceptor;
 use super::stream::CallerStream;
 use super::worker::{Stage, Worker};
 use super::{http1, http2};
-use crate::dispatch::{self, Entry, Interception};
+use crate::dispatch::{self, Entry, Interception, Peer};
 use crate::net::listener::HEAD_TIMEOUT;
+use crate::net::tls::HANDSHAKE_TIME;
 use crate::outbound::Pools;
 use crate::settings::Settings;
 
 /// A caller that connected just before a stop has this long to send its request.
 const FIRST_REQUEST: Duration = Duration::from_secs(1);
 
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-
 /// One connection, as its requests see it.
 pub struct Caller {
     pub worker: Rc<Worker>,
     entry: Entry,
+    peer: Peer,
     /// It has sent no request yet.
     pub is_new: Cell<bool>,
 }
@@ -39,6 +39,10 @@ pub struct Caller {
 impl dispatch::Caller for Caller {
     fn entry(&self) -> &Entry {
         &self.entry
+    }
+
+    fn peer(&self) -> &Peer {
+        &self.peer
     }
 
     fn settings(&self) -> Arc<Settings> {
@@ -54,14 +58,15 @@ impl dispatch::Caller for Caller {
     }
 
     fn intercept(&self, tunnel: Interception) {
-        spawn_local(serve_tunnel(Rc::clone(&self.worker), tunnel));
+        let peer = Peer::new(self.peer.address, self.peer.is_tls);
+        spawn_local(serve_tunnel(Rc::clone(&self.worker), tunnel, peer));
     }
 }
 
-async fn serve_tunnel(worker: Rc<Worker>, tunnel: Interception) {
+async fn serve_tunnel(worker: Rc<Worker>, tunnel: Interception, peer: Peer) {
     let Ok(stream) = tunnel.stream.await.map(TokioIo::new) else { return };
     let entry = Entry::Tunnel(tunnel.origin, tunnel.pass);
-    let Some(tls) = tunnel.tls else { return serve(worker, stream, entry).await };
+    let Some(tls) = tunnel.tls else { return serve(worker, boxed(stream), entry, peer).await };
     let handshake = async {
         let hello = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
         if !tunnel.hello_delay.is_zero() {
@@ -70,7 +75,7 @@ async fn serve_tunnel(worker: Rc<Worker>, tunnel: Interception) {
         hello.into_stream(Arc::clone(tls.config())).await
     };
     match timeout(HANDSHAKE_TIME, handshake).await {
-        Ok(Ok(stream)) => serve(worker, stream, entry).await,
+        Ok(Ok(stream)) => serve(worker, boxed(stream), entry, peer).await,
         Ok(Err(error)) => worker.settings().warn_once(&tunnel.upstream, "distrust", || {
             format!("a client broke off the TLS handshake ({error}); does it trust ca.pem?")
         }),
@@ -82,14 +87,43 @@ pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
 
+/// The rarer kinds of stream share one copy of hyper's code.
+pub fn boxed(stream: impl Stream) -> Box<dyn Stream> {
+    Box::new(stream)
+}
+
+/// Serves a connection once its TLS handshake has succeeded.
+pub async fn serve_after(
+    worker: Rc<Worker>,
+    handshake: impl Future<Output = Option<Box<dyn Stream>>>,
+    entry: Entry,
+    peer: Peer,
+) {
+    let stop_at = Instant::now() + FIRST_REQUEST;
+    let stream = tokio::select! {
+        biased;
+        stream = handshake => stream,
+        () = stopped(&worker, stop_at) => None,
+    };
+    if let Some(stream) = stream {
+        serve(worker, stream, entry, peer).await;
+    }
+}
+
+async fn stopped(worker: &Worker, not_before: Instant) {
+    worker.reached(Stage::Closing).await;
+    sleep_until(not_before).await;
+}
+
 /// Boxed, because a CONNECT within leads back here. A connection's errors are its caller's doing,
 /// and hyper has answered those that it can.
 pub fn serve(
     worker: Rc<Worker>,
     stream: impl Stream,
     entry: Entry,
+    peer: Peer,
 ) -> Pin<Box<dyn Future<Output = ()>>> {
-    let caller = Rc::new(Caller { worker, entry, is_new: Cell::new(true) });
+    let caller = Rc::new(Caller { worker, entry, peer, is_new: Cell::new(true) });
     let mut stream = CallerStream::new(stream);
     Box::pin(async move {
         let mut stop_at = Instant::now() + FIRST_REQUEST;
@@ -115,7 +149,7 @@ async fn has_bytes(
     tokio::select! {
         biased;
         read = timeout(HEAD_TIMEOUT, stream.read_start()) => matches!(read, Ok(Ok(()))),
-        () = async { worker.reached(Stage::Closing).await; sleep_until(stop_at).await } => false,
+        () = stopped(worker, stop_at) => false,
     }
 }
 

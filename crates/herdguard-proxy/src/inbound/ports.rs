@@ -33,6 +33,8 @@ pub struct Ports {
 struct Accepting {
     listener: Arc<Listener>,
     task: JoinHandle<()>,
+    /// Whether the log last said that it speaks TLS.
+    announced: Option<bool>,
 }
 
 /// A fixed address keeps its socket when it passes to another upstream. Port 0 goes by the name.
@@ -99,8 +101,20 @@ impl Ports {
             }
             wanted.contains_key(key)
         });
+        self.announce(config.listen_tls.is_some());
         self.names.retain(|_, name| config.upstreams.iter().any(|each| each.name == *name));
         self.names.clone()
+    }
+
+    /// Logs the listeners that are new, or whose scheme has changed.
+    fn announce(&mut self, is_tls: bool) {
+        let mut own: Vec<_> = self.own.values_mut().collect();
+        own.sort_by_key(|(id, _)| *id);
+        for accepting in self.shared.iter_mut().chain(own.into_iter().map(|(_, it)| it)) {
+            if accepting.announced.replace(is_tls) != Some(is_tls) {
+                accepting.listener.announce(is_tls);
+            }
+        }
     }
 
     /// Ends service on connections that came in on listeners which are now closed.
@@ -110,7 +124,6 @@ impl Ports {
 
     fn accept(&mut self, listener: Listener, port: Port) -> Accepting {
         let listener = Arc::new(listener);
-        listener.announce();
         let mut turns = self.workers.clone().into_iter().cycle();
         let accepting =
             Arc::clone(&listener).accept(Arc::clone(&self.room), move |socket, permit| {
@@ -125,7 +138,7 @@ impl Ports {
             let _ = released.await;
             accepting.await;
         });
-        Accepting { listener, task }
+        Accepting { listener, task, announced: None }
     }
 
     /// Those that are open, the shared one first.

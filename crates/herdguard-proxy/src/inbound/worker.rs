@@ -15,7 +15,7 @@ use tokio::task::spawn_local;
 use tokio::time::Instant;
 
 use super::connection;
-use crate::dispatch::Entry;
+use crate::dispatch::{Entry, Peer};
 use crate::net::batched_io::{self, BatchedStream, Traffic};
 use crate::net::socket::{Side, Socket};
 use crate::outbound::Pools;
@@ -122,12 +122,21 @@ impl Worker {
 
     fn serve(self: &Rc<Self>, Accepted { socket, port, permit }: Accepted) {
         let Ok(socket) = TcpStream::from_std(socket) else { return };
-        let side = Side::Caller { _counted: permit };
-        let stream = Socket::new(
-            BatchedStream::new(socket, Traffic::Requests),
-            side,
-            self.settings().longest_idle,
-        );
-        spawn_local(connection::serve(Rc::clone(self), stream, Entry::Listener(port)));
+        let settings = self.settings();
+        let address = socket.peer_addr().ok().map(|address| address.ip().to_canonical());
+        let (peer, entry) = (Peer::new(address, settings.tls.is_some()), Entry::Listener(port));
+        let (worker, stall_timeout) = (Rc::clone(self), settings.longest_idle);
+        let wrap = move |socket| {
+            let side = Side::Caller { _counted: permit };
+            Socket::new(BatchedStream::new(socket, Traffic::Requests), side, stall_timeout)
+        };
+        let Some(tls) = settings.tls.clone() else {
+            spawn_local(connection::serve(worker, wrap(socket), entry, peer));
+            return;
+        };
+        // The handshake is boxed, so that its state takes no room for the life of the connection.
+        let handshake =
+            Box::pin(async move { tls.accept(socket, wrap).await.map(connection::boxed) });
+        spawn_local(connection::serve_after(worker, handshake, entry, peer));
     }
 }

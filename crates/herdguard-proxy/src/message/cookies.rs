@@ -1,11 +1,11 @@
-//! Cookies for a caller that knows an upstream only as a path on the guard, in plain HTTP.
+//! Cookies for a caller that knows an upstream only as a path on the guard.
 
 use http::header::{COOKIE, Entry, SET_COOKIE};
 use http::{HeaderMap, HeaderValue};
 use memchr::memmem;
 
-/// Clients refuse a `__Host-` or `__Secure-` cookie that is not secure. So it is also set with this
-/// before its name, which is taken off again on the way back.
+/// Clients refuse a `__Host-` or `__Secure-` cookie that is not secure, or whose path has moved.
+/// So it is also set with this before its name, which is taken off again on the way back.
 const ALIAS: &[u8] = b"herdguard-";
 const ALIASED: &[u8] = b"herdguard-__";
 
@@ -17,6 +17,8 @@ pub struct CookieScope<'a> {
     /// The caller's path was the prefix alone. A cookie with no `Path` would then go to every
     /// upstream.
     pub is_at_prefix: bool,
+    /// Without TLS, a client would never send a `Secure` cookie back.
+    pub is_tls: bool,
 }
 
 impl CookieScope<'_> {
@@ -48,7 +50,7 @@ impl CookieScope<'_> {
             if is("path") && value.starts_with(b"/") {
                 has_path = true;
                 fitted.extend([b";", name, b"=", &self.path(value)].concat());
-            } else if !is("domain") && !is("secure") {
+            } else if !is("domain") && (self.is_tls || !is("secure")) {
                 fitted.extend([b";", attribute].concat());
             }
         }
@@ -115,7 +117,7 @@ mod tests {
             ("/v1", "/api", "/v10", "/api/v10"),
             ("/v1", "", "/v1", "/"),
         ] {
-            let scope = CookieScope { base, prefix, is_at_prefix: false };
+            let scope = CookieScope { base, prefix, is_at_prefix: false, is_tls: false };
             let fitted = scope.fit(format!("a=Secure; path={given};Secure; HttpOnly").as_bytes());
             assert_eq!(fitted, format!("a=Secure; path={expected}; HttpOnly").as_bytes());
         }

@@ -10,6 +10,7 @@ use http::header::{
 };
 use http::{HeaderMap, Version, request};
 
+use super::claims::Claims;
 use super::keep::{KeptHeaders, is_address};
 use super::{cookies, rewrite};
 
@@ -39,6 +40,8 @@ pub struct HeaderFlags {
     pub expects_continue: bool,
     /// It shows signs of having passed another proxy.
     pub was_proxied: bool,
+    /// The request came to a listener that speaks TLS. No header shows that, so dispatch sets it.
+    pub over_tls: bool,
     has_address: bool,
     has_cookie_alias: bool,
     keep_alive: bool,
@@ -46,7 +49,7 @@ pub struct HeaderFlags {
     connection: bool,
     /// `Connection` lists more than `keep-alive`.
     connection_lists_headers: bool,
-    /// There may be more to leave out than `Connection`.
+    /// There may be more to leave out than `Connection` and `Herdguard-*`.
     has_hop_by_hop: bool,
 }
 
@@ -58,13 +61,19 @@ impl HeaderFlags {
     }
 
     /// Also gathers what the policies need of a request, in the same pass.
-    pub fn of_request(headers: &HeaderMap) -> (Self, HeaderFacts) {
+    pub fn of_request(headers: &HeaderMap) -> (Self, HeaderFacts, Claims<'_>) {
         let (mut facts, mut has_address) = (HeaderFacts::default(), false);
+        let mut claims = Claims::default();
         let flags = Self::scan(headers, |name, value| {
             facts.note(name, value);
+            claims.note(name, value);
             has_address |= is_address(name.as_str());
         });
-        (Self { has_address, was_proxied: flags.was_proxied || has_address, ..flags }, facts)
+        (
+            Self { has_address, was_proxied: flags.was_proxied || has_address, ..flags },
+            facts,
+            claims,
+        )
     }
 
     /// For a response.
@@ -84,7 +93,10 @@ impl HeaderFlags {
         seconds.trim_matches([' ', '"']).parse().ok().map(Duration::from_secs)
     }
 
-    fn scan(headers: &HeaderMap, mut visit: impl FnMut(&HeaderName, &HeaderValue)) -> Self {
+    fn scan<'h>(
+        headers: &'h HeaderMap,
+        mut visit: impl FnMut(&HeaderName, &'h HeaderValue),
+    ) -> Self {
         let mut flags = Self::default();
         for (name, value) in headers {
             visit(name, value);
@@ -120,7 +132,7 @@ impl HeaderFlags {
                 other => flags.ours |= other.starts_with(OUR_PREFIX),
             }
         }
-        flags.has_hop_by_hop |= flags.chunked || flags.connection_lists_headers || flags.ours;
+        flags.has_hop_by_hop |= flags.chunked || flags.connection_lists_headers;
         flags
     }
 }
@@ -168,6 +180,26 @@ fn copy(
     }
 }
 
+/// `HeaderMap::remove` moves the last header into the gap. So this takes headers off the end, back
+/// to the first that must go, and returns the others. Clients tend to put their extra ones last.
+pub fn remove_in_order(headers: &mut HeaderMap, is_dropped: impl Fn(&HeaderName) -> bool) {
+    let Some(first) = headers.keys().position(&is_dropped) else { return };
+    if headers.len() != headers.keys_len() {
+        let kept = headers.iter().filter(|(name, _)| !is_dropped(name));
+        *headers = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+        return;
+    }
+    let mut kept = Vec::new();
+    for at in (first..headers.keys_len()).rev() {
+        let Some(name) = headers.keys().nth(at).cloned() else { break };
+        let value = headers.remove(&name).filter(|_| !is_dropped(&name));
+        kept.extend(value.map(|value| (name, value)));
+    }
+    for (name, value) in kept.into_iter().rev() {
+        headers.insert(name, value);
+    }
+}
+
 /// Turns a caller's headers into the upstream's, and returns the caller's own `Host`. `length` is
 /// the body's, if it is known.
 pub fn for_upstream(
@@ -181,6 +213,10 @@ pub fn for_upstream(
     // Most requests have nothing to leave out, and keep their map. `Connection: keep-alive` is as
     // true of the next hop.
     let callers_host = if !flags.has_hop_by_hop && !flags.has_address && !is_http2 {
+        if flags.ours {
+            let is_dropped = |name: &str| name.starts_with(OUR_PREFIX) && !kept.contains(name);
+            remove_in_order(headers, |name| is_dropped(name.as_str()));
+        }
         headers.insert(HOST, host.clone())
     } else {
         let room = HeaderMap::with_capacity(headers.len() + 2);
@@ -217,7 +253,7 @@ pub fn for_upstream(
 /// Leaves out what was for this hop. `kept` is `None` for a host that is not guarded. Otherwise the
 /// pipeline has added its own headers, which are the last in the map.
 pub fn for_caller(headers: &mut HeaderMap, flags: HeaderFlags, kept: Option<&KeptHeaders>) {
-    if kept.is_some() && !flags.has_hop_by_hop {
+    if kept.is_some() && !flags.has_hop_by_hop && !flags.ours {
         if flags.connection {
             // The last header takes its place. That is ours, so the upstream's keep their order.
             headers.remove(CONNECTION);
@@ -249,7 +285,7 @@ pub mod tests {
 
     fn sent_on(mut from: HeaderMap) -> HeaderMap {
         let (head, ()) = http::Request::new(()).into_parts();
-        let (flags, _) = HeaderFlags::of_request(&from);
+        let (flags, ..) = HeaderFlags::of_request(&from);
         let to = (&HeaderValue::from_static("api"), &KeptHeaders::default());
         for_upstream(&mut from, &head, flags, to, Some(0));
         from
@@ -271,6 +307,17 @@ pub mod tests {
         let sent = sent_on(from);
         assert_eq!(names(&sent), ["b", "host", "a", "a"]);
         assert_eq!(sent[HOST], "api");
+    }
+
+    #[test]
+    fn labels_are_left_out_in_order_wherever_they_stand() {
+        for others in [["host", "c", "b", "a"], ["host", "c", "a", "a"]] {
+            for at in 0..=others.len() {
+                let all = [&others[..at], &["herdguard-job"], &others[at..], &["herdguard-tenant"]];
+                let pairs: Vec<_> = all.concat().into_iter().map(|name| (name, "1")).collect();
+                assert_eq!(names(&sent_on(headers(&pairs))), others);
+            }
+        }
     }
 
     fn passed_back(pairs: &[(&str, &str)]) -> HeaderMap {

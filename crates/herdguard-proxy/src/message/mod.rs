@@ -1,14 +1,19 @@
 //! The parts of an HTTP message that the proxy reads or changes on its way through.
 
+mod added;
 mod caller_body;
+pub mod claims;
 mod cookies;
+pub mod credential;
 mod expect;
 pub mod headers;
 mod keep;
 mod loop_mark;
+pub mod mask;
 pub mod rewrite;
 pub mod sloppy;
 
+pub use self::added::AddedHeaders;
 pub use self::caller_body::CallerBody;
 pub use self::expect::ContinueGate;
 pub use self::keep::KeptHeaders;

@@ -41,6 +41,8 @@ pub struct Rewriter<'a> {
     pub upstream: &'a Url,
     /// The `Host` by which the caller reached the guard.
     pub host: Option<&'a HeaderValue>,
+    /// The caller reached the guard over TLS.
+    pub is_tls: bool,
     /// `/courier`, or nothing on an upstream's own port.
     pub prefix: &'a str,
     /// The path that the upstream was asked for.
@@ -74,8 +76,8 @@ impl Rewriter<'_> {
         }
         if has_cookies {
             let base = self.upstream.path().trim_end_matches('/');
-            CookieScope { base, prefix: self.prefix, is_at_prefix: self.is_at_prefix }
-                .apply(headers);
+            let Self { prefix, is_at_prefix, is_tls, .. } = *self;
+            CookieScope { base, prefix, is_at_prefix, is_tls }.apply(headers);
         }
     }
 
@@ -108,8 +110,9 @@ impl Rewriter<'_> {
             .strip_prefix(self.upstream.path().trim_end_matches('/'))
             .filter(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#']));
         let host = self.host.and_then(|host| host.to_str().ok()).filter(|_| absolute);
+        let scheme = if self.is_tls { "https" } else { "http" };
         match (below_base, host) {
-            (Some(rest), Some(host)) => Some(format!("http://{host}{}{rest}", self.prefix)),
+            (Some(rest), Some(host)) => Some(format!("{scheme}://{host}{}{rest}", self.prefix)),
             (Some(rest), None) if self.prefix.is_empty() && !rest.starts_with('/') => {
                 Some(format!("/{rest}"))
             }
@@ -161,6 +164,7 @@ mod tests {
         Rewriter {
             upstream: &upstream.parse().unwrap(),
             host: Some(&host),
+            is_tls: false,
             prefix: "/api",
             asked: "/v1/a/b",
             is_at_prefix: false,

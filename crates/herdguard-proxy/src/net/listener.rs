@@ -96,9 +96,10 @@ impl Listener {
         self.socket.local_addr()
     }
 
-    pub fn announce(&self) {
+    pub fn announce(&self, is_tls: bool) {
+        let scheme = if is_tls { "https" } else { "http" };
         if let Ok(address) = self.address() {
-            tracing::info!("listening for {} on http://{address}", self.purpose);
+            tracing::info!("listening for {} on {scheme}://{address}", self.purpose);
         }
     }
 

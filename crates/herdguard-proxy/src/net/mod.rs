@@ -9,6 +9,7 @@ pub mod mending;
 mod origin;
 pub mod reach;
 pub mod socket;
+pub mod tls;
 
 pub use self::origin::{Origin, bare_host};
 

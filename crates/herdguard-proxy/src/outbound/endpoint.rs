@@ -115,10 +115,10 @@ impl Endpoint {
         self.proxy.is_some()
     }
 
-    /// Whether a call could find its way back here. A guard listens in plain HTTP, so a loop has a
-    /// hop in that, or through some other proxy.
+    /// Whether a call could find its way back here. A loop has a hop in plain HTTP, or through some
+    /// other proxy, unless the guard itself listens with TLS.
     pub(super) fn may_loop(&self, flags: HeaderFlags) -> bool {
-        self.tls.is_none() || self.is_proxied() || flags.was_proxied
+        self.tls.is_none() || self.is_proxied() || flags.was_proxied || flags.over_tls
     }
 
     /// Fails for a request that has already been sent here by this process.

@@ -5,8 +5,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, Uri, request
 use hyper::body::Body;
 
 use super::{Endpoint, Outgoing};
-use crate::message::ContinueGate;
 use crate::message::headers::{self, HeaderFlags};
+use crate::message::{AddedHeaders, ContinueGate};
 
 /// Makes the request of each attempt.
 pub struct RequestHead<'a> {
@@ -22,6 +22,7 @@ pub struct RequestHead<'a> {
     sent: Vec<(HeaderName, HeaderValue)>,
     /// Holds the body back until the upstream asks for it.
     gate: Option<ContinueGate>,
+    pub(super) added: Option<&'a AddedHeaders>,
     /// Known once there has been an attempt.
     pub callers_host: Option<HeaderValue>,
 }
@@ -41,8 +42,13 @@ impl<'a> RequestHead<'a> {
             headers: Some(headers),
             sent: Vec::new(),
             gate,
+            added: None,
             callers_host: None,
         }
+    }
+
+    pub fn with(self, added: Option<&'a AddedHeaders>) -> Self {
+        Self { added, ..self }
     }
 
     pub fn request(&mut self, to: &Endpoint, body: Outgoing, is_http2: bool) -> Request<Outgoing> {
@@ -52,6 +58,10 @@ impl<'a> RequestHead<'a> {
                 let upstream = (&to.host, &to.kept_headers);
                 self.callers_host =
                     headers::for_upstream(&mut first, self.head, self.flags, upstream, length);
+                // Set again, or a caller could have one left out by naming it in `Connection`.
+                if let Some(added) = self.added {
+                    added.set_on(&mut first);
+                }
                 if to.may_loop(self.flags) {
                     to.loop_mark.add_to(&mut first);
                 }

@@ -10,11 +10,12 @@ use herdguard_runtime::driver::Departs;
 use herdguard_runtime::pipeline::{
     Attempt, AttemptError, Cause, Failure, Reply, Transport, Upload, UploadProgress, grpc,
 };
+use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, Request, StatusCode};
 use hyper::client::conn::TrySendError;
 use tokio::time::{Instant, timeout_at};
 
-use super::body::{Received, UpstreamBody, reply};
+use super::body::{Received, UpstreamBody, reply, reply_to_encoded_error};
 use super::sender::Sent;
 use super::{Connection, Endpoint, HttpVersion, Outgoing, Pool, RequestHead, Reuse, in_exchange};
 use crate::message::CallerBody;
@@ -93,7 +94,16 @@ impl Transport for PoolTransport<'_> {
             let problem = "it switched protocols without being asked";
             return Err(Failure::new(Fault::Reset, problem).into());
         }
-        Ok(reply(response, connection, upload.progress()))
+        let (keys, upload) = (self.head.added.and_then(|it| it.keys.as_ref()), upload.progress());
+        if let Some(keys) = keys
+            && response.status().as_u16() >= 400
+            && response.headers().contains_key(CONTENT_ENCODING)
+        {
+            let reading =
+                reply_to_encoded_error(response, connection, upload, keys, attempt.deadline);
+            return Ok(Box::pin(reading).await);
+        }
+        Ok(reply(response, connection, upload, keys))
     }
 }
 

@@ -3,14 +3,13 @@
 
 use std::net::IpAddr;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use herdguard_config::{Config, Secret};
-use http::header::{ACCEPT_LANGUAGE, AUTHORIZATION, HOST, ORIGIN, PROXY_AUTHORIZATION, USER_AGENT};
+use http::header::{ACCEPT_LANGUAGE, AUTHORIZATION, HOST, ORIGIN, USER_AGENT};
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use percent_encoding::percent_decode;
-use subtle::ConstantTimeEq;
 
+use super::callers::{Directory, is_token};
+use crate::message::credential::Credential;
 use crate::message::headers::HeaderFlags;
 
 /// Nobody can register a name under these, so a page cannot point one at the guard.
@@ -19,20 +18,53 @@ const PRIVATE_SUFFIXES: [&str; 5] = [".localhost", ".local", ".internal", ".svc"
 const TOKEN: HeaderName = HeaderName::from_static("herdguard-token");
 
 pub struct Access {
-    token: Option<Secret>,
+    pub(crate) callers: Directory,
+    /// What opens the admin API, and the answer to those who lack it.
+    admin: Option<(Secret, Denied)>,
     allowed_hosts: Vec<String>,
     is_private: bool,
 }
 
-/// The token under which a tunnel was opened. It is boxed, as every connection has room for one.
-pub struct Pass(Option<Box<Secret>>);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Denied {
+    #[error("herdguard needs its auth.token in the Herdguard-Token header")]
     Token,
+    #[error("herdguard needs its auth.admin_token in the Herdguard-Token header")]
+    AdminToken,
+    #[error(
+        "herdguard needs a caller's token, or its auth.token, in the Herdguard-Token header; on an \
+         upstream that has `headers` it may stand in place of the API's key"
+    )]
+    CallerToken,
+    #[error("herdguard does not know the token in the Herdguard-Token header")]
+    UnknownToken,
+    #[error(
+        "herdguard needs its auth.token, or a caller's token, as the password in the proxy's URL"
+    )]
     ProxyToken,
+    #[error("herdguard has a token for the caller that this request names; send that token")]
+    NameHasToken,
+    #[error(
+        "herdguard knows this caller by its token, and the request gives another name; leave out \
+         Herdguard-Caller, the proxy's user or /@NAME, or give the caller's own name"
+    )]
+    AnothersName,
+    #[error("herdguard found the tokens of two callers in this request; send only one")]
+    TwoCallers,
+    #[error(
+        "herdguard refuses requests that look like a web page's; if this one is not, \
+         set auth.token and send it in the Herdguard-Token header, or as the proxy's password"
+    )]
     WebPage,
+    #[error("herdguard does not know the name in the Host header; add it to allowed_hosts")]
     Host,
+}
+
+impl Denied {
+    /// Whether it is answered with a 401.
+    pub fn wants_token(self) -> bool {
+        matches!(self, Self::Token | Self::AdminToken | Self::CallerToken | Self::UnknownToken)
+    }
 }
 
 fn text(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> Option<&str> {
@@ -41,67 +73,44 @@ fn text(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> Option<&s
 
 impl Access {
     pub fn new(config: &Config) -> Self {
+        let admin = config.admin_token.clone().map(|token| (token, Denied::AdminToken));
         Self {
-            token: config.token.clone(),
+            callers: Directory::new(config.token.as_ref(), &config.callers),
+            admin: admin.or(config.token.clone().map(|token| (token, Denied::Token))),
             allowed_hosts: config.allowed_hosts.clone(),
             is_private: config.forwarding.is_private,
         }
     }
 
-    /// A page cannot add the token's header without a preflight, which would be refused.
-    pub fn check_caller(
+    /// For a call to a base URL that has shown no token, and needs none.
+    pub(crate) fn check_tokenless(
         &self,
         headers: &HeaderMap,
         flags: HeaderFlags,
         is_http2: bool,
     ) -> Result<(), Denied> {
-        match &self.token {
-            Some(token) => check_token(token, text(headers, TOKEN).map(str::as_bytes)),
-            // No browser speaks HTTP/2 without TLS.
-            None if is_http2 => Ok(()),
-            None if !flags.browser_like => self.check_host(headers).map(drop),
-            // Even a same-origin page is foreign here: an upstream served it.
-            None => self.check_host(headers).and_then(|host| check_page(headers, host, &["none"])),
+        // A browser speaks HTTP/2 only over TLS, and there it marks every request. Other clients
+        // may give an upstream's host as their authority.
+        if is_http2 && !(flags.over_tls && flags.browser_like) {
+            return Ok(());
         }
+        let host = self.check_host(headers)?;
+        // Even a same-origin page is foreign here: an upstream served it.
+        if flags.browser_like { check_page(headers, host, &["none"]) } else { Ok(()) }
     }
 
     /// A page cannot make a browser send a proxy's kind of request, unless the browser has been
     /// set to use the guard as its proxy.
-    pub fn check_proxy_user(&self, headers: &HeaderMap) -> Result<(), Denied> {
-        match &self.token {
-            Some(token) => {
-                let given = token_in(headers, PROXY_AUTHORIZATION).unwrap_or_default();
-                // axios sends the password as it stands in the URL, still percent-encoded.
-                let decoded: Vec<u8> = percent_decode(&given).collect();
-                let checked =
-                    check_token(token, Some(&given)).or(check_token(token, Some(&decoded)));
-                checked.map_err(|_| Denied::ProxyToken)
-            }
-            None if self.is_private => Ok(()),
-            None if text(headers, USER_AGENT)
-                .is_some_and(|agent| agent.starts_with("Mozilla/")) =>
-            {
-                Err(Denied::WebPage)
-            }
-            None => Ok(()),
-        }
+    pub(crate) fn check_tokenless_proxy_user(&self, headers: &HeaderMap) -> Result<(), Denied> {
+        let is_browser = text(headers, USER_AGENT).is_some_and(|it| it.starts_with("Mozilla/"));
+        if is_browser && !self.is_private { Err(Denied::WebPage) } else { Ok(()) }
     }
 
-    /// What a CONNECT that has just passed has shown, to check the requests within it by.
-    pub fn pass(&self) -> Pass {
-        Pass(self.token.clone().map(Box::new))
-    }
-
-    /// A reload may have changed the token since the tunnel was opened.
-    pub fn check_tunnel(&self, pass: &Pass) -> Result<(), Denied> {
-        let is_valid = self.token.as_ref().is_none_or(|token| pass.0.as_deref() == Some(token));
-        if is_valid { Ok(()) } else { Err(Denied::ProxyToken) }
-    }
-
+    /// A caller's own token never passes.
     pub fn check_admin(&self, headers: &HeaderMap) -> Result<(), Denied> {
-        let host = match &self.token {
-            Some(token) => {
-                check_token(token, token_in(headers, AUTHORIZATION).as_deref())?;
+        let host = match &self.admin {
+            Some((token, denied)) => {
+                admin_token_in(headers).filter(|given| is_token(token, given)).ok_or(*denied)?;
                 HostKind::Loopback
             }
             None => self.check_host(headers)?,
@@ -141,21 +150,15 @@ enum HostKind {
     Other,
 }
 
-fn check_token(token: &Secret, given: Option<&[u8]>) -> Result<(), Denied> {
-    let matches = given.is_some_and(|given| given.ct_eq(token.expose().as_bytes()).into());
-    if matches { Ok(()) } else { Err(Denied::Token) }
-}
-
-fn token_in(headers: &HeaderMap, name: HeaderName) -> Option<Vec<u8>> {
-    if let Some(token) = text(headers, TOKEN) {
-        return Some(token.into());
+fn admin_token_in(headers: &HeaderMap) -> Option<Vec<u8>> {
+    if let Some(token) = headers.get(TOKEN) {
+        return Some(token.as_bytes().into());
     }
-    let (scheme, value) = text(headers, name)?.split_once(' ')?;
-    if !scheme.eq_ignore_ascii_case("basic") {
-        return scheme.eq_ignore_ascii_case("bearer").then(|| value.trim().into());
+    let credential = Credential::read(headers.get(AUTHORIZATION)?.as_bytes());
+    if credential.is_bearer() {
+        return Some(credential.key.into());
     }
-    let pair = BASE64_STANDARD.decode(value.trim()).ok()?;
-    pair.splitn(2, |&byte| byte == b':').nth(1).map(Vec::from)
+    credential.login().map(|login| login.password)
 }
 
 /// `Sec-Fetch-Mode` proves nothing, as Node's `fetch` sends it too. Nor does an `Origin` that is
@@ -177,6 +180,8 @@ fn check_page(headers: &HeaderMap, host: HostKind, allowed_sites: &[&str]) -> Re
 
 #[cfg(test)]
 mod tests {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+
     use super::*;
     use crate::message::headers::tests::headers;
 
@@ -184,14 +189,15 @@ mod tests {
 
     impl Access {
         fn check_http1(&self, headers: &HeaderMap) -> Result<(), Denied> {
-            self.check_caller(headers, HeaderFlags::of_request(headers).0, false)
+            self.check_tokenless(headers, HeaderFlags::of_request(headers).0, false)
         }
     }
 
     fn access(token: Option<&str>) -> Access {
         Access {
             is_private: false,
-            token: token.map(Secret::new),
+            callers: Directory::default(),
+            admin: token.map(|token| (Secret::new(token), Denied::Token)),
             allowed_hosts: vec!["guard.example.com".into()],
         }
     }
@@ -231,12 +237,23 @@ mod tests {
     }
 
     #[test]
-    fn the_token_is_needed_and_authorization_is_left_to_the_api() {
+    fn a_web_page_is_refused_in_http2_over_tls() {
+        let check = |request: HeaderMap| {
+            let mut flags = HeaderFlags::of_request(&request).0;
+            flags.over_tls = true;
+            access(None).check_tokenless(&request, flags, true)
+        };
+        let page = headers(&[LOOPBACK, ("sec-fetch-site", "cross-site")]);
+        assert_eq!(check(page), Err(Denied::WebPage));
+        assert_eq!(check(headers(&[("host", "api.example.com")])), Ok(()));
+    }
+
+    #[test]
+    fn the_admin_api_takes_its_token_in_any_usual_way() {
         let access = access(Some("s3cret"));
-        assert_eq!(access.check_http1(&headers(&[("herdguard-token", "s3cret")])), Ok(()));
-        assert_eq!(access.check_http1(&headers(&[("herdguard-token", "s3")])), Err(Denied::Token));
+        assert_eq!(access.check_admin(&headers(&[("herdguard-token", "s3cret")])), Ok(()));
+        assert_eq!(access.check_admin(&headers(&[("herdguard-token", "s3")])), Err(Denied::Token));
         let bearer = headers(&[("authorization", "Bearer s3cret")]);
-        assert_eq!(access.check_http1(&bearer), Err(Denied::Token));
         assert_eq!(access.check_admin(&bearer), Ok(()));
         let basic = format!("Basic {}", BASE64_STANDARD.encode("any:s3cret"));
         assert_eq!(access.check_admin(&headers(&[("authorization", &basic)])), Ok(()));

@@ -2,6 +2,7 @@
 
 mod access;
 mod authority;
+mod callers;
 mod target;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -13,11 +14,12 @@ use herdguard_core::policy::LONG_TIMEOUT;
 use herdguard_runtime::driver::Guard;
 use parking_lot::Mutex;
 
-use self::access::Access;
-pub use self::access::{Denied, Pass};
+pub use self::access::{Access, Denied};
 use self::authority::Authority;
 pub use self::authority::certificate_path;
+pub use self::callers::{Directory, Holder};
 pub use self::target::{Lent, Loan, Target};
+use crate::net::tls::ListenerTls;
 use crate::net::{Origin, bare_host};
 use crate::outbound::{Clients, Endpoint, UsageSource};
 
@@ -26,6 +28,8 @@ const NAMES_LISTED: usize = 50;
 
 pub struct Settings {
     pub access: Access,
+    /// For new connections to any listener.
+    pub tls: Option<ListenerTls>,
     /// In the order of their names.
     targets: Vec<Target>,
     /// Each name's place in `targets`.
@@ -55,6 +59,8 @@ pub enum SetupError {
     Upstream { name: String, problem: String },
     #[error("{0}")]
     Authority(String),
+    #[error("listen_tls: {0}")]
+    Listener(String),
 }
 
 /// The part of the settings that reads and writes files, and so can fail.
@@ -63,6 +69,7 @@ pub struct PreparedEndpoints {
     /// In the order of the upstreams.
     upstreams: Vec<(Endpoint, Vec<UsageSource>)>,
     pub authority: Authority,
+    tls: Option<ListenerTls>,
 }
 
 /// Which kind of listener a connection came in on.
@@ -81,7 +88,10 @@ impl PreparedEndpoints {
             Ok((endpoint, UsageSource::all(upstream, &mut clients).map_err(failed)?))
         };
         let upstreams = config.upstreams.iter().map(prepare).collect::<Result<_, SetupError>>()?;
-        Ok(Self { upstreams, authority: Authority::new(config).map_err(SetupError::Authority)? })
+        let tls = config.listen_tls.as_ref().map(ListenerTls::load).transpose();
+        let tls = tls.map_err(SetupError::Listener)?;
+        let authority = Authority::new(config).map_err(SetupError::Authority)?;
+        Ok(Self { upstreams, authority, tls })
     }
 }
 
@@ -124,6 +134,7 @@ impl Settings {
         let (access, store) = (Access::new(config), config.store.clone());
         Self {
             access,
+            tls: endpoints.tls,
             targets,
             places,
             ports,

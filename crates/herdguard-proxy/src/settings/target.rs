@@ -10,6 +10,7 @@ use http::Uri;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use crate::message::AddedHeaders;
 use crate::outbound::{Endpoint, UsageSource};
 
 pub struct Target {
@@ -18,6 +19,7 @@ pub struct Target {
     pub url: Url,
     pub display_url: String,
     pub endpoint: Endpoint,
+    pub(crate) added: Option<AddedHeaders>,
     pub usage: Vec<UsageSource>,
     pub pipeline: Pipeline,
     _loan: Loan,
@@ -52,6 +54,7 @@ impl Target {
             url: config.url.clone(),
             display_url: config.display_url(),
             endpoint,
+            added: AddedHeaders::new(&config.headers),
             usage,
             pipeline: Pipeline::new(guard, config),
             _loan: loan,
@@ -69,6 +72,13 @@ impl Target {
     /// How many bytes of a path at the upstream's host are its URL's own, if the path is under it.
     pub fn base_of(&self, path: &str) -> Option<usize> {
         herdguard_core::base_length(self.url.path(), path)
+    }
+
+    /// Whether a path at the upstream's host is under its URL, however a server reads it.
+    pub(crate) fn surely_holds(&self, path: &str) -> bool {
+        let base = self.url.path().trim_end_matches('/');
+        let is_below = |rest: &str| (rest.is_empty() || rest.starts_with('/')) && !climbs_out(rest);
+        base.is_empty() || path.strip_prefix(base).is_some_and(is_below)
     }
 
     /// The upstream's own path, with the caller's path and query after it, untouched.

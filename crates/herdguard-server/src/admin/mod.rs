@@ -21,7 +21,7 @@ use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::{get, post};
-use herdguard_proxy::{Alarms, Denied, Listener, OwnAnswer, Stage};
+use herdguard_proxy::{Alarms, Listener, OwnAnswer, Stage};
 use http::header::{CONNECTION, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
@@ -55,7 +55,7 @@ impl Admin {
         shared: Arc<Shared>,
         reports: Router,
     ) -> Self {
-        listener.announce();
+        listener.announce(false);
         let router = router(calls, shared, reports);
         let serve = move |socket, permit| {
             let service = TowerToHyperService::new(router.clone());
@@ -134,7 +134,7 @@ async fn authorise(State(shared): State<Arc<Shared>>, request: Request, next: Ne
     let checked = shared.settings.load().access.check_admin(request.headers());
     let Err(denied) = checked else { return next.run(request).await };
     let mut response = OwnAnswer::denied(denied).into_response();
-    if denied == Denied::Token {
+    if denied.wants_token() {
         let challenge = HeaderValue::from_static("Basic realm=\"herdguard\"");
         response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
     }

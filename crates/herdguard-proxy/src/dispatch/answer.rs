@@ -126,12 +126,19 @@ impl<'a> OwnAnswer<'a> {
         Self { proxy_error: "destination_not_found", ..answer }
     }
 
+    pub(super) fn unmatched_host(upstream: &'a str, origin: &Origin) -> Self {
+        let host = &origin.host;
+        let message =
+            format!("herdguard does not call {host} for {upstream}; it is not in its `hosts`");
+        Self::forbidden(Some(upstream), message)
+    }
+
+    pub(super) fn for_upstream(self, upstream: &'a str) -> Self {
+        Self { upstream: Some(upstream), ..self }
+    }
+
     pub fn barred(barred: Barred) -> Self {
-        let message = match barred {
-            Barred::OwnListener => "herdguard does not pass requests on to its own listeners",
-            Barred::LinkLocal => "herdguard does not pass requests on to link-local addresses",
-        };
-        let answer = Self::new(StatusCode::FORBIDDEN, "forbidden", message.to_owned());
+        let answer = Self::new(StatusCode::FORBIDDEN, "forbidden", barred.to_string());
         Self { proxy_error: "destination_ip_prohibited", ..answer }
     }
 

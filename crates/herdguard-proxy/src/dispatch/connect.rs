@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use herdguard_config::HostPattern;
 use herdguard_core::policy::LONG_TIMEOUT;
-use herdguard_core::{Ending, Estimate, Fault, Label, Outcome, Request};
+use herdguard_core::{Ending, Estimate, Fault, Label, LaneNames, Outcome, Request};
 use herdguard_runtime::deadline::timeout_at;
 use herdguard_runtime::driver::{Departs, Identity, Next, Subject};
 use herdguard_runtime::pipeline::Failure;
@@ -17,10 +18,11 @@ use tokio::time::Instant;
 use tokio_rustls::TlsAcceptor;
 
 use super::answer::OwnAnswer;
+use super::destination::site_of;
 use super::identify::{Pass, Sender};
 use super::{Caller, tunnel, unguarded};
-use crate::net::Origin;
-use crate::outbound::Download;
+use crate::net::{Origin, Site};
+use crate::outbound::{Download, barred_by};
 use crate::settings::{Settings, Target};
 
 /// Node 22.24 drops a socket that has bytes to read when a request is given it. Its proxy agents
@@ -35,6 +37,8 @@ pub struct Interception {
     pub upstream: String,
     /// `None` if the upstream speaks plain HTTP.
     pub tls: Option<TlsAcceptor>,
+    /// The host's scheme is not known, so the client may speak plain HTTP in spite of `tls`.
+    pub may_be_plain: bool,
     /// How long to wait before answering the client's TLS hello.
     pub hello_delay: Duration,
 }
@@ -51,43 +55,76 @@ pub async fn answer<'a>(
     let (Some(origin), Some(stream)) = (origin, head.extensions.remove::<OnUpgrade>()) else {
         return Err(OwnAnswer::bad_request(None, "CONNECT needs a host and a port"));
     };
-    let Some(target) = settings.target_at(&origin, "") else {
+    let Some((target, origin)) = find(settings, &origin, &head)? else {
         let upstream = unguarded::dial(settings, sender.settings, &origin).await?;
         return Ok(join(stream, upstream, unguarded::IDLE));
     };
-    let tls = match settings.authority.acceptors.get(&origin.host) {
-        _ if target.url.scheme() == "http" => None,
-        Some(acceptor) => Some(acceptor.clone()),
-        None => {
-            sender.check_allowed(target)?;
-            if target.added.is_some() {
-                settings.warn_once(target.guard().name(), "blind headers", || {
-                    "a tunnel hides its requests, so `headers` cannot be set on them, and any token \
-                     in them reaches the API; set `intercept: true`, or use the guard as a base URL"
-                        .to_owned()
-                });
-            }
-            settings.warn_once(target.guard().name(), "blind", || {
-                "a tunnel hides its requests, so each connection counts as one call; \
-                 set `intercept: true` to guard every request"
-                    .to_owned()
-            });
-            let upstream = open_blind(target, &head, sender.identity).await?;
-            // The wait for a response is silence too, from outside the tunnel.
-            let timeout = &target.guard().policy().calls.timeout;
-            return Ok(join(
-                stream,
-                upstream,
-                timeout.idle(LONG_TIMEOUT).max(timeout.attempt(LONG_TIMEOUT)),
-            ));
-        }
+    let is_plain = target.url.scheme() == "http";
+    let tls = match &settings.authority {
+        _ if is_plain => None,
+        authority if target.has_hosts() => authority.acceptor_on_demand(&origin.host),
+        authority => authority.acceptor(&origin.host),
     };
+    if tls.is_none() && !is_plain {
+        sender.check_allowed(target)?;
+        warn_of_blindness(settings, target);
+        let upstream = open_blind(target, origin, &head, sender.identity).await?;
+        // The wait for a response is silence too, from outside the tunnel.
+        let timeout = &target.guard().policy().calls.timeout;
+        let idle = timeout.idle(LONG_TIMEOUT).max(timeout.attempt(LONG_TIMEOUT));
+        return Ok(join(stream, upstream, idle));
+    }
 
     let upstream = target.guard().name().to_owned();
     let hello_delay = if is_node_agent(&head.headers) { NODE_HELLO_DELAY } else { Duration::ZERO };
     let pass = Box::new(sender.into_pass());
-    caller.intercept(Interception { stream, origin, pass, upstream, tls, hello_delay });
+    let may_be_plain = target.has_hosts();
+    caller.intercept(Interception {
+        stream,
+        origin,
+        pass,
+        upstream,
+        tls,
+        may_be_plain,
+        hello_delay,
+    });
     Ok(Response::new(Bytes::new().into()))
+}
+
+/// The upstream at the host, or else the best pattern. Also gives the host as that one spells it.
+fn find<'a>(
+    settings: &'a Settings,
+    origin: &Origin,
+    head: &request::Parts,
+) -> Result<Option<(&'a Target, Origin)>, OwnAnswer<'a>> {
+    if let Some(target) = settings.target_at(origin, "") {
+        return Ok(Some((target, origin.clone())));
+    }
+    let Some(Site { origin, .. }) = site_of(settings, head, true)? else { return Ok(None) };
+    let target = settings.target_at(&origin, "").or_else(|| settings.target_matching(&origin.host));
+    Ok(target.map(|target| (target, origin)))
+}
+
+fn warn_of_blindness(settings: &Settings, target: &Target) {
+    let name = target.guard().name();
+    settings.warn_once(name, "blind", || {
+        let advice = if settings.patterns.of(name).any(|it| *it == HostPattern::Any) {
+            format!("`*` is never intercepted, so call /{name}/https://HOST/PATH")
+        } else {
+            "set `intercept: true`".to_owned()
+        };
+        format!(
+            "a tunnel hides its requests, so each connection counts as one call; {advice} to guard \
+             every request"
+        )
+    });
+    if target.added.is_some() {
+        settings.warn_once(name, "blind headers", || {
+            "`headers` cannot be set within a blind tunnel, and a token that stands in for the key \
+             reaches the API; set `intercept: true`, or use the guard as a base URL"
+                .to_owned()
+        });
+    }
 }
 
 /// `https-proxy-agent`, which axios uses, sends one of these headers and no `User-Agent`.
@@ -99,12 +136,24 @@ fn is_node_agent(connect: &HeaderMap) -> bool {
 /// Without interception the guard sees only the connection, so that is the call that it guards.
 async fn open_blind<'a>(
     target: &'a Target,
+    origin: Origin,
     head: &request::Parts,
     identity: Arc<Identity>,
 ) -> Result<TcpStream, OwnAnswer<'a>> {
     let name = target.guard().name();
-    let labels = identity.labels(Label::of(target.url.host_str().unwrap_or_default()));
-    let subject = Subject::new(head.method.clone(), &head.uri, 0).sent_by(Some(identity));
+    let barred = |barred| OwnAnswer::barred(barred).for_upstream(name);
+    target.endpoint.check_literal(&origin).map_err(barred)?;
+    // The scheme within is unknown, so either's default port is left out of the host's name.
+    let site = target.has_hosts().then_some(Site { is_secure: origin.port != 80, origin });
+    let chosen = site.as_ref().map(|site| target.endpoint.at(site)).transpose();
+    let chosen = chosen.map_err(|problem| OwnAnswer::bad_request(Some(name), &problem))?;
+    let endpoint = chosen.as_ref().unwrap_or(&target.endpoint);
+    let other_host = site.map(|site| site.authority());
+    let host = other_host.as_deref().or(target.url.host_str()).unwrap_or_default();
+    let labels = identity.labels(Label::of(host));
+    let subject = Subject::new(head.method.clone(), &head.uri, 0)
+        .sent_by(Some(identity))
+        .in_lane(other_host.as_deref(), LaneNames::default());
     // Whatever is paid for within it cannot be seen, even where a unit has a price.
     let unmetered = target.guard().policy().calls.metering.is_on().then(Estimate::unmetered);
     let mut call = target.guard().begin_metered(
@@ -125,7 +174,7 @@ async fn open_blind<'a>(
             }
         };
         let connect_by = Instant::now() + target.guard().policy().calls.timeout.connect;
-        failure = match timeout_at(deadline.min(connect_by), target.endpoint.dial(true)).await {
+        failure = match timeout_at(deadline.min(connect_by), endpoint.dial(true)).await {
             Some(Ok(upstream)) => {
                 call.report(Outcome::status(200), true);
                 call.end(Ending::Completed);
@@ -134,6 +183,12 @@ async fn open_blind<'a>(
             Some(Err(failure)) => failure,
             None => Failure::new(Fault::ConnectTimeout, "timed out"),
         };
+        if let Some(why) = barred_by(&failure) {
+            // Nothing has left, so nothing is charged.
+            call.begin_connecting();
+            call.end(Ending::BadRequest);
+            return Err(barred(why));
+        }
         call.report(Outcome::Failed(failure.fault), true);
     }
 }

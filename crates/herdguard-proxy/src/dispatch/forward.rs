@@ -1,5 +1,6 @@
 //! Taking a caller's request into the pipeline, and its outcome back to the caller.
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,17 +9,19 @@ use herdguard_core::policy::LONG_TIMEOUT;
 use herdguard_core::{Fault, HeaderFacts};
 use herdguard_runtime::driver::Identity;
 use herdguard_runtime::pipeline::{CallError, Cause, Failure, Replay, Request, grpc};
-use http::{HeaderMap, HeaderName, Method, Response, Version, request};
+use http::{HeaderMap, HeaderName, Method, Response, Uri, Version, request};
 use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
 
 use super::answer::OwnAnswer;
-use super::destination::{Addressed, Route};
+use super::destination::{Addressed, ChosenHost, Route};
 use super::tunnel;
 use crate::message::headers::{self, HeaderFlags};
 use crate::message::rewrite::Rewriter;
 use crate::message::{AddedHeaders, CallerBody};
-use crate::outbound::{Download, PoolTransport, Pools, RequestHead, Reuse};
+use crate::net::Site;
+use crate::net::reach::Barred;
+use crate::outbound::{Download, PoolTransport, Pools, RequestHead, Reuse, SitePool};
 
 /// Marks the first request on a caller's HTTP/1 connection. Without the guard it would have had a new
 /// connection to the API, and could not have met one that the API was closing.
@@ -57,7 +60,7 @@ pub async fn forward<'a>(
     Arrival { head, flags, facts, identity }: Arrival<'_>,
     body: CallerBody,
 ) -> Result<Response<Download>, OwnAnswer<'a>> {
-    let Route { target, addressed, added } = *route;
+    let Route { target, addressed, added, ref chosen } = *route;
     let name = target.guard().name();
     if added.is_some() && echoes_headers(&head.method) {
         return Err(OwnAnswer::echo(name));
@@ -66,26 +69,22 @@ pub async fn forward<'a>(
     let upgrade = if flags.websocket { head.extensions.remove::<OnUpgrade>() } else { None };
     let headers = std::mem::take(&mut head.headers);
     let head = &*head;
-    target.endpoint.check_loop(&headers, flags).map_err(bad_request)?;
+    let site_pool = chosen.as_deref().map(|chosen| site_pool(pools, chosen, name)).transpose()?;
+    let endpoint = site_pool.as_ref().map_or(&target.endpoint, |site| &site.endpoint);
+    endpoint.check_loop(&headers, flags).map_err(bad_request)?;
     // A safe request can be sent again if a connection turns out to be stale. Others may not be.
     let needs_new = !head.method.is_safe() && head.extensions.get::<FirstOnConnection>().is_some();
 
-    let skipped = match addressed {
-        Addressed::ByPrefix(prefix) => prefix,
-        Addressed::ByHost => target.base_of(head.uri.path()).unwrap_or(0),
-    };
+    let (skipped, uri) = locate(route, &head.uri).map_err(bad_request)?;
     let (prefix, path) = head.uri.path().split_at_checked(skipped).unwrap_or_default();
-    let uri = match (addressed, head.uri.path_and_query()) {
-        (Addressed::ByHost, Some(whole)) => whole.clone().into(),
-        _ => target.uri(path, head.uri.query()).map_err(bad_request)?,
-    };
+    let other_host = chosen.as_ref().filter(|_| target.has_hosts()).map(|it| it.site.authority());
     let timeout = caller_timeout(&headers, flags).map_err(bad_request)?;
     let traceparent = if flags.traced { headers.get("traceparent").cloned() } else { None };
     let request = Request {
         method: &head.method,
         uri: &head.uri,
         prefix: prefix.len(),
-        other_host: None,
+        other_host: other_host.as_deref(),
         headers: facts,
         identity: Some(identity),
         route: None,
@@ -98,10 +97,13 @@ pub async fn forward<'a>(
     };
     let mut transport = PoolTransport {
         head: RequestHead::new(head, headers, flags, &uri, body.gate.clone()).with(added),
-        endpoint: &target.endpoint,
-        pool: pools.get(target.id, &target.endpoint),
+        endpoint,
+        pool: match &site_pool {
+            Some(site) => Rc::clone(&site.pool),
+            None => pools.get(target.id, endpoint),
+        },
         reuse: if needs_new { Reuse::Never } else { Reuse::Allowed },
-        version: target.endpoint.version_for(head.version, flags),
+        version: endpoint.version_for(head.version, flags),
         caller_deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
     };
 
@@ -110,22 +112,26 @@ pub async fn forward<'a>(
 
     // The upstream's version would tell the caller to close its own connection.
     *response.version_mut() = Version::HTTP_11;
-    headers::for_caller(
-        response.headers_mut(),
-        received.flags,
-        Some(&target.endpoint.kept_headers),
-    );
-    if let (Addressed::ByPrefix(_), true) = (addressed, received.flags.urls) {
-        let host = transport.head.callers_host.as_ref();
-        Rewriter {
+    headers::for_caller(response.headers_mut(), received.flags, Some(&endpoint.kept_headers));
+    if received.flags.urls {
+        let rewriter = Rewriter {
             upstream: &target.url,
-            host,
+            host: transport.head.callers_host.as_ref(),
             is_tls: flags.over_tls,
             prefix,
             asked: uri.path(),
             is_at_prefix: path.is_empty(),
+        };
+        match (addressed, chosen) {
+            (Addressed::ByPrefix(_), _) => rewriter.apply(response.headers_mut()),
+            (Addressed::AsUrl(end), Some(chosen)) => {
+                let prefix = head.uri.path().get(..end).unwrap_or_default();
+                let rewriter =
+                    Rewriter { prefix, is_at_prefix: end == head.uri.path().len(), ..rewriter };
+                rewrite_for_site(rewriter, &chosen.site, response.headers_mut());
+            }
+            _ => {}
         }
-        .apply(response.headers_mut());
     }
     if let (Some(caller), Some(connection)) = (upgrade, received.upgraded) {
         let policy = target.guard().policy();
@@ -133,6 +139,50 @@ pub async fn forward<'a>(
         tunnel::open(caller, &mut response, connection, idle);
     }
     Ok(response)
+}
+
+fn site_pool<'a>(
+    pools: &Pools,
+    ChosenHost { site, pattern }: &ChosenHost<'_>,
+    name: &'a str,
+) -> Result<Rc<SitePool>, OwnAnswer<'a>> {
+    let checked = pattern.endpoint.check_literal(&site.origin);
+    checked.map_err(|barred| OwnAnswer::barred(barred).for_upstream(name))?;
+    let found = pools.at(pattern.id, &pattern.endpoint, site);
+    found.map_err(|problem| OwnAnswer::bad_request(Some(name), &problem))
+}
+
+/// How many bytes of the path come before the part that routes match, and what the upstream is
+/// asked for.
+fn locate(route: &Route<'_>, uri: &Uri) -> Result<(usize, Uri), &'static str> {
+    let (target, path) = (route.target, uri.path());
+    let after = |start: usize| path.get(start..).unwrap_or_default();
+    match (route.addressed, uri.path_and_query()) {
+        (Addressed::ByPrefix(prefix), _) => Ok((prefix, target.uri(after(prefix), uri.query())?)),
+        (Addressed::ByHost, Some(whole)) => {
+            Ok((target.base_of(path).unwrap_or(0), whole.clone().into()))
+        }
+        (Addressed::ByHost, None) => Ok((0, target.uri(path, None)?)),
+        (Addressed::AsUrl(end), whole) => {
+            let rest = whole.and_then(|whole| whole.as_str().get(end..)).unwrap_or_default();
+            let slash = if rest.starts_with('/') { "" } else { "/" };
+            let asked = [slash, rest].concat().try_into().map_err(|_| "its URL is not valid")?;
+            Ok((end + target.base_of(after(end)).unwrap_or(0), asked))
+        }
+    }
+}
+
+/// Keeps a redirect guarded if it stays on the host, even from `http` to `https`. One to another
+/// host is left alone, or the client would take it for the same origin and send its keys along.
+fn rewrite_for_site(rewriter: Rewriter<'_>, site: &Site, headers: &mut HeaderMap) {
+    let Ok(upstream) = site.to_string().parse() else { return };
+    Rewriter { upstream: &upstream, ..rewriter }.apply(headers);
+    let Some(secure) = site.upgraded().map(|site| site.to_string()) else { return };
+    let before_url = rewriter.prefix.rsplit_once(":/").and_then(|(it, _)| it.rsplit_once('/'));
+    if let (Ok(upstream), Some((name, _))) = (secure.parse(), before_url) {
+        let prefix = format!("{name}/{secure}");
+        Rewriter { upstream: &upstream, prefix: &prefix, ..rewriter }.apply_to_redirect(headers);
+    }
 }
 
 /// The shorter of `Herdguard-Timeout` and `grpc-timeout`.
@@ -155,7 +205,12 @@ fn own_answer(
 ) -> OwnAnswer<'_> {
     let answer = match cause {
         Cause::Refused(refusal, about) => return OwnAnswer::refusal(name, refusal).about(about),
-        Cause::BadRequest(_) => {
+        Cause::BadRequest(error) => {
+            if let Some(&barred) = error.downcast_ref::<Barred>() {
+                // The attempt that met it was never made.
+                let earlier = attempts.saturating_sub(1);
+                return OwnAnswer::barred(barred).for_upstream(name).after(earlier, earlier > 0);
+            }
             OwnAnswer::bad_request(Some(name), "its body broke off, or was silent for timeout.idle")
         }
         Cause::SlowCaller => {

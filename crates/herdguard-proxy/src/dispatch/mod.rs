@@ -27,7 +27,7 @@ pub use self::peer::Peer;
 use crate::message::CallerBody;
 use crate::message::claims::Claims;
 use crate::message::headers::HeaderFlags;
-use crate::net::Origin;
+use crate::net::Site;
 use crate::outbound::{Download, Pools};
 use crate::settings::{Port, Settings};
 
@@ -47,7 +47,7 @@ pub trait Caller {
 pub enum Entry {
     Listener(Port),
     /// Within a CONNECT, which has already passed the access check.
-    Tunnel(Origin, Box<Pass>),
+    Tunnel(Site, Box<Pass>),
 }
 
 /// Not an `async fn`, whose future would have room for the request twice.
@@ -128,6 +128,9 @@ fn admit<'a>(
     let sender = visit.identify(claims, &settings.access, caller.peer())?;
     let destination = found?;
     if let Destination::Upstream(route) = &destination {
+        if let Some(chosen) = &route.chosen {
+            sender.check_allowed(chosen.pattern)?;
+        }
         sender.check_allowed(route.target)?;
     }
     Ok((destination, sender))

@@ -19,8 +19,9 @@ use super::stream::CallerStream;
 use super::worker::{Stage, Worker};
 use super::{http1, http2};
 use crate::dispatch::{self, Entry, Interception, Peer};
+use crate::net::Site;
 use crate::net::listener::HEAD_TIMEOUT;
-use crate::net::tls::HANDSHAKE_TIME;
+use crate::net::tls::{HANDSHAKE_RECORD, HANDSHAKE_TIME};
 use crate::outbound::Pools;
 use crate::settings::Settings;
 
@@ -65,8 +66,16 @@ impl dispatch::Caller for Caller {
 
 async fn serve_tunnel(worker: Rc<Worker>, tunnel: Interception, peer: Peer) {
     let Ok(stream) = tunnel.stream.await.map(TokioIo::new) else { return };
-    let entry = Entry::Tunnel(tunnel.origin, tunnel.pass);
-    let Some(tls) = tunnel.tls else { return serve(worker, boxed(stream), entry, peer).await };
+    let (mut stream, mut tls) = (CallerStream::new(stream), tunnel.tls);
+    if tunnel.may_be_plain {
+        if !has_bytes(&worker, &mut stream, Instant::now() + FIRST_REQUEST).await {
+            return;
+        }
+        tls = tls.filter(|_| stream.starts_with(HANDSHAKE_RECORD));
+    }
+    let site = Site { origin: tunnel.origin, is_secure: tls.is_some() };
+    let entry = Entry::Tunnel(site, tunnel.pass);
+    let Some(tls) = tls else { return serve(worker, boxed(stream), entry, peer).await };
     let handshake = async {
         let hello = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
         if !tunnel.hello_delay.is_zero() {

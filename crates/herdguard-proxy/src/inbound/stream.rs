@@ -36,6 +36,10 @@ impl<S: AsyncRead + Unpin> CallerStream<S> {
         Ok(())
     }
 
+    pub fn starts_with(&self, byte: u8) -> bool {
+        self.start.first() == Some(&byte)
+    }
+
     pub fn is_http2(&self) -> bool {
         self.start.starts_with(PREFACE)
     }

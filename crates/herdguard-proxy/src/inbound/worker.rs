@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use super::connection;
 use crate::dispatch::{Entry, Peer};
 use crate::net::batched_io::{self, BatchedStream, Traffic};
+use crate::net::lookup::MAX_LOOKUPS;
 use crate::net::socket::{Side, Socket};
 use crate::outbound::Pools;
 use crate::settings::{Port, Settings};
@@ -25,6 +26,9 @@ const SWEEP_EVERY: Duration = Duration::from_secs(5);
 
 /// Tasks that run between two looks at the sockets. The usual 61 would split a batch.
 const TASKS_A_TURN: u32 = 256;
+
+/// tokio's default, kept free for the lookups of hosts that no pattern matches.
+const BLOCKING_THREADS: usize = 512;
 
 /// A connection on its way to a worker. Its permit is what bounds the channel.
 pub struct Accepted {
@@ -63,6 +67,7 @@ impl Worker {
         let thread = std::thread::Builder::new().name("worker".to_owned()).spawn(move || {
             let mut builder = Builder::new_current_thread();
             builder.enable_all().event_interval(TASKS_A_TURN);
+            builder.max_blocking_threads(BLOCKING_THREADS + MAX_LOOKUPS);
             let runtime = match builder.build_local(LocalOptions::default()) {
                 Ok(runtime) => runtime,
                 Err(error) => return failure.send(error).unwrap_or_default(),

@@ -1,6 +1,7 @@
 //! Points the upstream's URLs in a response's headers at the guard, so that a redirect, a next page
 //! or an operation's status stays guarded.
 
+use http::header::LOCATION;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use url::{Position, Url};
@@ -37,6 +38,7 @@ pub(super) fn applies_to(name: &HeaderName, value: &HeaderValue) -> bool {
     syntax(name, value).is_some()
 }
 
+#[derive(Clone, Copy)]
 pub struct Rewriter<'a> {
     pub upstream: &'a Url,
     /// The `Host` by which the caller reached the guard.
@@ -78,6 +80,15 @@ impl Rewriter<'_> {
             let base = self.upstream.path().trim_end_matches('/');
             let Self { prefix, is_at_prefix, is_tls, .. } = *self;
             CookieScope { base, prefix, is_at_prefix, is_tls }.apply(headers);
+        }
+    }
+
+    /// Only for a `Location` that is a whole URL.
+    pub fn apply_to_redirect(&self, headers: &mut HeaderMap) {
+        let Some(value) = headers.get_mut(LOCATION) else { return };
+        let whole = value.to_str().ok().filter(|url| url.starts_with(self.upstream.scheme()));
+        if let Some(new) = whole.and_then(|url| self.url(url)?.try_into().ok()) {
+            *value = new;
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::{Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -19,23 +20,29 @@ const HEAD_START: Duration = Duration::from_millis(250);
 /// Keeps a long, silent call alive in the tables of NATs and load balancers.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error)]
 pub enum DialError {
     #[error("dns error")]
-    Lookup(#[source] io::Error),
+    Lookup(#[source] Arc<io::Error>),
     #[error("tcp connect error")]
-    Connect(#[source] io::Error),
+    Connect(#[source] Arc<io::Error>),
     #[error("{0}")]
     Local(Shortage),
 }
 
-fn blame(error: io::Error, otherwise: fn(io::Error) -> DialError) -> DialError {
-    Shortage::behind(&error).map_or_else(|| otherwise(error), DialError::Local)
+impl DialError {
+    pub(super) fn in_lookup(error: io::Error) -> Self {
+        blame(error, Self::Lookup)
+    }
+}
+
+fn blame(error: io::Error, otherwise: fn(Arc<io::Error>) -> DialError) -> DialError {
+    Shortage::behind(&error).map_or_else(|| otherwise(error.into()), DialError::Local)
 }
 
 pub async fn resolve(host: &str, port: u16) -> Result<Vec<SocketAddr>, DialError> {
     let found = lookup_host((host, port)).await;
-    found.map(Iterator::collect).map_err(|error| blame(error, DialError::Lookup))
+    found.map(Iterator::collect).map_err(DialError::in_lookup)
 }
 
 pub async fn connect(addresses: &[SocketAddr]) -> Result<TcpStream, DialError> {
@@ -53,7 +60,10 @@ pub async fn connect(addresses: &[SocketAddr]) -> Result<TcpStream, DialError> {
             // That address might have answered, so the host is not to blame.
             Some(Err(error @ DialError::Local(_))) => failure = Some(error),
             Some(Err(error)) => failure = failure.or(Some(error)),
-            None => return Err(failure.unwrap_or(DialError::Lookup(ErrorKind::NotFound.into()))),
+            None => {
+                let nothing = || DialError::Lookup(Arc::new(ErrorKind::NotFound.into()));
+                return Err(failure.unwrap_or_else(nothing));
+            }
         }
     }
 }
@@ -72,7 +82,7 @@ async fn connect_to(address: SocketAddr) -> Result<TcpStream, DialError> {
         let is_routed = || UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))?.connect(address);
         if error.kind() == ErrorKind::AddrNotAvailable && address.is_ipv6() && is_routed().is_err()
         {
-            return DialError::Connect(error);
+            return DialError::Connect(error.into());
         }
         blame(error, DialError::Connect)
     })?;

@@ -5,13 +5,17 @@ pub mod batched_io;
 pub mod dial;
 pub mod inherited;
 pub mod listener;
+pub mod lookup;
 pub mod mending;
 mod origin;
+mod public;
 pub mod reach;
+mod site;
 pub mod socket;
 pub mod tls;
 
 pub use self::origin::{Origin, bare_host};
+pub use self::site::Site;
 
 /// Runs HTTP/2's streams on the thread of their connection.
 #[derive(Clone, Copy)]

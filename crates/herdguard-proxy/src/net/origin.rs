@@ -3,7 +3,10 @@
 use std::fmt;
 
 use http::Uri;
-use url::Url;
+use url::{Host, Url};
+
+/// The longest name that DNS allows.
+const MAX_NAME: usize = 253;
 
 /// A host, in lower case and without brackets, and a port.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -19,6 +22,19 @@ impl Origin {
         let host = host.trim_matches(['[', ']']).trim_end_matches('.');
         let address = host.parse::<std::net::IpAddr>().map(|ip| ip.to_canonical().to_string());
         Self { host: address.unwrap_or_else(|_| host.to_ascii_lowercase()), port }
+    }
+
+    /// Reads a host as a browser would, so that `0x7f.1` is `127.0.0.1`. An IPv6 address has its
+    /// brackets.
+    pub fn parse(host: &str, port: u16) -> Option<Self> {
+        let parsed = Host::parse(host).ok()?;
+        let origin = Self::new(&parsed.to_string(), port);
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+        let is_label = |label: &str| !label.is_empty() && label.bytes().all(is_allowed);
+        let is_name = origin.host.len() <= MAX_NAME && origin.host.split('.').all(is_label);
+        // With two dots after it, a spelling of an address would be taken for a name.
+        let is_sound = !matches!(&parsed, Host::Domain(name) if !is_name || name.ends_with(".."));
+        is_sound.then_some(origin)
     }
 
     pub fn of(uri: &Uri) -> Option<Self> {

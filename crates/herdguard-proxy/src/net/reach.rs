@@ -1,16 +1,27 @@
-//! Where a tunnel may not lead: back into the guard, or to a cloud's metadata service.
+//! Where a call may not lead, if its caller has chosen the host.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
 
-use crate::net::listener::own_addresses;
+use ipnet::IpNet;
+
+use super::listener::own_addresses;
+use super::public;
 
 /// EC2's metadata service over IPv6, which is not in the link-local range.
 const EC2_METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Barred {
+    #[error("herdguard does not pass requests on to its own listeners")]
     OwnListener,
+    #[error("herdguard does not pass requests on to link-local addresses")]
     LinkLocal,
+    /// It does not give the address, which may be all that the caller is after.
+    #[error(
+        "herdguard does not let `hosts` reach an address that is not public, such as a loopback, \
+         private or link-local one; to call this host, list its network in `allow_networks`"
+    )]
+    NotPublic,
 }
 
 /// `is_local` says that the target is one of this machine's addresses.
@@ -35,6 +46,16 @@ fn rule(target: SocketAddr, is_local: bool, listeners: &[SocketAddr]) -> Result<
     }
 }
 
+/// For a host that a pattern matches.
+pub fn check_public(target: SocketAddr, allowed: &[IpNet]) -> Result<(), Barred> {
+    if !public::is_open(target.ip(), allowed) {
+        return Err(Barred::NotPublic);
+    }
+    // `allow_networks` can open a link-local network, but not the guard's own listeners.
+    check(target).or_else(|barred| if barred == Barred::LinkLocal { Ok(()) } else { Err(barred) })
+}
+
+/// For a host that is not an upstream. It may not be the guard, or a cloud's metadata service.
 pub fn check(target: SocketAddr) -> Result<(), Barred> {
     let listeners = own_addresses();
     let shares_port = listeners.iter().any(|listener| listener.port() == target.port());

@@ -14,15 +14,18 @@ use crate::net::Origin;
 pub struct Clients {
     /// Upstreams with the same settings share one, and so one copy of the system's roots.
     tls: Vec<(TlsConfig, Arc<ClientConfig>)>,
-    /// With the hosts that are reached directly.
-    proxy: Option<(Matcher, String)>,
+    pub(super) proxy: ProxyRules,
 }
+
+/// The outbound proxy, with the hosts that are reached directly.
+#[derive(Clone)]
+pub struct ProxyRules(Option<Arc<(Matcher, String)>>);
 
 impl Clients {
     pub fn new(proxy: Option<&OutboundProxy>) -> Self {
         let proxy =
             proxy.map(|it| (Matcher::builder().all(it.url.as_str()).build(), it.except.clone()));
-        Self { tls: Vec::new(), proxy }
+        Self { tls: Vec::new(), proxy: ProxyRules(proxy.map(Arc::new)) }
     }
 
     pub(super) fn tls(&mut self, settings: &TlsConfig) -> Result<Arc<ClientConfig>, String> {
@@ -35,9 +38,11 @@ impl Clients {
         self.tls.push((settings.clone(), Arc::clone(&client)));
         Ok(client)
     }
+}
 
+impl ProxyRules {
     pub(super) fn proxy_for(&self, origin: &Uri) -> Option<Intercept> {
-        let ((proxy, except), at) = (self.proxy.as_ref()?, Origin::of(origin)?);
+        let ((proxy, except), at) = (self.0.as_deref()?, Origin::of(origin)?);
         proxy.intercept(origin).filter(|_| !no_proxy::covers(except, &at))
     }
 }

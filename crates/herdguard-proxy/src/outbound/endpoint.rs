@@ -23,7 +23,9 @@ use tower::{Service, service_fn};
 use url::{Position, Url};
 
 use super::Clients;
+use super::clients::ProxyRules;
 use super::failure::{in_connecting, in_dialling};
+use super::fence::Fence;
 use super::sender::Sender;
 use super::staleness::Staleness;
 use crate::message::headers::HeaderFlags;
@@ -31,12 +33,14 @@ use crate::message::{KeptHeaders, LoopMark};
 use crate::net::batched_io::{BatchedStream, Traffic};
 use crate::net::dial::{self, DialError};
 use crate::net::reach::{self, Barred};
-use crate::net::{Origin, bare_host};
+use crate::net::{Origin, Site, bare_host};
 
 pub struct Endpoint {
     origin: Uri,
     /// Dialled in place of the origin's name.
     pinned: Vec<SocketAddr>,
+    /// For an upstream that has `hosts`, and for each of those hosts.
+    pub(crate) fence: Option<Arc<Fence>>,
     pub(super) host: HeaderValue,
     pub(super) max_age: Duration,
     /// How long a write may stall. Calls time out sooner, so this only closes a connection that
@@ -45,7 +49,7 @@ pub struct Endpoint {
     protocol: Protocol,
     pub(super) tls: Option<Tls>,
     proxy: Option<Intercept>,
-    pub(crate) kept_headers: KeptHeaders,
+    pub(crate) kept_headers: Arc<KeptHeaders>,
     pub(super) loop_mark: LoopMark,
     pub(super) staleness: Arc<Staleness>,
 }
@@ -68,11 +72,31 @@ impl Endpoint {
             .max();
         let endpoint =
             Self::with_tls(url, &config.tls, stall_timeout.unwrap_or_default(), clients)?;
+        let fence = config.hosts.as_ref().map(|hosts| {
+            Arc::new(Fence { allowed: hosts.allow_networks.clone(), proxy: clients.proxy.clone() })
+        });
         Ok(Self {
+            fence,
             max_age: config.connection_max_age,
             protocol: config.protocol,
-            kept_headers: KeptHeaders::new(&config.name, &config.keep_headers),
+            kept_headers: Arc::new(KeptHeaders::new(&config.name, &config.keep_headers)),
             ..endpoint
+        })
+    }
+
+    /// The endpoint of one host, with the settings of this one, which stands for many.
+    pub(crate) fn at(&self, site: &Site) -> Result<Self, String> {
+        let (Some(fence), Some(tls)) = (&self.fence, &self.tls) else {
+            return Err("its upstream has no `hosts`".to_owned());
+        };
+        let url = site.to_string().parse().map_err(|error| unusable(&error))?;
+        let connector = site.is_secure.then(|| tls.connector.clone());
+        Ok(Self {
+            fence: Some(Arc::clone(fence)),
+            max_age: self.max_age,
+            protocol: self.protocol,
+            kept_headers: Arc::clone(&self.kept_headers),
+            ..Self::plain(&url, connector, self.stall_timeout, &fence.proxy)?
         })
     }
 
@@ -83,28 +107,42 @@ impl Endpoint {
         stall_timeout: Duration,
         clients: &mut Clients,
     ) -> Result<Self, String> {
-        let unusable = |error: &dyn Error| format!("its host cannot be used: {error}");
-        let tls = if url.scheme() == "https" {
-            let name = ServerName::try_from(bare_host(url).to_owned()).map_err(|e| unusable(&e))?;
-            Some(Tls { connector: clients.tls(tls)?.into(), name })
-        } else {
-            None
+        let config = (url.scheme() == "https").then(|| clients.tls(tls)).transpose()?;
+        Self::plain(url, config.map(Into::into), stall_timeout, &clients.proxy)
+    }
+
+    fn plain(
+        url: &Url,
+        connector: Option<TlsConnector>,
+        stall_timeout: Duration,
+        proxy: &ProxyRules,
+    ) -> Result<Self, String> {
+        let named = |connector| {
+            ServerName::try_from(bare_host(url).to_owned()).map(|name| Tls { connector, name })
         };
+        let tls = connector.map(named).transpose().map_err(|error| unusable(&error))?;
         let host = &url[Position::BeforeHost..Position::BeforePath];
         let origin = format!("{}://{host}", url.scheme()).parse().map_err(|e| unusable(&e))?;
         Ok(Self {
-            proxy: clients.proxy_for(&origin),
+            proxy: proxy.proxy_for(&origin),
             origin,
             pinned: Vec::new(),
+            fence: None,
             host: host.parse().map_err(|error| unusable(&error))?,
             max_age: Duration::ZERO,
             stall_timeout,
             protocol: Protocol::Http1,
             tls,
-            kept_headers: KeptHeaders::default(),
+            kept_headers: Arc::default(),
             loop_mark: LoopMark::new(url),
             staleness: Arc::new(Staleness::new()),
         })
+    }
+
+    /// An address needs no lookup, so a pattern can judge it before its call begins.
+    pub(crate) fn check_literal(&self, origin: &Origin) -> Result<(), Barred> {
+        let (Some(fence), Ok(address)) = (&self.fence, origin.host.parse()) else { return Ok(()) };
+        reach::check_public(SocketAddr::new(address, origin.port), &fence.allowed)
     }
 
     pub fn pinned_to(self, pinned: Vec<SocketAddr>) -> Self {
@@ -153,33 +191,29 @@ impl Endpoint {
     /// The name is looked up each time, so a new connection goes to the current address. Without
     /// `tunnel`, a proxied connection ends at the proxy, which takes URLs in absolute form.
     pub async fn dial(&self, tunnel: bool) -> Result<TcpStream, Failure> {
-        let Some(proxy) = &self.proxy else {
-            return match self.pinned.as_slice() {
-                [] => tcp(&self.origin).await.map_err(in_dialling),
-                pinned => dial::connect(pinned).await.map_err(in_dialling),
+        let origin = Origin::of(&self.origin).ok_or_else(|| in_connecting("it has no host"))?;
+        let Some(fence) = &self.fence else {
+            return match (&self.proxy, self.pinned.as_slice()) {
+                (Some(proxy), _) => through(proxy, tunnel.then(|| origin.to_string())).await,
+                (None, []) => tcp(&self.origin).await.map_err(in_dialling),
+                (None, pinned) => dial::connect(pinned).await.map_err(in_dialling),
             };
         };
-        let of_proxy = |failure: Failure| match failure.fault {
-            Fault::Local => failure,
-            _ => Failure::new(Fault::Connect, format!("the outbound proxy: {}", failure.detail())),
+        let mut addresses = fence.addresses(&origin).await?;
+        let Some(proxy) = &self.proxy else {
+            return dial::connect(&addresses).await.map_err(in_dialling);
         };
-        let stream = tcp(proxy.uri()).await.map_err(in_dialling).map_err(of_proxy)?;
-        if stream.peer_addr().is_ok_and(|peer| reach::check(peer) == Err(Barred::OwnListener)) {
-            return Err(Failure::new(Fault::Connect, "the outbound proxy is this guard itself"));
+        // Given the name, the proxy would look it up again. So it is asked for a tunnel to an
+        // address, even for plain HTTP. Many proxies have no IPv6.
+        addresses.sort_by_key(SocketAddr::is_ipv6);
+        let mut result = Err(in_connecting("it has no address"));
+        for address in addresses {
+            result = through(proxy, Some(address.to_string())).await;
+            if result.is_ok() {
+                break;
+            }
         }
-        if !tunnel {
-            return Ok(stream);
-        }
-        let mut stream = Some(TokioIo::new(stream));
-        let connected = service_fn(move |_| std::future::ready(stream.take().ok_or("used twice")));
-        let mut tunnel = Tunnel::new(proxy.uri().clone(), connected);
-        if let Some(credentials) = proxy.basic_auth() {
-            tunnel = tunnel.with_auth(credentials.clone());
-        }
-        // The tunnel takes a missing port for 443, whatever the scheme.
-        let with_port = Origin::of(&self.origin).and_then(|it| it.to_string().parse().ok());
-        let opened = tunnel.call(with_port.unwrap_or_else(|| self.origin.clone())).await;
-        opened.map(TokioIo::into_inner).map_err(|error| of_proxy(in_connecting(error)))
+        result
     }
 
     pub(super) async fn open(&self, version: HttpVersion) -> Result<Sender, Failure> {
@@ -201,7 +235,8 @@ impl Endpoint {
 
     /// Puts the origin into the URL where the connection needs it there.
     pub(super) fn address<B>(&self, request: &mut Request<B>, is_http2: bool) {
-        let proxy = self.proxy.as_ref().filter(|_| self.tls.is_none() && !is_http2);
+        let proxy =
+            self.proxy.as_ref().filter(|_| self.tls.is_none() && !is_http2 && self.fence.is_none());
         if let Some(credentials) = proxy.and_then(Intercept::basic_auth) {
             request.headers_mut().insert(PROXY_AUTHORIZATION, credentials.clone());
         }
@@ -240,4 +275,29 @@ async fn tcp(to: &Uri) -> Result<TcpStream, DialError> {
     let host = to.host().unwrap_or_default().trim_matches(['[', ']']);
     let port = Origin::of(to).map_or(0, |origin| origin.port);
     dial::connect(&dial::resolve(host, port).await?).await
+}
+
+fn unusable(error: &dyn Error) -> String {
+    format!("its host cannot be used: {error}")
+}
+
+/// A connection to the outbound proxy, or through it to a host and port.
+async fn through(proxy: &Intercept, to: Option<String>) -> Result<TcpStream, Failure> {
+    let of_proxy = |failure: Failure| match failure.fault {
+        Fault::Local => failure,
+        _ => Failure::new(Fault::Connect, format!("the outbound proxy: {}", failure.detail())),
+    };
+    let stream = tcp(proxy.uri()).await.map_err(in_dialling).map_err(of_proxy)?;
+    if stream.peer_addr().is_ok_and(|peer| reach::check(peer) == Err(Barred::OwnListener)) {
+        return Err(Failure::new(Fault::Connect, "the outbound proxy is this guard itself"));
+    }
+    let Some(to) = to else { return Ok(stream) };
+    let mut stream = Some(TokioIo::new(stream));
+    let connected = service_fn(move |_| std::future::ready(stream.take().ok_or("used twice")));
+    let mut tunnel = Tunnel::new(proxy.uri().clone(), connected);
+    if let Some(credentials) = proxy.basic_auth() {
+        tunnel = tunnel.with_auth(credentials.clone());
+    }
+    let opened = tunnel.call(to.parse().map_err(in_connecting)?).await;
+    opened.map(TokioIo::into_inner).map_err(|error| of_proxy(in_connecting(error)))
 }

@@ -38,13 +38,20 @@ pub fn covers(list: &str, origin: &Origin) -> bool {
 
 /// The list less every entry by which some client would go round the guard to one of the hosts.
 /// Some match any ending of a name, some ignore the port, and some take all of loopback as one.
+///
+/// A host may be a pattern. `*` removes only the entry `*`: the others mostly name private hosts,
+/// which it could not reach.
 pub fn without(list: &str, hosts: &[String]) -> String {
     let is_loopback =
         |name: &str| name == "localhost" || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
     let is_harmless = |entry: &&str| {
         let (name, _) = split(entry);
         !hosts.iter().any(|host| {
-            names(&name, host) || host.ends_with(&name) || (is_loopback(&name) && is_loopback(host))
+            let is_below = host.strip_prefix("*.").is_some_and(|domain| names(domain, &name));
+            is_below
+                || names(&name, host)
+                || host.ends_with(&name)
+                || (is_loopback(&name) && is_loopback(host))
         })
     };
     entries(list).filter(is_harmless).collect::<Vec<_>>().join(",")
@@ -70,6 +77,13 @@ mod tests {
         ] {
             assert_eq!(covers(list, &Origin::new(host, 443)), expected, "{list} and {host}");
         }
+    }
+
+    #[test]
+    fn a_pattern_removes_the_entries_above_and_below_it() {
+        let list = "*,.example,a.shop.example,myshop.example,localhost";
+        assert_eq!(without(list, &["*.shop.example".to_owned()]), "myshop.example,localhost");
+        assert_eq!(without(list, &["*".to_owned()]), list[2..]);
     }
 
     #[test]

@@ -14,8 +14,10 @@ use tokio::time::Instant;
 
 use super::multiplex::{Multiplexed, Shared};
 use super::sender::Sender;
+use super::site_pools::{SitePool, SitePools};
 use super::staleness::Staleness;
 use super::{Endpoint, HttpVersion};
+use crate::net::Site;
 use crate::net::alarm::Alarm;
 
 const MAX_IDLE: usize = 256;
@@ -27,19 +29,27 @@ const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
 /// to get there.
 const KEEP_ALIVE_MARGIN: Duration = Duration::from_secs(1);
 
-/// One worker's pools, by the id of their upstream's settings.
 #[derive(Default)]
-pub struct Pools(RefCell<HashMap<u64, Rc<Pool>>>);
+pub struct Pools {
+    /// By the id of their upstream's settings.
+    upstreams: RefCell<HashMap<u64, Rc<Pool>>>,
+    sites: RefCell<SitePools>,
+}
 
 impl Pools {
     pub fn get(&self, id: u64, endpoint: &Endpoint) -> Rc<Pool> {
-        Rc::clone(self.0.borrow_mut().entry(id).or_insert_with(|| Pool::new(endpoint)))
+        Rc::clone(self.upstreams.borrow_mut().entry(id).or_insert_with(|| Pool::new(endpoint)))
+    }
+
+    /// For one host of an upstream that has `hosts`.
+    pub fn at(&self, id: u64, pattern: &Endpoint, site: &Site) -> Result<Rc<SitePool>, String> {
+        self.sites.borrow_mut().get(id, pattern, site)
     }
 
     /// Closes what is no longer usable, and forgets the pools that are empty and unused.
     pub fn sweep(&self, now: Instant) {
-        let in_use = |pool: &Rc<Pool>| Rc::strong_count(pool) + Rc::weak_count(pool) > 1;
-        self.0.borrow_mut().retain(|_, pool| pool.sweep(now) || in_use(pool));
+        self.upstreams.borrow_mut().retain(|_, pool| pool.sweep(now) || pool.is_in_use());
+        self.sites.borrow_mut().sweep(now);
     }
 }
 
@@ -204,8 +214,23 @@ impl Pool {
             && !self.staleness.covers(connection.idle_since)
     }
 
+    pub(super) fn is_in_use(self: &Rc<Self>) -> bool {
+        Rc::strong_count(self) + Rc::weak_count(self) > 1
+    }
+
+    pub(super) fn idle_count(&self) -> usize {
+        self.idle.borrow().len()
+    }
+
+    /// Closes the oldest idle connections, and says how many.
+    pub(super) fn close_idle(&self, at_most: usize) -> usize {
+        let count = at_most.min(self.idle_count());
+        self.idle.borrow_mut().drain(..count);
+        count
+    }
+
     /// Closes what is no longer usable, and says whether anything is left.
-    fn sweep(&self, now: Instant) -> bool {
+    pub(super) fn sweep(&self, now: Instant) -> bool {
         let mut idle = self.idle.borrow_mut();
         idle.retain(|connection| self.is_usable(connection, now));
         self.multiplexed.sweep(now, &self.staleness) || !idle.is_empty()

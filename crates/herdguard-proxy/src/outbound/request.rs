@@ -55,7 +55,7 @@ impl<'a> RequestHead<'a> {
         let mut headers = match self.headers.take() {
             Some(mut first) => {
                 let length = body.size_hint().exact();
-                let upstream = (&to.host, &to.kept_headers);
+                let upstream = (&to.host, &*to.kept_headers);
                 self.callers_host =
                     headers::for_upstream(&mut first, self.head, self.flags, upstream, length);
                 // Set again, or a caller could have one left out by naming it in `Connection`.

@@ -17,8 +17,11 @@ use tokio::time::{Instant, timeout_at};
 
 use super::body::{Received, UpstreamBody, reply, reply_to_encoded_error};
 use super::sender::Sent;
-use super::{Connection, Endpoint, HttpVersion, Outgoing, Pool, RequestHead, Reuse, in_exchange};
+use super::{
+    Connection, Endpoint, HttpVersion, Outgoing, Pool, RequestHead, Reuse, barred_by, in_exchange,
+};
 use crate::message::CallerBody;
+use crate::net::reach::Barred;
 
 /// All that the attempts of one call have in common. What only some calls need is boxed, to keep
 /// the future of every call small.
@@ -33,7 +36,8 @@ pub struct PoolTransport<'a> {
 }
 
 impl Transport for PoolTransport<'_> {
-    type Connection = Box<Connection>;
+    /// A barred address is reported by `send`, which can end the call without a retry or blame.
+    type Connection = Result<Box<Connection>, Barred>;
     type RequestBody = CallerBody;
     type ResponseBody = UpstreamBody;
     type Extra = Received;
@@ -58,19 +62,22 @@ impl Transport for PoolTransport<'_> {
         })
     }
 
-    async fn connect(&mut self, attempt: &Attempt<'_>) -> Result<Box<Connection>, Failure> {
-        match self.pool.take_ready(self.version, self.reuse, attempt.start) {
-            Some(connection) => Ok(connection),
-            None => self.wait_for_connection(attempt).await,
+    async fn connect(&mut self, attempt: &Attempt<'_>) -> Result<Self::Connection, Failure> {
+        if let Some(connection) = self.pool.take_ready(self.version, self.reuse, attempt.start) {
+            return Ok(Ok(connection));
         }
+        let opened = self.wait_for_connection(attempt).await;
+        opened.map(Ok).or_else(|failure| barred_by(&failure).map(Err).ok_or(failure))
     }
 
     async fn send(
         &mut self,
-        mut connection: Box<Connection>,
+        connection: Self::Connection,
         attempt: &Attempt<'_>,
         upload: &mut Upload<CallerBody>,
     ) -> Result<Reply<UpstreamBody, Received>, AttemptError> {
+        let mut connection =
+            connection.map_err(|barred| AttemptError::Caller(Cause::BadRequest(barred.into())))?;
         let mut was_refused = false;
         let response = loop {
             let sent = self.send_on(&mut connection, attempt, upload).await;

@@ -11,7 +11,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use herdguard_config::Config;
+use herdguard_config::{Config, HostPattern};
+use parking_lot::Mutex;
 use rcgen::{
     BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose,
@@ -19,6 +20,8 @@ use rcgen::{
 };
 use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
+use rustls::server::ResolvesServerCertUsingSni;
+use rustls::sign::{CertifiedKey, SigningKey, SingleCertAndKey};
 use tempfile::NamedTempFile;
 use tokio_rustls::TlsAcceptor;
 
@@ -27,13 +30,29 @@ use crate::net::bare_host;
 
 type Failed = Box<dyn std::error::Error>;
 
+/// The most certificates that are kept for the hosts of patterns.
+const MAX_ON_DEMAND: usize = 1024;
+
 /// Empty without `intercept`.
 #[derive(Default)]
 pub struct Authority {
     /// What clients must trust, in PEM.
     pub certificate: Option<String>,
-    /// By host.
-    pub acceptors: HashMap<String, TlsAcceptor>,
+    /// For the upstreams' own hosts.
+    acceptors: HashMap<String, TlsAcceptor>,
+    /// Never `*`, which would leave the CA without constraints.
+    patterns: Vec<HostPattern>,
+    on_demand: Mutex<HashMap<String, TlsAcceptor>>,
+    signer: Option<Box<Signer>>,
+}
+
+/// Makes the certificate for a host.
+struct Signer {
+    issuer: Issuer<'static, KeyPair>,
+    leaf_key: KeyPair,
+    signing_key: Arc<dyn SigningKey>,
+    /// Each host's is a copy, so that they share one cache of sessions.
+    server: ServerConfig,
 }
 
 /// The certificate that clients must trust.
@@ -49,7 +68,32 @@ impl Authority {
         }
         let secure = config.upstreams.iter().filter(|upstream| upstream.url.scheme() == "https");
         let hosts = secure.map(|upstream| Origin::new(bare_host(&upstream.url), 0).host).collect();
-        issue(config, &hosts).map_err(|error| explain(config, &error))
+        let all = config.upstreams.iter().flat_map(|it| &it.hosts).flat_map(|it| &it.patterns);
+        let patterns = all.filter(|&pattern| *pattern != HostPattern::Any).cloned().collect();
+        issue(config, &hosts, patterns).map_err(|error| explain(config, &error))
+    }
+
+    /// For the host of an upstream that has a `url`.
+    pub(crate) fn acceptor(&self, host: &str) -> Option<TlsAcceptor> {
+        self.acceptors.get(host).cloned()
+    }
+
+    /// For a host that a pattern matches. `None` if it is not to be intercepted.
+    pub(crate) fn acceptor_on_demand(&self, host: &str) -> Option<TlsAcceptor> {
+        let is_covered = self.patterns.iter().any(|pattern| pattern.matches(host));
+        let signer = self.signer.as_ref().filter(|_| is_covered)?;
+        if let Some(known) = self.on_demand.lock().get(host) {
+            return Some(known.clone());
+        }
+        let warn = |error: &Failed| tracing::warn!("cannot make a certificate for {host}: {error}");
+        let acceptor = signer.acceptor(host).inspect_err(warn).ok()?;
+        let mut known = self.on_demand.lock();
+        // Making one again costs less than the handshake that it is for.
+        if known.len() >= MAX_ON_DEMAND {
+            known.clear();
+        }
+        known.insert(host.to_owned(), acceptor.clone());
+        Some(acceptor)
     }
 
     /// A step apart, so that a start or reload that fails leaves the certificate that is in force.
@@ -69,28 +113,53 @@ fn explain(config: &Config, error: &Failed) -> String {
     format!("cannot set up interception in {}: {error}", config.data_folder.display())
 }
 
-fn issue(config: &Config, hosts: &BTreeSet<String>) -> Result<Authority, Failed> {
+fn issue(
+    config: &Config,
+    hosts: &BTreeSet<String>,
+    patterns: Vec<HostPattern>,
+) -> Result<Authority, Failed> {
     fs::create_dir_all(&config.data_folder)?;
     let key = own_key(&config.data_folder)?;
-    let params = authority(hosts);
+    let names = patterns.iter().filter_map(|pattern| match pattern {
+        HostPattern::Below(name) | HostPattern::Exact(name) => Some(name),
+        HostPattern::Any => None,
+    });
+    let params = authority(&hosts.iter().chain(names).cloned().collect());
     let certificate = Some(params.self_signed(&key)?.pem());
 
-    let (issuer, leaf_key) = (Issuer::new(params, key), KeyPair::generate()?);
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let acceptor = |host: &String| {
-        let certificate = leaf(host)?.signed_by(&leaf_key, &issuer)?;
-        let key = PrivateKeyDer::Pkcs8(leaf_key.serialize_der().into());
-        let mut server = ServerConfig::builder_with_provider(Arc::clone(&provider))
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(vec![certificate.into()], key)?;
-        server.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok((host.clone(), TlsAcceptor::from(Arc::new(server))))
-    };
+    let signer = Box::new(Signer::new(Issuer::new(params, key))?);
+    let acceptor = |host: &String| Ok((host.clone(), signer.acceptor(host)?));
+    let acceptors = hosts.iter().map(acceptor).collect::<Result<_, Failed>>()?;
     Ok(Authority {
         certificate,
-        acceptors: hosts.iter().map(acceptor).collect::<Result<_, Failed>>()?,
+        acceptors,
+        patterns,
+        on_demand: Mutex::default(),
+        signer: Some(signer),
     })
+}
+
+impl Signer {
+    fn new(issuer: Issuer<'static, KeyPair>) -> Result<Self, Failed> {
+        let (leaf_key, provider) =
+            (KeyPair::generate()?, rustls::crypto::aws_lc_rs::default_provider());
+        let der = PrivateKeyDer::Pkcs8(leaf_key.serialize_der().into());
+        let signing_key = provider.key_provider.load_private_key(der)?;
+        let mut server = ServerConfig::builder_with_provider(Arc::new(provider))
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(ResolvesServerCertUsingSni::new()));
+        server.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Ok(Self { issuer, leaf_key, signing_key, server })
+    }
+
+    fn acceptor(&self, host: &str) -> Result<TlsAcceptor, Failed> {
+        let certificate = leaf(host)?.signed_by(&self.leaf_key, &self.issuer)?;
+        let key = CertifiedKey::new(vec![certificate.into()], Arc::clone(&self.signing_key));
+        let mut server = self.server.clone();
+        server.cert_resolver = Arc::new(SingleCertAndKey::from(key));
+        Ok(Arc::new(server).into())
+    }
 }
 
 fn own_key(folder: &Path) -> Result<KeyPair, Failed> {

@@ -3,6 +3,7 @@
 mod access;
 mod authority;
 mod callers;
+mod patterns;
 mod target;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -18,6 +19,7 @@ pub use self::access::{Access, Denied};
 use self::authority::Authority;
 pub use self::authority::certificate_path;
 pub use self::callers::{Directory, Holder};
+use self::patterns::Patterns;
 pub use self::target::{Lent, Loan, Target};
 use crate::net::tls::ListenerTls;
 use crate::net::{Origin, bare_host};
@@ -46,6 +48,7 @@ pub struct Settings {
     pub longest_idle: Duration,
     /// The upstreams at each host and port.
     origins: HashMap<Origin, Vec<String>>,
+    pub(crate) patterns: Patterns,
     pub unknown_hosts: UnknownHosts,
     pub authority: Authority,
     /// For the hosts that are not upstreams.
@@ -116,7 +119,9 @@ impl Settings {
             let target = Target::new(upstream, endpoint, usage, lent);
             let port = upstream.url.port_or_known_default().unwrap_or(0);
             let origin = Origin::new(bare_host(&upstream.url), port);
-            origins.entry(origin).or_default().push(upstream.name.clone());
+            if upstream.hosts.is_none() {
+                origins.entry(origin).or_default().push(upstream.name.clone());
+            }
             targets.push(target);
         }
         targets.sort_by(|a, b| a.name().cmp(b.name()));
@@ -144,6 +149,7 @@ impl Settings {
             names: names.join(", "),
             longest_idle,
             origins,
+            patterns: Patterns::new(config),
             unknown_hosts: config.forwarding.unknown_hosts,
             authority: endpoints.authority,
             clients: Mutex::new(Clients::new(config.forwarding.proxy.as_ref())),
@@ -162,9 +168,16 @@ impl Settings {
         there.rev().max_by_key(|target| target.base_of(path).map(|_| target.url.path().len()))
     }
 
-    /// The upstreams' hosts, in order and each once.
+    /// The upstream whose `hosts` match it best.
+    pub(crate) fn target_matching(&self, host: &str) -> Option<&Target> {
+        self.target(self.patterns.upstream_for(host)?)
+    }
+
+    /// The upstreams' hosts and patterns, in order and each once.
     pub fn hosts(&self) -> Vec<String> {
-        let hosts: BTreeSet<_> = self.origins.keys().map(|origin| origin.host.clone()).collect();
+        let exact = self.origins.keys().map(|origin| origin.host.clone());
+        let hosts: BTreeSet<_> =
+            exact.chain(self.patterns.all().map(ToString::to_string)).collect();
         hosts.into_iter().collect()
     }
 

@@ -61,6 +61,10 @@ impl Target {
         }
     }
 
+    pub(crate) fn has_hosts(&self) -> bool {
+        self.endpoint.fence.is_some()
+    }
+
     pub(super) fn name(&self) -> &str {
         self.guard().name()
     }

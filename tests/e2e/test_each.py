@@ -1,5 +1,6 @@
 """Priority, turns and the limits in `each`, on real stores."""
 
+import asyncio
 import threading
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from harness.client import call
 from harness.handlers import reply
 from harness.llm.billing import budget
-from harness.waiting import wait_for
+from harness.waiting import PATIENCE, wait_for
 from money_support import assert_serves, room_for, send, wait_for_alert
 from support import assert_refused, upstream_of, wait_for_store
 
@@ -28,18 +29,17 @@ def statuses(guard, count, **labels):
 
 
 def test_a_slot_goes_by_priority_and_then_by_turns(serve, api, background):
-    order, gate = [], threading.Event()
+    gate = threading.Event()
 
-    def handler(request):
-        order.append(request.target.strip("/"))
-        gate.wait()
-        return reply(200)(request)
+    async def handler(exchange):
+        await asyncio.to_thread(gate.wait, PATIENCE)
+        await reply(200)(exchange)
 
     api.handler = handler
     callers = {"checkout": {"priority": "high"}, "batch": {"priority": "low"}}
     guard = serve({"callers": callers}, concurrency=1, wait="30s")
     calls = [background.submit(get, guard, "/api/first")]
-    wait_for(lambda: order, "the first call to leave")
+    api.wait_for_calls(1)
     arrivals = [("batch", {}), ("a", {}), ("a", {}), ("a", {}), ("b", {}), ("checkout", {})]
     arrivals += [("checkout", {"priority": "low"}), ("b", {"priority": "high"})]
     for caller, more in arrivals:
@@ -47,6 +47,7 @@ def test_a_slot_goes_by_priority_and_then_by_turns(serve, api, background):
         wait_for(lambda: upstream_of(guard)["waiting"] == len(calls) - 1, "the call to queue")
     gate.set()
     assert {each.result().status for each in calls} == {200}
+    order = [arrival.target.strip("/") for arrival in api.ledger]
     assert order == ["first", "checkout", "a", "b", "a", "b", "a", "batch", "checkout"]
 
 
@@ -102,7 +103,7 @@ def test_a_call_with_no_label_can_be_refused(serve, api):
     assert_refused(refusal, 400, "unlabelled")
     assert "Herdguard-Job" in refusal.json()["error"]["message"]
     assert get(guard, job="7").status == 200
-    assert len(api.requests) == 1
+    assert len(api.ledger) == 1
 
 
 @pytest.mark.parametrize("level", ["top", "upstream"])

@@ -31,10 +31,11 @@ mod top;
 mod totals;
 mod usage;
 
-pub use admin::{Client, ClientError, wire};
+pub use admin::{Client, ClientError, ClientTls, wire};
 pub use embedded::Embedded;
 pub use error::ServeError;
 pub use herdguard_proxy::{certificate_path, no_proxy_without};
+pub use herdguard_runtime::driver::Name;
 pub use server::{Start, serve};
 pub use systemd::activated_sockets;
 pub use tally::Tally;

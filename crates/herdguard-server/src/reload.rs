@@ -31,15 +31,24 @@ pub async fn read(load: &Load, running: &Config) -> Result<(Config, PreparedEndp
     Ok((config, endpoints))
 }
 
+pub fn calls_need_token(config: &Config) -> bool {
+    config.token.is_some() || config.callers.need_token()
+}
+
 /// Puts back the settings that need a restart, and names those that differed.
 fn keep_fixed(new: &mut Config, running: &Config) -> Result<Vec<&'static str>, String> {
     // The file was checked against its own addresses, which are not those that stay open.
-    let listeners = [("listen", running.listen, new.listen), ("admin", running.admin, new.admin)];
-    for (key, open, written) in listeners {
-        let loses_token = running.token.is_some() && new.token.is_none();
-        if loses_token && open != written && !open.ip().to_canonical().is_loopback() {
+    let admin_has_token = |config: &Config| config.token.is_some() || config.admin_token.is_some();
+    let listeners = [
+        ("listen", running.listen, new.listen, calls_need_token(running) && !calls_need_token(new)),
+        ("admin", running.admin, new.admin, admin_has_token(running) && !admin_has_token(new)),
+    ];
+    let loses_tls = running.listen_tls.is_some() && new.listen_tls.is_none();
+    for (key, open, written, loses_token) in listeners {
+        if (loses_token || loses_tls) && open != written && !open.ip().to_canonical().is_loopback() {
+            let lost = if loses_token { "token" } else { "TLS" };
             return Err(format!(
-                "`{key}` needs a restart to change, and until then {open} would have no token"
+                "`{key}` needs a restart to change, and until then {open} would have no {lost}"
             ));
         }
     }
@@ -79,5 +88,17 @@ mod tests {
         let running = config("listen: 0.0.0.0:1\nauth: {token: t}");
         assert!(keep_fixed(&mut config("listen: 1"), &running).is_err());
         assert!(keep_fixed(&mut config("listen: 0.0.0.0:1\nauth: none"), &running).is_ok());
+    }
+
+    #[test]
+    fn the_admin_token_does_not_stand_in_for_the_callers_nor_theirs_for_it() {
+        let admin = "auth: {admin_token: a}";
+        let callers = "callers: {batch: {token: b}, default: {upstreams: []}}";
+        for (key, guarding, other) in [("admin", admin, callers), ("listen", callers, admin)] {
+            let running = config(&format!("{key}: 0.0.0.0:1\n{admin}\n{callers}"));
+            assert!(keep_fixed(&mut config(&format!("{key}: 1\n{guarding}")), &running).is_ok());
+            let refused = keep_fixed(&mut config(&format!("{key}: 1\n{other}")), &running);
+            assert!(refused.unwrap_err().ends_with("0.0.0.0:1 would have no token"));
+        }
     }
 }

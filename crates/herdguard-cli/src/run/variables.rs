@@ -36,10 +36,12 @@ pub fn inherited_no_proxy() -> String {
     first_set(&NO_PROXY).map(|(_, list)| list).unwrap_or_default()
 }
 
-/// If the guard intercepts, this writes the certificates to trust to `bundle`.
+/// If the guard intercepts, this writes the certificates to trust to `bundle`. Java takes no login
+/// from a property, so it has a URL of its own.
 pub fn all(
     proxy: &wire::Proxy,
     url: &str,
+    java_url: &str,
     bundle: &Path,
 ) -> Result<Vec<(&'static str, String)>, String> {
     let mut all = Vec::new();
@@ -59,7 +61,7 @@ pub fn all(
             .map_err(|error| unwritten(bundle, &error))?;
         set(&CA_FILE, &bundle.to_string_lossy());
     }
-    if let Some(mut options) = java::Options::for_proxy(url, &no_proxy, &proxy.hosts) {
+    if let Some(mut options) = java::Options::for_proxy(java_url, &no_proxy, &proxy.hosts) {
         if !certificates.is_empty() {
             let store = PathBuf::from(format!("{}.jks", bundle.display()));
             options.trust(&store, &certificates).map_err(|error| unwritten(&store, &error))?;

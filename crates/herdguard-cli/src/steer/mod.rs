@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use herdguard_config::units::parse_count;
 use herdguard_core::policy::MAX_UNITS;
 use herdguard_server::wire::SetUsed;
-pub use reach::Reach;
+pub use reach::{ADMIN_TOKEN, Reach};
 
 use crate::output::{self, Exit, with_commas};
 

@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use herdguard_config::{Location, Spelled};
 use herdguard_core::policy::{Quota, UpstreamPolicy};
 use herdguard_core::{BreakerState, LimitId, RouteId, Snapshot, Usage};
-use herdguard_proxy::{Settings, Target};
+use herdguard_proxy::{Denied, Settings, Target};
+use http::HeaderMap;
 
 use super::{each, money, wire};
 use crate::costs::{Breakdown, Costs};
@@ -47,7 +48,9 @@ pub fn status(settings: &Settings, costs: &Costs) -> wire::Status {
 pub fn as_proxy(settings: &Settings, listen: SocketAddr) -> wire::Proxy {
     let certificate = settings.authority.certificate.clone();
     let unknown_hosts = settings.unknown_hosts.spelling().to_owned();
-    wire::Proxy { listen, hosts: settings.hosts(), unknown_hosts, certificate }
+    let has_admin_token = settings.access.check_admin(&HeaderMap::new()) == Err(Denied::AdminToken);
+    let (hosts, tls) = (settings.hosts(), settings.tls.is_some());
+    wire::Proxy { listen, hosts, unknown_hosts, certificate, tls, has_admin_token }
 }
 
 fn upstream(target: &Target, state: &Snapshot, costs: Breakdown) -> wire::Upstream {

@@ -229,6 +229,12 @@ pub struct Proxy {
     pub unknown_hosts: String,
     /// The local CA in PEM, if the guard intercepts.
     pub certificate: Option<String>,
+    /// Whether `listen` speaks TLS. An older guard sends neither of these two.
+    #[serde(default)]
+    pub tls: bool,
+    /// If so, the token that opens the admin API is not one for callers.
+    #[serde(default)]
+    pub has_admin_token: bool,
 }
 
 /// The answer to a pause or a resume.

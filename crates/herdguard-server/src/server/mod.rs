@@ -25,7 +25,7 @@ use crate::error::ServeError;
 use crate::guards::Guards;
 use crate::handover::{self, Predecessor, Step, Successors};
 use crate::orders::{self, Order, Orders};
-use crate::reload::{self, Load};
+use crate::reload::{self, Load, calls_need_token};
 use crate::reporters::Reporters;
 use crate::shared::Shared;
 use crate::side_thread::SideThread;
@@ -267,7 +267,7 @@ impl Server {
         endpoints.authority.publish(&config)?;
 
         announce(&config, Some(&self.config));
-        if self.config.token.is_some() && config.token.is_none() {
+        if calls_need_token(&self.config) && !calls_need_token(&config) {
             // A listener that is closed may have been a public one.
             self.ports.forget_closed();
         }
@@ -285,7 +285,7 @@ impl Server {
 fn announce(config: &Config, before: Option<&Config>) {
     let before = before.map(|before| before.upstreams.as_slice()).unwrap_or_default();
     for new in &config.upstreams {
-        if !before.iter().any(|old| old.name == new.name && old.url == new.url) {
+        if !before.iter().any(|old| old.name == new.name && old.url == new.url && old.hosts == new.hosts) {
             info!("guarding /{} -> {}", new.name, new.display_url());
         }
     }

@@ -14,7 +14,7 @@ from harness.mock import MockApi, reserve_port
 from harness.redis_server import RedisServer
 from harness.tap import Tap
 
-pytest.register_assert_rewrite("support", "money_support")
+pytest.register_assert_rewrite("support", "money_support", "dashboard_support")
 forget_proxies()
 
 

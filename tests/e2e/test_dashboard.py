@@ -1,8 +1,6 @@
-"""The dashboard in headless Chromium. Every test also fails on a console error, or on a request
-to another origin."""
+"""The dashboard in headless Chromium."""
 
 import os
-import re
 import subprocess
 import threading
 from types import SimpleNamespace
@@ -10,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from harness.browser import chromium
+from dashboard_support import browser, visit
 from harness.client import call
 from harness.guard import binary
 from harness.handlers import by_path, reply
@@ -18,11 +16,11 @@ from harness.llm.billing import MODEL, Tokens, budget
 from harness.llm.callers import post
 from harness.llm.formats import CHAT
 from harness.llm.wire import Request
-from harness.waiting import PATIENCE, wait_for
+from harness.waiting import wait_for
 from money_support import assert_serves, room_for, send
 from support import NO_RETRIES, SLOW_PROBES, call_anew, open_breaker, spend, succeeds
 
-expect.set_options(timeout=PATIENCE * 1000)
+__all__ = ["browser", "visit"]
 
 PRICED = {"limit": 1000, "on_limit": "allow", "overage": {"price": 2, "currency": "EUR"}}
 
@@ -35,36 +33,6 @@ HAS_COLOUR = """(canvas, name) => {
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
   return data.some((_, at) => at % 4 === 0 && rgb.every((v, n) => Math.abs(data[at + n] - v) < 4));
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def visit(browser, stack):
-    """Opens a guard's page. `allowed` matches the console errors that the test provokes. It
-    depends on `stack` so that pages close before their guards stop."""
-    visits = []
-
-    def visit(guard, allowed=None, **options):
-        page, errors, urls = browser.new_page(**options), [], []
-        page.on("console", lambda line: line.type == "error" and errors.append(line.text))
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        page.on("request", lambda request: urls.append(request.url))
-        visits.append((page, guard.admin_url, allowed, errors, urls))
-        page.goto(guard.admin_url)
-        expect(page.locator("#link")).to_have_text("Live")
-        return page
-
-    yield visit
-    for page, *_ in visits:
-        page.close()
-    for _, origin, allowed, errors, urls in visits:
-        assert [each for each in errors if not (allowed and re.search(allowed, each))] == []
-        assert [url for url in urls if not url.startswith(f"{origin}/")] == []
 
 
 def hold(guard, target):

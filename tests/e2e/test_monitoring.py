@@ -43,6 +43,7 @@ def test_prometheus_scrapes_a_fleet_and_every_query_has_data(
     overage = {"price": 1, "currency": "USD", "max_spend": 100}
     quota = monthly(100_000, on_limit="allow", overage=overage)
     limits = {"quota": quota, "spend": budget(100), "model_prices": MODEL_PRICES}
+    limits["each"] = {"tenant": {"concurrency": 10}}
     guards = [serve(top, **limits, breaker={"failure_rate": "100%"}) for _ in range(2)]
     for guard in guards:
         assert send(guard, headers={"Herdguard-Token": TOKEN}).status == 200

@@ -25,6 +25,8 @@ pub const BREAKER_STATE: Metric =
     ("herdguard_breaker_state", "1 for the state that the breaker is in.");
 pub const OPEN_BREAKERS: Metric =
     ("herdguard_open_breakers", "Breakers that are open, on some lanes or on all.");
+pub const HOST_BREAKERS: Metric =
+    ("herdguard_open_host_breakers", "Breakers that are open on the hosts of a pattern.");
 pub const HELD: Metric = ("herdguard_held_requests", "Requests that the loop guard is holding.");
 pub const PROVIDER_PAUSES: Metric =
     ("herdguard_provider_paused_accounts", "Accounts that the provider has asked to wait.");

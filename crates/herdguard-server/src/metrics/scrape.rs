@@ -95,7 +95,11 @@ fn state(page: &mut Page, target: &str, policy: &UpstreamPolicy, state: &Snapsho
         let route = ("route", policy.route_name(id));
         page.gauge(names::HELD, &[target, route], now.held as f64);
         page.gauge(names::PROVIDER_PAUSES, &[target, route], now.provider_pauses as f64);
-        if policy.calls_on(id).breaker.is_some() {
+        let has_breaker = policy.calls_on(id).breaker.is_some();
+        if has_breaker && policy.has_many_hosts {
+            // Some of many hosts are always down, and the rules must not take that for an outage.
+            page.gauge(names::HOST_BREAKERS, &[target, route], now.open_breakers as f64);
+        } else if has_breaker {
             page.gauge(names::OPEN_BREAKERS, &[target, route], now.open_breakers as f64);
             for (each, name) in BREAKER_STATES {
                 let labels = [target, route, ("state", name)];

@@ -45,7 +45,8 @@ fn keep_fixed(new: &mut Config, running: &Config) -> Result<Vec<&'static str>, S
     ];
     let loses_tls = running.listen_tls.is_some() && new.listen_tls.is_none();
     for (key, open, written, loses_token) in listeners {
-        if (loses_token || loses_tls) && open != written && !open.ip().to_canonical().is_loopback() {
+        if (loses_token || loses_tls) && open != written && !open.ip().to_canonical().is_loopback()
+        {
             let lost = if loses_token { "token" } else { "TLS" };
             return Err(format!(
                 "`{key}` needs a restart to change, and until then {open} would have no {lost}"

@@ -67,7 +67,12 @@ fn own_token(reach: &Reach, caller: &str) -> Option<Secret> {
     }
 }
 
-fn print(args: &Args, proxy: &wire::Proxy, url: &str, token: Option<&Secret>) -> Result<Exit, String> {
+fn print(
+    args: &Args,
+    proxy: &wire::Proxy,
+    url: &str,
+    token: Option<&Secret>,
+) -> Result<Exit, String> {
     let bundle = args.bundle.clone().or_else(|| default_bundle(url));
     let bundle = bundle.and_then(|bundle| path::absolute(bundle).ok());
     let bundle = bundle.ok_or("give --bundle a file to write")?;

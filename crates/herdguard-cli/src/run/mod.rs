@@ -50,7 +50,8 @@ pub fn run(args: Args) -> ExitCode {
         ..Overrides::default()
     });
     let Some(config) = reported(load()) else { return Exit::CouldNotRun.into() };
-    guard(config, args.caller.as_deref(), &args.command).unwrap_or_else(|error| output::could_not_run(error).into())
+    guard(config, args.caller.as_deref(), &args.command)
+        .unwrap_or_else(|error| output::could_not_run(error).into())
 }
 
 fn guard(mut config: Config, caller: Option<&str>, words: &[OsString]) -> Result<ExitCode, String> {
@@ -67,7 +68,8 @@ fn guard(mut config: Config, caller: Option<&str>, words: &[OsString]) -> Result
     let log = start_log(Level::WARN);
     let guard = Embedded::start(config).map_err(|error| error.to_string())?;
     let (proxy, url) = (guard.as_proxy(), format!("http://{}", guard.calls));
-    let (proxy_url, bundle) = (with_login(&url, caller, token.as_ref()), folder.path().join("bundle.pem"));
+    let (proxy_url, bundle) =
+        (with_login(&url, caller, token.as_ref()), folder.path().join("bundle.pem"));
     command.args(arguments).envs(variables::all(&proxy, &proxy_url, &url, &bundle)?);
     command.env("HERDGUARD_ADMIN", format!("{admin_scheme}{}", guard.admin));
 

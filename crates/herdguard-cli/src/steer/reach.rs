@@ -46,8 +46,10 @@ impl Reach {
             config::load_admin_token(path, &process_env)
         });
         // Likewise the certificate, which matters only if the guard speaks TLS.
-        let own_file = self.file().map_or(Ok(None), |it| config::load_listen_tls(&it, &process_env));
-        let ca_file = self.ca_file.clone().or_else(|| variable("HERDGUARD_CA_FILE").map(Into::into));
+        let own_file =
+            self.file().map_or(Ok(None), |it| config::load_listen_tls(&it, &process_env));
+        let ca_file =
+            self.ca_file.clone().or_else(|| variable("HERDGUARD_CA_FILE").map(Into::into));
         let tls = ClientTls { own_file: own_file.clone().unwrap_or_default(), ca_file };
         let client = Client::new(&address, token.clone().unwrap_or_default(), &tls);
         let exit = client.and_then(|client| command(&client)).unwrap_or_else(|error| {

@@ -1,6 +1,7 @@
 //! The admin API.
 
 mod client;
+mod connection;
 mod each;
 mod money;
 mod pause;
@@ -21,16 +22,15 @@ use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::{get, post};
-use herdguard_proxy::{Alarms, Listener, OwnAnswer, Stage};
+use herdguard_proxy::{Listener, OwnAnswer, Stage};
 use http::header::{CONNECTION, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode, Uri};
-use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-pub use self::client::{Client, ClientError};
+pub use self::client::{Client, ClientError, ClientTls};
+use self::connection::{OverTls, Routers};
 pub use self::status::{as_proxy, status};
 use self::steer::Action;
 use crate::json::json;
@@ -55,12 +55,10 @@ impl Admin {
         shared: Arc<Shared>,
         reports: Router,
     ) -> Self {
-        listener.announce(false);
-        let router = router(calls, shared, reports);
+        listener.announce(shared.settings.load().tls.is_some());
+        let routers = Routers::new(router(calls, Arc::clone(&shared), reports));
         let serve = move |socket, permit| {
-            let service = TowerToHyperService::new(router.clone());
-            let connection = herdguard_proxy::http1(Alarms::default())
-                .serve_connection(TokioIo::new(socket), service);
+            let connection = routers.clone().serve(socket, shared.settings.load().tls.clone());
             tokio::spawn(async { (connection.await, permit) });
         };
         let listener = Arc::new(listener);
@@ -131,6 +129,11 @@ async fn redirect(State(shared): State<Arc<Shared>>, mut response: Response) -> 
 }
 
 async fn authorise(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
+    // This also meets a connection that was opened before a reload turned TLS on.
+    if shared.settings.load().tls.is_some() && request.extensions().get::<OverTls>().is_none() {
+        let message = "herdguard speaks TLS on this port (listen_tls); use https:// in its URL";
+        return problem::answer("", Err((StatusCode::BAD_REQUEST, "needs-tls", message.into())));
+    }
     let checked = shared.settings.load().access.check_admin(request.headers());
     let Err(denied) = checked else { return next.run(request).await };
     let mut response = OwnAnswer::denied(denied).into_response();

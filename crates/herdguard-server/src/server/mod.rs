@@ -285,7 +285,10 @@ impl Server {
 fn announce(config: &Config, before: Option<&Config>) {
     let before = before.map(|before| before.upstreams.as_slice()).unwrap_or_default();
     for new in &config.upstreams {
-        if !before.iter().any(|old| old.name == new.name && old.url == new.url && old.hosts == new.hosts) {
+        if !before
+            .iter()
+            .any(|old| old.name == new.name && old.url == new.url && old.hosts == new.hosts)
+        {
             info!("guarding /{} -> {}", new.name, new.display_url());
         }
     }

@@ -45,7 +45,8 @@ async fn fetch(
         socket.map_err(|error| ClientError::NotRunning(address.to_string(), error.to_string()))?;
     let answer = match tls {
         Some(tls) => {
-            let name = ServerName::try_from(address.bare_host()).map_err(|_| ClientError::Address)?;
+            let name =
+                ServerName::try_from(address.bare_host()).map_err(|_| ClientError::Address)?;
             let stream = tls.connect(name, socket).await;
             exchange(stream.map_err(|error| in_handshake(address, &error))?, request).await
         }

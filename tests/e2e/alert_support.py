@@ -53,14 +53,14 @@ def titles(mock):
 
 
 @contextlib.contextmanager
-def looping(guards, targets=(ORDER,)):
+def looping(guards, targets=(ORDER,), headers=()):
     """Repeats each request on each guard, whatever the answer, and whether or not it is up."""
     stop = threading.Event()
 
     def repeat(url, target):
         while not stop.wait(0.05):
             with contextlib.suppress(OSError, EOFError):
-                call(url, target)
+                call(url, target, headers=headers)
 
     pairs = [(guard.url, target) for guard in guards for target in targets]
     threads = [threading.Thread(target=repeat, args=pair) for pair in pairs]

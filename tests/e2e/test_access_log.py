@@ -57,6 +57,7 @@ def test_each_attempt_and_refusal_is_one_line_without_secrets(serve, api):
         "request": "PUT /track/5512?api_key=***",
         "request_id": re.fullmatch("[0-9a-f]{16}", lines[0]["request_id"])[0],
         "traceparent": TRACEPARENT,
+        "peer": "127.0.0.1",
     }
     assert lines == [
         {**call, "event": "attempt", "attempt": 1, "result": "failure", "status": 503},

@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from alert_support import looping
 from dashboard_support import browser, visit
 from harness.handlers import by_path, reply
 from money_support import send
@@ -24,18 +25,16 @@ def confirm(page, title):
 def test_the_heaviest_are_sorted_and_a_name_stays_text(serve, api, visit):
     api.handler = by_path({"/stuck": reply(500)}, otherwise=reply(200))
     guard = serve({"alerts": {"rules": {"runaway-loop": {"failures": 5}}}}, retry=NO_RETRIES)
-    for number in range(40):
+    for number in range(400):
         call_as(guard, "batch", f"/api/{number}")
     guard.call("/api/fine", headers={"User-Agent": MARKUP, "Herdguard-Tenant": MARKUP})
     page = visit(guard)
-    for _ in range(30):
-        call_as(guard, MARKUP, "/api/stuck")
-
-    expect(page.locator("#held .caller")).to_have_text(MARKUP)
-    expect(page.locator("#alerts .caller")).to_have_text(f"Caller: {MARKUP}")
+    with looping([guard], ["/api/stuck"], {"Herdguard-Caller": MARKUP}):
+        expect(page.locator("#held .caller")).to_have_text(MARKUP)
+        expect(page.locator("#alerts .caller")).to_have_text(f"Caller: {MARKUP}")
     unnamed, names = f"127.0.0.1 ({MARKUP})", page.locator("#top-callers .who")
     expect(names).to_have_text(["batch", MARKUP, unnamed])
-    expect(page.locator("#top-callers .calls")).to_have_text(["40", "30", "1"])
+    expect(page.locator("#top-callers .calls").first).to_have_text("400")
     expect(page.locator("#top-callers button:visible")).to_have_count(2)
     expect(page.locator("#top-tenants .who")).to_have_text([MARKUP])
     expect(page.locator("#top-jobs")).to_be_hidden()

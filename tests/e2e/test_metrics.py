@@ -38,7 +38,9 @@ def test_the_page_passes_promtool_and_every_metric_is_documented(serve, start_ap
     overage = {"price": 1, "max_spend": 5, "currency": 'a"b\\'}
     quota = monthly(100, on_limit="allow", overage=overage)
     top = {"alerts": {"webhook": start_api(tls=None).url}}
-    guard = serve(top, routes=ROUTES, quota=quota, spend=budget(100))
+    each = {"tenant": {"concurrency": 5}}
+    guard = serve(top, routes=ROUTES, quota=quota, spend=budget(100), each=each)
+    reload_with(guard, lambda upstreams: upstreams.update(hooks={"hosts": ["*.example"]}))
     spend(guard, 10)
     wait_for_used(guard, 10)
     answer = call(guard.admin_url, "/metrics")

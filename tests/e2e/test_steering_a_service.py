@@ -125,10 +125,11 @@ def test_the_files_certificate_is_trusted_under_any_name_and_follows_reloads(
 def test_a_ca_file_is_enough_elsewhere_and_a_replacement_keeps_tls(
     start_guard, upstreams, tmp_path, stack
 ):
-    config = {"upstreams": upstreams}
+    config = {"upstreams": upstreams, "store": "data"}
     guard = start_guard(config)
     calls = guard.url.replace("http:", "https:")
     ca_file, url = turn_on_tls(guard, config, "127.0.0.1"), f"https://127.0.0.1:{port_of(guard)}"
+    guard.wait_for_log(f"listening for admin on {url}")
     successor = stack.enter_context(guard.twin("--replace"))
     successor.wait_for_log(f"listening for admin on {url}")
     assert guard.wait() == 0

@@ -4,7 +4,7 @@ import json
 import re
 from decimal import Decimal
 
-from alert_support import QUICK, telegram, wait_for_text
+from alert_support import QUICK, looping, telegram, wait_for_text
 from harness.client import call
 from harness.guard import binary
 from harness.handlers import by_path, reply
@@ -99,13 +99,8 @@ def test_a_loop_names_its_light_caller_as_text_everywhere(serve, api, start_api)
     name = "<!channel> @all"
     for number in range(100):
         guard.call(f"/api/{number}", headers=labels(caller="batch"))
-
-    def loop_once():
-        guard.call("/api/stuck", headers=labels(caller=name, job="7"))
-        return guard.alerts("runaway-loop")
-
-    wait_for(loop_once, "the loop's alert")
-    (alert,) = wait_for_text(hook, "FIRING")["alerts"]
+    with looping([guard], ["/api/stuck"], labels(caller=name, job="7")):
+        (alert,) = wait_for_text(hook, "FIRING")["alerts"]
     assert (alert["caller"], alert["caller_basis"]) == (f"{name}, job 7", "request")
     line = "Caller: <!channel> \N{FULLWIDTH COMMERCIAL AT}all, job 7"
     wait_for_text(slack, line.replace("<", "&lt;").replace(">", "&gt;"))
@@ -130,10 +125,10 @@ def test_the_access_log_names_the_caller_and_logs_still_reads_it(serve, api):
     api.handler = reply(500)
     guard = serve({"access_log": "access.log"}, retry=NO_RETRIES)
     guard.call("/api/a", headers={"User-Agent": "curl/8", **labels(tenant='a"b')})
-    for _ in range(60):
-        guard.call("/api/track/5512", headers=labels(caller="batch", tenant="acme", job="j1"))
+    with looping([guard], ["/api/track/5512"], labels(caller="batch", tenant="acme", job="j1")):
+        lines = logged(guard, 100)
     fields = ("caller", "tenant", "job", "peer", "user_agent", "host")
-    unnamed, named, *_ = ({k: it[k] for k in fields if k in it} for it in logged(guard, 61))
+    unnamed, named, *_ = ({k: it[k] for k in fields if k in it} for it in lines)
     assert unnamed == {"peer": "127.0.0.1", "user_agent": "curl/8", "tenant": 'a"b'}
     assert named == {"caller": "batch", "tenant": "acme", "job": "j1"}
 
@@ -141,6 +136,7 @@ def test_the_access_log_names_the_caller_and_logs_still_reads_it(serve, api):
     (finding,) = json.loads(report)["findings"]
     assert finding["rule"] == "runaway-loop"
     assert "GET /track/5512" in json.dumps(finding)
+    assert "one: batch" in execute([binary(), "logs", "access.log"], cwd=guard.folder).stdout
 
 
 def test_one_dead_host_is_logged_by_name_and_is_no_outage_of_its_pattern(start_guard, start_api):

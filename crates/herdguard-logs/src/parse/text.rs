@@ -255,6 +255,13 @@ impl Parser {
         };
         let count = || value.split('/').next()?.parse::<u64>().ok().map(|n| n.min(255) as u8);
         let line = &mut self.line;
+        // In other logs, `caller` is often a line of source code, and `host` who wrote the line.
+        let role = match name {
+            _ if !line.from_guard || role == Role::Key => role,
+            "caller" | "peer" => Role::Source(CLIENT),
+            "host" => Role::Id,
+            _ => role,
+        };
         match role {
             Role::Time => {
                 if line.stamp.is_none() {

@@ -275,6 +275,11 @@ impl Server {
         let settings = Settings::new(&config, endpoints, guards.adopt(&config), names);
         self.shared.settings.store(Arc::new(settings));
         self.ports.start_accepting();
+        if self.config.listen_tls.is_some() != config.listen_tls.is_some()
+            && let Some(listener) = self.admin.listener()
+        {
+            listener.announce(config.listen_tls.is_some());
+        }
         self.pollers.follow(&self.shared);
         self.config = config;
         Ok(())

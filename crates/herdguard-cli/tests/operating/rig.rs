@@ -74,6 +74,7 @@ pub struct Ran {
 fn herdguard(folder: &TempDir) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_herdguard"));
     command.current_dir(folder.path()).env_remove("HERDGUARD_ADMIN").env_remove("HERDGUARD_TOKEN");
+    command.env_remove("HERDGUARD_ADMIN_TOKEN").env_remove("HERDGUARD_CA_FILE");
     command
 }
 

@@ -158,7 +158,7 @@ class Guard:
 
     def listener(self, name: str) -> str:
         """The URL of `calls`, `admin` or an upstream's own port, once that is open."""
-        return self.wait_for_log(rf"listening for {re.escape(name)} on (http://\S+)\s")[1]
+        return self.wait_for_log(rf"listening for {re.escape(name)} on (https?://\S+)\s")[1]
 
     @property
     def url(self) -> str:

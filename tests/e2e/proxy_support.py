@@ -1,5 +1,6 @@
 """Unchanged client programs, and the means to point them at a proxy."""
 
+import base64
 import contextlib
 import json
 import os
@@ -88,10 +89,10 @@ def strict_context(ca_file):
 
 
 @contextlib.contextmanager
-def tunnel(guard, address, context=None):
+def tunnel(guard, address, context=None, headers=()):
     """A connection through CONNECT, with TLS inside it if there is a `context`."""
     with Connection(guard.url) as connection:
-        connection.request(address, "CONNECT", {"Host": address})
+        connection.request(address, "CONNECT", {"Host": address, **dict(headers)})
         with connection.stream() as response:
             assert response.status == 200
             assert "Content-Length" not in response.headers
@@ -104,6 +105,27 @@ def tunnel(guard, address, context=None):
 def get(connection, path="/", headers=()):
     connection.request(path, headers=headers)
     return connection.answer()
+
+
+def basic(user, password=""):
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+def login(user, password=""):
+    """What a client makes of `user:password@` in its proxy's URL."""
+    return {"Proxy-Authorization": basic(user, password)}
+
+
+def connect(guard, address, headers=()):
+    """The answer to a CONNECT that is expected to fail."""
+    return guard.call(address, "CONNECT", {"Host": address, **dict(headers)})
+
+
+def reload_with(guard, **top):
+    """Replaces top-level keys, or with `None` removes them. Says whether the guard took that."""
+    config = {**json.loads((guard.folder / "herdguard.yaml").read_text()), **top}
+    guard.write_config({key: value for key, value in config.items() if value is not None})
+    return guard.reload()
 
 
 def address_of(url):

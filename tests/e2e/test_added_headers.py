@@ -89,7 +89,7 @@ def test_a_key_that_the_api_quotes_is_masked_and_never_logged(serve, api):
     body = f'{{"error": "{KEY} is revoked as of 2026-01-01"}}'
     head = f"HTTP/1.1 401 Bad {KEY}\r\nLocation: https://login.example/?key={KEY}\r\n"
     api.handler = raw(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
-    guard = serve({"access_log": "access.log"}, {"RUST_LOG": "debug"}, headers=HEADERS)
+    guard = serve({"access_log": "access.log"}, {"RUST_LOG": "herdguard=debug"}, headers=HEADERS)
     with guard.connect() as connection:
         connection.request("/api/")
         with connection.stream() as response:

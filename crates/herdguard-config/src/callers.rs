@@ -2,7 +2,7 @@
 
 use herdguard_core::policy::Priority;
 
-use crate::Secret;
+use crate::secret::Secret;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Callers {

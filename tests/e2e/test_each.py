@@ -1,14 +1,13 @@
 """Priority, turns and the limits in `each`, on real stores."""
 
-import asyncio
 import threading
 
 import pytest
 
 from harness.client import call
-from harness.handlers import reply
+from harness.handlers import after, reply
 from harness.llm.billing import budget
-from harness.waiting import PATIENCE, wait_for
+from harness.waiting import wait_for
 from money_support import assert_serves, room_for, send, wait_for_alert
 from support import assert_refused, upstream_of, wait_for_store
 
@@ -30,12 +29,7 @@ def statuses(guard, count, **labels):
 
 def test_a_slot_goes_by_priority_and_then_by_turns(serve, api, background):
     gate = threading.Event()
-
-    async def handler(exchange):
-        await asyncio.to_thread(gate.wait, PATIENCE)
-        await reply(200)(exchange)
-
-    api.handler = handler
+    api.handler = after(gate, reply(200))
     callers = {"checkout": {"priority": "high"}, "batch": {"priority": "low"}}
     guard = serve({"callers": callers}, concurrency=1, wait="30s")
     calls = [background.submit(get, guard, "/api/first")]

@@ -37,7 +37,7 @@ pub use self::call::{
     Answer, Bill, Bucket, Call, CallEnd, CallId, CallerRetries, Client, Credential, Decision,
     Ending, Endpoint, Estimate, Event, EventKind, Fault, Fingerprint, Idempotency, Label, Labels,
     Lane, LaneSet, Model, NoRetry, Outcome, Pause, PauseTarget, Reason, Refusal, Request, Stage,
-    Step, StreamError, TimeLimit, Tokens, ToolCycle, Trip, Unpriced, WaitCause,
+    Step, StreamError, Subset, TimeLimit, Tokens, ToolCycle, Trip, Unpriced, WaitCause,
 };
 pub use self::health::{BreakerState, REPEATS_TO_REPORT};
 pub use self::http::redact::label;

@@ -25,7 +25,7 @@ pub(crate) use self::level::{Level, Levels, LimitQueue, LimitQueues, QueueKind};
 pub use self::outcome::{Answer, Fault, Outcome};
 pub use self::pause::{Pause, PauseTarget};
 pub(crate) use self::queue::{Line, Place, WaitQueue};
-pub use self::refusal::{Reason, Refusal};
+pub use self::refusal::{Reason, Refusal, Subset};
 pub use self::request::{
     Bucket, CallerRetries, Client, Credential, Endpoint, Fingerprint, Idempotency, Model, Request,
 };

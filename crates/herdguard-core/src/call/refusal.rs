@@ -14,11 +14,18 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 pub struct Refusal {
     pub reason: Reason,
     /// Set if it is for a pause of some calls only, or for a limit in `each`.
-    pub scope: Option<Scope>,
+    pub scope: Option<Subset>,
     /// How long until the same call could pass, where that is known.
     pub wait: Option<Duration>,
     /// `wait` with jitter, in whole seconds, for a `Retry-After` header.
     pub retry_after: Option<u64>,
+}
+
+/// The calls that have something in common with the one that is refused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Subset {
+    Label(LabelKind),
+    Route,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,7 +71,7 @@ pub enum Reason {
 impl Refusal {
     pub(crate) fn new(
         reason: Reason,
-        scope: Option<Scope>,
+        scope: Option<Subset>,
         wait: Option<Duration>,
         jitter: &mut Jitter,
     ) -> Self {
@@ -80,9 +87,9 @@ impl Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = match self.scope {
-            Some(Scope::Each(kind)) => kind.name(),
-            Some(Scope::Route(_)) => "route",
-            _ => return self.reason.fmt(f),
+            Some(Subset::Label(kind)) => kind.name(),
+            Some(Subset::Route) => "route",
+            None => return self.reason.fmt(f),
         };
         match self.reason {
             Reason::ManualPause => write!(

@@ -9,13 +9,12 @@ use super::Upstream;
 use super::pauses::Pauses;
 use super::routes::Route;
 use crate::call::{
-    Call, CallerRetries, Decision, Level, LimitQueue, LimitQueues, NoRetry, Phase, Reason,
+    Call, CallerRetries, Decision, Level, LimitQueue, LimitQueues, NoRetry, Phase, Reason, Subset,
     WaitCause,
 };
 use crate::health::breaker::{self, Candidate};
 use crate::health::pause;
 use crate::limits::{Allowances, GRANT_HORIZON, Limiter};
-use crate::policy::Scope;
 use crate::sync::StoreConnection;
 use crate::time::Time;
 
@@ -44,7 +43,7 @@ pub(super) struct Effects {
     /// It is for slots or rate permits, so it keeps to the fleet's pace.
     pub is_routine: bool,
     /// Whose limit or pause stopped the attempt, if not the whole upstream's.
-    pub scope: Option<Scope>,
+    pub scope: Option<Subset>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -183,7 +182,7 @@ impl<'a> Admission<'a> {
     /// A refusal from here on is for a limit of this level.
     pub fn blame(&mut self, level: Level) {
         self.effects.scope =
-            if let Level::Each(kind) = level { Some(Scope::Each(kind)) } else { None };
+            if let Level::Each(kind) = level { Some(Subset::Label(kind)) } else { None };
     }
 
     pub fn refuse(&self, reason: Reason, retry_at: Option<Time>) -> Check {

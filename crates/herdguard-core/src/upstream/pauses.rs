@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::call::{Label, Pause, PauseTarget, Request};
+use crate::call::{Label, Pause, PauseTarget, Request, Subset};
 use crate::policy::{LabelKind, RouteId, Scope};
 use crate::sync::ledger::micros;
 use crate::sync::{Envelope, MAX_EXACT, Notice, StoreConnection, SyncRequest, When};
@@ -41,14 +41,16 @@ impl Pauses {
     }
 
     /// What is paused, of the things that the request belongs to.
-    pub fn covering(&self, request: &Request) -> Option<Scope> {
+    pub fn covering(&self, request: &Request) -> Option<Subset> {
         if self.0.is_empty() {
             return None;
         }
         let kinds = [LabelKind::Caller, LabelKind::Tenant, LabelKind::Job];
-        let labels = kinds.into_iter().map(|kind| (Scope::Each(kind), request.label(kind)));
-        let mut keys = labels.chain([(Scope::Route(request.route), Label::NONE)]);
-        keys.find(|key| self.0.get(key).is_some_and(|it| it.pause.is_paused)).map(|key| key.0)
+        let is_paused = |key| self.0.get(&key).is_some_and(|it| it.pause.is_paused);
+        let kind =
+            kinds.into_iter().find(|&kind| is_paused((Scope::Each(kind), request.label(kind))));
+        let route = is_paused((Scope::Route(request.route), Label::NONE)).then_some(Subset::Route);
+        kind.map(Subset::Label).or(route)
     }
 
     /// Returns false, and changes nothing, if there are too many pauses already.

@@ -204,7 +204,7 @@ fn own_answer(
     CallError { cause, attempts, sent, is_final }: CallError,
 ) -> OwnAnswer<'_> {
     let answer = match cause {
-        Cause::Refused(refusal, about) => return OwnAnswer::refusal(name, refusal).about(about),
+        Cause::Refused(refusal, about) => return OwnAnswer::refusal(name, *refusal).about(about),
         Cause::BadRequest(error) => {
             if let Some(&barred) = error.downcast_ref::<Barred>() {
                 // The attempt that met it was never made.

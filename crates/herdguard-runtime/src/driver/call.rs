@@ -5,9 +5,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use herdguard_core::policy::Scope;
 use herdguard_core::{
-    Bill, Decision, Ending, Estimate, Outcome, Reason, Refusal, Request, Stage, Step, Time,
+    Bill, Decision, Ending, Estimate, Outcome, Reason, Refusal, Request, Stage, Step, Subset, Time,
     TimeLimit, Unpriced,
 };
 use tokio::time::{Instant, Sleep, sleep_until};
@@ -222,7 +221,7 @@ impl Call {
             Reason::AgentLoop { .. } => Some(format!("tool: {}", self.subject.tools()?)),
             Reason::Unpriced(Unpriced::Model) => Some(format!("model: {}", self.subject.model()?)),
             _ => {
-                let Some(Scope::Each(kind)) = refusal.scope else { return None };
+                let Some(Subset::Label(kind)) = refusal.scope else { return None };
                 Some(format!("{}: {}", kind.name(), self.subject.name(kind)?))
             }
         }

@@ -76,8 +76,8 @@ impl From<Cause> for CallError {
 
 #[derive(Debug)]
 pub enum Cause {
-    /// With the tools or the model that it is about, if it is about any.
-    Refused(Refusal, Option<String>),
+    /// With the tools, the model or the label that it is about, if it is about any.
+    Refused(Box<Refusal>, Option<String>),
     /// The request could not be sent as it was. Mostly its body broke off or stalled.
     BadRequest(BoxError),
     /// The caller's own deadline passed while it was still sending its body.

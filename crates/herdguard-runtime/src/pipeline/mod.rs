@@ -95,7 +95,9 @@ impl Pipeline {
                 Ok(Next::Send { deadline }) => deadline,
                 Ok(Next::Done { final_failure }) => break final_failure,
                 Ok(Next::Refuse(refusal)) => {
-                    return Err(history.error(&call, Cause::Refused(refusal, call.about(refusal))));
+                    return Err(
+                        history.error(&call, Cause::Refused(refusal.into(), call.about(refusal)))
+                    );
                 }
                 Err(broken) => return Err(history.error(&call, Cause::BadRequest(broken))),
             };

@@ -150,7 +150,7 @@ impl Guard {
         match self.upstream.pipeline.call(&request, body, &mut transport).await {
             Ok((response, ())) => Ok(response.map(Body::of_response)),
             Err(error) => Err(match error.cause {
-                Cause::Refused(refusal, _) => Refusal::new(self.name(), Some(refusal)).into(),
+                Cause::Refused(refusal, _) => Refusal::new(self.name(), Some(*refusal)).into(),
                 Cause::BadRequest(error) => error,
                 Cause::SlowCaller => io::Error::from(ErrorKind::TimedOut).into(),
                 // A failure to connect must not hide that an earlier attempt may have arrived.

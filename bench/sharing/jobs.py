@@ -142,10 +142,12 @@ def spend(seed: int, *, quick: bool, shape: Shape, shared: bool, kills: bool) ->
     if kills:
         in_time = sum(paid < ledger.paid for paid in paid_at_kills)
         return [*figures, Figure("kills with money left", in_time, at_least=KILLS)]
+    expected = results[200] + results["spend"] + results["store"]
     return [
         *figures,
         Figure("paid, % of what the caps allow", float(100 * ledger.paid / most), at_least=90),
-        Figure("other failures", results.total() - results[200] - results["spend"], at_most=0),
+        Figure("refused for the store", results["store"], at_most=0),
+        Figure("other failures", results.total() - expected, at_most=0),
     ]
 
 

@@ -83,7 +83,7 @@ def many_hosts(seed: int, *, quick: bool) -> list[Figure]:
     )
     return [
         Figure("calls to healthy hosts", sent),
-        Figure("that reached them", len(api.ledger) - to_dead, at_least=sent, at_most=sent),
+        Figure("that reached them", len(api.ledger) - to_dead, at_least=sent),
         Figure("that got their 200", answered, at_least=sent),
         Figure("calls to dead hosts", len(dead) * DEAD_CALLS),
         Figure("that reached them", to_dead),

@@ -70,7 +70,7 @@ def test_every_example_configuration_passes_check(tmp_path):
         upstream = "" if "upstreams:" in code else "upstreams: {api: https://api.example}\n"
         (tmp_path / "herdguard.yaml").write_text(code + upstream)
         env = {
-            name: "https://hooks.example" if name.endswith("_URL") else "123:abc"
+            name: "https://hooks.example" if name.endswith("_URL") else f"123:{name}"
             for name in re.findall(r"\$\{(\w+)\}", code)
         }
         done = subprocess.run(

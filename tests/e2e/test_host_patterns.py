@@ -65,8 +65,8 @@ def test_no_spelling_of_loopback_is_reached_unless_it_is_allowed(serve_hooks, st
     assert not mock.ledger
 
 
-def test_a_barred_name_opens_no_breaker(serve_hooks, start_api):
-    mock, guard = start_api(tls=None), serve_hooks(breaker=SLOW_PROBES)
+def test_a_barred_name_opens_no_breaker_and_uses_no_quota(serve_hooks, start_api):
+    mock, guard = start_api(tls=None), serve_hooks(breaker=SLOW_PROBES, quota="5/day")
     answers = [guard.call(f"/hooks/http://localhost:{mock.port}/{n}") for n in range(40)]
     assert {answer.refused for answer in answers} == {"forbidden"}
 

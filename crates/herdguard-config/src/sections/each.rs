@@ -145,7 +145,10 @@ impl<'n> EachSettings<'n> {
     }
 
     pub fn finish(self, reader: &mut Reader) -> Vec<Each> {
-        self.entries.into_iter().map(|(kind, draft)| draft.finish(reader, kind)).collect()
+        self.entries
+            .into_iter()
+            .map(|(kind, draft)| draft.finish(reader, kind, self.is_total))
+            .collect()
     }
 }
 
@@ -179,11 +182,12 @@ impl<'n> Draft<'n> {
         }
     }
 
-    fn finish(self, reader: &mut Reader, kind: LabelKind) -> Each {
+    fn finish(self, reader: &mut Reader, kind: LabelKind, is_total: bool) -> Each {
         let spend = self.spend.into_iter().map(|(limit, _)| limit).collect();
         let limits = Limits { spend, ..self.limits.finish(self.quotas.finish(reader)) };
-        if limits == Limits::default() && self.unlabelled == OnUnlabelled::Allow && !self.is_flawed
-        {
+        // Only a `spend` limit brings calls to the top-level `each`.
+        let refuses = self.unlabelled == OnUnlabelled::Refuse && !is_total;
+        if limits == Limits::default() && !refuses && !self.is_flawed {
             let name = kind.name();
             let fault = Fault::new("missing-key", format!("`each.{name}` sets no limit"));
             let help = format!("add one, such as `spend: 5 USD/day`, or write `{name}: off`");

@@ -18,7 +18,7 @@ const MAX_KEPT: usize = MAX_LIVE_LABELS / 2;
 const MAX_IDLE: Duration = Duration::from_secs(120);
 
 /// The most in one sync, so that the store answers well within its timeout.
-const SYNC_PAGE: usize = 200;
+const SYNC_PAGE: usize = 100;
 
 /// Those that are due this soon go with a sync that is leaving anyway.
 const NEARLY_DUE: Duration = Duration::from_millis(100);

@@ -38,10 +38,17 @@ impl Admission<'_> {
         }
     }
 
+    /// A sync has room for only so many labels. While the call's is waiting to be in one, every reply
+    /// shows that the store is not the trouble.
+    fn is_next_in_line(&self, level: Level) -> bool {
+        let synced_at = self.limiter(level).synced_at;
+        matches!(level, Level::Each(_))
+            && self.call.awaits_store_since.is_some_and(|it| synced_at <= it)
+    }
+
     pub fn check_quotas(&mut self) -> Check {
         let needs = self.route.needs(self.call);
         let (mut awaited, mut last_short, mut needs_store) = (None, None, false);
-        // A sync has room for only so many labels, and this call's has yet to be in one.
         let mut is_next_in_line = false;
         for level in self.call.levels {
             let limiter = self.limiter(level);
@@ -64,7 +71,7 @@ impl Admission<'_> {
                     Err(Shortfall::Reserved) => must_wait = true,
                     Err(Shortfall::NeedsLease { is_blocked }) => {
                         needs_store |= !lease.can_do_without_store(need, self.now);
-                        is_next_in_line |= matches!(level, Level::Each(_)) && !lease.has_reply();
+                        is_next_in_line |= self.is_next_in_line(level);
                         last_short = Some((lease.progressed_at(need), is_blocked));
                     }
                 }
@@ -85,7 +92,8 @@ impl Admission<'_> {
 
         // Near the limit leases are tiny, and other calls may take each one. The timeout starts
         // again at each grant, as a store that keeps granting is not down.
-        let progressed_at = if is_next_in_line { self.store.synced_at } else { progressed_at };
+        let progressed_at =
+            if is_next_in_line { progressed_at.max(self.store.synced_at) } else { progressed_at };
         let since = self.call.awaits_store_since.map(|since| since.max(progressed_at));
         let sync_at =
             if is_blocked { self.store.requested_at + BUSY_SYNC_INTERVAL } else { self.now };

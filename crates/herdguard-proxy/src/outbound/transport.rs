@@ -21,7 +21,6 @@ use super::{
     Connection, Endpoint, HttpVersion, Outgoing, Pool, RequestHead, Reuse, barred_by, in_exchange,
 };
 use crate::message::CallerBody;
-use crate::net::reach::Barred;
 
 /// All that the attempts of one call have in common. What only some calls need is boxed, to keep
 /// the future of every call small.
@@ -36,8 +35,7 @@ pub struct PoolTransport<'a> {
 }
 
 impl Transport for PoolTransport<'_> {
-    /// A barred address is reported by `send`, which can end the call without a retry or blame.
-    type Connection = Result<Box<Connection>, Barred>;
+    type Connection = Box<Connection>;
     type RequestBody = CallerBody;
     type ResponseBody = UpstreamBody;
     type Extra = Received;
@@ -62,22 +60,23 @@ impl Transport for PoolTransport<'_> {
         })
     }
 
-    async fn connect(&mut self, attempt: &Attempt<'_>) -> Result<Self::Connection, Failure> {
+    async fn connect(&mut self, attempt: &Attempt<'_>) -> Result<Box<Connection>, AttemptError> {
         if let Some(connection) = self.pool.take_ready(self.version, self.reuse, attempt.start) {
-            return Ok(Ok(connection));
+            return Ok(connection);
         }
-        let opened = self.wait_for_connection(attempt).await;
-        opened.map(Ok).or_else(|failure| barred_by(&failure).map(Err).ok_or(failure))
+        self.wait_for_connection(attempt).await.map_err(|failure| match barred_by(&failure) {
+            // It ends the call with no retry, and says nothing of the host.
+            Some(barred) => AttemptError::Caller(Cause::BadRequest(barred.into())),
+            None => failure.into(),
+        })
     }
 
     async fn send(
         &mut self,
-        connection: Self::Connection,
+        mut connection: Box<Connection>,
         attempt: &Attempt<'_>,
         upload: &mut Upload<CallerBody>,
     ) -> Result<Reply<UpstreamBody, Received>, AttemptError> {
-        let mut connection =
-            connection.map_err(|barred| AttemptError::Caller(Cause::BadRequest(barred.into())))?;
         let mut was_refused = false;
         let response = loop {
             let sent = self.send_on(&mut connection, attempt, upload).await;

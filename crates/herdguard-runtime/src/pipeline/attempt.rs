@@ -43,7 +43,7 @@ pub trait Transport {
     fn connect(
         &mut self,
         attempt: &Attempt<'_>,
-    ) -> impl Future<Output = Result<Self::Connection, Failure>>;
+    ) -> impl Future<Output = Result<Self::Connection, AttemptError>>;
 
     /// Sends the request, and waits for the head of its response until the attempt's deadline.
     fn send(
@@ -92,7 +92,10 @@ pub(super) async fn attempt<T: Transport>(
     upload: &mut Upload<T::RequestBody>,
 ) -> Result<Reply<T::ResponseBody, T::Extra>, AttemptError> {
     call.begin_connecting();
-    let connection = transport.connect(attempt).await.map_err(|it| attempt.explain(it))?;
+    let connection = transport.connect(attempt).await.map_err(|error| match error {
+        AttemptError::Upstream(failure) => attempt.explain(failure).into(),
+        own => own,
+    })?;
     if !call.departure(attempt.deadline).await {
         let problem = format!("rate.limit left no time to send ({})", attempt.time_limit.name());
         return Err(Failure::timed_out(Fault::ConnectTimeout, problem).into());

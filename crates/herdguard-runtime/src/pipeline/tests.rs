@@ -50,7 +50,7 @@ impl Transport for Script {
         Ok(Departs::AtOnce)
     }
 
-    async fn connect(&mut self, _: &Attempt<'_>) -> Result<(), Failure> {
+    async fn connect(&mut self, _: &Attempt<'_>) -> Result<(), AttemptError> {
         Ok(())
     }
 

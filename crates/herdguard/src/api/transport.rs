@@ -72,7 +72,7 @@ impl<C: Client> Transport for ClientTransport<'_, C> {
         Ok(Departs::AtOnce)
     }
 
-    async fn connect(&mut self, _: &Attempt<'_>) -> Result<(), Failure> {
+    async fn connect(&mut self, _: &Attempt<'_>) -> Result<(), AttemptError> {
         Ok(())
     }
 

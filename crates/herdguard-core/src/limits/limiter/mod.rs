@@ -32,6 +32,8 @@ pub(crate) struct Limiter {
     pub token_queue: WaitQueue,
     /// When a rate that is fetching permits ahead wants the sync after the one in progress.
     prefetch_at: Option<Time>,
+    /// When the last sync that it was in, and that succeeded, began.
+    pub synced_at: Time,
 }
 
 /// What one attempt needs of each kind of limit.

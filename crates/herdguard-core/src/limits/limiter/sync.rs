@@ -101,6 +101,7 @@ impl Limiter {
         now: Time,
         store: &StoreConnection,
     ) -> Vec<(LimitId, u64)> {
+        self.synced_at = store.synced_at;
         self.concurrency.on_sync_reply(&self.name, exchange, now);
         for rate in &mut self.rates {
             rate.on_sync_reply(exchange, now, store);

@@ -305,10 +305,6 @@ impl QuotaLease {
         self.spent == stored && self.held == 0 && !self.standby.is_stated()
     }
 
-    pub fn has_reply(&self) -> bool {
-        self.last_reply.is_some()
-    }
-
     /// An attempt has been checked against this lease. If it was short, the next sync asks for more.
     pub fn on_checked(&mut self, call: CallId, need: Need, now: Time, store: &StoreConnection) {
         self.roll_over(now, store.clock);

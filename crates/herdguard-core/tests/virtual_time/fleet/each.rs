@@ -218,6 +218,17 @@ fn labels_are_forgotten_and_what_they_spent_is_not() {
 }
 
 #[test]
+fn a_crowd_of_labels_on_a_slow_store_is_not_refused_for_the_store() {
+    let mut fleet = Fleet::new(&daily(Tenant, 100), 1, 1);
+    fleet.round_trip = ms(60);
+    for n in 0..6000 {
+        fleet.nodes[0].world.call(at(1000 + n / 2000 * 4000), for_tenant(n % 2000));
+    }
+    fleet.finish(20_000);
+    assert_eq!(fleet.failed(), 0);
+}
+
+#[test]
 fn a_clean_stop_and_an_idle_label_give_back_what_they_hold() {
     for mut fleet in on_each_store(&daily(Tenant, 1000)) {
         (0..20).for_each(|n| call(&mut fleet, 1000 + n * 200, for_tenant(n % 2)));

@@ -100,6 +100,18 @@ def test_without_interception_each_tunnel_is_one_call(serve, api, authority):
     assert not ca_of(guard).exists()
 
 
+@pytest.mark.parametrize("paused", [["api"], ["--caller", "batch"]])
+def test_a_pause_closes_a_blind_tunnel_that_is_already_open(serve, api, authority, paused):
+    guard, context = serve(), strict_context(authority.ca_file)
+    with tunnel(guard, address_of(api.url), context, {"Herdguard-Caller": "batch"}) as connection:
+        succeeds(guard, "pause", "--caller", "another")
+        assert get(connection).status == 200
+        succeeds(guard, "pause", *paused)
+        with pytest.raises((OSError, http.client.HTTPException)):
+            get(connection)
+    assert len(api.ledger) == 1
+
+
 def test_a_blind_tunnel_that_cannot_connect_is_retried_and_explained(serve, closed_port):
     url = url_of(closed_port)
     answer = serve(url=url).call(address_of(url), "CONNECT")

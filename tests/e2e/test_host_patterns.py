@@ -7,7 +7,7 @@ import ssl
 import httpx
 import pytest
 
-from harness.handlers import reply
+from harness.handlers import by_path, reply
 from harness.waiting import wait_for
 from proxy_support import (
     Tinyproxy,
@@ -103,6 +103,19 @@ def test_a_url_that_does_not_fit_gets_a_clear_error(serve_hooks, api):
         assert words in answer.json()["error"]["message"]
     assert guard.call(api.url).status == 404
     assert not api.ledger
+
+
+def test_a_dead_webhook_leaves_another_on_its_host_alone(serve_hooks, start_api):
+    host = start_api(by_path({"/catch/1111/": reply(500)}, reply(200)), tls=None)
+    guard = serve_hooks(**LOOPBACK)
+
+    def post(customer, number):
+        target = f"/hooks/{host.url}/catch/{customer}/"
+        return guard.call(target, "POST", body=str(number).encode())
+
+    rounds = [[post(customer, n) for customer in (2222, *[1111] * 3)] for n in range(30)]
+    assert {answers[0].status for answers in rounds} == {200}
+    assert rounds[-1][-1].refused == "breaker"
 
 
 def test_a_dead_host_leaves_the_others_alone_in_any_spelling(serve_hooks, start_api):

@@ -15,7 +15,7 @@ const MAX_NAMED: usize = 5;
 const KEY: u64 = 1;
 
 #[derive(Debug, Default)]
-pub(super) struct Detector(Option<Incident>);
+pub(super) struct Detector(Option<Box<Incident>>);
 
 #[derive(Debug)]
 struct Incident {
@@ -33,12 +33,14 @@ impl Detector {
     }
 
     pub fn on_open(&mut self, host: (RouteId, Label), at: Time, names: &dyn Names) {
-        let incident = self.0.get_or_insert_with(|| Incident {
-            any_down: Downtime::new(at),
-            down: BTreeMap::new(),
-            most_down: 0,
-            named: Vec::new(),
-            refused: 0,
+        let incident = self.0.get_or_insert_with(|| {
+            Box::new(Incident {
+                any_down: Downtime::new(at),
+                down: BTreeMap::new(),
+                most_down: 0,
+                named: Vec::new(),
+                refused: 0,
+            })
         });
         incident.any_down.set(true, at);
         incident.down.entry(host).or_default();
@@ -70,7 +72,7 @@ impl Detector {
 
     pub fn tick(&mut self, now: Time, rule: Option<&BreakerOpen>, board: &mut Board) {
         let Some(incident) = &mut self.0 else { return };
-        let Incident { any_down, down, most_down, named, refused } = incident;
+        let Incident { any_down, down, most_down, named, refused } = &mut **incident;
         if any_down.is_down() {
             any_down.set(!down.is_empty(), now);
         }

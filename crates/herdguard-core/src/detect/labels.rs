@@ -27,13 +27,17 @@ pub struct EachLimit {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Detector {
-    spent: Vec<(EachLimit, Incident)>,
-    overflows: Vec<(LabelKind, Incident)>,
+pub(super) struct Detector(Vec<Incident>);
+
+#[derive(Debug, Clone, Copy)]
+enum Trouble {
+    Spent(EachLimit),
+    Overflow(LabelKind),
 }
 
 #[derive(Debug)]
 struct Incident {
+    trouble: Trouble,
     since: Time,
     last: Time,
     calls: u64,
@@ -42,66 +46,70 @@ struct Incident {
     named: Vec<String>,
 }
 
-/// Counts a call in the incident for `key`, which it starts if there is none.
-fn note<K: PartialEq>(
-    incidents: &mut Vec<(K, Incident)>,
-    (key, kind): (K, LabelKind),
-    at: Time,
-    names: &dyn Names,
-) {
-    let place = incidents.iter().position(|(known, _)| *known == key).unwrap_or_else(|| {
-        let (first, labels, named) = (Suspect::of(names), BTreeSet::new(), Vec::new());
-        incidents.push((key, Incident { since: at, last: at, calls: 0, first, labels, named }));
-        incidents.len() - 1
-    });
-    let incident = &mut incidents[place].1;
-    (incident.last, incident.calls) = (at, incident.calls + 1);
-    if let Some(name) = names.name(kind).filter(|_| incident.labels.len() < MAX_COUNTED)
-        && incident.labels.insert(Label::of(name))
-        && incident.named.len() < MAX_NAMED
-    {
-        incident.named.push(name.to_owned());
-    }
-}
-
-impl Incident {
-    /// Returns whether it goes on.
-    fn post(&self, key: u64, evidence: Evidence, over: bool, board: &mut Board) -> bool {
-        let alert = Alert::new(RouteId::NONE, self.since, evidence).about(&self.first);
-        board.post(Alert { key, ..alert }, over);
-        !over
+impl Trouble {
+    /// What tells incidents apart. It leaves out a limit's size, which a reload may change.
+    fn id(self) -> (LabelKind, Option<(Per, bool)>) {
+        match self {
+            Self::Spent(limit) => (limit.kind, Some((limit.per, limit.currency.is_some()))),
+            Self::Overflow(kind) => (kind, None),
+        }
     }
 }
 
 impl Detector {
     pub fn on_spent(&mut self, limit: EachLimit, at: Time, names: &dyn Names) {
-        // A reload may have changed the limit's size.
-        let id = |it: &EachLimit| (it.kind, it.per, it.currency.is_some());
-        if let Some((known, _)) = self.spent.iter_mut().find(|(known, _)| id(known) == id(&limit)) {
-            *known = limit;
-        }
-        note(&mut self.spent, (limit, limit.kind), at, names);
+        self.note(Trouble::Spent(limit), at, names);
     }
 
     pub fn on_overflow(&mut self, kind: LabelKind, at: Time, names: &dyn Names) {
-        note(&mut self.overflows, (kind, kind), at, names);
+        self.note(Trouble::Overflow(kind), at, names);
+    }
+
+    /// Counts a call in the trouble's incident, which it starts if there is none.
+    fn note(&mut self, trouble: Trouble, at: Time, names: &dyn Names) {
+        let id @ (kind, _) = trouble.id();
+        let place = self.0.iter().position(|it| it.trouble.id() == id).unwrap_or_else(|| {
+            let (first, labels, named) = (Suspect::of(names), BTreeSet::new(), Vec::new());
+            self.0.push(Incident { trouble, since: at, last: at, calls: 0, first, labels, named });
+            self.0.len() - 1
+        });
+        let incident = &mut self.0[place];
+        (incident.trouble, incident.last, incident.calls) = (trouble, at, incident.calls + 1);
+        if let Some(name) = names.name(kind).filter(|_| incident.labels.len() < MAX_COUNTED)
+            && incident.labels.insert(Label::of(name))
+            && incident.named.len() < MAX_NAMED
+        {
+            incident.named.push(name.to_owned());
+        }
     }
 
     pub fn tick(&mut self, now: Time, rules: &Thresholds, board: &mut Board) {
-        self.spent.retain(|&(limit, ref incident)| {
-            let rule = if limit.currency.is_some() { rules.spend_spent } else { rules.quota_spent };
-            let (labels, named) = (incident.labels.len(), incident.named.clone());
-            let evidence = Evidence::EachSpent { limit, labels, named, refused: incident.calls };
-            let key = FIRST_KEY + limit.kind as u64 * 10 + limit.per as u64;
-            let over = now.since(incident.last) >= SPENT_CLEARS_AFTER;
-            rule.is_some() && incident.post(key, evidence, over, board)
+        self.0.retain(|incident| {
+            let Some((key, evidence, clear_after)) = incident.describe(rules) else { return false };
+            let over = now.since(incident.last) >= clear_after;
+            let alert = Alert::new(RouteId::NONE, incident.since, evidence).about(&incident.first);
+            board.post(Alert { key, ..alert }, over);
+            !over
         });
-        self.overflows.retain(|&(kind, ref incident)| {
-            rules.too_many_labels.is_some_and(|rule| {
-                let evidence = Evidence::TooManyLabels { kind, calls: incident.calls };
-                let over = now.since(incident.last) >= rule.clear_after;
-                incident.post(kind as u64, evidence, over, board)
-            })
-        });
+    }
+}
+
+impl Incident {
+    /// Its alert's key and evidence, and the quiet time that ends it. `None` if its rule is off.
+    fn describe(&self, rules: &Thresholds) -> Option<(u64, Evidence, Duration)> {
+        match self.trouble {
+            Trouble::Spent(limit) => {
+                let rule =
+                    if limit.currency.is_some() { rules.spend_spent } else { rules.quota_spent };
+                let (labels, named) = (self.labels.len(), self.named.clone());
+                let evidence = Evidence::EachSpent { limit, labels, named, refused: self.calls };
+                let key = FIRST_KEY + limit.kind as u64 * 10 + limit.per as u64;
+                rule.map(|_| (key, evidence, SPENT_CLEARS_AFTER))
+            }
+            Trouble::Overflow(kind) => {
+                let evidence = Evidence::TooManyLabels { kind, calls: self.calls };
+                Some((kind as u64, evidence, rules.too_many_labels?.clear_after))
+            }
+        }
     }
 }

@@ -23,6 +23,10 @@ const SYNC_PAGE: usize = 100;
 /// Those that are due this soon go with a sync that is leaving anyway.
 const NEARLY_DUE: Duration = Duration::from_millis(100);
 
+/// When all are to be stated again, they fall due this far apart, so that one with a call waiting is
+/// not behind them all. The last is well within `SETTLE_TIME`.
+const RESTATING_GAP: Duration = Duration::from_micros(50);
+
 /// The idle allowances that are looked at as one is added. It is more than one, so that they cannot
 /// pile up.
 const SWEPT_FOR_NEW: usize = 4;
@@ -131,12 +135,11 @@ impl Allowances {
         now: Time,
         store: &mut StoreConnection,
     ) -> Opened {
+        self.counts[kind as usize].unlabelled += u64::from(request.label(kind).is_none());
         let label = match request.label(kind) {
-            Label::NONE => {
-                self.counts[kind as usize].unlabelled += 1;
-                return Opened::Unlabelled;
-            }
+            // Or a caller could leave its limit by changing its name, or by giving none.
             _ if kind == LabelKind::Caller && !request.labels.is_listed => Label::SHARED,
+            Label::NONE => return Opened::Unlabelled,
             label => label,
         };
         let mut found = self.slots.get(&(kind, label)).copied();
@@ -161,9 +164,6 @@ impl Allowances {
         let mut limiter = Limiter::for_label(name(key), key.0);
         if let Some(each) = self.each.iter().find(|each| each.kind == key.0) {
             limiter.configure(&each.limits, now, store);
-        }
-        if store.settling {
-            limiter.use_shares(now, store);
         }
         let slot = self.free.pop().unwrap_or_else(|| {
             self.entries.push(None);
@@ -276,8 +276,9 @@ impl Allowances {
             let Some(entry) = entry else { continue };
             (entry.needs_full, entry.due) = (true, Time::NEVER);
             if !(store.is_leaving && entry.limiter.can_be_forgotten(now, store)) {
-                entry.due = now;
-                self.due.insert((now, slot));
+                let ahead = if store.is_leaving { 0 } else { self.due.len() as u32 };
+                entry.due = now + RESTATING_GAP * ahead;
+                self.due.insert((entry.due, slot));
             }
         }
     }
@@ -349,6 +350,7 @@ impl Allowances {
 
     /// Only a reply ends the shares that they keep to while the store settles.
     pub fn on_settled(&mut self, now: Time, store: &StoreConnection) {
+        self.limiters().for_each(|limiter| limiter.set_shared(now, store));
         self.restate_all(now, store);
     }
 

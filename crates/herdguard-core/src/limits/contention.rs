@@ -9,9 +9,10 @@
 //! A caller ranks by its priority, and then by how little it has lately had over the whole fleet.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
-use crate::call::{Label, Line};
+use crate::call::{Label, Line, QueueKind};
 use crate::policy::Priority;
 use crate::sync::{CounterRequest, Exchange, FactWrite, StoreConnection, SyncRequest, When};
 use crate::time::Time;
@@ -81,18 +82,30 @@ pub(super) struct Contention {
     is_asking: bool,
 }
 
-/// One limiter's waiting calls, with the name that its keys begin with.
-pub(super) struct Waiting<'a> {
+/// The limit that is competed for: a limiter's name, and one of its queues.
+#[derive(Clone, Copy)]
+pub(super) struct Contested<'a> {
     pub name: &'a str,
-    pub lines: Vec<&'a Line>,
+    pub kind: QueueKind,
 }
 
-fn claim_key(name: &str, priority: Priority) -> String {
-    format!("{name}/claim/{}", priority.name())
-}
+impl Contested<'_> {
+    fn key(self, rest: fmt::Arguments) -> String {
+        let what = match self.kind {
+            QueueKind::Rate => "rate",
+            QueueKind::Tokens => "tokens",
+            QueueKind::Concurrency | QueueKind::Reservations => "slots",
+        };
+        format!("{}/{what}/{rest}", self.name)
+    }
 
-fn use_key(name: &str, caller: Label) -> String {
-    format!("{name}/use/{:x}", caller.0)
+    fn claim_key(self, priority: Priority) -> String {
+        self.key(format_args!("claim/{}", priority.name()))
+    }
+
+    fn use_key(self, caller: Label) -> String {
+        self.key(format_args!("use/{:x}", caller.0))
+    }
 }
 
 impl Contention {
@@ -156,7 +169,7 @@ impl Contention {
     pub fn add_to_request(
         &mut self,
         request: &mut SyncRequest,
-        Waiting { name, lines }: Waiting,
+        (limit, lines): (Contested, &[Line]),
         half_life: Duration,
         store: &StoreConnection,
     ) {
@@ -165,13 +178,13 @@ impl Contention {
             return *self = Self::default();
         };
         self.fade(half_life, now);
-        for line in &lines {
+        for line in lines {
             self.on_waiting(line.priority, line.caller, now);
         }
         let is_active = !lines.is_empty() && now < self.active_until;
         if let Some(claim) = self.claim.take() {
             let when = When::Below(claim.version() + 1);
-            request.facts.push(FactWrite::new(claim_key(name, claim.priority), "", 0, when));
+            request.facts.push(FactWrite::new(limit.claim_key(claim.priority), "", 0, when));
         }
         let looks = self.is_short && !lines.is_empty() && now >= self.asked_at + RENEWAL;
         self.is_asking = is_active || looks;
@@ -186,7 +199,7 @@ impl Contention {
         callers.dedup();
         callers.truncate(if is_active { MAX_STATED } else { 0 });
         request.counters.extend(callers.into_iter().map(|caller| CounterRequest {
-            key: use_key(name, caller),
+            key: limit.use_key(caller),
             held: self.use_of(caller).map_or(0, |used| used.own.into()),
             lasts: half_life + store.pace() * 2,
             ..CounterRequest::default()
@@ -195,7 +208,7 @@ impl Contention {
         self.claim = ranks.max_by_key(|rank| rank.version()).filter(|_| is_active && self.is_short);
         let until = clock.to_store(now + CLAIM_TIME + store.pace() * 2);
         request.facts.extend(Priority::ALL.map(|priority| {
-            let key = claim_key(name, priority);
+            let key = limit.claim_key(priority);
             match self.claim.filter(|claim| claim.priority == priority) {
                 Some(claim) => FactWrite::new(key, "", until, When::Below(claim.version())),
                 None => FactWrite::read(key),
@@ -204,13 +217,19 @@ impl Contention {
     }
 
     /// `is_short` says that calls are still without a permit, a slot or tokens.
-    pub fn on_sync_reply(&mut self, name: &str, exchange: Exchange, is_short: bool, now: Time) {
+    pub fn on_sync_reply(
+        &mut self,
+        limit: Contested,
+        exchange: Exchange,
+        is_short: bool,
+        now: Time,
+    ) {
         self.is_short = is_short;
         if !std::mem::take(&mut self.is_asking) {
             return;
         }
         self.rival = Priority::ALL.into_iter().find_map(|priority| {
-            let key = claim_key(name, priority);
+            let key = limit.claim_key(priority);
             let (_, written) = exchange.facts().filter(|(write, _)| write.key == key).last()?;
             Some(Rank::of_version(
                 priority,
@@ -221,7 +240,7 @@ impl Contention {
             self.active_until = now + ACTIVE_TIME;
         }
         for (&caller, used) in &mut self.uses {
-            if let Some((asked, reply)) = exchange.counter(&use_key(name, caller), false) {
+            if let Some((asked, reply)) = exchange.counter(&limit.use_key(caller), false) {
                 used.others = reply.held.saturating_sub(asked.held).try_into().unwrap_or(u32::MAX);
             }
         }

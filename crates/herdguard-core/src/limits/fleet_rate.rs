@@ -58,8 +58,6 @@ pub(super) struct FleetRateLease {
     counted_from: Time,
     /// The lifetime of the permits that the sync in progress asks for.
     requested_lifetime: Duration,
-    /// How much longer a granted permit lasts, for a call that has other limits to pass.
-    grace: Duration,
     /// It has had its due up to this time.
     served_until: Time,
 }
@@ -72,6 +70,8 @@ struct Batch {
     count: u64,
     lifetime: Duration,
     is_share: bool,
+    /// Its permits do not expire before then, as a call is counting on them.
+    kept_until: Time,
 }
 
 pub(super) enum NextPermit {
@@ -100,7 +100,9 @@ impl Batch {
     }
 
     fn skip_expired(&mut self, now: Time) {
-        self.skip(self.count_before(now - self.lifetime));
+        if now >= self.kept_until {
+            self.skip(self.count_before(now - self.lifetime));
+        }
     }
 
     fn count_before(&self, time: Time) -> u64 {
@@ -109,7 +111,7 @@ impl Batch {
 }
 
 impl FleetRateLease {
-    pub fn new(limit: &RateLimit, grace: Duration) -> Self {
+    pub fn new(limit: &RateLimit) -> Self {
         Self {
             limit: *limit,
             batches: VecDeque::new(),
@@ -119,7 +121,6 @@ impl FleetRateLease {
             taken: 0,
             counted_from: Time::ZERO,
             requested_lifetime: Duration::ZERO,
-            grace,
             served_until: Time::ZERO,
         }
     }
@@ -203,6 +204,19 @@ impl FleetRateLease {
         if let Some(batch) = self.batches.front_mut() {
             self.last_share = batch.is_share.then_some(batch.first);
             batch.skip(1);
+            // A share has no end, so its permits would pile up.
+            if batch.is_share {
+                batch.kept_until = Time::ZERO;
+            }
+        }
+    }
+
+    /// Makes the permits that are valid now last until then, and a moment longer for a late timer.
+    pub fn keep_until(&mut self, until: Time, now: Time) {
+        let (until, now) = (until + CLOCK_OFFSET + GRANT_HORIZON, now + CLOCK_OFFSET);
+        self.drop_expired(now);
+        for batch in self.batches.iter_mut().filter(|batch| batch.first <= now) {
+            batch.kept_until = batch.kept_until.max(until);
         }
     }
 
@@ -295,8 +309,9 @@ impl FleetRateLease {
                 spacing: request.spacing,
                 count: reply.granted.min(request.want),
                 // On the store's clock, a permit may have begun up to a round trip earlier.
-                lifetime: self.requested_lifetime.saturating_sub(clock.round_trip) + self.grace,
+                lifetime: self.requested_lifetime.saturating_sub(clock.round_trip),
                 is_share: false,
+                kept_until: Time::ZERO,
             });
         }
     }
@@ -334,8 +349,9 @@ impl FleetRateLease {
             first,
             spacing: cycle,
             count: u64::MAX,
-            lifetime: lifetime + self.grace.min(cycle),
+            lifetime,
             is_share: true,
+            kept_until: Time::ZERO,
         };
         self.batches.push_back(share);
     }

@@ -46,11 +46,11 @@ impl Rate {
     }
 
     /// A new lease carries on from `local`, which in turn follows the lease.
-    pub fn set_shared(&mut self, grace: Duration, now: Time, store: &StoreConnection) {
+    pub fn set_shared(&mut self, now: Time, store: &StoreConnection) {
         if !store.is_shared {
             self.fleet = None;
         } else if self.fleet.is_none() {
-            let lease = self.fleet.insert(FleetRateLease::new(&self.limit, grace));
+            let lease = self.fleet.insert(FleetRateLease::new(&self.limit));
             if let Some(clock) = store.clock.filter(|_| self.local.full_at() > now) {
                 lease.start_from(self.local.full_at(), clock);
             }
@@ -118,6 +118,10 @@ impl Rate {
             if self.saved_full_at.is_none() {
                 self.local.carry_over(saved.since(now), now);
                 self.departures.carry_over(saved.since(now), now);
+                if let Some(lease) = self.fleet.as_mut().filter(|it| it.full_at().max(now) < saved)
+                {
+                    lease.start_from(self.local.full_at(), clock);
+                }
             }
             // Only a changed limit or a jump of the clock puts it so far ahead. It is then replaced.
             let is_sound = saved <= now + self.local.longest_refill() + MAX_CLOCK_ERROR;

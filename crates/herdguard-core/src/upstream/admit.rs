@@ -131,6 +131,10 @@ impl Transition<'_> {
             }
             Some(Queue::Limit(queue)) => {
                 self.join_limit_queue(queue, effects.passed);
+                let now = self.now;
+                for LimitQueue(level, _) in effects.passed.filter(|it| it.1 == QueueKind::Rate) {
+                    self.change_limiter(level, |limiter, _| limiter.keep_permits(until, now));
+                }
                 if let LimitQueue(level, QueueKind::Tokens) = queue {
                     let tokens = self.route.needs(self.call).tokens;
                     self.change_limiter(level, |limiter, _| limiter.on_awaiting_tokens(tokens));

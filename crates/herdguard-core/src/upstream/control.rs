@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::routes::{Route, Routes};
 use super::{Load, Upstream};
-use crate::call::{EventKind, Pause};
+use crate::call::{EventKind, Pause, Request};
 use crate::health::BreakerState;
 use crate::limits::{EachSnapshot, Limiter, QuotaLease, Usage};
 use crate::policy::{LimitId, Limits, MAX_SPEND, RouteId, Scope, Unit, UpstreamPolicy};
@@ -98,6 +98,11 @@ impl Upstream {
             self.store.force_sync_by(now);
         }
         self.pauses.set(pause)
+    }
+
+    /// Whether the operator has paused the upstream, or something that the request belongs to.
+    pub fn is_paused_for(&self, request: &Request) -> bool {
+        self.store.is_paused() || self.pauses.covering(request).is_some()
     }
 
     /// With those that have lately been resumed.

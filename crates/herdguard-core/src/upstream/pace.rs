@@ -33,22 +33,22 @@ impl Admission<'_> {
         shared.try_for_each(|level| self.check_tokens(level, tokens, deadline))
     }
 
-    /// In a fleet, a call stays in its label's queue while it waits at later checks. Otherwise the
-    /// label's slot would go back to the store, and many calls would pass on its one rate permit.
+    /// A call stays in its label's queue while it waits at later checks. Otherwise a whole burst would
+    /// pass on one free slot or permit, and fill the queues that other labels wait in.
     fn keep_place(&mut self, level: Level, kind: QueueKind) {
         let limiter = self.limiter(level);
-        let is_leased = match kind {
-            QueueKind::Concurrency => limiter.concurrency.is_shared(),
-            _ => self.store.is_shared && limiter.has_rate(),
+        let is_limited = match kind {
+            QueueKind::Concurrency => limiter.concurrency.is_limited(),
+            _ => limiter.has_rate(),
         };
-        if is_leased {
+        if is_limited {
             self.effects.passed = self.effects.passed.with(LimitQueue(level, kind));
         }
     }
 
     /// Asks for a routine sync at `at`, or a little later if another instance's caller comes first.
-    fn ask_store(&mut self, level: Level, mut at: Time) {
-        if self.limiter(level).is_outranked(self.call.place()) {
+    fn ask_store(&mut self, LimitQueue(level, kind): LimitQueue, mut at: Time) {
+        if self.limiter(level).is_outranked(kind, self.call.place()) {
             at = at.max(self.store.requested_at + YIELD_RECHECK);
         }
         (self.effects.sync_by, self.effects.is_routine) = (Some(at), true);
@@ -72,7 +72,7 @@ impl Admission<'_> {
             let has_asked =
                 slots.was_denied() || (is_in_queue && self.store.requested_at > self.since);
             let recheck_at = self.store.requested_at + SLOTS_RECHECK;
-            self.ask_store(level, if has_asked { recheck_at } else { self.now });
+            self.ask_store(queue, if has_asked { recheck_at } else { self.now });
         }
         if self.now >= deadline {
             // If it queued for the rate and the slot lease shrank meanwhile, the rate is the cause.
@@ -108,13 +108,12 @@ impl Admission<'_> {
         if ready.at > deadline || now >= deadline || !limiter.rate_queue.can_join(place) {
             return self.refuse(Reason::Rate, Some(ready.at));
         }
-        let queue = Queue::Limit(queue);
         let Some(sync_at) = ready.sync_at else {
-            return self.wait_in(queue, WaitCause::Rate, ready.at);
+            return self.wait_in(Queue::Limit(queue), WaitCause::Rate, ready.at);
         };
-        self.ask_store(level, sync_at);
+        self.ask_store(queue, sync_at);
         self.effects.sync_jitter = (sync_at > now).then_some(SYNC_JITTER);
-        self.wait_in(queue, WaitCause::Rate, deadline)
+        self.wait_in(Queue::Limit(queue), WaitCause::Rate, deadline)
     }
 
     fn check_tokens(&mut self, level: Level, tokens: u64, mut deadline: Time) -> Check {
@@ -141,7 +140,7 @@ impl Admission<'_> {
             return self.refuse(Reason::Tokens, Some(ready_at));
         }
         if needs_store {
-            self.ask_store(level, ready_at);
+            self.ask_store(queue, ready_at);
         }
         // Otherwise it is woken, by the store's reply or by the call ahead.
         let until = if is_first && !needs_store { ready_at } else { deadline };

@@ -87,7 +87,9 @@ impl Transition<'_> {
             }
             (self.call.in_limit_queue, self.call.limit_queues) = (Some(queue), all);
         }
-        self.change_limiter(queue.0, |limiter, store| limiter.on_waiting(place, now, store));
+        self.change_limiter(queue.0, |limiter, store| {
+            limiter.on_waiting(queue.1, place, now, store)
+        });
     }
 
     pub fn leave_limit_queues(&mut self, is_served: bool) {

@@ -57,7 +57,7 @@ pub async fn answer<'a>(
     };
     let Some((target, origin)) = find(settings, &origin, &head)? else {
         let upstream = unguarded::dial(settings, sender.settings, &origin).await?;
-        return Ok(join(stream, upstream, unguarded::IDLE));
+        return Ok(join(stream, upstream, unguarded::IDLE, || false));
     };
     let is_plain = target.url.scheme() == "http";
     let tls = match &settings.authority {
@@ -68,11 +68,12 @@ pub async fn answer<'a>(
     if tls.is_none() && !is_plain {
         sender.check_allowed(target)?;
         warn_of_blindness(settings, target);
-        let upstream = open_blind(target, origin, &head, sender.identity).await?;
+        let (upstream, request) = open_blind(target, origin, &head, sender.identity).await?;
         // The wait for a response is silence too, from outside the tunnel.
         let timeout = &target.guard().policy().calls.timeout;
         let idle = timeout.idle(LONG_TIMEOUT).max(timeout.attempt(LONG_TIMEOUT));
-        return Ok(join(stream, upstream, idle));
+        let guard = target.guard().clone();
+        return Ok(join(stream, upstream, idle, move || guard.is_paused_for(&request)));
     }
 
     let upstream = target.guard().name().to_owned();
@@ -139,7 +140,7 @@ async fn open_blind<'a>(
     origin: Origin,
     head: &request::Parts,
     identity: Arc<Identity>,
-) -> Result<TcpStream, OwnAnswer<'a>> {
+) -> Result<(TcpStream, Request), OwnAnswer<'a>> {
     let name = target.guard().name();
     let barred = |barred| OwnAnswer::barred(barred).for_upstream(name);
     target.endpoint.check_literal(&origin).map_err(barred)?;
@@ -150,18 +151,14 @@ async fn open_blind<'a>(
     let endpoint = chosen.as_ref().unwrap_or(&target.endpoint);
     let other_host = site.map(|site| site.authority());
     let host = other_host.as_deref().or(target.url.host_str()).unwrap_or_default();
-    let labels = identity.labels(Label::of(host));
+    let request = Request { labels: identity.labels(Label::of(host)), ..Request::default() };
     let subject = Subject::new(head.method.clone(), &head.uri, 0)
         .sent_by(Some(identity))
         .in_lane(other_host.as_deref(), LaneNames::default());
     // Whatever is paid for within it cannot be seen, even where a unit has a price.
     let unmetered = target.guard().policy().calls.metering.is_on().then(Estimate::unmetered);
-    let mut call = target.guard().begin_metered(
-        Request { labels, ..Request::default() },
-        unmetered.as_ref(),
-        subject,
-        Departs::Later,
-    );
+    let mut call =
+        target.guard().begin_metered(request, unmetered.as_ref(), subject, Departs::Later);
     let mut failure = Failure::new(Fault::ConnectTimeout, "timed out");
     loop {
         let deadline = match call.admitted().await {
@@ -178,7 +175,7 @@ async fn open_blind<'a>(
             Some(Ok(upstream)) => {
                 call.report(Outcome::status(200), true);
                 call.end(Ending::Completed);
-                return Ok(upstream);
+                return Ok((upstream, request));
             }
             Some(Err(failure)) => failure,
             None => Failure::new(Fault::ConnectTimeout, "timed out"),
@@ -193,7 +190,12 @@ async fn open_blind<'a>(
     }
 }
 
-fn join(caller: OnUpgrade, upstream: TcpStream, idle: Duration) -> Response<Download> {
-    tunnel::join(caller, async { Ok(upstream) }, idle);
+fn join(
+    caller: OnUpgrade,
+    upstream: TcpStream,
+    idle: Duration,
+    is_paused: impl Fn() -> bool + 'static,
+) -> Response<Download> {
+    tunnel::join(caller, async { Ok(upstream) }, idle, is_paused);
     Response::new(Bytes::new().into())
 }

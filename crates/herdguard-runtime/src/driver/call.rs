@@ -222,7 +222,10 @@ impl Call {
             Reason::Unpriced(Unpriced::Model) => Some(format!("model: {}", self.subject.model()?)),
             _ => {
                 let Some(Subset::Label(kind)) = refusal.scope else { return None };
-                Some(format!("{}: {}", kind.name(), self.subject.name(kind)?))
+                let is_pause = refusal.reason == Reason::ManualPause;
+                let name =
+                    if is_pause { self.subject.name(kind) } else { self.subject.allowance(kind) };
+                Some(format!("{}: {}", kind.name(), name?))
             }
         }
     }

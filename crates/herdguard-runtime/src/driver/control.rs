@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use herdguard_core::policy::{Money, Unit, UpstreamPolicy};
 use herdguard_core::sync::{FactWrite, When, Written, claim_write};
-use herdguard_core::{LimitId, MAX_PAUSES, Pause, Snapshot, Time};
+use herdguard_core::{LimitId, MAX_PAUSES, Pause, Request, Snapshot, Time};
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -72,6 +72,11 @@ impl Guard {
             return Err(StoreError::Refused(problem));
         }
         self.shared.sync_now().await.map_err(|error| StoreError::Unavailable(error.to_string()))
+    }
+
+    /// For traffic that is admitted only once, as a tunnel's is.
+    pub fn is_paused_for(&self, request: &Request) -> bool {
+        self.shared.state.lock().upstream.is_paused_for(request)
     }
 
     /// With those that have lately been resumed.

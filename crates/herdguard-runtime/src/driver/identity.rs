@@ -27,11 +27,12 @@ pub enum BadName {
     NotPrintable,
 }
 
-/// Not a control character, nor one that is invisible or reorders the text around it.
+/// Not a control character, nor one that is invisible or reorders the text around it. The two
+/// joiners pass, as Persian and emoji need them.
 fn is_printable(c: char) -> bool {
     let is_hidden = matches!(
         c,
-        '\u{ad}' | '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
+        '\u{ad}' | '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}'
             | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}'
     );
     !c.is_control() && !is_hidden

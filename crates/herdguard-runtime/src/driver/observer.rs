@@ -127,6 +127,14 @@ impl Subject {
         }
     }
 
+    /// Whose allowance the call is under, in the entry of `each` of this kind.
+    pub fn allowance(&self, kind: LabelKind) -> Option<&str> {
+        if kind == LabelKind::Caller && !self.identity()?.is_listed {
+            return Some("all that `callers` does not list, which share one allowance");
+        }
+        self.name(kind)
+    }
+
     /// `host` is the request's, if it is not the upstream's own.
     pub fn in_lane(mut self, host: Option<&str>, names: LaneNames<'_>) -> Self {
         if host.is_some() || names != LaneNames::default() {
@@ -236,7 +244,7 @@ impl Names for Context<'_> {
     }
 
     fn name(&self, kind: LabelKind) -> Option<&str> {
-        self.subject?.name(kind)
+        self.subject?.allowance(kind)
     }
 
     fn model(&self) -> Option<&str> {

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use herdguard_core::policy::{CallPolicy, UpstreamPolicy};
-use herdguard_core::{Bucket, HeaderFacts, HttpRequest, Label, RouteId};
+use herdguard_core::{Bucket, Endpoint, HeaderFacts, HttpRequest, Label, RouteId};
 use http::{HeaderValue, Method, Uri};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::body::{Arrival, ByteStream, ReadAhead, Replay, Upload};
 use super::failure::Cause;
@@ -54,8 +55,8 @@ impl Request<'_> {
 /// `whole` is set for a request that is read to its end before it leaves.
 pub(super) async fn describe<B: ByteStream>(
     request: &Request<'_>,
-    (route, own_host): (RouteId, Label),
-    policy: &CallPolicy,
+    (upstream, own_host): (&UpstreamPolicy, Label),
+    (route, policy): (RouteId, &CallPolicy),
     body: B,
     whole: Option<ReadAhead>,
 ) -> Result<(herdguard_core::Request, Subject, Upload<B>), Cause> {
@@ -84,6 +85,10 @@ pub(super) async fn describe<B: ByteStream>(
     let (mut description, names) = http.describe_with_names(&start, route, policy);
     let bucket = policy.buckets.iter().find(|(pattern, _)| pattern.matches(request.path()));
     description.bucket = bucket.map(|(_, name)| Bucket::named(name.as_bytes()));
+    // Customers' webhooks on one host differ only by the ids in their paths.
+    if upstream.has_many_hosts && request.method == Method::POST {
+        description.endpoint = Endpoint(description.endpoint.0 ^ xxh3_64(path.as_bytes()) as u32);
+    }
     description.timeout = request.timeout;
     description.labels.host = request.other_host.map_or(own_host, Label::of);
     if let Some(identity) = request.identity {

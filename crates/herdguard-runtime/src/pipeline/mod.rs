@@ -79,7 +79,8 @@ impl Pipeline {
             transport.ask_for_body();
         }
         let (description, mut subject, mut upload) =
-            describe(request, (route, self.host), policy, body, whole).await?;
+            describe(request, (self.guard.policy(), self.host), (route, policy), body, whole)
+                .await?;
         if let Some(metered) = &mut metered {
             metered.quote(&mut subject, &mut upload, transport);
         }

@@ -9,10 +9,13 @@ use super::fleet_rate::NextPermit;
 use super::quota::{Need, QuotaLease};
 use super::rate::Rate;
 use super::tokens::{TokenRate, TokensReady};
-use crate::call::{CallId, Place, QueueKind, WaitQueue};
+use crate::call::{CallId, Line, Place, QueueKind, WaitQueue};
 use crate::policy::{LabelKind, RouteId, Unit};
 use crate::sync::StoreConnection;
 use crate::time::Time;
+
+/// What the instances of a fleet compete for.
+const CONTESTED: [QueueKind; 3] = [QueueKind::Concurrency, QueueKind::Rate, QueueKind::Tokens];
 
 #[derive(Debug, Default)]
 pub(crate) struct Limiter {
@@ -20,7 +23,8 @@ pub(crate) struct Limiter {
     name: String,
     /// Set if it is one label's.
     kind: Option<LabelKind>,
-    contention: Contention,
+    /// In the order of `CONTESTED`.
+    contentions: [Contention; 3],
     pub concurrency: Concurrency,
     rates: Vec<Rate>,
     pub rate_queue: WaitQueue,
@@ -129,15 +133,46 @@ impl Limiter {
     }
 
     /// Whether a caller on another instance is to be served before this call.
-    pub fn is_outranked(&self, call: Place) -> bool {
-        self.contention.is_outranked(call.priority, call.caller)
+    pub fn is_outranked(&self, kind: QueueKind, call: Place) -> bool {
+        self.contention(kind).is_some_and(|it| it.is_outranked(call.priority, call.caller))
+    }
+
+    fn contention(&self, kind: QueueKind) -> Option<&Contention> {
+        self.contentions.get(CONTESTED.iter().position(|&it| it == kind)?)
+    }
+
+    /// How many of a queue's calls this instance should ask the store for.
+    fn deserving(&self, kind: QueueKind) -> usize {
+        self.contention(kind).map_or(0, |it| it.deserving(self.queue(kind).lines()))
+    }
+
+    /// The calls in a queue, if what they wait for comes from the store.
+    fn contesting(&self, kind: QueueKind) -> &[Line] {
+        let is_own = kind == QueueKind::Concurrency && !self.concurrency.is_shared();
+        if is_own { &[] } else { self.queue(kind).lines() }
+    }
+
+    /// A call that has passed its rates waits elsewhere until then, and will still need its permits.
+    pub fn keep_permits(&mut self, until: Time, now: Time) {
+        for lease in self.rates.iter_mut().filter_map(|rate| rate.fleet.as_mut()) {
+            lease.keep_until(until, now);
+        }
     }
 
     /// The call waits in one of its queues, which the rest of a fleet may need to know.
-    pub fn on_waiting(&mut self, call: Place, now: Time, store: &mut StoreConnection) {
-        if store.is_shared {
-            self.contention.on_waiting(call.priority, call.caller, now);
-            store.sync_at_pace(self.contention.next_sync(self.is_contested(), now));
+    pub fn on_waiting(
+        &mut self,
+        kind: QueueKind,
+        call: Place,
+        now: Time,
+        store: &mut StoreConnection,
+    ) {
+        if store.is_shared
+            && !self.contesting(kind).is_empty()
+            && let Some(index) = CONTESTED.iter().position(|&it| it == kind)
+        {
+            self.contentions[index].on_waiting(call.priority, call.caller, now);
+            store.sync_at_pace(self.contentions[index].next_sync(true, now));
         }
     }
 
@@ -185,13 +220,15 @@ impl Limiter {
 
     /// The first call in the queue for tokens needs so many.
     pub fn on_awaiting_tokens(&mut self, tokens: u64) {
-        let calls = self.contention.deserving(self.token_queue.lines());
+        let calls = self.deserving(QueueKind::Tokens);
         self.token_rates.iter_mut().for_each(|it| it.on_waiting(tokens, calls));
     }
 
     /// Spends one attempt from every limit.
     pub fn take(&mut self, call: Place, needs: &Needs, now: Time, store: &mut StoreConnection) {
-        self.contention.on_send(call.caller, now);
+        for contention in &mut self.contentions {
+            contention.on_send(call.caller, now);
+        }
         self.concurrency.take();
         for rate in &mut self.rates {
             rate.take(now);

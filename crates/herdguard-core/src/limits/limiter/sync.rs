@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::Limiter;
-use crate::call::WaitQueue;
+use super::{CONTESTED, Limiter};
+use crate::call::QueueKind;
 use crate::limits::concurrency::Upcoming;
-use crate::limits::contention::Waiting;
+use crate::limits::contention::Contested;
 use crate::limits::fleet_rate::{GRANT_HORIZON, NextPermit};
 use crate::policy::LimitId;
 use crate::sync::ledger::micros;
@@ -15,25 +15,11 @@ use crate::time::Time;
 /// How often a lone instance with calls saves its rates. A crash forgets the attempts since.
 const RATE_SAVE_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A label's rate permit outlasts its call's wait for the upstream's, or each would expire while the
-/// call waited for the other.
-const LABEL_PERMIT_GRACE: Duration = Duration::from_secs(1);
-
 /// A caller's use of a limit is halved after this long, or after this many of a slow rate's attempts.
 const USE_HALF_LIFE: Duration = Duration::from_secs(1);
 const USE_HALF_LIFE_ATTEMPTS: u32 = 10;
 
 impl Limiter {
-    /// The queues for what the instances of a fleet compete for.
-    fn contested_queues(&self) -> impl Iterator<Item = &WaitQueue> {
-        let slots = self.concurrency.is_shared().then_some(&self.concurrency.queue);
-        [&self.rate_queue, &self.token_queue].into_iter().chain(slots)
-    }
-
-    pub(super) fn is_contested(&self) -> bool {
-        self.contested_queues().any(|queue| queue.len() > 0)
-    }
-
     /// Adds the leases that have changed to a request, and gives what the fleet should hear of them.
     /// `awaiting_rate` counts the calls in all of the upstream's rate queues.
     pub fn add_to_request(
@@ -53,11 +39,9 @@ impl Limiter {
 
         // Every call that waits for the store will need one of the upstream's slots.
         let awaiting_store = if self.name.is_empty() { store.queue.len() } else { 0 };
-        let deserving = |queue: &WaitQueue| self.contention.deserving(queue.lines());
-        let is_yielding =
-            self.is_contested() && self.contested_queues().all(|it| deserving(it) == 0);
-        let for_rate = deserving(&self.rate_queue);
-        let deserving = deserving(&self.concurrency.queue);
+        let (deserving, for_rate) =
+            (self.deserving(QueueKind::Concurrency), self.deserving(QueueKind::Rate));
+        let is_yielding = deserving == 0 && self.concurrency.queue.len() > 0;
         let upcoming = Upcoming { awaiting_store, awaiting_rate, deserving, is_yielding };
         request.counters.extend(self.concurrency.sync_request(&self.name, upcoming, store));
 
@@ -85,13 +69,19 @@ impl Limiter {
                 again.map(|again| now + again).into_iter().chain(self.prefetch_at).min();
         }
 
+        self.add_claims(request, store);
+        posts
+    }
+
+    fn add_claims(&mut self, request: &mut SyncRequest, store: &StoreConnection) {
         let slowest = self.rates.iter().map(|rate| rate.limit.interval()).max().unwrap_or_default();
         let half_life = USE_HALF_LIFE.max(slowest.saturating_mul(USE_HALF_LIFE_ATTEMPTS));
-        let mut contention = std::mem::take(&mut self.contention);
-        let lines = self.contested_queues().flat_map(WaitQueue::lines).collect();
-        contention.add_to_request(request, Waiting { name: &self.name, lines }, half_life, store);
-        self.contention = contention;
-        posts
+        let mut contentions = std::mem::take(&mut self.contentions);
+        for (contention, kind) in contentions.iter_mut().zip(CONTESTED) {
+            let limit = Contested { name: &self.name, kind };
+            contention.add_to_request(request, (limit, self.contesting(kind)), half_life, store);
+        }
+        self.contentions = contentions;
     }
 
     /// Returns the quotas whose provider has counted more units than the guard, with the difference.
@@ -109,22 +99,28 @@ impl Limiter {
         for rate in &mut self.token_rates {
             rate.on_sync_reply(exchange, now, store);
         }
-        self.contention.on_sync_reply(&self.name, exchange, self.is_short(exchange, now), now);
+        for (index, kind) in CONTESTED.into_iter().enumerate() {
+            let (limit, is_short) =
+                (Contested { name: &self.name, kind }, self.is_short(kind, exchange, now));
+            self.contentions[index].on_sync_reply(limit, exchange, is_short, now);
+        }
         let drifts =
             self.quotas.iter_mut().map(|it| (it.id, it.on_sync_reply(exchange, now, store)));
         drifts.filter(|&(_, drift)| drift > 0).collect()
     }
 
     /// Whether the store has left waiting any calls that it could serve.
-    fn is_short(&self, exchange: Exchange, now: Time) -> bool {
+    fn is_short(&self, kind: QueueKind, exchange: Exchange, now: Time) -> bool {
         let lacks_permit = |last| {
             let mut leases = self.rates.iter().filter_map(|rate| rate.fleet.as_ref());
             leases.any(|lease| matches!(lease.next_permit(now, last), NextPermit::NotBefore(_)))
         };
-        self.rate_queue.len().checked_sub(1).is_some_and(lacks_permit)
-            || self.contested_queues().any(|it| self.contention.deserving(it.lines()) < it.len())
-            || self.concurrency.was_denied()
-            || self.token_rates.iter().any(|rate| rate.was_denied(exchange))
+        let was_denied = match kind {
+            QueueKind::Rate => self.rate_queue.len().checked_sub(1).is_some_and(lacks_permit),
+            QueueKind::Tokens => self.token_rates.iter().any(|rate| rate.was_denied(exchange)),
+            QueueKind::Concurrency | QueueKind::Reservations => self.concurrency.was_denied(),
+        };
+        was_denied || self.deserving(kind) < self.queue(kind).len()
     }
 
     /// Asks for the sync that its leases next need. An idle limiter needs none.
@@ -132,7 +128,9 @@ impl Limiter {
         let prefetch_at = self.prefetch_at.take().unwrap_or(Time::NEVER);
         store.sync_at_pace(self.concurrency.next_sync(now).min(prefetch_at));
         if store.is_shared {
-            store.sync_at_pace(self.contention.next_sync(self.is_contested(), now));
+            for (contention, kind) in self.contentions.iter().zip(CONTESTED) {
+                store.sync_at_pace(contention.next_sync(!self.contesting(kind).is_empty(), now));
+            }
         }
         for lease in &self.quotas {
             store.sync_by(lease.next_sync());
@@ -157,9 +155,13 @@ impl Limiter {
         if store.is_down() {
             self.concurrency.use_share(store.fleet.position.size);
         }
-        let grace = self.kind.map_or(Duration::ZERO, |_| LABEL_PERMIT_GRACE);
+        // A share's first permit lies ahead, so a label that is new during an outage would have its
+        // first call refused. It keeps its own rate until the store is back.
+        if self.kind.is_some() && store.is_shared && (store.is_down() || store.settling) {
+            return;
+        }
         for rate in &mut self.rates {
-            rate.set_shared(grace, now, store);
+            rate.set_shared(now, store);
         }
     }
 

@@ -76,6 +76,9 @@ fn callers_that_are_not_listed_share_one_allowance() {
     }
     fleet.finish(6000);
     assert_eq!(fleet.sent(), 15);
+    call(&mut fleet, 7000, get(1000));
+    fleet.finish(8000);
+    assert_eq!(fleet.sent(), 15, "nor does a caller gain by giving no name");
 }
 
 #[test]
@@ -115,6 +118,63 @@ fn a_labels_rate_holds_and_leaves_the_rest_of_the_upstreams_to_others() {
             assert!(fleet.keeps_to(per_second(60, 6)));
         }
     }
+}
+
+fn slowly() -> UpstreamPolicy {
+    let slow = RateLimit { limit: Frequency { count: 1, per: secs(3600) }, burst: 1 };
+    each(Tenant, |limits| limits.rates = vec![slow])
+}
+
+#[test]
+fn a_labels_permit_lasts_while_its_call_waits_for_a_slot() {
+    let mut policy = slowly();
+    (policy.limits.concurrency, policy.calls.wait) = (Some(1), secs(10));
+    for mut fleet in on_each_store(&policy) {
+        fleet.set_api(|_| script(&[status(200).after(secs(4))]));
+        call(&mut fleet, 1000, for_tenant(1));
+        call(&mut fleet, 1100, for_tenant(2));
+        fleet.finish(20_000);
+        assert_eq!(fleet.failed(), 0);
+    }
+}
+
+#[test]
+fn one_labels_burst_does_not_fill_the_upstreams_queue() {
+    let by_rate = each(Tenant, |limits| limits.rates = vec![per_second(2, 1)]);
+    for mut policy in [by_rate, each(Tenant, |limits| limits.concurrency = Some(1))] {
+        policy.limits.rates = vec![per_second(10, 1)];
+        for mut fleet in on_each_store(&policy) {
+            fleet.set_api(|_| script(&[status(200).after(ms(500))]));
+            call(&mut fleet, 1000, for_tenant(0));
+            (0..30).for_each(|_| call(&mut fleet, 1010, for_tenant(1)));
+            let other = fleet.nodes[0].world.call(at(1020), for_tenant(2));
+            fleet.finish(5000);
+            assert!(fleet.nodes[0].world.calls[other].served());
+        }
+    }
+}
+
+#[test]
+fn a_label_that_is_new_while_the_store_is_down_has_its_rate() {
+    let mut fleet = Fleet::new(&slowly(), 2, 1);
+    (0..20).for_each(|n| _ = fleet.nodes[0].world.call(at(3000 + n * 300), for_tenant(n % 10)));
+    fleet.break_store(Store::Killed, 2000..6000);
+    (0..10).for_each(|n| call(&mut fleet, 12_000, for_tenant(n)));
+    fleet.finish(15_000);
+    assert_eq!((fleet.sent(), fleet.sent_in(3000..6000)), (10, 10));
+}
+
+#[test]
+fn a_labels_slow_rate_holds_while_a_folder_is_handed_over() {
+    let mut fleet = Fleet::on(SQLITE, &slowly(), 1, 1);
+    call(&mut fleet, 1000, for_tenant(1));
+    fleet.run_until(3000);
+    fleet.restart(0);
+    fleet.set_sharing(0, true);
+    call(&mut fleet, 4000, for_tenant(1));
+    call(&mut fleet, 4000, for_tenant(2));
+    fleet.finish(6000);
+    assert_eq!((fleet.sent(), fleet.refused("rate")), (2, 1));
 }
 
 #[test]
@@ -195,8 +255,7 @@ fn a_jobs_budget_lasts_until_it_has_been_idle_for_a_day() {
 
 #[test]
 fn labels_are_forgotten_and_what_they_spent_is_not() {
-    let slow = RateLimit { limit: Frequency { count: 1, per: secs(3600) }, burst: 1 };
-    let slow = each(Tenant, |limits| limits.rates = vec![slow]);
+    let slow = slowly();
     for (policy, terms) in
         [(&daily(Tenant, 1), SQLITE), (&daily(Tenant, 1), REDIS), (&slow, SQLITE), (&slow, REDIS)]
     {

@@ -125,6 +125,27 @@ def test_a_compressed_error_is_decoded_only_if_it_quotes_the_key(serve, api):
     assert (second.body, second.headers["Content-Encoding"]) == (other, "gzip")
 
 
+def test_compressed_bytes_are_never_changed(serve, api):
+    stored = gzip.compress(f"{KEY} is revoked".encode(), compresslevel=0)
+    encoded = {"Content-Encoding": "gzip"}
+    api.handler = in_turn(
+        reply(401, stored, encoded),
+        reply(200, stored, encoded),
+        reply(200, KEY.encode(), {"Content-Encoding": "utf-8"}),
+    )
+    guard = serve(headers=HEADERS)
+    bodies = [guard.call(f"/api/{number}").body for number in range(3)]
+    assert bodies == [f"{STARS} is revoked".encode(), stored, STARS.encode()]
+
+
+def test_only_the_secret_parts_of_a_header_are_masked(serve, api):
+    session = "5f4dcc3b5aa7"
+    cookie = f"session={session}; region=us-east-1"
+    guard = serve(headers={"Authorization": basic(KEY, "api_token"), "Cookie": cookie})
+    api.handler = reply(200, f"api_token {KEY} {session} us-east-1".encode())
+    assert guard.call("/api/").body.decode() == f"api_token {STARS} {'*' * 12} us-east-1"
+
+
 def test_a_reload_picks_up_a_new_key_from_its_file(serve, api, tmp_path):
     file = tmp_path / "key"
     file.write_text("old-key-0001\n")

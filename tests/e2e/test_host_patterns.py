@@ -7,7 +7,7 @@ import ssl
 import httpx
 import pytest
 
-from harness.handlers import by_path, reply
+from harness.handlers import by_path, in_turn, raw, reply
 from harness.waiting import wait_for
 from proxy_support import (
     Tinyproxy,
@@ -162,9 +162,36 @@ def test_only_a_redirect_to_the_same_host_points_at_the_guard(serve_hooks, start
         (f"{mock.url}/b", f"{guard.url}{start}/b"),
         ("https://127.0.0.1/b", f"{guard.url}/@batch/hooks/https://127.0.0.1/b"),
         ("https://other.example/b", "https://other.example/b"),
+        ("/../../../../api/b", f"{guard.url}{start}/api/b"),
+        (f"{mock.url}/%2e%2e/%2e%2e/b", f"{guard.url}{start}/b"),
+        ("https://127.0.0.1/../../b", f"{guard.url}/@batch/hooks/https://127.0.0.1/b"),
     ]:
         mock.handler = reply(302, headers={"Location": location})
         assert guard.call(f"{start}/a").headers["Location"] == expected
+
+
+def test_a_redirect_cannot_lead_to_another_upstream(serve_hooks, start_api):
+    mock, keyed = start_api(tls=None), start_api(tls=None)
+    guard = serve_hooks(others={"pay": keyed.url, "plain": mock.url}, **LOOPBACK)
+    for start, location in [
+        (f"/hooks/{mock.url}/a", b"/../../../../pay/refund"),
+        ("/plain/a", b"/../pay/refund"),
+        ("/plain/a", b"/pay/refund?\xff"),
+        ("/plain", b"pay/refund"),
+    ]:
+        redirect = b"HTTP/1.1 307 \r\nLocation: %s\r\nContent-Length: 0\r\n\r\n" % location
+        mock.handler = in_turn(raw(redirect), reply(200))
+        assert httpx.post(guard.url + start, follow_redirects=True).status_code == 200
+        assert mock.ledger[-1].target.startswith("/pay/refund")
+    assert not keyed.ledger
+
+
+def test_a_barred_address_is_logged_with_its_caller(serve_hooks, api):
+    guard = serve_hooks()
+    assert guard.call(f"/@sender/hooks/{api.url}/a").status == 403
+    assert connect(guard, address_of(api.url)).status == 403
+    guard.wait_for_log("denied a call from sender: ")
+    guard.wait_for_log("denied a call from 127.0.0.1")
 
 
 def test_a_named_pattern_is_intercepted_and_a_lone_star_is_not(

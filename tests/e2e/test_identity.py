@@ -211,3 +211,17 @@ def test_a_callers_upstreams_hold_on_every_way_in(start_guard, start_api):
         assert "callers.batch.upstreams" in answer.json()["error"]["message"]
     assert plain.ledger == unknown.ledger == []
     assert guard.call(unknown.url).status == 200
+
+
+def test_a_denied_caller_is_logged_once_for_each_reason(serve):
+    guard = serve({"callers": {**CALLERS, "batch": {"token": BATCH, "upstreams": []}}})
+    as_checkout = {"Herdguard-Caller": "checkout", "User-Agent": "cron/1"}
+    for headers in [token(BATCH), {**token(BATCH), **as_checkout}, as_checkout] * 3:
+        assert guard.call("/api/", headers=headers).status == 403
+    guard.stop()
+    lines = [line for line in guard.log.splitlines() if "denied a call from" in line]
+    assert len(lines) == 3
+    assert "from batch: herdguard does not let this caller reach api" in lines[0]
+    assert "from batch: herdguard knows this caller by its token" in lines[1]
+    assert "from 127.0.0.1 (cron/1): " in lines[2]
+    assert BATCH not in guard.log

@@ -128,3 +128,10 @@ def test_an_older_guard_is_not_paused_as_a_whole(start_guard, settings, start_ap
     result = execute([binary(), "pause", "api", "--caller", "batch", "--admin", old.url])
     assert (result.returncode, "too old" in result.stderr) == (2, True)
     assert [each.target for each in old.ledger] == ["/api/pause", "/api/status"]
+
+
+def test_default_is_not_a_caller_to_pause(start_guard, settings):
+    guard = start_guard(settings("a"))
+    result = guard.command("pause", "--caller", "default")
+    assert (result.returncode, pauses(guard)) == (2, [])
+    assert "`default` is not a caller" in result.stderr

@@ -66,7 +66,7 @@ def test_each_section_of_the_schema_has_exactly_the_keys_that_the_reader_lists(s
     compared = 0
     for keys, config in sections(schema, schema):
         # The reader allows `usage` only in an upstream's own quota.
-        if re.search(r'"(defaults|routes)".*"usage"', json.dumps(config)):
+        if re.search(r'"(defaults|routes|each)".*"usage"', json.dumps(config)):
             continue
         file.write_text(json.dumps({"upstreams": {"api": URL}, **config}))
         said = run(binary(), "check", file).stderr

@@ -79,6 +79,25 @@ def test_env_gives_a_callers_token_and_never_the_admin_token(start_guard, upstre
     assert "no colon" in herdguard(tmp_path, *env, "--caller", "a:b").stderr
 
 
+def test_env_withholds_the_admin_token_from_a_guard_that_has_none(start_guard, upstreams, tmp_path):
+    guard = start_guard({"upstreams": upstreams})
+    env = ("env", "--json", "--admin", port_of(guard))
+    assert "operator" not in herdguard(tmp_path, *env, HERDGUARD_ADMIN_TOKEN="operator").stdout
+    both = herdguard(tmp_path, *env, HERDGUARD_ADMIN_TOKEN="operator", HERDGUARD_TOKEN="app")
+    assert json.loads(both.stdout)["HTTPS_PROXY"] == guard.url.replace("//", "//herdguard:app@")
+
+
+def test_under_run_the_shared_token_is_valid_and_optional(upstreams, tmp_path):
+    config = {"upstreams": upstreams, "auth": AUTH, "callers": CALLERS}
+    (tmp_path / "herdguard.yaml").write_text(json.dumps(config))
+    program = (
+        "import sys, requests; print([requests.get(sys.argv[1], headers={'Herdguard-Token': it})"
+        ".status_code for it in ('shared-1', None, 'wrong')])"
+    )
+    result = herdguard(tmp_path, "run", "--", sys.executable, "-c", program, upstreams["api"])
+    assert result.stdout == "[200, 200, 401]\n", result.stderr
+
+
 @pytest.mark.parametrize("caller", ["batch", "cron"])
 def test_run_names_its_caller_and_withholds_the_admin_token(upstreams, tmp_path, caller):
     issue(tmp_path, "guard.example")

@@ -106,8 +106,21 @@ def test_a_loop_names_its_light_caller_as_text_everywhere(serve, api, start_api)
     wait_for_text(slack, line.replace("<", "&lt;").replace(">", "&gt;"))
     message = wait_for_text(bot, line)
     start = message["text"].index(line)
-    assert message["entities"] == [{"type": "code", "offset": start, "length": len(line)}]
+    assert message["entities"][-1] == {"type": "code", "offset": start, "length": len(line)}
     guard.wait_for_log(f"alert runaway-loop .* Caller: {name}, job 7")
+
+
+def test_a_tenant_in_a_summary_is_no_link_or_command(serve, start_api):
+    bot = start_api(tls=None)
+    top = {"alerts": {**QUICK, "telegram": telegram(bot)}}
+    guard = serve(top, each={"tenant": {"quota": "1/day"}})
+    for _ in range(3):
+        guard.call("/api/", headers=labels(tenant="/start https://shop.example"))
+    message = wait_for_text(bot, "/start https\N{FULLWIDTH COLON}//shop.example")
+    plain = list(message["text"])
+    for entity in reversed(message["entities"]):
+        del plain[entity["offset"] : entity["offset"] + entity["length"]]
+    assert "/start" not in "".join(plain)
 
 
 def test_an_outage_names_the_unnamed_caller_with_most_failures(serve, api):

@@ -327,6 +327,12 @@ fn a_note_says_what_is_allowed_and_leaves_the_exit_code_alone() {
         ("auth: {token: t}", "https://a", "shared-token", "reset a quota"),
         (low, "https://a", "optional-token", "`batch` can leave out its token"),
         ("", "{url: https://a, headers: {X-Key: k}}", "open-key", "anyone who reaches"),
+        (
+            "auth: {token: t, admin_token: a}",
+            "{hosts: '*'}, b: {url: https://b, headers: {X-Key: k}}",
+            "key-beside-pattern",
+            "`default` may reach both `a` and `b`",
+        ),
         ("", "{hosts: '*', rate: 5/s}", "shared-by-hosts", "share its `rate`"),
     ] {
         let file = format!("{top}\nupstreams: {{a: {upstream}}}");

@@ -67,8 +67,8 @@ pub struct Forwarding {
     pub intercept: bool,
     pub unknown_hosts: UnknownHosts,
     pub proxy: Option<OutboundProxy>,
-    /// The guard serves one program, which is let through even if it looks like a browser. No key
-    /// sets this.
+    /// The guard serves one program, which is let through without `auth.token`, and even if it
+    /// looks like a browser. No key sets this.
     pub is_private: bool,
 }
 

@@ -285,8 +285,19 @@ impl<'a> Reader<'a> {
 
     /// A mapping with the keys of `section`.
     pub fn mapping<'n>(&mut self, node: &'n Node, section: &Section) -> Fields<'n> {
+        self.mapping_within(node, section, section)
+    }
+
+    /// Also takes the keys of `wider`, for the caller to say why they cannot be here. Only those of
+    /// `section` are suggested.
+    pub(crate) fn mapping_within<'n>(
+        &mut self,
+        node: &'n Node,
+        section: &Section,
+        wider: &Section,
+    ) -> Fields<'n> {
         let faults = self.faults;
-        let known = section.key_names();
+        let known = wider.key_names();
         let (entries, unknown): (Vec<_>, Vec<_>) = self
             .entries(node, section.example)
             .into_iter()

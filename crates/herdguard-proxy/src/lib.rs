@@ -20,7 +20,7 @@ pub use inbound::{MAX_CONNECTIONS, Ports, Stage, Worker};
 pub use net::alarm::Alarms;
 pub use net::inherited::Inherited;
 pub use net::listener::{ListenError, Listener, http1};
-pub use net::tls::ListenerTls;
+pub use net::tls::{HANDSHAKE_RECORD, HANDSHAKE_TIME, ListenerTls};
 pub use outbound::no_proxy::without as no_proxy_without;
 pub use outbound::{Clients, Endpoint, UsageSource};
 pub use settings::{

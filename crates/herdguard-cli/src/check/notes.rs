@@ -14,6 +14,8 @@ pub struct Note {
 pub fn of(config: &Config) -> Vec<Note> {
     let mut notes = Vec::from_iter(shared_token(config));
     notes.extend(config.callers.listed.iter().filter_map(|it| optional_token(config, it)));
+    let callers = config.callers.listed.iter().chain([&config.callers.default]);
+    notes.extend(callers.filter_map(|caller| key_beside_pattern(config, caller)));
     for upstream in &config.upstreams {
         notes.extend(open_key(config, upstream));
         notes.extend(shared_by_hosts(upstream));
@@ -44,6 +46,22 @@ fn optional_token(config: &Config, caller: &CallerConfig) -> Option<Note> {
             "`{}` can leave out its token, and then has the wider settings of `default`; set \
              `auth.token`, or `callers.default.upstreams: []`",
             caller.name
+        ),
+    })
+}
+
+/// A client resolves the `..` in a customer's URL before it sends, so the guard never sees it.
+fn key_beside_pattern(config: &Config, caller: &CallerConfig) -> Option<Note> {
+    let reached = || config.upstreams.iter().filter(|it| caller.may_call(&it.name));
+    let pattern = &reached().find(|it| it.hosts.is_some())?.name;
+    let keyed = &reached().find(|it| !it.headers.is_empty())?.name;
+    let name = if caller.name.is_empty() { "default" } else { &caller.name };
+    Some(Note {
+        rule: "key-beside-pattern",
+        message: format!(
+            "the caller `{name}` may reach both `{pattern}` and `{keyed}`, so a customer's URL \
+             could lead it to `{keyed}` with the key in its `headers`; give whatever calls \
+             customers' URLs a token and `upstreams: [{pattern}]`"
         ),
     })
 }

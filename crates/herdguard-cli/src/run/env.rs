@@ -39,12 +39,16 @@ pub fn run(args: Args) -> ExitCode {
 /// The token for a program. It is never one that only the operator should have.
 fn token(args: &Args, client: &Client, proxy: &wire::Proxy) -> Option<Secret> {
     let own = args.caller.as_deref().and_then(|caller| own_token(&args.reach, caller));
-    if !proxy.has_admin_token {
-        return own.or_else(|| client.token().cloned());
-    }
-    let shared = || args.reach.shared_token().inspect_err(output::config_error).ok()?;
-    let token = own.or_else(shared).filter(|token| Some(token) != client.token());
-    if token.is_none() {
+    let shared = || match args.reach.shared_token() {
+        Err(error) if proxy.has_admin_token => {
+            output::config_error(&error);
+            None
+        }
+        found => found.ok()?,
+    };
+    let is_admins = |token: &Secret| proxy.has_admin_token && Some(token) == client.token();
+    let token = own.or_else(shared).filter(|token| !is_admins(token));
+    if token.is_none() && client.token().is_some() {
         output::note(
             "note: programs are not given the admin token; if calls need a token, put it in \
              HERDGUARD_TOKEN and the admin token in HERDGUARD_ADMIN_TOKEN",

@@ -101,14 +101,14 @@ fn withhold_admin_token(command: &mut Command, token: Option<&Secret>) {
 /// The same file may be in use by `serve`, so nothing of it that takes a port is kept.
 fn make_private(config: &mut Config, folder: &Path) -> Result<(), String> {
     config.upstreams.iter_mut().for_each(|upstream| upstream.listen = None);
-    // The admin token stays, or the program could reset a limit that the store keeps.
-    (config.token, config.listen_tls) = (None, None);
+    config.listen_tls = None;
     config.drain = config.drain.min(DRAIN);
     config.data_folder = folder.to_owned();
     if !config.store_is_written && !config.has_quota() && !config.has_rate() {
         config.store = herdguard_config::Location::Folder(folder.join("store"));
         config.alerts.spool = folder.join("alerts");
     }
+    // The admin token is still needed, or the program could reset a limit that the store keeps.
     let forwarding = &mut config.forwarding;
     (forwarding.intercept, forwarding.is_private) = (true, true);
     forwarding.unknown_hosts = UnknownHosts::Tunnel;

@@ -22,7 +22,7 @@ use crate::yaml::Node;
 macro_rules! kinds {
     ($limits:expr) => {
         keys! {
-            /// For each caller that `callers` lists. The others share one allowance.
+            /// For each caller that `callers` lists. The others, named or not, share one allowance.
             "caller": Shape::Section($limits);
             /// For each `Herdguard-Tenant`
             "tenant": Shape::Section($limits);
@@ -122,7 +122,8 @@ impl<'n> EachSettings<'n> {
                 continue;
             }
             let faults = reader.faults();
-            let fields = reader.mapping(node, &LIMITS);
+            let section = if self.is_total { &TOTAL_LIMITS } else { &LIMITS };
+            let fields = reader.mapping_within(node, section, &LIMITS);
             let draft = self.entries.entry(kind).or_insert_with(|| Draft::new(kind, node));
             draft.at = node;
             if !(self.is_total && refuse_all_but_spend(reader, &fields)) {

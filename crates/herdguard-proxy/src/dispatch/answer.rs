@@ -16,7 +16,7 @@ use serde_json::json;
 use crate::net::Origin;
 use crate::net::reach::Barred;
 use crate::outbound::is_bad_certificate;
-use crate::settings::Denied;
+use crate::settings::{Access, Denied};
 
 pub struct OwnAnswer<'a> {
     status: StatusCode,
@@ -213,6 +213,13 @@ impl<'a> OwnAnswer<'a> {
     pub(super) fn explain(&self) {
         let Self { status, code, message, .. } = self;
         tracing::debug!("the guard itself answered {} ({code}): {message}", status.as_u16());
+    }
+
+    /// A 407 is left out, as many clients send a proxy's password only after one.
+    pub(super) fn log_if_denied(&self, access: &Access, caller: impl FnOnce() -> Option<String>) {
+        if matches!(self.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+            access.denials.log(caller(), &self.message);
+        }
     }
 
     /// `sent` says that the upstream may have seen one of the attempts.

@@ -100,10 +100,13 @@ impl Visit<'_> {
         }
         let token_headers = self.read_keys(&mut tokens)?;
 
-        let denied = |denied| match self.door {
+        let denied = |denied| {
+            let answer = OwnAnswer::denied(denied);
+            // The name that the request gives may be the very thing that is denied.
+            let own = tokens.holder.and_then(|holder| Some(holder.caller?.name.clone()));
+            answer.log_if_denied(access, || own.or_else(|| peer.describe(claims.user_agent)));
             // The tunnel's own token may be at fault, and only a new tunnel can show another.
-            Door::Tunnel(_) => OwnAnswer::denied(denied).closing(),
-            _ => OwnAnswer::denied(denied),
+            if matches!(self.door, Door::Tunnel(_)) { answer.closing() } else { answer }
         };
         self.check(&tokens, access).map_err(denied)?;
         let listed = access.callers.listed(tokens.holder, claims.caller.value).map_err(denied)?;
@@ -137,7 +140,7 @@ impl Visit<'_> {
     fn read_keys(&self, tokens: &mut Tokens<'_>) -> Result<Vec<HeaderName>, OwnAnswer<'static>> {
         let directory = tokens.directory;
         let added = match self.key_headers {
-            KeyHeaders::Replaced(added) if directory.needs_token() => Some(added),
+            KeyHeaders::Replaced(added) if directory.has_shared_token() => Some(added),
             _ if !directory.has_own_tokens() => return Ok(Vec::new()),
             KeyHeaders::Replaced(added) => Some(added),
             KeyHeaders::PassedOn | KeyHeaders::Unused => None,
@@ -171,7 +174,7 @@ impl Visit<'_> {
     /// A web page cannot know a token, so only a request without one needs the checks for those.
     fn check(&self, tokens: &Tokens<'_>, access: &Access) -> Result<(), Denied> {
         let headers = &self.head.headers;
-        let lacks_token = tokens.holder.is_none() && access.callers.needs_token();
+        let lacks_token = tokens.holder.is_none() && access.needs_token;
         match (self.door, tokens.problem) {
             (Door::Proxy | Door::Tunnel(_), _) if lacks_token => Err(Denied::ProxyToken),
             (_, Some(problem)) => Err(problem),

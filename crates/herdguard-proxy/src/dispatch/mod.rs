@@ -13,6 +13,7 @@ use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use herdguard_runtime::driver::Identity;
 use http::header::{CONNECTION, HOST};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, request};
 use hyper::body::Incoming;
@@ -84,15 +85,22 @@ pub fn handle(
                 }
                 let identity = &sender.identity;
                 let arrival = Arrival { head: &mut head, flags, facts: &facts, identity };
-                forward(&route, caller.pools(), arrival, body).await
+                forward(&route, caller.pools(), arrival, body)
+                    .await
+                    .inspect_err(|answer| log(&settings, identity, answer))
             }
             // Boxed, so that the rarer ways in add nothing to the size of an ordinary call.
             Ok((Destination::Connect, sender)) => {
-                Box::pin(connect::answer(&*caller, &settings, head, sender)).await
+                let identity = Arc::clone(&sender.identity);
+                Box::pin(connect::answer(&*caller, &settings, head, sender))
+                    .await
+                    .inspect_err(|answer| log(&settings, &identity, answer))
             }
             Ok((Destination::Unguarded(origin), sender)) => {
                 let from = (sender.settings, flags);
-                Box::pin(unguarded::pass_on(&settings, from, &origin, head, body)).await
+                Box::pin(unguarded::pass_on(&settings, from, &origin, head, body))
+                    .await
+                    .inspect_err(|answer| log(&settings, &sender.identity, answer))
             }
             Err(answer) => Err(answer),
         };
@@ -112,6 +120,10 @@ pub fn handle(
     }
 }
 
+fn log(settings: &Settings, from: &Identity, answer: &OwnAnswer<'_>) {
+    answer.log_if_denied(&settings.access, || from.sender());
+}
+
 fn opens_tunnel(is_connect: bool, status: StatusCode) -> bool {
     status == StatusCode::SWITCHING_PROTOCOLS || (is_connect && status.is_success())
 }
@@ -126,12 +138,13 @@ fn admit<'a>(
     let (door, found) = destination::find(settings, caller.entry(), head);
     let visit = Visit { head, flags, door, key_headers: destination::key_headers(&found) };
     let sender = visit.identify(claims, &settings.access, caller.peer())?;
-    let destination = found?;
+    let log = |answer: &OwnAnswer<'_>| log(settings, &sender.identity, answer);
+    let destination = found.inspect_err(log)?;
     if let Destination::Upstream(route) = &destination {
         if let Some(chosen) = &route.chosen {
-            sender.check_allowed(chosen.pattern)?;
+            sender.check_allowed(chosen.pattern).inspect_err(log)?;
         }
-        sender.check_allowed(route.target)?;
+        sender.check_allowed(route.target).inspect_err(log)?;
     }
     Ok((destination, sender))
 }

@@ -53,6 +53,12 @@ impl Peer {
         Self { address, is_tls, latest: RefCell::default() }
     }
 
+    /// For a request that has not been given an identity.
+    pub(super) fn describe(&self, user_agent: &[u8]) -> Option<String> {
+        let user_agent = Name::shortened(user_agent);
+        Identity { peer: self.address, user_agent, ..Identity::default() }.sender()
+    }
+
     pub(super) fn identity(
         &self,
         claims: &Claims<'_>,

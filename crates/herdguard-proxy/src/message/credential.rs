@@ -54,7 +54,7 @@ impl<'v> Credential<'v> {
     }
 
     /// The `abc` of `Token token="abc"`.
-    pub fn parameter(&self) -> Option<&'v [u8]> {
+    fn parameter(&self) -> Option<&'v [u8]> {
         let (_, value) = split_once(self.key, b'=')?;
         Some(value.strip_prefix(b"\"").and_then(|it| it.strip_suffix(b"\"")).unwrap_or(value))
     }

@@ -7,14 +7,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::HeaderMap;
 use memchr::memmem::Finder;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::credential::{Credential, names_a_key};
-
-/// Shorter text could turn up in a response by chance.
-const MIN_KEY: usize = 8;
-
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+use super::credential::names_a_key;
+use super::secrets::{MIN_KEY, secrets_in, spellings};
 
 /// The spellings of an upstream's keys, the longest first.
 pub struct Keys(Vec<Finder<'static>>);
@@ -23,23 +18,9 @@ impl Keys {
     /// Only a header that is named as a key counts. A version, a media type or an account's id
     /// belongs in responses.
     pub fn among(headers: &HeaderMap) -> Option<Self> {
-        let mut keys = Vec::new();
-        for (_, value) in headers.iter().filter(|(name, _)| names_a_key(name.as_str())) {
-            let credential = Credential::read(value.as_bytes());
-            keys.push(credential.key.to_vec());
-            keys.extend(credential.parameter().map(Vec::from));
-            // Beside a real password the user is an account's id. Otherwise it is the key.
-            keys.extend(credential.login().map(|login| {
-                if login.password.len() >= MIN_KEY { login.password } else { login.user }
-            }));
-        }
-        let spellings = |key: Vec<u8>| {
-            let in_url = percent_encode(&key, ESCAPED).to_string().into_bytes();
-            let in_json = key.split(|&byte| byte == b'/').collect::<Vec<_>>().join(&b"\\/"[..]);
-            [key, in_url, in_json]
-        };
-        let mut all: Vec<_> =
-            keys.into_iter().filter(|key| key.len() >= MIN_KEY).flat_map(spellings).collect();
+        let named = headers.iter().filter(|(name, _)| names_a_key(name.as_str()));
+        let keys = named.flat_map(|(_, value)| secrets_in(value.as_bytes()));
+        let mut all: Vec<_> = keys.flat_map(|key| spellings(&key)).collect();
         all.sort_by(|a, b| (b.len(), b).cmp(&(a.len(), a)));
         all.dedup();
         (!all.is_empty()).then(|| Self(all.iter().map(|it| Finder::new(it).into_owned()).collect()))

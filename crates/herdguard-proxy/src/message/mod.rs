@@ -11,6 +11,7 @@ mod keep;
 mod loop_mark;
 pub mod mask;
 pub mod rewrite;
+mod secrets;
 pub mod sloppy;
 
 pub use self::added::AddedHeaders;

@@ -1,12 +1,18 @@
 //! Points the upstream's URLs in a response's headers at the guard, so that a redirect, a next page
 //! or an operation's status stays guarded.
 
+use std::borrow::Cow;
+
 use http::header::LOCATION;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::{CONTROLS, percent_decode_str, percent_encode};
 use url::{Position, Url};
 
 use super::cookies::CookieScope;
+
+/// Stands for a URL that cannot be read, and that a lenient client might take for a path.
+const NOWHERE: &str = "about:invalid";
 
 /// How a header names a place at the upstream.
 enum Syntax {
@@ -38,6 +44,21 @@ pub(super) fn applies_to(name: &HeaderName, value: &HeaderValue) -> bool {
     syntax(name, value).is_some()
 }
 
+/// Bytes that are not UTF-8 are escaped, as a client would escape them.
+fn text(value: &HeaderValue) -> Cow<'_, str> {
+    let bytes = value.as_bytes();
+    str::from_utf8(bytes).map_or_else(|_| percent_encode(bytes, CONTROLS).into(), Cow::from)
+}
+
+/// Whether every client finds a host in this URL, and so does not resolve it against the guard's.
+fn names_a_host(url: &str) -> bool {
+    url.split_once("//").is_some_and(|(scheme, rest)| {
+        (scheme.is_empty() || scheme.ends_with(':'))
+            && !scheme.contains(['/', '\\'])
+            && rest.starts_with(|first: char| !"/\\\t ".contains(first))
+    })
+}
+
 #[derive(Clone, Copy)]
 pub struct Rewriter<'a> {
     pub upstream: &'a Url,
@@ -57,14 +78,13 @@ impl Rewriter<'_> {
     pub fn apply(&self, headers: &mut HeaderMap) {
         let mut has_cookies = false;
         for (name, value) in headers.iter_mut() {
-            let text = || str::from_utf8(value.as_bytes()).ok();
             let new = match syntax(name, value) {
-                Some(Syntax::Reference) => text().and_then(|it| self.url(it)),
-                Some(Syntax::Links) => text().and_then(|it| self.links(it)),
-                Some(Syntax::Refresh) => text().and_then(|it| self.refresh(it)),
+                Some(Syntax::Reference) => self.url(&text(value)),
+                Some(Syntax::Links) => self.links(&text(value)),
+                Some(Syntax::Refresh) => self.refresh(&text(value)),
                 Some(Syntax::Absolute) => {
-                    let is_url = |it: &&str| it.contains("://") && !it.contains([' ', '\t']);
-                    text().filter(is_url).and_then(|it| self.url(it))
+                    let is_url = |it: &Cow<str>| names_a_host(it) && !it.contains([' ', '\t']);
+                    Some(text(value)).filter(is_url).and_then(|it| self.url(&it))
                 }
                 Some(Syntax::Cookie) => {
                     has_cookies = true;
@@ -101,8 +121,38 @@ impl Rewriter<'_> {
         Some([&text[..text.len() - rest.len()], &self.url(url)?, &rest[url.len()..]].concat())
     }
 
-    /// Works on the text: a URL parser would respell what a signature may cover.
     fn url(&self, url: &str) -> Option<String> {
+        let (place, query) = url.split_at(url.find(['?', '#']).unwrap_or(url.len()));
+        if !self.may_climb(place) {
+            return self.moved(url);
+        }
+        let mut asked = self.upstream.clone();
+        asked.set_path(self.asked);
+        match asked.join(place) {
+            Ok(other) if !other.scheme().starts_with("http") => None,
+            Ok(other) if names_a_host(place) && other.origin() != asked.origin() => None,
+            Ok(resolved) => {
+                let resolved = format!("{resolved}{query}");
+                self.moved(&resolved).or(Some(resolved))
+            }
+            Err(_) => Some(NOWHERE.into()),
+        }
+    }
+
+    /// Whether some client, left to resolve this, could leave the prefix and reach another upstream.
+    fn may_climb(&self, place: &str) -> bool {
+        // Browsers read `\` as `/`, and drop tabs and outer spaces.
+        let is_sloppy = place.contains(['\\', '\t']) || place.trim() != place;
+        let goes_up = place.split('/').any(|segment| percent_decode_str(segment).eq(*b".."));
+        let first = place.split('/').next().unwrap_or_default();
+        // As in `http:/a` and `///a`, which some clients take for paths.
+        let lacks_its_host = first.contains(':') || place.starts_with("//");
+        let replaces_prefix = self.is_at_prefix && !first.is_empty();
+        is_sloppy || goes_up || (!names_a_host(place) && (lacks_its_host || replaces_prefix))
+    }
+
+    /// Works on the text: a URL parser would respell what a signature may cover.
+    fn moved(&self, url: &str) -> Option<String> {
         let (absolute, rest) = match url.split_once("//") {
             Some((scheme, rest)) if !scheme.contains(['/', '?', '#']) => {
                 let (authority, rest) =
@@ -110,11 +160,6 @@ impl Rewriter<'_> {
                 (true, self.is_upstream(scheme, authority).then_some(rest)?)
             }
             _ if url.starts_with('/') => (false, url),
-            // Resolved by the caller, it could climb out of the prefix and into another upstream.
-            _ if url.contains("..") && url.parse::<Url>().is_err() => {
-                let resolved = self.upstream.join(self.asked).ok()?.join(url).ok()?;
-                return self.url(resolved.as_str()).or(Some(resolved.into()));
-            }
             _ => return None,
         };
         let below_base = rest
@@ -146,21 +191,22 @@ impl Rewriter<'_> {
     }
 
     /// Rewrites each `<url>` that is not inside a quoted parameter.
-    fn links(&self, mut rest: &str) -> Option<String> {
+    fn links(&self, text: &str) -> Option<String> {
+        let mut rest = text;
         let mut out = String::with_capacity(rest.len());
         let (mut quoted, mut escaped) = (false, false);
         while let Some(next) = rest.chars().next() {
             out.push(next);
             rest = &rest[next.len_utf8()..];
             if next == '<' && !quoted {
-                let (url, _) = rest.split_once('>')?;
+                let url = rest.split_once('>').map_or(rest, |(url, _)| url);
                 out.push_str(self.url(url).as_deref().unwrap_or(url));
                 rest = &rest[url.len()..];
             }
             quoted ^= next == '"' && !escaped;
             escaped = quoted && next == '\\' && !escaped;
         }
-        Some(out)
+        (out != text).then_some(out)
     }
 }
 
@@ -207,7 +253,9 @@ mod tests {
             "https://a.example.org/v1",
             "https://a.example@b.example/v1",
             "http://a.example/v1",
-            "next?page=2",
+            "next?page=../2",
+            "https://b.example/a/../b",
+            "app:/a/../b",
         ] {
             assert_eq!(rewritten("https://a.example/v1", "location", url), url);
         }
@@ -219,5 +267,31 @@ mod tests {
             |url| format!(r#"<{url}/1>; title="\"<https://a.example/>", <{url}/a,b>; rel=x"#);
         let rewritten = rewritten("https://a.example", "link", &link("https://a.example"));
         assert_eq!(rewritten, link("http://guard:1/api"));
+    }
+
+    #[test]
+    fn no_spelling_of_a_location_climbs_out_of_the_prefix() {
+        for given in [
+            "/../../../pay",
+            "https://a.example/../../pay",
+            "//a.example/%2e%2E/.%2e/pay",
+            "%2e%2e/%2e%2e/%2e%2e/pay",
+            "..//../../../../pay",
+            "/.\t./pay",
+            r"/..\..\pay",
+            r"\pay",
+            "https:/pay",
+        ] {
+            let moved = rewritten("https://a.example", "location", &format!("{given}?a='/../"));
+            assert_eq!(moved, "http://guard:1/api/pay?a='/../", "{given}");
+        }
+        for (given, expected) in [
+            ("/v1/../pay", "https://a.example/pay"),
+            ("///pay/a", NOWHERE),
+            ("http:/pay/a", "http://pay/a"),
+            ("http:///[/../pay", NOWHERE),
+        ] {
+            assert_eq!(rewritten("https://a.example/v1", "location", given), expected);
+        }
     }
 }

@@ -35,6 +35,8 @@ pub struct UpstreamBody {
 
 struct Masking {
     mask: Mask,
+    /// A change to compressed data would leave the caller unable to decode it.
+    is_compressed: bool,
     /// They wait here while the last of the data goes on.
     trailers: Option<HeaderMap>,
 }
@@ -93,7 +95,9 @@ pub async fn reply_to_encoded_error(
         }
     }
     let whole = body.incoming.is_none().then(|| decode(&head.headers, &start, MAX_ENCODED_ERROR));
-    if let Some(masked) = whole.flatten().and_then(|text| keys.masked(&text)) {
+    // What cannot be decoded may be plain text that is wrongly labelled.
+    let text = whole.map(|decoded| decoded.unwrap_or(start.as_slice().into()));
+    if let Some(masked) = text.and_then(|text| keys.masked(&text)) {
         head.headers.remove(CONTENT_ENCODING);
         if let Some(length) = head.headers.get_mut(CONTENT_LENGTH) {
             *length = masked.len().into();
@@ -101,6 +105,14 @@ pub async fn reply_to_encoded_error(
         start = masked;
     }
     assemble(head, start.into(), body, connection)
+}
+
+/// Some servers name a character set, or `none`, as the encoding of a plain body.
+pub fn is_compressed(headers: &HeaderMap) -> bool {
+    headers.get_all(CONTENT_ENCODING).iter().filter_map(|it| it.to_str().ok()).any(|codings| {
+        let codings = codings.to_ascii_lowercase();
+        ["gzip", "deflate", "br", "zstd"].iter().any(|coding| codings.contains(coding))
+    })
 }
 
 fn split(
@@ -115,7 +127,8 @@ fn split(
         if reason.is_some_and(|reason| keys.masked(reason.as_bytes()).is_some()) {
             head.extensions.remove::<ReasonPhrase>();
         }
-        Box::new(Masking { mask: Mask::new(Arc::clone(keys)), trailers: None })
+        let (mask, is_compressed) = (Mask::new(Arc::clone(keys)), is_compressed(&head.headers));
+        Box::new(Masking { mask, is_compressed, trailers: None })
     });
     let body = UpstreamBody {
         incoming: (!incoming.is_end_stream()).then_some(incoming),
@@ -153,7 +166,7 @@ impl Masking {
             self.trailers.iter_mut().for_each(|trailers| self.mask.keys.mask_headers(trailers));
             Bytes::new()
         });
-        let data = self.mask.pass(data, is_last);
+        let data = if self.is_compressed { data } else { self.mask.pass(data, is_last) };
         if data.is_empty() && is_last {
             return self.trailers.take().map(Frame::trailers);
         }

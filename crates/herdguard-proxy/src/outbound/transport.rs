@@ -10,12 +10,11 @@ use herdguard_runtime::driver::Departs;
 use herdguard_runtime::pipeline::{
     Attempt, AttemptError, Cause, Failure, Reply, Transport, Upload, UploadProgress, grpc,
 };
-use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, Request, StatusCode};
 use hyper::client::conn::TrySendError;
 use tokio::time::{Instant, timeout_at};
 
-use super::body::{Received, UpstreamBody, reply, reply_to_encoded_error};
+use super::body::{Received, UpstreamBody, is_compressed, reply, reply_to_encoded_error};
 use super::sender::Sent;
 use super::{
     Connection, Endpoint, HttpVersion, Outgoing, Pool, RequestHead, Reuse, barred_by, in_exchange,
@@ -103,7 +102,7 @@ impl Transport for PoolTransport<'_> {
         let (keys, upload) = (self.head.added.and_then(|it| it.keys.as_ref()), upload.progress());
         if let Some(keys) = keys
             && response.status().as_u16() >= 400
-            && response.headers().contains_key(CONTENT_ENCODING)
+            && is_compressed(response.headers())
         {
             let reading =
                 reply_to_encoded_error(response, connection, upload, keys, attempt.deadline);

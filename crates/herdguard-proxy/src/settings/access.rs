@@ -9,6 +9,7 @@ use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::callers::{Directory, is_token};
+use super::denials::Denials;
 use crate::message::credential::Credential;
 use crate::message::headers::HeaderFlags;
 
@@ -19,6 +20,9 @@ const TOKEN: HeaderName = HeaderName::from_static("herdguard-token");
 
 pub struct Access {
     pub(crate) callers: Directory,
+    pub(crate) denials: Denials,
+    /// Whether a call with no token is denied.
+    pub(crate) needs_token: bool,
     /// What opens the admin API, and the answer to those who lack it.
     admin: Option<(Secret, Denied)>,
     allowed_hosts: Vec<String>,
@@ -74,11 +78,15 @@ fn text(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> Option<&s
 impl Access {
     pub fn new(config: &Config) -> Self {
         let admin = config.admin_token.clone().map(|token| (token, Denied::AdminToken));
+        let is_private = config.forwarding.is_private;
+        let required = config.token.clone().filter(|_| !is_private);
         Self {
             callers: Directory::new(config.token.as_ref(), &config.callers),
-            admin: admin.or(config.token.clone().map(|token| (token, Denied::Token))),
+            denials: Denials::default(),
+            needs_token: required.is_some(),
+            admin: admin.or(required.map(|token| (token, Denied::Token))),
             allowed_hosts: config.allowed_hosts.clone(),
-            is_private: config.forwarding.is_private,
+            is_private,
         }
     }
 
@@ -196,7 +204,9 @@ mod tests {
     fn access(token: Option<&str>) -> Access {
         Access {
             is_private: false,
+            needs_token: false,
             callers: Directory::default(),
+            denials: Denials::default(),
             admin: token.map(|token| (Secret::new(token), Denied::Token)),
             allowed_hosts: vec!["guard.example.com".into()],
         }

@@ -60,7 +60,7 @@ impl Directory {
         }
     }
 
-    pub fn needs_token(&self) -> bool {
+    pub fn has_shared_token(&self) -> bool {
         self.shared.is_some()
     }
 

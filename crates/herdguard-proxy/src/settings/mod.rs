@@ -3,6 +3,7 @@
 mod access;
 mod authority;
 mod callers;
+mod denials;
 mod patterns;
 mod target;
 

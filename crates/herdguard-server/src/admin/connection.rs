@@ -1,18 +1,12 @@
 //! One connection to the admin address, with TLS if the settings of the moment ask for it.
 
-use std::time::Duration;
-
 use axum::{Extension, Router};
-use herdguard_proxy::{Alarms, ListenerTls};
+use herdguard_proxy::{Alarms, HANDSHAKE_RECORD, HANDSHAKE_TIME, ListenerTls};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-
-/// The first byte of every TLS connection, and of no HTTP request.
-const HANDSHAKE_RECORD: u8 = 0x16;
-const FIRST_BYTE_TIME: Duration = Duration::from_secs(10);
 
 /// Marks a request that came over TLS.
 #[derive(Clone, Copy)]
@@ -34,7 +28,7 @@ impl Routers {
     pub async fn serve(self, socket: TcpStream, tls: Option<ListenerTls>) {
         let Some(tls) = tls else { return serve(socket, self.plain).await };
         let mut first = [0];
-        let Ok(Ok(1)) = timeout(FIRST_BYTE_TIME, socket.peek(&mut first)).await else { return };
+        let Ok(Ok(1)) = timeout(HANDSHAKE_TIME, socket.peek(&mut first)).await else { return };
         if first != [HANDSHAKE_RECORD] {
             serve(socket, self.plain).await;
         } else if let Some(stream) = tls.accept_http1(socket).await {

@@ -35,6 +35,11 @@ async fn set(
     is_paused: bool,
 ) -> Result<Response, Problem> {
     let (target, upstream) = (target_of(request)?, request.upstream.as_deref());
+    if is_paused && request.caller.as_deref() == Some("default") {
+        let problem = "`default` is not a caller, but the settings of those that are unnamed or not \
+                       listed; pause one by its name, or set `callers.default.upstreams: []` and reload";
+        return Err(bad_request(problem.to_owned()));
+    }
     let guards = find_guards(settings, upstream)?;
     let before = guards.iter().find_map(|guard| holding(guard, &target));
     if let PauseTarget::Route(route) = &target {

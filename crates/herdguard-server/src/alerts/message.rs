@@ -13,6 +13,9 @@ use super::wording::counted;
 const MAX_OF_A_RULE: usize = 5;
 const MAX_NAMED: usize = 3;
 
+const TITLE: &str = "[herdguard]";
+const ADVICE: &str = "What to do:";
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
     /// The same in every attempt, so that a receiver can drop a repeat.
@@ -38,12 +41,7 @@ impl Message {
         };
         let parts = [part(Status::Firing, "FIRING"), part(Status::Resolved, "OVER")];
         let parts: Vec<_> = parts.into_iter().flatten().collect();
-        format!("[herdguard] {}", parts.join("; ")).replace(char::is_control, " ")
-    }
-
-    /// The lines of [`Self::text`] that name a caller, without their indent.
-    pub fn caller_lines(&self) -> BTreeSet<String> {
-        self.alerts.iter().filter_map(caller_line).collect()
+        format!("{TITLE} {}", parts.join("; ")).replace(char::is_control, " ")
     }
 
     /// At most `longest` UTF-16 units, which is how Telegram counts.
@@ -75,31 +73,34 @@ fn group(alerts: &[&Report], most: usize) -> String {
         let over = if alert.status == Status::Resolved { "Over: " } else { "" };
         let request = alert.request.as_ref().map(|at| format!(": {at}")).unwrap_or_default();
         lines.push(format!("{over}{} on {}{request}", alert.rule, alert.place()));
-        lines.push(format!("  {} {}", without_mentions(&alert.summary), alert.action));
-        lines.extend(caller_line(alert).map(|line| format!("  {line}")));
+        lines.push(format!("  {} {}", alert.summary, alert.action));
+        lines.extend(alert.caller_line().map(|line| format!("  {line}")));
     }
+    let mut lines: Vec<_> = lines.iter().map(|line| inert(line)).collect();
     if let Some(rest) = alerts.get(most..).filter(|rest| !rest.is_empty()) {
         let upstreams = named(rest.iter().map(|alert| &*alert.upstream).collect());
         lines.push(format!("And {} like it, on {upstreams}.", counted(rest.len() as u64, "alert")));
     }
     let firing = alerts.first().filter(|alert| alert.status == Status::Firing);
-    lines.extend(firing.map(|alert| format!("What to do: {}", alert.advice)));
+    lines.extend(firing.map(|alert| format!("{ADVICE} {}", alert.advice)));
     lines.join("\n")
 }
 
-fn caller_line(alert: &Report) -> Option<String> {
-    alert.caller_line().map(|line| without_mentions(&line))
+/// Whether a line of [`Message::text`] may hold a name, a host or a path that a caller chose.
+pub fn may_quote_a_caller(line: &str) -> bool {
+    !(line.is_empty() || line.starts_with(TITLE) || line.starts_with(ADVICE))
 }
 
-/// Chats take `@name` for a mention even in plain text, so that `@` becomes a full-width one. The
-/// one in an email address is left, as it follows a letter or a digit.
-fn without_mentions(text: &str) -> String {
+/// Even in plain text, chats take `@name` for a mention, and they and mail readers link a URL. So
+/// that `@` and the URL's `:` become full-width ones. The `@` in an email address is left, as it
+/// follows a letter or a digit.
+fn inert(text: &str) -> String {
     let mut safe = String::new();
     for c in text.chars() {
         let is_mention = c == '@' && !safe.ends_with(|last: char| last.is_ascii_alphanumeric());
         safe.push(if is_mention { '＠' } else { c });
     }
-    safe
+    safe.replace("://", "：//")
 }
 
 fn named(names: BTreeSet<&str>) -> String {
@@ -141,5 +142,13 @@ mod tests {
         let report = Report { summary: "🚚".repeat(5000), ..example("a", 0).1 };
         let units = Message::new(vec![report]).text(4096).encode_utf16().count();
         assert!((4095..=4096).contains(&units), "{units}");
+    }
+
+    #[test]
+    fn a_label_or_a_path_cannot_link_or_mention() {
+        let (summary, request) = ("A tenant: https://a.example".into(), Some("GET /@all".into()));
+        let text = Message::new(vec![Report { summary, request, ..example("a", 0).1 }]).text(4096);
+        let quoting: String = text.lines().filter(|line| may_quote_a_caller(line)).collect();
+        assert!(quoting.contains("GET /＠all  A tenant: https：//a.example"), "{text}");
     }
 }

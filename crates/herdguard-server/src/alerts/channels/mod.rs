@@ -89,7 +89,13 @@ impl Transport {
 fn slack(message: &Message) -> Value {
     let text = message.text(MAX_CHAT);
     let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    json!({"text": text, "mrkdwn": false, "unfurl_links": false, "unfurl_media": false})
+    json!({
+        "text": text,
+        "mrkdwn": false,
+        "parse": "none",
+        "unfurl_links": false,
+        "unfurl_media": false,
+    })
 }
 
 /// Slack's errors are single words. Any other reply could be quoting the URL.
@@ -143,5 +149,6 @@ mod tests {
         let report = Report { request: Some("GET /<!channel>?a&b".into()), ..example("a", 0).1 };
         let body = slack(&Message::new(vec![report]));
         assert!(body["text"].as_str().unwrap().contains("GET /&lt;!channel&gt;?a&amp;b"));
+        assert_eq!(body["parse"], "none");
     }
 }

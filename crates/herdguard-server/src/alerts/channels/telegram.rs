@@ -1,6 +1,5 @@
 //! Telegram's `sendMessage`. With no `parse_mode`, nothing in the text is markup.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use herdguard_config::{AlertsConfig, Telegram};
@@ -11,6 +10,7 @@ use tracing::warn;
 
 use super::post::{Poster, Reply};
 use super::{MAX_CHAT, Message, Undelivered};
+use crate::alerts::message::may_quote_a_caller;
 
 pub struct Bot {
     poster: Poster,
@@ -51,7 +51,7 @@ impl Bot {
     ) -> Result<(Reply, Value), Undelivered> {
         let (text, preview) = (message.text(MAX_CHAT), json!({"is_disabled": true}));
         let mut body = json!({"chat_id": self.chat, "text": text, "link_preview_options": preview});
-        let entities = as_code(&text, &message.caller_lines());
+        let entities = as_code(&text);
         if !entities.is_empty() {
             body["entities"] = entities.into();
         }
@@ -66,11 +66,11 @@ impl Bot {
 
 /// Telegram makes links of URLs and `/commands` in plain text, but not within code. It counts in
 /// UTF-16 units.
-fn as_code(text: &str, lines: &BTreeSet<String>) -> Vec<Value> {
+fn as_code(text: &str) -> Vec<Value> {
     let (mut entities, mut start) = (Vec::new(), 0);
     for line in text.split('\n') {
         let (end, unindented) = (start + line.encode_utf16().count(), line.trim_start());
-        if lines.contains(unindented) {
+        if may_quote_a_caller(line) {
             let length = unindented.encode_utf16().count();
             entities.push(json!({"type": "code", "offset": end - length, "length": length}));
         }
@@ -85,8 +85,7 @@ mod tests {
 
     #[test]
     fn a_callers_line_is_marked_as_code_in_utf16_units() {
-        let lines = BTreeSet::from(["Caller: 🚚 /start".to_owned()]);
-        let entities = as_code("🚚\n  Caller: 🚚 /start\nWhat to do", &lines);
-        assert_eq!(entities, [json!({"type": "code", "offset": 5, "length": 17})]);
+        let entities = as_code("[herdguard] 🚚\n\n  Caller: 🚚 /start\nWhat to do: wait");
+        assert_eq!(entities, [json!({"type": "code", "offset": 18, "length": 17})]);
     }
 }

@@ -1,5 +1,6 @@
 """`listen_tls`: the guard's own listeners speak TLS."""
 
+import json
 import socket
 import ssl
 from pathlib import Path
@@ -9,8 +10,10 @@ import httpx
 import pytest
 
 from harness.client import call
+from harness.guard import binary
 from harness.handlers import reply
-from proxy_support import ca_of, execute, reload_with, strict_context
+from proxy_support import CLIENTS, ca_of, execute, reload_with, status_from, strict_context
+from support import succeeds
 
 
 @pytest.fixture
@@ -124,3 +127,31 @@ def test_a_client_that_never_shakes_hands_does_not_hold_up_a_stop(serve, client,
         assert client.get(f"{guard.url}/api/").status_code == 200
         guard.process.terminate()
         assert guard.process.wait(5) == 0
+
+
+def test_check_finds_a_key_that_is_not_the_certificates(authority, files, tmp_path):
+    file = tmp_path / "checked.yaml"
+    file.write_text(json.dumps({"listen_tls": files, "upstreams": {"a": "https://a.example"}}))
+    check = [binary(), "check", file]
+    assert "listen_tls: {cert_file: " in execute(check).stdout
+    (tmp_path / "other").mkdir()
+    other = authority.server_files(tmp_path / "other")
+    Path(files["key_file"]).write_bytes(Path(other["key_file"]).read_bytes())
+    text, report = execute(check), execute([*check, "--json"])
+    assert (text.returncode, report.returncode) == (2, 2)
+    assert "cannot be used with" in text.stderr
+    assert json.loads(report.stdout)["findings"][0]["rule"] == "invalid-value"
+
+
+@pytest.mark.parametrize("client_name", sorted(set(CLIENTS) - {"curl"}))
+@pytest.mark.parametrize("intercept", [True, False])
+def test_env_sends_a_client_through_a_guard_under_a_private_ca(
+    client_name, intercept, serve, api, authority, files
+):
+    guard = serve({"listen_tls": files, "intercept": intercept})
+    env = guard.command("env", "--json", "--bundle", "bundle.pem", "--ca-file", authority.ca_file)
+    variables = json.loads(env.stdout)
+    assert status_from(client_name, api.url, variables) == 200
+    succeeds(guard, "pause", "api")
+    execute([*CLIENTS[client_name], api.url], variables)
+    assert len(api.ledger) == 1

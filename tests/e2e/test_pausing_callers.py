@@ -135,3 +135,9 @@ def test_default_is_not_a_caller_to_pause(start_guard, settings):
     result = guard.command("pause", "--caller", "default")
     assert (result.returncode, pauses(guard)) == (2, [])
     assert "`default` is not a caller" in result.stderr
+
+
+def test_pausing_an_address_says_that_it_stops_no_unnamed_call(start_guard, settings):
+    guard = start_guard(settings("a"))
+    assert "does not pause those" in guard.command("pause", "--caller", "10.0.0.1 (curl/8)").stderr
+    assert guard.command("pause", "--caller", "batch").stderr == ""

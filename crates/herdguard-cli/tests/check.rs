@@ -281,7 +281,6 @@ fn every_example_in_the_reference_is_valid() {
 
 const SERVICE: &str = "\
 auth: {admin_token: admin-hunter2}
-listen_tls: {cert_file: herdguard.yaml, key_file: herdguard.yaml}
 callers:
   batch: {token: \"${TOKEN}\", priority: low, upstreams: [courier]}
   default: {upstreams: []}
@@ -301,7 +300,6 @@ fn a_shared_service_is_shown_without_its_secrets() {
     assert!(!text.stdout.contains("hunter2") && !json.stdout.contains("hunter2"));
     for line in [
         "admin_auth: admin_token",
-        "listen_tls: {cert_file: herdguard.yaml, key_file: herdguard.yaml}",
         "  batch: {has_token: true, priority: low, upstreams: [courier]}",
         "  headers: [authorization]",
         "      unlabelled: refuse",
@@ -334,6 +332,7 @@ fn a_note_says_what_is_allowed_and_leaves_the_exit_code_alone() {
             "`default` may reach both `a` and `b`",
         ),
         ("", "{hosts: '*', rate: 5/s}", "shared-by-hosts", "share its `rate`"),
+        ("", "{url: https://a, each: {caller: {rate: 5/s}}}", "shared-allowance", "lists no one"),
     ] {
         let file = format!("{top}\nupstreams: {{a: {upstream}}}");
         let (text, report) = (check(&file, &[]), check(&file, &["--json"]).json());

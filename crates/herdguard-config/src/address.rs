@@ -64,6 +64,11 @@ pub(super) fn upstream_url(text: &str) -> Result<Url, Invalid> {
     if url.port() == Some(0) {
         return Err(Invalid::new("has port 0, which cannot be called"));
     }
+    if url.domain().is_some_and(|domain| domain.contains('*')) {
+        return Err(Invalid::new("has a pattern in place of a host").help(
+            "for an upstream of many hosts, write `hosts: [\"*.example.com\"]` and no `url`",
+        ));
+    }
     if url.domain().is_some_and(|domain| !domain.chars().all(is_name_char)) {
         return Err(Invalid::new("does not have a valid host name"));
     }

@@ -104,6 +104,13 @@ impl Section {
     /// What to do about a key that this section does not have, and one of `others` may.
     pub(crate) fn advice(&self, key: &str, others: &[&Section]) -> String {
         let names = self.key_names();
+        if self.name == "caller"
+            && ["rate", "quota", "concurrency", "tokens", "spend"].contains(&key)
+        {
+            return format!(
+                "a limit for each caller goes in an upstream's `each: {{caller: {{{key}: …}}}}`"
+            );
+        }
         // Other gateways' word for it.
         let synonym = (key.ends_with("budget") && self.has("spend")).then_some("spend");
         match (synonym.or(nearest(key, names.iter().copied())), where_valid(key, others)) {

@@ -67,6 +67,7 @@ fn a_wrong_caller_is_named() {
         ("callers: {default: {upstreams: [zzz]}}", "`zzz` is not an upstream"),
         ("callers: {a: {priority: hihg}}", "did you mean `high`?"),
         ("callers: {a: {priorty: high}}", "did you mean `priority`?"),
+        ("callers: {a: {rate: 5/s}}", "`each: {caller: {rate: …}}`"),
         ("callers: {'a b': {}}", "is not a valid name"),
         ("callers: {a: {token: 'x y'}}", "cannot be sent in a header"),
         ("callers: {default: {token: x}}", "set `auth.token`"),
@@ -153,6 +154,9 @@ fn headers_are_for_one_upstream_and_never_the_guards_own() {
     let loaded = with("{X-Key: hunter2}").unwrap();
     assert_eq!(loaded.config.upstreams[0].headers["x-key"], "hunter2");
     assert!(!format!("{loaded:?}").contains("hunter2"));
+    assert!(loaded.warnings.is_empty());
+    assert_eq!(with("{X-Key: Bearer $KEY}").unwrap().warnings[0].rule, "bare-variable");
+    assert_mistake(parse_in(&folder, "upstreams: {a: 'https://*.a.example'}"), "write `hosts: [");
     for headers in ["{Host: b}", "{Herdguard-Tenant: b}", "{Content-Length: 1}"] {
         assert_mistake(with(headers), "is for the guard to set");
     }

@@ -25,6 +25,7 @@ pub struct Trust {
     listed: Vec<CertificateDer<'static>>,
     /// The names that a server which is reached by its address may show instead.
     aliases: Vec<ServerName<'static>>,
+    pinned: Option<CertificateDer<'static>>,
 }
 
 impl Trust {
@@ -34,13 +35,19 @@ impl Trust {
         let system = system.map_err(|error| {
             format!("no certificates to trust ({error}); install ca-certificates or set ca_file")
         })?;
-        Ok(Self { system, listed, aliases: Vec::new() })
+        Ok(Self { system, listed, aliases: Vec::new(), pinned: None })
     }
 
     /// For a group of servers that is known by these names, and lists its members by address.
     pub fn with_aliases(self, names: impl IntoIterator<Item = String>) -> Self {
         let names = names.into_iter().filter_map(|name| ServerName::try_from(name).ok());
         Self { aliases: names.filter(|it| matches!(it, ServerName::DnsName(_))).collect(), ..self }
+    }
+
+    /// Accepts this certificate whatever its names and dates. The handshake still proves that the
+    /// server holds its key.
+    pub fn with_pinned(self, pinned: Option<CertificateDer<'static>>) -> Self {
+        Self { pinned, ..self }
     }
 
     /// A client that shows this certificate, if there is one.
@@ -117,7 +124,9 @@ impl ServerCertVerifier for Trust {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let verify = |name: &ServerName<'_>| {
-            if self.listed.iter().any(|listed| listed == own) {
+            if self.pinned.as_ref() == Some(own) {
+                Ok(())
+            } else if self.listed.iter().any(|listed| listed == own) {
                 verify_listed(own, name, now)
             } else {
                 self.system.verify_server_cert(own, issuers, name, ocsp, now).map(drop)

@@ -34,7 +34,7 @@ mod usage;
 pub use admin::{Client, ClientError, ClientTls, wire};
 pub use embedded::Embedded;
 pub use error::ServeError;
-pub use herdguard_proxy::{certificate_path, no_proxy_without};
+pub use herdguard_proxy::{ListenerTls, certificate_path, no_proxy_without};
 pub use herdguard_runtime::driver::Name;
 pub use server::{Start, serve};
 pub use systemd::activated_sockets;

@@ -4,10 +4,11 @@ mod notes;
 mod report;
 mod text;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use herdguard_config::{self as config, Overrides};
+use herdguard_config::{self as config, Loaded, Overrides};
+use herdguard_server::ListenerTls;
 use report::{ErrorReport, Report};
 
 use crate::output::{self, Exit};
@@ -29,15 +30,7 @@ pub fn run(args: Args) -> ExitCode {
     let path = args.file.or(args.config).or_else(config::default_path);
     let path = path.unwrap_or(config::FILE_NAMES[0].into());
     let exit = match config::load(Some(&path), &Overrides::default(), &config::process_env) {
-        Ok(loaded) => {
-            let exit = if loaded.warnings.is_empty() { Exit::Clean } else { Exit::Findings };
-            let report = Report::new(&loaded);
-            if args.json {
-                output::json(exit, &report)
-            } else {
-                output::result(exit, |out| text::write(out, &path, &report, &loaded.warnings))
-            }
-        }
+        Ok(loaded) => print(&path, &loaded, args.json),
         Err(error) if args.json => {
             error.omission().iter().for_each(|omission| output::note(omission));
             output::json(Exit::CouldNotRun, &ErrorReport::new(&error))
@@ -48,4 +41,21 @@ pub fn run(args: Args) -> ExitCode {
         }
     };
     exit.into()
+}
+
+fn print(path: &Path, loaded: &Loaded, is_json: bool) -> Exit {
+    if let Some(Err(problem)) = loaded.config.listen_tls.as_ref().map(ListenerTls::load) {
+        let message = format!("listen_tls: {problem}");
+        return match is_json {
+            true => output::json(Exit::CouldNotRun, &ErrorReport::invalid(message)),
+            false => output::could_not_run(message),
+        };
+    }
+    let exit = if loaded.warnings.is_empty() { Exit::Clean } else { Exit::Findings };
+    let report = Report::new(loaded);
+    if is_json {
+        output::json(exit, &report)
+    } else {
+        output::result(exit, |out| text::write(out, path, &report, &loaded.warnings))
+    }
 }

@@ -16,6 +16,7 @@ pub fn of(config: &Config) -> Vec<Note> {
     notes.extend(config.callers.listed.iter().filter_map(|it| optional_token(config, it)));
     let callers = config.callers.listed.iter().chain([&config.callers.default]);
     notes.extend(callers.filter_map(|caller| key_beside_pattern(config, caller)));
+    notes.extend(shared_allowance(config));
     for upstream in &config.upstreams {
         notes.extend(open_key(config, upstream));
         notes.extend(shared_by_hosts(upstream));
@@ -63,6 +64,17 @@ fn key_beside_pattern(config: &Config, caller: &CallerConfig) -> Option<Note> {
              could lead it to `{keyed}` with the key in its `headers`; give whatever calls \
              customers' URLs a token and `upstreams: [{pattern}]`"
         ),
+    })
+}
+
+fn shared_allowance(config: &Config) -> Option<Note> {
+    let mut each = config.upstreams.iter().flat_map(|it| &it.policy.each).chain(&config.each);
+    let is_shared = config.callers.listed.is_empty() && each.any(|it| it.kind == LabelKind::Caller);
+    is_shared.then(|| Note {
+        rule: "shared-allowance",
+        message: "`callers` lists no one, so all callers share one allowance under `each.caller`; \
+                  list each caller that should have its own"
+            .to_owned(),
     })
 }
 

@@ -50,6 +50,10 @@ impl ErrorReport {
     pub fn new(error: &ConfigError) -> Self {
         Self { findings: error.mistakes().iter().map(Finding::from).collect() }
     }
+
+    pub fn invalid(message: String) -> Self {
+        Self { findings: vec![Finding { rule: "invalid-value", message, file: None, line: None }] }
+    }
 }
 
 #[derive(Serialize)]

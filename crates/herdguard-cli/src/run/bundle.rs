@@ -40,7 +40,7 @@ pub fn write(
         let Ok(bytes) = fs::read(&file) else { continue };
         let text = String::from_utf8_lossy(&bytes);
         // An earlier version of this bundle starts with a CA that may be for other hosts.
-        let found = certificates(&text).skip(usize::from(file == path)).map(str::to_owned);
+        let found = certificates(&text).skip(if file == path { own } else { 0 }).map(str::to_owned);
         all.extend(found.filter(|each| seen.insert(each.clone())));
     }
     if all.len() == own {

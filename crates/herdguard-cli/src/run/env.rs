@@ -81,10 +81,13 @@ fn print(
     let bundle = bundle.and_then(|bundle| path::absolute(bundle).ok());
     let bundle = bundle.ok_or("give --bundle a file to write")?;
     let proxy_url = with_login(url, args.caller.as_deref(), token);
-    let all = variables::all(proxy, &proxy_url, &with_login(url, None, token), &bundle)?;
+    let listeners_ca = args.reach.ca_file().filter(|_| proxy.tls);
+    let java_url = with_login(url, None, token);
+    let all = variables::all(proxy, &proxy_url, &java_url, &bundle, listeners_ca.as_deref())?;
     if proxy.tls {
         output::note(&format!(
-            "note: a program must support an https:// proxy, and trust the certificate of {url}"
+            "note: a program must support an https:// proxy, and trust the certificate of {url}; \
+             --ca-file adds its CA to the bundle"
         ));
     }
     if proxy.certificate.is_none() {

@@ -70,7 +70,7 @@ fn guard(mut config: Config, caller: Option<&str>, words: &[OsString]) -> Result
     let (proxy, url) = (guard.as_proxy(), format!("http://{}", guard.calls));
     let (proxy_url, bundle) =
         (with_login(&url, caller, token.as_ref()), folder.path().join("bundle.pem"));
-    command.args(arguments).envs(variables::all(&proxy, &proxy_url, &url, &bundle)?);
+    command.args(arguments).envs(variables::all(&proxy, &proxy_url, &url, &bundle, None)?);
     command.env("HERDGUARD_ADMIN", format!("{admin_scheme}{}", guard.admin));
 
     let ended = child::supervise(command);

@@ -36,13 +36,14 @@ pub fn inherited_no_proxy() -> String {
     first_set(&NO_PROXY).map(|(_, list)| list).unwrap_or_default()
 }
 
-/// If the guard intercepts, this writes the certificates to trust to `bundle`. Java takes no login
-/// from a property, so it has a URL of its own.
+/// If the guard intercepts, or its listener has a CA of its own, this writes the certificates to trust
+/// to `bundle`. Java takes no login from a property, so it has a URL of its own.
 pub fn all(
     proxy: &wire::Proxy,
     url: &str,
     java_url: &str,
     bundle: &Path,
+    listeners_ca: Option<&Path>,
 ) -> Result<Vec<(&'static str, String)>, String> {
     let mut all = Vec::new();
     let mut set = |names: &[&'static str], value: &str| {
@@ -55,8 +56,10 @@ pub fn all(
     set(&["no_grpc_proxy"], &no_proxy);
     set(&["NODE_USE_ENV_PROXY"], "1");
     let mut certificates = Vec::new();
-    if let Some(certificate) = &proxy.certificate {
+    if proxy.certificate.is_some() || listeners_ca.is_some() {
+        let certificate = proxy.certificate.as_deref().unwrap_or_default();
         let trusted = CA_FILE.iter().filter_map(std::env::var_os).map(Into::into);
+        let trusted = listeners_ca.map(Path::to_path_buf).into_iter().chain(trusted);
         certificates = bundle::write(bundle, certificate, trusted)
             .map_err(|error| unwritten(bundle, &error))?;
         set(&CA_FILE, &bundle.to_string_lossy());

@@ -1,5 +1,6 @@
 //! `herdguard pause` and `resume`.
 
+use std::net::IpAddr;
 use std::process::ExitCode;
 
 use herdguard_server::wire::{Pause, SetPause};
@@ -58,6 +59,12 @@ fn set_part(client: &Client, request: &SetPause, paused: bool) -> Result<String,
     let answer = client.set_pause(request, paused)?;
     warn_if_unstored(answer.store_error);
     let Pause { kind, name, upstream } = &answer.pause;
+    if paused && request.caller.as_deref().is_some_and(starts_with_address) {
+        output::note(
+            "warning: an address is shown for calls that have no caller's name, and this does not \
+             pause those; pause their upstream or route, or give the program a name",
+        );
+    }
     let place = upstream.as_deref().unwrap_or("all upstreams");
     Ok(match (paused, answer.was_paused) {
         (true, _) => {
@@ -67,6 +74,10 @@ fn set_part(client: &Client, request: &SetPause, paused: bool) -> Result<String,
         (false, true) => format!("resumed {kind} {name} on {place}"),
         (false, false) => format!("{kind} {name} was not paused; `herdguard status` lists what is"),
     })
+}
+
+fn starts_with_address(name: &str) -> bool {
+    name.split(' ').next().is_some_and(|word| word.parse::<IpAddr>().is_ok())
 }
 
 fn warn_if_unstored(store_error: Option<String>) {

@@ -48,9 +48,8 @@ impl Reach {
         // Likewise the certificate, which matters only if the guard speaks TLS.
         let own_file =
             self.file().map_or(Ok(None), |it| config::load_listen_tls(&it, &process_env));
-        let ca_file =
-            self.ca_file.clone().or_else(|| variable("HERDGUARD_CA_FILE").map(Into::into));
-        let tls = ClientTls { own_file: own_file.clone().unwrap_or_default(), ca_file };
+        let tls =
+            ClientTls { own_file: own_file.clone().unwrap_or_default(), ca_file: self.ca_file() };
         let client = Client::new(&address, token.clone().unwrap_or_default(), &tls);
         let exit = client.and_then(|client| command(&client)).unwrap_or_else(|error| {
             let unread = match error {
@@ -66,6 +65,10 @@ impl Reach {
 
     pub fn file(&self) -> Option<PathBuf> {
         self.config.clone().or_else(config::default_path)
+    }
+
+    pub fn ca_file(&self) -> Option<PathBuf> {
+        self.ca_file.clone().or_else(|| variable("HERDGUARD_CA_FILE").map(Into::into))
     }
 
     /// The token for callers that have none of their own.

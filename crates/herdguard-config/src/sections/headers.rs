@@ -9,19 +9,27 @@ use crate::units::Invalid;
 use crate::yaml::Node;
 
 pub(super) fn read(reader: &mut Reader, node: &Node) -> HeaderMap {
-    read_except(reader, node, |_| false)
+    read_all(reader, node, false)
 }
 
 /// The headers that the guard adds to an upstream's calls.
 pub(super) fn of_upstream(reader: &mut Reader, node: &Node) -> HeaderMap {
-    read_except(reader, node, |name| name == HOST || name.as_str().starts_with("herdguard-"))
+    read_all(reader, node, true)
 }
 
-fn read_except(
-    reader: &mut Reader,
-    node: &Node,
-    is_reserved: fn(&HeaderName) -> bool,
-) -> HeaderMap {
+/// A word such as `$KEY`, which a shell would expand.
+fn has_bare_variable(text: &str) -> bool {
+    let is_name = |name: &str| {
+        name.starts_with(|c: char| c.is_ascii_uppercase())
+            && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+    };
+    text.split(' ').filter_map(|word| word.strip_prefix('$')).any(is_name)
+}
+
+fn read_all(reader: &mut Reader, node: &Node, is_upstreams: bool) -> HeaderMap {
+    let is_reserved = |name: &HeaderName| {
+        is_upstreams && (name == HOST || name.as_str().starts_with("herdguard-"))
+    };
     let mut map = HeaderMap::new();
     for entry in reader.entries(node, "headers: {Authorization: \"Bearer ${KEY}\"}") {
         // With no space after its colon, a name holds the credential too, so it is never shown.
@@ -44,6 +52,10 @@ fn read_except(
             }
         };
         let Some(value) = reader.value(&entry.value, header_value) else { continue };
+        if is_upstreams && entry.value.written().is_some_and(has_bare_variable) {
+            let message = format!("{name}: `$NAME` is sent as it is; a variable is `${{NAME}}`");
+            reader.warn(&entry.value, "bare-variable", message);
+        }
         if map.try_append(name, value).is_err() {
             reader.report_at(node, Fault::new("too-large", "there are too many headers"));
             break;

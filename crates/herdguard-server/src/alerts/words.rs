@@ -13,7 +13,9 @@ pub const LOCAL_ADVICE: &str = "The API is not at fault: the guard is out of fil
                                 or memory. Its log says which, and what to raise.";
 
 pub fn describe(evidence: &Evidence, upstream: &str) -> Words {
-    let pause = format!("`herdguard pause {upstream}` stops every call.");
+    let pause = format!(
+        "`herdguard pause {upstream}` stops every call, or with `--caller NAME` one caller's."
+    );
     match evidence {
         Evidence::QuotaPace { usage, spent } if usage.quota.currency.is_some() => {
             money_words::pace(usage, *spent)

@@ -18,13 +18,15 @@ pub struct Peer {
     latest: RefCell<Option<Arc<Identity>>>,
 }
 
-fn text(name: &Option<Name>) -> &[u8] {
-    name.as_ref().map_or(b"", |name| name.as_str().as_bytes())
+/// It never compares two empty slices: their pointers dangle, and glibc's `memcmp` for AVX-512
+/// then takes some 200 ns.
+fn holds(name: &Option<Name>, value: &[u8]) -> bool {
+    name.as_ref().map_or(value.is_empty(), |name| name.as_str().as_bytes() == value)
 }
 
 /// An error never quotes the value, which may be anything.
 fn update(name: &mut Option<Name>, value: &[u8], what: &str) -> Result<(), String> {
-    if text(name) != value {
+    if !holds(name, value) {
         let new = (!value.is_empty()).then(|| Name::new(value)).transpose();
         *name = new.map_err(|problem| format!("{what} {problem}"))?;
     }
@@ -83,8 +85,10 @@ impl Peer {
         let mut latest = self.latest.borrow_mut();
         let is_same = |it: &&Arc<Identity>| {
             (it.priority, it.is_listed) == (priority, listed.is_some())
-                && [text(&it.caller), text(&it.tenant), text(&it.job), text(&it.user_agent)]
-                    == [caller, tenant.value, job.value, agent]
+                && holds(&it.caller, caller)
+                && holds(&it.tenant, tenant.value)
+                && holds(&it.job, job.value)
+                && holds(&it.user_agent, agent)
         };
         if let Some(same) = latest.as_ref().filter(is_same) {
             return Ok(Arc::clone(same));
@@ -95,7 +99,7 @@ impl Peer {
         update(&mut identity.caller, caller, CALLER)?;
         update(&mut identity.tenant, tenant.value, "Herdguard-Tenant")?;
         update(&mut identity.job, job.value, "Herdguard-Job")?;
-        if text(&identity.user_agent) != agent {
+        if !holds(&identity.user_agent, agent) {
             identity.user_agent = Name::shortened(agent);
         }
         identity.peer = self.address.filter(|_| caller.is_empty());

@@ -27,10 +27,11 @@ STEPS_A_SECOND = 10
 LIMIT = 100_000
 SPEND = 2000
 DAYS_GONE = 20
-LARGEST_FILE = 250_000
+LARGEST_FILE = 300_000
 
 # Calls a second.
 RATES = {"courier": 20, "geocoder": 6, "payments": 3}
+CALLERS = {"courier": "tracking", "geocoder": "checkout", "payments": "checkout"}
 MODELS = ["gpt-4o", "gpt-4o", "claude-haiku-4-5"]
 
 
@@ -49,7 +50,7 @@ def play(guard: Guard, courier: MockApi, done: threading.Event) -> None:
             if down:
                 rates["courier"] += round(35 * math.sin(math.pi * (now - OUTAGE[0]) / len(OUTAGE)))
             targets = [
-                f"/{name}/orders/{next(numbers)}"
+                f"/@{CALLERS[name]}/{name}/orders/{next(numbers)}"
                 for name, rate in rates.items()
                 for _ in range(
                     round(
@@ -58,13 +59,14 @@ def play(guard: Guard, courier: MockApi, done: threading.Event) -> None:
                 )
             ]
             if now >= LOOP_FROM:
-                targets += ["/courier/track/5512?api_key=example"] * chance.randint(3, 5)
+                stuck = "/@order-sync/courier/track/5512?api_key=example"
+                targets += [stuck] * chance.randint(3, 5)
             for target in targets:
                 connection.request(target)
                 connection.answer()
             if step % 5 == 0:
                 prompt, model = f"Summarise order {step}. " * 200, chance.choice(MODELS)
-                post(guard.url, CHAT.request(prompt=prompt, model=model, cap=800), "/llm")
+                post(guard.url, CHAT.request(prompt=prompt, model=model, cap=800), "/@support/llm")
 
 
 @contextlib.contextmanager

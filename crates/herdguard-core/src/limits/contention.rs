@@ -1,6 +1,6 @@
 //! Priority and fair shares across a fleet.
 //!
-//! The store grants a rate's permits and a limit's slots to whichever instance asks first. So an
+//! The store grants permits, slots, tokens and money to whichever instance asks first. So an
 //! instance that is short *claims* the limit for its most deserving caller, in a fact for that priority
 //! which only a better claim replaces.
 //! The other instances ask for nothing on behalf of callers that the claim
@@ -94,7 +94,8 @@ impl Contested<'_> {
         let what = match self.kind {
             QueueKind::Rate => "rate",
             QueueKind::Tokens => "tokens",
-            QueueKind::Concurrency | QueueKind::Reservations => "slots",
+            QueueKind::Concurrency => "slots",
+            QueueKind::Reservations => "reserved",
         };
         format!("{}/{what}/{rest}", self.name)
     }
@@ -216,7 +217,7 @@ impl Contention {
         }));
     }
 
-    /// `is_short` says that calls are still without a permit, a slot or tokens.
+    /// `is_short` says that calls are still without a permit, a slot, tokens or a reservation.
     pub fn on_sync_reply(
         &mut self,
         limit: Contested,

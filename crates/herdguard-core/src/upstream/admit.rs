@@ -86,12 +86,9 @@ impl Transition<'_> {
         }
         if effects.quotas_checked > 0 {
             let needs = self.route.needs(self.call);
-            let (call, now, mut unseen) = (self.call.id, self.now, effects.quotas_checked);
+            let (call, now, mut unseen) = (self.call.place(), self.now, effects.quotas_checked);
             self.change_limiters(|limiter, store| {
-                for lease in limiter.quotas.iter_mut().take(unseen) {
-                    lease.on_checked(call, needs.of(lease.id.unit), now, store);
-                    store.sync_by(lease.next_sync());
-                }
+                limiter.on_quotas_checked((call, &needs), unseen, now, store);
                 unseen = unseen.saturating_sub(limiter.quotas.len());
                 None
             });

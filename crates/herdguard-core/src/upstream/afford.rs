@@ -56,10 +56,10 @@ impl Admission<'_> {
                 self.effects.quotas_checked += 1;
                 let need = needs.of(lease.id.unit);
                 // Small calls must not keep an older, larger one from ever fitting.
-                let mut must_wait = need.is_reserved
-                    && need.most > 0
+                let mut must_wait = need.reserves_some()
                     && !lease.retired
-                    && self.ahead(LimitQueue(level, QueueKind::Reservations)) > 0;
+                    && (self.ahead(LimitQueue(level, QueueKind::Reservations)) > 0
+                        || limiter.yields_reservation(self.call.place(), need));
                 match lease.check(need, self.now, self.store) {
                     Ok(()) => {}
                     Err(Shortfall::Spent { until, stranded }) => {
@@ -85,8 +85,16 @@ impl Admission<'_> {
                 self.blame(level);
                 return self.refuse_briefly(Reason::Reserved(unit));
             }
-            let queue = Queue::Limit(LimitQueue(level, QueueKind::Reservations));
-            return self.wait_in(queue, WaitCause::Reservations(unit), self.call.deadline);
+            let queue = LimitQueue(level, QueueKind::Reservations);
+            // No notice tells that a claim has been withdrawn.
+            if self.limiter(level).is_outranked(QueueKind::Reservations, self.call.place()) {
+                self.ask_store(queue, self.now);
+            }
+            return self.wait_in(
+                Queue::Limit(queue),
+                WaitCause::Reservations(unit),
+                self.call.deadline,
+            );
         }
         let Some((progressed_at, is_blocked)) = last_short else { return Ok(()) };
 

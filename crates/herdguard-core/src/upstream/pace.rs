@@ -47,7 +47,7 @@ impl Admission<'_> {
     }
 
     /// Asks for a routine sync at `at`, or a little later if another instance's caller comes first.
-    fn ask_store(&mut self, LimitQueue(level, kind): LimitQueue, mut at: Time) {
+    pub(super) fn ask_store(&mut self, LimitQueue(level, kind): LimitQueue, mut at: Time) {
         if self.limiter(level).is_outranked(kind, self.call.place()) {
             at = at.max(self.store.requested_at + YIELD_RECHECK);
         }

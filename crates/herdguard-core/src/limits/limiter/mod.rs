@@ -14,17 +14,14 @@ use crate::policy::{LabelKind, RouteId, Unit};
 use crate::sync::StoreConnection;
 use crate::time::Time;
 
-/// What the instances of a fleet compete for.
-const CONTESTED: [QueueKind; 3] = [QueueKind::Concurrency, QueueKind::Rate, QueueKind::Tokens];
-
 #[derive(Debug, Default)]
 pub(crate) struct Limiter {
     /// The route's name, or empty for the upstream's own limits. The store's keys begin with it.
     name: String,
     /// Set if it is one label's.
     kind: Option<LabelKind>,
-    /// In the order of `CONTESTED`.
-    contentions: [Contention; 3],
+    /// In the order of [`QueueKind::ALL`].
+    contentions: [Contention; 4],
     pub concurrency: Concurrency,
     rates: Vec<Rate>,
     pub rate_queue: WaitQueue,
@@ -134,16 +131,20 @@ impl Limiter {
 
     /// Whether a caller on another instance is to be served before this call.
     pub fn is_outranked(&self, kind: QueueKind, call: Place) -> bool {
-        self.contention(kind).is_some_and(|it| it.is_outranked(call.priority, call.caller))
+        self.contentions[kind as usize].is_outranked(call.priority, call.caller)
     }
 
-    fn contention(&self, kind: QueueKind) -> Option<&Contention> {
-        self.contentions.get(CONTESTED.iter().position(|&it| it == kind)?)
+    /// Whether the call must leave what has been settled to a caller on another instance. Only an
+    /// instance with waiting calls keeps reading the claims.
+    pub fn yields_reservation(&self, call: Place, need: Need) -> bool {
+        need.reserves_some()
+            && self.reservation_queue.len() > 0
+            && self.is_outranked(QueueKind::Reservations, call)
     }
 
     /// How many of a queue's calls this instance should ask the store for.
     fn deserving(&self, kind: QueueKind) -> usize {
-        self.contention(kind).map_or(0, |it| it.deserving(self.queue(kind).lines()))
+        self.contentions[kind as usize].deserving(self.queue(kind).lines())
     }
 
     /// The calls in a queue, if what they wait for comes from the store.
@@ -159,6 +160,23 @@ impl Limiter {
         }
     }
 
+    /// The call has been checked against the first `count` quotas, which ask for what it lacks.
+    pub fn on_quotas_checked(
+        &mut self,
+        (call, needs): (Place, &Needs),
+        count: usize,
+        now: Time,
+        store: &mut StoreConnection,
+    ) {
+        for at in 0..count.min(self.quotas.len()) {
+            let need = needs.of(self.quotas[at].id.unit);
+            if !self.yields_reservation(call, need) {
+                self.quotas[at].on_checked(call.id, need, now, store);
+            }
+            store.sync_by(self.quotas[at].next_sync());
+        }
+    }
+
     /// The call waits in one of its queues, which the rest of a fleet may need to know.
     pub fn on_waiting(
         &mut self,
@@ -167,12 +185,10 @@ impl Limiter {
         now: Time,
         store: &mut StoreConnection,
     ) {
-        if store.is_shared
-            && !self.contesting(kind).is_empty()
-            && let Some(index) = CONTESTED.iter().position(|&it| it == kind)
-        {
-            self.contentions[index].on_waiting(call.priority, call.caller, now);
-            store.sync_at_pace(self.contentions[index].next_sync(true, now));
+        if store.is_shared && !self.contesting(kind).is_empty() {
+            let contention = &mut self.contentions[kind as usize];
+            contention.on_waiting(call.priority, call.caller, now);
+            store.sync_at_pace(contention.next_sync(true, now));
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{CONTESTED, Limiter};
+use super::Limiter;
 use crate::call::QueueKind;
 use crate::limits::concurrency::Upcoming;
 use crate::limits::contention::Contested;
@@ -30,7 +30,12 @@ impl Limiter {
         store: &mut StoreConnection,
     ) -> Vec<Post> {
         let mut posts = Vec::new();
+        let stands_back =
+            self.reservation_queue.len() > 0 && self.deserving(QueueKind::Reservations) == 0;
         for lease in &mut self.quotas {
+            if stands_back {
+                lease.stand_back(now);
+            }
             posts.extend(lease.add_to_request(request, now, store));
         }
         for rate in &mut self.token_rates {
@@ -77,7 +82,7 @@ impl Limiter {
         let slowest = self.rates.iter().map(|rate| rate.limit.interval()).max().unwrap_or_default();
         let half_life = USE_HALF_LIFE.max(slowest.saturating_mul(USE_HALF_LIFE_ATTEMPTS));
         let mut contentions = std::mem::take(&mut self.contentions);
-        for (contention, kind) in contentions.iter_mut().zip(CONTESTED) {
+        for (contention, kind) in contentions.iter_mut().zip(QueueKind::ALL) {
             let limit = Contested { name: &self.name, kind };
             contention.add_to_request(request, (limit, self.contesting(kind)), half_life, store);
         }
@@ -99,7 +104,7 @@ impl Limiter {
         for rate in &mut self.token_rates {
             rate.on_sync_reply(exchange, now, store);
         }
-        for (index, kind) in CONTESTED.into_iter().enumerate() {
+        for (index, kind) in QueueKind::ALL.into_iter().enumerate() {
             let (limit, is_short) =
                 (Contested { name: &self.name, kind }, self.is_short(kind, exchange, now));
             self.contentions[index].on_sync_reply(limit, exchange, is_short, now);
@@ -118,7 +123,8 @@ impl Limiter {
         let was_denied = match kind {
             QueueKind::Rate => self.rate_queue.len().checked_sub(1).is_some_and(lacks_permit),
             QueueKind::Tokens => self.token_rates.iter().any(|rate| rate.was_denied(exchange)),
-            QueueKind::Concurrency | QueueKind::Reservations => self.concurrency.was_denied(),
+            QueueKind::Concurrency => self.concurrency.was_denied(),
+            QueueKind::Reservations => self.reservation_queue.len() > 0,
         };
         was_denied || self.deserving(kind) < self.queue(kind).len()
     }
@@ -128,7 +134,7 @@ impl Limiter {
         let prefetch_at = self.prefetch_at.take().unwrap_or(Time::NEVER);
         store.sync_at_pace(self.concurrency.next_sync(now).min(prefetch_at));
         if store.is_shared {
-            for (contention, kind) in self.contentions.iter().zip(CONTESTED) {
+            for (contention, kind) in self.contentions.iter().zip(QueueKind::ALL) {
                 store.sync_at_pace(contention.next_sync(!self.contesting(kind).is_empty(), now));
             }
         }

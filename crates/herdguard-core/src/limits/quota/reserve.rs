@@ -25,6 +25,10 @@ impl Need {
     pub fn exactly(cost: u64) -> Self {
         Self { most: cost, least: cost, is_reserved: false }
     }
+
+    pub fn reserves_some(self) -> bool {
+        self.is_reserved && self.most > 0
+    }
 }
 
 /// What this instance's unsettled attempts have reserved.
@@ -93,6 +97,14 @@ impl QuotaLease {
     /// For a while, the lease holds only what calls are waiting for.
     pub(super) fn spare_nothing(&mut self, now: Time) {
         self.lean_until = now + IDLE_SYNC_INTERVAL + Duration::from_millis(500);
+    }
+
+    /// Another instance's caller comes first, so the next sync gives back all that is not reserved.
+    pub fn stand_back(&mut self, now: Time) {
+        if self.reserves && self.held > 0 {
+            self.spare_nothing(now);
+            (self.held, self.review_at) = (0, now);
+        }
     }
 
     pub fn has_reserved_for(&self, call: CallId) -> bool {

@@ -63,6 +63,78 @@ fn a_crowd_spends_nearly_all_of_the_limit_and_no_more() {
     }
 }
 
+/// Five calls' reservations fit at once, and they cost next to nothing. The batch wants thirty.
+fn batch_and_checkout([batch, checkout]: [(&str, Priority); 2], batch_on: &[usize]) -> Fleet {
+    let mut fleet = Fleet::new(&capped(1_000_000), 4, 1);
+    let call = |n, (name, priority): (&str, Priority)| {
+        let call = costing(n, [180_000, 1, 1]);
+        if name.is_empty() { call } else { call.by(name, priority) }
+    };
+    for n in 0..1500 {
+        let node = batch_on[n as usize % batch_on.len()];
+        fleet.nodes[node].world.call(at(1000 + n * 10 / 3), call(n, batch));
+    }
+    for n in 0..10 {
+        fleet.nodes[0].world.call(at(2000 + n * 400), call(10_000 + n, checkout));
+    }
+    fleet
+}
+
+#[test]
+fn checkout_gets_reserved_money_whichever_guards_the_batch_floods() {
+    use Priority::{High, Low, Normal};
+    for batch_on in [&[1][..], &[1, 2, 3]] {
+        for callers in [
+            [("batch", Low), ("checkout", High)],
+            [("batch", Normal), ("checkout", Normal)],
+            [("", Normal), ("checkout", Normal)],
+        ] {
+            let mut fleet = batch_and_checkout(callers, batch_on);
+            fleet.finish(120_000);
+            for call in &fleet.nodes[0].world.calls {
+                assert!(call.served() && call.took() <= ms(500), "{callers:?}: {:?}", call.took());
+            }
+            let sent = fleet.sent_in(2000..6000);
+            assert!(sent >= 150, "{callers:?} on {batch_on:?}: {sent}");
+        }
+    }
+}
+
+#[test]
+fn callers_of_every_priority_spend_nearly_all_of_the_limit_and_no_more() {
+    for seed in 0..8 {
+        let mut fleet = Fleet::new(&capped(2000), 6, seed);
+        for n in 0..60 {
+            let priority = Priority::ALL[pick(n, seed, 3) as usize];
+            let caller = costing(n, [200, 20, 5 + n % 15])
+                .by(&format!("caller-{}", n % 5), priority)
+                .with(|it| it.fingerprint = None)
+                .looping(ms(1)..ms(900), at(30_000));
+            fleet.nodes[n as usize % 6].world.call(at(100), caller);
+        }
+        fleet.finish(40_000);
+        assert!((1980..=2000).contains(&paid(&fleet)), "{seed}: {}", paid(&fleet));
+        assert_eq!(fleet.refused("spend"), fleet.failed());
+    }
+}
+
+#[test]
+fn a_dead_guards_claim_on_money_lapses() {
+    let mut fleet =
+        batch_and_checkout([("batch", Priority::Low), ("checkout", Priority::High)], &[1]);
+    for url in 20_000..20_500 {
+        let call = costing(url, [180_000, 1, 1]).by("checkout", Priority::High);
+        fleet.nodes[2].world.call(at(2000), call);
+    }
+    fleet.run_until(5000);
+    assert_eq!(fleet.nodes[1].world.sent_in(3000..5000), 0);
+    // What it has reserved stays charged, so the limit is raised to make room.
+    fleet.reconfigure(&capped(2_000_000));
+    fleet.crash(2);
+    fleet.run_until(8000);
+    assert!(fleet.nodes[1].world.sent_in(6000..8000) >= 50);
+}
+
 #[test]
 fn every_guard_comes_to_show_the_last_call() {
     for seed in 0..12 {

@@ -227,6 +227,12 @@ impl Call {
         self.attempts.used()
     }
 
+    /// Lowers its bound on attempts, though not below those that it has made, or below one.
+    pub fn limit_attempts(&mut self, most: u8) {
+        let Attempts { used, allowed } = &mut self.attempts;
+        *allowed = most.max(*used).max(1).min(*allowed);
+    }
+
     /// The body can no longer be sent again, so the current attempt is the last.
     pub fn forbid_replay(&mut self) {
         self.replayable = false;
@@ -315,7 +321,7 @@ impl Call {
     }
 
     /// Whether it may be sent again after the upstream has, or may have, acted on it.
-    pub(crate) fn is_safe_to_resend(&self, policy: NonIdempotent) -> bool {
+    pub fn is_safe_to_resend(&self, policy: NonIdempotent) -> bool {
         match self.request.idempotency {
             Idempotency::Idempotent => true,
             Idempotency::Keyed => policy != NonIdempotent::Unsent,

@@ -17,13 +17,17 @@
 //! | `limits` | Concurrency, rates, quotas and spend |
 //! | `health` | The breaker, the retry budget, the loop guard and providers' pauses |
 //! | `upstream` | The state machine that runs each call through those policies |
+//! | `fallback` | When a call goes on to another upstream, and what of it may go there |
+//! | `cache` | Which requests are the same, and which answers are shared and kept |
 //! | `detect` | The detectors, which turn events into alerts |
 //!
 //! This crate is an internal part of herdguard, and its API may change in any release.
 
+pub mod cache;
 mod call;
 mod collections;
 pub mod detect;
+pub mod fallback;
 mod health;
 mod http;
 mod jitter;

@@ -40,7 +40,11 @@ def test_the_page_passes_promtool_and_every_metric_is_documented(serve, start_ap
     top = {"alerts": {"webhook": start_api(tls=None).url}}
     each = {"tenant": {"concurrency": 5}}
     guard = serve(top, routes=ROUTES, quota=quota, spend=budget(100), each=each)
-    reload_with(guard, lambda upstreams: upstreams.update(hooks={"hosts": ["*.example"]}))
+    others = {
+        "hooks": {"hosts": ["*.example"]},
+        "cached": {"url": "https://cached.example", "cache": "on", "fallback": "api"},
+    }
+    reload_with(guard, lambda upstreams: upstreams.update(others))
     spend(guard, 10)
     wait_for_used(guard, 10)
     answer = call(guard.admin_url, "/metrics")

@@ -16,6 +16,7 @@ pub mod document;
 mod error;
 mod excerpt;
 mod expand;
+mod fallback;
 mod fault;
 mod hosts;
 mod key;
@@ -45,6 +46,7 @@ use std::path::{Path, PathBuf};
 pub use callers::{CallerConfig, Callers};
 pub use channels::*;
 pub use error::{ConfigError, Mistake, Warning};
+pub use fallback::Fallback;
 pub use hosts::{HostPattern, Hosts};
 pub use location::Location;
 pub use model::*;
@@ -53,7 +55,7 @@ use reader::{Dialect, Reader};
 pub use schema::schema;
 pub use secret::Secret;
 pub use sections::{
-    proxy_url, show_caller, show_each, show_policy, show_price, show_spend, show_usage,
+    proxy_url, show_cache, show_caller, show_each, show_policy, show_price, show_spend, show_usage,
 };
 pub use shown::Shown;
 use source::Source;

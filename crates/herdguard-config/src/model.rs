@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use herdguard_core::cache::CachePolicy;
 use herdguard_core::detect::Thresholds;
 use herdguard_core::policy::{Each, Limits, MAX_UNITS, Per, Quota, UpstreamPolicy};
 use herdguard_core::redact;
@@ -14,7 +15,9 @@ use http::{HeaderMap, HeaderName};
 use url::{Position, Url};
 
 use crate::channels::AlertsConfig;
-use crate::{Callers, Hosts, Location, OutboundProxy, Secret, ServerCertificate, TlsConfig};
+use crate::{
+    Callers, Fallback, Hosts, Location, OutboundProxy, Secret, ServerCertificate, TlsConfig,
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
@@ -138,6 +141,9 @@ pub struct UpstreamConfig {
     /// Let through, though the guard would drop them.
     pub keep_headers: Vec<HeaderName>,
     pub policy: Arc<UpstreamPolicy>,
+    pub cache: Option<CachePolicy>,
+    /// In the order in which they are tried: each that it lists, followed by that one's own.
+    pub fallbacks: Vec<Fallback>,
     pub prices: Prices,
     /// At most one for each of the upstream's own quotas.
     pub usage: Vec<UsageConfig>,

@@ -17,6 +17,7 @@ mod meter;
 mod pointer;
 mod price;
 mod quote;
+mod rename;
 mod request;
 mod response;
 
@@ -27,5 +28,6 @@ pub use self::meter::Meter;
 pub use self::pointer::PointerReader;
 pub use self::price::{ModelPrice, PriceTable, Prices, TableError};
 pub use self::quote::Quote;
+pub use self::rename::rename_model;
 pub use self::request::Cycle;
 pub use self::response::UsageReader;

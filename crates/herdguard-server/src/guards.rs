@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use herdguard_config::{Config, UpstreamConfig};
 use herdguard_core::policy::Limits;
-use herdguard_proxy::{Lent, Loan};
+use herdguard_proxy::Lent;
 use herdguard_runtime::driver::{Guard, StoreHandle, random_seed};
 use herdguard_runtime::store::{self, Options};
 use tokio::task::JoinSet;
@@ -62,7 +62,7 @@ impl Guards {
                 let _on_store_thread = self.store_thread.runtime.enter();
                 let guard = Guard::new(&upstream.name, policy, random_seed()?, observer, store);
                 started.push(Arc::clone(&guard));
-                self.by_name.insert(upstream.name.clone(), Lent { guard, loan: Loan::default() });
+                self.by_name.insert(upstream.name.clone(), Lent::new(guard));
             }
         }
         for guard in &started {
@@ -105,6 +105,7 @@ impl Guards {
                 lent.guard = lent.guard.reconfigure(Arc::clone(&upstream.policy));
             }
             lent.guard = lent.guard.under(totals.first().cloned());
+            lent.configure(config, upstream);
             Some(lent.clone())
         };
         (config.upstreams.iter().filter_map(lend).collect(), totals)
@@ -119,6 +120,13 @@ impl Guards {
     /// Takes the folder's lock back, after a successor has failed to start.
     pub async fn reclaim_store(&self) {
         self.store.reclaim().await;
+    }
+
+    pub fn sweep_caches(&self) {
+        self.by_name
+            .values()
+            .filter_map(|lent| lent.cache.as_ref())
+            .for_each(|cache| cache.sweep());
     }
 
     /// Returns the leases of removed upstreams whose last call has ended.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Router;
 use herdguard_config::Config;
 use herdguard_core::Event;
-use herdguard_runtime::driver::{Context, Journal, Observer};
+use herdguard_runtime::driver::{CachedAnswer, Context, Journal, Observer};
 
 use crate::access_log::AccessLog;
 use crate::alerts::Alerts;
@@ -88,5 +88,9 @@ impl Reporters {
 impl Observer for All {
     fn observe(&self, events: &[Event], context: &Context<'_>) {
         self.0.iter().for_each(|observer| observer.observe(events, context));
+    }
+
+    fn on_cached(&self, answer: &CachedAnswer, context: &Context<'_>) {
+        self.0.iter().for_each(|observer| observer.on_cached(answer, context));
     }
 }

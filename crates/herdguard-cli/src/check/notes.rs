@@ -20,6 +20,9 @@ pub fn of(config: &Config) -> Vec<Note> {
     for upstream in &config.upstreams {
         notes.extend(open_key(config, upstream));
         notes.extend(shared_by_hosts(upstream));
+        notes.extend(few_attempts(upstream));
+        notes.extend(barred_fallback(config, upstream));
+        notes.extend(uncapped_fallback(config, upstream));
     }
     notes
 }
@@ -88,6 +91,55 @@ fn open_key(config: &Config, upstream: &UpstreamConfig) -> Option<Note> {
         message: format!(
             "`{}` can be called with no token, so anyone who reaches the guard's port uses the \
              key in its `headers`; `auth.token` prevents that",
+            upstream.name
+        ),
+    })
+}
+
+fn few_attempts(upstream: &UpstreamConfig) -> Option<Note> {
+    let attempts = usize::from(upstream.policy.calls.retry.attempts);
+    let unreached = &upstream.fallbacks.get(attempts.saturating_sub(1))?.to;
+    Some(Note {
+        rule: "fallback-without-attempt",
+        message: format!(
+            "`{}` shares its `retry.attempts` with its fallbacks, so a call that fails all the way \
+             has none left for `{unreached}`; {} would leave one for each",
+            upstream.name,
+            upstream.fallbacks.len() + 1
+        ),
+    })
+}
+
+fn barred_fallback(config: &Config, upstream: &UpstreamConfig) -> Option<Note> {
+    let callers = config.callers.listed.iter().chain([&config.callers.default]);
+    let (caller, barred) = callers.filter(|it| it.may_call(&upstream.name)).find_map(|caller| {
+        Some((caller, &upstream.fallbacks.iter().find(|it| !caller.may_call(&it.to))?.to))
+    })?;
+    let name = if caller.name.is_empty() { "default" } else { &caller.name };
+    Some(Note {
+        rule: "fallback-not-allowed",
+        message: format!(
+            "the calls of `{name}` to `{}` do not fall back to `{barred}`, which is not in its \
+             `upstreams`",
+            upstream.name
+        ),
+    })
+}
+
+fn uncapped_fallback(config: &Config, upstream: &UpstreamConfig) -> Option<Note> {
+    let has_cap =
+        |it: &UpstreamConfig| it.policy.has_limit(|limits| limits.counted().next().is_some());
+    let is_fallback =
+        |it: &&UpstreamConfig| upstream.fallbacks.iter().any(|each| each.to == it.name);
+    if upstream.fallbacks.is_empty() || !has_cap(upstream) || !config.spend.is_empty() {
+        return None;
+    }
+    let open = &config.upstreams.iter().filter(is_fallback).find(|it| !has_cap(it))?.name;
+    Some(Note {
+        rule: "uncapped-fallback",
+        message: format!(
+            "the limits of `{}` do not count what its fallback `{open}` is sent in an outage; give \
+             `{open}` a `spend` or a `quota` of its own",
             upstream.name
         ),
     })

@@ -6,8 +6,8 @@ use std::net::SocketAddr;
 use herdguard_config::units::format_duration;
 use herdguard_config::{
     Channel, Charge, Config, ConfigError, Loaded, Location, Mistake, Shown, Spelled,
-    UpstreamConfig, Warning, WorstCase, show_caller, show_each, show_policy, show_price,
-    show_spend, show_usage,
+    UpstreamConfig, Warning, WorstCase, show_cache, show_caller, show_each, show_policy,
+    show_price, show_spend, show_usage,
 };
 use herdguard_core::policy::{
     CallPolicy, Priority, Profile, Quota, RoutePolicy, Timeouts, UpstreamPolicy,
@@ -176,6 +176,11 @@ pub struct Upstream {
     pub listen: Option<SocketAddr>,
     pub protocol: &'static str,
     pub keep_headers: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache: Option<Shown>,
+    /// With those of its fallbacks, in the order in which they are tried.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fallback: Vec<Fallback>,
     pub policy: Shown,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lanes: Option<Lanes>,
@@ -189,6 +194,14 @@ pub struct Upstream {
     /// Comments on `policy`, such as how its defaults differ from the same values written out.
     #[serde(skip)]
     pub notes: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+pub struct Fallback {
+    to: String,
+    same_credentials: bool,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    models: BTreeMap<String, String>,
 }
 
 fn notes_on_policy(policy: &UpstreamPolicy) -> Vec<&'static str> {
@@ -222,6 +235,14 @@ impl Upstream {
             listen: upstream.listen,
             protocol: upstream.protocol.spelling(),
             keep_headers: texts(&upstream.keep_headers),
+            cache: upstream.cache.as_ref().map(show_cache),
+            fallback: (upstream.fallbacks.iter().cloned())
+                .map(|it| Fallback {
+                    to: it.to,
+                    same_credentials: it.same_credentials,
+                    models: it.models,
+                })
+                .collect(),
             policy: show_policy(&policy.calls, &policy.limits),
             lanes: Lanes::of(&policy.calls),
             each: show_each(&policy.each),

@@ -82,6 +82,21 @@ pub fn write(
         if let Some(each) = &upstream.each {
             write_key(out, "  ", "each", each)?;
         }
+        if let Some(cache) = &upstream.cache {
+            write_key(out, "  ", "cache", cache)?;
+        }
+        if !upstream.fallback.is_empty() {
+            write_key(
+                out,
+                "  ",
+                "fallback",
+                upstream.fallback.iter().map(FlowMap).collect::<Vec<_>>(),
+            )?;
+            writeln!(
+                out,
+                "  # The worst case leaves out what its fallbacks are sent, which is in theirs."
+            )?;
+        }
         for note in &upstream.notes {
             writeln!(out, "  # {note}")?;
         }

@@ -11,6 +11,7 @@ mod alert_rules;
 mod alerts;
 mod alike;
 mod breaker;
+mod cache;
 mod callers;
 mod caps;
 mod classify;
@@ -18,6 +19,7 @@ mod copy_budget;
 mod declared;
 mod each;
 mod email;
+mod fallback;
 mod forwarding;
 mod headers;
 mod hosts;
@@ -40,6 +42,7 @@ mod tls;
 mod upstreams;
 mod usage;
 
+pub use cache::show_cache;
 pub use callers::show_caller;
 pub use each::show_each;
 pub use forwarding::proxy_url;
@@ -78,6 +81,8 @@ pub(super) const SUGGESTED: &[&Section] = &[
     &alerts::SECTION,
     &callers::SECTION,
     &each::SECTION,
+    &cache::SECTION,
+    &fallback::SECTION,
 ];
 
 /// The order of the schema's definitions. A section that is not listed goes just before its parent.

@@ -32,6 +32,7 @@ fn declared_defaults_are_those_of_the_core() {
     assert_defaults_match(&timeout::KEYS, written);
     assert_defaults_match(&retry::KEYS, RetryPolicy::default());
     assert_defaults_match(&breaker::KEYS, BreakerPolicy::default());
+    assert_defaults_match(&cache::KEYS, herdguard_core::cache::CachePolicy::default());
     assert_defaults_match(&loops::KEYS, LoopPolicy::default());
     assert_defaults_match(&callers::KEYS, crate::CallerConfig::default());
     assert_defaults_match(&quota::PERIOD_KEYS, Quota::new(0, Per::Month));

@@ -10,6 +10,7 @@ use http::HeaderName;
 use url::Url;
 
 use super::alike::Alike;
+use super::cache::{self, Cache};
 use super::copy_budget::CopyBudget;
 use super::declared::{Declared, declare, lacking, read_flags};
 use super::each::{self, EachSettings};
@@ -19,7 +20,7 @@ use super::layer::{Layer, POLICY_KEYS};
 use super::listeners::Listeners;
 use super::spend::Written;
 use super::tls::{self, Tls};
-use super::{alert_rules, caps, prices, routes, usage};
+use super::{alert_rules, caps, fallback, prices, routes, usage};
 use crate::address::upstream_url;
 use crate::fault::Fault;
 use crate::key::{Section, Shape};
@@ -53,6 +54,8 @@ const KEYS: Table<()> = keys! {
     "listen": Shape::Text;
     /// A call takes the first route that matches it
     "routes": Shape::Sections(&routes::SECTION);
+    /// Another upstream that takes its calls in an outage, or a list of them in order
+    "fallback": Shape::Sections(&fallback::SECTION);
     /// Thresholds of its own
     "alerts": Shape::Section(&alert_rules::IN_UPSTREAM);
 };
@@ -78,6 +81,8 @@ const CONNECTION_KEYS: Table<Connection> = keys! {
     "model_prices": Shape::Named(&prices::SECTION);
     /// Limits for each caller, tenant, job, credential or host, or `off`
     "each": Shape::Section(&each::SECTION);
+    /// Joins identical GETs in flight, and with `stale` serves the last good answer in an outage
+    "cache": Shape::Section(&cache::SECTION);
 };
 
 /// What an upstream inherits from `defaults`.
@@ -85,6 +90,7 @@ const CONNECTION_KEYS: Table<Connection> = keys! {
 struct Settings<'n> {
     layer: Layer<'n>,
     each: EachSettings<'n>,
+    cache: Cache<'n>,
     tls: Tls<'n>,
     connection: Connection,
     model_prices: Vec<(String, ModelPrice)>,
@@ -104,6 +110,7 @@ impl<'n> Settings<'n> {
         Self {
             layer: Layer::built_in(totals),
             each: EachSettings::default(),
+            cache: Cache::default(),
             tls: Tls::default(),
             connection,
             model_prices: Vec::new(),
@@ -114,6 +121,9 @@ impl<'n> Settings<'n> {
         self.layer.apply(reader, fields);
         if let Some(node) = fields.section("each") {
             self.each.apply(reader, node);
+        }
+        if let Some(node) = fields.section("cache") {
+            self.cache.apply(reader, node);
         }
         if let Some(node) = fields.section("tls") {
             self.tls.apply(reader, node);
@@ -175,7 +185,8 @@ pub(super) fn read(
     let addresses: Vec<_> = declared.iter().map(&mut listen).collect();
 
     let mut budget = CopyBudget::default();
-    let (mut upstreams, mut urls) = (Vec::new(), Vec::new());
+    let names: Vec<_> = declared.iter().map(|each| each.name.clone()).collect();
+    let (mut upstreams, mut urls, mut fallbacks) = (Vec::new(), Vec::new(), Vec::new());
     let (mut alike, mut claimed) = (Alike::default(), Claimed::default());
     for (Declared { name, url, fields }, listen) in declared.into_iter().zip(addresses) {
         if !budget.covers(reader, defaults.bytes()) {
@@ -183,7 +194,7 @@ pub(super) fn read(
         }
         let mut settings = defaults.clone();
         settings.apply(reader, &fields);
-        let Settings { mut layer, each, tls, connection, model_prices } = settings;
+        let Settings { mut layer, each, cache, tls, connection, model_prices } = settings;
         layer.metering.has_model_prices = fields.section("model_prices").is_some();
         layer.metering.put_under(each.spend(), each.has_tokens());
         let each = each.finish(reader);
@@ -228,6 +239,7 @@ pub(super) fn read(
         caps::Reviewed { name: &name, url_at: node, policy: &policy, prices: &prices }
             .check(reader, &levels);
         urls.push(node);
+        fallbacks.push(fallback::read(reader, &fields));
         let mut tls = tls.finish(reader, &url, fields.section("tls"));
         if let Some(hosts) = &hosts {
             hosts::withhold_certificate(reader, hosts, &mut tls, fields.section("tls"));
@@ -246,11 +258,14 @@ pub(super) fn read(
             protocol: connection.protocol,
             keep_headers: connection.keep_headers,
             policy,
+            cache: cache.finish(reader),
+            fallbacks: Vec::new(),
             prices,
             usage,
             thresholds,
         });
     }
+    fallback::resolve(reader, &mut upstreams, &fallbacks, &names);
     caps::warn_of_twins(reader, &upstreams, &urls);
     upstreams
 }

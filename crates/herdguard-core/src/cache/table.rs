@@ -80,6 +80,10 @@ impl<A, F> Table<A, F> {
         reads.into_iter().flatten().filter_map(|(_, flight)| flight.as_ref())
     }
 
+    pub fn all_flights(&self) -> impl Iterator<Item = &F> {
+        self.reads.values().flatten()
+    }
+
     /// It must be given to [`Table::end_read`].
     pub fn begin_read(&mut self, key: Key, flight: Option<F>) -> ReadId {
         self.last_serial += 1;

@@ -1,6 +1,6 @@
 //! When a call may go on to a fallback.
 
-use crate::call::{Outcome, Reason, Refusal, Request};
+use crate::call::{Labels, Outcome, Reason, Refusal};
 use crate::policy::{LabelKind, Meaning, RetryOn, RouteId, UpstreamPolicy};
 use crate::upstream::Snapshot;
 
@@ -53,17 +53,17 @@ pub fn attempts_for_leg(left: u8, later_fallbacks: usize) -> u8 {
     left.saturating_sub(u8::try_from(later_fallbacks).unwrap_or(u8::MAX)).max(1)
 }
 
-/// Whether a fallback limits every label that the upstream limits this call by. A refused call has
-/// not been counted against the upstream's `each`, so it must not go where it would be outside it.
+/// Whether a fallback limits every label that the upstream limits this call by. The upstream's
+/// `each` does not count what a fallback is sent, so the call would otherwise be outside those limits.
 pub fn limits_same_labels(
     upstream: &UpstreamPolicy,
     fallback: &UpstreamPolicy,
-    request: &Request,
+    labels: &Labels,
 ) -> bool {
     let covers_call = |kind: &LabelKind| match kind {
         LabelKind::Caller => true,
-        LabelKind::Tenant => !request.labels.tenant.is_none(),
-        LabelKind::Job => !request.labels.job.is_none(),
+        LabelKind::Tenant => !labels.tenant.is_none(),
+        LabelKind::Job => !labels.job.is_none(),
         // These stand for the provider's own limits, which the fallback does not share.
         LabelKind::Credential | LabelKind::Host => false,
     };

@@ -227,6 +227,10 @@ impl<'a> OwnAnswer<'a> {
         Self { attempts, sent, ..self }
     }
 
+    pub(super) fn was_sent(&self) -> bool {
+        self.sent
+    }
+
     /// Forbids retries of a fault, which by itself leaves them to the caller.
     pub fn final_if(self, is_final: bool) -> Self {
         Self { is_final: self.is_final || is_final, ..self }

@@ -44,6 +44,49 @@ pub enum Addressed {
     ByHost,
     /// With so many bytes of the path, which end in a scheme and a host.
     AsUrl(usize),
+    /// It is the fallback of one that was named by its host, and whose URL has so many bytes of the path.
+    ByOthersHost(usize),
+}
+
+/// A [`Route`] that borrows nothing, for a task of its own.
+pub struct OwnedRoute {
+    target: String,
+    addressed: Addressed,
+    has_added: bool,
+    /// With the name of its pattern's upstream.
+    chosen: Option<(Site, String)>,
+}
+
+impl Route<'_> {
+    /// The host, if it is not the upstream's own.
+    pub fn other_host(&self) -> Option<String> {
+        self.chosen.as_ref().filter(|_| self.target.has_hosts()).map(|it| it.site.authority())
+    }
+
+    pub fn to_owned(&self) -> OwnedRoute {
+        let name = |target: &Target| target.guard().name().to_owned();
+        OwnedRoute {
+            target: name(self.target),
+            addressed: self.addressed,
+            has_added: self.added.is_some(),
+            chosen: self.chosen.as_ref().map(|it| (it.site.clone(), name(it.pattern))),
+        }
+    }
+}
+
+impl OwnedRoute {
+    /// `settings` are those that it was found in.
+    pub fn within(self, settings: &Settings) -> Option<Route<'_>> {
+        let target = settings.target(&self.target)?;
+        let chosen = match self.chosen {
+            Some((site, name)) => {
+                Some(ChosenHost { site, pattern: settings.target(&name)? }.into())
+            }
+            None => None,
+        };
+        let added = target.added.as_ref().filter(|_| self.has_added);
+        Some(Route { target, addressed: self.addressed, added, chosen })
+    }
 }
 
 type Found<'a> = Result<Destination<'a>, OwnAnswer<'a>>;

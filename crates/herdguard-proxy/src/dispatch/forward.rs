@@ -8,7 +8,7 @@ use herdguard_config::units::parse_duration;
 use herdguard_core::policy::LONG_TIMEOUT;
 use herdguard_core::{Fault, HeaderFacts};
 use herdguard_runtime::driver::Identity;
-use herdguard_runtime::pipeline::{CallError, Cause, Failure, Replay, Request, grpc};
+use herdguard_runtime::pipeline::{CallError, Cause, Failure, Leg, Replay, Request, grpc};
 use http::{HeaderMap, HeaderName, Method, Response, Uri, Version, request};
 use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
@@ -59,6 +59,7 @@ pub async fn forward<'a>(
     pools: &Pools,
     Arrival { head, flags, facts, identity }: Arrival<'_>,
     body: CallerBody,
+    leg: Option<&mut Leg<CallerBody>>,
 ) -> Result<Response<Download>, OwnAnswer<'a>> {
     let Route { target, addressed, added, ref chosen } = *route;
     let name = target.guard().name();
@@ -77,7 +78,7 @@ pub async fn forward<'a>(
 
     let (skipped, uri) = locate(route, &head.uri).map_err(bad_request)?;
     let (prefix, path) = head.uri.path().split_at_checked(skipped).unwrap_or_default();
-    let other_host = chosen.as_ref().filter(|_| target.has_hosts()).map(|it| it.site.authority());
+    let other_host = route.other_host();
     let timeout = caller_timeout(&headers, flags).map_err(bad_request)?;
     let traceparent = if flags.traced { headers.get("traceparent").cloned() } else { None };
     let request = Request {
@@ -88,7 +89,7 @@ pub async fn forward<'a>(
         headers: facts,
         identity: Some(identity),
         route: None,
-        timeout,
+        timeout: leg.as_ref().map_or(timeout, |leg| leg.timeout(timeout)),
         is_grpc: flags.grpc,
         is_upgrade: flags.websocket,
         awaits_continue: body.gate.is_some(),
@@ -104,10 +105,12 @@ pub async fn forward<'a>(
         },
         reuse: if needs_new { Reuse::Never } else { Reuse::Allowed },
         version: endpoint.version_for(head.version, flags),
-        caller_deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+        caller_deadline: timeout.and_then(|timeout| {
+            leg.as_ref().map_or_else(Instant::now, |leg| leg.began).checked_add(timeout)
+        }),
     };
 
-    let result = target.pipeline.call(&request, body, &mut transport).await;
+    let result = target.pipeline.call(&request, body, &mut transport, leg).await;
     let (mut response, received) = result.map_err(|error| own_answer(name, error))?;
 
     // The upstream's version would tell the caller to close its own connection.
@@ -154,11 +157,13 @@ fn site_pool<'a>(
 
 /// How many bytes of the path come before the part that routes match, and what the upstream is
 /// asked for.
-fn locate(route: &Route<'_>, uri: &Uri) -> Result<(usize, Uri), &'static str> {
+pub fn locate(route: &Route<'_>, uri: &Uri) -> Result<(usize, Uri), &'static str> {
     let (target, path) = (route.target, uri.path());
     let after = |start: usize| path.get(start..).unwrap_or_default();
     match (route.addressed, uri.path_and_query()) {
-        (Addressed::ByPrefix(prefix), _) => Ok((prefix, target.uri(after(prefix), uri.query())?)),
+        (Addressed::ByPrefix(prefix) | Addressed::ByOthersHost(prefix), _) => {
+            Ok((prefix, target.uri(after(prefix), uri.query())?))
+        }
         (Addressed::ByHost, Some(whole)) => {
             Ok((target.base_of(path).unwrap_or(0), whole.clone().into()))
         }
@@ -186,7 +191,7 @@ fn rewrite_for_site(rewriter: Rewriter<'_>, site: &Site, headers: &mut HeaderMap
 }
 
 /// The shorter of `Herdguard-Timeout` and `grpc-timeout`.
-fn caller_timeout(
+pub fn caller_timeout(
     headers: &HeaderMap,
     flags: HeaderFlags,
 ) -> Result<Option<Duration>, &'static str> {

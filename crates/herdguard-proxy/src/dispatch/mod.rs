@@ -1,10 +1,14 @@
 //! Taking a request in: where it goes, who it is from, and whether that caller may go there.
 
 mod answer;
+mod cached;
 mod connect;
 mod destination;
+mod fallback;
+mod flight;
 mod forward;
 mod identify;
+mod onward;
 mod peer;
 mod tunnel;
 mod unguarded;
@@ -17,10 +21,12 @@ use herdguard_runtime::driver::Identity;
 use http::header::{CONNECTION, HOST};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, request};
 use hyper::body::Incoming;
+use tokio::time::Instant;
 
 pub use self::answer::OwnAnswer;
 pub use self::connect::Interception;
-use self::destination::{Addressed, Destination};
+use self::destination::{Addressed, Destination, Route};
+use self::fallback::Chain;
 pub use self::forward::FirstOnConnection;
 use self::forward::{Arrival, forward};
 use self::identify::{Pass, Sender, Visit};
@@ -33,7 +39,7 @@ use crate::outbound::{Download, Pools};
 use crate::settings::{Port, Settings};
 
 /// What a request needs of the connection that it came on.
-pub trait Caller {
+pub trait Caller: 'static {
     fn entry(&self) -> &Entry;
     fn peer(&self) -> &Peer;
     fn settings(&self) -> Arc<Settings>;
@@ -85,9 +91,13 @@ pub fn handle(
                 }
                 let identity = &sender.identity;
                 let arrival = Arrival { head: &mut head, flags, facts: &facts, identity };
-                forward(&route, caller.pools(), arrival, body)
-                    .await
-                    .inspect_err(|answer| log(&settings, identity, answer))
+                let result = if route.target.cache.is_none() && route.target.fallbacks.is_none() {
+                    forward(&route, caller.pools(), arrival, body, None).await
+                } else {
+                    Box::pin(with_stand_ins(&caller, &settings, &route, &sender, arrival, body))
+                        .await
+                };
+                result.inspect_err(|answer| log(&settings, identity, answer))
             }
             // Boxed, so that the rarer ways in add nothing to the size of an ordinary call.
             Ok((Destination::Connect, sender)) => {
@@ -117,6 +127,23 @@ pub fn handle(
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response)
+    }
+}
+
+/// The cache stands above the fallbacks, so that a fresh answer from one comes before a stale answer.
+async fn with_stand_ins<'a>(
+    caller: &Rc<impl Caller>,
+    settings: &'a Arc<Settings>,
+    route: &Route<'a>,
+    sender: &Sender<'_>,
+    Arrival { head, flags, facts, identity }: Arrival<'_>,
+    body: CallerBody,
+) -> Result<Response<Download>, OwnAnswer<'a>> {
+    let fallbacks = &fallback::usable(settings, route, sender, head);
+    let chain = Chain { settings, route, flags, facts, identity, fallbacks, began: Instant::now() };
+    match &route.target.cache {
+        Some(cache) => cached::call(caller, cache, &chain, head, body).await,
+        None => chain.call(caller.pools(), head, body, false).await.result,
     }
 }
 

@@ -34,6 +34,11 @@ impl KeptHeaders {
         Self { upstream: Some(upstream.to_owned()), names: names.to_vec(), warned: 0.into() }
     }
 
+    /// For working out what a request comes to, with nothing said in the log.
+    pub fn unreported<'a>(names: impl Iterator<Item = &'a HeaderName>) -> Self {
+        Self { names: names.cloned().collect(), ..Self::default() }
+    }
+
     pub fn contains(&self, name: &str) -> bool {
         self.names.iter().any(|kept| kept.as_str() == name)
     }

@@ -41,7 +41,7 @@ pub struct Endpoint {
     pinned: Vec<SocketAddr>,
     /// For an upstream that has `hosts`, and for each of those hosts.
     pub(crate) fence: Option<Arc<Fence>>,
-    pub(super) host: HeaderValue,
+    pub(crate) host: HeaderValue,
     pub(super) max_age: Duration,
     /// How long a write may stall. Calls time out sooner, so this only closes a connection that
     /// is still writing after its call has ended.

@@ -4,6 +4,7 @@ mod access;
 mod authority;
 mod callers;
 mod denials;
+mod fallbacks;
 mod patterns;
 mod target;
 
@@ -20,6 +21,7 @@ pub use self::access::{Access, Denied};
 use self::authority::Authority;
 pub use self::authority::certificate_path;
 pub use self::callers::{Directory, Holder};
+pub use self::fallbacks::{FallbackCounts, FallbackResult, Fallbacks};
 use self::patterns::Patterns;
 pub use self::target::{Lent, Loan, Target};
 use crate::net::tls::ListenerTls;

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use herdguard_config::UpstreamConfig;
+use herdguard_config::{Config, UpstreamConfig};
 use herdguard_runtime::driver::Guard;
 use herdguard_runtime::pipeline::Pipeline;
 use http::Uri;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::Fallbacks;
+use crate::cache::Cache;
 use crate::message::AddedHeaders;
 use crate::outbound::{Endpoint, UsageSource};
 
@@ -22,13 +24,30 @@ pub struct Target {
     pub(crate) added: Option<AddedHeaders>,
     pub usage: Vec<UsageSource>,
     pub pipeline: Pipeline,
+    pub cache: Option<Arc<Cache>>,
+    pub fallbacks: Option<Arc<Fallbacks>>,
     _loan: Loan,
 }
 
+/// What an upstream keeps from one version of the settings to the next.
 #[derive(Clone)]
 pub struct Lent {
     pub guard: Arc<Guard>,
     pub loan: Loan,
+    pub cache: Option<Arc<Cache>>,
+    fallbacks: Option<Arc<Fallbacks>>,
+}
+
+impl Lent {
+    pub fn new(guard: Arc<Guard>) -> Self {
+        Self { guard, loan: Loan::default(), cache: None, fallbacks: None }
+    }
+
+    /// Puts the upstream's `cache` and `fallback` into force.
+    pub fn configure(&mut self, config: &Config, upstream: &UpstreamConfig) {
+        self.cache = Cache::new(config, upstream, self.cache.as_deref()).map(Arc::new);
+        self.fallbacks = Fallbacks::new(upstream, self.fallbacks.as_deref()).map(Arc::new);
+    }
 }
 
 /// Held by each version of the settings that can still begin a call on the guard.
@@ -46,7 +65,7 @@ impl Target {
         config: &UpstreamConfig,
         endpoint: Endpoint,
         usage: Vec<UsageSource>,
-        Lent { guard, loan }: Lent,
+        Lent { guard, loan, cache, fallbacks }: Lent,
     ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self {
@@ -57,6 +76,8 @@ impl Target {
             added: AddedHeaders::new(&config.headers),
             usage,
             pipeline: Pipeline::new(guard, config),
+            cache,
+            fallbacks,
             _loan: loan,
         }
     }

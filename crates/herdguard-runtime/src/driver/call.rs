@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
+use herdguard_core::policy::NonIdempotent;
 use herdguard_core::{
     Bill, Decision, Ending, Estimate, Outcome, Reason, Refusal, Request, Stage, Step, Subset, Time,
     TimeLimit, Unpriced,
@@ -124,6 +125,19 @@ impl Call {
 
     pub fn attempts(&self) -> u8 {
         self.call.attempts()
+    }
+
+    pub fn limit_attempts(&mut self, most: u8) {
+        self.call.limit_attempts(most);
+    }
+
+    pub fn is_safe_to_resend(&self, policy: NonIdempotent) -> bool {
+        self.call.is_safe_to_resend(policy)
+    }
+
+    /// For all of its attempts and waits.
+    pub fn deadline(&self) -> Instant {
+        self.guard.shared.clock.instant(Time::ZERO + self.call.time_left(Time::ZERO))
     }
 
     /// Waits until an attempt may leave, or until none will.

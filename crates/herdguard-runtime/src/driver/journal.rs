@@ -10,7 +10,7 @@ use herdguard_core::{Event, EventKind, LaneSet, Outcome, WaitCause};
 use parking_lot::Mutex;
 use tracing::{Level, debug, enabled, info, warn};
 
-use super::{Context, Observer};
+use super::{CachedAnswer, Context, Observer};
 
 /// An incident makes thousands of events a second, so each kind gets only a few lines in this time.
 const WINDOW: Duration = Duration::from_secs(10);
@@ -35,6 +35,23 @@ impl Observer for Journal {
                 explain(event, context);
             }
             self.note(event, context);
+        }
+    }
+
+    fn on_cached(&self, answer: &CachedAnswer, context: &Context<'_>) {
+        let upstream = context.upstream;
+        let Some((cause, age)) = answer.stale else {
+            return debug!("{upstream}: {} joined a call in flight", context.request());
+        };
+        if let Some(left_out) = self.take_line(upstream, "stale", 1) {
+            let (request, age) = (context.request(), Duration::from_secs(age.as_secs()));
+            let more =
+                (left_out > 0).then(|| format!(" (and {left_out} more since the last line)"));
+            warn!(
+                "{upstream}: served {request} from the cache, {} old ({cause}){}",
+                format_duration(age),
+                more.unwrap_or_default()
+            );
         }
     }
 }

@@ -29,7 +29,7 @@ pub use self::control::Status;
 pub use self::fleet::StoreHandle;
 pub use self::identity::{BadName, Identity, MAX_NAME, Name};
 pub use self::journal::Journal;
-pub use self::observer::{Context, Observer, Subject};
+pub use self::observer::{CachedAnswer, Context, Observer, Subject};
 use self::sync_task::SyncWaiter;
 pub use self::total::TOTAL;
 use crate::store::StoreError;
@@ -140,6 +140,12 @@ impl Guard {
         departs: Departs,
     ) -> Call {
         Call::begin(Arc::clone(self), request, estimate, subject, departs)
+    }
+
+    pub fn report_cached(&self, answer: &CachedAnswer, subject: &Subject) {
+        let (upstream, subject) = (self.name(), Some(subject));
+        let context = Context { upstream, policy: &self.policy, subject, detail: None };
+        self.shared.observer.on_cached(answer, &context);
     }
 
     pub fn load(&self) -> Load {

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use herdguard_core::detect::Names;
 use herdguard_core::policy::{LabelKind, UpstreamPolicy};
 use herdguard_core::redact::{lane_name, with_operation};
-use herdguard_core::{Event, LaneNames, LaneSet, REPEATS_TO_REPORT, endpoint_label, label};
+use herdguard_core::{
+    Event, LaneNames, LaneSet, REPEATS_TO_REPORT, RouteId, endpoint_label, label,
+};
 use http::uri::PathAndQuery;
 use http::{HeaderValue, Method, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
@@ -23,6 +26,18 @@ const ESCAPED: &AsciiSet =
 pub trait Observer: Send + Sync {
     /// The events of one transition come together, so that one lock can serve them all.
     fn observe(&self, events: &[Event], context: &Context<'_>);
+
+    /// No policy decides these, so they are not events.
+    fn on_cached(&self, _: &CachedAnswer, _: &Context<'_>) {}
+}
+
+/// An answer that a call was given from the cache.
+#[derive(Debug, Clone, Copy)]
+pub struct CachedAnswer {
+    pub route: RouteId,
+    pub status: u16,
+    /// For a kept answer, what it stands in for, and its age. `None` for that of a joined call.
+    pub stale: Option<(&'static str, Duration)>,
 }
 
 /// For a guard that nothing reports on.
@@ -69,6 +84,8 @@ struct Lane {
     /// The tools that its agent keeps calling.
     tools: Option<String>,
     repeats: u32,
+    /// The upstream that the caller chose, if the call is at a fallback.
+    fallback_for: Option<Arc<str>>,
 }
 
 fn next_number() -> u64 {
@@ -159,6 +176,14 @@ impl Subject {
             lane.tools = Some(names.join(", "));
             lane.repeats = repeats;
         }
+    }
+
+    pub fn note_fallback_for(&mut self, upstream: Arc<str>) {
+        self.lane.get_or_insert_default().fallback_for = Some(upstream);
+    }
+
+    pub fn fallback_for(&self) -> Option<&str> {
+        self.lane.as_ref()?.fallback_for.as_deref()
     }
 
     /// The method and the path with its ids folded, such as `POST /v1/orders/{id}`, and then an

@@ -135,6 +135,18 @@ async fn while_uploading<T>(
     sending.await
 }
 
+/// Whether a write that was carried out could get this status when it is sent again, as when a DELETE
+/// finds nothing left.
+pub fn may_be_own_doing(method: &Method, status: StatusCode) -> bool {
+    match status {
+        StatusCode::NOT_FOUND | StatusCode::GONE => method == Method::DELETE,
+        StatusCode::CONFLICT | StatusCode::PRECONDITION_FAILED => {
+            method == Method::DELETE || method == Method::PUT
+        }
+        _ => false,
+    }
+}
+
 /// What a call's attempts have come to so far.
 pub(super) struct History<S, X> {
     /// The latest response. It is the caller's if no later attempt gets one.
@@ -151,17 +163,9 @@ impl<S, X> Default for History<S, X> {
 }
 
 impl<S: ByteStream, X> History<S, X> {
-    /// A write that an earlier attempt may have carried out can make its own retry fail, as when a
-    /// DELETE finds nothing left. That answer would be false, so the earlier result stands.
+    /// An answer that an earlier attempt may have caused would be false, so the earlier result stands.
     pub fn note_reply(&mut self, reply: Reply<S, X>, method: &Method) {
-        let may_be_own_doing = match reply.head.status {
-            StatusCode::NOT_FOUND | StatusCode::GONE => method == Method::DELETE,
-            StatusCode::CONFLICT | StatusCode::PRECONDITION_FAILED => {
-                method == Method::DELETE || method == Method::PUT
-            }
-            _ => false,
-        };
-        if !(may_be_own_doing && self.may_have_acted()) {
+        if !(may_be_own_doing(method, reply.head.status) && self.may_have_acted()) {
             self.reply = Some(reply);
         }
     }

@@ -179,6 +179,14 @@ impl Metered<'_> {
         self.source = Source::Usage(Arc::new(quote));
     }
 
+    /// `None` if the guard has not changed it.
+    pub fn body_as_it_came(&self) -> Option<Bytes> {
+        match &self.asking {
+            Asking::Yes(body) | Asking::Rejected(body) => Some(body.clone()),
+            Asking::No | Asking::NoLonger => None,
+        }
+    }
+
     /// Whether a response must be read now. An error is settled as it is reported, so its bill
     /// cannot come later.
     pub fn reads_body(&self, status: StatusCode) -> bool {

@@ -11,6 +11,7 @@ mod describe;
 mod failure;
 mod gauge;
 pub mod grpc;
+mod leg;
 mod meter;
 mod respond;
 mod settle;
@@ -23,27 +24,31 @@ mod usage_option;
 use std::sync::Arc;
 
 use herdguard_config::UpstreamConfig;
+use herdguard_core::fallback::LegEnd;
 use herdguard_core::policy::Timeouts;
 use herdguard_core::{Ending, Label, Outcome};
 use http::Response;
 use tokio::time::Instant;
 
 use self::admit::admit;
-pub use self::attempt::{Attempt, Transport};
+pub use self::attempt::{Attempt, Transport, may_be_own_doing};
 use self::attempt::{History, attempt};
 pub use self::body::{
-    ByteStream, Download, Outgoing, Progress, Replay, Reply, Upload, UploadProgress, decode,
+    ByteStream, Download, KeptBody, Outgoing, Progress, Recorder, Replay, Reply, Upload,
+    UploadProgress, decode,
 };
 use self::classify::{Verdict, classify};
 pub use self::describe::Request;
 use self::describe::describe;
 pub use self::failure::{AttemptError, BoxError, CallError, Cause, Failure, causes};
+pub use self::leg::{FirstLeg, Leg, LegReport};
 use self::meter::Meters;
 use self::respond::respond;
 pub use self::respond::{ATTEMPTS, forbid_retries, set_attempts};
 use self::settle::settle;
 pub use self::shortage::Shortage;
 use self::usage::UsageHeaders;
+pub use self::usage_option::can_edit_body;
 use crate::driver::{After, Guard, Next};
 
 /// Makes the HTTP calls to one upstream.
@@ -64,12 +69,14 @@ impl Pipeline {
         &self.guard
     }
 
-    /// Gives the last response, whatever its status, with what the transport noted of it.
+    /// Gives the last response, whatever its status, with what the transport noted of it. `leg` is for a
+    /// call under a cache or with a fallback.
     pub async fn call<T: Transport>(
         &self,
         request: &Request<'_>,
         body: T::RequestBody,
         transport: &mut T,
+        mut leg: Option<&mut Leg<T::RequestBody>>,
     ) -> Result<(Response<Download<T::ResponseBody>>, T::Extra), CallError> {
         let route = request.route(self.guard.policy());
         let policy = self.guard.policy().calls_on(route);
@@ -84,6 +91,9 @@ impl Pipeline {
         if let Some(metered) = &mut metered {
             metered.quote(&mut subject, &mut upload, transport);
         }
+        if let Some(first) = leg.as_ref().and_then(|leg| leg.first.as_ref()) {
+            subject.note_fallback_for(Arc::clone(&first.upstream));
+        }
 
         let stretch = description.stretch();
         let begun_at = Instant::now();
@@ -91,14 +101,17 @@ impl Pipeline {
         let estimate = metered.as_ref().and_then(|metered| metered.estimate.as_ref());
         let mut call = self.guard.begin_metered(description, estimate, subject, departs);
         let mut history = History::default();
-        let final_failure = loop {
+        let mut final_failure = loop {
             let deadline = match admit(&mut call, &upload).await {
                 Ok(Next::Send { deadline }) => deadline,
                 Ok(Next::Done { final_failure }) => break final_failure,
                 Ok(Next::Refuse(refusal)) => {
-                    return Err(
-                        history.error(&call, Cause::Refused(refusal.into(), call.about(refusal)))
-                    );
+                    if let Some(leg) = leg {
+                        let end = LegEnd::Refused(refusal);
+                        leg.end(end, &call, (description, policy), upload, metered.as_deref());
+                    }
+                    let cause = Cause::Refused(refusal.into(), call.about(refusal));
+                    return Err(history.error(&call, cause));
                 }
                 Err(broken) => return Err(history.error(&call, Cause::BadRequest(broken))),
             };
@@ -108,7 +121,9 @@ impl Pipeline {
                 number: call.attempts(),
                 start,
                 deadline,
-                time_limit: call.time_limit(),
+                time_limit: leg
+                    .as_ref()
+                    .map_or(call.time_limit(), |it| it.explain(call.time_limit())),
                 idle: policy.timeout.idle(stretch),
                 policy,
             };
@@ -125,6 +140,7 @@ impl Pipeline {
                             history.note_reply(reply, request.method);
                             let Verdict::Known(answer) = verdict else {
                                 call.on_head();
+                                leg = None;
                                 break false;
                             };
                             (Outcome::Answered(answer), after)
@@ -153,6 +169,9 @@ impl Pipeline {
                     continue;
                 }
             }
+            if let Some(leg) = &mut leg {
+                leg.before_report(&mut call, outcome);
+            }
             let is_unsent = matches!(outcome, Outcome::Failed(fault) if fault.is_unsent());
             if call.report_then(after, outcome, upload.is_replayable(is_unsent)) {
                 upload.detach();
@@ -160,6 +179,19 @@ impl Pipeline {
             }
         };
 
+        let progress = upload.progress();
+        if let Some(leg) = leg
+            && let Some(last) = leg.last_outcome
+        {
+            final_failure &= !leg.has_left_attempts(&call, last);
+            leg.end(
+                LegEnd::Attempted(last),
+                &call,
+                (description, policy),
+                upload,
+                metered.as_deref(),
+            );
+        }
         let mut reply = match history.into_reply(&call, final_failure) {
             Ok(reply) => reply,
             Err(error) => {
@@ -170,6 +202,6 @@ impl Pipeline {
         respond(&mut reply.head.headers, call.attempts(), final_failure, request.is_grpc);
         let is_stream = !reply.is_whole() && reply.is_event_stream();
         let idle = policy.timeout.idle(stretch.max(Timeouts::stretch(is_stream, None)));
-        Ok(settle(call, reply, &upload, idle))
+        Ok(settle(call, reply, progress, idle))
     }
 }

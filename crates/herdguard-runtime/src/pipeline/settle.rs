@@ -8,14 +8,14 @@ use std::time::Duration;
 use herdguard_core::{Bill, Ending, Fault, Outcome};
 use http::Response;
 
-use super::body::{ByteStream, Download, Reply, Tap, Upload, Watcher};
+use super::body::{ByteStream, Download, Reply, Tap, UploadProgress, Watcher};
 use super::grpc::Framing;
 use crate::driver::Call;
 
-pub(super) fn settle<B: ByteStream, S: ByteStream, X>(
+pub(super) fn settle<S: ByteStream, X>(
     call: Call,
     reply: Reply<S, X>,
-    upload: &Upload<B>,
+    upload: Option<UploadProgress>,
     idle: Duration,
 ) -> (Response<Download<S>>, X) {
     let watcher: Option<Box<dyn Watcher>> = if call.is_over() {
@@ -24,7 +24,7 @@ pub(super) fn settle<B: ByteStream, S: ByteStream, X>(
         let is_undecided = reply.framing == Framing::Messages;
         Some(Box::new(StreamingCall { call: Some(call), is_undecided }))
     };
-    reply.into_response(watcher, upload.progress(), idle)
+    reply.into_response(watcher, upload, idle)
 }
 
 /// A call whose response is on its way to the caller. It lasts, and holds its slot, until then.

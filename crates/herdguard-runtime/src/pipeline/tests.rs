@@ -105,7 +105,7 @@ impl World {
             replay: Replay::Streams,
             traceparent: None,
         };
-        Ok(self.pipeline.call(&request, String::new(), &mut Script(script.into())).await?.0)
+        Ok(self.pipeline.call(&request, String::new(), &mut Script(script.into()), None).await?.0)
     }
 
     fn assert_going(&self) {

@@ -1,7 +1,7 @@
 //! Asking a stream for its usage, where the caller did not.
 //!
-//! This is the only change that the guard makes to a request's body. It is undone for a server that
-//! does not know the option.
+//! But for a fallback's `models`, this is the only change that the guard makes to a request's body.
+//! It is undone for a server that does not know the option.
 
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,7 +18,7 @@ const REJECTED: u8 = 2;
 pub(super) struct UsageOption(AtomicU8);
 
 /// Whether other bytes can be sent under these headers.
-fn can_edit(headers: &HeaderMap) -> bool {
+pub fn can_edit_body(headers: &HeaderMap) -> bool {
     let covers_body = |name: &str| {
         ["signature", "digest", "md5", "sha256", "hmac"].iter().any(|part| name.contains(part))
     };
@@ -40,7 +40,7 @@ pub(super) fn may_reject(status: StatusCode) -> bool {
 
 impl UsageOption {
     pub fn can_ask(&self, headers: &HeaderMap) -> bool {
-        self.0.load(Relaxed) != REJECTED && can_edit(headers)
+        self.0.load(Relaxed) != REJECTED && can_edit_body(headers)
     }
 
     pub fn on_accepted(&self) {

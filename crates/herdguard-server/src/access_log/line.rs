@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_core::policy::Money;
-use herdguard_core::{Bill, Event, EventKind, Outcome, Reason, Unpriced};
-use herdguard_runtime::driver::{Context, Identity};
+use herdguard_core::{Bill, Event, EventKind, Outcome, Reason, RouteId, Unpriced};
+use herdguard_runtime::driver::{CachedAnswer, Context, Identity};
 use jiff::Timestamp;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
@@ -24,6 +24,8 @@ pub struct Line {
     upstream: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     route: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fallback_for: Option<String>,
     method: String,
     request: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -78,6 +80,16 @@ enum End {
     },
     Refusal {
         reason: &'static str,
+    },
+    Cache {
+        /// Always `unsent`, so that a reader who counts what left by `result` leaves it out.
+        result: &'static str,
+        cache: &'static str,
+        status: u16,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        in_place_of: Option<&'static str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        age_ms: Option<u128>,
     },
 }
 
@@ -141,23 +153,47 @@ impl Line {
             _ => return None,
         };
         let subject = context.subject?;
-        let (request, now) = (subject.label(), Timestamp::now());
         let is_metered = context.policy.calls_on(event.route).metering.is_on();
         // `loops.agent_repeats` may refuse a cycle before it is long enough to be reported.
         let is_stuck = subject.is_in_agent_loop()
             || matches!(event.kind, EventKind::Refused(it) if matches!(it.reason, Reason::AgentLoop { .. }));
         Some(Self {
-            time: now.checked_sub(age).unwrap_or(now),
-            upstream: context.upstream.to_owned(),
-            route: context.policy.route(event.route).map(|route| route.name.clone()),
-            // From the label, which is of bounded length, as a method is not.
-            method: request.split(' ').next().unwrap_or_default().to_owned(),
-            request,
             request_id: event.request.map(|fingerprint| ids.of(fingerprint)),
-            end,
             model: subject.model().filter(|_| is_metered).map(str::to_owned),
             charge: bill.map(|bill| Charge::of(bill, context)),
             agent_loop: subject.tools().filter(|_| is_stuck).map(str::to_owned),
+            ..Self::new(end, age, event.route, context)?
+        })
+    }
+
+    pub fn of_cached(answer: &CachedAnswer, context: &Context<'_>) -> Option<Self> {
+        let end = End::Cache {
+            result: "unsent",
+            cache: if answer.stale.is_some() { "stale" } else { "joined" },
+            status: answer.status,
+            in_place_of: answer.stale.map(|(cause, _)| cause),
+            age_ms: answer.stale.map(|(_, age)| age.as_millis()),
+        };
+        Self::new(end, Duration::ZERO, answer.route, context)
+    }
+
+    /// For what began `age` ago.
+    fn new(end: End, age: Duration, route: RouteId, context: &Context<'_>) -> Option<Self> {
+        let subject = context.subject?;
+        let (request, now) = (subject.label(), Timestamp::now());
+        Some(Self {
+            time: now.checked_sub(age).unwrap_or(now),
+            upstream: context.upstream.to_owned(),
+            route: context.policy.route(route).map(|route| route.name.clone()),
+            fallback_for: subject.fallback_for().map(str::to_owned),
+            // From the label, which is of bounded length, as a method is not.
+            method: request.split(' ').next().unwrap_or_default().to_owned(),
+            request,
+            request_id: None,
+            end,
+            model: None,
+            charge: None,
+            agent_loop: None,
             traceparent: subject.traceparent().and_then(valid_traceparent).map(str::to_owned),
             host: subject.host().filter(|_| context.policy.has_many_hosts).map(str::to_owned),
             sender: subject.identity().cloned().map(Sender),

@@ -1,5 +1,5 @@
-//! The access log: a line of JSON for each attempt and each refusal. A log that cannot keep up
-//! loses lines, and never holds a call up.
+//! The access log: a line of JSON for each attempt, each refusal and each answer from a cache. A log
+//! that cannot keep up loses lines, and never holds a call up.
 
 mod line;
 mod queue;
@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use herdguard_config::Config;
 use herdguard_core::{Event, EventKind};
-use herdguard_runtime::driver::{Context, Observer, StoreHandle};
+use herdguard_runtime::driver::{CachedAnswer, Context, Observer, StoreHandle};
 use parking_lot::Mutex;
 use tracing::warn;
 
@@ -89,6 +89,14 @@ impl Observer for AccessLog {
             });
             let lines = events.iter().filter_map(|event| Line::of(event, bill, context, &self.ids));
             lines.for_each(|line| self.queue.push(line));
+        }
+    }
+
+    fn on_cached(&self, answer: &CachedAnswer, context: &Context<'_>) {
+        if self.on.load(Relaxed)
+            && let Some(line) = Line::of_cached(answer, context)
+        {
+            self.queue.push(line);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use herdguard_config::{Location, Spelled};
 use herdguard_core::policy::{Quota, UpstreamPolicy};
 use herdguard_core::{BreakerState, LimitId, RouteId, Snapshot, Usage};
-use herdguard_proxy::{Denied, Settings, Target};
+use herdguard_proxy::{CacheStats, Denied, FallbackResult, Settings, Target};
 use http::HeaderMap;
 
 use super::{each, money, wire};
@@ -77,6 +77,10 @@ fn upstream(target: &Target, state: &Snapshot, costs: Breakdown) -> wire::Upstre
         .routes
         .iter()
         .map(|route| wire::Route { name: route.name.clone(), health: health(route.id) });
+    let fallbacks = target.fallbacks.iter().flat_map(|all| &all.list).map(|(fallback, counts)| {
+        let [served, failed, refused] = FallbackResult::ALL.map(|result| counts.get(result));
+        wire::Fallback { to: fallback.to.clone(), served, failed, refused }
+    });
     wire::Upstream {
         name: target.guard().name().to_owned(),
         url: target.display_url.clone(),
@@ -90,6 +94,11 @@ fn upstream(target: &Target, state: &Snapshot, costs: Breakdown) -> wire::Upstre
         costs: money::costs(policy, costs),
         each: each::limits(policy, state),
         many_hosts: policy.has_many_hosts,
+        cache: target.cache.as_ref().map(|cache| {
+            let CacheStats { entries, bytes, waiting, joined, stale } = cache.stats();
+            wire::Cache { entries, bytes, waiting, joined, stale }
+        }),
+        fallbacks: fallbacks.collect(),
     }
 }
 

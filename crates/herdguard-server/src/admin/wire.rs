@@ -94,6 +94,30 @@ pub struct Upstream {
     /// It has `hosts` in place of a URL.
     #[serde(default)]
     pub many_hosts: bool,
+    #[serde(default)]
+    pub cache: Option<Cache>,
+    /// In the order in which they are tried.
+    #[serde(default)]
+    pub fallbacks: Vec<Fallback>,
+}
+
+/// This instance's own. The answers are counted since it started.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Cache {
+    pub entries: usize,
+    pub bytes: u64,
+    pub waiting: usize,
+    pub joined: u64,
+    pub stale: u64,
+}
+
+/// What became of the calls that this instance has sent on to it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Fallback {
+    pub to: String,
+    pub served: u64,
+    pub failed: u64,
+    pub refused: u64,
 }
 
 /// Of this instance's calls, since it started.

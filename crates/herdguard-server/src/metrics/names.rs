@@ -78,6 +78,16 @@ pub const SPEND_RESERVED: Metric =
     ("herdguard_spend_reserved", "What is set aside for this instance's calls in progress.");
 pub const SPEND_PROJECTED: Metric =
     ("herdguard_spend_forecast", "The spend by the period's end, at its mean pace.");
+pub const CACHE_ANSWERS: Metric =
+    ("herdguard_cache_answers", "Calls given another call's answer, or a stale one.");
+pub const CACHE_ENTRIES: Metric = ("herdguard_cache_entries", "Requests that the cache remembers.");
+pub const CACHE_BYTES: Metric = ("herdguard_cache_bytes", "The memory that those entries take.");
+pub const CACHE_WAITING: Metric = (
+    "herdguard_cache_waiting_calls",
+    "Calls that have joined one in flight, and await its answer.",
+);
+pub const FALLBACK_CALLS: Metric =
+    ("herdguard_fallback_calls", "Calls that went on to a fallback, by what became of them there.");
 pub const STORE_UP: Metric = ("herdguard_store_up", "1 while the store answers this instance.");
 pub const FLEET_SIZE: Metric = ("herdguard_fleet_size", "Instances that share the store.");
 pub const ALERTS_FIRING: Metric =

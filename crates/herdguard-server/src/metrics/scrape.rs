@@ -3,7 +3,7 @@
 use herdguard_core::detect::Rule;
 use herdguard_core::policy::{Quota, UpstreamPolicy};
 use herdguard_core::{BreakerState, LimitId, Pause, Snapshot, Usage};
-use herdguard_proxy::Settings;
+use herdguard_proxy::{FallbackResult, Settings, Target};
 
 use super::counters::RouteCounters;
 use super::money::{self, amount};
@@ -43,6 +43,7 @@ pub fn read(settings: &Settings, metrics: &Metrics, costs: &Costs, alerts: &Aler
         state(&mut page, name, policy, &status.state);
         pauses(&mut page, name, &target.guard().pauses());
         each(&mut page, name, &status.state);
+        stand_ins(&mut page, name, target);
         money::costs(&mut page, name, policy, &costs.of(name));
         money::limits(&mut page, name, policy, &status.state);
         alerts_firing(&mut page, name, &firing);
@@ -109,6 +110,24 @@ fn state(page: &mut Page, target: &str, policy: &UpstreamPolicy, state: &Snapsho
         for each in &policy.limits_on(id).quotas {
             let labels = [target, route, ("per", each.per.name())];
             quota(page, &labels, each, state.usage(LimitId::quota(id, each.per)));
+        }
+    }
+}
+
+fn stand_ins(page: &mut Page, name: &str, upstream: &Target) {
+    let target = ("target", name);
+    if let Some(stats) = upstream.cache.as_ref().map(|cache| cache.stats()) {
+        for (kind, count) in [("joined", stats.joined), ("stale", stats.stale)] {
+            page.counter(names::CACHE_ANSWERS, &[target, ("kind", kind)], count);
+        }
+        page.gauge(names::CACHE_ENTRIES, &[target], stats.entries as f64);
+        page.gauge(names::CACHE_BYTES, &[target], stats.bytes as f64);
+        page.gauge(names::CACHE_WAITING, &[target], stats.waiting as f64);
+    }
+    for (fallback, counts) in upstream.fallbacks.iter().flat_map(|all| &all.list) {
+        for result in FallbackResult::ALL {
+            let labels = [target, ("fallback", &fallback.to), ("result", result.name())];
+            page.counter(names::FALLBACK_CALLS, &labels, counts.get(result));
         }
     }
 }

@@ -16,8 +16,8 @@ use crate::{Guard, SetupError};
 /// The proxy's YAML, read and checked.
 ///
 /// What concerns only a proxy is checked and then left unused: listeners, `auth`, `tls`, `alerts`,
-/// `access_log`, `headers`, `allow_networks`, a caller's `token` and `upstreams`, and a quota's
-/// `usage.url`.
+/// `access_log`, `headers`, `allow_networks`, `cache`, `fallback`, a caller's `token` and `upstreams`,
+/// and a quota's `usage.url`.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -99,6 +99,14 @@ impl Config {
             }
             if !upstream.headers.is_empty() {
                 warn!("{name}: only a proxy sets `headers`; give them to your own client");
+            }
+            if upstream.cache.is_some() {
+                warn!(
+                    "{name}: only a proxy has a `cache`; here no call is joined, and no answer kept"
+                );
+            }
+            if !upstream.fallbacks.is_empty() {
+                warn!("{name}: only a proxy sends calls to a `fallback`; here they go no further");
             }
             if upstream.hosts.is_some() {
                 warn!(

@@ -147,7 +147,7 @@ impl Guard {
         };
         let mut transport =
             ClientTransport { guard: self, headers: head.headers, length: None, client };
-        match self.upstream.pipeline.call(&request, body, &mut transport).await {
+        match self.upstream.pipeline.call(&request, body, &mut transport, None).await {
             Ok((response, ())) => Ok(response.map(Body::of_response)),
             Err(error) => Err(match error.cause {
                 Cause::Refused(refusal, _) => Refusal::new(self.name(), Some(*refusal)).into(),

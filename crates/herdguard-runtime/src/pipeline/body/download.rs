@@ -11,6 +11,7 @@ use http::{HeaderMap, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep_until};
 
+use super::read_ahead::Start;
 use super::{ByteStream, Tap, UploadProgress, Watcher};
 use crate::deadline::Grace;
 use crate::pipeline::failure::BoxError;
@@ -19,6 +20,14 @@ use crate::pipeline::grpc;
 pub struct Download<S> {
     start: Bytes,
     rest: Rest<S>,
+}
+
+/// Takes a copy of a body as it passes. If the body does not end well, it is only dropped.
+pub trait Recorder: Send + Sync {
+    /// Returns whether it wants the rest.
+    fn on_data(&mut self, data: &[u8]) -> bool;
+
+    fn on_end(self: Box<Self>);
 }
 
 /// What follows the start. For most responses that is nothing, so all else is boxed.
@@ -35,6 +44,7 @@ struct Stream<S> {
     body: S,
     tap: Tap,
     watcher: Option<Box<dyn Watcher>>,
+    recorder: Option<Box<dyn Recorder>>,
     upload: Option<UploadProgress>,
     idle: Duration,
     /// Made when the body first keeps us waiting.
@@ -71,6 +81,7 @@ impl<S> Download<S> {
             body,
             tap,
             watcher,
+            recorder: None,
             upload,
             idle,
             timer: None,
@@ -83,6 +94,47 @@ impl<S> Download<S> {
     /// Whether it holds anything that other calls could use.
     pub fn is_in_progress(&self) -> bool {
         matches!(self.rest, Rest::Stream(_))
+    }
+
+    /// The body, if it has all come, has no trailers, and has not been read from.
+    pub fn as_whole(&self) -> Option<&Bytes> {
+        matches!(self.rest, Rest::Nothing).then_some(&self.start)
+    }
+
+    pub fn is_broken(&self) -> bool {
+        matches!(self.rest, Rest::Error(_) | Rest::Breaking(_))
+    }
+
+    /// For a body that is in progress, and has not been read from.
+    pub fn record(&mut self, mut recorder: Box<dyn Recorder>) {
+        if let Rest::Stream(stream) = &mut self.rest
+            && !stream.tap.is_editing()
+            && recorder.on_data(&self.start)
+        {
+            stream.recorder = Some(recorder);
+        }
+    }
+}
+
+impl<S: ByteStream> Download<S> {
+    /// Reads until the body ends, `wants_more` of this length says no, or the time comes. Its reader
+    /// still gets all of it, and then any error.
+    pub async fn read_ahead(&mut self, until: Instant, wants_more: impl FnMut(usize) -> bool) {
+        if !self.is_in_progress() {
+            return;
+        }
+        let mut start = Start::new(std::mem::take(&mut self.start), false);
+        let result = start.read(self, 0, || until, wants_more).await;
+        self.start = if self.start.is_empty() {
+            start.bytes
+        } else {
+            [&start.bytes[..], &self.start].concat().into()
+        };
+        if let Err(error) = result {
+            self.rest = Rest::Breaking(error);
+        } else if let Some(trailers) = start.trailers {
+            self.rest = Rest::Trailers(trailers);
+        }
     }
 }
 
@@ -111,8 +163,10 @@ impl<S: ByteStream> Stream<S> {
         let mut frame = frame.transpose().map_err(Into::into)?;
         if let Some(data) = frame.as_mut().and_then(Frame::data_mut) {
             self.tap.pass(data)?;
+            self.recorder.take_if(|recorder| !recorder.on_data(data));
         } else if let Some(trailers) = frame.as_ref().and_then(Frame::trailers_ref) {
             self.tap.see_trailers(trailers);
+            self.recorder = None;
         }
         if let Some(watcher) = &mut self.watcher {
             watcher.on_frame(&self.tap);
@@ -186,6 +240,9 @@ impl<S: ByteStream> Body for Download<S> {
             Ok(last) => {
                 this.start = stream.tap.flush();
                 stream.end(Ending::Completed);
+                if let Some(recorder) = stream.recorder.take() {
+                    recorder.on_end();
+                }
                 this.rest = Rest::Nothing;
                 match last.map(Frame::into_trailers) {
                     Some(Err(data)) => return Poll::Ready(Some(Ok(data))),

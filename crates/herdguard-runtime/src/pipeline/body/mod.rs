@@ -3,6 +3,7 @@
 mod allowance;
 mod decode;
 mod download;
+mod kept;
 mod outgoing;
 mod read_ahead;
 mod reply;
@@ -14,7 +15,8 @@ use bytes::Bytes;
 use http_body::Body;
 
 pub use self::decode::decode;
-pub use self::download::Download;
+pub use self::download::{Download, Recorder};
+pub use self::kept::KeptBody;
 pub use self::outgoing::{Arrival, Outgoing, Progress, UploadProgress};
 pub use self::reply::Reply;
 pub(super) use self::tap::{Gauge, Reading};

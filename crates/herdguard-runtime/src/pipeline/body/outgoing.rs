@@ -129,6 +129,12 @@ impl<B: ByteStream> ReplayBuffer<B> {
         }
     }
 
+    pub fn whole(&self) -> Option<Bytes> {
+        let is_all =
+            self.arrival() == Arrival::Complete && self.start.len() as u64 == self.received;
+        (is_all && self.trailers.is_none()).then(|| self.start.clone())
+    }
+
     pub fn is_outgrown(&self) -> bool {
         self.limit.is_none()
     }

@@ -144,6 +144,14 @@ impl<B: ByteStream> Upload<B> {
         }
     }
 
+    /// The body, if it is all here in one piece and has no trailers.
+    pub(super) fn whole(&self) -> Option<Bytes> {
+        match &self.0 {
+            Kind::Whole { bytes, trailers, .. } => trailers.is_none().then(|| bytes.clone()),
+            Kind::Streamed { buffer, .. } => buffer.lock().whole(),
+        }
+    }
+
     /// Has later attempts send these bytes in place of a body that is all here.
     pub(in crate::pipeline) fn replace(&mut self, body: Bytes) {
         self.detach();

@@ -1,10 +1,13 @@
 """A call that an upstream cannot serve goes on to its fallback, if that is safe."""
 
 import json
+import queue
 import random
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 from websockets.sync.client import connect
 
@@ -13,6 +16,7 @@ from harness.handlers import after, hang, in_turn, reply, reply_json, reset, web
 from harness.llm.billing import budget
 from harness.quotas import monthly
 from harness.waiting import PATIENCE, wait_for
+from proxy_support import address_of
 from scraping import total
 from support import (
     SLOW_PROBES,
@@ -227,6 +231,25 @@ def test_a_websocket_falls_back(pair, spare, closed_port):
     with connect(guard.url.replace("http", "ws", 1) + "/api/live", subprotocols=["chat"]) as socket:
         socket.send("hello")
         assert (socket.recv(PATIENCE), socket.subprotocol) == ("hello", "chat")
+
+
+def test_a_grpc_stream_falls_back(pair, closed_port, stack):
+    class Echo(grpc.GenericRpcHandler):
+        def service(self, _):
+            return grpc.stream_stream_rpc_method_handler(lambda messages, _: messages)
+
+    server = grpc.server(ThreadPoolExecutor(2), [Echo()], options=[("grpc.so_reuseport", 0)])
+    url = f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    server.start()
+    stack.callback(server.stop, 0)
+    guard = pair(url=url_of(closed_port), listen="127.0.0.1:0", second={"url": url})
+    channel = stack.enter_context(grpc.insecure_channel(address_of(guard.listener("api"))))
+    messages = queue.Queue()
+    stack.callback(messages.put, None)
+    echoes = channel.stream_stream("/echo/All")(iter(messages.get, None), timeout=PATIENCE)
+    for message in (b"one", b"two"):
+        messages.put(message)
+        assert next(echoes) == message
 
 
 def test_a_fallbacks_own_limits_apply_and_leave_the_caller_its_retries(pair, api, spare):

@@ -104,9 +104,9 @@ fn what_is_switched_off_can_be_switched_on_again_lower_down() {
         "breaker: {window: 7}, rate: 1/s",
         "breaker: OFF, loops: false, rate: off, routes: [{name: r, path: /r, breaker: {wait: 1s}}]",
     );
-    assert_eq!((policy.calls.breaker, &policy.calls.loops), (None, &None));
+    assert_eq!((&policy.calls.breaker, &policy.calls.loops), (&None, &None));
     assert_eq!(rates(&policy), []);
-    assert_eq!(policy.routes[0].calls.breaker.unwrap().window, 7);
+    assert_eq!(policy.routes[0].calls.breaker.as_ref().unwrap().window, 7);
     assert_eq!(policy.routes[0].calls.loops, None);
 }
 

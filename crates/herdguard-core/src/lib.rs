@@ -15,7 +15,7 @@
 //! | `http` | Describing a request, classifying a response, and hiding secrets |
 //! | `sync` | The store's protocol, its ledger, and an instance's connection to it |
 //! | `limits` | Concurrency, rates, quotas and spend |
-//! | `health` | The breaker, the retry budget, the loop guard and providers' pauses |
+//! | `health` | The breaker, the retry budget, the loop guard, providers' pauses and learned limits |
 //! | `upstream` | The state machine that runs each call through those policies |
 //! | `fallback` | When a call goes on to another upstream, and what of it may go there |
 //! | `cache` | Which requests are the same, and which answers are shared and kept |
@@ -38,16 +38,17 @@ mod time;
 mod upstream;
 
 pub use self::call::{
-    Answer, Bill, Bucket, Call, CallEnd, CallId, CallerRetries, Client, Credential, Decision,
-    Ending, Endpoint, Estimate, Event, EventKind, Fault, Fingerprint, Idempotency, Label, Labels,
-    Lane, LaneSet, Model, NoRetry, Outcome, Pause, PauseTarget, Reason, Refusal, Request, Stage,
-    Step, StreamError, Subset, TimeLimit, Tokens, ToolCycle, Trip, Unpriced, WaitCause,
+    Answer, Bill, Bucket, Call, CallEnd, CallId, CallerRetries, Client, Counted, Credential,
+    Decision, Ending, Endpoint, Estimate, Event, EventKind, Fault, Fingerprint, Idempotency, Label,
+    Labels, Lane, LaneSet, Learned, Lesson, Measure, Model, NoRetry, Outcome, Pause, PauseTarget,
+    Reading, Reason, Refusal, Request, Stage, Step, StreamError, Subset, TimeLimit, Tokens,
+    ToolCycle, Trip, Unpriced, WaitCause,
 };
 pub use self::health::{BreakerState, REPEATS_TO_REPORT};
 pub use self::http::redact::label;
 pub use self::http::{
-    EventScanner, GRPC_CODES, HeaderFacts, HttpRequest, classify, classify_grpc, reads_body,
-    redact, rejects_call,
+    EventScanner, GRPC_CODES, HeaderFacts, HttpRequest, classify, classify_grpc, read_limits,
+    reads_body, redact, rejects_call,
 };
 pub use self::http::{LaneNames, endpoint_label};
 pub use self::jitter::Jitter;

@@ -30,6 +30,11 @@ pub(crate) fn nanos(span: Duration) -> u64 {
     span.as_secs().saturating_mul(1_000_000_000).saturating_add(span.subsec_nanos().into())
 }
 
+/// Saturating. Anything that is not a positive number is no time at all.
+pub(crate) fn from_secs(seconds: f64) -> Duration {
+    Duration::from_nanos((seconds * 1e9) as u64)
+}
+
 /// `span` × `count`, saturating.
 pub(crate) fn times(span: Duration, count: u64) -> Duration {
     Duration::from_nanos(nanos(span).saturating_mul(count))

@@ -59,7 +59,7 @@ impl Embedded {
     }
 
     pub fn status(&self) -> wire::Status {
-        admin::status(&self.shared.settings.load(), &self.shared.costs)
+        admin::status(&self.shared)
     }
 
     pub fn firing_alerts(&self) -> Vec<Report> {

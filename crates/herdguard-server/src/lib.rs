@@ -17,6 +17,7 @@ mod guards;
 mod handover;
 mod json;
 mod labels;
+mod learned;
 mod metrics;
 mod orders;
 mod pauses;

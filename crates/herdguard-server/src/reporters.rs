@@ -12,6 +12,7 @@ use crate::alerts::Alerts;
 use crate::costs::Costs;
 use crate::dashboard::Dashboard;
 use crate::error::ServeError;
+use crate::learned::LaneLabels;
 use crate::metrics::Metrics;
 use crate::shared::Shared;
 use crate::top::Top;
@@ -23,10 +24,11 @@ pub struct Reporters {
     pub metrics: Arc<Metrics>,
     pub costs: Arc<Costs>,
     pub top: Arc<Top>,
+    pub lanes: Arc<LaneLabels>,
     dashboard: Arc<Dashboard>,
 }
 
-struct All([Arc<dyn Observer>; 7]);
+struct All([Arc<dyn Observer>; 8]);
 
 impl Reporters {
     pub fn open(config: &Config) -> Result<Self, ServeError> {
@@ -37,6 +39,7 @@ impl Reporters {
             metrics: Arc::default(),
             costs: Arc::default(),
             top: Arc::default(),
+            lanes: Arc::default(),
             dashboard: Arc::default(),
         })
     }
@@ -49,6 +52,7 @@ impl Reporters {
             self.costs.watch(upstream),
             self.top.watch(upstream),
             self.dashboard.watch(upstream),
+            Arc::clone(&self.lanes) as _,
             Arc::clone(&self.access_log) as _,
             Arc::clone(&self.journal) as _,
         ]))

@@ -9,7 +9,7 @@ mod alerts;
 mod api;
 mod billing;
 pub mod contention;
-mod dice;
+pub mod dice;
 pub mod fleet;
 mod play;
 mod policy;

@@ -77,8 +77,9 @@ pub fn play(
         }
         progress();
     }
-    let Stage { record, alerts, account, .. } = fleet.world;
-    Ok(Results { alerts: alerts.fired(), cost: account.cost(scenario, guard), ..record.finish() })
+    let Stage { api, record, alerts, account, .. } = fleet.world;
+    let (alerts, cost) = (alerts.fired(), account.cost(scenario, guard));
+    Ok(Results { alerts, cost, crashes: api.crashes, ..record.finish() })
 }
 
 /// A `spend` limit is a quota of money. Like a rate, `tokens` needs no store.
@@ -109,6 +110,11 @@ impl World for Stage<'_> {
         let bill = billing::bill(self.scenario, request).filter(|_| reply == Reply::Status(200));
         self.account.for_tokens += u128::from(bill.map_or(0, |bill| bill.cost));
         (at, reply)
+    }
+
+    fn check_health(&mut self, now: Time) -> (Time, Reply) {
+        self.record.count(now, |counts| counts.calls += 1);
+        self.api.call(now)
     }
 
     fn estimate(&self, request: &Arrival) -> Option<Estimate> {

@@ -90,6 +90,7 @@ impl Policy {
             retry,
             breaker: None,
             loops: None,
+            adaptive: false,
             classify: [].into(),
             ..CallPolicy::default()
         };

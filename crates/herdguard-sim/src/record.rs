@@ -33,6 +33,8 @@ pub struct Results {
     pub total: Counts,
     /// Calls that the API worked on and answered after their caller had left.
     pub wasted: u64,
+    /// How often the API went down again under load, while it was cold.
+    pub crashes: u64,
     /// One for each of the scenario's steps.
     pub steps: Vec<Counts>,
     /// From the end of the trouble to lasting full service, if that came.

@@ -62,6 +62,14 @@ pub struct Api {
 pub struct ColdStart {
     pub speed: Percent,
     pub calls: u32,
+    pub crash: Option<Crash>,
+}
+
+/// While it is cold, one call more than `above` at once takes the API down again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Crash {
+    pub above: u32,
+    pub lasts: Duration,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,6 +78,20 @@ pub enum Failure {
     Reset,
     Refuse,
     Status(u16),
+    /// The API stays up, with these in place of its own.
+    Slow {
+        latency: Option<Duration>,
+        capacity: Option<Frequency>,
+    },
+    /// It stays up, and answers the calls beyond this rate with a bare 429.
+    Throttle(Frequency),
+}
+
+impl Failure {
+    /// Whether every call fails, and the API starts afresh afterwards.
+    pub fn is_down(self) -> bool {
+        !matches!(self, Self::Slow { .. } | Self::Throttle(_))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

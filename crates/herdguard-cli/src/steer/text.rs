@@ -1,8 +1,10 @@
 //! The status, for people.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
-use herdguard_server::wire::{Each, Health, Pause, Quota, Spend, Status, Store};
+use herdguard_config::units::format_duration;
+use herdguard_server::wire::{Each, Health, Learned, Pause, Quota, Spend, Status, Store};
 use jiff::Timestamp;
 
 use super::pause::resume_command;
@@ -53,6 +55,7 @@ pub fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     let head = ["UPSTREAM", "STATE", "BREAKER", "IN FLIGHT", "WAITING", "HELD", "URL"];
     aligned_columns(out, Align::Left, &head, calls)?;
     write_pauses(out, &status.pauses)?;
+    write_learned(out, status)?;
     if !quotas.is_empty() {
         writeln!(out)?;
         let head = ["QUOTA", "PER", "USED", "LIMIT", "LEFT", "DRIFT", "SPEND", "RESETS"];
@@ -81,6 +84,33 @@ fn write_pauses(out: &mut dyn Write, pauses: &[Pause]) -> io::Result<()> {
         &["PAUSED", "ON", "TO RESUME"],
         pauses.iter().map(row).collect(),
     )
+}
+
+fn write_learned(out: &mut dyn Write, status: &Status) -> io::Result<()> {
+    let row = |(upstream, learned): (&str, &Learned)| {
+        let place = place(upstream, learned.route.as_deref());
+        let place = learned.host.as_ref().map_or(place.clone(), |host| format!("{place} ({host})"));
+        let figure = match learned.limit {
+            large if large >= 100.0 => with_commas(large.round() as u64),
+            small => ((small * 10.0).round() / 10.0).to_string(),
+        };
+        let limit = match learned.measure.as_str() {
+            "concurrency" => format!("{figure} at once"),
+            "tokens" => format!("{figure} tokens/s"),
+            _ => format!("{figure}/s"),
+        };
+        let trial = if learned.on_trial { ", on trial" } else { "" };
+        let age = format_duration(Duration::from_secs(learned.age_seconds));
+        vec![place, limit + trial, age, learned.calls.clone(), learned.why.clone()]
+    };
+    let all =
+        status.upstreams.iter().flat_map(|it| it.learned.iter().map(|each| (&*it.name, each)));
+    let rows: Vec<_> = all.map(row).collect();
+    if rows.is_empty() {
+        return Ok(());
+    }
+    writeln!(out)?;
+    aligned_columns(out, Align::Left, &["LEARNED ON", "LIMIT", "FOR", "CALLS", "WHY"], rows)
 }
 
 fn write_each(out: &mut dyn Write, status: &Status) -> io::Result<()> {

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use herdguard_core::policy::{BreakerPolicy, Percent};
+use http::uri::PathAndQuery;
 
 use super::ordered::Ordered;
 use super::timeout::warn_above_total;
 use crate::key::Section;
-use crate::kind::{count, duration, percentage};
+use crate::kind::{count, duration, percentage, text};
 use crate::reader::Reader;
 use crate::spelling::switch;
 use crate::table::{Table, keys};
@@ -33,6 +34,8 @@ pub(super) const KEYS: Table<BreakerPolicy> = keys! {
     probe_max: duration(positive_duration), default "15s";
     /// How long a call waits for an outage to end
     wait: duration(duration_or_zero), default "0s";
+    /// A path under the upstream's URL to GET, so that callers' requests are not spent as probes
+    probe: text(probe_path).optional();
 };
 
 /// The settings outlive `off`, for a lower level that switches the breaker back on.
@@ -68,6 +71,15 @@ impl<'n> Breaker<'n> {
         warn_above_total(reader, self.wait_at, "wait-above-timeout", wait, total);
         Some(policy)
     }
+}
+
+fn probe_path(text: &str) -> Result<String, Invalid> {
+    let is_path = text.starts_with('/') && text.parse::<PathAndQuery>().is_ok_and(|it| it == text);
+    let invalid = || {
+        Invalid::new("is not a path")
+            .help("write it like `/health`; it is put after the upstream's URL")
+    };
+    is_path.then(|| text.to_owned()).ok_or_else(invalid)
 }
 
 fn failure_rate(text: &str) -> Result<Percent, Invalid> {

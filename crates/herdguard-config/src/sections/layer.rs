@@ -17,7 +17,7 @@ use super::spend::Written;
 use super::timeout::{self, warn_above_total, warn_of_stretched_total};
 use crate::Hosts;
 use crate::key::{Keys, Shape};
-use crate::kind::{choice, duration};
+use crate::kind::{boolean, choice, duration};
 use crate::reader::{Fields, Reader};
 use crate::shown::Shown;
 use crate::spelling::parse_choice;
@@ -49,6 +49,8 @@ const SECTION_KEYS: Table<CallPolicy> = keys! {
 pub(super) const KEYS: Table<CallPolicy> = keys! {
     /// The longest queue for rate, concurrency or a provider's pause
     wait: duration(duration_or_zero), default "1s";
+    /// Learns the API's limits from its distress and its headers, or `off`
+    adaptive: boolean(), default true;
     /// Built-in rules for classifying responses: anthropic, github, google, openai, shopify, slack
     "presets": Shape::List, show |calls| Some(classify::show_presets(&calls.classify));
     /// Rules that give a meaning to a response whose status misleads

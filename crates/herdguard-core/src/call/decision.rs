@@ -9,6 +9,8 @@ use crate::time::Time;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Decision {
     Send,
+    /// It is the open breaker's probe, if the API's health path answers first.
+    CheckHealth,
     /// `until` is before jitter, which is drawn only when the wait is enforced.
     Wait {
         cause: WaitCause,
@@ -49,6 +51,8 @@ pub enum WaitCause {
     Concurrency,
     Rate,
     Tokens,
+    /// With the refusal that it would come to.
+    Learned(Reason),
     RetryBudget,
 }
 
@@ -67,6 +71,7 @@ impl WaitCause {
             Self::Concurrency => Some(Reason::Concurrency),
             Self::Rate => Some(Reason::Rate),
             Self::Tokens => Some(Reason::Tokens),
+            Self::Learned(reason) => Some(reason),
             Self::Reservations(unit) => Some(Reason::Reserved(unit)),
         }
     }

@@ -49,6 +49,9 @@ impl Display for Event {
             EventKind::StreamEnded { failed: true, .. } => {
                 f.write_str("the event stream ended with an error")
             }
+            EventKind::HealthChecked { outcome, took } => {
+                write!(f, "the GET of breaker.probe ended after {took:.1?} with {outcome}")
+            }
             EventKind::RetryPlanned { attempt, delay } => {
                 write!(f, "attempt {attempt} is planned in {delay:.1?}")
             }
@@ -74,6 +77,12 @@ impl Display for Event {
             EventKind::Repeating { sends } => write!(f, "the request has been sent {sends} times"),
             EventKind::ProviderPaused { until, .. } => {
                 write!(f, "the provider asked to wait {:.1?}", until.since(self.at))
+            }
+            EventKind::LimitLearned { lesson, measure, .. } => {
+                write!(f, "a limit on {} is in force, as {}", measure.name(), lesson.explanation())
+            }
+            EventKind::LimitLifted { lesson, .. } => {
+                write!(f, "the limit learned from {} is lifted", lesson.name())
             }
             EventKind::TooManyLabels(kind) => write!(
                 f,
@@ -112,6 +121,7 @@ impl Display for WaitCause {
             Self::Recovering => "the recovering API to take more calls",
             Self::Concurrency => "a free slot under concurrency.limit",
             Self::Rate => "its turn under rate.limit",
+            Self::Learned(_) => "its turn under a limit learned from the API",
             Self::RetryBudget => "the retry budget to refill",
         })
     }

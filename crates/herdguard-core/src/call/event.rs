@@ -6,6 +6,7 @@ use super::cost::{Bill, ToolCycle};
 use super::decision::{NoRetry, WaitCause};
 use super::label::Label;
 use super::lane::{Lane, LaneSet};
+use super::learned::{Lesson, Measure};
 use super::outcome::Outcome;
 use super::refusal::Refusal;
 use super::request::Fingerprint;
@@ -58,6 +59,10 @@ pub enum EventKind {
     /// An attempt is settled. It comes with the event that has the last word on that attempt, and
     /// its cost includes any `unit_price`.
     Charged(Bill),
+    HealthChecked {
+        outcome: Outcome,
+        took: Duration,
+    },
     /// Attempt number `attempt` will ask for admission after `delay`.
     RetryPlanned {
         attempt: u8,
@@ -106,6 +111,15 @@ pub enum EventKind {
     ProviderPaused {
         lanes: LaneSet,
         until: Time,
+    },
+    LimitLearned {
+        lanes: LaneSet,
+        lesson: Lesson,
+        measure: Measure,
+    },
+    LimitLifted {
+        lanes: LaneSet,
+        lesson: Lesson,
     },
     OutOfCredit,
     /// The call's label has no allowance of its own, as too many are live.

@@ -47,11 +47,21 @@ impl LaneSet {
 
     /// The smallest set that holds this one and `lane`.
     pub fn with(self, lane: Lane) -> Self {
+        self.union(lane.into())
+    }
+
+    /// The smallest set that holds both.
+    pub fn union(self, other: Self) -> Self {
         Self {
-            account: self.account.filter(|&account| account == lane.account),
-            endpoint: self.endpoint.filter(|&endpoint| endpoint == lane.endpoint),
-            model: self.model.filter(|&model| model == lane.model),
+            account: self.account.filter(|_| self.account == other.account),
+            endpoint: self.endpoint.filter(|_| self.endpoint == other.endpoint),
+            model: self.model.filter(|_| self.model == other.model),
         }
+    }
+
+    /// Whether one of the two holds the other.
+    pub fn nests_with(self, other: Self) -> bool {
+        self.includes(other) || other.includes(self)
     }
 
     pub fn contains(self, lane: Lane) -> bool {

@@ -6,6 +6,7 @@ mod display;
 mod event;
 mod label;
 mod lane;
+mod learned;
 mod level;
 mod outcome;
 mod pause;
@@ -21,6 +22,8 @@ pub use self::event::{CallEnd, Event, EventKind, Trip};
 pub use self::label::{Label, Labels};
 pub(crate) use self::lane::LANES_TO_WIDEN;
 pub use self::lane::{Lane, LaneSet};
+pub(crate) use self::learned::{AllowanceId, Part};
+pub use self::learned::{Counted, Learned, Lesson, Measure, Reading};
 pub(crate) use self::level::{Level, Levels, LimitQueue, LimitQueues, QueueKind};
 pub use self::outcome::{Answer, Fault, Outcome};
 pub use self::pause::{Pause, PauseTarget};
@@ -29,5 +32,7 @@ pub use self::refusal::{Reason, Refusal, Subset};
 pub use self::request::{
     Bucket, CallerRetries, Client, Credential, Endpoint, Fingerprint, Idempotency, Model, Request,
 };
-pub(crate) use self::state::{Answered, Attempts, BreakerId, BreakerPermit, Phase, StreamHead};
+pub(crate) use self::state::{
+    Answered, Attempts, BreakerId, BreakerPermit, HealthCheck, Phase, StreamHead,
+};
 pub use self::state::{Call, CallId, Ending, Stage, Step, StreamError, TimeLimit};

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::cost::Unpriced;
+use super::learned::{Lesson, Measure};
 use crate::jitter::Jitter;
 use crate::policy::{Currency, Frequency, LabelKind, LimitId, Money, Scope, Unit};
 
@@ -63,6 +64,7 @@ pub enum Reason {
     Reserved(Unit),
     Unpriced(Unpriced),
     Tokens,
+    Learned(Lesson, Measure),
     Store,
     /// It lacks a label that a limit in `each` insists on.
     Unlabelled(LabelKind),
@@ -112,6 +114,7 @@ impl Reason {
             Self::Quota { .. } | Self::Reserved(Unit::QuotaUnits) => "quota",
             Self::Spend { .. } | Self::Reserved(Unit::Money) | Self::Unpriced(_) => "spend",
             Self::Tokens => "tokens",
+            Self::Learned(_, measure) => measure.name(),
             Self::Store => "store",
             Self::Unlabelled(_) => "unlabelled",
         }
@@ -136,6 +139,7 @@ impl Reason {
     pub fn status(self) -> u16 {
         match self {
             Self::BreakerOpen | Self::Recovering | Self::Concurrency | Self::Store => 503,
+            Self::Learned(_, Measure::Concurrency) => 503,
             Self::Unlabelled(_) => 400,
             _ => 429,
         }
@@ -209,6 +213,13 @@ impl fmt::Display for Reason {
                 "the meter cannot read what such a call costs, and `unpriced` is `refuse`",
             ),
             Self::Tokens => f.write_str("tokens are being used faster than `tokens` allows"),
+            Self::Learned(lesson, measure) => write!(
+                f,
+                "{}, so the guard is keeping to the {} that it can take (`adaptive`); \
+                 `herdguard status` shows the limit",
+                lesson.explanation(),
+                if *measure == Measure::Tokens { "rate of tokens" } else { measure.name() }
+            ),
             Self::Store => f.write_str(
                 "the store is not answering, so the call cannot be counted against the quota or spend limit",
             ),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::cost::{Account, Bill};
 use super::decision::{NoRetry, WaitCause};
 use super::label::Label;
+use super::learned::{AllowanceId, Reading};
 use super::level::{Levels, LimitQueue, LimitQueues, QueueKind};
 use super::queue::Place;
 use super::refusal::{Reason, Refusal};
@@ -22,6 +23,8 @@ pub struct CallId(pub u64);
 pub enum Step {
     /// Send an attempt, give it up at `deadline`, and report its outcome.
     Send { attempt: u8, deadline: Time },
+    /// GET the path of `breaker.probe` by `deadline`, report its outcome, and poll again.
+    CheckHealth { deadline: Time },
     /// Poll again at this time, or sooner if the upstream wakes the call.
     Wait { until: Time },
     /// As `Wait`, but for the store: a sync is due, and its reply will wake the call.
@@ -118,10 +121,17 @@ pub struct Call {
     /// The refusal to give if the deadline passes while it waits.
     pub(crate) delayed_by: Option<Reason>,
     pub(crate) in_breaker_queue: Option<BreakerId>,
+    pub(crate) health_check: Option<Box<HealthCheck>>,
     /// The limit's queue that it waits in.
     pub(crate) in_limit_queue: Option<LimitQueue>,
     /// That one, and any that it has passed and keeps its place in.
     pub(crate) limit_queues: LimitQueues,
+    pub(crate) is_in_learned_queues: bool,
+    pub(crate) in_allowance: Option<AllowanceId>,
+    /// The gauges count its attempt as in flight.
+    pub(crate) is_watched: bool,
+    /// Those of the response that is about to be reported.
+    pub(crate) readings: Vec<Reading>,
     pub(crate) levels: Levels,
     /// For each of its labels that has a level, where the upstream keeps that allowance.
     pub(crate) allowances: [u32; LabelKind::ALL.len()],
@@ -171,6 +181,13 @@ pub(crate) struct BreakerPermit {
     pub epoch: u64,
     pub serial: u64,
     pub probe: bool,
+}
+
+/// The first half of a probe. If it passes, the call's own attempt is the second.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct HealthCheck {
+    pub permit: BreakerPermit,
+    pub sent: Time,
 }
 
 /// The head of a response whose answer `ends_later`.
@@ -246,6 +263,11 @@ impl Call {
         }
     }
 
+    /// Gives what the latest response's headers say of the provider's limits, before its report.
+    pub fn set_readings(&mut self, readings: Vec<Reading>) {
+        self.readings = readings;
+    }
+
     pub fn time_left(&self, now: Time) -> Duration {
         self.deadline.since(now)
     }
@@ -305,6 +327,11 @@ impl Call {
             // With no fingerprint, the caller's retry would be taken for a new request.
             _ => has_retried && (self.attempts.left() == 0 || self.request.fingerprint.is_none()),
         }
+    }
+
+    /// The tokens that an attempt is likely to use. Zero if no meter has read it.
+    pub(crate) fn tokens(&self) -> u64 {
+        self.account.as_ref().map_or(0, |account| account.estimate.tokens)
     }
 
     pub(crate) fn place(&self) -> Place {

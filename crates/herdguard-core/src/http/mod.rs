@@ -5,6 +5,6 @@ pub mod redact;
 mod request;
 
 pub use self::classify::{
-    EventScanner, GRPC_CODES, classify, classify_grpc, reads_body, rejects_call,
+    EventScanner, GRPC_CODES, classify, classify_grpc, read_limits, reads_body, rejects_call,
 };
 pub use self::request::{HeaderFacts, HttpRequest, LaneNames, endpoint_label};

@@ -66,7 +66,13 @@ impl UpstreamPolicy {
     /// admitted as a call on this policy, which has no other check.
     pub fn for_total(spend: Vec<Quota>, each: Vec<Each>) -> Self {
         let retry = RetryPolicy { attempts: 1, ..RetryPolicy::default() };
-        let calls = CallPolicy { retry, breaker: None, loops: None, ..CallPolicy::default() };
+        let calls = CallPolicy {
+            retry,
+            breaker: None,
+            loops: None,
+            adaptive: false,
+            ..CallPolicy::default()
+        };
         let mut all = spend.iter().chain(each.iter().flat_map(|each| &each.limits.spend));
         Self {
             calls: calls.into(),
@@ -148,6 +154,8 @@ pub struct CallPolicy {
     pub retry: RetryPolicy,
     pub breaker: Option<BreakerPolicy>,
     pub loops: Option<LoopPolicy>,
+    /// Whether limits are learned from the API's distress and from its headers.
+    pub adaptive: bool,
     /// The longest that an attempt queues for rate, concurrency or a provider's pause.
     pub wait: Duration,
     /// The user's rules and then the presets'. The first match wins.
@@ -166,6 +174,7 @@ impl Default for CallPolicy {
             retry: RetryPolicy::default(),
             breaker: Some(BreakerPolicy::default()),
             loops: Some(LoopPolicy::default()),
+            adaptive: true,
             wait: Duration::from_secs(1),
             classify: Preset::default_rules(),
             lane_fields: vec!["model".to_owned()],
@@ -246,7 +255,7 @@ pub enum OnEmptyBudget {
     OpenBreaker,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct BreakerPolicy {
     pub failure_rate: Percent,
     pub window: u32,
@@ -254,6 +263,8 @@ pub struct BreakerPolicy {
     pub probe_max: Duration,
     /// How long a call waits for an outage to end. Zero refuses it at once.
     pub wait: Duration,
+    /// A path to GET before a caller's request is spent as a probe.
+    pub probe: Option<String>,
 }
 
 impl Default for BreakerPolicy {
@@ -264,6 +275,7 @@ impl Default for BreakerPolicy {
             probe_after: Duration::from_secs(1),
             probe_max: Duration::from_secs(15),
             wait: Duration::ZERO,
+            probe: None,
         }
     }
 }

@@ -96,6 +96,8 @@ impl<'a> Exchange<'a> {
 #[derive(Debug)]
 pub(crate) struct StoreConnection {
     pub params: StoreParams,
+    /// Lets this instance tell its own notices.
+    pub author: u64,
     /// False for an upstream that has no store at all.
     pub exists: bool,
     pub health: StoreHealth,
@@ -140,6 +142,7 @@ impl StoreConnection {
         let fleet = FleetState::assumed(params);
         Self {
             params,
+            author: 0,
             exists: true,
             health: StoreHealth::Untried,
             clock: None,
@@ -193,6 +196,11 @@ impl StoreConnection {
             }
             _ => false,
         }
+    }
+
+    /// How many instances it can agree with, itself included.
+    pub fn guards(&self) -> u32 {
+        if self.is_down() { 1 } else { self.fleet.size.max(1) }
     }
 
     pub fn is_large_fleet(&self) -> bool {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ledger::{cap, micros};
 use super::protocol::{Fact, FactWrite, MAX_EXACT, When};
-use crate::call::{Bucket, Credential, Fingerprint, Label, Lane, LaneSet, Pause};
+use crate::call::{Bucket, Credential, Fingerprint, Label, Lane, LaneSet, Lesson, Pause};
 use crate::policy::RouteId;
 use crate::time::Time;
 
@@ -52,6 +52,8 @@ pub enum Notice {
     Probe { lanes: LaneSet, early: Duration },
     /// Some attempts' results. Instances share a few `slot`s, which bounds what a fleet says.
     Results { slot: u32, results: Results },
+    /// One guard's part in agreeing on a learned limit. Its `report` is the policy's to read.
+    Learning { lanes: LaneSet, lesson: Lesson, slot: u32, report: serde_json::Value },
     /// A counter has changed, and may change again with no notice until then.
     Counted(String),
     /// A counter should be read at once, and nothing of it kept on standby.
@@ -117,7 +119,7 @@ impl Notice {
             | Self::Failing(_)
             | Self::ProviderPause { .. }
             | Self::Probe { .. } => 0,
-            Self::Results { .. } | Self::Counted(_) | Self::Recall(_) => 5,
+            Self::Results { .. } | Self::Learning { .. } | Self::Counted(_) | Self::Recall(_) => 5,
             Self::Hold { .. } | Self::Release(_) => 60,
             // It must outlast the narrower outages, and the holds, that it has ended.
             Self::Recovery(_) => 3600,
@@ -152,6 +154,9 @@ impl Envelope {
             }
             Notice::Probe { lanes, .. } => format!("probe/{route:x}/{:x}", lanes.key()),
             Notice::Results { slot, .. } => format!("results/{route:x}/{slot}"),
+            Notice::Learning { lanes, lesson, slot, .. } => {
+                format!("learning/{route:x}/{:x}/{}/{slot}", lanes.key(), lesson.name())
+            }
             Notice::Counted(counter) => format!("counted/{counter}"),
             Notice::Recall(counter) => format!("recall/{counter}"),
         }

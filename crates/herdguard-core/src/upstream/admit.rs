@@ -55,8 +55,13 @@ impl Transition<'_> {
     /// The decision must be the latest made on this upstream, so that what it found free still is.
     fn apply(&mut self, decision: Decision, effects: &Effects) -> Step {
         self.record_demand(effects);
+        if let Some(progress) = effects.learned {
+            let is_refused = matches!(decision, Decision::Refuse { .. } | Decision::GiveUp(_));
+            self.on_stopped_by_learned(progress, is_refused);
+        }
         match decision {
             Decision::Send => self.send(),
+            Decision::CheckHealth => self.begin_health_check(),
             Decision::Wait { cause, until } => {
                 Step::Wait { until: self.wait(cause, until, effects) }
             }
@@ -124,19 +129,25 @@ impl Transition<'_> {
                 self.join_breaker_queue();
                 self.call.outage_deadline = outage_deadline;
                 self.leave_limit_queues(false);
+                self.leave_learned_queues(false);
                 self.leave_store_queue();
             }
             Some(Queue::Limit(queue)) => {
                 self.join_limit_queue(queue, effects.passed);
-                let now = self.now;
-                for LimitQueue(level, _) in effects.passed.filter(|it| it.1 == QueueKind::Rate) {
-                    self.change_limiter(level, |limiter, _| limiter.keep_permits(until, now));
-                }
+                self.keep_places(effects, until);
                 if let LimitQueue(level, QueueKind::Tokens) = queue {
                     let tokens = self.route.needs(self.call).tokens;
                     self.change_limiter(level, |limiter, _| limiter.on_awaiting_tokens(tokens));
                 }
-                self.leave_store_queue();
+            }
+            Some(Queue::Learned) => {
+                self.stand_in_limit_queues(None, effects.passed);
+                self.keep_places(effects, until);
+                // It would hold up the other lanes there. Only a backlog has to leave in order.
+                if self.call.outage_deadline.is_none() {
+                    self.leave_breaker_queue(false);
+                }
+                self.adapt();
             }
             None => self.leave_all_queues(false),
         }
@@ -153,6 +164,19 @@ impl Transition<'_> {
         until
     }
 
+    /// For a call that waits for one of the limits on its pace, and has passed others.
+    fn keep_places(&mut self, effects: &Effects, until: Time) {
+        let now = self.now;
+        for LimitQueue(level, _) in effects.passed.filter(|it| it.1 == QueueKind::Rate) {
+            self.change_limiter(level, |limiter, _| limiter.keep_permits(until, now));
+        }
+        match effects.learned {
+            Some(progress) => self.join_learned_queues(progress),
+            None => self.leave_learned_queues(false),
+        }
+        self.leave_store_queue();
+    }
+
     pub(super) fn stop(&mut self, step: Step) -> Step {
         self.leave_all_queues(false);
         self.call.phase = Phase::Over { step, answered: None };
@@ -167,10 +191,12 @@ impl Transition<'_> {
         let (now, first, cost) = (self.now, attempt == 1, self.route.cost);
         self.leave_all_queues(true);
         self.spend(cost);
+        self.on_send_under_learned();
 
         let (call, route) = (&mut *self.call, &mut *self.route);
         route.budget.record_send(now, call.repeat || !first);
         route.pauses.on_send(&call.request, call.id, now);
+        call.health_check = None;
         let mut permit = None;
         if let Some((breakers, cx)) = route.breakers_at(now) {
             let lane = call.request.lane();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::routes::{Route, Routes};
 use super::{Load, Upstream};
-use crate::call::{EventKind, Pause, Request};
+use crate::call::{EventKind, Learned, Pause, Request};
 use crate::health::BreakerState;
 use crate::limits::{EachSnapshot, Limiter, QuotaLease, Usage};
 use crate::policy::{LimitId, Limits, MAX_SPEND, RouteId, Scope, Unit, UpstreamPolicy};
@@ -23,6 +23,7 @@ pub struct Snapshot {
     /// With the `spend` limits. Each is missing until the store has been reached.
     pub quotas: Vec<(LimitId, Usage)>,
     pub each: Vec<EachSnapshot>,
+    pub learned: Vec<Learned>,
     /// How long the store has been down, if it is.
     pub store_down: Option<Duration>,
     pub fleet_size: u32,
@@ -155,10 +156,12 @@ impl Upstream {
         }
         self.allowances.sweep(SWEPT_AT_ONCE, now, &mut self.store);
         self.hosts.sweep(now, &mut self.outbox);
-        let mut routes = Vec::new();
+        let (mut routes, mut learned) = (Vec::new(), Vec::new());
         for route in self.routes.iter_mut().filter(|route| !route.is_removed()) {
             let mut read = |route: &mut Route| {
                 route.on_breaker_change(None, now, &mut self.outbox, &mut self.store);
+                route.adapt(None, now, &mut self.outbox, &mut self.store);
+                learned.extend(route.learned(now));
                 RouteSnapshot {
                     id: route.id,
                     breaker: route.breakers.state(),
@@ -182,6 +185,7 @@ impl Upstream {
             routes,
             quotas,
             each: self.allowances.snapshot(),
+            learned,
             store_down,
             fleet_size: self.store.fleet.size,
         }

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::Upstream;
+use super::adapt::Progress;
 use super::pauses::Pauses;
 use super::routes::Route;
 use crate::call::{
@@ -35,6 +36,8 @@ pub(super) struct Effects {
     pub queue: Option<Queue>,
     /// The queues in which it keeps its place meanwhile.
     pub passed: LimitQueues,
+    /// Set if it got as far as the learned limits, and there are any.
+    pub learned: Option<Progress>,
     /// The most jitter to add to the wait.
     pub wait_jitter: Option<Duration>,
     /// A sync is wanted by this time, plus a jitter of up to `sync_jitter`.
@@ -51,6 +54,7 @@ pub(super) enum Queue {
     Store { since: Time },
     Breaker { outage_deadline: Option<Time> },
     Limit(LimitQueue),
+    Learned,
 }
 
 /// `Err` holds the decision of a check that stops the attempt.
@@ -295,6 +299,10 @@ impl<'a> Admission<'a> {
         let outage_deadline = (!policy.wait.is_zero())
             .then(|| call.outage_deadline.unwrap_or(now + policy.wait).min(call.deadline));
         let resendable = call.is_safe_to_resend(self.route.policy.retry.non_idempotent);
+        let breaker = self.route.breakers.of(call.request.lane());
+        if call.health_check.as_ref().is_some_and(|check| breaker.is_probe(check.permit)) {
+            return Ok(());
+        }
         let candidate = Candidate {
             place: call.place(),
             first_attempt: call.is_first_attempt(),
@@ -303,10 +311,12 @@ impl<'a> Admission<'a> {
             waits_until: outage_deadline,
             is_waiting: call.in_breaker_queue.is_some(),
         };
-        let breaker = self.route.breakers.of(call.request.lane());
         let result = breaker.check(&candidate, now, policy);
         self.effects.breaker = Some(result);
-        let Err(blocked) = result else { return Ok(()) };
+        let Err(blocked) = result else {
+            let checks_first = breaker.needs_health_check(&candidate, policy);
+            return if checks_first { Err(Decision::CheckHealth) } else { Ok(()) };
+        };
 
         let soon = now + DEFAULT_RETRY_AFTER;
         let mut deadline = outage_deadline.unwrap_or(Time::ZERO);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Upstream;
+use super::adapt::fleet_of;
 use super::hosts::HostKey;
 use super::routes::Route;
 use crate::call::EventKind;
@@ -50,7 +51,7 @@ impl Upstream {
             Notice::Recall(key) => self.on_counted(route, key, now, !is_restart, now),
             _ if host.is_none() => {
                 if let Some(route) = self.routes.get_mut(route) {
-                    route.hear(&Heard { notice, author, moment, is_restart }, now);
+                    route.hear(&Heard { notice, author, moment, is_restart }, &self.store, now);
                 }
             }
             _ => {
@@ -71,7 +72,7 @@ impl Upstream {
         }
         if let Some(state) = hosts.get_mut(key) {
             state.troubled_at = Some(now);
-            state.hear(heard, now);
+            state.hear(heard, store, now);
             hosts.watch_if_troubled(key, now);
         }
     }
@@ -105,7 +106,7 @@ impl Upstream {
 }
 
 impl Route {
-    fn hear(&mut self, heard: &Heard, now: Time) {
+    fn hear(&mut self, heard: &Heard, store: &StoreConnection, now: Time) {
         let Heard { notice, moment, is_restart, .. } = *heard;
         match *notice {
             // A hold for rejections depends on their pace, which is each instance's own.
@@ -114,6 +115,9 @@ impl Route {
                 if let Some(policy) = &self.policy.loops {
                     self.loops.adopt(notice, moment.min(now + policy.hold_max), now);
                 }
+            }
+            Notice::Learning { .. } if self.policy.adaptive => {
+                self.adaptive.hear(notice, heard.author, fleet_of(store), now);
             }
             Notice::Failing(request) => self.loops.mark_failing(request, now),
             Notice::Release(request) => {

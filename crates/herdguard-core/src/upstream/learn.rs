@@ -28,6 +28,8 @@ impl Transition<'_> {
         let setback = if told_to_wait { Setback::ToldToWait } else { Setback::Failure };
         let is_first_failure = failed && self.record_setback(setback, sent);
 
+        self.learn_limits(outcome, is_first_failure, sent);
+
         let answer = match outcome {
             Some(Outcome::Answered(answer)) => Some(answer),
             _ => None,
@@ -59,6 +61,7 @@ impl Transition<'_> {
             breakers.on_result(Report { permit, lane, signal, sent }, cx);
             self.on_breaker_change();
         }
+        self.adapt();
     }
 
     /// A response that was no failure at its head has ended.

@@ -8,6 +8,8 @@
 //! |---|---|
 //! | `decide`, `afford`, `pace` | Admission's checks, which change nothing |
 //! | `admit` | The effects of a decision: queueing, spending, refusing |
+//! | `adapt` | The check and the effects of learned limits |
+//! | `health_check` | The GET of `breaker.probe` |
 //! | `charge` | What an attempt reserves, and its settlement |
 //! | `report` | What follows an attempt, and the end of a call |
 //! | `learn` | What the policies learn from an attempt |
@@ -17,11 +19,13 @@
 //! | `notices`, `hear` | What the policies tell the store, and what they make of its news |
 //! | `control`, `pauses` | Reloads, and what an operator can see and change |
 
+mod adapt;
 mod admit;
 mod afford;
 mod charge;
 mod control;
 mod decide;
+mod health_check;
 mod hear;
 mod hosts;
 mod learn;
@@ -93,7 +97,9 @@ impl Upstream {
         Self::with_connection(policy, seed, StoreConnection::new(params))
     }
 
-    fn with_connection(policy: &UpstreamPolicy, seed: u64, store: StoreConnection) -> Self {
+    fn with_connection(policy: &UpstreamPolicy, seed: u64, mut store: StoreConnection) -> Self {
+        let author = seed | 1 << 63;
+        store.author = author;
         let mut upstream = Self {
             limiter: Limiter::default(),
             routes: Routes::default(),
@@ -101,7 +107,7 @@ impl Upstream {
             allowances: Allowances::default(),
             queued: 0,
             store,
-            notices: Notices::new(seed | 1 << 63),
+            notices: Notices::new(author),
             pauses: Pauses::default(),
             jitter: Jitter::new(seed),
             next_call: 0,
@@ -144,7 +150,7 @@ impl Upstream {
         let retries_anyway = request.caller_retries == CallerRetries::Regardless
             || client.is_some_and(|client| route.retrying_clients.contains(client, now));
         // A call that waits out an outage needs its attempts, as it may be spent as a probe.
-        let waits_out = policy.breaker.is_some_and(|breaker| !breaker.wait.is_zero());
+        let waits_out = policy.breaker.as_ref().is_some_and(|breaker| !breaker.wait.is_zero());
         let is_single = repeat.is_some() || (retries_anyway && !waits_out);
         let was_retried = repeat.is_some_and(|repeat| repeat.was_retried);
         let repeat = repeat.is_some();
@@ -173,8 +179,13 @@ impl Upstream {
             waiting_for: None,
             delayed_by: None,
             in_breaker_queue: None,
+            health_check: None,
             in_limit_queue: None,
             limit_queues: LimitQueues::default(),
+            is_in_learned_queues: false,
+            in_allowance: None,
+            is_watched: false,
+            readings: Vec::new(),
             levels,
             allowances: [0; LabelKind::ALL.len()],
             is_queued: false,
@@ -185,6 +196,11 @@ impl Upstream {
             account: route.open_account(estimate),
         };
         route.breakers.of_mut(request.lane()).on_arrival(repeat, now);
+        if !route.adaptive.is_calm() {
+            // The demand up to now is read first, or a call after a long silence would be part of it.
+            route.adapt(Some(&request), now, &mut self.outbox, &mut self.store);
+            route.adaptive.on_arrival(&request, now);
+        }
         self.store.on_call(now);
         self.outbox.emit_for_call(now, &call, EventKind::Offered { repeat });
         self.open_allowances(&mut call, now);

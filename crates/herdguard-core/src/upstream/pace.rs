@@ -15,9 +15,10 @@ const SLOTS_RECHECK: Duration = Duration::from_millis(20);
 const SYNC_JITTER: Duration = Duration::from_millis(10);
 
 impl Admission<'_> {
-    /// A label's limits come first, so that a call which they stop holds up no other label's.
+    /// The narrower limits come first, so that a call which they stop holds up no other label's or
+    /// lane's.
     pub fn check_pace(&mut self, deadline: Time) -> Check {
-        let tokens = self.call.account.as_ref().map_or(0, |account| account.estimate.tokens);
+        let tokens = self.call.tokens();
         for level in self.call.levels.of_labels() {
             self.blame(level);
             self.check_concurrency(level, deadline)?;
@@ -27,6 +28,7 @@ impl Admission<'_> {
             self.check_tokens(level, tokens, deadline)?;
         }
         self.blame(Level::Upstream);
+        self.check_learned(deadline)?;
         let mut shared = self.call.levels.shared();
         shared.clone().try_for_each(|level| self.check_concurrency(level, deadline))?;
         shared.clone().try_for_each(|level| self.check_rate(level, deadline))?;

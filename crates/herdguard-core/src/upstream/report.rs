@@ -9,6 +9,7 @@ use crate::call::{
     Answered, BreakerPermit, Call, CallEnd, Credential, Ending, EventKind, Fault, Level, NoRetry,
     Outcome, Phase, Stage, Step,
 };
+use crate::health::breaker::Signal;
 use crate::policy::{Profile, Unit};
 use crate::time::Time;
 
@@ -134,9 +135,13 @@ impl Transition<'_> {
                 self.end_response(answered, ending);
                 self.time_cycle(self.call.began);
             }
+            Phase::Waiting { .. } if self.call.is_in_learned_queues => {
+                self.route.adaptive.on_given_up(self.call.place(), self.now);
+            }
             Phase::Over { .. } | Phase::Waiting { .. } | Phase::Finished => {}
         }
         self.settle(Fate::Served);
+        self.end_health_check(Signal::Declined);
         self.leave_all_queues(false);
         self.release_slots();
         self.route.on_call_finished();

@@ -65,7 +65,7 @@ impl Transition<'_> {
     /// Admission would stop the retry anyway, so the caller need not sit through a backoff. With
     /// `breaker.wait` the retry is planned regardless, as it can wait for the outage to end.
     fn would_be_blocked(&self) -> Option<NoRetry> {
-        if self.route.policy.breaker.is_some_and(|breaker| !breaker.wait.is_zero()) {
+        if self.route.policy.breaker.as_ref().is_some_and(|breaker| !breaker.wait.is_zero()) {
             None
         } else if self.route.breakers.of(self.call.request.lane()).state() == BreakerState::Open {
             Some(NoRetry::Blocked(Reason::BreakerOpen))

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use super::outbox::Outbox;
 use crate::call::{Event, EventKind, Label, Request};
+use crate::health::adaptive::Adaptive;
 use crate::health::breaker::{Breakers, Context};
 use crate::health::pause::ProviderPauses;
+use crate::health::published::Published;
 use crate::health::{Agents, Baseline, LoopGuard, RetryBudget, RetryingClients};
 use crate::jitter::Jitter;
 use crate::limits::{Limiter, ReportedUnits};
@@ -25,6 +27,8 @@ pub(super) struct Route {
     pub breakers: Breakers,
     pub loops: LoopGuard,
     pub pauses: ProviderPauses,
+    pub adaptive: Adaptive,
+    pub published: Published,
     pub baseline: Baseline,
     pub retrying_clients: RetryingClients,
     pub agents: Agents,
@@ -69,6 +73,8 @@ impl Route {
             retrying_clients: RetryingClients::default(),
             loops: LoopGuard::new(),
             pauses: ProviderPauses::default(),
+            adaptive: Adaptive::new(),
+            published: Published::default(),
             baseline: Baseline::default(),
             agents: Agents::default(),
             units: ReportedUnits::default(),
@@ -86,14 +92,24 @@ impl Route {
         self.cost = route.cost;
         self.policy.clone_from(&route.policy);
         self.limiter.configure(limits, now, store);
+        self.reset_what_is_off();
+    }
+
+    fn reset_what_is_off(&mut self) {
         if self.policy.breaker.is_none() {
             self.breakers.reset();
+        }
+        if !self.policy.adaptive {
+            self.adaptive.reset();
+            self.published.reset();
         }
     }
 
     /// Whether a breaker is at work, or an attempt has gone wrong within `span`.
     pub fn is_troubled(&self, span: Duration, now: Time) -> bool {
-        self.troubled_at.is_some_and(|at| now < at + span) || !self.breakers.is_calm()
+        self.troubled_at.is_some_and(|at| now < at + span)
+            || !self.breakers.is_calm()
+            || !self.adaptive.is_calm()
     }
 
     pub fn has_calls(&self) -> bool {
@@ -156,7 +172,13 @@ impl Route {
             let event = Event { at, route: self.id, host: self.host, request, lane, kind };
             outbox.events.push(event);
             self.baseline.interrupt();
+            if let EventKind::BreakerOpened { lanes, .. } = kind
+                && self.policy.adaptive
+            {
+                self.adaptive.on_breaker_opened(lanes, at);
+            }
             if let EventKind::BreakerClosed { lanes, .. } = kind {
+                self.adaptive.on_breaker_closed(lanes, at);
                 self.loops.on_outage_end(lanes, |request| {
                     let (request, kind) = (Some(request), EventKind::Released);
                     outbox.events.push(Event { request, lane: None, kind, ..event });
@@ -195,12 +217,11 @@ impl Routes {
         for mut route in old {
             route.status = Status::Removed;
             route.policy.breaker = None;
+            route.policy.adaptive = false;
             route.limiter.configure(&no_limits, now, store);
             self.states.push(route);
         }
-        for route in self.states.iter_mut().filter(|route| route.policy.breaker.is_none()) {
-            route.breakers.reset();
-        }
+        self.states.iter_mut().for_each(Route::reset_what_is_off);
         self.free_drained(store);
     }
 

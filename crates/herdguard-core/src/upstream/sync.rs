@@ -7,6 +7,7 @@
 use std::time::Duration;
 
 use super::Upstream;
+use super::adapt::fleet_of;
 use super::routes::Route;
 use crate::call::{EventKind, Label};
 use crate::limits::Limiter;
@@ -106,6 +107,8 @@ impl Upstream {
                 if !route.host.is_none() && posts.len() >= HOST_POSTS {
                     return;
                 }
+                let reports = route.adaptive.take_posts(fleet_of(store), now);
+                posts.extend(reports.into_iter().map(|post| (key, post)));
                 let Some((breakers, cx)) = route.breakers_at(now) else { return };
                 posts.extend(breakers.take_posts(store, cx).into_iter().map(|post| (key, post)));
             };
@@ -214,12 +217,14 @@ impl Upstream {
         }
     }
 
-    /// Lets the breakers act on what has been heard.
+    /// Lets the breakers and the learned limits act on what has been heard.
     pub(super) fn follow_fleet(&mut self, now: Time) {
         let mut follow = |route: &mut Route| {
-            let Some((breakers, cx)) = route.breakers_at(now) else { return };
-            breakers.follow_fleet(&self.store, cx);
-            route.on_breaker_change(None, now, &mut self.outbox, &mut self.store);
+            if let Some((breakers, cx)) = route.breakers_at(now) {
+                breakers.follow_fleet(&self.store, cx);
+                route.on_breaker_change(None, now, &mut self.outbox, &mut self.store);
+            }
+            route.adapt(None, now, &mut self.outbox, &mut self.store);
         };
         self.routes.iter_mut().for_each(&mut follow);
         self.hosts.visit_watched(now, follow);

@@ -75,21 +75,27 @@ impl Transition<'_> {
     /// A call waits in one limit's queue. It keeps its place in those that it has `passed`, and
     /// leaves any other.
     pub fn join_limit_queue(&mut self, queue: LimitQueue, passed: LimitQueues) {
-        let (place, now, all) = (self.call.place(), self.now, passed.with(queue));
-        if (self.call.in_limit_queue, self.call.limit_queues) != (Some(queue), all) {
-            // One that its own label's limit has stopped has not had its caller's turn.
-            let is_served = !matches!(queue.0, Level::Each(_));
+        self.stand_in_limit_queues(Some(queue), passed);
+        let (place, now) = (self.call.place(), self.now);
+        self.change_limiter(queue.0, |limiter, store| {
+            limiter.on_waiting(queue.1, place, now, store)
+        });
+    }
+
+    /// With no `queue`, it waits for a learned limit.
+    pub fn stand_in_limit_queues(&mut self, queue: Option<LimitQueue>, passed: LimitQueues) {
+        let (place, all) = (self.call.place(), queue.map_or(passed, |queue| passed.with(queue)));
+        if (self.call.in_limit_queue, self.call.limit_queues) != (queue, all) {
+            // One that a narrower limit has stopped has not had its caller's turn.
+            let is_served = queue.is_some_and(|queue| !matches!(queue.0, Level::Each(_)));
             for left in self.call.limit_queues.without(all) {
                 self.change_queue(left, |calls| calls.leave(place, is_served));
             }
             for joined in all {
-                self.change_queue(joined, |calls| calls.stand(place, joined != queue));
+                self.change_queue(joined, |calls| calls.stand(place, Some(joined) != queue));
             }
-            (self.call.in_limit_queue, self.call.limit_queues) = (Some(queue), all);
+            (self.call.in_limit_queue, self.call.limit_queues) = (queue, all);
         }
-        self.change_limiter(queue.0, |limiter, store| {
-            limiter.on_waiting(queue.1, place, now, store)
-        });
     }
 
     pub fn leave_limit_queues(&mut self, is_served: bool) {
@@ -116,7 +122,7 @@ impl Transition<'_> {
         }
     }
 
-    fn leave_breaker_queue(&mut self, is_served: bool) {
+    pub fn leave_breaker_queue(&mut self, is_served: bool) {
         let id = self.call.in_breaker_queue.take();
         if let Some(queue) = id.and_then(|id| self.route.breakers.queue_mut(id)) {
             self.outbox.wakeups.extend(queue.leave(self.call.place(), is_served));
@@ -134,6 +140,7 @@ impl Transition<'_> {
             *self.queued -= 1;
             self.leave_store_queue();
             self.leave_limit_queues(is_served);
+            self.leave_learned_queues(is_served);
             self.leave_breaker_queue(is_served);
         }
         debug_assert!(!self.is_queued(), "{:?} is in a queue that it did not record", self.call.id);

@@ -87,6 +87,7 @@ fn enforces(step: Step, decision: Option<Decision>) -> bool {
     match (decision, step) {
         (Some(Decision::Refuse { reason, .. }), Step::Refuse(refusal)) => refusal.reason == reason,
         (Some(Decision::Send), Step::Send { .. })
+        | (Some(Decision::CheckHealth), Step::CheckHealth { .. })
         | (Some(Decision::Wait { .. }), Step::Wait { .. })
         | (Some(Decision::NeedLease { .. }), Step::NeedLease { .. })
         | (Some(Decision::GiveUp(_)), Step::Done { .. })
@@ -397,6 +398,9 @@ impl World {
     fn obey(&mut self, n: usize, step: Step) {
         match step {
             Step::Send { attempt, deadline } => self.send(n, attempt, self.when(deadline)),
+            Step::CheckHealth { .. } => {
+                panic!("`breaker.probe` is played by the simulator's tests")
+            }
             Step::Wait { until } | Step::NeedLease { until } => {
                 let until = self.when(until);
                 assert!(self.now < until && until < Time::NEVER, "{step:?} at {:?}", self.now);

@@ -278,9 +278,9 @@ impl Parser {
                 return;
             }
             Role::Message | Role::Wrapped => {
-                if name == "event" && matches!(value, "attempt" | "refusal") {
+                if name == "event" && matches!(value, "attempt" | "refusal" | "cache") {
                     line.from_guard = true;
-                    line.facts.unsent |= value == "refusal";
+                    line.facts.unsent |= value != "attempt";
                     line.failure |= value == "refusal";
                 } else if name == "reason" {
                     line.facts.refusal = Refusal::of(value);

@@ -163,6 +163,11 @@ async fn open_blind<'a>(
     loop {
         let deadline = match call.admitted().await {
             Next::Send { deadline } => deadline,
+            // A tunnel is only a connection, which costs its caller nothing to try.
+            Next::CheckHealth { .. } => {
+                call.report_health(None);
+                continue;
+            }
             Next::Refuse(refusal) => return Err(OwnAnswer::refusal(name, refusal)),
             Next::Done { .. } => {
                 let answer = OwnAnswer::fault(name, &failure).after(call.attempts(), false);

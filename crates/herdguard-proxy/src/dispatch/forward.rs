@@ -99,6 +99,7 @@ pub async fn forward<'a>(
     let mut transport = PoolTransport {
         head: RequestHead::new(head, headers, flags, &uri, body.gate.clone()).with(added),
         endpoint,
+        base: target.url.path(),
         pool: match &site_pool {
             Some(site) => Rc::clone(&site.pool),
             None => pools.get(target.id, endpoint),

@@ -4,7 +4,8 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use herdguard_core::Fault;
+use bytes::Bytes;
+use herdguard_core::{Fault, Outcome};
 use herdguard_runtime::deadline::Grace;
 use herdguard_runtime::driver::Departs;
 use herdguard_runtime::pipeline::{
@@ -26,6 +27,8 @@ use crate::message::CallerBody;
 pub struct PoolTransport<'a> {
     pub head: RequestHead<'a>,
     pub endpoint: &'a Endpoint,
+    /// The path of the upstream's URL.
+    pub base: &'a str,
     pub pool: Rc<Pool>,
     pub version: HttpVersion,
     pub reuse: Reuse,
@@ -67,6 +70,18 @@ impl Transport for PoolTransport<'_> {
             // It ends the call with no retry, and says nothing of the host.
             Some(barred) => AttemptError::Caller(Cause::BadRequest(barred.into())),
             None => failure.into(),
+        })
+    }
+
+    async fn check_health(&mut self, path: &str, deadline: Instant) -> Option<Outcome> {
+        let mut request = Request::new(Bytes::new());
+        *request.uri_mut() = [self.base.trim_end_matches('/'), path].concat().try_into().ok()?;
+        if let Some(added) = self.head.added {
+            added.set_on(request.headers_mut());
+        }
+        Some(match self.endpoint.fetch(request, deadline).await {
+            Ok(response) => Outcome::status(response.status().as_u16()),
+            Err(failure) => Outcome::Failed(failure.fault),
         })
     }
 

@@ -7,8 +7,8 @@ use std::task::{Context, Poll, Waker, ready};
 
 use herdguard_core::policy::NonIdempotent;
 use herdguard_core::{
-    Bill, Decision, Ending, Estimate, Outcome, Reason, Refusal, Request, Stage, Step, Subset, Time,
-    TimeLimit, Unpriced,
+    Bill, Decision, Ending, Estimate, Outcome, Reading, Reason, Refusal, Request, Stage, Step,
+    Subset, Time, TimeLimit, Unpriced,
 };
 use tokio::time::{Instant, Sleep, sleep_until};
 
@@ -70,6 +70,7 @@ fn book(state: &mut State, call: &mut herdguard_core::Call, now: Time) -> Depart
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Next {
     Send { deadline: Instant },
+    CheckHealth { deadline: Instant },
     Refuse(Refusal),
     Done { final_failure: bool },
 }
@@ -167,6 +168,10 @@ impl Call {
                     let deadline = self.guard.shared.clock.instant(deadline);
                     return Poll::Ready(Next::Send { deadline });
                 }
+                Step::CheckHealth { deadline } => {
+                    let deadline = self.guard.shared.clock.instant(deadline);
+                    return Poll::Ready(Next::CheckHealth { deadline });
+                }
                 Step::Refuse(refusal) => return Poll::Ready(Next::Refuse(refusal)),
                 Step::Done { final_failure } => return Poll::Ready(Next::Done { final_failure }),
             };
@@ -227,6 +232,18 @@ impl Call {
     /// Gives the cost of the latest attempt, before its report or the call's end.
     pub fn set_bill(&mut self, bill: Bill) {
         self.call.set_bill(bill);
+    }
+
+    /// Gives what the latest response says of the provider's limits, before its report.
+    pub fn set_readings(&mut self, readings: Vec<Reading>) {
+        self.call.set_readings(readings);
+    }
+
+    /// Follows a [`Next::CheckHealth`]. `None` says that none can be made.
+    pub fn report_health(&mut self, outcome: Option<Outcome>) {
+        self.guard.transition(Some(&self.subject), |state, now| {
+            state.upstream.report_health(&mut self.call, outcome, now);
+        });
     }
 
     /// The part of the request that the refusal is for, such as `tool: read_file`.

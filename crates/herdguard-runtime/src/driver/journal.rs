@@ -92,6 +92,8 @@ impl Journal {
             EventKind::Held { .. } => ("held", 10),
             EventKind::Repeating { .. } => ("repeating", 10),
             EventKind::ProviderPaused { .. } => ("provider-paused", 1),
+            EventKind::LimitLearned { .. } => ("learned", 5),
+            EventKind::LimitLifted { .. } => ("lifted", 5),
             EventKind::OutOfCredit => ("out-of-credit", 1),
             EventKind::TooManyLabels(_) => ("too-many-labels", 1),
             EventKind::ManualPause { .. } => ("manual-pause", 20),
@@ -110,6 +112,7 @@ impl Journal {
             format!("{}: {}{}", context.place(event), describe(event, context), sent_by(context));
         match event.kind {
             EventKind::BreakerClosed { .. }
+            | EventKind::LimitLifted { .. }
             | EventKind::ManualPause { paused: false }
             | EventKind::StoreUp { .. } => info!("{line}"),
             _ if left_out > 0 => warn!("{line} (and {left_out} more like it since the last line)"),
@@ -164,7 +167,9 @@ fn describe(event: &Event, context: &Context<'_>) -> String {
              limit; a lower max_tokens lets more run at once"
         ),
         EventKind::BudgetEmpty => format!("the retry budget is empty, so {request} is not retried"),
-        EventKind::BreakerOpened { lanes, .. } => format!("{event}{}", on(lanes)),
+        EventKind::BreakerOpened { lanes, .. }
+        | EventKind::LimitLearned { lanes, .. }
+        | EventKind::LimitLifted { lanes, .. } => format!("{event}{}", on(lanes)),
         EventKind::BreakerClosed { lanes, outage } => {
             format!("the breaker closed after {}{}", rounded(outage), on(lanes))
         }

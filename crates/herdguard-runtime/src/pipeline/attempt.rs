@@ -45,6 +45,15 @@ pub trait Transport {
         attempt: &Attempt<'_>,
     ) -> impl Future<Output = Result<Self::Connection, AttemptError>>;
 
+    /// GETs this path under the upstream's URL, with nothing of the caller's. `None` if it cannot.
+    fn check_health(
+        &mut self,
+        _path: &str,
+        _deadline: Instant,
+    ) -> impl Future<Output = Option<Outcome>> {
+        std::future::ready(None)
+    }
+
     /// Sends the request, and waits for the head of its response until the attempt's deadline.
     fn send(
         &mut self,

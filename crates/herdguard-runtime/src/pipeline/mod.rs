@@ -22,11 +22,12 @@ mod usage;
 mod usage_option;
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use herdguard_config::UpstreamConfig;
 use herdguard_core::fallback::LegEnd;
 use herdguard_core::policy::Timeouts;
-use herdguard_core::{Ending, Label, Outcome};
+use herdguard_core::{Ending, Label, Outcome, read_limits};
 use http::Response;
 use tokio::time::Instant;
 
@@ -104,6 +105,13 @@ impl Pipeline {
         let mut final_failure = loop {
             let deadline = match admit(&mut call, &upload).await {
                 Ok(Next::Send { deadline }) => deadline,
+                Ok(Next::CheckHealth { deadline }) => {
+                    let path = policy.breaker.as_ref().and_then(|breaker| breaker.probe.as_deref());
+                    // Boxed, to keep the future of every other call small.
+                    let checking = Box::pin(transport.check_health(path.unwrap_or("/"), deadline));
+                    call.report_health(checking.await);
+                    continue;
+                }
                 Ok(Next::Done { final_failure }) => break final_failure,
                 Ok(Next::Refuse(refusal)) => {
                     if let Some(leg) = leg {
@@ -135,6 +143,12 @@ impl Pipeline {
                     {
                         Ok(verdict) => {
                             self.usage.read(&self.guard, &reply.head.headers, start);
+                            if policy.adaptive {
+                                call.set_readings(read_limits(
+                                    &reply.head.headers,
+                                    SystemTime::now,
+                                ));
+                            }
                             let after =
                                 if reply.is_settled() { After::Nothing } else { After::Body };
                             history.note_reply(reply, request.method);

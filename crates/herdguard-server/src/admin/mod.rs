@@ -145,7 +145,7 @@ async fn authorise(State(shared): State<Arc<Shared>>, request: Request, next: Ne
 }
 
 async fn report(State(shared): State<Arc<Shared>>) -> Response {
-    json(StatusCode::OK, &status(&shared.settings.load(), &shared.costs))
+    json(StatusCode::OK, &status(&shared))
 }
 
 async fn report_top(State(shared): State<Arc<Shared>>, uri: Uri) -> Response {

@@ -4,15 +4,18 @@ use std::net::SocketAddr;
 
 use herdguard_config::{Location, Spelled};
 use herdguard_core::policy::{Quota, UpstreamPolicy};
-use herdguard_core::{BreakerState, LimitId, RouteId, Snapshot, Usage};
+use herdguard_core::{BreakerState, Learned, LimitId, RouteId, Snapshot, Usage};
 use herdguard_proxy::{CacheStats, Denied, FallbackResult, Settings, Target};
 use http::HeaderMap;
 
 use super::{each, money, wire};
-use crate::costs::{Breakdown, Costs};
+use crate::costs::Breakdown;
+use crate::learned::LaneLabels;
 use crate::pauses;
+use crate::shared::Shared;
 
-pub fn status(settings: &Settings, costs: &Costs) -> wire::Status {
+pub fn status(Shared { settings, costs, lanes, .. }: &Shared) -> wire::Status {
+    let settings = &settings.load();
     let mut store = wire::Store {
         location: settings.store.to_string(),
         shared: matches!(settings.store, Location::Redis(_)),
@@ -26,7 +29,7 @@ pub fn status(settings: &Settings, costs: &Costs) -> wire::Status {
         store.healthy &= status.state.store_down.is_none() && status.store_error.is_none();
         store.error = store.error.or(status.store_error.map(|error| error.to_string()));
         store.fleet_size = store.fleet_size.max(status.state.fleet_size);
-        upstreams.push(upstream(target, &status.state, costs.of(name)));
+        upstreams.push(upstream(target, &status.state, costs.of(name), lanes));
     }
     let guards: Vec<_> = settings.targets().map(|(_, target)| target.guard()).collect();
     let pauses = pauses::in_force(&guards);
@@ -53,7 +56,12 @@ pub fn as_proxy(settings: &Settings, listen: SocketAddr) -> wire::Proxy {
     wire::Proxy { listen, hosts, unknown_hosts, certificate, tls, has_admin_token }
 }
 
-fn upstream(target: &Target, state: &Snapshot, costs: Breakdown) -> wire::Upstream {
+fn upstream(
+    target: &Target,
+    state: &Snapshot,
+    costs: Breakdown,
+    lanes: &LaneLabels,
+) -> wire::Upstream {
     let policy = target.guard().policy();
     let health = |id: RouteId| {
         let route = state.route(id);
@@ -81,6 +89,7 @@ fn upstream(target: &Target, state: &Snapshot, costs: Breakdown) -> wire::Upstre
         let [served, failed, refused] = FallbackResult::ALL.map(|result| counts.get(result));
         wire::Fallback { to: fallback.to.clone(), served, failed, refused }
     });
+    let learned = state.learned.iter().map(|it| learned(it, target, lanes));
     wire::Upstream {
         name: target.guard().name().to_owned(),
         url: target.display_url.clone(),
@@ -99,6 +108,22 @@ fn upstream(target: &Target, state: &Snapshot, costs: Breakdown) -> wire::Upstre
             wire::Cache { entries, bytes, waiting, joined, stale }
         }),
         fallbacks: fallbacks.collect(),
+        learned: learned.collect(),
+    }
+}
+
+fn learned(limit: &Learned, target: &Target, lanes: &LaneLabels) -> wire::Learned {
+    let (host, calls) = lanes.of(target.guard().name(), limit).unzip();
+    wire::Learned {
+        route: target.guard().policy().route(limit.route).map(|route| route.name.clone()),
+        host: host.flatten(),
+        calls: calls.unwrap_or_else(|| "calls made through other guards".to_owned()),
+        measure: limit.measure.name().to_owned(),
+        limit: (limit.limit * 100.0).round() / 100.0,
+        from: limit.lesson.name().to_owned(),
+        why: limit.lesson.explanation().to_owned(),
+        on_trial: limit.is_on_trial,
+        age_seconds: limit.age.as_secs(),
     }
 }
 

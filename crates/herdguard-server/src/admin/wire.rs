@@ -99,6 +99,25 @@ pub struct Upstream {
     /// In the order in which they are tried.
     #[serde(default)]
     pub fallbacks: Vec<Fallback>,
+    #[serde(default)]
+    pub learned: Vec<Learned>,
+}
+
+/// A limit that is in force, and that nobody has set.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Learned {
+    pub route: Option<String>,
+    /// Set on an upstream with `hosts`.
+    pub host: Option<String>,
+    /// The lanes that it is on, in words.
+    pub calls: String,
+    /// `rate` or `tokens`, each for a second, or `concurrency`.
+    pub measure: String,
+    pub limit: f64,
+    pub from: String,
+    pub why: String,
+    pub on_trial: bool,
+    pub age_seconds: u64,
 }
 
 /// This instance's own. The answers are counted since it started.

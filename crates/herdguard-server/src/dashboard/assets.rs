@@ -31,6 +31,7 @@ const FILES: &[(&str, &str)] = &[
     own!("dom.js"),
     own!("format.js"),
     own!("health.js"),
+    own!("learned.js"),
     own!("lists.js"),
     own!("main.js"),
     own!("models.js"),

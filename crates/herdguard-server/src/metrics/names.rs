@@ -30,6 +30,12 @@ pub const HOST_BREAKERS: Metric =
 pub const HELD: Metric = ("herdguard_held_requests", "Requests that the loop guard is holding.");
 pub const PROVIDER_PAUSES: Metric =
     ("herdguard_provider_paused_accounts", "Accounts that the provider has asked to wait.");
+pub const LEARNED_LIMITS: Metric =
+    ("herdguard_learned_limits", "Learned limits that are in force.");
+pub const LEARNED_LIMIT: Metric = (
+    "herdguard_learned_limit",
+    "The lowest of those limits: calls or tokens a second, or calls at once.",
+);
 pub const IN_FLIGHT: Metric = ("herdguard_in_flight_calls", "Calls in progress at the upstream.");
 pub const WAITING: Metric =
     ("herdguard_waiting_calls", "Calls queued for a limit, the breaker or the store.");

@@ -1,5 +1,7 @@
 //! Reading the counters and the guards' state. Gauges are read here, so they cost calls nothing.
 
+use std::collections::BTreeMap;
+
 use herdguard_core::detect::Rule;
 use herdguard_core::policy::{Quota, UpstreamPolicy};
 use herdguard_core::{BreakerState, LimitId, Pause, Snapshot, Usage};
@@ -43,6 +45,7 @@ pub fn read(settings: &Settings, metrics: &Metrics, costs: &Costs, alerts: &Aler
         state(&mut page, name, policy, &status.state);
         pauses(&mut page, name, &target.guard().pauses());
         each(&mut page, name, &status.state);
+        learned(&mut page, name, policy, &status.state);
         stand_ins(&mut page, name, target);
         money::costs(&mut page, name, policy, &costs.of(name));
         money::limits(&mut page, name, policy, &status.state);
@@ -111,6 +114,21 @@ fn state(page: &mut Page, target: &str, policy: &UpstreamPolicy, state: &Snapsho
             let labels = [target, route, ("per", each.per.name())];
             quota(page, &labels, each, state.usage(LimitId::quota(id, each.per)));
         }
+    }
+}
+
+/// Lanes and hosts are never labels, so the limits of one kind are given together.
+fn learned(page: &mut Page, target: &str, policy: &UpstreamPolicy, state: &Snapshot) {
+    let mut kinds = BTreeMap::new();
+    for limit in &state.learned {
+        let kind = (policy.route_name(limit.route), limit.lesson.name(), limit.measure.name());
+        let (count, lowest) = kinds.entry(kind).or_insert((0, limit.limit));
+        (*count, *lowest) = (*count + 1, limit.limit.min(*lowest));
+    }
+    for ((route, from, measure), (count, lowest)) in kinds {
+        let labels = [("target", target), ("route", route), ("from", from), ("measure", measure)];
+        page.gauge(names::LEARNED_LIMITS, &labels, count);
+        page.gauge(names::LEARNED_LIMIT, &labels, lowest);
     }
 }
 

@@ -158,6 +158,7 @@ impl Server {
             is_replaced: false.into(),
             costs: Arc::clone(&guards.reporters.costs),
             top: Arc::clone(&guards.reporters.top),
+            lanes: Arc::clone(&guards.reporters.lanes),
         });
 
         let cores = std::thread::available_parallelism().map_or(1, usize::from);

@@ -20,7 +20,9 @@
  * @typedef {Health & {name: string, url: string, paused: boolean, in_flight: number,
  *   waiting: number, quotas: Quota[], routes: (Health & {name: string})[], spend: Spend[],
  *   currency: string, unmetered: number, models: Model[], each: Each[],
- *   many_hosts: boolean}} Upstream
+ *   many_hosts: boolean, learned: Learned[]}} Upstream
+ * @typedef {{route: string?, host: string?, calls: string, measure: string, limit: number,
+ *   from: string, why: string, on_trial: boolean, age_seconds: number}} Learned
  * @typedef {{version: string, upstreams: Upstream[], spend: Spend[], price_table: {date: string},
  *   each: Each[], pauses: Pause[],
  *   store: {shared: boolean, healthy: boolean, error: string?, fleet_size: number}}} Status

@@ -5,6 +5,7 @@
 import { announce, find, list, write } from "./dom.js";
 import { count, duration, plural } from "./format.js";
 import { isMetered } from "./health.js";
+import { showLearned } from "./learned.js";
 import { showModels } from "./models.js";
 import { showQuota } from "./quota.js";
 import { showSpend } from "./spend.js";
@@ -101,6 +102,7 @@ export function showDetail({ upstream, minute, held, troubles, state }, history,
   else showEmpty(upstream, overview);
   const reasons = minute?.reasons.join(", ");
   write(find("#reasons"), reasons ? `Refused in the last minute for: ${reasons}` : "");
+  showLearned(upstream.learned);
   showSpend(upstream, history.burns);
   showModels(upstream, status.price_table.date);
   showQuota(upstream, history.burns);

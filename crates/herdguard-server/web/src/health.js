@@ -130,6 +130,8 @@ function stateOf(upstream, held, firing) {
     }
     if (place.provider_pauses) found.push({ tone: "warn", text: `Provider asked to wait${on}` });
   }
+  const learned = plural(upstream.learned.length, "learned limit");
+  if (upstream.learned.length) found.push({ tone: "warn", text: `Slowed by ${learned}` });
   if (held) found.push({ tone: "warn", text: `${plural(held, "request")} held` });
   return [...found, ...upstream.quotas.flatMap(quotaTroubles),
     ...spendTroubles(upstream.spend, firing)];

@@ -14,6 +14,7 @@ use herdguard_core::policy::{CallPolicy, UpstreamPolicy};
 use herdguard_core::{
     CallId, Estimate, Event, Fault, Fingerprint, Request, StoreParams, Time, Upstream,
 };
+use http::HeaderMap;
 use slab::Slab;
 
 use self::requests::Open;
@@ -22,6 +23,9 @@ use self::timers::{Owner, Timers};
 
 /// Where the async driver's clock starts too, so that the core can look back from it.
 pub const START: Time = Time::from_nanos(400 * 24 * 3600 * 1_000_000_000);
+
+/// The Unix time at the start: 2026-03-10 12:00 UTC, which is far from a month's end.
+pub const CALENDAR: Duration = Duration::from_secs(1_773_144_000);
 
 /// Bounds the memory of a run.
 pub const MAX_OPEN: usize = 1_000_000;
@@ -100,6 +104,21 @@ pub trait World {
     fn begin(&mut self, request: &Arrival);
 
     fn end(&mut self, request: &Arrival, served: bool, now: Time);
+
+    /// The same for the GET of `breaker.probe`.
+    fn check_health(&mut self, now: Time) -> (Time, Reply) {
+        (now, Reply::Status(200))
+    }
+
+    /// The reply as it arrives, with its headers. It may have changed since the attempt was sent.
+    fn deliver(&mut self, _request: &Arrival, reply: Reply, _now: Time) -> (Reply, HeaderMap) {
+        (reply, HeaderMap::new())
+    }
+
+    /// Gives a request its own lane and labels, where they are not all alike.
+    fn describe(&self, _request: &Arrival, usual: Request) -> Request {
+        usual
+    }
 
     /// What a meter reads from a request, if there is one.
     fn estimate(&self, _request: &Arrival) -> Option<Estimate> {

@@ -3,11 +3,10 @@
 use std::time::SystemTime;
 
 use herdguard_core::policy::Meaning;
-use herdguard_core::{Call, Ending, Fault, Outcome, Request, Step, Time, classify};
-use http::HeaderMap;
+use herdguard_core::{Call, Ending, Fault, Outcome, Request, Step, Time, classify, read_limits};
 
 use super::timers::{Owner, Ticket, wakes_at};
-use super::{Arrival, Fleet, Kind, Reply, World};
+use super::{Arrival, CALENDAR, Fleet, Kind, Reply, START, World};
 
 pub(super) struct Open {
     arrival: Arrival,
@@ -25,6 +24,7 @@ enum Stage {
     Admission,
     Departure { deadline: Time },
     Reply(Reply),
+    Health(Reply),
     HangUp,
     NextCall,
     Sequel,
@@ -51,6 +51,15 @@ impl<W: World> Fleet<W> {
             Stage::Admission | Stage::HangUp => self.end_call(place, false),
             Stage::Departure { deadline } => self.send(place, deadline),
             Stage::Reply(reply) => self.report(place, reply),
+            Stage::Health(reply) => {
+                let outcome = match reply {
+                    Reply::Status(status) => Outcome::status(status),
+                    Reply::Fault(fault) => Outcome::Failed(fault),
+                };
+                let core = &mut self.instances[arrival.instance].core;
+                core.report_health(&mut self.open[place].call, Some(outcome), self.now);
+                self.admit(place);
+            }
             Stage::NextCall | Stage::Sequel => {
                 if let Stage::Sequel = stage {
                     self.world.begin(&arrival);
@@ -66,6 +75,7 @@ impl<W: World> Fleet<W> {
 
     fn begin(&mut self, arrival: &Arrival) -> (Call, Time) {
         let request = Request { fingerprint: Some(arrival.fingerprint()), ..self.request };
+        let request = self.world.describe(arrival, request);
         let (core, estimate) =
             (&mut self.instances[arrival.instance].core, self.world.estimate(arrival));
         let call = core.begin_metered(request, estimate.as_ref(), self.now);
@@ -87,6 +97,11 @@ impl<W: World> Fleet<W> {
                         self.await_call(place, deadline, Stage::Reply(unsent));
                     }
                 }
+            }
+            Step::CheckHealth { deadline } => {
+                let (at, reply) = self.world.check_health(self.now);
+                let reply = if at <= deadline { reply } else { Reply::Fault(Fault::Timeout) };
+                self.await_call(place, at.min(deadline), Stage::Health(reply));
             }
             Step::Wait { until } | Step::NeedLease { until } => {
                 instance.sleepers.insert(open.call.id(), place);
@@ -111,15 +126,17 @@ impl<W: World> Fleet<W> {
     }
 
     fn report(&mut self, place: usize, reply: Reply) {
+        let open = &mut self.open[place];
+        let (reply, headers) = self.world.deliver(&open.arrival, reply, self.now);
         let outcome = match reply {
             Reply::Fault(fault) => Outcome::Failed(fault),
-            Reply::Status(200) => Outcome::status(200),
+            Reply::Status(200) if headers.is_empty() => Outcome::status(200),
             Reply::Status(status) => {
-                let (headers, date) = (HeaderMap::new(), || SystemTime::UNIX_EPOCH);
+                let date = || SystemTime::UNIX_EPOCH + CALENDAR + self.now.since(START);
+                open.call.set_readings(read_limits(&headers, date));
                 Outcome::Answered(classify(&self.calls, status, &headers, None, date))
             }
         };
-        let open = &mut self.open[place];
         let core = &mut self.instances[open.arrival.instance].core;
         if let Step::Wait { until } = core.report(&mut open.call, outcome, self.now) {
             // A call that is backing off stands in no queue, so nothing will wake it early.

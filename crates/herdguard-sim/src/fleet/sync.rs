@@ -7,12 +7,9 @@ use herdguard_core::ledger::micros;
 use herdguard_core::sync::{FleetState, News, SyncReply, SyncRequest};
 
 use super::timers::{Owner, Ticket, wakes_at};
-use super::{Fleet, START, World};
+use super::{CALENDAR, Fleet, START, World};
 
 const ROUND_TRIP: Duration = Duration::from_millis(1);
-
-/// The store's clock at the start: 2026-03-10 12:00 UTC, which is far from a month's end.
-const CALENDAR: Duration = Duration::from_secs(1_773_144_000);
 
 pub(super) struct SyncState {
     name: String,

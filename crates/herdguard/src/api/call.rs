@@ -152,6 +152,10 @@ impl Call {
         loop {
             let deadline = match call.admitted().await {
                 Next::Send { deadline } => deadline,
+                Next::CheckHealth { .. } => {
+                    call.report_health(None);
+                    continue;
+                }
                 Next::Refuse(decision) => {
                     return Err(Error::Refused(Refusal::new(self.guard.name(), Some(decision))));
                 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 use std::{error, fmt};
 
+use herdguard_core::Measure;
 use herdguard_core::Reason as Cause;
 use herdguard_core::policy::Unit;
 
@@ -76,7 +77,7 @@ pub enum Reason {
     Breaker,
     /// No slot came free in time.
     Concurrency,
-    /// Calls are arriving faster than the rate allows.
+    /// Calls are arriving faster than the rate allows, whether it is set or learned.
     Rate,
     /// The quota is spent.
     Quota,
@@ -86,7 +87,7 @@ pub enum Reason {
     Shutdown,
     /// The call does not fit a `spend` limit, or has no price and `unpriced` is `refuse`.
     Spend,
-    /// Tokens are being used faster than `tokens` allows.
+    /// Tokens are being used faster than `tokens` or the API's own limit allows.
     Tokens,
     /// The call lacks a label, and a limit in `each` has `unlabelled: refuse`.
     Unlabelled,
@@ -122,13 +123,15 @@ impl Refusal {
             }
             Some(Cause::ManualPause | Cause::ProviderPause) => Reason::Paused,
             Some(Cause::BreakerOpen | Cause::Recovering) => Reason::Breaker,
-            Some(Cause::Concurrency) => Reason::Concurrency,
-            Some(Cause::Rate) => Reason::Rate,
+            Some(Cause::Concurrency | Cause::Learned(_, Measure::Concurrency)) => {
+                Reason::Concurrency
+            }
+            Some(Cause::Rate | Cause::Learned(_, Measure::Rate)) => Reason::Rate,
             Some(Cause::Quota { .. } | Cause::Reserved(Unit::QuotaUnits)) => Reason::Quota,
             Some(Cause::Spend { .. } | Cause::Reserved(Unit::Money) | Cause::Unpriced(_)) => {
                 Reason::Spend
             }
-            Some(Cause::Tokens) => Reason::Tokens,
+            Some(Cause::Tokens | Cause::Learned(_, Measure::Tokens)) => Reason::Tokens,
             Some(Cause::Store) => Reason::Store,
             Some(Cause::Unlabelled(_)) => Reason::Unlabelled,
             None => Reason::Shutdown,

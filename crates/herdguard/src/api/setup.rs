@@ -16,7 +16,7 @@ use crate::{Guard, SetupError};
 /// The proxy's YAML, read and checked.
 ///
 /// What concerns only a proxy is checked and then left unused: listeners, `auth`, `tls`, `alerts`,
-/// `access_log`, `headers`, `allow_networks`, `cache`, `fallback`, a caller's `token` and `upstreams`,
+/// `access_log`, `headers`, `allow_networks`, `cache`, `fallback`, `breaker.probe`, a caller's `token` and `upstreams`,
 /// and a quota's `usage.url`.
 ///
 /// ```
@@ -107,6 +107,13 @@ impl Config {
             }
             if !upstream.fallbacks.is_empty() {
                 warn!("{name}: only a proxy sends calls to a `fallback`; here they go no further");
+            }
+            let has_probe =
+                |id| policy.calls_on(id).breaker.as_ref().is_some_and(|it| it.probe.is_some());
+            if policy.route_ids().any(has_probe) {
+                warn!(
+                    "{name}: only a proxy asks `breaker.probe`; here your own calls are the probes"
+                );
             }
             if upstream.hosts.is_some() {
                 warn!(

@@ -9,13 +9,14 @@ use herdguard_config::document::{Fault, Fields, Node, Reader, Section};
 use herdguard_config::units::{parse_count, parse_currency, parse_money};
 use herdguard_core::policy::{Currency, MAX_UNITS, Overage, RetryPolicy};
 use herdguard_sim::scenario::{
-    Agent, Api, Billing, Client, ColdStart, Disconnect, Llm, Loop, Outage, Scenario, Traffic,
+    Agent, Api, Billing, Client, ColdStart, Crash, Disconnect, Failure, Llm, Loop, Outage,
+    Scenario, Traffic,
 };
 use http::Method;
 
 use super::NamedScenario;
 use super::conflicts;
-use super::values::{self, Parsed, count, duration, line};
+use super::values::{self, OutageFault, Parsed, count, duration, line};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -57,9 +58,12 @@ const API: Section =
     Section::plain("api: {capacity: 100/s}", &[&["latency", "capacity", "queue", "cold_start"]]);
 const LATENCY: Section = Section::plain("latency: {min: 50ms, max: 150ms}", &[&["min", "max"]]);
 const COLD_START: Section =
-    Section::plain("cold_start: {speed: 25%, calls: 500}", &[&["speed", "calls"]]);
-const OUTAGE: Section =
-    Section::plain("{at: 1m, lasts: 40s, fault: hang}", &[&["at", "lasts", "fault"]]);
+    Section::plain("cold_start: {speed: 25%, calls: 500}", &[&["speed", "calls", "crash"]]);
+const CRASH: Section = Section::plain("crash: {above: 10, lasts: 3s}", &[&["above", "lasts"]]);
+const OUTAGE: Section = Section::plain(
+    "{at: 1m, lasts: 40s, fault: hang}",
+    &[&["at", "lasts", "fault", "latency", "capacity", "limit"]],
+);
 const DISCONNECT: Section = Section::plain("{at: 1m, clients: 200}", &[&["at", "clients"]]);
 const LOOP: Section = Section::plain(
     "{at: 1m, lasts: 40s, fault: reset, pause: 100ms}",
@@ -230,13 +234,46 @@ fn latency(mut keys: Mapping) -> Option<(Duration, Duration)> {
 fn cold_start(mut keys: Mapping) -> Option<ColdStart> {
     let speed = keys.required("speed", "25%", values::speed);
     let calls = keys.required("calls", "500", count(1..=1_000_000_000));
-    Some(ColdStart { speed: speed?, calls: calls? })
+    let crash = keys.optional_section("crash", &CRASH).and_then(crash);
+    Some(ColdStart { speed: speed?, calls: calls?, crash })
+}
+
+fn crash(mut keys: Mapping) -> Option<Crash> {
+    let above = keys.required("above", "10", count(1..=MAX_AT_ONCE));
+    let lasts = keys.required("lasts", "3s", positive);
+    Some(Crash { above: above?, lasts: lasts? })
 }
 
 fn outage(keys: &mut Mapping) -> Option<Outage> {
+    trouble(keys, |keys| {
+        let kind = keys.required("fault", "hang", values::outage_fault)?;
+        let own_keys = [("latency", "slow"), ("capacity", "slow"), ("limit", "throttle")];
+        for (key, fault) in own_keys.into_iter().filter(|(_, fault)| *fault != kind.name()) {
+            if let Some(node) = keys.fields.get(key) {
+                let problem = format!("`{key}` goes only with `fault: {fault}`");
+                keys.reader.report_at(node, Fault::new("conflict", problem));
+            }
+        }
+        match kind {
+            OutageFault::Down(failure) => Some(failure),
+            OutageFault::Throttle => {
+                keys.required("limit", "10/s", values::rate).map(Failure::Throttle)
+            }
+            OutageFault::Slow => Some(Failure::Slow {
+                latency: match keys.fields.get("capacity") {
+                    Some(_) => keys.optional("latency", positive),
+                    None => keys.required("latency", "8s", positive),
+                },
+                capacity: keys.optional("capacity", values::rate),
+            }),
+        }
+    })
+}
+
+fn trouble(keys: &mut Mapping, fault: fn(&mut Mapping) -> Option<Failure>) -> Option<Outage> {
     let at = keys.required("at", "1m", positive_or_zero);
     let lasts = keys.required("lasts", "40s", positive);
-    let fault = keys.required("fault", "hang", values::fault);
+    let fault = fault(keys);
     Some(Outage { at: at?, lasts: lasts?, fault: fault? })
 }
 
@@ -247,7 +284,7 @@ fn disconnect(keys: &mut Mapping) -> Option<Disconnect> {
 }
 
 fn runaway_loop(keys: &mut Mapping) -> Option<Loop> {
-    let trouble = outage(keys);
+    let trouble = trouble(keys, |keys| keys.required("fault", "hang", values::fault));
     let requests = keys.optional("requests", count(1..=MAX_AT_ONCE)).unwrap_or(1);
     let pause = keys.required("pause", "100ms", positive);
     Some(Loop { trouble: trouble?, requests, pause: pause? })

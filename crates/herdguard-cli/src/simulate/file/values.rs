@@ -78,6 +78,36 @@ pub fn switch(text: &str) -> Parsed<bool> {
     }
 }
 
+/// What an outage's `fault` can be. The last two take their figures from other keys.
+#[derive(Clone, Copy)]
+pub enum OutageFault {
+    Down(Failure),
+    Slow,
+    Throttle,
+}
+
+impl OutageFault {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Down(_) => "down",
+            Self::Slow => "slow",
+            Self::Throttle => "throttle",
+        }
+    }
+}
+
+const STATUSES: &str = ", 408, 429 or a 5xx but 501 and 505";
+
+pub fn outage_fault(text: &str) -> Parsed<OutageFault> {
+    match text.to_lowercase().as_str() {
+        "slow" => Ok(OutageFault::Slow),
+        "throttle" => Ok(OutageFault::Throttle),
+        _ => fault(text).map(OutageFault::Down).or_else(|_| {
+            not_among(text, &["hang", "reset", "refuse", "slow", "throttle"], STATUSES)
+        }),
+    }
+}
+
 pub fn fault(text: &str) -> Parsed<Failure> {
     match text.to_lowercase().as_str() {
         "hang" => Ok(Failure::Hang),
@@ -85,9 +115,7 @@ pub fn fault(text: &str) -> Parsed<Failure> {
         "refuse" => Ok(Failure::Refuse),
         word => match word.parse() {
             Ok(status @ (408 | 429 | 500 | 502..=504 | 506..=599)) => Ok(Failure::Status(status)),
-            _ => {
-                not_among(text, &["hang", "reset", "refuse"], ", 408, 429 or a 5xx but 501 and 505")
-            }
+            _ => not_among(text, &["hang", "reset", "refuse"], STATUSES),
         },
     }
 }

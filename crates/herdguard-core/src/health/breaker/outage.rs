@@ -15,10 +15,15 @@ const ANSWERS_TO_CLOSE: u8 = 3;
 /// SDK has only two, and would otherwise spend them both on refusals after a moment's fault.
 const EARLY_PROBE: Duration = Duration::from_millis(250);
 
+/// A health path can be broken while the API is well, so this often a call probes without it.
+const HEALTH_DOUBT: Duration = Duration::from_secs(60);
+
 #[derive(Debug)]
 pub(super) struct Outage {
     pub since: Time,
     pub probe_at: Time,
+    /// When a caller's request last went to the API.
+    pub tried_at: Time,
     interval: Duration,
     probing: Option<Probe>,
     probes: u64,
@@ -47,6 +52,7 @@ impl Outage {
         Self {
             since,
             probe_at: now + interval,
+            tried_at: now,
             interval,
             probing: None,
             probes: 0,
@@ -74,10 +80,21 @@ impl Outage {
 
     /// When this call may probe, with `ahead` calls before it. The calls with least to lose,
     /// and most to tell, get the first chance.
-    pub fn ready_at(&self, call: &Candidate, ahead: usize, now: Time) -> Time {
+    pub fn ready_at(
+        &self,
+        call: &Candidate,
+        ahead: usize,
+        now: Time,
+        policy: &BreakerPolicy,
+    ) -> Time {
         let grace = self.grace();
         if self.probing.is_some_and(|probe| now < probe.lapses) {
             return self.probe_at.max(now + grace);
+        }
+        let checks_health = self.needs_health_check(call, policy);
+        // It must go before the calls that would only check the health path again.
+        if policy.probe.is_some() && !checks_health {
+            return self.probe_at - grace;
         }
         // A stuck request fails whatever the API's health.
         let behind_fresh = call.repeat && self.fresh_call_seen;
@@ -86,7 +103,7 @@ impl Outage {
             return if call.first_attempt { due } else { Time::NEVER };
         };
         let in_order = Duration::from_millis(2 * ahead.min(50) as u64);
-        match (call.first_attempt, call.can_fail) {
+        match (call.first_attempt, call.can_fail || checks_health) {
             (true, true) if !call.is_waiting => due,
             (true, true) => due + grace + in_order,
             (false, true) => due + grace * 2 + in_order,
@@ -94,6 +111,18 @@ impl Outage {
             // Its last attempt is kept for as long as it can wait.
             (false, false) => due.max(waits_until - self.interval) + in_order,
         }
+    }
+
+    /// A call goes without one only now and then, and only if it has little to lose.
+    pub fn needs_health_check(&self, call: &Candidate, policy: &BreakerPolicy) -> bool {
+        let is_nearly_refused =
+            call.waits_until.is_none_or(|until| until <= self.probe_at + self.interval);
+        let is_doubted = self.probe_at >= self.tried_at + HEALTH_DOUBT;
+        policy.probe.is_some() && !(is_doubted && (call.can_fail || is_nearly_refused))
+    }
+
+    pub fn is_probe(&self, serial: u64) -> bool {
+        self.probing.is_some_and(|probe| probe.serial == serial)
     }
 
     /// Only the first probe can be early, and none after a relapse.

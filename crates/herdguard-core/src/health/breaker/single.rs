@@ -106,7 +106,7 @@ impl Breaker {
         let ahead = self.queue.ahead_of(call.place);
         let (ready_at, blocked) = match &self.state {
             State::Open(outage) => {
-                let ready_at = outage.ready_at(call, ahead, now);
+                let ready_at = outage.ready_at(call, ahead, now, policy);
                 if self.fleet.needs_probe_grant(now) {
                     if ready_at <= now {
                         return Err(Blocked::NeedsProbe);
@@ -127,6 +127,17 @@ impl Breaker {
             }
         };
         if ready_at > now { Err(blocked) } else { Ok(()) }
+    }
+
+    /// Whether a call that has passed `check` must GET the health path before it leaves.
+    pub fn needs_health_check(&self, call: &Candidate, policy: &BreakerPolicy) -> bool {
+        matches!(&self.state, State::Open(outage) if outage.needs_health_check(call, policy))
+    }
+
+    /// Whether the permit is that of its probe in flight.
+    pub fn is_probe(&self, permit: BreakerPermit) -> bool {
+        (permit.breaker, permit.epoch) == (self.id, self.epoch)
+            && matches!(&self.state, State::Open(outage) if outage.is_probe(permit.serial))
     }
 
     /// Records a result of `check` that is being enforced.
@@ -154,6 +165,17 @@ impl Breaker {
 
     /// An attempt that passed `check` is leaving.
     pub fn on_send(&mut self, lane: Lane, failed_before: bool, cx: Context) -> BreakerPermit {
+        if let State::Open(outage) = &mut self.state {
+            outage.tried_at = cx.now;
+        }
+        self.give_permit(lane, failed_before, cx)
+    }
+
+    pub fn on_health_check(&mut self, lane: Lane, cx: Context) -> BreakerPermit {
+        self.give_permit(lane, false, cx)
+    }
+
+    fn give_permit(&mut self, lane: Lane, failed_before: bool, cx: Context) -> BreakerPermit {
         let Context { now, baseline, policy } = cx;
         let (serial, probe) = match &mut self.state {
             State::Closed => {

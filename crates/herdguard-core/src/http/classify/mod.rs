@@ -3,6 +3,7 @@
 mod body;
 mod grpc;
 mod hints;
+mod readings;
 mod resets;
 mod rpc;
 mod stream;
@@ -16,6 +17,7 @@ use http::HeaderMap;
 
 use self::body::Body;
 pub use self::grpc::{GRPC_CODES, classify_grpc};
+pub use self::readings::read_limits;
 pub use self::rpc::rejects_call;
 pub use self::stream::EventScanner;
 use self::time::Clock;

@@ -50,6 +50,11 @@ impl Clock {
     }
 }
 
+/// Whether [`Clock::reset`] takes it for a point in time.
+pub(super) fn is_point_in_time(value: &str) -> bool {
+    seconds(value).map_or_else(|| instant(value).is_some(), |number| number >= EPOCH_FROM)
+}
+
 /// Seconds, or a duration such as `1m0s`.
 pub(super) fn span(value: &str) -> Option<Duration> {
     let with_units = || value.parse::<jiff::SignedDuration>().ok()?.try_into().ok();

@@ -57,7 +57,7 @@ fn play(args: &Args) -> Result<Exit, String> {
     let agent = Twins::new(Incident::StuckAgent).map_err(cannot_start)?;
     let url = |twins: &Twins| format!("http://{}", twins.guarded_api());
     let upstreams = json!({
-        "courier": {"url": url(&storm), "rate": "60/s", "concurrency": 16},
+        "courier": url(&storm),
         "tracking": url(&runaway),
         "llm": {"url": url(&agent), "spend": "50 USD/day"},
     });

@@ -31,7 +31,7 @@ pub fn introduce(incident: Incident) {
         Incident::RetryStorm => {
             "\nThe retry storm. A service calls a courier's API 45 times a second, with a 3 s timeout\n\
              and three retries 2 s apart. The API can serve 80 a second once its caches are warm.\n\
-             The guard is set to 60 calls a second and 16 at once."
+             The guard has its defaults."
         }
         Incident::RunawayLoop => {
             "\nThe runaway loop. A worker tracks 2 orders a second on a paid API. Its loop gives up\n\

@@ -35,6 +35,8 @@ pub struct Row {
     pub unfinished: u64,
     pub calls: u64,
     pub wasted_calls: u64,
+    /// `None` unless the API can crash.
+    pub crashes: Option<u64>,
     pub amplification: f64,
     pub peak_per_second: f64,
     pub recovery_ms: Option<u64>,
@@ -105,7 +107,12 @@ impl Report {
     pub fn headings(&self) -> Vec<&'static str> {
         let priced = self.results.iter().any(|row| row.cost.is_some());
         let always = ["Policy", "Calls", "Amplification", "Peak/s", "Recovery", "Failed"];
-        always.into_iter().chain(priced.then_some("Cost")).collect()
+        let can_crash = self.results.iter().any(|row| row.crashes.is_some());
+        always
+            .into_iter()
+            .chain(can_crash.then_some("Crashes"))
+            .chain(priced.then_some("Cost"))
+            .collect()
     }
 
     /// One of a row's series as rates. The last step may be shorter than the others.
@@ -141,6 +148,7 @@ impl Row {
             unfinished: run.requests - served - failed,
             calls,
             wasted_calls: run.wasted,
+            crashes: scenario.api.cold_start.and_then(|cold| cold.crash).map(|_| run.crashes),
             amplification: ratio(calls, run.requests),
             peak_per_second: ratio(busiest * 1000, millis(scenario.step)),
             recovery_ms: run.recovery.map(millis),
@@ -166,7 +174,7 @@ impl Row {
             with_commas(self.failed),
         ];
         let cost = self.cost.iter().map(|cost| money(&cost.amount, cost.currency.as_deref()));
-        always.into_iter().chain(cost).collect()
+        always.into_iter().chain(self.crashes.map(with_commas)).chain(cost).collect()
     }
 
     pub fn alerts_in_words(&self) -> String {

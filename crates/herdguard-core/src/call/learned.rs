@@ -27,9 +27,10 @@ pub enum Lesson {
 }
 
 /// What a learned limit bounds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Measure {
+    #[default]
     Rate,
     Concurrency,
     Tokens,
@@ -98,15 +99,6 @@ impl AllowanceId {
 }
 
 impl Lesson {
-    pub const ALL: [Self; 6] = [
-        Self::Throttling,
-        Self::Overload,
-        Self::Queueing,
-        Self::Timeouts,
-        Self::Relapse,
-        Self::Headers,
-    ];
-
     /// The spelling in the status and the metrics.
     pub fn name(self) -> &'static str {
         match self {

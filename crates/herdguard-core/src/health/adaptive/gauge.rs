@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::Result;
 use super::control::Signs;
 use crate::call::{Lane, LaneSet, Lesson};
 use crate::time::Time;
@@ -19,6 +20,13 @@ const INFLATED: f64 = 3.0;
 const LEAST_DELAY: f64 = 0.25;
 const LEAST_IN_FLIGHT: u32 = 4;
 
+/// With this many in flight, the default limit on unanswered attempts keeps a queue from growing.
+const FULL: u32 = 1000;
+
+/// A caller who leaves sooner has not timed out.
+const LEAST_TIMEOUT: Duration = Duration::from_millis(900);
+
+/// A mean that is this many times the last is no queue.
 const JUMP: f64 = 4.0;
 
 /// The usual latency follows a higher one over about this many seconds.
@@ -36,6 +44,8 @@ pub(super) struct Gauge {
     pub rejected_at: Option<Time>,
     results: u8,
     peak: u32,
+    top: u32,
+    last_latency: Duration,
     pub peak_at: Time,
     pub served_at: Time,
     usual: f64,
@@ -53,6 +63,8 @@ struct Round {
     began: Time,
     results: u32,
     timeouts: u32,
+    /// The timeouts that count towards the breaker. If all are, it is left to that.
+    overdue: u32,
     sum: Duration,
     least: Option<Duration>,
     lanes: Option<LaneSet>,
@@ -67,6 +79,8 @@ impl Gauge {
             rejected_at: None,
             results: 0,
             peak: 0,
+            top: 0,
+            last_latency: Duration::ZERO,
             peak_at: now,
             served_at: now,
             usual: 0.0,
@@ -82,6 +96,11 @@ impl Gauge {
         self.results < KNOWN_AFTER
     }
 
+    /// Whether it has too few calls to learn a limit from soon.
+    pub fn is_thin(&self) -> bool {
+        self.throughput < 2.0
+    }
+
     /// Whether a queue seems to be growing on more than one lane.
     pub fn suspects_many(&self) -> bool {
         self.growing_on.is_some_and(|lanes| lanes.only_lane().is_none())
@@ -95,18 +114,21 @@ impl Gauge {
             latency,
             usual_latency: self.usual,
             peak: self.peak.into(),
+            top: self.top.into(),
+            last_latency: self.last_latency.as_secs_f64(),
             in_flight: self.in_flight.into(),
             ..Signs::default()
         }
     }
 
     pub fn on_outage_end(&mut self) {
-        self.peak = 0;
+        (self.peak, self.top) = (0, 0);
         (self.round, self.growing, self.growing_on) = (Round::default(), 0, None);
     }
 
     pub fn on_send(&mut self, now: Time) {
         self.in_flight += 1;
+        self.top = self.top.max(self.in_flight);
         self.used_at = now;
     }
 
@@ -116,20 +138,26 @@ impl Gauge {
         }
     }
 
-    /// For an attempt that has succeeded or timed out, after `on_end`. Gives the lanes of a queue.
+    /// To be called after `on_end`. Gives the lanes of a queue.
     pub fn on_latency(
         &mut self,
         lane: Lane,
         took: Duration,
-        has_timed_out: bool,
+        result: Result,
         now: Time,
     ) -> Option<(LaneSet, Lesson)> {
+        let has_timed_out = match result {
+            Result::Served => false,
+            Result::TimedOut => true,
+            Result::Abandoned if took >= LEAST_TIMEOUT => true,
+            _ => return None,
+        };
         self.results = self.results.saturating_add(1);
         if !has_timed_out {
-            self.served_at = now;
-        }
-        if !has_timed_out && self.in_flight + 1 >= self.peak {
-            (self.peak, self.peak_at) = (self.in_flight + 1, now);
+            (self.served_at, self.last_latency) = (now, took);
+            if self.in_flight + 1 >= self.peak {
+                (self.peak, self.peak_at) = (self.in_flight + 1, now);
+            }
         }
         let round = &mut self.round;
         if round.results == 0 {
@@ -137,6 +165,7 @@ impl Gauge {
         }
         round.results += 1;
         round.timeouts += u32::from(has_timed_out);
+        round.overdue += u32::from(result == Result::TimedOut);
         round.sum = round.sum.saturating_add(took);
         round.least = Some(round.least.map_or(took, |least| least.min(took)));
         round.lanes = Some(round.lanes.map_or(lane.into(), |lanes| lanes.with(lane)));
@@ -165,15 +194,17 @@ impl Gauge {
         let is_inflated = self.usual > 0.0
             && least >= (self.usual * INFLATED).max(self.usual + LEAST_DELAY)
             && self.in_flight >= LEAST_IN_FLIGHT;
-        if round.timeouts == 0 {
+        let is_full = self.in_flight >= FULL;
+        if round.timeouts == 0 && !(is_full && is_inflated) {
             let weight = if mean < self.usual { 0.25 } else { (span / ADAPTATION).min(0.1) };
             self.usual += (mean - self.usual) * if self.usual > 0.0 { weight } else { 1.0 };
         }
 
         // Callers who give up keep the calls in flight from growing, though the queue still does.
-        let some_time_out = round.timeouts * 2 >= round.results && round.timeouts < round.results;
+        let some_time_out = round.timeouts * 2 >= round.results && round.overdue < round.results;
         match (is_inflated, some_time_out) {
             (true, true) => Some((lanes, Lesson::Timeouts)),
+            (true, false) if is_full => Some((lanes, Lesson::Queueing)),
             (true, false) if self.growing >= 3 => Some((self.growing_on?, Lesson::Queueing)),
             _ => None,
         }

@@ -52,14 +52,10 @@ impl Gauges {
         let Attempt { lane, sent, took, result, .. } = *attempt;
         let read = |gauge: &mut Gauge| {
             gauge.on_end(sent);
-            match result {
-                Result::Served | Result::TimedOut => {
-                    return gauge.on_latency(lane, took, result == Result::TimedOut, now);
-                }
-                Result::Rejected(_) => gauge.rejected_at = Some(now),
-                Result::Abandoned | Result::Other => {}
+            if let Result::Rejected(_) = result {
+                gauge.rejected_at = Some(now);
             }
-            None
+            gauge.on_latency(lane, took, result, now)
         };
         let (of_all, of_lane) = (read(&mut self.whole), self.lanes.get_mut(&lane).and_then(read));
         // A queue that many lanes stand in gets no shorter if one of them holds back.

@@ -125,6 +125,8 @@ impl Limit {
         if was_admitted || (was_inherited && self.inherited > 0) {
             self.inherited -= u32::from(!was_admitted);
             let goes_on = matches!(result, Result::TimedOut | Result::Abandoned);
+            self.tally.answered += f64::from(result == Result::Served);
+            self.tally.given_up += f64::from(goes_on);
             self.gate.on_end(goes_on.then(|| sent + self.gate.latency.max(took * 3 / 2)), now);
         }
         if !was_admitted {

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::control::{Setting, Signs};
+use super::gauge::Gauge;
 use super::gauges::Gauges;
 use super::limit::Limit;
 use super::peers::{REPORTERS, Report};
@@ -20,6 +21,9 @@ use crate::time::Time;
 
 /// With those that are only suspected.
 const MAX_LIMITS: usize = 128;
+
+/// The lanes that a wider limit knows by name.
+const MAX_TROUBLED: usize = 32;
 
 /// The most reports in one sync.
 const MAX_REPORTS: usize = 16;
@@ -72,7 +76,9 @@ impl Adaptive {
         let gauge = self.gauges.of_lane(lane);
         let is_wide = limit.troubled_on.is_some_and(|lanes| lanes.contains(lane))
             && (!limit.is_in_force() || limit.troubled.len() >= LANES_TO_WIDEN);
-        let is_suspect = gauge.is_some_and(|gauge| gauge.rejected_at >= Some(limit.created))
+        let is_suspect = limit.troubled.contains(&lane)
+            || gauge
+                .is_some_and(|gauge| gauge.is_thin() && gauge.rejected_at >= Some(limit.created))
             || (is_wide && gauge.is_none_or(|gauge| gauge.is_new()));
         let is_own = |it: &Limit| it.lesson == limit.lesson && it.lanes == lane.into();
         is_suspect && !self.limits.iter().any(|it| is_own(it) && it.is_in_force())
@@ -172,13 +178,16 @@ impl Adaptive {
         // One account's throttling says nothing of another's, nor one model's of another's.
         let account = Some(lane.account).filter(|_| lesson == Lesson::Throttling);
         let wider = LaneSet { account, endpoint: None, model: Some(lane.model) };
+        let is_thin = self.gauges.of_lane(lane).is_none_or(Gauge::is_thin);
         for lanes in [wider, lane.into()] {
             let Some(limit) = self.find_or_add(lanes, lesson, now) else { continue };
             if limit.created == now {
                 limit.on_rejection(took, now);
             }
             limit.troubled_on = Some(limit.troubled_on.map_or(lane.into(), |it| it.with(lane)));
-            if limit.troubled.len() < LANES_TO_WIDEN && !limit.troubled.contains(&lane) {
+            // A limit in force has no room for a busy lane, which can learn one of its own.
+            let may_join = is_thin || !limit.is_in_force();
+            if may_join && limit.troubled.len() < MAX_TROUBLED && !limit.troubled.contains(&lane) {
                 limit.troubled.push(lane);
             }
         }

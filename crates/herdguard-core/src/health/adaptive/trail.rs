@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::control::{SHORTEST_OUTAGE, Sample, Tally};
+use super::control::{Gaps, SHORTEST_OUTAGE, Sample, Tally};
 use crate::call::{CallId, Lesson};
 use crate::time::{Time, from_secs};
 
@@ -97,6 +97,11 @@ impl Trail {
             let since_accepted = self.last_accepted.map(|at| sent.since(at));
             let gap = since_accepted.filter(|&gap| gap < LONGEST_GAP);
             let gap = gap.map_or(Sample::default(), |gap| Sample::of(gap.as_secs_f64()));
+            let gaps = match verdict {
+                Verdict::Rejected { .. } => Gaps { rejected: gap, ..Gaps::default() },
+                _ => Gaps { accepted: gap, ..Gaps::default() },
+            };
+            let gaps_in_runs = if self.run_began.is_some() { gaps } else { Gaps::default() };
             match verdict {
                 Verdict::Accepted { took } | Verdict::TimedOut { took } => {
                     self.last_accepted = Some(sent);
@@ -112,7 +117,8 @@ impl Trail {
                             .is_some_and(|at| sent < at + self.longest_run)
                             .into(),
                         samples,
-                        gaps: [gap, Sample::default()],
+                        gaps,
+                        gaps_in_runs,
                         timed_out: matches!(verdict, Verdict::TimedOut { .. }).into(),
                         accepted_among: among.into(),
                         ..Tally::default()
@@ -125,7 +131,8 @@ impl Trail {
                         rejected: 1.0,
                         distinct: is_distinct.into(),
                         run: 1.0,
-                        gaps: [Sample::default(), gap],
+                        gaps,
+                        gaps_in_runs,
                         rejected_among: Some(among.into()),
                         ..Tally::default()
                     });

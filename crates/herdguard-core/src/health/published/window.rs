@@ -67,6 +67,8 @@ pub(super) struct Window {
     /// When the attempt of that reading was sent, and the totals then.
     pub as_of: Time,
     totals: Option<Totals>,
+    /// The attempts from before that one that the readings have yet to account for.
+    overtaken: f64,
     resets_at: Time,
     /// The longest time to a reset that it has given.
     span: Duration,
@@ -96,6 +98,7 @@ impl Window {
             remaining: reading.remaining as f64,
             as_of: Time::ZERO,
             totals: None,
+            overtaken: 0.0,
             resets_at: Time::ZERO,
             span: Duration::ZERO,
             refill: None,
@@ -181,12 +184,14 @@ impl Window {
                 _ => Room::Now,
             };
         }
-        // Each other guard may be about to send a call on an older reading than this one.
-        let left_to_others = if scale > 1.2 { guards - 1.0 } else { 0.0 };
+        // The other guards have sent calls since this reading, and may be about to send more.
+        let left_to_others = if scale > 1.2 { 2.0 * guards - 1.0 } else { 0.0 };
         let left_to_others = (left_to_others * need).min(self.limit.unwrap_or(0.0) / 20.0);
         let left = self.remaining - left_to_others - need;
         let since = weight_of(&|it| self.is_after_reading(it.totals));
         let unsure = weight_of(&|it| it.sent + REORDERING >= self.as_of);
+        let is_alone = self.counts == Counted::Requests && scale <= 1.2;
+        let unsure = if is_alone { unsure.min(since + self.overtaken) } else { unsure };
         if left < (since + ahead as f64 * self.usual_weight) * own_scale {
             Room::At(reopens_at)
         } else if unsure > 0.0 && left < unsure * scale + queued {
@@ -294,7 +299,10 @@ impl Window {
             remaining < self.remaining || (remaining > 0.0 && (is_fresh || self.refill.is_some()));
         // Of two that may have passed each other, the lower is the later.
         if remaining <= before || is_later || is_new_window || is_first {
-            if !is_new_window && !is_first {
+            if is_new_window || is_first {
+                let counted = limit.map_or(1.0, |limit| limit - remaining);
+                self.overtaken = (totals.map_or(0.0, |it| it.crowd as f64) - counted).max(0.0);
+            } else {
                 self.learn_cost(before - remaining, totals);
             }
             (self.remaining, self.as_of, self.totals) = (remaining, sent, totals.or(self.totals));
@@ -317,6 +325,7 @@ impl Window {
     fn learn_cost(&mut self, drained: f64, totals: Option<Totals>) {
         let (Some(now), Some(before)) = (totals, self.totals) else { return };
         let attempts = now.attempts as f64 - before.attempts as f64;
+        self.overtaken = (self.overtaken + attempts - drained).max(0.0);
         let weight = match self.counts {
             Counted::Tokens => now.tokens as f64 - before.tokens as f64,
             _ => attempts,

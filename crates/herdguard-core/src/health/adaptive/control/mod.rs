@@ -9,12 +9,15 @@
 mod queueing;
 mod rejections;
 mod relapse;
+mod tally;
+mod windows;
 
 use serde::{Deserialize, Serialize};
 
 use self::queueing::Queueing;
 use self::rejections::Rejections;
 use self::relapse::Relapse;
+pub(super) use self::tally::{Gaps, Sample, Signs, Tally};
 use crate::call::{Lesson, Measure};
 
 /// 503s with no success for this long are an outage, and no limit.
@@ -26,8 +29,8 @@ const CALM: f64 = 10.0;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Controller {
-    Rejections(Rejections),
-    Queueing(Queueing),
+    Rejections(Box<Rejections>),
+    Queueing(Box<Queueing>),
     Relapse(Relapse),
 }
 
@@ -49,7 +52,6 @@ pub(super) struct Setting {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Overflow {
     Sent,
-
     Refused,
     /// It waits on, as it would have in the API's own queue.
     Waits,
@@ -67,53 +69,6 @@ pub(super) struct Step {
     pub lag: f64,
 }
 
-/// The attempts that were sent under the present value, in the order of their sending.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Tally {
-    pub sent: f64,
-    pub accepted: f64,
-    pub rejected: f64,
-    /// The rejections of requests that had not just failed before.
-    pub distinct: f64,
-    /// How many runs of rejections have ended, and the length of any that is still going on.
-    pub runs: f64,
-    pub run: f64,
-    /// The latencies of the accepted ones, and how many attempts were given up.
-    pub samples: [Sample; 2],
-    pub timed_out: f64,
-    /// The sum of the attempts in flight as each accepted one left.
-    pub accepted_among: f64,
-    /// The fewest in flight as a rejected one left.
-    pub rejected_among: Option<f64>,
-    /// The time since the last accepted one, as each accepted and each rejected one left.
-    pub gaps: [Sample; 2],
-    /// Calls that the limit has held up.
-    pub held: f64,
-    /// A gauge or a breaker has seen the distress that the controller is for.
-    pub alarm: Option<Lesson>,
-}
-
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Sample {
-    pub count: f64,
-    sum: f64,
-    squares: f64,
-}
-
-/// What the gauge of the limit's lanes reads.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Signs {
-    /// The calls in flight that the API has lately been answering.
-    pub load: f64,
-    pub in_flight: f64,
-    pub latency: f64,
-    pub usual_latency: f64,
-    /// The most in flight at a success, since the last outage.
-    pub peak: f64,
-    /// The breaker has lately refused these calls, so a limit that does is no worse.
-    pub has_tripped: bool,
-}
-
 /// Keeps a limit that did not help from being tried again soon.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 struct HoldOff {
@@ -124,9 +79,9 @@ struct HoldOff {
 impl Controller {
     pub fn new(lesson: Lesson) -> Self {
         match lesson {
-            Lesson::Queueing | Lesson::Timeouts => Self::Queueing(Queueing::default()),
+            Lesson::Queueing | Lesson::Timeouts => Self::Queueing(Box::default()),
             Lesson::Relapse => Self::Relapse(Relapse::default()),
-            _ => Self::Rejections(Rejections::new(lesson)),
+            _ => Self::Rejections(Box::new(Rejections::new(lesson))),
         }
     }
 
@@ -176,90 +131,6 @@ impl Controller {
             Self::Rejections(it) => (it.hold_off, it.calm),
             Self::Queueing(it) => (it.hold_off, it.calm),
             Self::Relapse(it) => (it.hold_off, it.calm),
-        }
-    }
-}
-
-impl Tally {
-    pub fn total(&self) -> f64 {
-        self.accepted + self.rejected
-    }
-
-    pub fn rejected_share(&self) -> f64 {
-        self.rejected / self.total().max(1.0)
-    }
-
-    pub fn latency(&self) -> f64 {
-        self.samples[0].mean()
-    }
-
-    /// Whether an attempt's fate has depended on its timing, as it does under a limit. Failures at
-    /// random pass this test about once in 10,000 times.
-    pub fn depends_on_timing(&self) -> bool {
-        let [accepted, rejected] = self.gaps;
-        let (apart, all) = (accepted.mean() - rejected.mean(), accepted.plus(rejected));
-        let error_squared =
-            all.error_squared() * all.count * all.count / (accepted.count * rejected.count);
-        // Or the rejections come in fewer runs than chance would give (Wald and Wolfowitz).
-        let mixing = self.rejected_share() * (1.0 - self.rejected_share());
-        let missing_runs = (self.total() * mixing - self.runs - 1.0).max(0.0);
-        apart * apart > 16.0 * error_squared.max(1e-8)
-            || missing_runs * missing_runs > 16.0 * self.total() * mixing * (1.0 - 3.0 * mixing)
-    }
-
-    pub fn add(&mut self, later: &Self) {
-        self.run = later.run + if later.accepted > 0.0 { 0.0 } else { self.run };
-        self.accepted += later.accepted;
-        self.rejected += later.rejected;
-        self.distinct += later.distinct;
-        self.runs += later.runs;
-        self.sent += later.sent;
-        self.samples = [0, 1].map(|cohort| self.samples[cohort].plus(later.samples[cohort]));
-        self.gaps = [0, 1].map(|kind| self.gaps[kind].plus(later.gaps[kind]));
-        self.timed_out += later.timed_out;
-        self.accepted_among += later.accepted_among;
-        self.rejected_among =
-            self.rejected_among.into_iter().chain(later.rejected_among).reduce(f64::min);
-        self.held += later.held;
-        self.alarm = self.alarm.or(later.alarm);
-    }
-}
-
-impl Sample {
-    pub fn of(value: f64) -> Self {
-        Self { count: 1.0, sum: value, squares: value * value }
-    }
-
-    fn plus(self, other: Self) -> Self {
-        Self {
-            count: self.count + other.count,
-            sum: self.sum + other.sum,
-            squares: self.squares + other.squares,
-        }
-    }
-
-    fn mean(self) -> f64 {
-        self.sum / self.count.max(1.0)
-    }
-
-    /// The square of the mean's standard error.
-    fn error_squared(self) -> f64 {
-        (self.squares / self.count.max(1.0) - self.mean() * self.mean())
-            / (self.count - 1.0).max(1.0)
-    }
-}
-
-impl Signs {
-    /// For two guards together.
-    pub fn plus(self, other: Self) -> Self {
-        let busier = if other.load > self.load { other } else { self };
-        Self {
-            load: self.load + other.load,
-            in_flight: self.in_flight + other.in_flight,
-
-            peak: self.peak + other.peak,
-            has_tripped: self.has_tripped || other.has_tripped,
-            ..busier
         }
     }
 }

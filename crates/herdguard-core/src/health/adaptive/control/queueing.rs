@@ -15,13 +15,15 @@ use crate::call::{Lesson, Measure};
 
 /// The attempts in each half of a trial: a share of those in flight, within bounds.
 const COHORT_SHARE: f64 = 0.2;
-const COHORT: (f64, f64) = (16.0, 100.0);
+const COHORT: (f64, f64) = (20.0, 100.0);
 
 /// The second half leaves with less in flight: by what the API answers in this time, within bounds.
 const DIP_TIME: f64 = 2.0;
-const DIP: (f64, f64) = (0.1, 0.35);
+const DIP: (f64, f64) = (0.2, 0.35);
 
-/// While the verdict is awaited the load may grow by this much, so a slow API is held up no more.
+/// While a verdict that is not short is awaited, the load may grow by this much. A slow API's calls
+/// would otherwise be held up for long.
+const SHORT_VERDICT: f64 = 1.5;
 const LEEWAY: f64 = 1.75;
 
 /// The latency to aim for, as a multiple of that with no queue. A short queue keeps the API busy.
@@ -30,19 +32,25 @@ const TARGET: f64 = 1.8;
 /// Each step of a descent, and the share of the calls served at which it ends.
 const DESCENT: f64 = 0.6;
 const BOTTOM: f64 = 0.8;
+const FAILING_DESCENT: f64 = 0.4;
+
+/// The most that the limit rises in one step.
+const MOST_GROWTH: f64 = 4.0;
 
 /// The rounds of the first cruise. Each that proves right is followed by a longer one.
 const CRUISE: (u32, u32) = (12, 100);
 
 /// A round goes on until its mean latency is known this well, or has this many attempts.
 const PRECISION: f64 = 0.07;
-const ROUND: (f64, f64) = (10.0, 250.0);
+const ROUND: (f64, f64) = (16.0, 250.0);
 const SHORTEST_ROUND: f64 = 0.25;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(in crate::health::adaptive) struct Queueing {
     stage: Stage,
     has_timeouts: bool,
+    has_failed_trial: bool,
+    had_hidden_load: bool,
     /// More are in flight than the value allows, so attempts that leave now say nothing of it.
     is_draining: bool,
     value: f64,
@@ -86,6 +94,23 @@ struct Trial {
     level: f64,
     cohort: f64,
     dip: f64,
+    /// The calls a second that the API was answering.
+    throughput: f64,
+    /// How many it should have answered lately at that pace, and how many it has.
+    due: f64,
+    answered: f64,
+}
+
+impl Trial {
+    /// An API with a queue goes on answering at the same pace. A slow one has run out of calls.
+    fn has_lowered_throughput(&mut self, Step { elapsed, tally, lag, .. }: &Step) -> bool {
+        self.due += self.throughput * elapsed;
+        self.answered += tally.answered + tally.given_up;
+        if self.due < COHORT.0 + self.throughput * lag * 2.0 {
+            return false;
+        }
+        std::mem::take(&mut self.answered) < std::mem::take(&mut self.due) / 3.0
+    }
 }
 
 impl Queueing {
@@ -111,7 +136,7 @@ impl Queueing {
     /// What an attempt should take under the present value, where that has just changed much.
     pub fn expected_latency(&self) -> Option<f64> {
         match self.stage {
-            Stage::Descending { capacity } => {
+            Stage::Descending { capacity } if capacity > 0.0 => {
                 Some((self.value / capacity).max(self.unloaded_latency.min(self.latency)))
             }
             Stage::Cruising { .. } => Some(self.target()),
@@ -135,6 +160,7 @@ impl Queueing {
         let is_failing = tally.alarm == Some(Lesson::Timeouts)
             || self.round.timed_out >= COHORT.0.max(self.round.accepted) / 2.0;
 
+        let is_on_trial = matches!(self.stage, Stage::Level | Stage::Dip { .. } | Stage::Verdict);
         match self.stage {
             Stage::Watching => {
                 let is_worse = signs.latency >= self.latency * 2.0;
@@ -151,24 +177,35 @@ impl Queueing {
                 if self.has_timeouts {
                     return self.descend(signs.load, 0.0);
                 }
-                let answered = DIP_TIME * signs.load / signs.latency.max(1e-6);
+                let throughput = signs.load / signs.latency.max(1e-6);
                 self.trial = Trial {
                     level: signs.in_flight,
                     cohort: (signs.in_flight * COHORT_SHARE).clamp(COHORT.0, COHORT.1),
-                    dip: (answered / signs.in_flight.max(1.0)).clamp(DIP.0, DIP.1),
+                    dip: (throughput * DIP_TIME / signs.in_flight.max(1.0)).clamp(DIP.0, DIP.1),
+                    throughput,
+                    ..Trial::default()
                 };
                 self.stage = Stage::Level;
                 return self.set(signs.in_flight);
             }
             _ if self.calm >= CALM.max(self.latency * 4.0) => return self.lift(),
-            Stage::Level | Stage::Dip { .. } | Stage::Verdict if is_failing => {
+            _ if is_on_trial && self.trial.has_lowered_throughput(step) => {
+                self.latency = self.latency.max(self.round_age);
+                self.hold_off.begin();
+                return self.lift();
+            }
+            _ if is_on_trial
+                && (is_failing
+                    || self.round.given_up >= COHORT.0.max(self.round.answered / 4.0)) =>
+            {
                 self.has_timeouts = true;
                 return self.descend(signs.load.min(self.value), 0.0);
             }
             Stage::Descending { .. } | Stage::Cruising { .. }
                 if is_failing && self.value > 1.0 && self.round.timed_out > 0.0 =>
             {
-                return self.descend(self.value, 0.0);
+                self.stage = Stage::Descending { capacity: 0.0 };
+                return self.set(self.value * FAILING_DESCENT);
             }
             Stage::Verdict if self.round_age > self.longest_latency() * 2.0 => return self.lift(),
             Stage::Level if self.round.sent >= self.trial.cohort => {
@@ -184,9 +221,12 @@ impl Queueing {
                         + self.value / self.latency.max(1e-3) * lag =>
             {
                 self.stage = Stage::Verdict;
-                self.value = self.trial.level * LEEWAY;
+                self.value =
+                    self.trial.level * if self.latency < SHORT_VERDICT { 1.0 } else { LEEWAY };
             }
-            Stage::Verdict if self.round.samples[1].count >= self.trial.cohort => {
+            Stage::Verdict
+                if self.round.samples[1].count + self.round.timed_out >= self.trial.cohort =>
+            {
                 return self.judge();
             }
             Stage::Descending { .. } | Stage::Cruising { .. } if self.is_round_over(lag) => {
@@ -203,10 +243,13 @@ impl Queueing {
         let is_enough = fall >= level.mean() * self.trial.dip / 2.0;
         let is_beyond_chance = fall * fall > 4.0 * (level.error_squared() + dip.error_squared());
         self.latency = level.mean();
-        if is_enough && is_beyond_chance {
+        if is_enough && is_beyond_chance && dip.count >= ROUND.0 / 2.0 {
             return self.descend(self.trial.level, 0.0);
         }
-        if !is_enough {
+        // A short queue swings by as much as the dip, so it gets a second trial.
+        let is_first = !std::mem::replace(&mut self.has_failed_trial, true);
+        let is_excused = is_enough || (is_first && self.latency < 2.0 * SHORT_VERDICT);
+        if !is_excused {
             self.hold_off.begin();
         }
         self.lift()
@@ -222,13 +265,25 @@ impl Queueing {
     }
 
     fn end_round(&mut self) -> bool {
-        self.latency = self.round.samples[0].mean().max(1e-6);
+        let before = std::mem::replace(&mut self.latency, self.round.samples[0].mean().max(1e-6));
+        // The API works on calls that were given up, and those are a load that the limit cannot see.
+        let has_hidden_load = self.round.given_up * 5.0 >= self.round.samples[0].count;
+        if std::mem::replace(&mut self.had_hidden_load, has_hidden_load) || has_hidden_load {
+            return self.set(self.value);
+        }
         // By Little's law, as the limit is full.
         let served = self.value / self.latency;
         let (is_full, slowness) = (self.round.held > 0.0, self.latency / self.target());
+        // The count of calls served can fall by chance, while a long latency still falls with the load.
+        let is_falling = slowness > 1.2 && self.latency < before * 0.85;
         match self.stage {
-            Stage::Descending { capacity } if served >= capacity * BOTTOM && self.value > 1.0 => {
-                self.descend(self.value, if is_full { capacity.max(served) } else { capacity })
+            Stage::Descending { capacity }
+                if (served >= capacity * BOTTOM || is_falling) && self.value > 1.0 =>
+            {
+                self.descend(
+                    self.value,
+                    if is_full && capacity > 0.0 { capacity.midpoint(served) } else { capacity },
+                )
             }
             Stage::Descending { capacity } => {
                 let change = self.latency / self.unloaded_latency;
@@ -236,7 +291,7 @@ impl Queueing {
                 self.cruise = if was_right { (self.cruise * 2).min(CRUISE.1) } else { CRUISE.0 };
                 self.unloaded_latency = self.latency;
                 self.stage = Stage::Cruising { rounds: 0, slow_rounds: 0 };
-                self.set(capacity.max(served) * self.target())
+                self.set((capacity.max(served) * self.target()).min(self.value * MOST_GROWTH))
             }
             // An API that is now far slower is no longer the one that was measured.
             _ if slowness >= 8.0 => self.lift(),

@@ -5,8 +5,8 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use herdguard_core::policy::{CallPolicy, MAX_PAUSE, Meaning, Preset, UpstreamPolicy};
-use herdguard_core::{Answer, EventKind, Outcome, Request, Step, Time, Upstream};
-use herdguard_core::{classify, classify_grpc, reads_body};
+use herdguard_core::{Answer, EventKind, Outcome, Reading, Request, Step, Time, Upstream};
+use herdguard_core::{classify, classify_grpc, read_limits, reads_body};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 fn header(line: &str) -> Option<(HeaderName, HeaderValue)> {
@@ -32,6 +32,27 @@ fn check_obeyed(answer: Answer) {
     }
 }
 
+/// Whatever a run of successes says of its limits, a call never waits for longer than `wait`.
+fn check_paced(readings: &[Reading], success: Answer) {
+    let (policy, mut now) = (UpstreamPolicy::default(), Time::from_nanos(1 << 60));
+    let mut upstream = Upstream::new(&policy, 1);
+    for used in 0..8 {
+        now = now + Duration::from_millis(100);
+        let mut call = upstream.begin(Request::default(), now);
+        match upstream.poll(&mut call, now) {
+            Step::Send { .. } => {}
+            Step::Wait { until } => {
+                return assert!(until <= now + policy.calls.wait, "{readings:?}");
+            }
+            _ => return,
+        }
+        let counted =
+            |it: &Reading| Reading { remaining: it.remaining.saturating_sub(used), ..*it };
+        call.set_readings(readings.iter().map(counted).collect());
+        upstream.report(&mut call, Outcome::Answered(success), now);
+    }
+}
+
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let (head, body) = text.split_once("\n\n").unwrap_or((text, ""));
     let headers: HeaderMap = head.lines().filter_map(header).collect();
@@ -53,6 +74,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             assert_eq!(whole.meaning, answer(status, &headers, None).meaning);
         }
     }
+
+    check_paced(&read_limits(&headers, now), classify(&policy, 200, &HeaderMap::new(), None, now));
 
     // Whole seconds are obeyed exactly, whatever else a response says in a lesser place.
     let mut sure = headers.clone();

@@ -10,9 +10,9 @@ import pytest
 from playwright.sync_api import expect
 
 from dashboard_support import browser, visit
-from harness.client import call
 from harness.handlers import reply
 from harness.waiting import wait_for
+from scraping import total
 from support import NO_RETRIES, assert_refused
 
 __all__ = ["browser", "visit"]
@@ -103,10 +103,8 @@ def test_a_hidden_rate_is_learned_for_one_account_and_shown(serve, api, visit):
         assert re.search(
             r"api +[\d.]+/s.* GET /orders/\{id\}, one account +the API throttled", table
         )
-        metrics = call(guard.admin_url, "/metrics").body.decode()
-        assert re.search(
-            r'herdguard_learned_limits\{target="api".*from="throttling".*\} 1\n', metrics
-        )
+        assert total(guard, "herdguard_learned_limits", **{"from": "throttling"}) == 1
+        assert 5 < total(guard, "herdguard_learned_limit", target="api", measure="rate") < 20
         expect(page.locator("#learned .why")).to_have_text("The API throttled such calls")
         expect(page.locator("#learned .limit")).to_contain_text("/s")
         expect(page.locator("#conditions")).to_contain_text("Slowed by 1 learned limit")

@@ -6,6 +6,7 @@ from harness.handlers import by_path, reply
 from harness.waiting import wait_for
 from support import NO_RETRIES
 
+ACCOUNT = {"Authorization": "Bearer callers"}
 PROBING = {"probe_after": "100ms", "probe_max": "200ms", "probe": "/health?deep=1"}
 
 
@@ -16,7 +17,7 @@ def paths(api, start):
 def fail_until_open(guard, api):
     api.handler = reply(503)
     for number in range(8):
-        assert guard.call(f"/api/orders/{number}", "POST", body=b"{}").status == 503
+        assert guard.call(f"/api/orders/{number}", "POST", ACCOUNT, b"{}").status == 503
     wait_for(lambda: guard.status()["upstreams"][0]["breaker"] == "open", "the breaker to open")
     return len(api.ledger)
 
@@ -25,9 +26,9 @@ def test_orders_wait_out_an_outage_and_none_is_spent(serve, api, background):
     settings = {"breaker": {**PROBING, "wait": "50s"}, "headers": {"X-Key": "ours"}}
     guard = serve(url=f"{api.url}/v1", **settings)
     before = fail_until_open(guard, api)
-    private = {"Authorization": "Bearer callers"}
+
     orders = [
-        background.submit(guard.call, f"/api/orders/{number}", "POST", private, b"{}")
+        background.submit(guard.call, f"/api/orders/{number}", "POST", ACCOUNT, b"{}")
         for number in range(100, 105)
     ]
     api.wait_for_calls(before + 5)
@@ -49,6 +50,6 @@ def test_a_healthy_health_path_lets_one_call_through_and_closes_nothing(serve, a
     api.handler = by_path({"/health": reply(200)}, otherwise=reply(503))
     numbers = itertools.count(100)
     while len(api.ledger) < before + 8:
-        guard.call(f"/api/orders/{next(numbers)}", "POST", body=b"{}")
+        guard.call(f"/api/orders/{next(numbers)}", "POST", ACCOUNT, b"{}")
     assert ["health" in path for path in paths(api, before)] == [True, False] * 4
     assert guard.status()["upstreams"][0]["breaker"] == "open"

@@ -217,6 +217,10 @@ fn a_mistake_is_shown_at_its_line() {
         ("at: 10s", "at: 2m", "7: at: the run is over at 1m"),
         (", lasts: 5s", "", "7: `lasts` is missing"),
         ("503}", "503}\n  - {at: 12s, lasts: 1s, fault: hang}", "8: this outage overlaps"),
+        ("503", "throttle", "7: `limit` is missing"),
+        ("503", "slow", "7: `latency` is missing"),
+        ("503", "503, limit: 5/s", "7: `limit` goes only with `fault: throttle`"),
+        ("100/s", "9/s\n  cold_start: {speed: 9%, calls: 9, crash: {above: 3}}", "6: `lasts` is"),
         ("  capacity", "\tcapacity", "5: this is not valid YAML; indent with spaces"),
     ] {
         let errors = Folder::with(&[("s.yaml", &SMALL.replace(old, new))]).run("s.yaml", 2);
@@ -337,4 +341,36 @@ fn a_limit_that_cannot_be_played_is_refused_with_the_way_out() {
         let errors = folder.run("s.yaml --config c.yaml", 2);
         assert!(errors.contains(wanted), "{config}: {errors}");
     }
+}
+
+/// The guard's result with learned limits, and without.
+fn with_and_without_learning(api: &str, outage: &str) -> [Value; 2] {
+    let scenario = format!(
+        "duration: 2m\ntraffic: {{rate: 60/s}}\nclient: {{attempts: 1}}\n\
+         api: {{capacity: 200/s, {api}}}\noutages: [{{at: 10s, {outage}}}]"
+    );
+    ["on", "off"].map(|it| guarded(&scenario, &upstream(&format!("adaptive: {it}"))))
+}
+
+#[test]
+fn a_throttle_is_learned() {
+    let [on, off] = with_and_without_learning("", "lasts: 110s, fault: throttle, limit: 20/s");
+    let wasted = |it: &Value| number(&it["calls"]) - number(&it["served"]);
+    assert!(wasted(&on) < 0.2 * wasted(&off), "{on} {off}");
+    assert!(number(&on["served"]) > 0.9 * number(&off["served"]), "{on} {off}");
+}
+
+#[test]
+fn a_slow_api_is_limited_only_if_it_has_a_queue() {
+    let [on, off] = with_and_without_learning("", "lasts: 100s, fault: slow, capacity: 20/s");
+    assert!(number(&on["served"]) > 1.5 * number(&off["served"]), "{on} {off}");
+    let [on, _] = with_and_without_learning("", "lasts: 100s, fault: slow, latency: 2s");
+    assert_eq!(on["failed"], 0);
+}
+
+#[test]
+fn a_cold_api_crashes_at_most_twice() {
+    let cold = "cold_start: {speed: 12%, calls: 200, crash: {above: 10, lasts: 3s}}";
+    let [on, off] = with_and_without_learning(cold, "lasts: 10s, fault: 503");
+    assert!(number(&on["crashes"]) <= 2.0 && number(&off["crashes"]) > 2.0, "{on} {off}");
 }

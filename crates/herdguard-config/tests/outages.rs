@@ -1,4 +1,4 @@
-//! `cache` and `fallback` in the configuration.
+//! `adaptive`, `breaker.probe`, `cache` and `fallback` in the configuration.
 #![cfg(test)]
 
 use std::time::Duration;
@@ -74,6 +74,10 @@ fn each_mistake_is_reported_once() {
         (&["fallback: b", "hosts: ['*']"], "has `hosts`"),
         (&["fallback: b, hosts: ['*']", ""], "is for one API"),
         (&many, "more than 9 fallbacks"),
+        (&["adaptive: 10/s"], "adaptive"),
+        (&["breaker: {probe: health}"], "write it like `/health`"),
+        (&["breaker: {probe: 'https://b.example/health'}"], "is not a path"),
+        (&["breaker: {probe: '/a b'}"], "is not a path"),
         (&["cache: 1h"], "cache: {stale: 1h}"),
         (&["cache: {size: 32}"], "below the minimum"),
         (&["cache: {max_body: 1GiB}"], "above cache.size"),
@@ -96,4 +100,21 @@ fn a_fallback_that_would_lack_a_key_or_a_callers_limits_gets_a_warning() {
     let (open, closed) = ([&limited, ""], [&limited, each]);
     assert_eq!(rules(&open), ["fallback-without-each"]);
     assert_eq!(rules(&closed), [""; 0]);
+}
+
+#[test]
+fn limits_are_learned_unless_that_is_off_and_a_health_path_is_inherited() {
+    let read = |top, upstreams| -> Vec<_> {
+        let upstreams = parse(top, upstreams).unwrap().config.upstreams;
+        let calls = upstreams.iter().map(|it| &it.policy.calls);
+        calls
+            .map(|it| (it.adaptive, it.breaker.clone().unwrap().probe.map(|it| it.to_string())))
+            .collect()
+    };
+    assert_eq!(read("", &["", "adaptive: off"]), [(true, None), (false, None)]);
+    let top = "defaults: {adaptive: off, breaker: {probe: /up}}";
+    assert_eq!(
+        read(top, &["", "adaptive: on, breaker: {probe: '/health?deep=1'}"]),
+        [(false, Some("/up".into())), (true, Some("/health?deep=1".into()))]
+    );
 }

@@ -121,3 +121,11 @@ fn a_stuck_agent_is_a_finding_with_its_tools_and_its_cost() {
     assert!(page.contains("Spent 6.50 USD on 11 calls") && page.contains("<dd>1.25 USD</dd>"));
     assert!(!page.contains("<b>") && !page.contains("<i>"));
 }
+
+#[test]
+fn an_answer_from_the_cache_is_neither_a_failure_nor_charged() {
+    let cached = |second| line(second, "llm", r#""event":"cache","kind":"stale""#);
+    let log: String = (1..200).map(cached).collect();
+    let report = report(line(0, "llm", &charged("m", "reported", "1", "USD")) + &log);
+    assert_eq!((&report["findings"], &report["spend"]["spent"]), (&json!([]), &json!([usd("1")])));
+}

@@ -388,3 +388,39 @@ def test_check_shows_the_order_and_rejects_a_cycle(tmp_path):
     cycle = check({"fallback": "a"})
     assert cycle.returncode != 0
     assert "a → b → c → a" in cycle.stderr
+
+
+def test_a_tenants_spent_quota_holds_behind_an_open_breaker(pair, api, spare):
+    acme, each = {"Herdguard-Tenant": "acme"}, {"tenant": {"quota": monthly(2)}}
+    guard = pair(each=each, second={"each": each})
+    wait_for(lambda: guard.call("/api/orders/1", headers=acme).refused == "quota", "the quota")
+    break_api(guard, api)
+    before = len(spare.ledger)
+    assert guard.call("/api/orders/2", headers=acme).refused
+    assert len(spare.ledger) == before
+
+
+def test_a_fallback_that_rejects_its_key_leaves_the_caller_its_own_result(pair, api, spare):
+    guard, spare.handler = pair(cache={"stale": "1h"}), reply(401)
+    api.handler = in_turn(reply(200, b"kept"), reply(503))
+    assert [guard.call("/api/x").body for _ in range(3)] == [b"kept"] * 3
+    assert answered_by(guard.call("/api/y")) == (503, "api")
+    assert total(guard, "herdguard_fallback_calls_total", result="failed") == len(spare.ledger) > 0
+
+
+def test_a_get_that_sends_a_message_is_not_resent_at_the_fallback(pair, spare, closed_port):
+    guard, spare.handler = (
+        pair(url=url_of(closed_port), profile="slack", breaker={"window": 2}),
+        reset,
+    )
+    for number in range(6):
+        before = len(spare.ledger)
+        guard.call(f"/api/api/chat.postMessage?channel={number}")
+        assert len(spare.ledger) == before + 1
+
+
+def test_a_call_for_another_account_does_not_go_on_without_it(pair, spare, closed_port):
+    guard = pair(url=url_of(closed_port))
+    assert guard.call("/api/x", "POST", {"Stripe-Account": "acct_1"}, b"1").status == 502
+    assert guard.call("/api/x", "POST", {"X-HTTP-Method-Override": "DELETE"}, b"1").status == 200
+    assert [call.headers["X-HTTP-Method-Override"] for call in spare.ledger] == ["DELETE"]

@@ -87,9 +87,26 @@ fn a_url_has_a_secret_by_a_name_or_by_its_looks() {
 fn a_body_has_a_secret_in_a_field_and_not_in_its_text() {
     let has_secret =
         |body: &str| body_has_secret(&HeaderMap::new(), body.as_bytes(), &CallPolicy::default());
-    assert!(has_secret(r#"{"query": "x", "api_key": "abc"}"#));
-    assert!(has_secret(r#"{"auth": {"token": "abc"}}"#));
-    assert!(!has_secret(r#"{"model": "m", "user": "7", "messages": [{"content": "my api_key"}]}"#));
+    for body in [
+        r#"{"query": "x", "api_key": "abc"}"#,
+        r#"{"auth": {"token": "abc"}}"#,
+        r#"[{"password" : "abc"}]"#,
+        r#"{"tools": [{"headers": {"Authorization": "Bearer abc"}}]}"#,
+        r#"{"sources": [{"authentication": {"key": "Zx81kQ0pLm37Vb52Nc94Hd66"}}]}"#,
+        "grant_type=refresh_token&refresh_token=abc",
+        "user%5Bpassword%5D=abc",
+        r#"<a><wsse:Password type="text">abc</wsse:Password></a>"#,
+    ] {
+        assert!(has_secret(body), "{body}");
+    }
+    for body in [
+        r#"{"model": "m", "user": "7", "messages": [{"content": "my api_key"}]}"#,
+        r#"{"messages": [{"content": "is {\"password\": \"abc\"} or api_key=abc safe?"}]}"#,
+        r#"{"tools": [{"properties": {"password": {"type": "string"}}}], "max_tokens": 5}"#,
+        r#"{"tags": [{"key": "colour", "value": "red"}]}"#,
+    ] {
+        assert!(!has_secret(body), "{body}");
+    }
 }
 
 #[test]
@@ -121,10 +138,28 @@ fn a_model_is_renamed_only_where_a_path_names_one() {
 fn a_request_is_a_loop_once_its_caller_has_seen_it_fail_three_times_in_a_row() {
     let (mut seen, request) = (SeenFailures::default(), Fingerprint(7));
     for _ in 0..3 {
-        assert!(!seen.is_loop(request));
+        assert!(seen.passes_hold(request, true));
         seen.on_failure(request, true);
     }
-    assert!(seen.is_loop(request));
-    seen.on_success(request);
-    assert!(!seen.is_loop(request));
+    assert!(!seen.passes_hold(request, true));
+    seen.on_success(request, true);
+    assert!(seen.passes_hold(request, true));
+}
+
+#[test]
+fn a_held_post_goes_on_only_while_a_fallback_is_known_to_serve_it() {
+    let (mut seen, request) = (SeenFailures::default(), Fingerprint(7));
+    assert!(!seen.passes_hold(request, false));
+    seen.on_success(request, true);
+    assert!(seen.passes_hold(request, false));
+    seen.on_success(request, false);
+    assert!(!seen.passes_hold(request, false));
+}
+
+#[test]
+fn an_idempotency_key_goes_on_under_any_name() {
+    let passes = |name: &str| goes_on(&name.parse().unwrap(), &"7".parse().unwrap());
+    let keys = ["idempotency-key", "x-idempotency-key", "paypal-request-id", "idempotency-token"];
+    assert!(keys.into_iter().all(passes));
+    assert!(!passes("x-api-key"));
 }

@@ -89,11 +89,14 @@ pub struct Request {
     pub announced_timeout: Option<Duration>,
     /// The caller's own deadline. It cannot lengthen a timeout that the user set.
     pub timeout: Option<Duration>,
+    /// `timeout` is what an earlier upstream has left of the call's time, and so lengthens nothing.
+    pub is_timeout_inherited: bool,
 }
 
 impl Request {
     /// The least that the default timeouts give it.
     pub fn stretch(&self) -> Duration {
-        Timeouts::stretch(self.is_long_running, self.announced_timeout.max(self.timeout))
+        let own = self.timeout.filter(|_| !self.is_timeout_inherited);
+        Timeouts::stretch(self.is_long_running, self.announced_timeout.max(own))
     }
 }

@@ -4,13 +4,14 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
+use super::fields::has_secret_field;
 use crate::call::Credential;
 use crate::http::redact::{HIDDEN, is_secret_field, label, lane_name};
 use crate::http::{HeaderFacts, HttpRequest, endpoint_label};
 use crate::policy::{CallPolicy, RouteId};
 
 /// The headers that say what is asked for, and never who asks.
-const HEADERS: [&str; 38] = [
+const HEADERS: [&str; 40] = [
     "accept",
     "accept-charset",
     "accept-encoding",
@@ -31,7 +32,6 @@ const HEADERS: [&str; 38] = [
     "grpc-timeout",
     "herdguard-timeout",
     "host",
-    "idempotency-key",
     "openai-beta",
     "pragma",
     "prefer",
@@ -49,6 +49,20 @@ const HEADERS: [&str; 38] = [
     "user-agent",
     "x-amz-target",
     "x-github-api-version",
+    "x-http-method",
+    "x-http-method-override",
+    "x-method-override",
+];
+
+/// The headers with which one key acts for another's account.
+const DELEGATIONS: [&str; 7] = [
+    "as-user",
+    "dropbox-api-select-user",
+    "on-behalf-of",
+    "paypal-auth-assertion",
+    "stripe-account",
+    "stripe-context",
+    "x-on-behalf-of",
 ];
 
 /// Common parameters that have `auth`, `code`, `key` or the like in their names only by chance.
@@ -79,8 +93,18 @@ pub fn goes_on(name: &HeaderName, value: &HeaderValue) -> bool {
         // A browser can set no other header on a WebSocket, so APIs take a key in this one.
         "sec-websocket-protocol" => value.to_str().is_ok_and(|text| !is_secret_field(text)),
         // Without its precondition, a write would overwrite what it was meant to spare.
-        name => name.starts_with("if-") || name.contains("-if-") || HEADERS.contains(&name),
+        text if text.starts_with("if-") || text.contains("-if-") || HEADERS.contains(&text) => true,
+        _ => {
+            let mut facts = HeaderFacts::default();
+            facts.note(name, value);
+            facts.idempotency_key().is_some()
+        }
     }
+}
+
+/// Such a request would act on the wrong account, if it went on with only the fallback's own key.
+pub fn is_delegated(request: &HeaderMap) -> bool {
+    DELEGATIONS.iter().any(|&name| request.contains_key(name))
 }
 
 fn names_an_account(request: HttpRequest<'_>, start: &[u8], policy: &CallPolicy) -> bool {
@@ -116,7 +140,7 @@ fn is_secret_parameter(pair: &str) -> bool {
     }
 }
 
-/// Whether a body has a field that names an account, such as `api_key` or `client_secret`.
+/// Whether a body has a field that names an account or holds a secret, such as `api_key`.
 pub fn body_has_secret(request: &HeaderMap, body: &[u8], policy: &CallPolicy) -> bool {
     let mut facts = HeaderFacts::default();
     if let Some(kind) = request.get(CONTENT_TYPE) {
@@ -124,7 +148,7 @@ pub fn body_has_secret(request: &HeaderMap, body: &[u8], policy: &CallPolicy) ->
     }
     let (method, headers) = (&Method::POST, &facts);
     let request = HttpRequest { method, path: "/", query: "", headers, body: Some(body) };
-    names_an_account(request, body, policy)
+    names_an_account(request, body, policy) || has_secret_field(body)
 }
 
 /// The path with its model under the name that `rename` gives it. `None` if nothing changes.

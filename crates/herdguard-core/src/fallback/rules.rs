@@ -1,8 +1,7 @@
 //! When a call may go on to a fallback.
 
 use crate::call::{Labels, Outcome, Reason, Refusal};
-use crate::policy::{LabelKind, Meaning, RetryOn, RouteId, UpstreamPolicy};
-use crate::upstream::Snapshot;
+use crate::policy::{LabelKind, Limits, Meaning, RetryOn, UpstreamPolicy};
 
 /// How a call's time at one upstream ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,8 +52,8 @@ pub fn attempts_for_leg(left: u8, later_fallbacks: usize) -> u8 {
     left.saturating_sub(u8::try_from(later_fallbacks).unwrap_or(u8::MAX)).max(1)
 }
 
-/// Whether a fallback limits every label that the upstream limits this call by. The upstream's
-/// `each` does not count what a fallback is sent, so the call would otherwise be outside those limits.
+/// Whether a fallback has each kind of limit that the upstream has on this call's labels. The
+/// upstream's `each` does not count what a fallback is sent, so the call would otherwise be outside those limits.
 pub fn limits_same_labels(
     upstream: &UpstreamPolicy,
     fallback: &UpstreamPolicy,
@@ -67,27 +66,13 @@ pub fn limits_same_labels(
         // These stand for the provider's own limits, which the fallback does not share.
         LabelKind::Credential | LabelKind::Host => false,
     };
-    let mut kinds = upstream.each.iter().map(|each| each.kind).filter(covers_call);
-    kinds.all(|kind| fallback.each.iter().any(|each| each.kind == kind))
-}
-
-/// Whether a quota or a `spend` limit has no room for a call on this route. Admission asks the
-/// breaker first, so a refusal for an outage does not show that.
-///
-/// `least_cost` is the meter's figure for the call, in billionths.
-pub fn has_spent_cap(
-    policy: &UpstreamPolicy,
-    state: &Snapshot,
-    route: RouteId,
-    least_cost: u64,
-) -> bool {
-    let units = policy.route(route).map_or(1, |route| route.cost);
-    let price = policy.calls_on(route).metering.unit_price.unwrap_or_default();
-    let money = least_cost.saturating_add(price.saturating_mul(units));
-    let mut caps =
-        state.quotas.iter().filter(|(id, _)| [route, RouteId::NONE].contains(&id.route()));
-    caps.any(|(_, usage)| {
-        let needed = if usage.quota.currency.is_some() { money } else { units };
-        usage.quota.ceiling().is_some_and(|most| most.saturating_sub(usage.used) < needed)
+    let kinds = |it: &Limits| {
+        let counts = [it.rates.len(), it.tokens.len(), it.quotas.len(), it.spend.len()];
+        counts.into_iter().map(|count| count > 0).chain([it.concurrency.is_some()])
+    };
+    upstream.each.iter().filter(|each| covers_call(&each.kind)).all(|own| {
+        let other = fallback.each.iter().find(|other| other.kind == own.kind);
+        other
+            .is_some_and(|it| kinds(&own.limits).zip(kinds(&it.limits)).all(|(own, it)| it || !own))
     })
 }

@@ -136,12 +136,10 @@ impl Allowances {
         store: &mut StoreConnection,
     ) -> Opened {
         self.counts[kind as usize].unlabelled += u64::from(request.label(kind).is_none());
-        let label = match request.label(kind) {
-            // Or a caller could leave its limit by changing its name, or by giving none.
-            _ if kind == LabelKind::Caller && !request.labels.is_listed => Label::SHARED,
-            Label::NONE => return Opened::Unlabelled,
-            label => label,
-        };
+        let label = Self::label_of(kind, request);
+        if label == Label::NONE {
+            return Opened::Unlabelled;
+        }
         let mut found = self.slots.get(&(kind, label)).copied();
         let mut overflows = false;
         if found.is_none() {
@@ -203,6 +201,18 @@ impl Allowances {
 
     pub fn get(&self, slot: Slot) -> Option<&Limiter> {
         Some(&self.entries.get(slot as usize)?.as_ref()?.limiter)
+    }
+
+    /// The live allowances that cover a request.
+    pub fn covering(&self, request: &Request) -> Vec<Slot> {
+        let key = |each: &Each| (each.kind, Self::label_of(each.kind, request));
+        self.each.iter().filter_map(|each| self.slots.get(&key(each)).copied()).collect()
+    }
+
+    fn label_of(kind: LabelKind, request: &Request) -> Label {
+        // Or a caller could leave its limit by changing its name, or by giving none.
+        let is_unlisted = kind == LabelKind::Caller && !request.labels.is_listed;
+        if is_unlisted { Label::SHARED } else { request.label(kind) }
     }
 
     /// The allowance that has this counter in the store.

@@ -8,7 +8,7 @@ use crate::call::{EventKind, Learned, Pause, Request};
 use crate::health::BreakerState;
 use crate::limits::{EachSnapshot, Limiter, QuotaLease, Usage};
 use crate::policy::{LimitId, Limits, MAX_SPEND, RouteId, Scope, Unit, UpstreamPolicy};
-use crate::sync::StoreHealth;
+use crate::sync::{StoreConnection, StoreHealth};
 use crate::time::Time;
 
 /// The idle allowances that one snapshot looks at, as calls wait for it.
@@ -104,6 +104,30 @@ impl Upstream {
     /// Whether the operator has paused the upstream, or something that the request belongs to.
     pub fn is_paused_for(&self, request: &Request) -> bool {
         self.store.is_paused() || self.pauses.covering(request).is_some()
+    }
+
+    /// Whether a quota or a `spend` limit has no room for a request. Admission asks the breaker first,
+    /// so a refusal for an outage does not show that.
+    ///
+    /// It needs so many `units` of a quota, and so much `money` in billionths.
+    pub fn has_spent_cap(
+        &mut self,
+        request: &Request,
+        [units, money]: [u64; 2],
+        now: Time,
+    ) -> bool {
+        let is_spent = |limiter: &mut Limiter, store: &mut StoreConnection| {
+            let leases = limiter.quotas.iter_mut().filter(|lease| !lease.retired);
+            leases.filter_map(|lease| lease.usage(now, store)).any(|usage| {
+                let needed = if usage.quota.currency.is_some() { money } else { units };
+                usage.quota.ceiling().is_some_and(|most| most.saturating_sub(usage.used) < needed)
+            })
+        };
+        let route = self.routes.iter_mut().find(|route| route.id == request.route);
+        is_spent(&mut self.limiter, &mut self.store)
+            || route.is_some_and(|route| is_spent(&mut route.limiter, &mut self.store))
+            || (self.allowances.covering(request).into_iter())
+                .any(|slot| self.allowances.change(slot, &mut self.store, is_spent) == Some(true))
     }
 
     /// With those that have lately been resumed.

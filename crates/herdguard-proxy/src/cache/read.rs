@@ -15,11 +15,14 @@ pub struct Read {
     id: ReadId,
     /// Its part of `Shared::collecting`.
     collected: u64,
+    /// Other reads hold too much for it to hold its body. That says nothing of this request's answers.
+    is_crowded_out: bool,
 }
 
 impl Read {
     pub(super) fn new(cache: &Cache, key: Key, id: ReadId) -> Self {
-        Self { shared: Arc::clone(&cache.shared), policy: cache.policy, key, id, collected: 0 }
+        let (shared, policy) = (Arc::clone(&cache.shared), cache.policy);
+        Self { shared, policy, key, id, collected: 0, is_crowded_out: false }
     }
 
     pub fn keeps_answers(&self) -> bool {
@@ -37,6 +40,7 @@ impl Read {
         let add = |all: u64| all.checked_add(more).filter(|&all| all <= self.policy.size);
         let fits = bytes <= self.policy.max_body
             && self.shared.collecting.fetch_update(Relaxed, Relaxed, add).is_ok();
+        self.is_crowded_out = !fits && bytes <= self.policy.max_body;
         if fits {
             self.collected += more;
         }
@@ -48,13 +52,21 @@ impl Read {
     }
 
     pub fn set_shared(&self, is_shared: bool) {
-        let mut table = self.shared.table.lock();
-        table.set_shared(self.key, is_shared, self.shared.now());
+        if !self.is_crowded_out {
+            self.shared.table.lock().set_shared(self.key, is_shared, self.shared.now());
+        }
     }
 
     /// The API now says something else, which cannot be kept.
     pub fn drop_kept_answer(&self) {
         self.shared.table.lock().drop_key(self.key);
+    }
+
+    /// The same, unless only other reads have kept this answer out.
+    pub fn give_up_keeping(&self) {
+        if !self.is_crowded_out {
+            self.drop_kept_answer();
+        }
     }
 
     pub fn keep(&self, head: Kept, body: &[u8]) {
@@ -91,7 +103,7 @@ impl Recorder for Recording {
         if fits {
             self.body.extend_from_slice(data);
         } else {
-            self.read.drop_kept_answer();
+            self.read.give_up_keeping();
         }
         fits
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use herdguard_core::cache::Verdict;
 use herdguard_core::fallback::{
-    LegEnd, attempts_for_leg, limits_same_labels, may_pass_over, url_has_secret,
+    LegEnd, attempts_for_leg, is_delegated, limits_same_labels, may_pass_over, url_has_secret,
 };
 use herdguard_core::policy::CallPolicy;
 use herdguard_core::{HeaderFacts, Label, Outcome, Reason};
@@ -14,7 +14,7 @@ use herdguard_runtime::pipeline::{
 };
 use http::header::SET_COOKIE;
 use http::{HeaderName, HeaderValue, Method, Response, request};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use super::answer::OwnAnswer;
 use super::destination::{Addressed, Route};
@@ -67,14 +67,15 @@ pub fn usable(
         Addressed::AsUrl(_) | Addressed::ByOthersHost(_) => false,
     };
     let (path, policy) = path_and_policy(route, head);
-    let has_secret = url_has_secret(&head.method, path, head.uri.query().unwrap_or(""), policy);
+    let needs_own_key = is_delegated(&head.headers)
+        || url_has_secret(&head.method, path, head.uri.query().unwrap_or(""), policy);
     let (own, labels) = (route.target.guard().policy(), sender.identity.labels(Label::NONE));
     let has_limits = |it: &Target| limits_same_labels(own, it.guard().policy(), &labels);
     let places = fallbacks.list.iter().enumerate().filter(|(_, (fallback, _))| {
         is_under_url
             && sender.settings.may_call(&fallback.to)
             && settings.target(&fallback.to).is_some_and(has_limits)
-            && (fallback.same_credentials || !has_secret)
+            && (fallback.same_credentials || !needs_own_key)
     });
     places.map(|(place, _)| place).collect()
 }
@@ -126,7 +127,7 @@ impl<'a> Chain<'a, '_> {
             }
             match (fingerprint, served.end) {
                 (Some(request), Some(end)) if end.is_success() => {
-                    all.seen_failures.lock().on_success(request);
+                    all.seen_failures.lock().on_success(request, served.fell_back);
                 }
                 (Some(request), Some(LegEnd::Attempted(_))) => {
                     all.seen_failures.lock().on_failure(request, served.fell_back);
@@ -147,7 +148,7 @@ impl<'a> Chain<'a, '_> {
             (LegEnd::Refused(refusal), Some(request))
                 if matches!(refusal.reason, Reason::Loop { .. }) =>
             {
-                !all.seen_failures.lock().is_loop(request)
+                all.seen_failures.lock().passes_hold(request, first.is_safe_to_resend)
             }
             (end, _) => end.allows_fallback(&policy.retry.when, first.is_safe_to_resend),
         };
@@ -163,10 +164,15 @@ impl<'a> Chain<'a, '_> {
         served: &mut Served<'a>,
     ) {
         let (guard, retry) = (self.route.target.guard(), &original.policy.retry);
-        let LegReport { deadline, time_limit, mut body, .. } = report;
+        let LegReport { deadline, time_limit, mut body, request, .. } = report;
         let non_idempotent = retry.non_idempotent;
-        let first =
-            FirstLeg { upstream: guard.name().into(), deadline, time_limit, non_idempotent };
+        let mut first = FirstLeg {
+            upstream: guard.name().into(),
+            deadline,
+            time_limit,
+            non_idempotent,
+            request,
+        };
         let fallbacks: Vec<_> = (self.fallbacks.iter())
             .filter_map(|&place| all.list.get(place))
             .filter_map(|(it, counts)| Some((it, counts, self.settings.target(&it.to)?)))
@@ -175,8 +181,17 @@ impl<'a> Chain<'a, '_> {
         for (done, &(fallback, counts, target)) in fallbacks.iter().enumerate() {
             let left = retry.attempts.saturating_sub(served.attempts);
             let Some(kept) = body.take().filter(|_| left > 0) else { return };
-            let Some(mut kept) = original.read_body(kept, fallback, deadline).await else { return };
-            if Instant::now() >= deadline {
+            let (reading, since) = (original.read_body(kept, fallback), Instant::now());
+            // As at any upstream, only the caller's own timeout runs while an upload makes progress.
+            let read = if request.timeout.is_some() {
+                timeout_at(first.deadline, reading).await.ok().flatten()
+            } else {
+                let read = reading.await;
+                first.deadline += since.elapsed();
+                read
+            };
+            let Some(mut kept) = read else { return };
+            if Instant::now() >= first.deadline {
                 return;
             }
             let Some(mut onward) = original.for_fallback(fallback, target, &mut kept) else {
@@ -196,7 +211,12 @@ impl<'a> Chain<'a, '_> {
             }
 
             let end = leg.report.as_ref().map(|report| report.end);
+            // The key that it has rejected is not the caller's, who must not be led to discard that.
+            let is_denied = !fallback.same_credentials
+                && result.as_ref().is_ok_and(|it| matches!(it.status().as_u16(), 401 | 403));
             counts.add(match end {
+                _ if is_denied => FallbackResult::Failed,
+
                 Some(LegEnd::Refused(_)) => FallbackResult::Refused,
                 Some(LegEnd::Attempted(it)) if it.is_failure(&retry.when) => FallbackResult::Failed,
                 _ if result.is_ok() => FallbackResult::Served,
@@ -204,11 +224,15 @@ impl<'a> Chain<'a, '_> {
             });
             // A call with no report has made one attempt, or has been found to be a bad request.
             served.attempts += leg.report.as_ref().map_or(result.is_ok().into(), |it| it.attempts);
-            served.note(target, result, end, &original.head.method);
+            served.fell_back = true;
+            if !is_denied {
+                served.note(target, result, end, &original.head.method);
+            }
+
             let Some(report) = leg.report else { return };
             let goes_on = match report.end {
                 LegEnd::Refused(refusal) => may_pass_over(refusal),
-                end => end.allows_fallback(&retry.when, report.is_safe_to_resend),
+                end => is_denied || end.allows_fallback(&retry.when, report.is_safe_to_resend),
             };
             if !goes_on {
                 return;
@@ -247,7 +271,6 @@ impl<'a> Served<'a> {
         end: Option<LegEnd>,
         method: &Method,
     ) {
-        self.fell_back = true;
         let may_have_acted = match self.end {
             Some(LegEnd::Attempted(Outcome::Answered(answer))) => answer.status >= 500,
             _ => self.was_sent(),

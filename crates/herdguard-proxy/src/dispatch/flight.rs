@@ -101,9 +101,9 @@ async fn collect(led: &mut Led, mut read: Read, joiners: &Joiners) -> Option<Res
     let mut fits = !is_stream(response.headers()) && read.may_collect(length.unwrap_or(0));
     let Reuse { shares, keeps } = Reuse::of(led.verdict, response.headers());
     let mut keeps = keeps && read.keeps_answers();
-    let is_unkept = is_answer && !(keeps && fits);
+
     // After a denial, no read that began before it may be joined or kept either.
-    if is_unkept && (led.verdict == Verdict::Outdated || read.has_kept_answer()) {
+    if is_answer && !keeps && (led.verdict == Verdict::Outdated || read.has_kept_answer()) {
         read.drop_kept_answer();
     }
 
@@ -136,7 +136,7 @@ async fn collect(led: &mut Led, mut read: Read, joiners: &Joiners) -> Option<Res
     // What is neither whole nor in progress has trailers, which no copy would have.
     if keeps && !(fits && (whole.is_some() || response.body().is_in_progress())) {
         keeps = false;
-        read.drop_kept_answer();
+        read.give_up_keeping();
     }
     let copy = whole.clone().filter(|_| shares && joiners.receiver_count() > 0);
     if is_answer && (whole.is_some() || is_too_slow || !fits || !shares) {

@@ -14,7 +14,6 @@ use herdguard_meter::rename_model;
 use herdguard_runtime::pipeline::{KeptBody, can_edit_body, decode};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{Uri, request};
-use tokio::time::{Instant, timeout_at};
 
 use super::destination::{Addressed, Route};
 use crate::message::headers::HeaderFlags;
@@ -45,12 +44,11 @@ pub struct Onward<'a> {
 
 impl Original<'_> {
     /// Reads a body of named fields to its end, if a key or a model is to be looked for in it.
-    /// `None` if it breaks off, or is still coming at the deadline.
+    /// `None` if it breaks off.
     pub async fn read_body(
         &self,
         body: KeptBody<CallerBody>,
         fallback: &Fallback,
-        deadline: Instant,
     ) -> Option<KeptBody<CallerBody>> {
         let kind = self.head.headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
         let kind = kind.unwrap_or_default().to_ascii_lowercase();
@@ -64,7 +62,7 @@ impl Original<'_> {
             gate.open();
         }
         let idle = self.policy.timeout.idle(Duration::ZERO);
-        timeout_at(deadline, body.read_on(idle)).await.ok()?.ok()
+        body.read_on(idle).await.ok()
     }
 
     /// `None`, with the body untouched, if it has a key that must not go there.

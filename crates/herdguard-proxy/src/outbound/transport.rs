@@ -74,6 +74,10 @@ impl Transport for PoolTransport<'_> {
     }
 
     async fn check_health(&mut self, path: &str, deadline: Instant) -> Option<Outcome> {
+        // The GET is in HTTP/1.1, and a server that does not speak that would always seem down.
+        if self.version == HttpVersion::Http2 {
+            return None;
+        }
         let mut request = Request::new(Bytes::new());
         *request.uri_mut() = [self.base.trim_end_matches('/'), path].concat().try_into().ok()?;
         if let Some(added) = self.head.added {

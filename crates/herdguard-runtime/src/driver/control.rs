@@ -79,6 +79,15 @@ impl Guard {
         self.shared.state.lock().upstream.is_paused_for(request)
     }
 
+    /// `least_cost` is the meter's figure for the call, in billionths.
+    pub fn has_spent_cap(&self, request: &Request, least_cost: u64) -> bool {
+        let policy = self.policy();
+        let units = policy.route(request.route).map_or(1, |route| route.cost);
+        let price = policy.calls_on(request.route).metering.unit_price.unwrap_or_default();
+        let needs = [units, least_cost.saturating_add(price.saturating_mul(units))];
+        self.transition(None, |state, now| state.upstream.has_spent_cap(request, needs, now))
+    }
+
     /// With those that have lately been resumed.
     pub fn pauses(&self) -> Vec<Pause> {
         self.shared.state.lock().upstream.pauses().cloned().collect()

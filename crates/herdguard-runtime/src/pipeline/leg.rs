@@ -5,9 +5,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use herdguard_core::fallback::{LegEnd, has_spent_cap};
-use herdguard_core::policy::{CallPolicy, Limits, Meaning, NonIdempotent};
-use herdguard_core::{Fault, Outcome, Request, TimeLimit};
+use herdguard_core::fallback::LegEnd;
+use herdguard_core::policy::{CallPolicy, Meaning, NonIdempotent};
+use herdguard_core::{Fault, Idempotency, Outcome, Request, TimeLimit};
 use tokio::time::Instant;
 
 use super::body::{ByteStream, KeptBody, Upload};
@@ -35,6 +35,18 @@ pub struct FirstLeg {
     /// The setting that gave the deadline.
     pub time_limit: TimeLimit,
     pub non_idempotent: NonIdempotent,
+    /// As that upstream saw it, with its profile and all of the caller's headers.
+    pub request: Request,
+}
+
+impl FirstLeg {
+    pub(super) fn amend(&self, request: &mut Request) {
+        if request.idempotency == Idempotency::Idempotent {
+            request.idempotency = self.request.idempotency;
+        }
+        request.announced_timeout = self.request.announced_timeout.max(self.request.timeout);
+        request.is_timeout_inherited = true;
+    }
 }
 
 pub struct LegReport<B> {
@@ -129,11 +141,8 @@ impl<B> LegReport<B> {
     /// Whether the guard has a reason to stop the call that its end does not show: a pause that came
     /// during its attempts, or a cap that admission did not get to.
     pub fn is_barred_by(&self, guard: &Guard) -> bool {
-        let (policy, route) = (guard.policy(), self.request.route);
-        let has_cap = |limits: &Limits| limits.counted().next().is_some();
         guard.is_paused_for(&self.request)
             || (matches!(self.end, LegEnd::Refused(_))
-                && policy.has_limit(has_cap)
-                && has_spent_cap(policy, &guard.status().state, route, self.least_cost))
+                && guard.has_spent_cap(&self.request, self.least_cost))
     }
 }

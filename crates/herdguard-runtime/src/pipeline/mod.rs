@@ -86,13 +86,14 @@ impl Pipeline {
         if whole.is_some() {
             transport.ask_for_body();
         }
-        let (description, mut subject, mut upload) =
+        let (mut description, mut subject, mut upload) =
             describe(request, (self.guard.policy(), self.host), (route, policy), body, whole)
                 .await?;
         if let Some(metered) = &mut metered {
             metered.quote(&mut subject, &mut upload, transport);
         }
         if let Some(first) = leg.as_ref().and_then(|leg| leg.first.as_ref()) {
+            first.amend(&mut description);
             subject.note_fallback_for(Arc::clone(&first.upstream));
         }
 

@@ -7,7 +7,7 @@ use herdguard_sim::fleet::CALENDAR;
 
 use crate::apis::{REJECTION, Spread};
 use crate::figures::{at_least, at_most, for_seeds};
-use crate::rig::{Answer, Api, Asked, Play, Stream, burst, poisson, status};
+use crate::rig::{Answer, Api, Asked, Play, Shape, Stream, burst, poisson, status, stream};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Style {
@@ -239,7 +239,7 @@ fn a_spent_limit_holds_no_other_account_or_endpoint() {
 
 #[test]
 fn headers_that_never_change_are_not_believed() {
-    for remaining in ["0", "5", "-1"] {
+    for remaining in ["0", "5", "59", "-1"] {
         let api = |_, _: &mut Dice| {
             let headers = [
                 ("x-ratelimit-limit", "60"),
@@ -253,5 +253,60 @@ fn headers_that_never_change_are_not_believed() {
         };
         let run = Play::of([poisson(30.0, 0.0..100.0)]).run(api, 1, 5.0);
         assert_eq!(run.longest_wait(|_| true), 0.0, "{remaining}");
+        let run = Play::of([burst(1, 0.0), burst(200, 1.0)]).run(api, 1, 5.0);
+        assert_eq!(run.served_share(..), 1.0, "{remaining}");
     }
+}
+
+#[test]
+fn an_endpoint_that_has_room_is_not_held_for_one_that_is_spent() {
+    let mut publishers = BTreeMap::new();
+    let api = |asked: Asked, dice: &mut Dice| {
+        let new = || Publisher::new(Style::GitHub, 15.0, 900.0, 0.05);
+        publishers.entry(asked.endpoint).or_insert_with(new).answer(asked, dice)
+    };
+    let other = |during| Stream { endpoints: 1..2, ..stream(Shape::Even(1.0), during) };
+    let streams = [other(0.0..0.9), stream(Shape::Even(1.0), 2.0..16.9), other(20.0..29.9)];
+    assert_eq!(Play::of(streams).run(api, 1, 5.0).served_share(..), 1.0);
+}
+
+/// It serves every call, whatever its headers say.
+fn saying(figures: impl Fn(f64, u32) -> [f64; 2]) -> impl FnMut(Asked, &mut Dice) -> Answer {
+    let mut calls = 0;
+    move |asked, _| {
+        calls += 1;
+        let [remaining, reset] = figures(asked.at, calls).map(|it| it.max(0.0).ceil().to_string());
+        let headers = vec![("x-ratelimit-remaining", remaining), ("x-ratelimit-reset", reset)];
+        Answer { headers, ..status(200, 0.05) }
+    }
+}
+
+#[test]
+fn a_soft_limit_is_found_out() {
+    let api = saying(|at, calls| [5.0 - f64::from(calls), 2e6 - at]);
+    let run = Play::of([stream(Shape::Even(1.0), 0.0..600.0)]).run(api, 1, 5.0);
+    assert_eq!((run.served_share(10.0..90.0), run.served_share(100.0..)), (0.0, 1.0));
+}
+
+#[test]
+fn a_reset_in_milliseconds_is_not_taken_for_seconds() {
+    let api = saying(|at, _| [4.0 - (at % 2.0 * 2.5).floor(), 2000.0 - at % 2.0 * 1000.0]);
+    let run = Play::of([stream(Shape::Even(2.5), 0.0..200.0)]).run(api, 1, 5.0);
+    assert_eq!(run.served_share(..), 1.0);
+}
+
+#[test]
+fn with_no_meter_one_large_call_gets_no_small_one_refused() {
+    let mut remaining = 30_000;
+    let api = |asked: Asked, _: &mut Dice| {
+        remaining -= if (1.5..2.5).contains(&asked.at) { 20_000 } else { 50 };
+        let headers = vec![
+            ("x-ratelimit-limit-tokens", "30000".to_owned()),
+            ("x-ratelimit-remaining-tokens", remaining.to_string()),
+            ("x-ratelimit-reset-tokens", format!("{}ms", (30_000 - remaining) * 2)),
+        ];
+        Answer { headers, ..status(200, 0.05) }
+    };
+    let run = Play::of([stream(Shape::Even(1.0), 0.0..10.0)]).run(api, 1, 5.0);
+    assert_eq!(run.served_share(..), 1.0);
 }

@@ -3,8 +3,8 @@
 use herdguard_sim::dice::Dice;
 
 use crate::apis::Spread;
-use crate::figures::{at_least, at_most, for_seeds};
-use crate::rig::{Asked, Play, poisson, status};
+use crate::figures::{at_least, at_most, for_seeds, mean};
+use crate::rig::{Asked, Play, Stream, poisson, status};
 
 #[test]
 fn a_sudden_slowness_holds_no_call_up() {
@@ -71,5 +71,23 @@ fn calls_of_every_size_and_tenfold_bursts_are_never_limited() {
                 [run.limits_learned(), run.longest_wait(|_| true)]
             });
         }
+    }
+}
+
+#[test]
+fn callers_who_give_up_cost_another_account_no_call() {
+    for accounts in [2..3, 2..4] {
+        for_seeds(&format!("impatient, {accounts:?}"), [("served", at_least(1.0))], |seed| {
+            let api = |asked: Asked, dice: &mut Dice| {
+                let slow = if asked.account == 1 { 4.0 } else { 8.0 };
+                status(200, Spread::Uniform.draw(if asked.at < 20.0 { 0.1 } else { slow }, dice))
+            };
+            let others =
+                accounts.clone().map(|account| Stream { account, ..poisson(8.0, 0.0..100.0) });
+            let streams: Vec<_> = [poisson(4.0, 0.0..100.0)].into_iter().chain(others).collect();
+            let run = Play::of(streams).with_timeout(6.0, 1).run(api, seed, 10.0);
+            let own = run.requests.iter().filter(|it| it.stream == 0);
+            [mean(own.map(|it| f64::from(it.is_served)))]
+        });
     }
 }

@@ -42,6 +42,8 @@ pub(super) struct Gauge {
     pub created: Time,
     pub used_at: Time,
     pub rejected_at: Option<Time>,
+    pub timed_out_at: Option<Time>,
+
     results: u8,
     peak: u32,
     top: u32,
@@ -68,6 +70,8 @@ struct Round {
     sum: Duration,
     least: Option<Duration>,
     lanes: Option<LaneSet>,
+    /// Those with timeouts. The callers on the others may be content to wait.
+    late_lanes: Option<LaneSet>,
 }
 
 impl Gauge {
@@ -77,6 +81,8 @@ impl Gauge {
             created: now,
             used_at: now,
             rejected_at: None,
+            timed_out_at: None,
+
             results: 0,
             peak: 0,
             top: 0,
@@ -169,6 +175,10 @@ impl Gauge {
         round.sum = round.sum.saturating_add(took);
         round.least = Some(round.least.map_or(took, |least| least.min(took)));
         round.lanes = Some(round.lanes.map_or(lane.into(), |lanes| lanes.with(lane)));
+        if has_timed_out {
+            self.timed_out_at = Some(now);
+            round.late_lanes = Some(round.late_lanes.map_or(lane.into(), |lanes| lanes.with(lane)));
+        }
         let span = now.since(round.began);
         if span < SHORTEST_ROUND || round.results < LEAST_RESULTS || span < round.least? / 3 {
             return None;
@@ -203,7 +213,7 @@ impl Gauge {
         // Callers who give up keep the calls in flight from growing, though the queue still does.
         let some_time_out = round.timeouts * 2 >= round.results && round.overdue < round.results;
         match (is_inflated, some_time_out) {
-            (true, true) => Some((lanes, Lesson::Timeouts)),
+            (true, true) => Some((round.late_lanes?, Lesson::Timeouts)),
             (true, false) if is_full => Some((lanes, Lesson::Queueing)),
             (true, false) if self.growing >= 3 => Some((self.growing_on?, Lesson::Queueing)),
             _ => None,

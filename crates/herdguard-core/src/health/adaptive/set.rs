@@ -34,6 +34,9 @@ const RELAPSE_TIME: Duration = Duration::from_secs(30);
 /// A relapse is put down to the load if the last success came this soon after its peak.
 const LOAD_TIME: Duration = Duration::from_secs(3);
 
+/// A lane's timeouts count towards a limit that comes into force this soon after them.
+const TIMEOUT_MEMORY: Duration = Duration::from_secs(30);
+
 /// For how long after it opened a breaker counts as having tripped.
 const TRIP_MEMORY: Duration = Duration::from_secs(20);
 
@@ -70,10 +73,19 @@ impl Adaptive {
         if !limit.lanes.contains(lane) {
             return false;
         }
-        if limit.lanes.only_lane().is_some() || !limit.is_for_rejections() {
+        if limit.lanes.only_lane().is_some() {
             return true;
         }
         let gauge = self.gauges.of_lane(lane);
+        if !limit.is_for_rejections() {
+            // Timeouts give a limit with no trial, so it spares the lanes whose callers wait.
+            let is_patient = |it: &Gauge| {
+                !it.is_new() && it.timed_out_at.is_none_or(|at| at + TIMEOUT_MEMORY < limit.since)
+            };
+            let is_untried = limit.gate.setting.is_some_and(|it| it.lesson == Lesson::Timeouts);
+            return !(is_untried && gauge.is_some_and(is_patient));
+        }
+
         let is_wide = limit.troubled_on.is_some_and(|lanes| lanes.contains(lane))
             && (!limit.is_in_force() || limit.troubled.len() >= LANES_TO_WIDEN);
         let is_suspect = limit.troubled.contains(&lane)

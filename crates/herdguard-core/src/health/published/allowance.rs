@@ -14,6 +14,9 @@ const MAX_PENDING: usize = 2048;
 /// Headers that have contradicted themselves are not followed for this long.
 const DISTRUST: Duration = Duration::from_secs(60);
 
+/// While nothing is sent, no response can put a wrong reading right. So after this long one call goes.
+const RETEST: Duration = Duration::from_secs(90);
+
 #[derive(Debug, Default)]
 pub(super) struct Allowance {
     pub queue: WaitQueue,
@@ -47,7 +50,9 @@ impl Allowance {
             Room::InDoubt(_) if is_late => Turn::Now,
             Room::InDoubt(until) => Turn::Later { reason, until: until.min(call.waits_until) },
             Room::At(at) if is_late || at > call.waits_until => {
-                Turn::Never { reason, retry_at: at }
+                let last_sent = self.pending.back().map_or(self.read_at, |it| it.sent);
+                let is_due = now >= last_sent.max(self.read_at) + RETEST;
+                if is_due { Turn::Now } else { Turn::Never { reason, retry_at: at } }
             }
             Room::At(until) => Turn::Later { reason, until },
         }
@@ -86,7 +91,7 @@ impl Allowance {
     pub fn read(
         &mut self,
         readings: &[Reading],
-        attempt: (Time, Option<Totals>),
+        attempt: (Time, Option<Totals>, bool),
         now: Time,
     ) -> Result<(), Contradiction> {
         self.read_at = now;

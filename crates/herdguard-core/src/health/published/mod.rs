@@ -4,12 +4,15 @@
 //! the provider names. If two endpoints' figures cannot be of one limit, each gets its own.
 
 mod allowance;
+mod sharing;
+
 mod window;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use self::allowance::Allowance;
+use self::sharing::Sharing;
 use super::pause::Place as LanePlace;
 use super::turn::{Applicant, Turn};
 use crate::call::{
@@ -32,6 +35,7 @@ struct Entry {
     allowance: Allowance,
     /// For a whole account: whether each endpoint's last success had a reading.
     endpoints: BTreeMap<Endpoint, bool>,
+    sharing: Sharing,
     is_split: bool,
 }
 
@@ -82,7 +86,10 @@ impl Published {
     }
 
     pub fn check(&self, id: AllowanceId, call: &Applicant, guards: u32, now: Time) -> Turn {
-        self.entries.get(&id).map_or(Turn::Now, |it| it.allowance.check(call, guards, now))
+        let is_sure =
+            |it: &&Entry| id.part != Part::Whole || it.sharing.covers(call.request.endpoint);
+        let entry = self.entries.get(&id).filter(is_sure);
+        entry.map_or(Turn::Now, |it| it.allowance.check(call, guards, now))
     }
 
     pub fn stand(&mut self, id: AllowanceId, place: Place, has_passed: bool) {
@@ -140,7 +147,9 @@ impl Published {
         if key.part == Part::Whole && has_room && (is_success || !readings.is_empty()) {
             entry.endpoints.insert(endpoint, !readings.is_empty());
         }
-        if !readings.is_empty() && entry.allowance.read(readings, (sent, totals), now).is_err() {
+        let Some(first) = readings.first() else { return };
+        entry.sharing.note(endpoint, first.remaining, is_rejected);
+        if entry.allowance.read(readings, (sent, totals, is_success), now).is_err() {
             entry.is_split = entry.endpoints.values().filter(|&&reports| reports).count() > 1;
             entry.allowance.distrust(now);
             self.wakeups.extend(entry.allowance.queue.iter());

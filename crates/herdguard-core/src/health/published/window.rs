@@ -70,12 +70,17 @@ pub(super) struct Window {
     /// The attempts from before that one that the readings have yet to account for.
     overtaken: f64,
     resets_at: Time,
+    /// The earliest that the last reading's reset can be.
+    resets_after: Time,
     /// The longest time to a reset that it has given.
     span: Duration,
     /// Units a second, if it refills steadily, and the shortfall that this was worked out from.
     refill: Option<(f64, f64)>,
     /// It has been seen to count. Some servers send the same figure every time.
     is_trusted: bool,
+    /// The last reading was that of a window's first call. Until it counts, it only delays calls.
+    is_fresh: bool,
+
     /// How long after a reset it takes calls again. Clocks differ, and some servers round down.
     lateness: Duration,
     /// What it has lost between readings, and the weight of this guard's attempts in that time.
@@ -84,6 +89,8 @@ pub(super) struct Window {
     /// The most that it has lately lost beyond what those attempts cost.
     surprise: f64,
     usual_weight: f64,
+    /// What an attempt has cost, by the last two readings.
+    last_costs: [f64; 2],
 }
 
 /// A reading that cannot be of the same limit as the last.
@@ -103,6 +110,10 @@ impl Window {
             span: Duration::ZERO,
             refill: None,
             is_trusted: false,
+            is_fresh: false,
+            resets_after: Time::ZERO,
+            last_costs: [0.0; 2],
+
             lateness: LEAST_LATENESS,
             drained: 0.0,
             weighed: 0.0,
@@ -129,12 +140,14 @@ impl Window {
     /// the others' calls.
     fn scale(&self, guards: f64) -> f64 {
         let seen = if self.weighed > 0.0 { self.drained.max(0.0) / self.weighed } else { 1.0 };
+        let least_cost = self.last_costs[0].min(self.last_costs[1]);
         match self.counts {
             // Some calls are free, such as those that GitHub answers with 304.
             Counted::Requests if seen < 0.5 => seen,
             Counted::Requests => seen.clamp(1.0, guards),
             _ if self.usual_weight > 1.0 => seen.min(4.0 * guards),
-            _ => seen,
+            // With no meter, one large call must not get small ones refused.
+            _ => seen.min((least_cost * 2.0).max(self.limit.unwrap_or(0.0) / 20.0)),
         }
     }
 
@@ -146,9 +159,22 @@ impl Window {
         guards: f64,
         now: Time,
     ) -> Room {
-        if !self.is_trusted {
+        if !(self.is_trusted || self.is_fresh) {
             return Room::Now;
         }
+        match self.room_by_figures((tokens, ahead), pending, guards, now) {
+            Room::At(at) if !self.is_trusted => Room::InDoubt(at),
+            room => room,
+        }
+    }
+
+    fn room_by_figures(
+        &self,
+        (tokens, ahead): (u64, usize),
+        pending: &VecDeque<Pending>,
+        guards: f64,
+        now: Time,
+    ) -> Room {
         let scale = self.scale(guards);
         let own_scale = if self.counts == Counted::Requests { scale.min(1.0) } else { scale };
         // A call that is too large for the limit is the provider's to turn down.
@@ -243,7 +269,8 @@ impl Window {
     pub fn read(
         &mut self,
         reading: &Reading,
-        (sent, totals): (Time, Option<Totals>),
+        (sent, totals, is_success): (Time, Option<Totals>, bool),
+
         now: Time,
     ) -> Result<(), Contradiction> {
         let (limit, remaining) = (reading.limit.map(|it| it as f64), reading.remaining as f64);
@@ -281,6 +308,14 @@ impl Window {
         {
             return Err(Contradiction);
         }
+        let is_same_window = is_mid_window && self.refill.is_none() && !reading.refills;
+        // A soft limit goes on serving calls. A reset in milliseconds comes nearer too fast.
+        let is_soft = is_success && is_later && self.is_trusted && self.remaining == 0.0;
+        let is_racing = reading.reset.is_some() && resets_at + ROUNDING * 2 < self.resets_after;
+        if is_same_window && !has_moved && (is_soft || is_racing) {
+            return Err(Contradiction);
+        }
+        self.resets_after = sent + reset;
         // A reset that moves off as the limit is used is the time at which it will be full.
         if reading.refills || self.refill.is_some() || (is_mid_window && has_moved) {
             self.measure_refill(remaining, earliest_reset.since(sent));
@@ -294,9 +329,9 @@ impl Window {
         } else {
             self.resets_at = resets_at;
         }
-        let is_fresh = limit.is_some_and(|limit| remaining == limit - 1.0);
-        self.is_trusted |=
-            remaining < self.remaining || (remaining > 0.0 && (is_fresh || self.refill.is_some()));
+        self.is_fresh = is_first && remaining > 0.0 && limit == Some(remaining + 1.0);
+        self.is_trusted |= remaining < self.remaining || (remaining > 0.0 && reading.refills);
+
         // Of two that may have passed each other, the lower is the later.
         if remaining <= before || is_later || is_new_window || is_first {
             if is_new_window || is_first {
@@ -332,7 +367,9 @@ impl Window {
         };
         if attempts > 0.0 {
             let own = if self.counts == Counted::Requests { 1.0 } else { self.scale(1.0) };
+            self.last_costs = [drained / attempts, self.last_costs[0]];
             let is_known = self.weighed > 0.0;
+
             let surprise = if is_known { drained - weight * own } else { 0.0 };
             self.surprise = (self.surprise * SURPRISE_MEMORY).max(surprise);
             self.usual_weight +=

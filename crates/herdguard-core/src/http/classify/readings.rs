@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use http::HeaderMap;
+use http::header::AGE;
 
 use super::resets::{Described, describe_limits, is_limit_header};
 use super::time::Clock;
@@ -11,7 +12,7 @@ use crate::call::{Counted, Reading};
 /// `wall_clock` is called only if there are such headers. A limit that gives no reset is left out,
 /// unless it is known to refill.
 pub fn read_limits(headers: &HeaderMap, wall_clock: impl FnOnce() -> SystemTime) -> Vec<Reading> {
-    if !headers.keys().any(|name| is_limit_header(name.as_str())) {
+    if !headers.keys().any(|name| is_limit_header(name.as_str())) || is_misleading(headers) {
         return Vec::new();
     }
     let clock = Clock::of_provider(headers, wall_clock());
@@ -34,6 +35,18 @@ pub fn read_limits(headers: &HeaderMap, wall_clock: impl FnOnce() -> SystemTime)
         })
     };
     describe_limits(headers, clock).into_iter().filter_map(read).collect()
+}
+
+/// A response from a cache has the figures of another time, and perhaps of another account. Discord's
+/// are for one channel, which the bucket that it names does not tell from the others.
+fn is_misleading(headers: &HeaderMap) -> bool {
+    let is_hit = |name| {
+        let value = headers.get(name).and_then(|value| value.to_str().ok());
+        value.is_some_and(|text| text.to_ascii_lowercase().contains("hit"))
+    };
+    headers.get(AGE).is_some_and(|age| age != "0")
+        || ["x-cache", "cf-cache-status"].into_iter().any(is_hit)
+        || headers.contains_key("x-ratelimit-bucket")
 }
 
 #[cfg(test)]
@@ -77,8 +90,11 @@ mod tests {
     }
 
     #[test]
-    fn a_limit_that_says_too_little_is_left_out() {
+    fn a_limit_that_says_too_little_or_is_not_this_calls_is_left_out() {
         for head in [
+            "x-ratelimit-remaining: 7|x-ratelimit-reset: 30|age: 3000",
+            "x-ratelimit-remaining: 7|x-ratelimit-reset: 30|x-cache: Hit from cloudfront",
+            "x-ratelimit-remaining: 7|x-ratelimit-reset-after: 30|x-ratelimit-bucket: abcd",
             "x-ratelimit-remaining: 7",
             "x-ratelimit-limit: 10|x-ratelimit-reset: 30",
             "x-ratelimit-remaining: many|x-ratelimit-reset: 30",

@@ -1,0 +1,59 @@
+//! Finding a secret in a body's fields, at any depth.
+//!
+//! The body may be cut short, so it is scanned and not parsed. The text of a JSON string is not
+//! searched: a prompt often speaks of keys, and its call should still fall back.
+
+use crate::http::redact::{HIDDEN, lane_name};
+
+/// How the name of a secret ends, in lower case and with no separators.
+const SECRETS: [&str; 13] = [
+    "accesskey",
+    "accesstoken",
+    "apikey",
+    "apitoken",
+    "assertion",
+    "authorization",
+    "authorizationtoken",
+    "authtoken",
+    "password",
+    "privatekey",
+    "refreshtoken",
+    "secret",
+    "secretkey",
+];
+
+/// These hold a secret only if the value looks like one.
+const MAYBE_SECRETS: [&str; 2] = ["key", "token"];
+
+const MAX_NAME: usize = 100;
+
+pub(super) fn has_secret_field(body: &[u8]) -> bool {
+    let pieces = |at: u8| body.split(move |&byte| byte == at);
+    match body.trim_ascii_start().first() {
+        Some(b'{' | b'[') => {
+            // A quote within a string follows a backslash, so more than a colon is then between two.
+            let mut triples = pieces(b'"').zip(pieces(b'"').skip(1)).zip(pieces(b'"').skip(2));
+            triples.any(|((name, gap), value)| gap.trim_ascii() == b":" && is_secret(name, value))
+        }
+        Some(b'<') => pieces(b'<').filter_map(|it| split_once(it, b'>')).any(|(tag, text)| {
+            let name = split_once(tag, b' ').map_or(tag, |(name, _)| name);
+            !name.starts_with(b"/") && is_secret(name, text.trim_ascii())
+        }),
+        _ => (pieces(b'&').filter_map(|it| split_once(it, b'=')))
+            .any(|(name, value)| is_secret(name.strip_suffix(b"%5D").unwrap_or(name), value)),
+    }
+}
+
+fn split_once(bytes: &[u8], at: u8) -> Option<(&[u8], &[u8])> {
+    memchr::memchr(at, bytes).map(|index| (&bytes[..index], &bytes[index + 1..]))
+}
+
+fn is_secret(name: &[u8], value: &[u8]) -> bool {
+    if value.is_empty() || name.len() > MAX_NAME {
+        return false;
+    }
+    let letters = name.iter().filter(|byte| byte.is_ascii_alphanumeric());
+    let name: String = letters.map(|byte| char::from(byte.to_ascii_lowercase())).collect();
+    SECRETS.iter().any(|end| name.ends_with(end))
+        || (MAYBE_SECRETS.contains(&name.as_str()) && lane_name(value) == HIDDEN)
+}

@@ -250,7 +250,7 @@ impl Window {
             _ if self.usual_weight > 1.0 => 4.0 * guards * self.usual_weight,
             _ => limit / 10.0,
         };
-                // A call's tokens are only an estimate, however well the last few have gone.
+        // A call's tokens are only an estimate, however well the last few have gone.
         let least = if self.counts == Counted::Tokens { limit / 100.0 } else { 0.0 };
         (self.surprise * (2.0 + pending as f64)).min(most).max(least).min(limit / 2.0)
     }

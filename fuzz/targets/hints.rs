@@ -37,7 +37,7 @@ fn check_paced(readings: &[Reading], success: Answer) {
     let (policy, mut now) = (UpstreamPolicy::default(), Time::from_nanos(1 << 60));
     let mut upstream = Upstream::new(&policy, 1);
     for used in 0..8 {
-        now = now + Duration::from_millis(100);
+        now += Duration::from_millis(100);
         let mut call = upstream.begin(Request::default(), now);
         match upstream.poll(&mut call, now) {
             Step::Send { .. } => {}

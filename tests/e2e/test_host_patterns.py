@@ -179,7 +179,8 @@ def test_a_redirect_cannot_lead_to_another_upstream(serve_hooks, start_api):
         ("/plain/a", b"/pay/refund?\xff"),
         ("/plain", b"pay/refund"),
     ]:
-        redirect = b"HTTP/1.1 307 \r\nLocation: %s\r\nContent-Length: 0\r\n\r\n" % location
+        head = b"HTTP/1.1 307 \r\nConnection: close\r\nContent-Length: 0\r\n"
+        redirect = head + b"Location: %s\r\n\r\n" % location
         mock.handler = in_turn(raw(redirect), reply(200))
         assert httpx.post(guard.url + start, follow_redirects=True).status_code == 200
         assert mock.ledger[-1].target.startswith("/pay/refund")

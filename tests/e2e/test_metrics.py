@@ -34,17 +34,21 @@ def reload_with(guard, change):
     assert guard.reload()
 
 
-def test_the_page_passes_promtool_and_every_metric_is_documented(serve, start_api):
+def test_the_page_passes_promtool_and_every_metric_is_documented(serve, start_api, authority):
     overage = {"price": 1, "max_spend": 5, "currency": 'a"b\\'}
     quota = monthly(100, on_limit="allow", overage=overage)
     top = {"alerts": {"webhook": start_api(tls=None).url}}
     each = {"tenant": {"concurrency": 5}}
     guard = serve(top, routes=ROUTES, quota=quota, spend=budget(100), each=each)
+    figures = [{"RateLimit": f"limit=2, remaining={left}, reset=600"} for left in (1, 0)]
+    limited = start_api(in_turn(*(reply(200, headers=it) for it in figures)))
     others = {
+        "limited": {"url": limited.url, "tls": {"ca_file": str(authority.ca_file)}},
         "hooks": {"hosts": ["*.example"]},
         "cached": {"url": "https://cached.example", "cache": "on", "fallback": "api"},
     }
     reload_with(guard, lambda upstreams: upstreams.update(others))
+    assert [guard.call("/limited/x").status for _ in range(3)] == [200, 200, 429]
     spend(guard, 10)
     wait_for_used(guard, 10)
     answer = call(guard.admin_url, "/metrics")

@@ -28,6 +28,8 @@ ROUTES = [{"name": "a", "path": "/a"}, {"name": "b", "path": "/b"}]
 
 
 def reload_with(guard, change):
+    # The file must not change while the guard is first reading it.
+    guard.listener("calls")
     config = json.loads((guard.folder / "herdguard.yaml").read_text())
     change(config["upstreams"])
     guard.write_config(config)

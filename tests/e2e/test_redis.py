@@ -181,6 +181,9 @@ def test_a_redis_that_restarts_empty_is_given_back_the_count_and_the_pause(
     # A lease that is given back while Redis is down would be counted as used.
     [counter] = redis.ask("KEYS", "*:quota:*")
     wait_for(lambda: redis.ask("HGET", counter, "reserved") == b"60", "the leases to go back", 30)
+    # So would one that a guard last saw the other hold.
+    for guard in guards:
+        wait_for_used(guard, 60)
     succeeds(guards[0], "pause", "api")
     redis.kill()
     for guard in guards:

@@ -4,6 +4,7 @@
 //! searched: a prompt often speaks of keys, and its call should still fall back.
 
 use crate::http::redact::{HIDDEN, lane_name};
+use crate::http::split_at_byte;
 
 /// How the name of a secret ends, in lower case and with no separators.
 const SECRETS: [&str; 13] = [
@@ -35,17 +36,13 @@ pub(super) fn has_secret_field(body: &[u8]) -> bool {
             let mut triples = pieces(b'"').zip(pieces(b'"').skip(1)).zip(pieces(b'"').skip(2));
             triples.any(|((name, gap), value)| gap.trim_ascii() == b":" && is_secret(name, value))
         }
-        Some(b'<') => pieces(b'<').filter_map(|it| split_once(it, b'>')).any(|(tag, text)| {
-            let name = split_once(tag, b' ').map_or(tag, |(name, _)| name);
+        Some(b'<') => pieces(b'<').filter_map(|it| split_at_byte(it, b'>')).any(|(tag, text)| {
+            let name = split_at_byte(tag, b' ').map_or(tag, |(name, _)| name);
             !name.starts_with(b"/") && is_secret(name, text.trim_ascii())
         }),
-        _ => (pieces(b'&').filter_map(|it| split_once(it, b'=')))
+        _ => (pieces(b'&').filter_map(|it| split_at_byte(it, b'=')))
             .any(|(name, value)| is_secret(name.strip_suffix(b"%5D").unwrap_or(name), value)),
     }
-}
-
-fn split_once(bytes: &[u8], at: u8) -> Option<(&[u8], &[u8])> {
-    memchr::memchr(at, bytes).map(|index| (&bytes[..index], &bytes[index + 1..]))
 }
 
 fn is_secret(name: &[u8], value: &[u8]) -> bool {

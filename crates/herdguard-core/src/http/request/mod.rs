@@ -73,7 +73,7 @@ fn model_part(name: &[u8]) -> u64 {
 }
 
 /// What stands before and after the first `mark`.
-fn split_at_byte(bytes: &[u8], mark: u8) -> Option<(&[u8], &[u8])> {
+pub(crate) fn split_at_byte(bytes: &[u8], mark: u8) -> Option<(&[u8], &[u8])> {
     let (before, after) = bytes.split_at(bytes.iter().position(|&byte| byte == mark)?);
     Some((before, &after[1..]))
 }

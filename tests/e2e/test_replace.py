@@ -481,8 +481,11 @@ def test_readyz_still_fails_if_the_next_guard_cannot_start(start, launch, api, s
     old = start()
     OpenStream(stack, api, old.url)
     old.signal(signal.SIGTERM)
-    edit(old, listen=api.port)
+    old.wait_for_log("stopping;")
+    taken = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    edit(old, listen=taken.getsockname()[1])
     assert launch(old).wait() == 2
+    old.wait_for_log("did not take over")
     assert call(old.admin_url, "/readyz").status == 503
 
 

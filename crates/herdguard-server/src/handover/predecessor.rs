@@ -1,5 +1,6 @@
 //! The new guard's side of a handover.
 
+use std::collections::HashSet;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
@@ -27,6 +28,10 @@ const ALERTS_TIMEOUT: Duration = Duration::from_secs(15);
 /// A plain start gives a running guard this long to get a SIGTERM that was sent at the same time.
 const STOP_GRACE: Duration = Duration::from_secs(1);
 const ASK_EVERY: Duration = Duration::from_millis(20);
+
+/// One look can miss a running guard. The kernel's list of sockets skips entries if it changes while
+/// it is read, and the guard that it names may be replaced a moment later.
+const LOOKS: usize = 3;
 
 /// A guard that has offered its listeners. Dropping this before `take_over` lets it carry on.
 pub struct Predecessor {
@@ -98,19 +103,24 @@ impl Predecessor {
 }
 
 async fn connect(config: &Config, replace: bool) -> Option<Channel> {
-    let names = name::find(config).inspect_err(|error| {
-        if replace {
-            warn!("cannot look for a running guard in /proc: {error}");
-        }
-    });
-    for name in names.ok()? {
-        let Ok(channel) = UnixStream::connect(name).await.and_then(Channel::new) else { continue };
-        if is_trusted(&channel, config) {
-            return Some(channel);
-        }
-        if replace {
-            let Channel { pid, uid, .. } = channel;
-            warn!("not taking over from process {pid}, which belongs to another user ({uid})");
+    let mut tried = HashSet::new();
+    for _ in 0..LOOKS {
+        let names = name::find(config).inspect_err(|error| {
+            if replace {
+                warn!("cannot look for a running guard in /proc: {error}");
+            }
+        });
+        for name in names.ok()?.into_iter().filter(|name| tried.insert(name.clone())) {
+            let Ok(channel) = UnixStream::connect(name).await.and_then(Channel::new) else {
+                continue;
+            };
+            if is_trusted(&channel, config) {
+                return Some(channel);
+            }
+            if replace {
+                let Channel { pid, uid, .. } = channel;
+                warn!("not taking over from process {pid}, which belongs to another user ({uid})");
+            }
         }
     }
     None

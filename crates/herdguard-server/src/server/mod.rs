@@ -231,31 +231,31 @@ impl Server {
     async fn serve(&mut self, orders: &mut Orders, guards: &mut Guards) -> Drain {
         loop {
             tokio::select! {
-                            order = orders.next() => match order {
-                                Order::Stop => break,
-                                Order::Respawn => handover::respawn(),
-                                Order::Reload(load) => tokio::select! {
-                                    () = orders.stop() => break,
-                                    reloaded = self.reload(&load, guards) => match reloaded {
-                                        Ok(()) => info!("reloaded"),
-                                        Err(why) => why.lines().for_each(|line| error!("not reloaded: {line}")),
-                                    },
-                                },
-                            },
-                            step = self.successors.next(false) => match step {
-                                Step::Asked => self.offer(guards, false).await,
-                                Step::Failed => guards.reclaim_store().await,
-                                Step::Ready(successor) => {
-                                    systemd::notify(&format!("MAINPID={}", successor.pid()));
-                                    self.hand_over(successor, guards).await;
-                                    return Drain::after_replacement(&self.config);
-                                }
-                            },
-                            () = sleep(RETIRE_EVERY) => {
-            guards.sweep_caches();
-            guards.retire_idle().await;
+                order = orders.next() => match order {
+                    Order::Stop => break,
+                    Order::Respawn => handover::respawn(),
+                    Order::Reload(load) => tokio::select! {
+                        () = orders.stop() => break,
+                        reloaded = self.reload(&load, guards) => match reloaded {
+                            Ok(()) => info!("reloaded"),
+                            Err(why) => why.lines().for_each(|line| error!("not reloaded: {line}")),
+                        },
+                    },
+                },
+                step = self.successors.next(false) => match step {
+                    Step::Asked => self.offer(guards, false).await,
+                    Step::Failed => guards.reclaim_store().await,
+                    Step::Ready(successor) => {
+                        systemd::notify(&format!("MAINPID={}", successor.pid()));
+                        self.hand_over(successor, guards).await;
+                        return Drain::after_replacement(&self.config);
+                    }
+                },
+                () = sleep(RETIRE_EVERY) => {
+                    guards.sweep_caches();
+                    guards.retire_idle().await;
+                }
             }
-                        }
         }
         Drain::after_stop(&self.config, self.ports.listeners().any(|it| it.is_activated))
     }

@@ -7,6 +7,7 @@ mod check;
 mod demo;
 mod drill;
 mod logs;
+mod observed;
 mod output;
 mod receipt;
 mod reference;
@@ -15,6 +16,7 @@ mod serve;
 mod settings;
 mod simulate;
 mod steer;
+mod suggest;
 mod table;
 
 use std::process::ExitCode;
@@ -43,6 +45,8 @@ enum Command {
     Status(steer::StatusArgs),
     /// Show the heaviest callers, tenants and jobs of a running guard
     Top(steer::top::Args),
+    /// Write a configuration that fits the traffic of a running guard, or of logs
+    Suggest(suggest::Args),
     /// Refuse the calls of an upstream, caller, tenant, job or route, until it is resumed
     Pause(steer::pause::Args),
     /// Let paused calls through again
@@ -81,6 +85,7 @@ fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Status(args) => steer::status(args),
         Command::Top(args) => steer::top::run(args),
+        Command::Suggest(args) => suggest::run(args),
         Command::Pause(args) => steer::pause::run(args, true),
         Command::Resume(args) => steer::pause::run(args, false),
         Command::Quota(command) => steer::quota(command),

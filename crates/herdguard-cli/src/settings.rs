@@ -14,6 +14,9 @@ pub struct Settings {
     /// Add an upstream, or replace the URL of one in the file; may be repeated
     #[arg(short, long = "upstream", value_name = "NAME=URL")]
     upstreams: Vec<String>,
+    /// Refuse, delay and retry nothing: count what would be refused, and list the hosts that are called
+    #[arg(long)]
+    observe: bool,
 }
 
 impl Settings {
@@ -24,7 +27,7 @@ impl Settings {
     ) -> impl Fn() -> Result<Loaded, ConfigError> + Send + Sync + 'static {
         // A file that goes missing fails a reload, where looking for it afresh would drop its limits.
         let path = self.config.or_else(config::default_path);
-        let overrides = Overrides { upstreams: self.upstreams, ..overrides };
+        let overrides = Overrides { upstreams: self.upstreams, observe: self.observe, ..overrides };
         move || {
             let path = path.clone().or_else(config::default_path);
             config::load(path.as_deref(), &overrides, &config::process_env)

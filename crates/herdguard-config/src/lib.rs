@@ -72,6 +72,8 @@ pub struct Overrides {
     pub admin: Option<String>,
     /// A cap on one run. It also adds an upstream for each known LLM host that has none.
     pub max_spend: Option<String>,
+    /// Every upstream and route is in observe mode, whatever the file says.
+    pub observe: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]

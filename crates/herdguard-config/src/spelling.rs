@@ -1,8 +1,8 @@
 //! Settings that are one of a few words, and the nearest word to a misspelt one.
 
 use herdguard_core::policy::{
-    Backoff, Meaning, NonIdempotent, OnEmptyBudget, OnLimit, OnUnlabelled, OnUnpriced, Per, Preset,
-    Priority, Profile,
+    Backoff, Meaning, Mode, NonIdempotent, OnEmptyBudget, OnLimit, OnUnlabelled, OnUnpriced, Per,
+    Preset, Priority, Profile,
 };
 
 use super::units::Invalid;
@@ -35,6 +35,17 @@ impl Spelled for OnLimit {
         match self {
             Self::Block => "block",
             Self::Allow => "allow",
+        }
+    }
+}
+
+impl Spelled for Mode {
+    const ALL: &'static [Self] = &[Self::Enforce, Self::Observe];
+
+    fn spelling(self) -> &'static str {
+        match self {
+            Self::Enforce => "enforce",
+            Self::Observe => "observe",
         }
     }
 }

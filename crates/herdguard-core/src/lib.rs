@@ -20,6 +20,7 @@
 //! | `fallback` | When a call goes on to another upstream, and what of it may go there |
 //! | `cache` | Which requests are the same, and which answers are shared and kept |
 //! | `detect` | The detectors, which turn events into alerts |
+//! | `suggest` | Limits that fit the traffic that has been seen |
 //!
 //! This crate is an internal part of herdguard, and its API may change in any release.
 
@@ -33,6 +34,7 @@ mod http;
 mod jitter;
 mod limits;
 pub mod policy;
+pub mod suggest;
 pub mod sync;
 mod time;
 mod upstream;

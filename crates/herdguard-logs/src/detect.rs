@@ -87,6 +87,7 @@ fn thresholds(span: i64) -> Thresholds {
     let (window, baseline) = (share(20, 5, usual.window), share(8, 15, usual.baseline));
     Thresholds {
         rate_spike: Some(RateSpike { window, baseline, ..usual }),
+        errors: None,
         ..Thresholds::default()
     }
 }
@@ -129,19 +130,23 @@ impl Watch {
     }
 }
 
-pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
+/// The times between which calls are read.
+pub(crate) fn range(log: &Log, options: &Options) -> Result<(i64, i64), Error> {
     let (first, last) = log.span;
     let since =
         options.since.map_or(first, |since| log.calendar.resolve(since, log.span).max(first));
     let until =
         options.until.map_or(last, |until| log.calendar.resolve(until, (since, last)).min(last));
-    let out_of_range = || {
-        let [first, last] = [first, last].map(|at| log.calendar.moment(at).exact);
-        Error::OutOfRange { first, last }
-    };
-    if since > until {
-        return Err(out_of_range());
-    }
+    if since > until { Err(out_of_range(log)) } else { Ok((since, until)) }
+}
+
+fn out_of_range(log: &Log) -> Error {
+    let [first, last] = [log.span.0, log.span.1].map(|at| log.calendar.moment(at).exact);
+    Error::OutOfRange { first, last }
+}
+
+pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
+    let (since, until) = range(log, options)?;
     let thresholds = thresholds(until - since);
     let mut watches: Vec<Option<Watch>> = log.upstreams.iter().map(|_| None).collect();
     let (mut timeline, mut alerts) = (Steps::new(since, until, TIMELINE_STEPS), Alerts::default());
@@ -167,7 +172,7 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
             count += 1;
         }
     })?;
-    let span = span.ok_or_else(out_of_range)?;
+    let span = span.ok_or_else(|| out_of_range(log))?;
 
     let mut suspects = Vec::new();
     for (upstream, watch) in (0..=u8::MAX).zip(watches) {

@@ -19,6 +19,7 @@ mod read;
 pub mod report;
 mod spend;
 mod spool;
+mod traffic;
 mod when;
 mod word_map;
 
@@ -31,6 +32,7 @@ use jiff::tz::TimeZone;
 
 pub use self::read::MAX_LINE;
 use self::report::Report;
+pub use self::traffic::{Api, Survey};
 pub use self::when::Bound;
 
 #[derive(Debug, Clone)]
@@ -97,6 +99,11 @@ pub fn analyse(inputs: Vec<Input<'_>>, options: &Options) -> Result<Report, Erro
         }
         _ => Ok(report),
     }
+}
+
+pub fn survey_traffic(inputs: Vec<Input<'_>>, options: &Options) -> Result<Survey, Error> {
+    let log = read::read(inputs, options)?;
+    Ok(traffic::survey(&log, detect::range(&log, options)?)?)
 }
 
 /// Times are nanoseconds since 1970.

@@ -49,7 +49,7 @@ const FLAGS: usize = 24;
 const WHOLE_SECOND: u8 = 1;
 
 /// The flags' byte has the refusal above this many bits.
-const REFUSAL_SHIFT: u32 = 5;
+const REFUSAL_SHIFT: u32 = 6;
 
 fn bytes_at<const N: usize>(bytes: &[u8], place: usize) -> [u8; N] {
     bytes.get(place..).and_then(<[u8]>::first_chunk).copied().unwrap_or([0; N])
@@ -73,12 +73,13 @@ impl<'a> Record<'a> {
             identified,
             bodied,
             unsent,
+            is_plain_http,
             outcome,
             attempt,
             delay_ms,
             ..
         } = self.facts;
-        let flags = [whole_second, retry, identified, bodied, unsent];
+        let flags = [whole_second, retry, identified, bodied, unsent, is_plain_http];
         let flags = flags.iter().rev().fold(0, |bits, &flag| bits << 1 | u8::from(flag));
         let flags = flags | self.facts.refusal.map_or(0, |it| it as u8 + 1) << REFUSAL_SHIFT;
         let mut head = [0; HEAD];
@@ -115,6 +116,7 @@ impl<'a> Record<'a> {
                 identified: flag(2),
                 bodied: flag(3),
                 unsent: flag(4),
+                is_plain_http: flag(5),
                 refusal: Refusal::ALL
                     .get(usize::from(flags >> REFUSAL_SHIFT).wrapping_sub(1))
                     .copied(),

@@ -27,5 +27,5 @@ pub use outbound::no_proxy::without as no_proxy_without;
 pub use outbound::{Clients, Endpoint, UsageSource};
 pub use settings::{
     Denied, FallbackCounts, FallbackResult, Fallbacks, Lent, Loan, PreparedEndpoints, Settings,
-    SetupError, Target, certificate_path,
+    SetupError, Target, UnguardedCall, UnguardedObserver, certificate_path,
 };

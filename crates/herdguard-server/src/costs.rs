@@ -80,6 +80,13 @@ impl Costs {
         self.upstreams.lock().retain(|_, breakdown| breakdown.strong_count() > 0);
     }
 
+    /// In billionths.
+    pub fn total(&self, upstream: &str) -> u128 {
+        let breakdown = self.upstreams.lock().get(upstream).and_then(Weak::upgrade);
+        breakdown
+            .map_or(0, |breakdown| breakdown.lock().by_route.values().map(|sum| sum.cost).sum())
+    }
+
     pub fn of(&self, upstream: &str) -> Breakdown {
         let breakdown = self.upstreams.lock().get(upstream).and_then(Weak::upgrade);
         breakdown.map(|breakdown| breakdown.lock().clone()).unwrap_or_default()

@@ -55,7 +55,7 @@ impl Embedded {
 
     /// What each upstream has seen so far.
     pub fn tallies(&self) -> Vec<Tally> {
-        tally::all(&self.shared, &self.reporters.metrics)
+        tally::all(&self.shared)
     }
 
     pub fn status(&self) -> wire::Status {

@@ -10,6 +10,7 @@ mod access_log;
 mod admin;
 pub mod alerts;
 mod costs;
+mod counters;
 mod dashboard;
 mod embedded;
 mod error;
@@ -30,6 +31,8 @@ mod systemd;
 mod tally;
 mod top;
 mod totals;
+mod traffic;
+mod unguarded;
 mod usage;
 
 pub use admin::{Client, ClientError, ClientTls, wire};

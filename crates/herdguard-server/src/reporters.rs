@@ -1,27 +1,32 @@
 //! Everything that reports on the guard. All of it reads the one stream of events.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use axum::Router;
 use herdguard_config::Config;
 use herdguard_core::Event;
 use herdguard_runtime::driver::{CachedAnswer, Context, Journal, Observer};
+use tokio::time::sleep;
 
 use crate::access_log::AccessLog;
 use crate::alerts::Alerts;
 use crate::costs::Costs;
+use crate::counters::Counts;
 use crate::dashboard::Dashboard;
 use crate::error::ServeError;
 use crate::learned::LaneLabels;
-use crate::metrics::Metrics;
+use crate::metrics;
 use crate::shared::Shared;
 use crate::top::Top;
+use crate::traffic::SAMPLE_EVERY;
+use crate::unguarded::Unguarded;
 
 pub struct Reporters {
     journal: Arc<Journal>,
     pub access_log: Arc<AccessLog>,
     pub alerts: Arc<Alerts>,
-    pub metrics: Arc<Metrics>,
+    pub counts: Arc<Counts>,
+    pub unguarded: Arc<Unguarded>,
     pub costs: Arc<Costs>,
     pub top: Arc<Top>,
     pub lanes: Arc<LaneLabels>,
@@ -36,7 +41,8 @@ impl Reporters {
             journal: Arc::default(),
             access_log: AccessLog::open(config).map_err(ServeError::Setup)?,
             alerts: Alerts::open(config).map_err(ServeError::Setup)?,
-            metrics: Arc::default(),
+            counts: Arc::default(),
+            unguarded: Arc::default(),
             costs: Arc::default(),
             top: Arc::default(),
             lanes: Arc::default(),
@@ -47,7 +53,7 @@ impl Reporters {
     /// The observer for an upstream whose guard is about to start.
     pub fn watch(&self, upstream: &str) -> Arc<dyn Observer> {
         Arc::new(All([
-            self.metrics.watch(upstream),
+            self.counts.watch(upstream),
             self.alerts.watch(upstream),
             self.costs.watch(upstream),
             self.top.watch(upstream),
@@ -62,7 +68,8 @@ impl Reporters {
     pub fn configure(&self, config: &Config) {
         self.access_log.configure(config);
         self.alerts.configure(config);
-        self.metrics.configure(config);
+        self.counts.configure(config);
+        self.unguarded.forget_guarded(config);
         self.costs.forget_removed();
         self.top.forget_removed();
         self.dashboard.configure(config);
@@ -72,13 +79,14 @@ impl Reporters {
     /// has given up its own.
     pub fn start(&self, shared: &Arc<Shared>) {
         self.dashboard.start(shared);
+        tokio::spawn(sample_traffic(Arc::downgrade(shared)));
     }
 
     /// What each of them serves at the admin address.
     pub fn routes(&self, shared: &Arc<Shared>) -> Router {
         self.alerts
             .routes()
-            .merge(self.metrics.routes(shared, &self.alerts))
+            .merge(metrics::routes(shared, &self.alerts))
             .merge(self.dashboard.routes(shared))
     }
 
@@ -86,6 +94,12 @@ impl Reporters {
     pub async fn stop(&self) {
         self.alerts.stop().await;
         self.access_log.stop();
+    }
+}
+
+async fn sample_traffic(shared: Weak<Shared>) {
+    while let Some(()) = shared.upgrade().map(|shared| shared.sample_traffic()) {
+        sleep(SAMPLE_EVERY).await;
     }
 }
 

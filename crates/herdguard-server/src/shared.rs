@@ -8,15 +8,31 @@ use herdguard_proxy::{Settings, Stage};
 use tokio::sync::watch;
 
 use crate::costs::Costs;
+use crate::counters::Counts;
 use crate::learned::LaneLabels;
 use crate::top::Top;
+use crate::traffic::Traffics;
+use crate::unguarded::Unguarded;
 
 pub struct Shared {
+    pub counts: Arc<Counts>,
     pub costs: Arc<Costs>,
+    pub traffic: Traffics,
+    pub unguarded: Arc<Unguarded>,
     pub top: Arc<Top>,
     pub lanes: Arc<LaneLabels>,
     pub settings: Arc<ArcSwap<Settings>>,
     pub stage: watch::Sender<Stage>,
     /// Another guard has taken over the listeners.
     pub is_replaced: AtomicBool,
+}
+
+impl Shared {
+    pub fn put_in_force(&self, settings: Settings) {
+        self.settings.store(Arc::new(settings.reporting_to(Arc::clone(&self.unguarded) as _)));
+    }
+
+    pub fn sample_traffic(&self) {
+        self.traffic.sample(&self.settings.load(), &self.counts, &self.costs);
+    }
 }

@@ -6,8 +6,8 @@ use herdguard_core::RouteId;
 use herdguard_core::policy::Money;
 use herdguard_proxy::Target;
 
+use crate::counters::Counts;
 use crate::labels::REASONS;
-use crate::metrics::Metrics;
 use crate::shared::Shared;
 
 #[derive(Debug, Default)]
@@ -23,15 +23,20 @@ pub struct Tally {
     pub cost: BTreeMap<Option<String>, Money>,
 }
 
-pub fn all(shared: &Shared, metrics: &Metrics) -> Vec<Tally> {
-    shared.settings.load().targets().filter_map(|(_, target)| tally(metrics, target)).collect()
+pub fn all(shared: &Shared) -> Vec<Tally> {
+    shared
+        .settings
+        .load()
+        .targets()
+        .filter_map(|(_, target)| tally(&shared.counts, target))
+        .collect()
 }
 
-fn tally(metrics: &Metrics, target: &Target) -> Option<Tally> {
+fn tally(counts: &Counts, target: &Target) -> Option<Tally> {
     let (name, policy) = (target.guard().name(), target.guard().policy());
     let mut tally = Tally { upstream: name.to_owned(), ..Tally::default() };
     let mut units = BTreeMap::new();
-    let counters = metrics.counters(name)?;
+    let counters = counts.of(name)?;
     for id in policy.route_ids() {
         let route = counters.route(id).unwrap_or_default();
         tally.calls += route.calls.get();

@@ -61,6 +61,14 @@ fn guard(mut config: Config, caller: Option<&str>, words: &[OsString]) -> Result
     // The file's `listen_tls` would have a command within the program try TLS on this guard.
     let admin_scheme = if config.listen_tls.is_some() { "http://" } else { "" };
     make_private(&mut config, folder.path())?;
+    let observed = config.upstreams.iter().find(|it| it.policy.observes_any());
+    if let Some(upstream) = observed.filter(|_| config.run_spend.is_some()) {
+        output::note(&format!(
+            "warning: {} is in observe mode, where --max-spend stops no call",
+            upstream.name
+        ));
+    }
+    let lists_hosts = observed.is_some() || config.upstreams.is_empty();
     let token = caller.and_then(|name| config.callers.named(name)?.token.clone());
     let mut command = Command::new(program);
     withhold_admin_token(&mut command, config.admin_token.as_ref());
@@ -79,7 +87,7 @@ fn guard(mut config: Config, caller: Option<&str>, words: &[OsString]) -> Result
     Ok(match ended {
         Ok(code) => {
             // If stderr fails, there is nowhere left to say so.
-            let _ = summary::write(&mut std::io::stderr(), &tallies, &status);
+            let _ = summary::write(&mut std::io::stderr(), &tallies, &status, lists_hosts);
             code.into()
         }
         Err(error) => {

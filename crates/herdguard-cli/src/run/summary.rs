@@ -6,7 +6,7 @@ use herdguard_server::Tally;
 use herdguard_server::wire::Status;
 
 use crate::output::{counted, money, with_commas};
-use crate::receipt;
+use crate::{observed, receipt};
 
 const NO_CALL: &str = "\
 warning: no call to an upstream came through herdguard. If the command made any, likely causes are:
@@ -18,14 +18,25 @@ warning: no call to an upstream came through herdguard. If the command made any,
   - Go never uses a proxy for localhost
   - the host or port that it calls is not the one in the upstream's URL";
 
-/// A line for each upstream that was called, and then what the calls cost.
-pub fn write(out: &mut dyn Write, tallies: &[Tally], status: &Status) -> io::Result<()> {
-    if tallies.iter().all(|tally| tally.calls == 0) {
+/// A line for each upstream that was called, and then what the calls cost. `lists_hosts` is for the
+/// hosts that are not upstreams.
+pub fn write(
+    out: &mut dyn Write,
+    tallies: &[Tally],
+    status: &Status,
+    lists_hosts: bool,
+) -> io::Result<()> {
+    let hosts = if lists_hosts { &status.unguarded_hosts[..] } else { &[] };
+    if tallies.iter().all(|tally| tally.calls == 0) && hosts.is_empty() {
         return writeln!(out, "{NO_CALL}");
     }
     for tally in tallies.iter().filter(|tally| tally.calls > 0) {
-        writeln!(out, "{}", line(tally))?;
+        let upstream =
+            status.upstreams.iter().find(|it| it.name == tally.upstream && it.has_observed());
+        let observed = upstream.map(|it| format!("; {}", observed::would_have(&it.observed)));
+        writeln!(out, "{}{}", line(tally), observed.unwrap_or_default())?;
     }
+    observed::write_hosts(out, "", hosts)?;
     receipt::write(out, "", status)?;
     for cap in status.spend.iter().filter(|limit| limit.per == "run") {
         let used = cap.used.as_deref().unwrap_or("0");

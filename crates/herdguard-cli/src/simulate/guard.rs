@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use herdguard_config::{self as config, Location, Overrides, UpstreamConfig};
+use herdguard_core::policy::Mode;
 use herdguard_sim::{Guard, Policy};
 
 use super::file::NamedScenario;
@@ -46,6 +47,8 @@ pub fn load(args: &Args, named: &NamedScenario) -> Result<Option<(Guard, String)
     }
     let store = if shared { ", with a shared store" } else { "" };
     let (mut policy, thresholds) = (upstream.policy.clone(), upstream.thresholds.clone());
+    // Observing would only repeat the run with no guard.
+    Arc::make_mut(&mut policy).set_mode(Mode::Enforce);
     money::add_totals(Arc::make_mut(&mut policy), &config.spend)?;
     let settings = format!("the settings of {}{store}", upstream.name);
     checked(Guard { policy, thresholds, shared }, settings)

@@ -4,20 +4,22 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use herdguard_config::units::format_duration;
-use herdguard_server::wire::{Each, Health, Learned, Pause, Quota, Spend, Status, Store};
+use herdguard_server::wire::{Each, Health, Learned, Observed, Pause, Quota, Spend, Status, Store};
 use jiff::Timestamp;
 
 use super::pause::resume_command;
 use crate::output::{money, with_commas};
-use crate::receipt;
 use crate::table::{Align, aligned_columns};
+use crate::{observed, receipt};
 
 const UNKNOWN: &str = "-";
 
 pub fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     let (mut calls, mut quotas, mut notes) = (Vec::new(), Vec::new(), Vec::new());
     for upstream in &status.upstreams {
-        let row = |route: Option<&str>, health: &Health, [in_flight, waiting, url]: [String; 3]| {
+        let row = |route: Option<&str>,
+                   (health, observed): (&Health, &Observed),
+                   [in_flight, waiting, url]: [String; 3]| {
             let is_route_paused = status.pauses.iter().any(|pause| {
                 pause.kind == "route"
                     && route == Some(&pause.name)
@@ -25,6 +27,7 @@ pub fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
             });
             let state = match health.provider_pauses {
                 _ if upstream.paused || is_route_paused => "paused",
+                _ if observed.mode == "observe" => "observing",
                 0 => "active",
                 _ => "provider pause",
             };
@@ -35,9 +38,18 @@ pub fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
         };
         let load =
             [upstream.in_flight.to_string(), upstream.waiting.to_string(), upstream.url.clone()];
-        calls.push(row(None, &upstream.health, load));
+        calls.push(row(None, (&upstream.health, &upstream.observed), load));
         let routes = upstream.routes.iter();
-        calls.extend(routes.map(|route| row(Some(&route.name), &route.health, Default::default())));
+        calls.extend(routes.map(|route| {
+            row(Some(&route.name), (&route.health, &route.observed), Default::default())
+        }));
+        if upstream.has_observed() {
+            notes.push(format!(
+                "{}: observing, the guard {}",
+                upstream.name,
+                observed::would_have(&upstream.observed)
+            ));
+        }
 
         for quota in &upstream.quotas {
             let place = place(&upstream.name, quota.route.as_deref());
@@ -53,7 +65,17 @@ pub fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
         }
     }
     let head = ["UPSTREAM", "STATE", "BREAKER", "IN FLIGHT", "WAITING", "HELD", "URL"];
-    aligned_columns(out, Align::Left, &head, calls)?;
+    match calls.is_empty() {
+        true => writeln!(
+            out,
+            "There is no upstream, so the guard only lists the hosts that are called through it."
+        )?,
+        false => aligned_columns(out, Align::Left, &head, calls)?,
+    }
+    observed::write_hosts(out, "\n", &status.unguarded_hosts)?;
+    if !status.unguarded_hosts.is_empty() {
+        notes.push("`herdguard suggest` writes a configuration for those hosts".to_owned());
+    }
     write_pauses(out, &status.pauses)?;
     write_learned(out, status)?;
     if !quotas.is_empty() {

@@ -143,6 +143,27 @@ rules! {
     "unpriced" => unpriced { clear_after: duration(positive_duration) }
     "agent-loop" => agent_loop { clear_after: duration(positive_duration) }
     "too-many-labels" => too_many_labels { clear_after: duration(positive_duration) }
+    "refusals" => refusals {
+        share: percentage(share),
+        count: count(1..=1_000_000u32),
+        within: duration(rate_window),
+        clear_after: duration(positive_duration)
+    }
+    "errors" => errors {
+        share: percentage(share),
+        count: count(1..=1_000_000u32),
+        within: duration(rate_window),
+        clear_after: duration(positive_duration)
+    }
+    "slow" => slow {
+        factor: decimal(factor),
+        floor: duration(duration_or_zero),
+        share: percentage(share),
+        count: count(1..=1_000_000u32),
+        within: duration(rate_window),
+        accept_after: duration(positive_duration),
+        clear_after: duration(positive_duration)
+    }
 }
 
 fn share(text: &str) -> Result<Percent, Invalid> {

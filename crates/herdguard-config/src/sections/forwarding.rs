@@ -1,5 +1,6 @@
 //! The guard as a forward proxy, and the proxy that it goes out through.
 
+use herdguard_core::policy::Mode;
 use url::Url;
 
 use super::listeners::Listeners;
@@ -16,7 +17,8 @@ use crate::{Forwarding, OutboundProxy, Protocol, UnknownHosts};
 pub(super) const KEYS: Table<Forwarding> = keys! {
     /// Whether to see into a CONNECT to an https upstream, with a local CA
     intercept: boolean(), default false;
-    /// What the forward proxy does with hosts that are not upstreams
+    /// What the forward proxy does with hosts that are not upstreams; in observe mode the default
+    /// is `tunnel`
     unknown_hosts: choice::<UnknownHosts>(), default "refuse";
     /// A proxy to go out through
     "proxy": Shape::Section(&PROXY);
@@ -60,9 +62,17 @@ impl Spelled for Protocol {
     }
 }
 
-pub(super) fn read(reader: &mut Reader, root: &Fields, listeners: &Listeners) -> Forwarding {
+pub(super) fn read(
+    reader: &mut Reader,
+    root: &Fields,
+    listeners: &Listeners,
+    mode: Mode,
+) -> Forwarding {
     let mut forwarding = Forwarding::default();
     KEYS.set_defaults(&mut forwarding, reader);
+    if mode == Mode::Observe {
+        forwarding.unknown_hosts = UnknownHosts::Tunnel;
+    }
     KEYS.read(&mut forwarding, reader, root);
     forwarding.proxy = root.section("proxy").and_then(|node| proxy(reader, node, listeners));
     forwarding

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use herdguard_core::policy::{CallPolicy, Limits, Profile};
+use herdguard_core::policy::{CallPolicy, Limits, Mode, Profile};
 use url::Url;
 
 use super::breaker::{self, Breaker};
@@ -47,6 +47,8 @@ const SECTION_KEYS: Table<CallPolicy> = keys! {
 };
 
 pub(super) const KEYS: Table<CallPolicy> = keys! {
+    /// `observe` sends every call once, as it came, and only counts what would have been refused
+    mode: choice::<Mode>(), default "enforce";
     /// The longest queue for rate, concurrency or a provider's pause
     wait: duration(duration_or_zero), default "1s";
     /// Learns the API's limits from its distress and its headers, or `off`
@@ -75,6 +77,8 @@ pub fn show_policy(calls: &CallPolicy, limits: &Limits) -> Shown {
 pub(super) struct Layer<'n> {
     /// The timeouts and the plain settings. `finish` fills in the other sections.
     calls: CallPolicy,
+    /// By `--observe`, which wins over `mode`.
+    must_observe: bool,
     /// `None` until it is written, or the upstream's URL is known.
     profile: Option<Profile>,
     /// The path of the upstream's URL.
@@ -93,9 +97,10 @@ pub(super) struct Layer<'n> {
 
 impl<'n> Layer<'n> {
     /// `totals` are the limits over all upstreams.
-    pub fn built_in(totals: Vec<Written<'n>>) -> Self {
+    pub fn built_in(totals: Vec<Written<'n>>, must_observe: bool) -> Self {
         Self {
             calls: CallPolicy::default(),
+            must_observe,
             profile: None,
             base: String::new(),
             retry: Retry::default(),
@@ -108,6 +113,10 @@ impl<'n> Layer<'n> {
             attempt_at: None,
             wait_at: None,
         }
+    }
+
+    pub fn mode(&self) -> Mode {
+        if self.must_observe { Mode::Observe } else { self.calls.mode }
     }
 
     pub fn set_target(&mut self, url: &Url, hosts: Option<&Hosts>) {
@@ -169,10 +178,11 @@ impl<'n> Layer<'n> {
         warn_of_stretched_total(reader, self.attempt_at, self.calls.timeout);
         let wait = ("wait", self.calls.wait);
         warn_above_total(reader, self.wait_at, "wait-above-timeout", wait, total);
-        let profile = self.profile.unwrap_or(Profile::NONE);
+        let (profile, mode) = (self.profile.unwrap_or(Profile::NONE), self.mode());
         let mut limits = self.limits.finish(self.quotas.finish(reader));
         let metering = self.metering.finish(&profile, &mut limits);
         let calls = CallPolicy {
+            mode,
             profile,
             lane_fields: profile.lane_fields.iter().map(|&field| field.to_owned()).collect(),
             buckets: profile.buckets_below(&self.base),

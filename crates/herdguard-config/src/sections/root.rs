@@ -134,10 +134,11 @@ pub(crate) fn read(
         totals: stored.iter().chain(&run).cloned().collect(),
         price_table: &price_table,
         flags: &overrides.upstreams,
+        observe: overrides.observe,
         implied: if run.is_some() { llm_hosts::all(env) } else { Vec::new() },
     };
     let faults = reader.faults();
-    let upstreams = upstreams::read(reader, &fields, above, &mut listeners);
+    let (upstreams, mode) = upstreams::read(reader, &fields, above, &mut listeners);
     let is_complete = reader.faults() == faults && !fields.is_flawed();
 
     let mut config = Config {
@@ -156,7 +157,7 @@ pub(crate) fn read(
         access_log: None,
         alerts: alerts::read(reader, &alerts, data_folder.join("alerts")),
         upstreams,
-        forwarding: forwarding::read(reader, &fields, &listeners),
+        forwarding: forwarding::read(reader, &fields, &listeners, mode),
         data_folder,
         thresholds: rules,
         spend: total.iter().map(|(limit, _)| limit.clone()).collect(),

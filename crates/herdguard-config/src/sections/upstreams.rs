@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use herdguard_core::detect::Thresholds;
-use herdguard_core::policy::UpstreamPolicy;
+use herdguard_core::policy::{Mode, UpstreamPolicy};
 use herdguard_core::redact;
 use herdguard_meter::{ModelPrice, PriceTable, Prices};
 use http::HeaderName;
@@ -104,11 +104,11 @@ struct Connection {
 }
 
 impl<'n> Settings<'n> {
-    fn built_in(reader: &mut Reader, totals: Vec<Written<'n>>) -> Self {
+    fn built_in(reader: &mut Reader, totals: Vec<Written<'n>>, observe: bool) -> Self {
         let mut connection = Connection::default();
         CONNECTION_KEYS.set_defaults(&mut connection, reader);
         Self {
-            layer: Layer::built_in(totals),
+            layer: Layer::built_in(totals, observe),
             each: EachSettings::default(),
             cache: Cache::default(),
             tls: Tls::default(),
@@ -148,17 +148,19 @@ pub(super) struct Above<'a> {
     pub price_table: &'a PriceTable,
     /// Each `--upstream`.
     pub flags: &'a [String],
+    pub observe: bool,
     /// Each becomes an upstream, unless there is one at its host.
     pub implied: Vec<(String, Url)>,
 }
 
+/// Also gives the mode of `defaults`.
 pub(super) fn read(
     reader: &mut Reader,
     root: &Fields,
-    Above { rules, totals, price_table, flags, implied }: Above,
+    Above { rules, totals, price_table, flags, observe, implied }: Above,
     listeners: &mut Listeners,
-) -> Vec<UpstreamConfig> {
-    let mut defaults = Settings::built_in(reader, totals);
+) -> (Vec<UpstreamConfig>, Mode) {
+    let mut defaults = Settings::built_in(reader, totals, observe);
     if let Some(node) = root.section("defaults") {
         let fields = defaults_fields(reader, node);
         defaults.apply(reader, &fields);
@@ -170,10 +172,16 @@ pub(super) fn read(
     let mut declared = declare(reader, root.section("upstreams"), &flags, &SECTION);
     let implied = lacking(reader, &declared, implied);
     declared.extend(implied.iter().map(Declared::by_flag));
-    if declared.is_empty() && reader.faults() == faults && !root.is_flawed() {
+    let mode = defaults.layer.mode();
+    if declared.is_empty()
+        && mode == Mode::Enforce
+        && reader.faults() == faults
+        && !root.is_flawed()
+    {
         reader.report(Fault::new("no-upstream", "there is no upstream to guard").help(
             "run `herdguard serve --upstream courier=https://api.courier.example`, or put \
-             `upstreams: {courier: https://api.courier.example}` in herdguard.yaml",
+             `upstreams: {courier: https://api.courier.example}` in herdguard.yaml; \
+             `--observe` needs none, and lists the hosts that are called",
         ));
     }
 
@@ -267,7 +275,7 @@ pub(super) fn read(
     }
     fallback::resolve(reader, &mut upstreams, &fallbacks, &names);
     caps::warn_of_twins(reader, &upstreams, &urls);
-    upstreams
+    (upstreams, mode)
 }
 
 /// As an unknown key, `headers` would be taken for a misspelt `keep_headers`.

@@ -59,6 +59,12 @@ impl Display for Event {
             EventKind::Refused(refusal) => {
                 write!(f, "refused ({}): {refusal}", refusal.reason.code())
             }
+            EventKind::WouldRefuse(refusal) => {
+                write!(f, "enforcing would have refused it ({}): {refusal}", refusal.reason.code())
+            }
+            EventKind::WouldTimeOut(limit) => {
+                write!(f, "enforcing would have cut it short ({})", limit.name())
+            }
             EventKind::CallEnded { end, attempts, units, took, .. } => write!(
                 f,
                 "the call ended after {took:.1?}: {end} (attempts: {attempts}, quota cost: {units})"

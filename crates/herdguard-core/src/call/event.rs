@@ -10,6 +10,7 @@ use super::learned::{Lesson, Measure};
 use super::outcome::Outcome;
 use super::refusal::Refusal;
 use super::request::Fingerprint;
+use super::state::TimeLimit;
 use crate::policy::{LabelKind, LimitId, RouteId};
 use crate::time::Time;
 
@@ -71,6 +72,10 @@ pub enum EventKind {
     /// The last attempt failed, and no other will follow.
     NotRetried(NoRetry),
     Refused(Refusal),
+    /// In observe mode, enforcing would have refused the call. It may come after the call's end.
+    WouldRefuse(Refusal),
+    /// Likewise, this limit would have cut the call short.
+    WouldTimeOut(TimeLimit),
     /// The last event of a call. Every call that was offered has exactly one.
     CallEnded {
         end: CallEnd,
@@ -139,6 +144,19 @@ pub enum EventKind {
 }
 
 impl EventKind {
+    /// What it is if a shadow has set it off. Only the real call tells of attempts and charges.
+    pub(crate) fn of_shadow(self) -> Option<Self> {
+        match self {
+            Self::Refused(refusal) => Some(Self::WouldRefuse(refusal)),
+            Self::Sent { .. }
+            | Self::AttemptEnded { .. }
+            | Self::StreamEnded { .. }
+            | Self::Charged(_)
+            | Self::CallEnded { .. } => None,
+            kind => Some(kind).filter(|kind| !kind.is_explanation()),
+        }
+    }
+
     /// Whether it only explains a decision. An observer that counts can skip these without taking
     /// its lock.
     pub fn is_explanation(&self) -> bool {

@@ -33,6 +33,6 @@ pub use self::request::{
     Bucket, CallerRetries, Client, Credential, Endpoint, Fingerprint, Idempotency, Model, Request,
 };
 pub(crate) use self::state::{
-    Answered, Attempts, BreakerId, BreakerPermit, HealthCheck, Phase, StreamHead,
+    Answered, BreakerId, BreakerPermit, HealthCheck, Phase, Role, StreamHead,
 };
 pub use self::state::{Call, CallId, Ending, Stage, Step, StreamError, TimeLimit};

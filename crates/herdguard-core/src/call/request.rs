@@ -91,6 +91,8 @@ pub struct Request {
     pub timeout: Option<Duration>,
     /// `timeout` is what an earlier upstream has left of the call's time, and so lengthens nothing.
     pub is_timeout_inherited: bool,
+    /// It is in observe mode whatever its route's is, as at a limit over all upstreams.
+    pub is_observed: bool,
 }
 
 impl Request {

@@ -11,7 +11,7 @@ use super::queue::Place;
 use super::refusal::{Reason, Refusal};
 use super::request::{Idempotency, Request};
 use crate::jitter::Jitter;
-use crate::policy::{LabelKind, MAX_ATTEMPTS, NonIdempotent};
+use crate::policy::{LabelKind, MAX_ATTEMPTS, NonIdempotent, Timeouts};
 use crate::time::Time;
 
 /// Unique within an upstream, and larger for later calls.
@@ -93,6 +93,9 @@ impl TimeLimit {
 #[derive(Debug)]
 pub struct Call {
     pub(crate) id: CallId,
+    pub(crate) role: Role,
+    /// In observe mode, a refusal on its way from a limit over all upstreams to the call's shadow.
+    pub(crate) would_refuse: Option<Box<Refusal>>,
     pub(crate) request: Request,
     /// Set on an upstream of many hosts.
     pub(crate) host: Label,
@@ -146,6 +149,18 @@ pub struct Call {
     pub(crate) units: u64,
     /// Boxed, since most calls are not metered.
     pub(crate) account: Option<Box<Account>>,
+}
+
+/// In observe mode a request makes two calls. `upstream/shadow.rs` says why.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Enforced,
+    /// It is sent and charged, and no policy sees it.
+    Observed {
+        shadow: CallId,
+    },
+    /// The policies see it, and it is neither sent nor charged.
+    Shadow,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -229,6 +244,83 @@ impl Attempts {
 }
 
 impl Call {
+    /// One that is under the usual limits alone, and may make so many attempts.
+    pub(crate) fn new(
+        id: CallId,
+        request: Request,
+        (timeouts, attempts): (&Timeouts, u8),
+        jitter: Jitter,
+        now: Time,
+    ) -> Self {
+        let stretch = request.stretch();
+        let total = timeouts.total(stretch);
+        Self {
+            id,
+            role: Role::Enforced,
+            would_refuse: None,
+            request,
+            host: Label::NONE,
+            repeat: false,
+            was_retried: false,
+            was_told_to_wait: false,
+            replayable: true,
+            began: now,
+            deadline: now + request.timeout.map_or(total, |own| own.min(total)),
+            attempt_timeout: timeouts.attempt(stretch),
+            stage: Stage::Sent,
+            held_for: Duration::ZERO,
+            attempts: Attempts::new(attempts),
+            phase: Phase::Waiting { from: now },
+            jitter,
+            stream: None,
+            last_delay: Duration::ZERO,
+            outage_deadline: None,
+            waiting_for: None,
+            delayed_by: None,
+            in_breaker_queue: None,
+            health_check: None,
+            in_limit_queue: None,
+            limit_queues: LimitQueues::default(),
+            is_in_learned_queues: false,
+            in_allowance: None,
+            is_watched: false,
+            readings: Vec::new(),
+            levels: Levels::USUAL,
+            allowances: [0; LabelKind::ALL.len()],
+            is_queued: false,
+            awaits_store_since: None,
+            holds_slots: false,
+            is_unanswered: false,
+            units: 0,
+            account: None,
+        }
+    }
+
+    /// In observe mode, the driver must poll this with `Upstream::poll_shadow` until it ends.
+    pub fn shadow(&self) -> Option<CallId> {
+        match self.role {
+            Role::Observed { shadow } => Some(shadow),
+            Role::Enforced | Role::Shadow => None,
+        }
+    }
+
+    pub(crate) fn is_observed(&self) -> bool {
+        self.shadow().is_some()
+    }
+
+    /// `at_total` has been admitted for it at a limit over all upstreams.
+    pub fn on_admitted_at_total(&mut self, at_total: &mut Self) {
+        self.would_refuse = at_total.would_refuse.take();
+    }
+
+    /// An attempt is leaving, for so many quota units.
+    pub(crate) fn begin_charging(&mut self, cost: u64) {
+        if let Some(account) = &mut self.account {
+            (account.unsettled, account.bill) = (Some(cost), None);
+        }
+        self.units = self.units.saturating_add(cost);
+    }
+
     pub fn id(&self) -> CallId {
         self.id
     }
@@ -236,7 +328,7 @@ impl Call {
     /// What a limit over all upstreams needs to know of its request.
     pub fn request_for_total(&self) -> Request {
         let Request { labels, credential, .. } = self.request;
-        Request { labels, credential, ..Request::default() }
+        Request { labels, credential, is_observed: self.is_observed(), ..Request::default() }
     }
 
     /// How many attempts have been sent.

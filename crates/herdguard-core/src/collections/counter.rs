@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::policy::Percent;
 use crate::time::{Time, nanos};
 
 const BUCKETS: usize = 10;
@@ -55,6 +56,33 @@ impl SlidingCounter {
             totals[1] -= u64::from(self.buckets[index][1]);
         }
         totals
+    }
+
+    /// The same, for the tenths from that of `since` on.
+    pub fn counts_since(&self, since: Time, now: Time) -> [u64; 2] {
+        let later = self.tenths(now).filter(|&(index, _)| index >= since.as_nanos() / self.width);
+        later.fold([0; 2], |[plain, flagged], (_, counts)| [plain + counts[0], flagged + counts[1]])
+    }
+
+    /// Of the tenths in which this share was flagged: when the first began, and how many there are
+    /// from that to the last.
+    pub fn spread(&self, now: Time, share: Percent) -> Option<(Time, usize)> {
+        let is_high =
+            |[plain, flagged]: [u64; 2]| flagged > 0 && share.reached_by(flagged, plain + flagged);
+        let mut high =
+            self.tenths(now).filter(|&(_, counts)| is_high(counts)).map(|(index, _)| index);
+        let first = high.next()?;
+        Some((
+            Time::from_nanos(first * self.width),
+            (high.last().unwrap_or(first) - first) as usize + 1,
+        ))
+    }
+
+    /// The buckets that are still in the span, oldest first, each with its number.
+    fn tenths(&self, now: Time) -> impl Iterator<Item = (u64, [u64; 2])> {
+        let oldest = self.bucket_at(now).saturating_sub(BUCKETS as u64 - 1);
+        (oldest..=self.newest)
+            .map(|index| (index, self.buckets[index as usize % BUCKETS].map(u64::from)))
     }
 
     fn slide(&mut self, now: Time) {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::{EachLimit, Suspect};
-use crate::call::{Trip, Unpriced};
+use super::{CallError, EachLimit, Suspect};
+use crate::call::{Refusal, Trip, Unpriced};
 use crate::limits::Usage;
 use crate::policy::{LabelKind, Money, RouteId};
 use crate::time::Time;
@@ -28,10 +28,13 @@ pub enum Rule {
     Unpriced,
     AgentLoop,
     TooManyLabels,
+    Refusals,
+    Errors,
+    Slow,
 }
 
 impl Rule {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 21] = [
         Self::RetryWaves,
         Self::RunawayLoop,
         Self::RateSpike,
@@ -50,6 +53,9 @@ impl Rule {
         Self::Unpriced,
         Self::AgentLoop,
         Self::TooManyLabels,
+        Self::Refusals,
+        Self::Errors,
+        Self::Slow,
     ];
 
     /// The spelling in the configuration and in reports.
@@ -73,6 +79,9 @@ impl Rule {
             Self::Unpriced => "unpriced",
             Self::AgentLoop => "agent-loop",
             Self::TooManyLabels => "too-many-labels",
+            Self::Refusals => "refusals",
+            Self::Errors => "errors",
+            Self::Slow => "slow",
         }
     }
 }
@@ -224,6 +233,38 @@ pub enum Evidence {
         /// Those that shared one allowance.
         calls: u64,
     },
+    /// `quota-low`, or `quota-spent` once `is_spent`, for the cap of `overage.max_spend`.
+    OverageCap {
+        usage: Usage,
+        is_spent: bool,
+        refused: u64,
+    },
+    /// This and the next name the commonest cause.
+    Refusals {
+        refusal: Refusal,
+        /// The calls would have been refused, but for observe mode.
+        is_observed: bool,
+        toll: Toll,
+    },
+    Errors {
+        error: CallError,
+        toll: Toll,
+    },
+    /// With the figures of a recent slow call.
+    Slow {
+        took: Duration,
+        usual: Duration,
+        toll: Toll,
+    },
+}
+
+/// The calls that have gone badly.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Toll {
+    pub calls: u64,
+    /// The highest that their share of all calls has been.
+    pub percent: u8,
+    pub lasted: Duration,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -254,6 +295,11 @@ impl Evidence {
             Self::EachSpent { limit, .. } if limit.currency.is_some() => Rule::SpendSpent,
             Self::EachSpent { .. } => Rule::QuotaSpent,
             Self::TooManyLabels { .. } => Rule::TooManyLabels,
+            Self::OverageCap { is_spent: true, .. } => Rule::QuotaSpent,
+            Self::OverageCap { .. } => Rule::QuotaLow,
+            Self::Refusals { .. } => Rule::Refusals,
+            Self::Errors { .. } => Rule::Errors,
+            Self::Slow { .. } => Rule::Slow,
             Self::BudgetEmpty { .. } => Rule::BudgetEmpty,
             Self::QuotaPace { usage, .. } if usage.quota.currency.is_some() => Rule::SpendPace,
             Self::QuotaLow { usage } if usage.quota.currency.is_some() => Rule::SpendLow,

@@ -1,7 +1,7 @@
 //! The alerts that are firing. Detectors post theirs at every tick, and the board works out what
 //! changed, so that each firing has exactly one resolution.
 
-use super::{Alert, Change, Evidence};
+use super::{Alert, Change, Evidence, Rule};
 use crate::policy::RouteId;
 use crate::time::Time;
 
@@ -28,6 +28,10 @@ impl Board {
         &self.firing
     }
 
+    pub fn is_firing(&self, rule: Rule) -> bool {
+        self.firing.iter().any(|alert| alert.rule() == rule)
+    }
+
     /// With `over`, these are the alert's last figures.
     pub fn post(&mut self, mut alert: Alert, over: bool) {
         alert.is_local = self.last_failure_is_local
@@ -35,6 +39,7 @@ impl Board {
                 alert.evidence,
                 Evidence::BudgetEmpty { .. }
                     | Evidence::RetryWaves { .. }
+                    | Evidence::Errors { .. }
                     | Evidence::RunawayLoop { failing: true, .. }
             );
         let identity = |alert: &Alert| (alert.rule(), alert.route, alert.key);

@@ -19,12 +19,13 @@ mod rate_spike;
 mod recent;
 mod retry_waves;
 mod runaway_loop;
+mod shares;
 mod store_down;
 pub mod thresholds;
 mod timeouts;
 mod unpriced;
 
-pub use self::alert::{Alert, Change, Cost, Evidence, Rule};
+pub use self::alert::{Alert, Change, Cost, Evidence, Rule, Toll};
 use self::board::Board;
 pub use self::board::MAX_FIRING;
 pub use self::labels::EachLimit;
@@ -32,6 +33,7 @@ pub use self::names::Names;
 use self::names::{NameLanes, NameSuspect, Suspect};
 pub use self::rate_spike::Baseline;
 pub use self::runaway_loop::MAX_LOOPS;
+pub use self::shares::CallError;
 pub use self::thresholds::Thresholds;
 use crate::call::{Fingerprint, Unpriced};
 use crate::limits::Usage;
@@ -53,6 +55,8 @@ pub struct Detectors {
     labels: labels::Detector,
     hosts: hosts_down::Detector,
     store: store_down::Detector,
+    /// Made with the first event, so that an idle upstream stays small.
+    shares: Option<Box<shares::Detector>>,
     board: Board,
 }
 
@@ -112,6 +116,7 @@ impl Detectors {
             labels: Default::default(),
             hosts: Default::default(),
             store: Default::default(),
+            shares: None,
             board: Board::default(),
         };
         detectors.reconfigure(thresholds, &UpstreamPolicy::default());
@@ -167,6 +172,9 @@ impl Detectors {
         // Its counts are kept in slots that are cut from the window.
         let window = |thresholds: &Thresholds| thresholds.rate_spike.map(|rule| rule.window);
         forget_unless(window(thresholds) == window(&self.thresholds), &mut self.spike);
+        if let Some(shares) = &mut self.shares {
+            shares.configure(thresholds);
+        }
         self.thresholds.clone_from(thresholds);
     }
 
@@ -206,6 +214,9 @@ impl Detectors {
         self.labels.tick(now, rules, board);
         self.hosts.tick(now, rules.breaker_open.as_ref(), board);
         self.store.tick(now, rules.store_down.as_ref(), board);
+        if let Some(shares) = &mut self.shares {
+            shares.tick(now, rules, board);
+        }
         board.take_changes()
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::runaway_loop::{Sighting, Sign};
-use super::{Detectors, EachLimit, LoggedCall, Names, Suspect};
+use super::{Detectors, EachLimit, LoggedCall, Names, Suspect, shares};
 use crate::call::{Event, EventKind, Fault, Label, LaneSet, Outcome, Reason};
 use crate::policy::{LimitId, Meaning, RouteId, Scope};
 
@@ -13,6 +13,7 @@ impl Detectors {
         if event.kind.is_explanation() || matches!(event.kind, EventKind::CallEnded { .. }) {
             return;
         }
+
         let (at, rules) = (event.at, &self.thresholds);
         // The last calls of a route that has gone count with those that match no route.
         let index = self.routes.iter().position(|route| route.id == event.route).unwrap_or(0);
@@ -21,6 +22,10 @@ impl Detectors {
         let is_among = |lanes: LaneSet| event.lane.is_some_and(|lane| lanes.contains(lane));
         let name_lanes = &|lanes| if is_among(lanes) { names.lanes(lanes) } else { None };
         let host = Some((event.route, event.host)).filter(|_| !event.host.is_none());
+        let is_down =
+            || route.breaker.is_open(event.lane) || host.is_some_and(|it| self.hosts.is_open(it));
+        let shares = self.shares.get_or_insert_with(|| shares::Detector::new(rules).into());
+        shares.observe(event, (rules, &self.board), is_down, names);
         let mut sign = None;
         match event.kind {
             EventKind::Offered { repeat } => {
@@ -55,7 +60,8 @@ impl Detectors {
                 }
                 sign = Some(Sign::Ended { first: attempt == 1, failed, took });
             }
-            EventKind::Refused(refusal) => {
+            EventKind::Refused(refusal) | EventKind::WouldRefuse(refusal) => {
+                let is_real = matches!(event.kind, EventKind::Refused(_));
                 match refusal.reason {
                     // The total has detectors of its own.
                     Reason::Spend { id, .. } if id.scope == Scope::Total => {}
@@ -91,14 +97,17 @@ impl Detectors {
                             Some(host) => self.hosts.on_refusal(host, names),
                             None => route.breaker.on_refusal(event.lane, name_lanes),
                         }
-                        self.waves.on_failure(at);
+                        if is_real {
+                            self.waves.on_failure(at);
+                        }
                     }
-                    _ => self.waves.on_failure(at),
+                    _ if is_real => self.waves.on_failure(at),
+                    _ => {}
                 }
                 let held = matches!(refusal.reason, Reason::Loop { .. });
                 let is_down = route.breaker.is_open(event.lane)
                     || host.is_some_and(|it| self.hosts.is_open(it));
-                sign = Some(Sign::Refused {
+                sign = is_real.then_some(Sign::Refused {
                     failed: !matches!(refusal.reason, Reason::Repeats { .. }),
                     singled_out: held && !is_down,
                 });

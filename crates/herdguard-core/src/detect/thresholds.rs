@@ -30,6 +30,9 @@ pub struct Thresholds {
     pub unpriced: Option<Unpriced>,
     pub agent_loop: Option<AgentLoop>,
     pub too_many_labels: Option<TooManyLabels>,
+    pub refusals: Option<Refusals>,
+    pub errors: Option<Errors>,
+    pub slow: Option<Slow>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -143,6 +146,46 @@ pub struct TooManyLabels {
     pub clear_after: Duration,
 }
 
+/// A rule that fires once this `share` of the calls within `within` have gone badly, and at least
+/// `count` of them. `PERCENT` is the default share.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Share<const PERCENT: u16 = 0> {
+    pub share: Percent,
+    pub count: u32,
+    pub within: Duration,
+    pub clear_after: Duration,
+}
+
+pub type Refusals = Share<10>;
+pub type Errors = Share<20>;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Slow {
+    /// A call is slow if it takes this many times what is usual, and at least `floor`.
+    pub factor: f64,
+    pub floor: Duration,
+    pub share: Percent,
+    pub count: u32,
+    pub within: Duration,
+    /// A slowdown that lasts this long becomes what is usual.
+    pub accept_after: Duration,
+    pub clear_after: Duration,
+}
+
+impl<const PERCENT: u16> Share<PERCENT> {
+    pub(super) fn as_share(&self) -> Share {
+        let Self { share, count, within, clear_after } = *self;
+        Share { share, count, within, clear_after }
+    }
+}
+
+impl Slow {
+    pub(super) fn as_share(&self) -> Share {
+        let Self { share, count, within, clear_after, .. } = *self;
+        Share { share, count, within, clear_after }
+    }
+}
+
 impl Thresholds {
     /// The rules that watch a limit over all upstreams. Each upstream has the rest for itself.
     pub fn for_total(mut self) -> Self {
@@ -171,6 +214,9 @@ impl Thresholds {
             Rule::Unpriced => self.unpriced = None,
             Rule::AgentLoop => self.agent_loop = None,
             Rule::TooManyLabels => self.too_many_labels = None,
+            Rule::Refusals => self.refusals = None,
+            Rule::Errors => self.errors = None,
+            Rule::Slow => self.slow = None,
         }
     }
 }
@@ -196,6 +242,9 @@ impl Default for Thresholds {
             unpriced: Some(Unpriced::default()),
             agent_loop: Some(AgentLoop::default()),
             too_many_labels: Some(TooManyLabels::default()),
+            refusals: Some(Refusals::default()),
+            errors: Some(Errors::default()),
+            slow: Some(Slow::default()),
         }
     }
 }
@@ -289,5 +338,25 @@ impl Default for AgentLoop {
 impl Default for TooManyLabels {
     fn default() -> Self {
         Self { clear_after: secs(5 * 60) }
+    }
+}
+
+impl<const PERCENT: u16> Default for Share<PERCENT> {
+    fn default() -> Self {
+        Self { share: Percent::whole(PERCENT), count: 5, within: secs(30), clear_after: secs(60) }
+    }
+}
+
+impl Default for Slow {
+    fn default() -> Self {
+        Self {
+            factor: 5.0,
+            floor: secs(2),
+            share: Percent::whole(50),
+            count: 3,
+            within: secs(20),
+            accept_after: secs(60 * 60),
+            clear_after: secs(60),
+        }
     }
 }

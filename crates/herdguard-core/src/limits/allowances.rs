@@ -158,6 +158,13 @@ impl Allowances {
         if overflows { Opened::Overflow(slot) } else { Opened::Own(slot) }
     }
 
+    /// For a second call under an allowance that is open.
+    pub fn open_again(&mut self, slot: Slot) {
+        if let Some(entry) = self.entry_mut(slot) {
+            entry.open_calls += 1;
+        }
+    }
+
     fn insert(&mut self, key: (LabelKind, Label), now: Time, store: &StoreConnection) -> Slot {
         let mut limiter = Limiter::for_label(name(key), key.0);
         if let Some(each) = self.each.iter().find(|each| each.kind == key.0) {

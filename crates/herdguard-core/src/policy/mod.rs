@@ -84,6 +84,16 @@ impl UpstreamPolicy {
         }
     }
 
+    pub fn observes_any(&self) -> bool {
+        self.route_ids().any(|id| self.calls_on(id).observes())
+    }
+
+    /// Gives every route this mode.
+    pub fn set_mode(&mut self, mode: Mode) {
+        self.calls.mode = mode;
+        self.routes.iter_mut().for_each(|route| route.calls.mode = mode);
+    }
+
     /// Whether `is_set` holds for the upstream's own limits, for any route's or for any in `each`.
     pub fn has_limit(&self, is_set: impl Fn(&Limits) -> bool) -> bool {
         let each = self.each.iter().map(|each| &each.limits);
@@ -146,6 +156,7 @@ impl Limits {
 /// The settings that a route can override.
 #[derive(Debug, Clone, PartialEq)]
 pub struct CallPolicy {
+    pub mode: Mode,
     /// The profile that gave the other fields their defaults.
     pub profile: Profile,
     /// The profile's paths, each with the provider's name for its rate limit.
@@ -165,9 +176,28 @@ pub struct CallPolicy {
     pub metering: Metering,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Enforce,
+    /// Every call is sent once, as it came, and the policies only say what they would have done.
+    Observe,
+}
+
+impl CallPolicy {
+    pub fn observes(&self) -> bool {
+        self.mode == Mode::Observe
+    }
+
+    /// Those that real calls have.
+    pub fn timeouts(&self) -> &Timeouts {
+        if self.observes() { &Timeouts::LIFTED } else { &self.timeout }
+    }
+}
+
 impl Default for CallPolicy {
     fn default() -> Self {
         Self {
+            mode: Mode::Enforce,
             profile: Profile::NONE,
             buckets: Vec::new(),
             timeout: Timeouts::default(),

@@ -35,6 +35,12 @@ impl Default for Timeouts {
 }
 
 impl Timeouts {
+    /// For observe mode. They only clear away connections that are dead.
+    pub const LIFTED: Self = {
+        let hour = Some(Duration::from_secs(3600));
+        Self { connect: Duration::from_secs(30), attempt: hour, total: hour, idle: hour }
+    };
+
     /// The least that the defaults give a call that is `long` by its kind, or whose caller has
     /// said how long it waits. It is zero for other calls.
     pub fn stretch(long: bool, announced: Option<Duration>) -> Duration {

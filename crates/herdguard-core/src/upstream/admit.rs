@@ -6,9 +6,10 @@ use super::Upstream;
 use super::decide::{Effects, Queue};
 use super::transition::Transition;
 use crate::call::{
-    Call, Decision, EventKind, LimitQueue, NoRetry, Phase, QueueKind, Reason, Refusal, Stage, Step,
-    WaitCause,
+    Call, Decision, EventKind, LimitQueue, NoRetry, Phase, QueueKind, Reason, Refusal, Role, Stage,
+    Step, WaitCause,
 };
+use crate::limits::Need;
 use crate::policy::Scope;
 use crate::sync::StoreConnection;
 use crate::time::Time;
@@ -23,6 +24,9 @@ impl Upstream {
             Phase::Waiting { from } if now < from => Step::Wait { until: from },
             Phase::Waiting { from } => {
                 let (decision, effects) = self.check_admission(call, from, now);
+                if decision == Decision::Send {
+                    self.start_shadow(call, now);
+                }
                 self.transition(call, now).apply(decision, &effects)
             }
             Phase::InFlight { .. } => Step::Wait { until: Time::NEVER },
@@ -188,6 +192,9 @@ impl Transition<'_> {
         let Some(attempt) = self.call.attempts.take() else {
             return self.give_up(NoRetry::AttemptsUsed);
         };
+        if self.call.is_observed() {
+            return self.send_observed(attempt);
+        }
         let (now, first, cost) = (self.now, attempt == 1, self.route.cost);
         self.leave_all_queues(true);
         self.spend(cost);
@@ -232,16 +239,16 @@ impl Transition<'_> {
     /// Takes a slot, a rate permit and all that the attempt needs from every level.
     fn spend(&mut self, cost: u64) {
         debug_assert!(!self.call.holds_slots, "an attempt left while the last still held its slot");
-        let needs = self.route.needs(self.call);
+        let mut needs = self.route.needs(self.call);
+        if self.call.role == Role::Shadow {
+            (needs.units, needs.money) = (Need::exactly(0), Need::exactly(0));
+        }
         let (place, now) = (self.call.place(), self.now);
         self.change_limiters(|limiter, store| {
             limiter.take(place, &needs, now, store);
             None
         });
-        if let Some(account) = &mut self.call.account {
-            (account.unsettled, account.bill) = (Some(cost), None);
-        }
         self.call.holds_slots = true;
-        self.call.units = self.call.units.saturating_add(cost);
+        self.call.begin_charging(cost);
     }
 }

@@ -2,7 +2,7 @@
 //! change nothing.
 
 use super::decide::{Admission, Check, Queue};
-use crate::call::{Level, LimitQueue, QueueKind, Reason, Unpriced, WaitCause};
+use crate::call::{Level, LimitQueue, QueueKind, Reason, Role, Unpriced, WaitCause};
 use crate::limits::{Need, QuotaLease, Shortfall};
 use crate::policy::{OnLimit, OnUnpriced, Per};
 use crate::sync::BUSY_SYNC_INTERVAL;
@@ -50,10 +50,12 @@ impl Admission<'_> {
         let needs = self.route.needs(self.call);
         let (mut awaited, mut last_short, mut needs_store) = (None, None, false);
         let mut is_next_in_line = false;
+        // A shadow spends nothing.
+        let needs_lease = self.call.role != Role::Shadow;
         for level in self.call.levels {
             let limiter = self.limiter(level);
             for lease in &limiter.quotas {
-                self.effects.quotas_checked += 1;
+                self.effects.quotas_checked += usize::from(needs_lease);
                 let need = needs.of(lease.id.unit);
                 // Small calls must not keep an older, larger one from ever fitting.
                 let mut must_wait = need.reserves_some()
@@ -69,6 +71,7 @@ impl Admission<'_> {
                         return self.refuse(spent(lease, need, stranded), retry_at);
                     }
                     Err(Shortfall::Reserved) => must_wait = true,
+                    Err(Shortfall::NeedsLease { .. }) if !needs_lease => {}
                     Err(Shortfall::NeedsLease { is_blocked }) => {
                         needs_store |= !lease.can_do_without_store(need, self.now);
                         is_next_in_line |= self.is_next_in_line(level);

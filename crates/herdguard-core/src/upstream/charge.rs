@@ -3,7 +3,7 @@
 use super::Upstream;
 use super::routes::Route;
 use super::transition::Transition;
-use crate::call::{Account, Bill, Call, Estimate, EventKind, Outcome};
+use crate::call::{Account, Bill, Call, Estimate, EventKind, Outcome, Role};
 use crate::health::REPEATS_TO_REPORT;
 use crate::limits::{Need, Needs, Used, price_of};
 use crate::policy::Meaning;
@@ -108,6 +108,11 @@ impl Transition<'_> {
         }
 
         let used = Used { units, money: bill.cost, tokens: bill.tokens.total(), expected_tokens };
+        let used = match self.call.role {
+            Role::Enforced => used,
+            Role::Observed { .. } => Used { tokens: 0, expected_tokens: 0, ..used },
+            Role::Shadow => Used { units: 0, money: 0, ..used },
+        };
         let (call, now) = (self.call.id, self.now);
         self.change_limiters(|limiter, store| limiter.settle(call, used, now, store));
         if is_billed || bill != Bill::default() {

@@ -125,6 +125,10 @@ impl Upstream {
 impl<'a> Admission<'a> {
     /// The checks, in order. The first that stops the attempt gives the decision.
     fn check_all(&mut self) -> Check {
+        // An operator's pause is an order and not a policy, so it holds in observe mode too.
+        if self.call.is_observed() {
+            return self.check_manual_pause();
+        }
         let wait_deadline = self.wait_deadline(self.route.policy.wait);
         self.check_retry_is_possible()?;
         self.check_store_is_fresh()?;

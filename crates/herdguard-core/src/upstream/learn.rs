@@ -22,6 +22,11 @@ impl Transition<'_> {
         let (now, took, lane) = (self.now, self.now.since(sent), self.call.request.lane());
         self.emit(EventKind::AttemptEnded { attempt: self.call.attempts(), outcome, took });
         self.stop_awaiting_answer();
+        if self.call.is_observed() {
+            self.route.latest_observed =
+                outcome.map(|it| (it, took)).or(self.route.latest_observed);
+            return;
+        }
         let outcome = outcome.filter(|&outcome| outcome != Outcome::Failed(Fault::Local));
         let failed = outcome.is_some_and(|known| known.is_failure(&self.route.policy.retry.when));
         let told_to_wait = outcome.is_some_and(Outcome::is_told_to_wait);

@@ -15,6 +15,7 @@
 //! | `learn` | What the policies learn from an attempt |
 //! | `retry` | Whether and when to retry |
 //! | `routes`, `hosts` | The state of each route, and of each host where there are many |
+//! | `shadow` | Observe mode |
 //! | `sync` | Syncs with the store |
 //! | `notices`, `hear` | What the policies tell the store, and what they make of its news |
 //! | `control`, `pauses` | Reloads, and what an operator can see and change |
@@ -36,11 +37,10 @@ mod pauses;
 mod report;
 mod retry;
 mod routes;
+mod shadow;
 mod stream;
 mod sync;
 mod transition;
-
-use std::time::Duration;
 
 pub use self::control::{RouteSnapshot, Snapshot};
 use self::hosts::Hosts;
@@ -49,15 +49,15 @@ use self::outbox::Outbox;
 pub use self::pauses::MAX_PAUSES;
 use self::pauses::Pauses;
 use self::routes::Routes;
+use self::shadow::{Progress, Shadows};
 use self::transition::Transition;
 use crate::call::{
-    Attempts, Call, CallId, CallerRetries, Estimate, Event, EventKind, Level, Levels, LimitQueues,
-    Phase, Request, Stage,
+    Call, CallId, CallerRetries, Estimate, Event, EventKind, Level, Levels, Phase, Request, Role,
 };
 use crate::health::BreakerState;
 use crate::jitter::Jitter;
 use crate::limits::{Allowances, Limiter, Opened};
-use crate::policy::{LabelKind, RouteId, UpstreamPolicy};
+use crate::policy::{RouteId, UpstreamPolicy};
 use crate::sync::{StoreConnection, StoreParams};
 use crate::time::Time;
 
@@ -76,6 +76,7 @@ pub struct Upstream {
     next_call: u64,
     /// A meter has read a call to it as an LLM's.
     serves_models: bool,
+    shadows: Shadows,
     outbox: Outbox,
 }
 
@@ -112,6 +113,7 @@ impl Upstream {
             jitter: Jitter::new(seed),
             next_call: 0,
             serves_models: false,
+            shadows: Shadows::default(),
             outbox: Outbox::default(),
         };
         upstream.reconfigure(policy, Time::ZERO);
@@ -130,6 +132,7 @@ impl Upstream {
         estimate: Option<&Estimate>,
         now: Time,
     ) -> Call {
+        let id = self.next_id();
         let mut route = self.routes.for_call_mut(request.route);
         route.on_call_begun();
         let mut levels = Levels::USUAL;
@@ -151,49 +154,19 @@ impl Upstream {
             || client.is_some_and(|client| route.retrying_clients.contains(client, now));
         // A call that waits out an outage needs its attempts, as it may be spent as a probe.
         let waits_out = policy.breaker.as_ref().is_some_and(|breaker| !breaker.wait.is_zero());
-        let is_single = repeat.is_some() || (retries_anyway && !waits_out);
+        let is_observed = request.is_observed || policy.observes();
+        let is_single = repeat.is_some() || (retries_anyway && !waits_out) || is_observed;
         let was_retried = repeat.is_some_and(|repeat| repeat.was_retried);
         let repeat = repeat.is_some();
-        let stretch = request.stretch();
-        let total = policy.timeout.total(stretch);
-        self.next_call += 1;
+        let bounds = (&policy.timeout, if is_single { 1 } else { policy.retry.attempts });
         let mut call = Call {
-            id: CallId(self.next_call),
-            request,
+            role: if is_observed { Role::Shadow } else { Role::Enforced },
             host: route.host,
             repeat,
             was_retried,
-            was_told_to_wait: false,
-            replayable: true,
-            began: now,
-            deadline: now + request.timeout.map_or(total, |own| own.min(total)),
-            attempt_timeout: policy.timeout.attempt(stretch),
-            stage: Stage::Sent,
-            held_for: Duration::ZERO,
-            attempts: Attempts::new(if is_single { 1 } else { policy.retry.attempts }),
-            phase: Phase::Waiting { from: now },
-            jitter: self.jitter.fork(),
-            stream: None,
-            last_delay: Duration::ZERO,
-            outage_deadline: None,
-            waiting_for: None,
-            delayed_by: None,
-            in_breaker_queue: None,
-            health_check: None,
-            in_limit_queue: None,
-            limit_queues: LimitQueues::default(),
-            is_in_learned_queues: false,
-            in_allowance: None,
-            is_watched: false,
-            readings: Vec::new(),
             levels,
-            allowances: [0; LabelKind::ALL.len()],
-            is_queued: false,
-            awaits_store_since: None,
-            holds_slots: false,
-            is_unanswered: false,
-            units: 0,
             account: route.open_account(estimate),
+            ..Call::new(id, request, bounds, self.jitter.fork(), now)
         };
         route.breakers.of_mut(request.lane()).on_arrival(repeat, now);
         if !route.adaptive.is_calm() {
@@ -208,7 +181,12 @@ impl Upstream {
             self.serves_models |= account.estimate.tokens > 0;
             self.transition(&mut call, now).check_cycle();
         }
-        call
+        if is_observed { self.begin_observed(call, now) } else { call }
+    }
+
+    fn next_id(&mut self) -> CallId {
+        self.next_call += 1;
+        CallId(self.next_call)
     }
 
     fn open_allowances(&mut self, call: &mut Call, now: Time) {
@@ -230,6 +208,9 @@ impl Upstream {
     /// Books the moment at which an admitted attempt may be written, once its connection is
     /// ready. It is later than `now` only if slow connections have bunched attempts up.
     pub fn book_departure(&mut self, call: &mut Call, now: Time) -> Time {
+        if call.is_observed() {
+            return now;
+        }
         let (mut transition, mut at) = (self.transition(call, now), now);
         transition.change_limiters(|limiter, _| {
             at = at.max(limiter.departure_at(now));
@@ -249,11 +230,17 @@ impl Upstream {
             call.held_for = call.held_for.max(now.since(sent));
             self.transition(call, now).await_answer();
         }
+        if let Some(shadow) = call.shadow() {
+            self.tell_shadow(shadow, Progress::Uploaded, now);
+        }
     }
 
     /// The attempt in flight has its response's head, though its outcome is still to come.
     pub fn on_head(&mut self, call: &mut Call, now: Time) {
         self.transition(call, now).stop_awaiting_answer();
+        if let Some(shadow) = call.shadow() {
+            self.tell_shadow(shadow, Progress::Head, now);
+        }
     }
 
     pub fn take_events(&mut self) -> impl Iterator<Item = Event> {
@@ -282,7 +269,11 @@ impl Upstream {
             self.routes.iter().map(|route| route.limiter.concurrency.in_flight).sum::<u32>(),
             "each attempt holds one slot of the upstream and one of its route"
         );
-        Load { in_flight, waiting: self.queued }
+        let (of_shadows, shadows_waiting) = self.shadows.load();
+        Load {
+            in_flight: in_flight - of_shadows + self.shadows.in_flight,
+            waiting: self.queued - shadows_waiting,
+        }
     }
 
     fn transition<'a>(&'a mut self, call: &'a mut Call, now: Time) -> Transition<'a> {

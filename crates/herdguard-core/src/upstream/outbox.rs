@@ -1,6 +1,6 @@
 //! What the driver collects after each transition.
 
-use crate::call::{Call, CallId, Event, EventKind, Label, Request};
+use crate::call::{Call, CallId, Event, EventKind, Label, Request, Role};
 use crate::policy::RouteId;
 use crate::time::Time;
 
@@ -18,6 +18,8 @@ impl Outbox {
     }
 
     pub fn emit_for_call(&mut self, at: Time, call: &Call, kind: EventKind) {
+        let kind = if call.role == Role::Shadow { kind.of_shadow() } else { Some(kind) };
+        let Some(kind) = kind else { return };
         let Request { route, fingerprint, .. } = call.request;
         self.events.push(Event {
             at,

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use super::Upstream;
 use super::charge::Fate;
+use super::shadow::Progress;
 use super::transition::Transition;
 use crate::call::{
     Answered, BreakerPermit, Call, CallEnd, Credential, Ending, EventKind, Fault, Level, NoRetry,
-    Outcome, Phase, Stage, Step,
+    Outcome, Phase, Role, Stage, Step,
 };
 use crate::health::breaker::Signal;
 use crate::policy::{Profile, Unit};
@@ -21,6 +22,10 @@ impl Upstream {
             return Step::Done { final_failure: false };
         };
         call.was_told_to_wait = outcome.is_told_to_wait();
+        let for_shadow = call.shadow().map(|shadow| {
+            let readings = std::mem::take(&mut call.readings);
+            (shadow, Progress::Reported(outcome, readings, call.bill_for_shadow()))
+        });
         let mut transition = self.transition(call, now);
         let fate = Fate::of(outcome);
         if fate == Fate::Unsent {
@@ -33,6 +38,9 @@ impl Upstream {
         transition.end_attempt(counts.then_some(outcome), sent, permit);
         let step = transition.retry_or_stop(outcome, sent, permit);
         self.hosts.watch_if_troubled((call.request.route, call.host), now);
+        if let Some((shadow, progress)) = for_shadow {
+            self.tell_shadow(shadow, progress, now);
+        }
         step
     }
 
@@ -41,6 +49,14 @@ impl Upstream {
     pub fn finish(&mut self, call: &mut Call, ending: Ending, now: Time) {
         if matches!(call.phase, Phase::Finished) {
             return;
+        }
+        if let Some(shadow) = call.shadow() {
+            self.shadows.in_flight -= u32::from(call.attempts());
+            self.tell_shadow(
+                shadow,
+                Progress::Finished(ending, call.stage, call.bill_for_shadow()),
+                now,
+            );
         }
         let ending = call.read_ending(ending);
         let mut transition = self.transition(call, now);
@@ -71,6 +87,9 @@ impl Transition<'_> {
         sent: Time,
         permit: Option<BreakerPermit>,
     ) -> Step {
+        if self.call.is_observed() {
+            return self.stop(Step::Done { final_failure: false });
+        }
         let why = match self.plan_retry(outcome) {
             Ok(from) => {
                 self.release_slots();
@@ -178,6 +197,9 @@ impl Transition<'_> {
     fn refund(&mut self, cost: u64, sent: Time) {
         debug_assert!(cost <= self.call.units, "a call was refunded more than it was charged");
         self.call.units = self.call.units.saturating_sub(cost);
+        if self.call.role == Role::Shadow {
+            return;
+        }
         let call = self.call.id;
         self.change_limiters(|limiter, store| {
             for lease in &mut limiter.quotas {

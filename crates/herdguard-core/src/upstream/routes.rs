@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::outbox::Outbox;
-use crate::call::{Event, EventKind, Label, Request};
+use crate::call::{Event, EventKind, Label, Outcome, Request};
 use crate::health::adaptive::Adaptive;
 use crate::health::breaker::{Breakers, Context};
 use crate::health::pause::ProviderPauses;
@@ -33,6 +33,8 @@ pub(super) struct Route {
     pub retrying_clients: RetryingClients,
     pub agents: Agents,
     pub units: ReportedUnits,
+    /// In observe mode, the latest real result and how long it took.
+    pub latest_observed: Option<(Outcome, Duration)>,
     /// When a call last began or ended, and when an attempt last went wrong. Only hosts need these.
     pub used_at: Time,
     pub troubled_at: Option<Time>,
@@ -78,6 +80,7 @@ impl Route {
             baseline: Baseline::default(),
             agents: Agents::default(),
             units: ReportedUnits::default(),
+            latest_observed: None,
             open_calls: 0,
             status: Status::Configured,
         }

@@ -155,14 +155,14 @@ impl Transition<'_> {
     /// Counts the attempt in flight as sent and unanswered. Only the default limit needs that, and
     /// a label has none.
     pub fn await_answer(&mut self) {
-        if !std::mem::replace(&mut self.call.is_unanswered, true) {
+        if !std::mem::replace(&mut self.call.is_unanswered, true) && !self.call.is_observed() {
             self.route.limiter.concurrency.unanswered += 1;
             self.limiter.concurrency.unanswered += 1;
         }
     }
 
     pub fn stop_awaiting_answer(&mut self) {
-        if std::mem::take(&mut self.call.is_unanswered) {
+        if std::mem::take(&mut self.call.is_unanswered) && !self.call.is_observed() {
             self.outbox.wakeups.extend(self.route.limiter.concurrency.on_answered());
             self.outbox.wakeups.extend(self.limiter.concurrency.on_answered());
         }

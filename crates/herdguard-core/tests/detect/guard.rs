@@ -157,5 +157,5 @@ fn extreme_settings_and_times_out_of_order_do_not_panic() {
 
 #[test]
 fn an_idle_upstream_is_small() {
-    assert!(size_of::<Detectors>() <= 1200, "{}", size_of::<Detectors>());
+    assert!(size_of::<Detectors>() <= 1400, "{}", size_of::<Detectors>());
 }

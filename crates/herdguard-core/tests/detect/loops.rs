@@ -30,7 +30,9 @@ fn four_stuck_orders_are_each_named_once_with_the_calls_and_money_saved() {
     world.run();
     let overage = Some(Overage { price, per: 1000, currency, max_spend: None });
     policy.limits.quotas.push(Quota { overage, ..Quota::new(100_000, Per::Month) });
-    let watcher = Watcher::with(&Thresholds::default(), &policy).watch(&world);
+    Watcher::with(&Thresholds::default(), &policy).watch(&world).none(Rule::Refusals);
+    let rules = Thresholds { errors: None, ..Thresholds::default() };
+    let watcher = Watcher::with(&rules, &policy).watch(&world);
 
     let incidents = watcher.incidents(Rule::RunawayLoop);
     assert_eq!((incidents.len(), watcher.labels.get()), (4, 4));

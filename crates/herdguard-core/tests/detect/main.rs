@@ -11,5 +11,6 @@ mod calm;
 mod guard;
 mod loops;
 mod quotas;
+mod shares;
 mod traffic;
 mod watcher;

@@ -91,3 +91,24 @@ fn drift_fires_until_it_is_a_small_part_of_the_usage() {
     let Incident { fired, resolved, .. } = watcher.only(Rule::UsageDrift);
     assert_eq!((fired, resolved), (100.0, 401.0));
 }
+
+#[test]
+fn a_cap_on_overage_is_told_near_it_and_at_it() {
+    let money = |units: u64| Money::of(units * 1_000_000_000);
+    let overage = Overage { price: money(1), per: 1, currency: None, max_spend: Some(money(100)) };
+    for (limit, spent_at) in [(0, vec![100.0]), (50, vec![50.0, 150.0])] {
+        let (on_limit, overage) = (OnLimit::Allow, Some(overage.clone()));
+        let quota = Quota { on_limit, overage, ..Quota::new(limit, Per::Month) };
+        let mut watcher = Watcher::new();
+        for tick in 0..200 {
+            let usage = Usage { quota: quota.clone(), ..usage(1, tick.min(limit + 100), 0) };
+            watcher.quotas = vec![(monthly(), usage)];
+            watcher.until(at(tick * 1000));
+        }
+        watcher.quotas.clear();
+        watcher.until(at(201_000));
+        let fired = |rule| watcher.incidents(rule).iter().map(|it| it.fired).collect::<Vec<_>>();
+        assert_eq!(fired(Rule::QuotaSpent), spent_at);
+        assert_eq!(fired(Rule::QuotaLow).last(), Some(&(limit as f64 + 90.0)));
+    }
+}

@@ -12,6 +12,7 @@ mod lane_pauses;
 mod limits;
 mod loops;
 mod never_worse;
+mod observe;
 mod properties;
 mod retries;
 mod routes;

@@ -104,6 +104,7 @@ enum Happening {
     BodyEnds(usize),
     HangUp(usize),
     Stall(Duration),
+    Shadow(CallId),
 }
 
 pub struct World {
@@ -121,6 +122,8 @@ pub struct World {
     agenda: BTreeMap<(Time, u64), Happening>,
     planned: u64,
     open_calls: BTreeMap<CallId, usize>,
+    /// Those of observed calls, each with the time of its timer.
+    shadows: BTreeMap<CallId, Time>,
 }
 
 impl World {
@@ -149,6 +152,7 @@ impl World {
             agenda: BTreeMap::new(),
             planned: 0,
             open_calls: BTreeMap::new(),
+            shadows: BTreeMap::new(),
         }
     }
 
@@ -219,6 +223,7 @@ impl World {
     pub fn run(&mut self) {
         self.run_until(Time::NEVER);
         assert!(self.open_calls.is_empty(), "calls never ended: {:?}", self.open_calls);
+        assert!(self.shadows.is_empty(), "shadows never ended: {:?}", self.shadows);
         assert_eq!(self.guard.load(), Load::default());
     }
 
@@ -243,6 +248,11 @@ impl World {
         let at = self.now;
         self.events.extend(self.guard.take_events().map(|event| Event { at, ..event }));
         for id in self.guard.take_wakeups().collect::<Vec<_>>() {
+            if let Some(timer) = self.shadows.get_mut(&id) {
+                *timer = self.now;
+                self.plan(self.now, Happening::Shadow(id));
+                continue;
+            }
             let call = *self.open_calls.get(&id).expect("a finished call was woken");
             self.plan(self.now, Happening::Wake(call));
         }
@@ -257,6 +267,7 @@ impl World {
     /// Its calls are lost, as are those that arrive before the next `start`.
     pub fn crash(&mut self) {
         self.started = None;
+        self.shadows.clear();
         for n in std::mem::take(&mut self.open_calls).into_values() {
             self.release(n);
             self.end(n, End::HungUp);
@@ -329,6 +340,7 @@ impl World {
             Happening::Wake(n) => self.calls[n].timer.is_some(),
             Happening::Reply(n, _) | Happening::HangUp(n) => self.calls[n].end.is_none(),
             Happening::BodyEnds(n) => self.calls[n].call.is_some(),
+            Happening::Shadow(id) => self.shadows.get(&id) == Some(&when),
             Happening::Arrive(_) | Happening::Stall(_) => true,
         };
         if !live {
@@ -348,6 +360,17 @@ impl World {
                 self.finish(n, Ending::Left);
             }
             Happening::Stall(span) => self.now += span,
+            Happening::Shadow(id) => {
+                match self.guard.poll_shadow(id, self.clock()).map(|it| self.when(it)) {
+                    Some(until) => {
+                        self.shadows.insert(id, until);
+                        if until < Time::NEVER {
+                            self.plan(until, Happening::Shadow(id));
+                        }
+                    }
+                    None => drop(self.shadows.remove(&id)),
+                }
+            }
         }
     }
 
@@ -359,6 +382,7 @@ impl World {
             call.forbid_replay();
         }
         self.open_calls.insert(call.id(), n);
+        self.shadows.extend(call.shadow().map(|id| (id, Time::NEVER)));
         (record.began, record.call) = (self.now, Some(call));
         if let Some(timeout) = record.caller.gives_up {
             self.plan(self.now + timeout, Happening::HangUp(n));

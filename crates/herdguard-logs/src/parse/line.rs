@@ -65,6 +65,8 @@ pub(crate) struct Facts {
     /// The guard refused it or got no connection, so it cost nothing.
     pub unsent: bool,
     pub refusal: Option<Refusal>,
+    /// Its URL begins with `http://`.
+    pub is_plain_http: bool,
     pub outcome: Outcome,
     /// Zero if unstated, as is the delay.
     pub attempt: u8,
@@ -84,6 +86,7 @@ pub(crate) struct Line {
     pub source: String,
     /// Empty unless the line is the guard's.
     pub upstream: String,
+    pub upstream_url: String,
     /// Likewise. It is packed by [`crate::charge::pack`].
     pub charge: String,
     pub(super) has_charge: bool,
@@ -97,6 +100,8 @@ pub(crate) struct Line {
     pub(super) starting: bool,
     pub(super) has_pairs: bool,
     pub(super) from_guard: bool,
+    /// It is the guard's remark on a call that has a line of its own.
+    pub(super) is_remark: bool,
     pub(super) request_id: Option<u64>,
     /// The name that the user gave, and its value here.
     key_name: Option<String>,
@@ -135,7 +140,8 @@ impl Line {
         (self.timeout, self.timeout_stated, self.failure, self.success, self.starting) =
             Default::default();
         self.charge.clear();
-        (self.stamp_in_prose, self.has_charge) = (false, false);
+        self.upstream_url.clear();
+        (self.stamp_in_prose, self.has_charge, self.is_remark) = Default::default();
         (self.has_pairs, self.from_guard, self.target_is_sure, self.source_rank) =
             Default::default();
     }
@@ -173,6 +179,7 @@ impl Line {
         self.target_is_sure = sure;
         self.target.clear();
         let mut rest = target;
+        self.facts.is_plain_http = target.starts_with("http://");
         if !target.starts_with('/')
             && let Some((_, address)) = target.split_once("://")
         {
@@ -226,12 +233,13 @@ impl Line {
 
     /// Whether the line tells of a call at all.
     pub fn is_call(&self) -> bool {
-        self.has_pairs
-            || self.target_is_sure
-            || self.facts.identified
-            || self.status.is_some()
-            || self.facts.retry
-            || self.timeout
+        !self.is_remark
+            && (self.has_pairs
+                || self.target_is_sure
+                || self.facts.identified
+                || self.status.is_some()
+                || self.facts.retry
+                || self.timeout)
     }
 
     pub(super) fn finish(&mut self) {

@@ -30,6 +30,7 @@ pub(crate) enum Role {
     },
     Timeout,
     Upstream,
+    UpstreamUrl,
     RequestId,
     /// On a line of the guard's, it says that there is a charge to read.
     Charge,
@@ -140,6 +141,7 @@ fn role(word: &str, plain: &str) -> Role {
         }
         "timeout" | "timedout" => Role::Timeout,
         "upstream" => Role::Upstream,
+        "upstreamurl" => Role::UpstreamUrl,
         "metered" | "agentloop" => Role::Charge,
         "requestid" => Role::RequestId,
         "instance" | "instanceid" | "pod" | "podname" | "replica" | "dyno" => Role::Source(5),

@@ -282,6 +282,8 @@ impl Parser {
                     line.from_guard = true;
                     line.facts.unsent |= value != "attempt";
                     line.failure |= value == "refusal";
+                } else if name == "event" && value == "would_refuse" {
+                    line.is_remark = true;
                 } else if name == "reason" {
                     line.facts.refusal = Refusal::of(value);
                 }
@@ -323,6 +325,7 @@ impl Parser {
             }
             Role::Timeout => line.timeout |= value.eq_ignore_ascii_case("true"),
             Role::Upstream => value.clone_into(&mut line.upstream),
+            Role::UpstreamUrl => value.clone_into(&mut line.upstream_url),
             Role::RequestId if line.format == Format::Json => {
                 line.request_id = u64::from_str_radix(value, 16).ok()
             }

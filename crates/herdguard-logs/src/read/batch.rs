@@ -1,6 +1,7 @@
 //! Parses one block. The result depends on no other block, so several can be parsed at once.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use herdguard_core::redact;
 use memchr::memchr2_iter;
@@ -35,6 +36,8 @@ pub(super) struct Batch {
     pub unused: Unused,
     /// The number of the first line that gave no entry, and where it starts if it was kept.
     pub first_unused: Option<(u64, Option<u32>)>,
+    /// By upstream, as the guard's own lines give them.
+    pub upstream_urls: BTreeMap<String, String>,
     entries: Vec<Entry>,
     texts: String,
 }
@@ -99,6 +102,7 @@ impl<'a> BlockParser<'a> {
         let block = std::mem::take(&mut batch.block);
         (batch.lines, batch.filtered, batch.unused, batch.first_unused) = Default::default();
         batch.entries.clear();
+        batch.upstream_urls.clear();
         batch.texts.clear();
         if block.after_long_line {
             (batch.lines, batch.unused.too_long, batch.first_unused) = (1, 1, Some((1, None)));
@@ -150,6 +154,9 @@ impl<'a> BlockParser<'a> {
             batch.first_unused.get_or_insert((batch.lines, Some(start)));
             return;
         };
+        if !line.upstream_url.is_empty() && !batch.upstream_urls.contains_key(&line.upstream) {
+            batch.upstream_urls.insert(line.upstream.clone(), line.upstream_url.clone());
+        }
         let texts = [&line.key, &line.loose, &line.source, &line.upstream, &line.charge];
         texts.iter().filter(|text| !text.is_empty()).for_each(|text| batch.texts.push_str(text));
         batch.entries.push(Entry {

@@ -6,6 +6,7 @@ mod clock;
 mod crew;
 mod keys;
 
+use std::collections::BTreeMap;
 use std::{io, thread};
 
 use herdguard_core::redact;
@@ -27,6 +28,9 @@ use crate::{Error, Input, Options};
 const MAX_SOURCES: usize = 10_000;
 const MAX_UPSTREAMS: usize = 64;
 
+/// Stands for all the names past those.
+pub(crate) const OTHERS: &str = "(others)";
+
 /// The undated files that may wait, open, for a dated one to say which day they are on.
 const MAX_WAITING: usize = 64;
 
@@ -39,6 +43,7 @@ pub(crate) struct Log {
     pub files: Vec<File>,
     pub sources: Vec<String>,
     pub upstreams: Vec<String>,
+    pub upstream_urls: BTreeMap<String, String>,
     pub warnings: Vec<String>,
     /// ` name=`, for the loose pair that names a request when nothing else does.
     pub loose_key: Option<String>,
@@ -72,7 +77,7 @@ impl Register {
             self.numbers.insert(name, self.names.len());
             self.names.push(shown(name));
         } else if self.names.len() == self.most {
-            self.names.push("(others)".to_owned());
+            self.names.push(OTHERS.to_owned());
         }
         self.names.len() - 1
     }
@@ -86,6 +91,7 @@ struct Reader<'a> {
     candidates: Candidates,
     sources: Register,
     upstreams: Register,
+    upstream_urls: BTreeMap<String, String>,
     spool: Spool,
     lines: report::Lines,
     files: Vec<File>,
@@ -116,6 +122,7 @@ pub(crate) fn read(inputs: Vec<Input<'_>>, options: &Options) -> Result<Log, Err
         candidates: Candidates::default(),
         sources: Register::new(MAX_SOURCES),
         upstreams: Register::new(MAX_UPSTREAMS),
+        upstream_urls: BTreeMap::new(),
         spool: Spool::default(),
         lines: report::Lines::default(),
         files: inputs.iter().map(file).collect(),
@@ -251,6 +258,14 @@ impl Reader<'_> {
                 text: batch.sample(start),
             });
         }
+        let is_known = |(name, _): &(&String, &String)| self.upstreams.numbers.get(name).is_some();
+        self.upstream_urls.extend(
+            batch
+                .upstream_urls
+                .iter()
+                .filter(is_known)
+                .map(|(name, url)| (name.clone(), url.clone())),
+        );
         self.lines.filtered += batch.filtered;
         self.lines.unused_because.no_time += batch.unused.no_time;
         self.lines.unused_because.no_call += batch.unused.no_call;
@@ -301,6 +316,7 @@ impl Reader<'_> {
             files: self.files,
             sources: self.sources.names,
             upstreams: self.upstreams.names,
+            upstream_urls: self.upstream_urls,
             warnings: self.warnings,
             loose_key: self.candidates.best(),
             starts_are_echoed: ends.iter().sum::<u64>() * 10 >= starts * 9,

@@ -95,7 +95,10 @@ impl<'a, C: Caller> CachedCall<'a, C> {
         let request = HttpRequest { method, path, query, headers: facts, body: None };
         let mut request = request.describe(route_id, guard.policy().calls_on(route_id));
         request.labels = identity.labels(Label::NONE);
-        if request.idempotency != Idempotency::Idempotent || guard.is_paused_for(&request) {
+        if guard.policy().calls_on(route_id).observes()
+            || request.idempotency != Idempotency::Idempotent
+            || guard.is_paused_for(&request)
+        {
             return None;
         }
         let timeout = caller_timeout(&head.headers, flags).ok()?;

@@ -56,7 +56,7 @@ pub async fn answer<'a>(
         return Err(OwnAnswer::bad_request(None, "CONNECT needs a host and a port"));
     };
     let Some((target, origin)) = find(settings, &origin, &head)? else {
-        let upstream = unguarded::dial(settings, sender.settings, &origin).await?;
+        let upstream = unguarded::dial(settings, &sender, &origin).await?;
         return Ok(join(stream, upstream, unguarded::IDLE, || false));
     };
     let is_plain = target.url.scheme() == "http";
@@ -70,7 +70,7 @@ pub async fn answer<'a>(
         warn_of_blindness(settings, target);
         let (upstream, request) = open_blind(target, origin, &head, sender.identity).await?;
         // The wait for a response is silence too, from outside the tunnel.
-        let timeout = &target.guard().policy().calls.timeout;
+        let timeout = target.guard().policy().calls.timeouts();
         let idle = timeout.idle(LONG_TIMEOUT).max(timeout.attempt(LONG_TIMEOUT));
         let guard = target.guard().clone();
         return Ok(join(stream, upstream, idle, move || guard.is_paused_for(&request)));
@@ -175,7 +175,7 @@ async fn open_blind<'a>(
                 return Err(answer);
             }
         };
-        let connect_by = Instant::now() + target.guard().policy().calls.timeout.connect;
+        let connect_by = Instant::now() + target.guard().policy().calls.timeouts().connect;
         failure = match timeout_at(deadline.min(connect_by), endpoint.dial(true)).await {
             Some(Ok(upstream)) => {
                 call.report(Outcome::status(200), true);

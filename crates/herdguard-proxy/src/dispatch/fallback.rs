@@ -73,6 +73,7 @@ pub fn usable(
     let has_limits = |it: &Target| limits_same_labels(own, it.guard().policy(), &labels);
     let places = fallbacks.list.iter().enumerate().filter(|(_, (fallback, _))| {
         is_under_url
+            && !policy.observes()
             && sender.settings.may_call(&fallback.to)
             && settings.target(&fallback.to).is_some_and(has_limits)
             && (fallback.same_credentials || !needs_own_key)

@@ -139,7 +139,8 @@ pub async fn forward<'a>(
     }
     if let (Some(caller), Some(connection)) = (upgrade, received.upgraded) {
         let policy = target.guard().policy();
-        let idle = policy.calls_on(policy.route_for(&head.method, path)).timeout.idle(LONG_TIMEOUT);
+        let idle =
+            policy.calls_on(policy.route_for(&head.method, path)).timeouts().idle(LONG_TIMEOUT);
         tunnel::open(caller, &mut response, connection, idle);
     }
     Ok(response)

@@ -107,8 +107,7 @@ pub fn handle(
                     .inspect_err(|answer| log(&settings, &identity, answer))
             }
             Ok((Destination::Unguarded(origin), sender)) => {
-                let from = (sender.settings, flags);
-                Box::pin(unguarded::pass_on(&settings, from, &origin, head, body))
+                Box::pin(unguarded::pass_on(&settings, (&sender, flags), &origin, head, body))
                     .await
                     .inspect_err(|answer| log(&settings, &sender.identity, answer))
             }

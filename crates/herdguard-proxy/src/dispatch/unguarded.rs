@@ -13,14 +13,15 @@ use tokio::time::{Instant, timeout};
 use url::Url;
 
 use super::answer::OwnAnswer;
+use super::identify::Sender;
 use super::tunnel;
 use crate::message::CallerBody;
 use crate::message::headers::{self, HeaderFlags};
-use crate::net::{Origin, bare_host, dial, reach};
+use crate::net::{Origin, Site, bare_host, dial, reach};
 use crate::outbound::{
     Download, Endpoint, HttpVersion, Pool, RequestHead, Reuse, in_dialling, in_exchange, reply,
 };
-use crate::settings::Settings;
+use crate::settings::{Settings, UnguardedCall};
 
 const CONNECT_TIME: Duration = Duration::from_secs(30);
 
@@ -66,12 +67,23 @@ async fn endpoint<'a>(
     Ok(endpoint.pinned_to(found))
 }
 
+fn report(settings: &Settings, sender: &Sender<'_>, site: Site, is_tunnel: bool) {
+    if let Some(observer) = &settings.unguarded {
+        observer.on_call(&UnguardedCall {
+            url: &site.to_string(),
+            is_tunnel,
+            from: &sender.identity,
+        });
+    }
+}
+
 pub async fn dial<'a>(
     settings: &'a Settings,
-    caller: &CallerConfig,
+    sender: &Sender<'_>,
     origin: &Origin,
 ) -> Result<TcpStream, OwnAnswer<'a>> {
-    let endpoint = endpoint(settings, caller, &format!("http://{origin}"), origin).await?;
+    let endpoint = endpoint(settings, sender.settings, &format!("http://{origin}"), origin).await?;
+    report(settings, sender, Site { is_secure: origin.port != 80, origin: origin.clone() }, true);
     let late = |_| Failure::new(Fault::ConnectTimeout, "timed out");
     timeout(CONNECT_TIME, endpoint.dial(true)).await.map_err(late).flatten().map_err(fault)
 }
@@ -79,13 +91,15 @@ pub async fn dial<'a>(
 /// Sends a request in absolute form on, once.
 pub async fn pass_on<'a>(
     settings: &'a Settings,
-    (caller, flags): (&CallerConfig, HeaderFlags),
+    (sender, flags): (&Sender<'_>, HeaderFlags),
     origin: &Origin,
     mut head: request::Parts,
     body: CallerBody,
 ) -> Result<Response<Download>, OwnAnswer<'a>> {
     let scheme = head.uri.scheme_str().unwrap_or("http");
-    let endpoint = endpoint(settings, caller, &format!("{scheme}://{origin}"), origin).await?;
+    let endpoint =
+        endpoint(settings, sender.settings, &format!("{scheme}://{origin}"), origin).await?;
+    report(settings, sender, Site { is_secure: scheme == "https", origin: origin.clone() }, false);
     endpoint.check_loop(&head.headers, flags).map_err(|why| OwnAnswer::bad_request(None, why))?;
     let gate = body.gate.clone();
     let broken = |_| OwnAnswer::bad_request(None, "its body broke off");

@@ -68,7 +68,9 @@ impl Endpoint {
         let all =
             config.policy.routes.iter().map(|route| &route.calls).chain([&config.policy.calls]);
         let stall_timeout = all
-            .map(|calls| calls.timeout.attempt(LONG_TIMEOUT) + calls.timeout.idle(LONG_TIMEOUT))
+            .map(|calls| {
+                calls.timeouts().attempt(LONG_TIMEOUT) + calls.timeouts().idle(LONG_TIMEOUT)
+            })
             .max();
         let endpoint =
             Self::with_tls(url, &config.tls, stall_timeout.unwrap_or_default(), clients)?;

@@ -136,7 +136,7 @@ impl PoolTransport<'_> {
         &self,
         attempt: &Attempt<'_>,
     ) -> impl Future<Output = Result<Box<Connection>, Failure>> {
-        let deadline = attempt.deadline.min(Instant::now() + attempt.policy.timeout.connect);
+        let deadline = attempt.deadline.min(Instant::now() + attempt.policy.timeouts().connect);
         Box::pin(self.pool.connection(self.endpoint, self.version, self.reuse, deadline))
     }
 

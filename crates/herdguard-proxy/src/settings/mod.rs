@@ -7,6 +7,7 @@ mod denials;
 mod fallbacks;
 mod patterns;
 mod target;
+mod unguarded;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub use self::callers::{Directory, Holder};
 pub use self::fallbacks::{FallbackCounts, FallbackResult, Fallbacks};
 use self::patterns::Patterns;
 pub use self::target::{Lent, Loan, Target};
+pub use self::unguarded::{UnguardedCall, UnguardedObserver};
 use crate::net::tls::ListenerTls;
 use crate::net::{Origin, bare_host};
 use crate::outbound::{Clients, Endpoint, UsageSource};
@@ -53,6 +55,7 @@ pub struct Settings {
     origins: HashMap<Origin, Vec<String>>,
     pub(crate) patterns: Patterns,
     pub unknown_hosts: UnknownHosts,
+    pub unguarded: Option<Arc<dyn UnguardedObserver>>,
     pub authority: Authority,
     /// For the hosts that are not upstreams.
     pub clients: Mutex<Clients>,
@@ -138,7 +141,7 @@ impl Settings {
             upstream.policy.routes.iter().map(|route| &route.calls).chain([&upstream.policy.calls])
         });
         let longest_idle =
-            policies.map(|calls| calls.timeout.idle(LONG_TIMEOUT)).max().unwrap_or_default();
+            policies.map(|calls| calls.timeouts().idle(LONG_TIMEOUT)).max().unwrap_or_default();
         let (access, store) = (Access::new(config), config.store.clone());
         Self {
             access,
@@ -154,10 +157,15 @@ impl Settings {
             origins,
             patterns: Patterns::new(config),
             unknown_hosts: config.forwarding.unknown_hosts,
+            unguarded: None,
             authority: endpoints.authority,
             clients: Mutex::new(Clients::new(config.forwarding.proxy.as_ref())),
             warned: Mutex::default(),
         }
+    }
+
+    pub fn reporting_to(self, observer: Arc<dyn UnguardedObserver>) -> Self {
+        Self { unguarded: Some(observer), ..self }
     }
 
     pub fn target(&self, name: &str) -> Option<&Target> {

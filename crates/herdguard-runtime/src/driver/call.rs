@@ -12,6 +12,7 @@ use herdguard_core::{
 };
 use tokio::time::{Instant, Sleep, sleep_until};
 
+use super::shadow::Shadow;
 use super::{Guard, State, Subject};
 
 /// Dropping it, at any point, ends the call and releases all that it holds.
@@ -110,6 +111,11 @@ impl Call {
             let booked = leaves.then(|| book(state, &mut call, now));
             (call, step, booked)
         });
+        if let Some(id) = call.shadow() {
+            tokio::spawn(
+                Shadow { guard: Arc::clone(&guard), subject: subject.clone(), id }.follow(),
+            );
+        }
         let known = Some(step).filter(|&step| !is_wait(step));
         Self {
             guard,
@@ -209,6 +215,7 @@ impl Call {
         };
         let Next::Refuse(refusal) = next else {
             total.is_admitted = true;
+            self.call.on_admitted_at_total(&mut call.call);
             self.call.discount_wait(total.asked_at, self.guard.now());
             return Poll::Ready(None);
         };

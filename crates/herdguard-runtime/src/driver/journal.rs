@@ -82,7 +82,10 @@ impl Journal {
             EventKind::AttemptEnded { outcome: Some(Outcome::Failed(fault)), .. } => {
                 (fault.code(), 1)
             }
-            EventKind::Refused(refusal) => (refusal.reason.code(), 1),
+            EventKind::Refused(refusal) | EventKind::WouldRefuse(refusal) => {
+                (refusal.reason.code(), 1)
+            }
+            EventKind::WouldTimeOut(_) => ("would-time-out", 1),
             EventKind::Waiting { cause: WaitCause::Reservations(Unit::Money), .. } => {
                 ("reserved", 1)
             }
@@ -108,8 +111,14 @@ impl Journal {
     #[cold]
     fn write(&self, event: &Event, context: &Context<'_>, kind: &'static str, lines: u32) {
         let Some(left_out) = self.take_line(context.upstream, kind, lines) else { return };
-        let line =
-            format!("{}: {}{}", context.place(event), describe(event, context), sent_by(context));
+        let mode =
+            if context.policy.calls_on(event.route).observes() { " (observing)" } else { "" };
+        let line = format!(
+            "{}{mode}: {}{}",
+            context.place(event),
+            describe(event, context),
+            sent_by(context)
+        );
         match event.kind {
             EventKind::BreakerClosed { .. }
             | EventKind::LimitLifted { .. }
@@ -161,6 +170,9 @@ fn describe(event: &Event, context: &Context<'_>) -> String {
         }
         EventKind::Refused(refusal) => {
             format!("refused {request} ({}): {refusal}", refusal.reason.code())
+        }
+        EventKind::WouldRefuse(refusal) => {
+            format!("would have refused {request} ({}): {refusal}", refusal.reason.code())
         }
         EventKind::Waiting { .. } => format!(
             "{request} waits, as the calls in progress could use all that is left of a spend \

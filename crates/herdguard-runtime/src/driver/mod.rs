@@ -8,6 +8,7 @@ mod fleet;
 mod identity;
 mod journal;
 mod observer;
+mod shadow;
 mod sync_task;
 #[cfg(test)]
 mod tests;

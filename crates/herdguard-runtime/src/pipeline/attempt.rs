@@ -80,7 +80,7 @@ impl Attempt<'_> {
         if failure.fault != Fault::ConnectTimeout {
             return failure;
         }
-        let is_first = self.start + self.policy.timeout.connect < self.deadline;
+        let is_first = self.start + self.policy.timeouts().connect < self.deadline;
         let setting = if is_first { "timeout.connect" } else { self.time_limit.name() };
         Failure::timed_out(failure.fault, format!("{} ({setting})", failure.detail()))
     }

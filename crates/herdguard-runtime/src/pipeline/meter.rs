@@ -110,7 +110,7 @@ impl Meters {
 impl Metered<'_> {
     /// How far to read a request that must be quoted whole, as a limit covers it.
     pub fn read_whole(&self, request: &Request<'_>) -> Option<ReadAhead> {
-        let wait = self.policy.timeout.idle(Duration::ZERO);
+        let wait = self.policy.timeouts().idle(Duration::ZERO);
         let wait = request.timeout.map_or(wait, |own| own.min(wait));
         let while_it_comes = request.timeout.is_none();
         let is_needed =
@@ -169,6 +169,7 @@ impl Metered<'_> {
 
         if is_whole
             && self.policy.metering.is_capped()
+            && !self.policy.observes()
             && let Some(asking) = quote.ask_for_usage(&content)
             && self.meters.usage_option.can_ask(headers)
         {

@@ -133,7 +133,7 @@ impl Pipeline {
                 time_limit: leg
                     .as_ref()
                     .map_or(call.time_limit(), |it| it.explain(call.time_limit())),
-                idle: policy.timeout.idle(stretch),
+                idle: policy.timeouts().idle(stretch),
                 policy,
             };
 
@@ -216,7 +216,7 @@ impl Pipeline {
         };
         respond(&mut reply.head.headers, call.attempts(), final_failure, request.is_grpc);
         let is_stream = !reply.is_whole() && reply.is_event_stream();
-        let idle = policy.timeout.idle(stretch.max(Timeouts::stretch(is_stream, None)));
+        let idle = policy.timeouts().idle(stretch.max(Timeouts::stretch(is_stream, None)));
         Ok(settle(call, reply, progress, idle))
     }
 }

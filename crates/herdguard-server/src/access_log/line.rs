@@ -23,6 +23,8 @@ pub struct Line {
     time: Timestamp,
     upstream: String,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub upstream_url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     route: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     fallback_for: Option<String>,
@@ -79,6 +81,11 @@ enum End {
         duration_ms: f64,
     },
     Refusal {
+        reason: &'static str,
+    },
+    /// The call has a line of its own too, for its attempt.
+    WouldRefuse {
+        result: &'static str,
         reason: &'static str,
     },
     Cache {
@@ -150,6 +157,10 @@ impl Line {
             (None, EventKind::Refused(refusal)) => {
                 (End::Refusal { reason: refusal.reason.code() }, Duration::ZERO)
             }
+            (None, EventKind::WouldRefuse(refusal)) => (
+                End::WouldRefuse { result: "unsent", reason: refusal.reason.code() },
+                Duration::ZERO,
+            ),
             _ => return None,
         };
         let subject = context.subject?;
@@ -184,6 +195,7 @@ impl Line {
         Some(Self {
             time: now.checked_sub(age).unwrap_or(now),
             upstream: context.upstream.to_owned(),
+            upstream_url: None,
             route: context.policy.route(route).map(|route| route.name.clone()),
             fallback_for: subject.fallback_for().map(str::to_owned),
             // From the label, which is of bounded length, as a method is not.

@@ -6,12 +6,14 @@ mod queue;
 mod request_id;
 mod writer;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use herdguard_config::Config;
 use herdguard_core::{Event, EventKind};
 use herdguard_runtime::driver::{CachedAnswer, Context, Observer, StoreHandle};
@@ -31,6 +33,8 @@ const AGREE_EVERY: Duration = Duration::from_secs(10);
 pub struct AccessLog {
     on: AtomicBool,
     pub ids: RequestIds,
+    /// By upstream, for those that have one.
+    urls: ArcSwap<HashMap<String, String>>,
     queue: Arc<Queue>,
     flushed: Mutex<Receiver<()>>,
 }
@@ -49,11 +53,20 @@ impl AccessLog {
         (std::thread::Builder::new().name("access-log".to_owned()).spawn(write))
             .map_err(|cause| format!("cannot start the access log: {cause}"))?;
         let ids = RequestIds::new().map_err(|cause| cause.to_string())?;
-        Ok(Arc::new(Self { on, ids, queue, flushed: Mutex::new(flushed) }))
+        Ok(Arc::new(Self {
+            on,
+            ids,
+            urls: ArcSwap::default(),
+            queue,
+            flushed: Mutex::new(flushed),
+        }))
     }
 
     /// Opens the file again even if its name is the same, as it may have been rotated.
     pub fn configure(&self, config: &Config) {
+        let with_url =
+            config.upstreams.iter().filter(|it| config.access_log.is_some() && it.hosts.is_none());
+        self.urls.store(Arc::new(with_url.map(|it| (it.name.clone(), it.display_url())).collect()));
         let switch = config.access_log.clone().map_or(Switch::Off, Switch::To);
         self.queue.order(|work| work.switch = Some(switch));
         self.on.store(config.access_log.is_some(), Relaxed);
@@ -67,6 +80,11 @@ impl AccessLog {
                 self.ids.agree(&store).await;
             }
         }
+    }
+
+    fn write(&self, mut line: Line, context: &Context<'_>) {
+        line.upstream_url = self.urls.load().get(context.upstream).cloned();
+        self.queue.push(line);
     }
 
     pub fn stop(&self) {
@@ -88,7 +106,7 @@ impl Observer for AccessLog {
                 _ => None,
             });
             let lines = events.iter().filter_map(|event| Line::of(event, bill, context, &self.ids));
-            lines.for_each(|line| self.queue.push(line));
+            lines.for_each(|line| self.write(line, context));
         }
     }
 
@@ -96,7 +114,7 @@ impl Observer for AccessLog {
         if self.on.load(Relaxed)
             && let Some(line) = Line::of_cached(answer, context)
         {
-            self.queue.push(line);
+            self.write(line, context);
         }
     }
 }

@@ -4,6 +4,7 @@ mod client;
 mod connection;
 mod each;
 mod money;
+mod observed;
 mod pause;
 mod problem;
 mod status;
@@ -91,6 +92,7 @@ fn router(calls: SocketAddr, shared: Arc<Shared>, reports: Router) -> Router {
     Router::new()
         .route("/api/status", get(report))
         .route("/api/top", get(report_top))
+        .route("/api/suggest", get(suggest))
         .route("/api/proxy", get(move |state| report_proxy(state, calls)))
         .route("/api/pause", post(|state, body| set_pause(state, body, true)))
         .route("/api/resume", post(|state, body| set_pause(state, body, false)))
@@ -146,6 +148,10 @@ async fn authorise(State(shared): State<Arc<Shared>>, request: Request, next: Ne
 
 async fn report(State(shared): State<Arc<Shared>>) -> Response {
     json(StatusCode::OK, &status(&shared))
+}
+
+async fn suggest(State(shared): State<Arc<Shared>>) -> Response {
+    json(StatusCode::OK, &observed::suggestions(&shared))
 }
 
 async fn report_top(State(shared): State<Arc<Shared>>, uri: Uri) -> Response {

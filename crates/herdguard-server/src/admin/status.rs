@@ -8,13 +8,15 @@ use herdguard_core::{BreakerState, Learned, LimitId, RouteId, Snapshot, Usage};
 use herdguard_proxy::{CacheStats, Denied, FallbackResult, Settings, Target};
 use http::HeaderMap;
 
+use super::observed::{observed, unguarded_hosts};
 use super::{each, money, wire};
 use crate::costs::Breakdown;
+use crate::counters::Counters;
 use crate::learned::LaneLabels;
 use crate::pauses;
 use crate::shared::Shared;
 
-pub fn status(Shared { settings, costs, lanes, .. }: &Shared) -> wire::Status {
+pub fn status(Shared { settings, counts, costs, lanes, unguarded, .. }: &Shared) -> wire::Status {
     let settings = &settings.load();
     let mut store = wire::Store {
         location: settings.store.to_string(),
@@ -29,7 +31,8 @@ pub fn status(Shared { settings, costs, lanes, .. }: &Shared) -> wire::Status {
         store.healthy &= status.state.store_down.is_none() && status.store_error.is_none();
         store.error = store.error.or(status.store_error.map(|error| error.to_string()));
         store.fleet_size = store.fleet_size.max(status.state.fleet_size);
-        upstreams.push(upstream(target, &status.state, costs.of(name), lanes));
+        let counters = counts.of(name).unwrap_or_default();
+        upstreams.push(upstream(target, &status.state, (&counters, costs.of(name)), lanes));
     }
     let guards: Vec<_> = settings.targets().map(|(_, target)| target.guard()).collect();
     let pauses = pauses::in_force(&guards);
@@ -41,6 +44,7 @@ pub fn status(Shared { settings, costs, lanes, .. }: &Shared) -> wire::Status {
         spend: money::totals(settings),
         price_table: wire::PriceTable { date: settings.prices_of.clone() },
         each: each.collect(),
+        unguarded_hosts: unguarded_hosts(unguarded),
         pauses: pauses
             .iter()
             .map(|(target, upstream)| wire::Pause::new(target, *upstream))
@@ -59,7 +63,7 @@ pub fn as_proxy(settings: &Settings, listen: SocketAddr) -> wire::Proxy {
 fn upstream(
     target: &Target,
     state: &Snapshot,
-    costs: Breakdown,
+    (counters, costs): (&Counters, Breakdown),
     lanes: &LaneLabels,
 ) -> wire::Upstream {
     let policy = target.guard().policy();
@@ -81,10 +85,11 @@ fn upstream(
     let quotas = policy.route_ids().flat_map(|id| {
         policy.limits_on(id).quotas.iter().map(move |each| quota(policy, state, id, each))
     });
-    let routes = policy
-        .routes
-        .iter()
-        .map(|route| wire::Route { name: route.name.clone(), health: health(route.id) });
+    let routes = policy.routes.iter().map(|route| wire::Route {
+        name: route.name.clone(),
+        health: health(route.id),
+        observed: observed(policy, counters, Some(route.id)),
+    });
     let fallbacks = target.fallbacks.iter().flat_map(|all| &all.list).map(|(fallback, counts)| {
         let [served, failed, refused] = FallbackResult::ALL.map(|result| counts.get(result));
         wire::Fallback { to: fallback.to.clone(), served, failed, refused }
@@ -109,6 +114,7 @@ fn upstream(
         }),
         fallbacks: fallbacks.collect(),
         learned: learned.collect(),
+        observed: observed(policy, counters, None),
     }
 }
 

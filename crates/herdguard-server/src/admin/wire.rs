@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use herdguard_core::PauseTarget;
+use herdguard_core::suggest::Suggestion;
 use serde::{Deserialize, Serialize};
 
 pub use crate::top::Measure;
@@ -24,6 +25,64 @@ pub struct Status {
     pub each: Vec<Each>,
     #[serde(default)]
     pub pauses: Vec<Pause>,
+    /// The most called first.
+    #[serde(default)]
+    pub unguarded_hosts: Vec<UnguardedHost>,
+}
+
+/// A host that is not an upstream, as this instance's forward proxy has seen it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct UnguardedHost {
+    pub host: String,
+    pub url: String,
+    /// The requests in plain HTTP. Those within its `tunnels` cannot be counted.
+    pub calls: u64,
+    pub tunnels: u64,
+    /// The heaviest few, by their calls and tunnels together.
+    pub callers: Vec<HostCaller>,
+    pub last_seen: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct HostCaller {
+    /// Or else its address and `User-Agent`.
+    pub name: String,
+    pub calls: u64,
+}
+
+/// The counts are this instance's, since it started. An upstream's include its routes'.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Observed {
+    /// `enforce` or `observe`. An older guard sends none of these fields.
+    pub mode: String,
+    pub would_refuse: u64,
+    /// By the refusal's code, with no zeros.
+    pub would_refuse_reasons: BTreeMap<String, u64>,
+    pub would_time_out: u64,
+}
+
+/// What `herdguard suggest` prints from. Unlike the rest, its form may change in any release.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Suggestions {
+    pub fleet_size: u32,
+    pub intercepts: bool,
+    pub tunnels_unknown_hosts: bool,
+    pub apis: Vec<Api>,
+}
+
+/// An upstream, or a host that could be one.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Api {
+    pub name: Option<String>,
+    /// With `many_hosts`, its patterns.
+    pub url: Option<String>,
+    pub many_hosts: bool,
+    pub profile: Option<String>,
+    pub currency: Option<String>,
+    /// Connections whose requests could not be seen.
+    pub tunnels: u64,
+    pub limits: Suggestion,
 }
 
 /// A caller, a tenant, a job or a route that an operator has paused.
@@ -101,6 +160,16 @@ pub struct Upstream {
     pub fallbacks: Vec<Fallback>,
     #[serde(default)]
     pub learned: Vec<Learned>,
+    #[serde(flatten)]
+    pub observed: Observed,
+}
+
+impl Upstream {
+    /// Whether any of it is in observe mode, or has had something to report while it was.
+    pub fn has_observed(&self) -> bool {
+        let mut all = self.routes.iter().map(|route| &route.observed).chain([&self.observed]);
+        all.any(|it| it.mode == "observe" || it.would_refuse + it.would_time_out > 0)
+    }
 }
 
 /// A limit that is in force, and that nobody has set.
@@ -194,6 +263,8 @@ pub struct Route {
     pub name: String,
     #[serde(flatten)]
     pub health: Health,
+    #[serde(flatten)]
+    pub observed: Observed,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

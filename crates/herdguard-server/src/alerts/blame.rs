@@ -1,9 +1,12 @@
 //! Finding the caller that an alert names.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use herdguard_core::detect::{Alert, Rule};
+use herdguard_core::RouteId;
+use herdguard_core::detect::{Alert, Evidence, Rule};
 use herdguard_proxy::Settings;
+use herdguard_runtime::driver::Guard;
 
 use super::report::Basis;
 use crate::top::{Group, Measure, Top};
@@ -37,16 +40,32 @@ impl<'a> Blame<'a> {
             .find_map(|(measure, basis)| Some((self.heaviest(upstream, measure)?, basis)))
     }
 
+    /// Whether all the calls that the alert is about are in observe mode.
+    pub fn is_observed(&self, alert: &Alert, upstream: &str) -> bool {
+        if let Evidence::Refusals { is_observed, .. } = alert.evidence {
+            return is_observed;
+        }
+        guards_of(self.settings, upstream).iter().all(|guard| {
+            let policy = guard.policy();
+            let mut routes =
+                policy.route_ids().filter(|&id| [RouteId::NONE, id].contains(&alert.route));
+            routes.all(|id| policy.calls_on(id).observes())
+        })
+    }
+
     fn heaviest(&mut self, upstream: &str, by: Measure) -> Option<String> {
         let find = || {
-            let guards = match self.settings.target(upstream) {
-                Some(target) => vec![target.guard()],
-                // It is a limit over all upstreams.
-                None => self.settings.targets().map(|(_, target)| target.guard()).collect(),
-            };
-            let ranking = self.top.rank(&guards, Group::Callers, by);
+            let ranking = self.top.rank(&guards_of(self.settings, upstream), Group::Callers, by);
             ranking.rows.first().filter(|row| row.amount(by) > 0)?.identity.sender()
         };
         self.heaviest.entry((upstream.to_owned(), by)).or_insert_with(find).clone()
+    }
+}
+
+fn guards_of<'a>(settings: &'a Settings, upstream: &str) -> Vec<&'a Arc<Guard>> {
+    match settings.target(upstream) {
+        Some(target) => vec![target.guard()],
+        // It is a limit over all upstreams.
+        None => settings.targets().map(|(_, target)| target.guard()).collect(),
     }
 }

@@ -16,7 +16,7 @@ use tracing::{info, warn};
 use super::blame::Blame;
 use super::report::{Id, Report, Status, rfc3339};
 use super::wording::Words;
-use super::words::{LOCAL_ADVICE, describe};
+use super::words::{LOCAL_ADVICE, OBSERVING, describe};
 
 const RECENT: usize = 100;
 
@@ -84,6 +84,9 @@ impl Watch {
             Some(Rule::Unpriced) => rules.unpriced.map(|rule| rule.clear_after),
             Some(Rule::AgentLoop) => rules.agent_loop.map(|rule| rule.clear_after),
             Some(Rule::TooManyLabels) => rules.too_many_labels.map(|rule| rule.clear_after),
+            Some(Rule::Refusals) => rules.refusals.map(|it| it.clear_after.max(it.within)),
+            Some(Rule::Errors) => rules.errors.map(|it| it.clear_after.max(it.within)),
+            Some(Rule::Slow) => rules.slow.map(|it| it.clear_after.max(it.within)),
             // Without its store, nothing is known of a quota.
             Some(
                 Rule::QuotaPace
@@ -188,6 +191,7 @@ fn read(alert: &Alert, guard: &Guard, blame: &mut Blame<'_>) -> Option<(Id, Repo
     };
     let Words { summary, action, advice } = describe(&alert.evidence, &upstream);
     let advice = if alert.is_local { LOCAL_ADVICE.to_owned() } else { advice };
+    let action = if blame.is_observed(alert, &upstream) { OBSERVING.to_owned() } else { action };
     let now = Timestamp::now();
     let started_at = rfc3339(now.checked_sub(guard.now().since(alert.since)).unwrap_or(now));
     let (caller, caller_basis) = blame.caller(alert, &upstream).unzip();

@@ -17,6 +17,7 @@ mod notifier;
 mod outbox;
 mod report;
 mod sample;
+mod share_words;
 mod spool;
 mod wording;
 mod words;

@@ -89,6 +89,27 @@ pub fn spent(usage: &Usage, refused: u64) -> Words {
     )
 }
 
+pub fn overage_cap(usage: &Usage, is_spent: bool, refused: u64) -> Words {
+    let (quota, overage) = (&usage.quota, usage.quota.overage.as_ref());
+    let currency = overage.and_then(|overage| overage.currency.clone());
+    let [spent, most] = [quota.spend(usage.used), overage.and_then(|overage| overage.max_spend)]
+        .map(|amount| {
+            money(&Cost { amount: amount.unwrap_or_default(), currency: currency.clone() })
+        });
+    let (state, per) = (if is_spent { "has reached" } else { "is near" }, quota.per.name());
+    words(
+        format!(
+            "The overage {state} its cap. It has cost {spent} of {most} in the {per} to {}.",
+            minute(usage.period.end)
+        ),
+        format!(
+            "The guard refuses calls at the cap, and has refused {}.",
+            counted(refused, "call")
+        ),
+        "If the spending was meant, raise `overage.max_spend` and reload.",
+    )
+}
+
 pub fn unpriced(
     why: Unpriced,
     models: &[String],

@@ -4,13 +4,17 @@ use herdguard_core::detect::{Cost, Evidence};
 use herdguard_core::{Trip, Usage};
 
 use super::wording::{Words, counted, minute, money, span, words};
-use super::{label_words, money_words};
+use super::{label_words, money_words, share_words};
 
 const MAX_DETAIL: usize = 300;
 
 /// In place of a rule's own advice.
 pub const LOCAL_ADVICE: &str = "The API is not at fault: the guard is out of file descriptors, ports \
                                 or memory. Its log says which, and what to raise.";
+
+/// In place of what the guard did.
+pub const OBSERVING: &str = "The guard is in observe mode, so it sent every call once and stopped none. \
+                             `herdguard status` counts those that it would have refused.";
 
 pub fn describe(evidence: &Evidence, upstream: &str) -> Words {
     let pause = format!(
@@ -37,6 +41,14 @@ pub fn describe(evidence: &Evidence, upstream: &str) -> Words {
             label_words::spent(*limit, *labels, named, *refused)
         }
         Evidence::TooManyLabels { kind, calls } => label_words::too_many(*kind, *calls),
+        Evidence::Refusals { refusal, is_observed, toll } => {
+            share_words::refusals(*refusal, *is_observed, *toll)
+        }
+        Evidence::Errors { error, toll } => share_words::errors(*error, *toll),
+        Evidence::Slow { took, usual, toll } => share_words::slow(*took, *usual, *toll),
+        Evidence::OverageCap { usage, is_spent, refused } => {
+            money_words::overage_cap(usage, *is_spent, *refused)
+        }
         Evidence::RetryWaves { waves, period, peak, .. } => words(
             format!(
                 "Callers retried in step: {waves} waves, {:.1}s apart, of up to {peak} calls.",

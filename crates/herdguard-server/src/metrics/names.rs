@@ -19,6 +19,17 @@ pub const RETRIES: Metric = ("herdguard_retries", "Retries that the guard made."
 pub const RETRIES_DENIED: Metric =
     ("herdguard_retries_denied", "Retries that were due when the retry budget was empty.");
 pub const REFUSALS: Metric = ("herdguard_refusals", "Calls that the guard refused.");
+pub const WOULD_REFUSE: Metric =
+    ("herdguard_would_refuse", "Calls sent in observe mode that enforcing would have refused.");
+pub const WOULD_TIME_OUT: Metric =
+    ("herdguard_would_time_out", "Calls sent in observe mode that a timeout would have cut short.");
+pub const OBSERVING: Metric = ("herdguard_observing", "1 while the route is in observe mode.");
+pub const UNGUARDED_HOSTS: Metric = (
+    "herdguard_unguarded_hosts",
+    "Hosts that are not upstreams, and that the forward proxy has reached.",
+);
+pub const UNAUTHORISED: Metric =
+    ("herdguard_auth_failures", "Attempts that the upstream answered with 401 or 403.");
 pub const BREAKER_OPENS: Metric = ("herdguard_breaker_opens", "Times that the breaker opened.");
 pub const HOLDS: Metric = ("herdguard_holds", "Times that the loop guard put a request on hold.");
 pub const BREAKER_STATE: Metric =

@@ -8,7 +8,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use super::counters::Durations;
+use crate::counters::Durations;
 
 /// A name, without a counter's `_total`, and its help text.
 pub type Metric = (&'static str, &'static str);

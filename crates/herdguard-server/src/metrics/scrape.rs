@@ -5,16 +5,17 @@ use std::collections::BTreeMap;
 use herdguard_core::detect::Rule;
 use herdguard_core::policy::{Quota, UpstreamPolicy};
 use herdguard_core::{BreakerState, LimitId, Pause, Snapshot, Usage};
-use herdguard_proxy::{FallbackResult, Settings, Target};
+use herdguard_proxy::{FallbackResult, Target};
 
-use super::counters::RouteCounters;
 use super::money::{self, amount};
+use super::names;
 use super::page::{Labels, Page};
-use super::{Metrics, names};
 use crate::access_log;
 use crate::alerts::{Alerts, DeliveryCounts, Report};
-use crate::costs::Costs;
+
+use crate::counters::RouteCounters;
 use crate::labels::{REASONS, RESULTS, UNSENT};
+use crate::shared::Shared;
 
 const BREAKER_STATES: [(BreakerState, &str); 3] = [
     (BreakerState::Closed, "closed"),
@@ -23,20 +24,19 @@ const BREAKER_STATES: [(BreakerState, &str); 3] = [
 ];
 
 /// It follows the settings in force, so what a reload removed is left out.
-pub fn read(settings: &Settings, metrics: &Metrics, costs: &Costs, alerts: &Alerts) -> Page {
+pub fn read(shared: &Shared, alerts: &Alerts) -> Page {
+    let (Shared { counts: all_counts, costs, .. }, settings) = (shared, shared.settings.load());
     let mut page = Page::default();
     let firing = alerts.firing();
     let (mut store_up, mut fleet_size) = (true, 1);
     for (name, target) in settings.targets() {
         let policy = target.guard().policy();
-        if let Some(counters) = metrics.counters(name) {
+        if let Some(counters) = all_counts.of(name) {
             for id in policy.route_ids() {
-                counts(
-                    &mut page,
-                    name,
-                    policy.route_name(id),
-                    &counters.route(id).unwrap_or_default(),
-                );
+                let (route, counters) =
+                    (policy.route_name(id), counters.route(id).unwrap_or_default());
+                counts(&mut page, name, route, &counters);
+                observed(&mut page, (name, route), policy.calls_on(id).observes(), &counters);
             }
         }
         let status = target.guard().status();
@@ -58,6 +58,7 @@ pub fn read(settings: &Settings, metrics: &Metrics, costs: &Costs, alerts: &Aler
         alerts_firing(&mut page, total.name(), &firing);
     }
     deliveries(&mut page, &alerts.delivery_counts());
+    page.gauge(names::UNGUARDED_HOSTS, &[], shared.unguarded.count() as f64);
     page.gauge(names::STORE_UP, &[], store_up);
     page.gauge(names::FLEET_SIZE, &[], fleet_size);
     page.counter(names::LOG_DROPS, &[], access_log::dropped_lines());
@@ -74,6 +75,7 @@ fn counts(page: &mut Page, target: &str, route: &str, counters: &RouteCounters) 
         (names::RETRIES_DENIED, &counters.retries_denied),
         (names::BREAKER_OPENS, &counters.breaker_opens),
         (names::HOLDS, &counters.holds),
+        (names::UNAUTHORISED, &counters.unauthorised),
     ] {
         page.counter(metric, &[target, route], count.get());
     }
@@ -87,6 +89,24 @@ fn counts(page: &mut Page, target: &str, route: &str, counters: &RouteCounters) 
         }
     }
     page.histogram(names::DURATION, &[target, route], &counters.durations);
+}
+
+/// An upstream that has never been observed has none of the counters.
+fn observed(
+    page: &mut Page,
+    (target, route): (&str, &str),
+    observes: bool,
+    counters: &RouteCounters,
+) {
+    let (target, route) = (("target", target), ("route", route));
+    page.gauge(names::OBSERVING, &[target, route], observes);
+    let mut counts = counters.would_refuse.iter().chain([&counters.would_time_out]);
+    if observes || counts.any(|count| count.get() > 0) {
+        for (reason, count) in REASONS.into_iter().zip(&counters.would_refuse) {
+            page.counter(names::WOULD_REFUSE, &[target, route, ("reason", reason)], count.get());
+        }
+        page.counter(names::WOULD_TIME_OUT, &[target, route], counters.would_time_out.get());
+    }
 }
 
 fn state(page: &mut Page, target: &str, policy: &UpstreamPolicy, state: &Snapshot) {

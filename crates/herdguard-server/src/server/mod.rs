@@ -156,7 +156,10 @@ impl Server {
             settings: Arc::new(ArcSwap::from_pointee(Settings::empty(&config))),
             stage: watch::Sender::new(Stage::Serving),
             is_replaced: false.into(),
+            counts: Arc::clone(&guards.reporters.counts),
             costs: Arc::clone(&guards.reporters.costs),
+            traffic: Default::default(),
+            unguarded: Arc::clone(&guards.reporters.unguarded),
             top: Arc::clone(&guards.reporters.top),
             lanes: Arc::clone(&guards.reporters.lanes),
         });
@@ -193,12 +196,7 @@ impl Server {
         announce(&config, None);
         ports.open_shared(calls);
         let names = ports.switch(&config, own);
-        shared.settings.store(Arc::new(Settings::new(
-            &config,
-            endpoints,
-            guards.adopt(&config),
-            names,
-        )));
+        shared.put_in_force(Settings::new(&config, endpoints, guards.adopt(&config), names));
         ports.start_accepting();
         guards.reporters.start(&shared);
         let (alerts, for_alerts) = (Arc::clone(&guards.reporters.alerts), Arc::clone(&shared));
@@ -276,8 +274,7 @@ impl Server {
             self.ports.forget_closed();
         }
         let names = self.ports.switch(&config, bound);
-        let settings = Settings::new(&config, endpoints, guards.adopt(&config), names);
-        self.shared.settings.store(Arc::new(settings));
+        self.shared.put_in_force(Settings::new(&config, endpoints, guards.adopt(&config), names));
         self.ports.start_accepting();
         if self.config.listen_tls.is_some() != config.listen_tls.is_some()
             && let Some(listener) = self.admin.listener()
@@ -294,12 +291,21 @@ impl Server {
 fn announce(config: &Config, before: Option<&Config>) {
     let before = before.map(|before| before.upstreams.as_slice()).unwrap_or_default();
     for new in &config.upstreams {
-        if !before
-            .iter()
-            .any(|old| old.name == new.name && old.url == new.url && old.hosts == new.hosts)
-        {
-            info!("guarding /{} -> {}", new.name, new.display_url());
+        if !before.iter().any(|old| {
+            old.name == new.name
+                && old.url == new.url
+                && old.hosts == new.hosts
+                && old.policy.calls.mode == new.policy.calls.mode
+        }) {
+            let verb = if new.policy.calls.observes() { "observing" } else { "guarding" };
+            info!("{verb} /{} -> {}", new.name, new.display_url());
         }
+    }
+    if config.upstreams.is_empty() {
+        info!(
+            "observing, with no upstream; `herdguard env` gives the variables that send a program's \
+               calls here, and `herdguard status` lists the hosts that it calls"
+        );
     }
     if config.forwarding.intercept {
         info!("intercepting HTTPS; clients must trust {}", certificate_path(config).display());

@@ -44,7 +44,7 @@ impl Guard {
         let client = builder
             .retry(reqwest::retry::never())
             .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(policy.timeout.connect)
+            .connect_timeout(policy.timeouts().connect)
             .build()?;
         let middleware = GuardMiddleware { guard: self.clone(), may_redirect: false };
         Ok(reqwest_middleware::ClientBuilder::new(client).with(middleware).build())

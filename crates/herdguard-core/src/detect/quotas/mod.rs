@@ -1,6 +1,7 @@
 //! The rules that read the usage of a quota or a `spend` limit. Each says whether it holds, given whether it did at
 //! the last tick, and all start afresh with the quota's period.
 
+mod cap;
 mod drift;
 mod low;
 mod pace;
@@ -10,6 +11,9 @@ use super::{Alert, Board, Evidence, Thresholds};
 use crate::limits::Usage;
 use crate::policy::{LimitId, Per, Period, Unit};
 use crate::time::Time;
+
+/// Added to the key of an alert about the cap on overage, which can fire beside one about the limit.
+const CAP_KEYS: u64 = 8;
 
 #[derive(Debug, Default)]
 pub(super) struct Detector(Vec<Watch>);
@@ -24,12 +28,17 @@ struct Watch {
     low: Option<Time>,
     spent: Option<Time>,
     drift: Option<Time>,
+    /// The same for the cap on its overage.
+    cap_refusals: spent::Refusals,
+    cap_low: Option<Time>,
+    cap_spent: Option<Time>,
 }
 
 impl Detector {
     pub fn on_refusal(&mut self, id: LimitId) {
         if let Some(watch) = self.0.iter_mut().find(|watch| watch.id == id) {
             watch.refusals.add();
+            watch.cap_refusals.add();
         }
     }
 
@@ -66,6 +75,9 @@ impl Watch {
             low: None,
             spent: None,
             drift: None,
+            cap_refusals: spent::Refusals::default(),
+            cap_low: None,
+            cap_spent: None,
         }
     }
 
@@ -76,6 +88,8 @@ impl Watch {
         let mut post = |fired: &mut Option<Time>, holds, evidence: &dyn Fn(Usage) -> Evidence| {
             if let Some(since) = fired.or(Some(now).filter(|_| holds)) {
                 let alert = Alert::new(route, since, evidence(usage.clone()));
+                let is_cap = matches!(alert.evidence, Evidence::OverageCap { .. });
+                let key = if is_cap { key + CAP_KEYS } else { key };
                 board.post(Alert { key, ..alert }, !holds);
                 *fired = holds.then_some(since);
             }
@@ -88,6 +102,19 @@ impl Watch {
         // A run has no end to forecast.
         let pace = pace.filter(|_| self.id.per != Per::Run);
 
+        let cap = cap::as_usage(usage);
+        let (refused, was_spent) = (self.cap_refusals.total, self.cap_spent.is_some());
+        let is_spent =
+            spent.and(cap.as_ref()).is_some_and(|cap| self.cap_refusals.holds(cap, was_spent));
+        let is_low =
+            low.zip(cap).is_some_and(|(it, cap)| low::holds(&cap, &it, self.cap_low.is_some()));
+        let of_cap = |is_spent| move |usage| Evidence::OverageCap { usage, is_spent, refused };
+        post(&mut self.cap_low, is_low, &of_cap(false));
+        post(&mut self.cap_spent, is_spent, &of_cap(true));
+
+        // With no free units, a quota only gives a price to every call, and has nothing to run out of.
+        let is_price = usage.quota.limit == 0 && usage.quota.ceiling() != Some(0);
+        let (pace, low, spent) = if is_price { (None, None, None) } else { (pace, low, spent) };
         let spent = self.refusals.holds(usage, self.spent.is_some()) && spent.is_some();
         let holds = pace.is_some_and(|it| pace::holds(usage, &it, self.pace.is_some()));
         post(&mut self.pace, holds && !spent, &|usage| Evidence::QuotaPace { usage, spent });

@@ -259,6 +259,14 @@ impl Limiter {
         }
     }
 
+    /// Counts an attempt that leaves whatever the limits say. It takes no slot and no permit.
+    pub fn charge(&mut self, call: CallId, needs: &Needs, now: Time, store: &mut StoreConnection) {
+        for lease in &mut self.quotas {
+            lease.charge(call, needs.of(lease.id.unit), now, store);
+            store.sync_by(lease.next_sync());
+        }
+    }
+
     /// Replaces what an attempt reserved with what it used. Returns the calls that may now fit.
     pub fn settle(
         &mut self,

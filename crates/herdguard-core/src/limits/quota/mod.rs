@@ -351,13 +351,29 @@ impl QuotaLease {
         }
     }
 
+    /// As `take`, for an attempt that needs no lease. It may pass the limit.
+    pub(super) fn charge(&mut self, call: CallId, need: Need, now: Time, store: &StoreConnection) {
+        self.roll_over(now, store.clock);
+        if self.retired {
+            return;
+        }
+        if need.is_reserved {
+            self.reserved.add(call, need.most.min(self.remainder()));
+        } else {
+            self.spent = self.spent.saturating_add(need.most).min(MAX_UNITS);
+        }
+        self.fit_remainder();
+        let delay = if self.last_reply.is_some() { IDLE_SYNC_INTERVAL } else { Duration::ZERO };
+        self.review_at = self.review_at.min(now + delay);
+    }
+
     /// Takes back the cost of an attempt that never left, unless its period has ended.
     pub fn refund(&mut self, cost: u64, spent_at: Time) {
         if !self.retired && self.period.is_none_or(|period| period.starts <= spent_at) {
             // A reload may have added this quota after the attempt was charged.
             let cost = cost.min(self.spent);
             self.spent -= cost;
-            self.held += cost;
+            self.held = (self.held + cost).min(self.remainder());
             self.review_at = self.review_at.min(spent_at + IDLE_SYNC_INTERVAL);
         }
     }

@@ -17,7 +17,9 @@ use url::Host;
 use self::address::Address;
 pub use self::error::ClientError;
 pub use self::tls::ClientTls;
-use super::wire::{PauseSet, Paused, Proxy, SetPause, SetUsed, SpendSet, Status, Top, UsedSet};
+use super::wire::{
+    PauseSet, Paused, Proxy, SetPause, SetUsed, SpendSet, Status, Suggestions, Top, UsedSet,
+};
 
 const STATUS: &str = "/api/status";
 
@@ -58,6 +60,10 @@ impl Client {
         query.extend_pairs(upstream.map(|name| ("upstream", name)));
         let body = self.ask(Method::GET, &format!("/api/top?{}", query.finish()), Vec::new())?;
         Ok((self.parse(&body)?, body))
+    }
+
+    pub fn suggestions(&self) -> Result<Suggestions, ClientError> {
+        self.parse(&self.ask(Method::GET, "/api/suggest", Vec::new())?)
     }
 
     /// Also gives the URL at which the guard takes calls.

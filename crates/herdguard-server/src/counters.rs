@@ -1,15 +1,18 @@
 //! What is counted as calls pass. Every series has a fixed place, so counting is an atomic add.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use herdguard_core::policy::UpstreamPolicy;
-use herdguard_core::{Event, EventKind, RouteId};
+use herdguard_config::Config;
+use herdguard_core::policy::{Meaning, UpstreamPolicy};
+use herdguard_core::{Answer, Event, EventKind, Outcome, RouteId};
 use herdguard_runtime::driver::{Context, Observer};
+use http::Method;
+use parking_lot::Mutex;
 
 use crate::labels::{Ended, REASONS, RESULTS, UNSENT, finished_attempt, reason_index};
 
@@ -70,6 +73,12 @@ pub struct RouteCounters {
     pub holds: Count,
     pub unsent: [Count; UNSENT.len()],
     pub refusals: [Count; REASONS.len()],
+    pub would_refuse: [Count; REASONS.len()],
+    pub would_time_out: Count,
+    /// The calls that were blind tunnels, each of which may hide many requests.
+    pub tunnels: Count,
+    /// Among the client errors, those with status 401 or 403.
+    pub unauthorised: Count,
 }
 
 impl RouteCounters {
@@ -92,6 +101,19 @@ impl RouteCounters {
             }
             EventKind::Sent { attempt: 2.., .. } => self.retries.add(1),
             EventKind::Refused(refusal) => self.refusals[reason_index(refusal.reason)].add(1),
+            EventKind::WouldRefuse(refusal) => {
+                self.would_refuse[reason_index(refusal.reason)].add(1)
+            }
+            EventKind::WouldTimeOut(_) => self.would_time_out.add(1),
+            EventKind::AttemptEnded {
+                outcome:
+                    Some(Outcome::Answered(Answer {
+                        status: 401 | 403,
+                        meaning: Meaning::ClientError,
+                        ..
+                    })),
+                ..
+            } => self.unauthorised.add(1),
             EventKind::BudgetEmpty => self.retries_denied.add(1),
             EventKind::BreakerOpened { .. } => self.breaker_opens.add(1),
             EventKind::Held { .. } => self.holds.add(1),
@@ -115,6 +137,11 @@ impl Counters {
         self.routes.store(Arc::new(routes.collect()));
     }
 
+    /// The sum of one count over all of its routes.
+    pub fn sum(&self, count: impl Fn(&RouteCounters) -> &Count) -> u64 {
+        self.routes.load().values().chain([&self.unrouted]).map(|route| count(route).get()).sum()
+    }
+
     pub fn route(&self, id: RouteId) -> Option<Arc<RouteCounters>> {
         match id {
             RouteId::NONE => Some(Arc::clone(&self.unrouted)),
@@ -123,9 +150,42 @@ impl Counters {
     }
 }
 
+/// Every upstream's.
+#[derive(Default)]
+pub struct Counts {
+    /// Each guard owns its counters, so they last as long as it does, through any reload.
+    upstreams: Mutex<HashMap<String, Weak<Counters>>>,
+}
+
+impl Counts {
+    pub fn watch(&self, upstream: &str) -> Arc<dyn Observer> {
+        let counters = Arc::new(Counters::default());
+        self.upstreams.lock().insert(upstream.to_owned(), Arc::downgrade(&counters));
+        counters
+    }
+
+    pub fn configure(&self, config: &Config) {
+        self.upstreams.lock().retain(|_, counters| counters.strong_count() > 0);
+        for upstream in &config.upstreams {
+            if let Some(counters) = self.of(&upstream.name) {
+                counters.configure(&upstream.policy);
+            }
+        }
+    }
+
+    pub fn of(&self, upstream: &str) -> Option<Arc<Counters>> {
+        self.upstreams.lock().get(upstream)?.upgrade()
+    }
+}
+
 impl Observer for Counters {
-    fn observe(&self, events: &[Event], _: &Context<'_>) {
+    fn observe(&self, events: &[Event], context: &Context<'_>) {
         for event in events {
+            if matches!(event.kind, EventKind::Offered { .. })
+                && context.subject.is_some_and(|it| it.method() == Method::CONNECT)
+            {
+                self.unrouted.tunnels.add(1);
+            }
             match event.route {
                 RouteId::NONE => self.unrouted.count(event.kind),
                 // A call whose route a reload has removed still belongs in the upstream's total.

@@ -1,0 +1,84 @@
+//! The rules that go by a share of all of an upstream's calls. Each leaves out whatever another alert
+//! is telling of.
+
+mod errors;
+mod refusals;
+mod share;
+mod slow;
+
+pub use self::errors::CallError;
+use self::refusals::Refused;
+use super::{Board, Names, Thresholds};
+use crate::call::{Event, EventKind};
+use crate::time::Time;
+
+#[derive(Debug)]
+pub(super) struct Detector {
+    refusals: share::Detector<Refused>,
+    errors: share::Detector<CallError>,
+    slow: slow::Detector,
+}
+
+impl Detector {
+    pub fn new(rules: &Thresholds) -> Self {
+        let (refusals, errors) = (share::Detector::new(None), share::Detector::new(None));
+        let mut detector = Self { refusals, errors, slow: slow::Detector::new() };
+        detector.configure(rules);
+        detector
+    }
+
+    pub fn configure(&mut self, rules: &Thresholds) {
+        self.refusals.configure(rules.refusals.map(|it| it.as_share()));
+        self.errors.configure(rules.errors.map(|it| it.as_share()));
+        self.slow.configure(rules.slow.as_ref());
+    }
+
+    /// `is_down` says whether the call's breaker is open.
+    pub fn observe(
+        &mut self,
+        event: &Event,
+        (rules, board): (&Thresholds, &Board),
+        is_down: impl FnOnce() -> bool,
+        names: &dyn Names,
+    ) {
+        let at = event.at;
+        match event.kind {
+            EventKind::Offered { .. } => self.refusals.on_good(at),
+            EventKind::Refused(refusal) | EventKind::WouldRefuse(refusal)
+                if !refusals::is_told(refusal.reason, |rule| board.is_firing(rule)) =>
+            {
+                let is_observed = matches!(event.kind, EventKind::WouldRefuse(_));
+                self.refusals.retract_good(at);
+                self.refusals.on_bad(at, Refused { refusal, is_observed }, names);
+            }
+            EventKind::Sent { attempt: 2.., .. } => self.errors.retract_bad(at),
+            EventKind::StreamEnded { failed: true, .. } => {
+                self.errors.retract_good(at);
+                self.errors.on_bad(at, CallError::Stream, names);
+            }
+            EventKind::AttemptEnded { outcome: Some(outcome), took, .. } => {
+                let error = CallError::of(outcome);
+                match error {
+                    None => self.errors.on_good(at),
+                    Some(_) if rules.breaker_open.is_some() && is_down() => return,
+                    Some(_) if errors::told_by(outcome).is_some_and(|it| board.is_firing(it)) => {
+                        return;
+                    }
+                    Some(error) => self.errors.on_bad(at, error, names),
+                }
+                if let Some((lane, rule)) = event.lane.zip(rules.slow.as_ref()) {
+                    self.slow.on_attempt((lane, at), (took, error.is_some()), rule, names);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn tick(&mut self, now: Time, rules: &Thresholds, board: &mut Board) {
+        self.refusals.tick(now, board);
+        self.errors.tick(now, board);
+        if let Some(rule) = &rules.slow {
+            self.slow.tick(now, rule, board);
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! What `refusals`, `errors` and `slow` have in common: too large a share of calls goes badly, and not
+//! only for a moment.
+
+use std::time::Duration;
+
+use crate::collections::SlidingCounter;
+use crate::detect::thresholds::Share;
+use crate::detect::{Alert, Board, Evidence, Names, Suspect, Toll};
+use crate::policy::{Percent, RouteId};
+use crate::time::Time;
+
+/// The trouble must be spread over this many tenths of the window.
+const LEAST_SPREAD: usize = 4;
+
+/// Naming a call takes time, so only one in this long is named.
+const SAMPLE_EVERY: Duration = Duration::from_millis(50);
+
+/// Bounds a vote, so that a new culprit soon takes the place of an old one.
+const MAX_LEAD: u8 = 40;
+
+/// `C` is the cause of a call's going badly.
+#[derive(Debug)]
+pub(super) struct Detector<C> {
+    /// `None` while it is off.
+    rule: Option<Share>,
+    counts: SlidingCounter,
+    /// Boxed, since most upstreams have none.
+    trouble: Option<Box<Trouble<C>>>,
+}
+
+#[derive(Debug)]
+struct Trouble<C> {
+    last: Time,
+    sampled_at: Time,
+    cause: Majority<C>,
+    /// Among the calls that have that cause.
+    suspect: Majority<Suspect>,
+    incident: Option<Incident>,
+}
+
+#[derive(Debug)]
+struct Incident {
+    since: Time,
+    /// When the share was last at least half of the rule's.
+    high_at: Time,
+    toll: Toll,
+}
+
+/// Boyer and Moore's vote: it ends on the value that most have, if there is one.
+#[derive(Debug)]
+struct Majority<T> {
+    leader: T,
+    lead: u8,
+}
+
+impl<T> Majority<T> {
+    /// Returns whether the value is the leader afterwards.
+    fn vote(&mut self, value: T, is_same: impl Fn(&T, &T) -> bool) -> bool {
+        let leads = self.lead == 0 || is_same(&self.leader, &value);
+        if leads {
+            (self.leader, self.lead) = (value, MAX_LEAD.min(self.lead + 1));
+        } else {
+            self.lead -= 1;
+        }
+        leads
+    }
+}
+
+pub(super) trait Cause: Copy {
+    /// Whether a few calls could reach the share by chance, where a smaller one is usual.
+    const MAY_BE_CHANCE: bool;
+
+    fn is_same(&self, other: &Self) -> bool;
+    fn evidence(self, toll: Toll) -> Evidence;
+}
+
+impl<C: Cause> Detector<C> {
+    pub fn new(rule: Option<Share>) -> Self {
+        let counts = SlidingCounter::new(rule.map_or(Duration::ZERO, |rule| rule.within));
+        Self { rule, counts, trouble: None }
+    }
+
+    /// Starts afresh if the rule has changed.
+    pub fn configure(&mut self, rule: Option<Share>) {
+        if rule != self.rule {
+            *self = Self::new(rule);
+        }
+    }
+
+    pub fn on_good(&mut self, at: Time) {
+        self.counts.add(at, false);
+    }
+
+    /// When the trouble began, if the share is reached and is spread over so many tenths of the window.
+    fn high_since(&self, now: Time, least_spread: usize) -> Option<Time> {
+        let ([good, bad], rule) = (self.counts.counts(now), self.rule?);
+        let is_high = bad >= u64::from(rule.count.max(1))
+            && rule.share.reached_by(bad, good + bad)
+            && (!C::MAY_BE_CHANCE || is_beyond_chance(bad, good + bad, rule.share));
+        let (since, spread) = is_high.then(|| self.counts.spread(now, rule.share))??;
+        (spread >= least_spread).then_some(since)
+    }
+
+    pub fn on_bad(&mut self, at: Time, cause: C, names: &dyn Names) {
+        self.counts.add(at, true);
+        let Some(trouble) = &mut self.trouble else {
+            // The vote begins a little before the alert.
+            self.trouble = self.high_since(at, LEAST_SPREAD - 1).map(|_| {
+                let cause = Majority { leader: cause, lead: 1 };
+                let suspect = Majority { leader: Suspect::of(names), lead: 1 };
+                Trouble { last: at, sampled_at: at, cause, suspect, incident: None }.into()
+            });
+            return;
+        };
+        trouble.last = at;
+        if let Some(incident) = &mut trouble.incident {
+            incident.toll.calls += 1;
+        }
+        if at.since(trouble.sampled_at) >= SAMPLE_EVERY {
+            trouble.sampled_at = at;
+            if trouble.cause.vote(cause, C::is_same) {
+                trouble.suspect.vote(Suspect::of(names), |a, b| a.caller == b.caller);
+            }
+        }
+    }
+
+    /// A call that was counted as good has turned out not to be.
+    pub fn retract_good(&mut self, at: Time) {
+        self.counts.retract(at, false);
+    }
+
+    /// A call that was counted as bad is being tried again.
+    pub fn retract_bad(&mut self, at: Time) {
+        self.counts.retract(at, true);
+        if let Some(incident) = self.trouble.as_mut().and_then(|it| it.incident.as_mut()) {
+            incident.toll.calls = incident.toll.calls.saturating_sub(1);
+        }
+    }
+
+    /// When the alert's trouble began, if it is firing.
+    pub fn since(&self) -> Option<Time> {
+        Some(self.trouble.as_ref()?.incident.as_ref()?.since)
+    }
+
+    pub fn tick(&mut self, now: Time, board: &mut Board) {
+        let high_since = self.trouble.as_ref().and_then(|_| self.high_since(now, LEAST_SPREAD));
+        let (Some(trouble), Some(rule)) = (&mut self.trouble, self.rule) else { return };
+        let [good, bad] = self.counts.counts(now);
+        let is_lingering = bad > 0 && rule.share.reached_by(bad * 2, good + bad);
+        if trouble.incident.is_none()
+            && let Some(since) = high_since
+        {
+            let toll = Toll { calls: bad, percent: 0, lasted: Duration::ZERO };
+            trouble.incident = Some(Incident { since, high_at: now, toll });
+        }
+        let Some(Incident { since, high_at, toll }) = &mut trouble.incident else {
+            self.trouble.take_if(|_| !is_lingering);
+            return;
+        };
+        if is_lingering {
+            *high_at = trouble.last;
+            toll.lasted = trouble.last.since(*since);
+            let [good, bad] = self.counts.counts_since(*since, now);
+            toll.percent = toll.percent.max((bad * 100).checked_div(good + bad).unwrap_or(0) as u8);
+        }
+        let over = now.since(*high_at) >= rule.clear_after;
+        let alert = Alert::new(RouteId::NONE, *since, trouble.cause.leader.evidence(*toll));
+        board.post(alert.about(&trouble.suspect.leader), over);
+        if over {
+            *self = Self::new(self.rule);
+        }
+    }
+}
+
+/// Whether so many are four standard deviations above what half of the share would give.
+fn is_beyond_chance(bad: u64, calls: u64, share: Percent) -> bool {
+    let usual = f64::from(share.millionths()) / 2e6;
+    let excess = bad as f64 - calls as f64 * usual;
+    excess * excess >= 16.0 * calls as f64 * usual * (1.0 - usual)
+}

@@ -1,0 +1,99 @@
+//! The traffic to each API in a log, for `suggest`.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use herdguard_core::policy::Currency;
+use herdguard_core::suggest::Traffic;
+
+use crate::SECOND;
+use crate::calls::{self, Call};
+use crate::charge::Charge;
+use crate::read::{Log, OTHERS};
+
+/// The calls to any further hosts are only counted.
+const MAX_APIS: usize = 1000;
+
+#[derive(Default)]
+pub struct Survey {
+    pub apis: Vec<Api>,
+    /// The calls that are in none of those.
+    pub left_out: u64,
+    pub warnings: Vec<String>,
+}
+
+/// With neither a name nor a URL, it stands for all the calls in a log that names no API.
+#[derive(Default)]
+pub struct Api {
+    /// As the guard's own log gives it.
+    pub name: Option<String>,
+    pub url: Option<String>,
+    pub currency: Option<Currency>,
+    /// Connections whose requests could not be seen. They are among the calls.
+    pub tunnels: u64,
+    pub traffic: Traffic,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Place {
+    Upstream(u8),
+    Url(String),
+    Unnamed,
+}
+
+fn place(call: &Call<'_>) -> Place {
+    let record = &call.record;
+    if record.upstream > 0 {
+        return Place::Upstream(record.upstream);
+    }
+    // A key is the method, a space, and the target without its scheme.
+    let target = record.key.split(|&byte| byte == b' ').nth(1).unwrap_or_default();
+    let host = target.split(|byte| b"/?".contains(byte)).next().unwrap_or_default();
+    let is_in_host = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(byte);
+    if host.is_empty() || !host.iter().all(is_in_host) {
+        return Place::Unnamed;
+    }
+    let (scheme, port) =
+        if record.facts.is_plain_http { ("http", ":80") } else { ("https", ":443") };
+    let host = String::from_utf8_lossy(host).to_ascii_lowercase();
+    Place::Url(format!("{scheme}://{}", host.strip_suffix(port).unwrap_or(&host)))
+}
+
+pub(crate) fn survey(log: &Log, range: (i64, i64)) -> io::Result<Survey> {
+    let (mut apis, mut left_out) = (BTreeMap::<Place, Api>::new(), 0);
+    calls::play(log, range, |call| {
+        let place = place(call);
+        if call.echo {
+            return;
+        }
+        if apis.len() >= MAX_APIS && !apis.contains_key(&place) {
+            left_out += 1;
+            return;
+        }
+        let api = apis.entry(place).or_default();
+        let cost = Charge::unpack(call.record.charge).and_then(|charge| charge.cost);
+        api.currency = cost.map(|(_, currency)| currency).or(api.currency);
+        api.tunnels += u64::from(call.record.key.starts_with(b"CONNECT "));
+        let second = (call.record.at / SECOND).try_into().unwrap_or(0);
+        api.traffic.add(second, 1, cost.map_or(0, |(cost, _)| cost));
+    })?;
+
+    let names_some = apis.keys().any(|place| *place != Place::Unnamed);
+    let mut survey = Survey { apis: Vec::new(), left_out, warnings: log.warnings.clone() };
+    for (place, api) in apis {
+        let (name, url) = match place {
+            Place::Upstream(number) => {
+                let name = log.upstreams.get(usize::from(number)).filter(|name| *name != OTHERS);
+                (name.cloned(), name.and_then(|name| log.upstream_urls.get(name)).cloned())
+            }
+            Place::Url(url) => (None, Some(url)),
+            Place::Unnamed => (None, None),
+        };
+        if names_some && name.is_none() && url.is_none() {
+            survey.left_out += api.traffic.suggest().calls;
+        } else {
+            survey.apis.push(Api { name, url, ..api });
+        }
+    }
+    Ok(survey)
+}

@@ -1,0 +1,68 @@
+"""`refusals`, `errors` and `slow` reach a channel, and name the caller and the cause."""
+
+import asyncio
+import contextlib
+import threading
+
+from harness.handlers import reply
+from money_support import wait_for_alert
+from scraping import total
+
+QUICK = {"within": "3s", "count": 3}
+
+
+@contextlib.contextmanager
+def calling(guard, callers, method="GET"):
+    """Each of them makes one new request after another."""
+    stop = threading.Event()
+
+    def repeat(place, caller):
+        number = 0
+        while not stop.wait(0.02):
+            number += 1
+            guard.call(f"/@{caller}/api/orders/{place}0{number}", method)
+
+    threads = [threading.Thread(target=repeat, args=each) for each in enumerate(callers, 1)]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()
+
+
+def test_refusals_names_the_caller_and_the_setting(serve):
+    guard = serve(rate="1/min", alerts={"rules": {"refusals": QUICK}})
+    with calling(guard, ["batch"]):
+        alert = wait_for_alert(guard, "refusals")
+    assert alert["caller"] == "batch"
+    assert "`rate`: calls are arriving faster than rate.limit allows" in alert["summary"]
+
+
+def test_a_revoked_key_is_told_as_errors(serve, api):
+    guard = serve(alerts={"rules": {"errors": QUICK}})
+    api.handler = reply(401)
+    with calling(guard, ["checkout"], "POST"):
+        alert = wait_for_alert(guard, "errors")
+    assert alert["caller"] == "checkout"
+    assert "100% of all, mostly with status 401" in alert["summary"]
+    assert "revoked" in alert["advice"]
+    assert total(guard, "herdguard_auth_failures_total") == len(api.ledger)
+
+
+def test_a_slowdown_is_told_as_slow(serve, api):
+    guard = serve(alerts={"rules": {"slow": {**QUICK, "floor": "900ms", "factor": 2}}})
+    for number in range(100):
+        guard.call(f"/api/orders/{number}")
+
+    async def slowly(exchange):
+        await asyncio.sleep(1)
+        await exchange.respond(200)
+
+    api.handler = slowly
+    with calling(guard, ["search"] * 4):
+        alert = wait_for_alert(guard, "slow")
+    assert (alert["caller"], alert["request"][:12]) == ("search", "GET /orders/")
+    assert "is usual" in alert["summary"]

@@ -405,3 +405,67 @@ tests:
         eval_time: 3m
         exp_samples:
           - {labels: '{alertname="HerdguardBreakerOpen", target="openai"}', value: 1}
+
+  - name: from minute 5 a key is revoked, one customer's is, a rate refuses a sixth, and an API slows
+    interval: 30s
+    input_series:
+      - series: 'outbound_http_requests_total{target="revoked", result="client-error"}'
+        values: 0+300x21
+      - series: 'outbound_http_requests_total{target="revoked", result="failure"}'
+        values: 0+0x21
+      - series: 'herdguard_auth_failures_total{target="revoked"}'
+        values: 0+0x10 300+300x10
+      - series: 'herdguard_unsent_attempts_total{target="revoked", fault="connect"}'
+        values: 0+0x21
+      - series: 'herdguard_retries_total{target="revoked"}'
+        values: 0+0x21
+      - series: 'outbound_http_requests_total{target="customer", result="client-error"}'
+        values: 0+300x21
+      - series: 'outbound_http_requests_total{target="customer", result="failure"}'
+        values: 0+0x21
+      - series: 'herdguard_auth_failures_total{target="customer"}'
+        values: 0+0x10 15+15x10
+      - series: 'herdguard_unsent_attempts_total{target="customer", fault="connect"}'
+        values: 0+0x21
+      - series: 'herdguard_retries_total{target="customer"}'
+        values: 0+0x21
+      - series: 'herdguard_calls_total{target="limited"}'
+        values: 0+300x21
+      - series: 'herdguard_refusals_total{target="limited", reason="rate"}'
+        values: 0+10x10 150+50x10
+      - series: 'herdguard_alerts_firing{target="search", rule="slow"}'
+        values: 0+0x10 1+0x10
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 8m
+        exp_samples:
+          - {labels: '{alertname="HerdguardErrors", target="revoked"}', value: 1}
+          - {labels: '{alertname="HerdguardRefusals", target="limited"}', value: 1}
+          - {labels: '{alertname="HerdguardSlow", target="search"}', value: 1}
+
+  - name: every call is paid for, up to a cap
+    interval: 30s
+    input_series:
+      - series: 'herdguard_quota_limit_units{target="sms", per="day"}'
+        values: 0+0x20
+      - series: 'herdguard_quota_used_units{target="sms", per="day"}'
+        values: 0+5x20
+      - series: 'herdguard_quota_spend{target="sms", per="day"}'
+        values: 0+5x20
+      - series: 'herdguard_quota_max_spend{target="sms", per="day"}'
+        values: 100+0x20
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 8m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 9m
+        exp_samples:
+          - {labels: '{alertname="HerdguardQuotaLow", target="sms", per="day"}', value: 1}
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="HerdguardQuotaSpent", target="sms", per="day"}', value: 1}

@@ -82,6 +82,59 @@ groups:
           summary: Most attempts to {{ $labels.target }} time out.
           description: Check the provider's status and the network.
 
+      # The other reasons have alerts of their own.
+      - record: target:herdguard_refusals:increase1m
+        expr: |
+          sum by (target) (
+            increase(herdguard_refusals_total{reason=~"rate|concurrency|tokens|paused|unlabelled"}[1m])
+          )
+
+      - alert: HerdguardRefusals
+        expr: |
+          target:herdguard_refusals:increase1m >= 5 >= 0.1 * 60 * target:herdguard_calls:rate1m
+          or max by (target) (herdguard_alerts_firing{rule="refusals"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The guard is refusing calls to {{ $labels.target }}.
+          description: The guard's log and its /api/alerts name the caller and the setting.
+
+      - record: target:herdguard_retries:increase1m
+        expr: sum by (target) (increase(herdguard_retries_total[1m]))
+
+      - record: target:herdguard_unsent_attempts:increase1m
+        expr: sum by (target) (increase(herdguard_unsent_attempts_total[1m]))
+
+      # An attempt that was followed by a retry did not end its call.
+      - record: target:herdguard_errors:increase1m
+        expr: |
+          sum by (target) (
+            increase(outbound_http_requests_total{result=~"failure|rate-limit|reset|timeout"}[1m])
+          )
+          + sum by (target) (increase(herdguard_auth_failures_total[1m]))
+          + target:herdguard_unsent_attempts:increase1m
+          - target:herdguard_retries:increase1m
+
+      - alert: HerdguardErrors
+        expr: |
+          target:herdguard_errors:increase1m >= 5 >= 0.2 * (
+            sum by (target) (increase(outbound_http_requests_total[1m]))
+            + target:herdguard_unsent_attempts:increase1m
+            - target:herdguard_retries:increase1m
+          )
+          or max by (target) (herdguard_alerts_firing{rule="errors"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Many calls to {{ $labels.target }} end in an error.
+          description: Check the API key, and the provider's status.
+
+      # The histogram cannot tell a slowdown from a batch of longer calls, so this relays the guard's detector.
+      - alert: HerdguardSlow
+        expr: max by (target) (herdguard_alerts_firing{rule="slow"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Calls to {{ $labels.target }} take several times as long as usual.
+          description: Check the provider's status and the network.
+
       - alert: HerdguardBreakerOpen
         expr: >-
           min by (target, route) (herdguard_breaker_state{state="closed"}) == 0
@@ -113,6 +166,11 @@ groups:
           target_route_per:herdguard_quota_used_units:max
           / (target_route_per:herdguard_quota_limit_units:max > 0)
 
+      - record: target_route_per:herdguard_quota_spend:ratio
+        expr: |
+          max by (target, route, per) (herdguard_quota_spend)
+          / (max by (target, route, per) (herdguard_quota_max_spend) > 0)
+
       - alert: HerdguardQuotaPace
         expr: |
           max by (target, route, per) (herdguard_quota_forecast_units)
@@ -125,14 +183,18 @@ groups:
           description: Slow the callers down, or raise the quota.
 
       - alert: HerdguardQuotaLow
-        expr: target_route_per:herdguard_quota_used:ratio >= 0.9 < 1
+        expr: |
+          target_route_per:herdguard_quota_used:ratio >= 0.9 < 1
+          or target_route_per:herdguard_quota_spend:ratio >= 0.9 < 1
         labels: {severity: warning}
         annotations:
           summary: A tenth or less of this {{ $labels.per }}'s quota of {{ $labels.target }} is left.
           description: Slow the callers down, or raise the quota.
 
       - alert: HerdguardQuotaSpent
-        expr: target_route_per:herdguard_quota_used:ratio >= 1
+        expr: |
+          target_route_per:herdguard_quota_used:ratio >= 1
+          or target_route_per:herdguard_quota_spend:ratio >= 1
         labels: {severity: critical}
         annotations:
           summary: This {{ $labels.per }}'s quota of {{ $labels.target }} is spent.

@@ -17,6 +17,7 @@ pub fn of(config: &Config) -> Vec<Note> {
     let callers = config.callers.listed.iter().chain([&config.callers.default]);
     notes.extend(callers.filter_map(|caller| key_beside_pattern(config, caller)));
     notes.extend(shared_allowance(config));
+    notes.extend(observing(config));
     for upstream in &config.upstreams {
         notes.extend(open_key(config, upstream));
         notes.extend(shared_by_hosts(upstream));
@@ -25,6 +26,22 @@ pub fn of(config: &Config) -> Vec<Note> {
         notes.extend(uncapped_fallback(config, upstream));
     }
     notes
+}
+
+fn observing(config: &Config) -> Option<Note> {
+    let mut observed = config.upstreams.iter().filter(|it| it.policy.observes_any());
+    let first = &observed.next()?.name;
+    let others = match observed.count() {
+        0 => String::new(),
+        more => format!(" and {more} more"),
+    };
+    Some(Note {
+        rule: "observing",
+        message: format!(
+            "calls to `{first}`{others} are in observe mode, where no limit refuses them and the \
+             worst case does not hold"
+        ),
+    })
 }
 
 fn shared_token(config: &Config) -> Option<Note> {

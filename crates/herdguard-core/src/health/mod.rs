@@ -10,6 +10,7 @@ pub(crate) mod breaker;
 mod budget;
 mod clients;
 mod loops;
+mod observed;
 pub(crate) mod pause;
 pub(crate) mod published;
 mod turn;
@@ -23,6 +24,7 @@ pub use self::breaker::BreakerState;
 pub(crate) use self::budget::RetryBudget;
 pub(crate) use self::clients::RetryingClients;
 pub(crate) use self::loops::{LoopGuard, Setback};
+pub(crate) use self::observed::Observed;
 pub(crate) use self::turn::{Applicant, Turn};
 
 /// How long new attempts hold back for the verdict of those in flight, which take about `latency`.

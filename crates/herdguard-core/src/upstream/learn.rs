@@ -23,8 +23,8 @@ impl Transition<'_> {
         self.emit(EventKind::AttemptEnded { attempt: self.call.attempts(), outcome, took });
         self.stop_awaiting_answer();
         if self.call.is_observed() {
-            self.route.latest_observed =
-                outcome.map(|it| (it, took)).or(self.route.latest_observed);
+            let latest = &mut self.route.observed.latest;
+            *latest = outcome.map(|it| (it, took)).or(*latest);
             return;
         }
         let outcome = outcome.filter(|&outcome| outcome != Outcome::Failed(Fault::Local));

@@ -230,17 +230,13 @@ impl Upstream {
             call.held_for = call.held_for.max(now.since(sent));
             self.transition(call, now).await_answer();
         }
-        if let Some(shadow) = call.shadow() {
-            self.tell_shadow(shadow, Progress::Uploaded, now);
-        }
+        self.tell_shadow(call, Progress::Uploaded, now);
     }
 
     /// The attempt in flight has its response's head, though its outcome is still to come.
     pub fn on_head(&mut self, call: &mut Call, now: Time) {
         self.transition(call, now).stop_awaiting_answer();
-        if let Some(shadow) = call.shadow() {
-            self.tell_shadow(shadow, Progress::Head, now);
-        }
+        self.tell_shadow(call, Progress::Head, now);
     }
 
     pub fn take_events(&mut self) -> impl Iterator<Item = Event> {

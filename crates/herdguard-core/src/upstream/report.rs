@@ -22,9 +22,9 @@ impl Upstream {
             return Step::Done { final_failure: false };
         };
         call.was_told_to_wait = outcome.is_told_to_wait();
-        let for_shadow = call.shadow().map(|shadow| {
+        let for_shadow = call.is_observed().then(|| {
             let readings = std::mem::take(&mut call.readings);
-            (shadow, Progress::Reported(outcome, readings, call.bill_for_shadow()))
+            Progress::Reported(outcome, readings, call.bill_for_shadow())
         });
         let mut transition = self.transition(call, now);
         let fate = Fate::of(outcome);
@@ -38,8 +38,8 @@ impl Upstream {
         transition.end_attempt(counts.then_some(outcome), sent, permit);
         let step = transition.retry_or_stop(outcome, sent, permit);
         self.hosts.watch_if_troubled((call.request.route, call.host), now);
-        if let Some((shadow, progress)) = for_shadow {
-            self.tell_shadow(shadow, progress, now);
+        if let Some(progress) = for_shadow {
+            self.tell_shadow(call, progress, now);
         }
         step
     }
@@ -50,13 +50,10 @@ impl Upstream {
         if matches!(call.phase, Phase::Finished) {
             return;
         }
-        if let Some(shadow) = call.shadow() {
+        if call.is_observed() {
             self.shadows.in_flight -= u32::from(call.attempts());
-            self.tell_shadow(
-                shadow,
-                Progress::Finished(ending, call.stage, call.bill_for_shadow()),
-                now,
-            );
+            let progress = Progress::Finished(ending, call.stage, call.bill_for_shadow());
+            self.tell_shadow(call, progress, now);
         }
         let ending = call.read_ending(ending);
         let mut transition = self.transition(call, now);

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::outbox::Outbox;
-use crate::call::{Event, EventKind, Label, Outcome, Request};
+use crate::call::{Event, EventKind, Label, Request};
 use crate::health::adaptive::Adaptive;
 use crate::health::breaker::{Breakers, Context};
 use crate::health::pause::ProviderPauses;
 use crate::health::published::Published;
-use crate::health::{Agents, Baseline, LoopGuard, RetryBudget, RetryingClients};
+use crate::health::{Agents, Baseline, LoopGuard, Observed, RetryBudget, RetryingClients};
 use crate::jitter::Jitter;
 use crate::limits::{Limiter, ReportedUnits};
 use crate::policy::{CallPolicy, Limits, RouteId, Shared, UpstreamPolicy};
@@ -33,8 +33,7 @@ pub(super) struct Route {
     pub retrying_clients: RetryingClients,
     pub agents: Agents,
     pub units: ReportedUnits,
-    /// In observe mode, the latest real result and how long it took.
-    pub latest_observed: Option<(Outcome, Duration)>,
+    pub observed: Observed,
     /// When a call last began or ended, and when an attempt last went wrong. Only hosts need these.
     pub used_at: Time,
     pub troubled_at: Option<Time>,
@@ -80,7 +79,7 @@ impl Route {
             baseline: Baseline::default(),
             agents: Agents::default(),
             units: ReportedUnits::default(),
-            latest_observed: None,
+            observed: Observed::default(),
             open_calls: 0,
             status: Status::Configured,
         }

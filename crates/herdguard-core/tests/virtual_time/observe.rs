@@ -103,6 +103,22 @@ fn real_calls_do_not_end_a_providers_pause() {
 }
 
 #[test]
+fn an_api_that_throttles_the_whole_load_is_counted_as_if_it_had_only_what_is_let_through() {
+    let api = || {
+        let mut full_at = Time::ZERO;
+        move |attempt: &Attempt, _: &mut Jitter| {
+            let has_room = full_at.since(attempt.at) < secs(1);
+            full_at = full_at.max(attempt.at) + ms(100) * u32::from(has_room);
+            status(if has_room { 200 } else { 429 })
+        }
+    };
+    let rate = limited(Limits { rates: vec![per_second(9, 1)], ..Limits::default() });
+    for policy in [UpstreamPolicy::default(), rate] {
+        assert_close(compare(&policy, api, |world| world.poisson(20.0, at(60_000), get)));
+    }
+}
+
+#[test]
 fn a_request_that_keeps_failing_is_counted_as_held() {
     let api =
         || |attempt: &Attempt, _: &mut Jitter| status(if attempt.url == 1 { 500 } else { 200 });

@@ -88,11 +88,16 @@ class _AnyPort(Controller):
 
 
 class MailServer:
-    """With a `context` it insists on a login, and on STARTTLS or, if `implicit`, TLS at once."""
+    """With a `context` it insists on a login, and on STARTTLS or, if `implicit`, TLS at once.
+
+    `refusals` has an iterator of error replies for a recipient's address, `MAIL` or `DATA`.
+    """
 
     def __init__(self, context=None, implicit=False):
         self.letters = []
         self.recipients = []
+        self.deliveries = []
+        self.refusals = {}
         options = {}
         if implicit:
             options = {"ssl_context": context, "auth_require_tls": False}
@@ -116,7 +121,26 @@ class MailServer:
         right = (given.login, given.password) == (b"guard", PASSWORD.encode())
         return AuthResult(success=right, handled=False)
 
+    def _refusal(self, key):
+        return next(self.refusals.get(key, iter(())), None)
+
+    async def handle_MAIL(self, server, session, envelope, address, options):
+        if refusal := self._refusal("MAIL"):
+            return refusal
+        envelope.mail_from = address
+        return "250 OK"
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if refusal := self._refusal(address):
+            return refusal
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
     async def handle_DATA(self, server, session, envelope):
+        if refusal := self._refusal("DATA"):
+            return refusal
+        assert envelope.content.isascii()
+        self.deliveries.append(envelope.rcpt_tos)
         self.recipients = envelope.rcpt_tos
         self.letters.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
         return "250 OK"

@@ -11,6 +11,7 @@ use herdguard_runtime::driver::{Guard, StoreHandle, random_seed};
 use herdguard_runtime::store::{self, Options};
 use tokio::task::JoinSet;
 
+use crate::access_log::RequestIds;
 use crate::error::ServeError;
 use crate::pauses;
 use crate::reporters::Reporters;
@@ -71,7 +72,7 @@ impl Guards {
         pauses::extend_to(&started, &running).await;
         let (alerts, runtime) = (&self.reporters.alerts, &self.store_thread.runtime);
         self.totals.start_new(config, &self.store, alerts, runtime).await?;
-        if config.access_log.is_some() {
+        if RequestIds::are_shared(config) {
             self.reporters.access_log.ids.agree(&self.store).await;
         }
         Ok(())

@@ -37,10 +37,11 @@ struct All([Arc<dyn Observer>; 8]);
 
 impl Reporters {
     pub fn open(config: &Config) -> Result<Self, ServeError> {
+        let access_log = AccessLog::open(config).map_err(ServeError::Setup)?;
         Ok(Self {
             journal: Arc::default(),
-            access_log: AccessLog::open(config).map_err(ServeError::Setup)?,
-            alerts: Alerts::open(config).map_err(ServeError::Setup)?,
+            alerts: Alerts::open(config, Arc::clone(&access_log.ids)).map_err(ServeError::Setup)?,
+            access_log,
             counts: Arc::default(),
             unguarded: Arc::default(),
             costs: Arc::default(),

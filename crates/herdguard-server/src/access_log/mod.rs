@@ -23,7 +23,7 @@ use tracing::warn;
 use self::line::Line;
 pub use self::queue::dropped_lines;
 use self::queue::{Queue, Switch};
-use self::request_id::RequestIds;
+pub use self::request_id::RequestIds;
 
 /// A pipe that nobody reads must not keep the guard from stopping.
 const FLUSH_TIME: Duration = Duration::from_secs(2);
@@ -32,7 +32,8 @@ const AGREE_EVERY: Duration = Duration::from_secs(10);
 
 pub struct AccessLog {
     on: AtomicBool,
-    pub ids: RequestIds,
+    pub ids: Arc<RequestIds>,
+    shares_key: AtomicBool,
     /// By upstream, for those that have one.
     urls: ArcSwap<HashMap<String, String>>,
     queue: Arc<Queue>,
@@ -52,10 +53,11 @@ impl AccessLog {
         };
         (std::thread::Builder::new().name("access-log".to_owned()).spawn(write))
             .map_err(|cause| format!("cannot start the access log: {cause}"))?;
-        let ids = RequestIds::new().map_err(|cause| cause.to_string())?;
+        let ids = Arc::new(RequestIds::new().map_err(|cause| cause.to_string())?);
         Ok(Arc::new(Self {
             on,
             ids,
+            shares_key: RequestIds::are_shared(config).into(),
             urls: ArcSwap::default(),
             queue,
             flushed: Mutex::new(flushed),
@@ -70,13 +72,14 @@ impl AccessLog {
         let switch = config.access_log.clone().map_or(Switch::Off, Switch::To);
         self.queue.order(|work| work.switch = Some(switch));
         self.on.store(config.access_log.is_some(), Relaxed);
+        self.shares_key.store(RequestIds::are_shared(config), Relaxed);
     }
 
     /// The store may have been down at the start, or may lose the key.
     pub async fn keep_agreeing(self: Arc<Self>, store: StoreHandle) {
         loop {
             tokio::time::sleep(AGREE_EVERY).await;
-            if self.on.load(Relaxed) {
+            if self.shares_key.load(Relaxed) {
                 self.ids.agree(&store).await;
             }
         }

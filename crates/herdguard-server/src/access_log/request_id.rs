@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use aws_lc_rs::hmac;
+use herdguard_config::{Config, Location};
 use herdguard_core::Fingerprint;
 use herdguard_core::sync::{FactWrite, MAX_EXACT, When};
 use herdguard_runtime::driver::{StoreHandle, random_seed};
@@ -29,6 +30,13 @@ impl RequestIds {
     pub fn new() -> std::io::Result<Self> {
         let text = format!("{:016x}{:016x}", random_seed()?, random_seed()?);
         Ok(Self(ArcSwap::from_pointee(Key::new(text))))
+    }
+
+    /// Whether the key has to be the store's. A fleet's alerts take their ids from it, as one
+    /// instance may resolve what another announced.
+    pub fn are_shared(config: &Config) -> bool {
+        let is_fleet = !matches!(config.store, Location::Folder(_));
+        config.access_log.is_some() || (is_fleet && !config.alerts.channels.is_empty())
     }
 
     /// Takes the store's key, or gives the store this one if it has none.

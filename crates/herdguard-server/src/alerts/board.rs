@@ -14,9 +14,11 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::blame::Blame;
+use super::public_id::public_id;
 use super::report::{Id, Report, Status, rfc3339};
 use super::wording::Words;
 use super::words::{LOCAL_ADVICE, OBSERVING, describe};
+use crate::access_log::RequestIds;
 
 const RECENT: usize = 100;
 
@@ -129,16 +131,18 @@ impl Board {
         &mut self,
         watched: impl Iterator<Item = (Arc<Watch>, &'a Guard)>,
         blame: &mut Blame<'_>,
+        ids: &RequestIds,
     ) -> Vec<(Id, Report)> {
         let (mut before, mut resolved) = (std::mem::take(&mut self.firing), Vec::new());
         for (watch, guard) in watched {
             let (ended, firing) = watch.tick(guard);
-            for (id, report) in ended.iter().filter_map(|alert| read(alert, guard, blame)) {
+            for (id, report) in ended.iter().filter_map(|alert| read(alert, guard, blame, ids)) {
                 if let Some(first) = before.remove(&id) {
                     resolved.push((id, updated(first, report).resolved()));
                 }
             }
-            for (id, mut report) in firing.iter().filter_map(|alert| read(alert, guard, blame)) {
+            for (id, mut report) in firing.iter().filter_map(|alert| read(alert, guard, blame, ids))
+            {
                 match before.remove(&id) {
                     Some(first) => report = updated(first, report),
                     None => self.record(&report),
@@ -172,18 +176,24 @@ impl Board {
     }
 }
 
-/// The request and the start stay as they were, as receivers know an alert by them.
+/// The id, the request and the start stay as they were, as receivers know an alert by them.
 pub fn updated(first: Report, latest: Report) -> Report {
     // Once the figures have stopped moving, the heaviest caller may be a bystander.
     let is_named_anew =
         latest.caller.is_some() && (first.caller.is_none() || latest.summary != first.summary);
     let named = if is_named_anew { &latest } else { &first };
     let (caller, caller_basis) = (named.caller.clone(), named.caller_basis);
-    Report { request: first.request, started_at: first.started_at, caller, caller_basis, ..latest }
+    let Report { id, request, started_at, .. } = first;
+    Report { id, request, started_at, caller, caller_basis, ..latest }
 }
 
 /// `None` if a reload has removed its route.
-fn read(alert: &Alert, guard: &Guard, blame: &mut Blame<'_>) -> Option<(Id, Report)> {
+fn read(
+    alert: &Alert,
+    guard: &Guard,
+    blame: &mut Blame<'_>,
+    ids: &RequestIds,
+) -> Option<(Id, Report)> {
     let (upstream, rule) = (guard.name().to_owned(), alert.rule().name().to_owned());
     let route = match alert.route {
         RouteId::NONE => None,
@@ -199,6 +209,7 @@ fn read(alert: &Alert, guard: &Guard, blame: &mut Blame<'_>) -> Option<(Id, Repo
     let Id { upstream, rule, route, .. } = id.clone();
     let (status, request, ended_at) = (Status::Firing, alert.request.clone(), None);
     let report = Report {
+        id: Some(public_id(&id, request.is_some(), ids)),
         rule,
         status,
         upstream,

@@ -15,6 +15,7 @@ mod message;
 mod money_words;
 mod notifier;
 mod outbox;
+mod public_id;
 mod report;
 mod sample;
 mod share_words;
@@ -45,6 +46,7 @@ pub use self::report::{Basis, DeliveryCounts, Report, Status};
 pub use self::sample::{Trial, send_samples};
 pub(crate) use self::spool::Saved;
 use self::spool::Spool;
+use crate::access_log::RequestIds;
 use crate::shared::Shared;
 use crate::top::Top;
 
@@ -58,6 +60,7 @@ pub struct Alerts {
     /// Each is kept alive by its upstream's guard.
     watches: Mutex<HashMap<String, Weak<Watch>>>,
     board: Mutex<Board>,
+    request_ids: Arc<RequestIds>,
     grouper: Mutex<Grouper>,
     outbox: Mutex<Outbox>,
     posted: Notify,
@@ -70,7 +73,7 @@ pub struct Alerts {
 }
 
 impl Alerts {
-    pub fn open(config: &Config) -> Result<Arc<Self>, String> {
+    pub(crate) fn open(config: &Config, request_ids: Arc<RequestIds>) -> Result<Arc<Self>, String> {
         for channel in &config.alerts.channels {
             Transport::new(channel, &config.alerts)
                 .map_err(|why| format!("alerts.{}: {why}", channel.kind()))?;
@@ -80,6 +83,7 @@ impl Alerts {
             config: ArcSwap::from_pointee(config.alerts.clone()),
             watches: Mutex::default(),
             board: Mutex::default(),
+            request_ids,
             grouper: Mutex::new(Grouper::new(Vec::new(), Vec::new(), Instant::now())),
             outbox: Mutex::new(Outbox::new(&config.alerts, Vec::new())),
             posted: Notify::new(),
@@ -217,7 +221,7 @@ impl Alerts {
     fn tick(&self, settings: &Settings, top: &Top) {
         let watched = settings.guards().filter_map(|it| Some((self.watch_of(it.name())?, &**it)));
         let (mut board, mut grouper) = (self.board.lock(), self.grouper.lock());
-        let resolved = board.update(watched, &mut Blame::new(settings, top));
+        let resolved = board.update(watched, &mut Blame::new(settings, top), &self.request_ids);
         let (now, config) = (Instant::now(), self.config.load());
         if config.channels.is_empty() {
             return grouper.clear();

@@ -147,7 +147,7 @@ impl Notifier {
             };
             call.report(failure.outcome, true);
             if failure.hopeless {
-                warn!("alerts: dropped a message that {kind} will not take: {}", failure.why);
+                warn!("alerts: gave up on a message to {kind}: {}", failure.why);
                 alerts.outbox.lock().settle(kind, message, false);
                 call.end(Ending::Completed);
                 return Ok(());

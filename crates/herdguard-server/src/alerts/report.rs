@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
+    /// Tells it from every other alert. One that an older guard announced has none.
+    pub id: Option<String>,
     pub rule: String,
     pub status: Status,
     pub upstream: String,

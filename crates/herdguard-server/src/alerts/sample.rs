@@ -3,6 +3,7 @@
 use std::io;
 
 use herdguard_config::AlertsConfig;
+use herdguard_runtime::driver::random_seed;
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::task::{LocalSet, spawn_local};
@@ -47,6 +48,7 @@ pub fn send_samples(config: &AlertsConfig) -> io::Result<Vec<Trial>> {
 
 pub(super) fn report() -> Report {
     Report {
+        id: Some(format!("{:016x}", random_seed().unwrap_or_default())),
         rule: "test".into(),
         status: Status::Firing,
         upstream: "sample".into(),

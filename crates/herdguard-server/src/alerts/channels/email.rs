@@ -6,20 +6,35 @@ use herdguard_config::{Email, SmtpTls};
 use herdguard_core::redact::without_secrets;
 use herdguard_core::{Fault, Outcome};
 use herdguard_runtime::trust::Trust;
+use jiff::Timestamp;
+use lettre::Address;
 use lettre::message::header::ContentType;
 use lettre::message::{Mailbox, MessageBuilder};
 use lettre::transport::smtp::Error;
 use lettre::transport::smtp::authentication::DEFAULT_MECHANISMS;
 use lettre::transport::smtp::client::{AsyncSmtpConnection, TlsParameters};
+use lettre::transport::smtp::commands::{Data, Mail, Rcpt};
 use lettre::transport::smtp::extension::ClientId;
 
 use super::{MAX_TEXT, Message, Undelivered};
+
+/// How long a message that some recipients have is kept for one that the server has put off. The
+/// messages behind it wait meanwhile.
+const DEFERRED_SECONDS: i64 = 60;
 
 pub struct Mailer {
     server: Email,
     tls: Option<(TlsParameters, Trust)>,
     from: Mailbox,
     to: Vec<Mailbox>,
+    served: Served,
+}
+
+/// Who has the latest message, so that a retry goes only to the others.
+#[derive(Default)]
+struct Served {
+    message: String,
+    recipients: Vec<Address>,
 }
 
 impl Mailer {
@@ -44,30 +59,78 @@ impl Mailer {
             tls,
             from: mailbox(&email.from)?,
             to: email.to.iter().map(mailbox).collect::<Result<_, _>>()?,
+            served: Served::default(),
         })
     }
 
-    pub async fn send(&self, message: &Message) -> Result<(), Undelivered> {
+    /// Sends to every recipient that the server takes, and fails if any is left out.
+    pub async fn send(&mut self, message: &Message) -> Result<(), Undelivered> {
+        if self.served.message != message.id {
+            self.served = Served { message: message.id.clone(), recipients: Vec::new() };
+        }
+        let letter = self.letter(message)?;
+        let mut smtp = self.connect().await?;
+        let sent = self.transact(&mut smtp, &letter).await;
+        smtp.abort().await;
+        let refusals = sent?;
+        let refusal = refusals.iter().find(|(_, error)| !error.is_permanent()).or(refusals.first());
+        let Some((recipient, error)) = refusal else { return Ok(()) };
+
+        let failure = self.explain(error);
+        let (reached, all) = (self.served.recipients.len(), self.to.len());
+        let age = Timestamp::now().as_second().saturating_sub(message.made_at);
+        Err(Undelivered {
+            why: format!("it reached {reached} of {all} recipients; {recipient}: {}", failure.why),
+            hopeless: reached > 0 && (error.is_permanent() || age > DEFERRED_SECONDS),
+            ..failure
+        })
+    }
+
+    fn letter(&self, message: &Message) -> Result<Vec<u8>, Undelivered> {
         let letter = (self.to.iter().cloned().fold(MessageBuilder::new(), MessageBuilder::to))
             .from(self.from.clone())
             .subject(message.title())
             .message_id(Some(format!("<{}@{}>", message.id, self.from.email.domain())))
             .header(ContentType::TEXT_PLAIN)
             .body(message.text(MAX_TEXT));
-        let letter = letter.map_err(|error| Undelivered {
+        letter.map(|letter| letter.formatted()).map_err(|error| Undelivered {
             outcome: Outcome::status(400),
             why: error.to_string(),
             hopeless: true,
-        })?;
+        })
+    }
+
+    /// Gives the recipients that were refused. lettre's own `send` would stop at the first. The
+    /// addresses and the encoded letter are ASCII, so they need no extension.
+    async fn transact(
+        &mut self,
+        smtp: &mut AsyncSmtpConnection,
+        letter: &[u8],
+    ) -> Result<Vec<(Address, Error)>, Undelivered> {
         let explain = |error| self.explain(&error);
-        let mut smtp = self.connect().await?;
         if let Some((username, password)) = &self.server.login {
             let login = (username.expose(), password.expose()).into();
             smtp.auth(DEFAULT_MECHANISMS, &login).await.map_err(explain)?;
         }
-        smtp.send(letter.envelope(), &letter.formatted()).await.map_err(explain)?;
-        smtp.abort().await;
-        Ok(())
+        smtp.command(Mail::new(Some(self.from.email.clone()), vec![])).await.map_err(explain)?;
+        let (mut accepted, mut refusals) = (Vec::new(), Vec::new());
+        let recipients = self.to.iter().map(|mailbox| &mailbox.email);
+        for recipient in recipients.filter(|it| !self.served.recipients.contains(it)).cloned() {
+            match smtp.command(Rcpt::new(recipient.clone(), vec![])).await {
+                Ok(_) => accepted.push(recipient),
+                Err(error) if error.status().is_some() => refusals.push((recipient, error)),
+                Err(error) => return Err(explain(error)),
+            }
+        }
+        if !accepted.is_empty() {
+            smtp.command(Data).await.map_err(explain)?;
+            smtp.message(letter).await.map_err(|error| Undelivered {
+                hopeless: blames_the_letter(&error),
+                ..self.explain(&error)
+            })?;
+            self.served.recipients.extend(accepted);
+        }
+        Ok(refusals)
     }
 
     /// With TLS, it gives only a connection whose certificate is trusted.
@@ -99,8 +162,17 @@ impl Mailer {
         };
         let password = self.server.login.iter().map(|(_, password)| password.expose());
         let why = without_secrets(&error.to_string(), password);
-        // Too large, or refused for its content. A wrong login or address can be mended.
-        let hopeless = error.status().is_some_and(|code| matches!(code.into(), 552u16 | 554));
-        Undelivered { outcome, why, hopeless }
+        Undelivered { outcome, why, hopeless: false }
+    }
+}
+
+/// Whether the reply to a letter says that it is too large or malformed. A bare 554 does not: servers
+/// also give that for a sender that is not verified, which can be mended.
+fn blames_the_letter(error: &Error) -> bool {
+    let text = std::error::Error::source(error).map(ToString::to_string).unwrap_or_default();
+    // An enhanced status code, by RFC 3463.
+    match text.split_whitespace().next().and_then(|word| word.strip_prefix("5.")) {
+        Some(code) => matches!(code, "2.3" | "3.4") || code.starts_with("6."),
+        None => error.status().is_some_and(|code| u16::from(code) == 552),
     }
 }

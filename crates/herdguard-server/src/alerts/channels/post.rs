@@ -32,6 +32,8 @@ pub struct Reply {
     head: Parts,
     /// Empty if it could not be read.
     pub body: Bytes,
+    /// The body, or `null` if that is not JSON.
+    pub json: Value,
     /// A wait that the body asks for.
     pub wait: Option<Duration>,
 }
@@ -57,20 +59,33 @@ impl Poster {
         let (head, body) = response?.into_parts();
         let body = timeout(BODY_TIMEOUT, Limited::new(body, MAX_REPLY).collect()).await;
         let body = body.ok().and_then(Result::ok).map(|body| body.to_bytes()).unwrap_or_default();
-        Ok(Reply { head, body, wait: None })
+        let json = serde_json::from_slice(&body).unwrap_or_default();
+        Ok(Reply { head, body, json, wait: None })
     }
 }
 
 impl Reply {
+    /// A word such as `channel_not_found`, as the whole body or as its `error`. Any longer text
+    /// could be quoting the URL.
+    pub fn error_code(&self) -> Option<&str> {
+        let is_letter = |byte: u8| byte.is_ascii_lowercase() || byte == b'_';
+        let text = self.json["error"].as_str().or_else(|| str::from_utf8(&self.body).ok());
+        text.filter(|text| (1..50).contains(&text.len()) && text.bytes().all(is_letter))
+    }
+
     /// `detail` is the service's own account of an error.
     pub fn verdict(&self, detail: Option<&str>) -> Result<(), Undelivered> {
         let status = self.head.status;
+        let detail = detail.map(|detail| format!(": {detail}")).unwrap_or_default();
         if status.is_success() {
-            return Ok(());
+            if self.json["ok"] != false {
+                return Ok(());
+            }
+            let why = format!("it answered {} with `\"ok\": false`{detail}", status.as_u16());
+            return Err(Undelivered { outcome: Outcome::status(403), why, hopeless: false });
         }
         let policy = CallPolicy { classify: [].into(), ..CallPolicy::default() };
         let answer = classify(&policy, status.as_u16(), &self.head.headers, None, SystemTime::now);
-        let detail = detail.map(|detail| format!(": {detail}")).unwrap_or_default();
         Err(Undelivered {
             outcome: Outcome::Answered(Answer { wait: answer.wait.max(self.wait), ..answer }),
             why: format!("it answered {}{detail}", status.as_u16()),

@@ -30,25 +30,22 @@ impl Bot {
     }
 
     pub async fn send(&mut self, message: &Message, deadline: Instant) -> Result<(), Undelivered> {
-        let (mut reply, mut said) = self.post(message, deadline).await?;
-        if let Some(moved) = said["parameters"]["migrate_to_chat_id"].as_i64() {
+        let mut reply = self.post(message, deadline).await?;
+        if let Some(moved) = reply.json["parameters"]["migrate_to_chat_id"].as_i64() {
             warn!("alerts: the Telegram group is now a supergroup; set its `chat_id` to {moved}");
             self.chat = moved.into();
-            (reply, said) = self.post(message, deadline).await?;
+            reply = self.post(message, deadline).await?;
         }
-        reply.wait = said["parameters"]["retry_after"].as_u64().map(Duration::from_secs);
-        let detail = said["description"].as_str().map(|text| without_secrets(text, [&*self.key]));
+        reply.wait = reply.json["parameters"]["retry_after"].as_u64().map(Duration::from_secs);
+        let detail =
+            reply.json["description"].as_str().map(|text| without_secrets(text, [&*self.key]));
         // The text is plain and short, so a 400 is about the chat or topic, which can be mended.
         reply
             .verdict(detail.as_deref())
             .map_err(|failure| Undelivered { hopeless: false, ..failure })
     }
 
-    async fn post(
-        &self,
-        message: &Message,
-        deadline: Instant,
-    ) -> Result<(Reply, Value), Undelivered> {
+    async fn post(&self, message: &Message, deadline: Instant) -> Result<Reply, Undelivered> {
         let (text, preview) = (message.text(MAX_CHAT), json!({"is_disabled": true}));
         let mut body = json!({"chat_id": self.chat, "text": text, "link_preview_options": preview});
         let entities = as_code(&text);
@@ -58,9 +55,7 @@ impl Bot {
         if let Some(thread) = self.thread {
             body["message_thread_id"] = thread.into();
         }
-        let reply = self.poster.post(&body, deadline).await?;
-        let said = serde_json::from_slice(&reply.body).unwrap_or_default();
-        Ok((reply, said))
+        self.poster.post(&body, deadline).await
     }
 }
 

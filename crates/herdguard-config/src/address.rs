@@ -102,3 +102,15 @@ pub(super) fn points_at(url: &Url, listener: SocketAddr) -> bool {
         || (own.is_unspecified() && (target.is_loopback() || target.is_unspecified()))
         || (own.is_loopback() && target.is_unspecified())
 }
+
+/// The URL of an alert channel, which may have a query.
+pub(crate) fn hook_url(text: &str) -> Result<Url, Invalid> {
+    let (start, query) = text.split_once('?').map_or((text, None), |(at, query)| (at, Some(query)));
+    let help = "write a full http or https URL; a login goes in `headers`";
+    let mut url = upstream_url(start).map_err(|invalid| invalid.help(help))?;
+    url.set_query(query);
+    match http::Uri::try_from(url.as_str()) {
+        Ok(_) => Ok(url),
+        Err(_) => Err(Invalid::new("is not a URL that can be requested").help(help)),
+    }
+}

@@ -9,6 +9,7 @@ use url::Url;
 
 use crate::outbound_proxy::OutboundProxy;
 use crate::secret::Secret;
+use crate::template::BodyTemplate;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AlertsConfig {
@@ -28,19 +29,24 @@ pub struct AlertsConfig {
 pub enum Channel {
     Telegram(Telegram),
     Slack(Hook),
-    Webhook(Hook),
+    Discord(Hook),
+    PagerDuty(PagerDuty),
+    Webhook(Webhook),
     Alertmanager(Hook),
     Email(Email),
 }
 
 impl Channel {
-    pub const KINDS: [&str; 5] = ["telegram", "slack", "webhook", "alertmanager", "email"];
+    pub const KINDS: [&str; 7] =
+        ["telegram", "slack", "discord", "pagerduty", "webhook", "alertmanager", "email"];
 
     /// Its key in the configuration, which is all of it that may be shown.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Telegram(_) => "telegram",
             Self::Slack(_) => "slack",
+            Self::Discord(_) => "discord",
+            Self::PagerDuty(_) => "pagerduty",
             Self::Webhook(_) => "webhook",
             Self::Alertmanager(_) => "alertmanager",
             Self::Email(_) => "email",
@@ -58,6 +64,40 @@ pub struct Hook {
 impl fmt::Debug for Hook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Hook(..)")
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Webhook {
+    pub hook: Hook,
+    pub template: Option<BodyTemplate>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PagerDuty {
+    /// The Events API's `/v2/enqueue`.
+    pub hook: Hook,
+    pub routing_key: Secret,
+    pub severity: Severity,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Severity {
+    Critical,
+    Error,
+    Warning,
+    Info,
+}
+
+impl Severity {
+    /// As PagerDuty and the configuration spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Critical => "critical",
+            Self::Error => "error",
+            Self::Warning => "warning",
+            Self::Info => "info",
+        }
     }
 }
 

@@ -35,6 +35,7 @@ mod shown;
 mod source;
 mod spelling;
 mod table;
+mod template;
 mod tls;
 pub mod units;
 mod worst_case;
@@ -60,6 +61,7 @@ pub use sections::{
 pub use shown::Shown;
 use source::Source;
 pub use spelling::{Spelled, nearest};
+pub use template::BodyTemplate;
 pub use tls::{ClientCertificate, ServerCertificate, TlsConfig};
 pub use worst_case::{Charge, WorstCase};
 

@@ -57,6 +57,19 @@ fn alertmanager_may_be_named_with_or_without_its_path() {
 }
 
 #[test]
+fn pagerduty_is_reached_in_the_us_unless_another_server_is_named() {
+    let eu = "https://events.eu.pagerduty.com";
+    for (text, url) in [
+        ("k".to_owned(), "https://events.pagerduty.com"),
+        (format!("{{routing_key: k, api_url: {eu}}}"), eu),
+        (format!("{{routing_key: k, api_url: {eu}/v2/enqueue}}"), eu),
+    ] {
+        let Channel::PagerDuty(service) = channel(&format!("pagerduty: {text}")) else { panic!() };
+        assert_eq!(service.hook.url.as_str(), format!("{url}/v2/enqueue"));
+    }
+}
+
+#[test]
 fn the_smtp_port_and_tls_mode_follow_each_other() {
     for (more, port, tls) in [
         ("", 587, SmtpTls::StartTls),
@@ -77,6 +90,12 @@ fn a_mistake_names_its_cause_and_no_secret() {
         ("slak: https://h.example/hunter2", "did you mean `slack`"),
         ("webhook: {url: 'https://u:hunter2@h.example'}", "has credentials"),
         ("webhook: [https://h.example/hunter2]", "not a list"),
+        ("discord: discord.example/hunter2", "is not an http or https URL"),
+        ("pagerduty: https://h.example/hunter2", "is not a routing key"),
+        ("pagerduty: {api_url: https://h.example/hunter2}", "`routing_key` is missing"),
+        ("pagerduty: {routing_key: hunter2, severity: loud}", "critical"),
+        ("webhook: {url: https://h.example, template: 'hunter2 {{ id }}'}", "valid JSON"),
+        ("slack: {url: https://h.example/hunter2, template: '1'}", "template"),
         ("telegram: {token: hunter2, chat_id: 1}", "is not a bot's token"),
         ("telegram: {token: '1:hunter2'}", "`chat_id` is missing"),
         (&format!("email: {{{email}, password: hunter2}}"), "`username` is missing"),
@@ -93,7 +112,12 @@ fn a_mistake_names_its_cause_and_no_secret() {
 
 #[test]
 fn a_channels_debug_form_hides_its_secrets() {
-    for text in ["slack: https://h.example/hunter2", "telegram: {token: '1:hunter2', chat_id: 1}"] {
+    for text in [
+        "slack: https://h.example/hunter2",
+        "telegram: {token: '1:hunter2', chat_id: 1}",
+        "pagerduty: hunter2",
+        "webhook: {url: https://h.example, template: '\"hunter2\"'}",
+    ] {
         assert!(!format!("{:?}", channel(text)).contains("hunter2"));
     }
 }

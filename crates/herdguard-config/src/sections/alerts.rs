@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use http::{HeaderMap, Uri};
+use http::HeaderMap;
 use url::Url;
 
-use super::{alert_rules, email, headers, tls};
-use crate::address::{is_word_char, upstream_url};
+use super::{alert_rules, email, headers, pagerduty, tls};
+use crate::address::{hook_url, is_word_char};
 use crate::key::{Section, Shape};
 use crate::kind::duration;
 use crate::reader::{Fields, Reader};
@@ -15,7 +15,7 @@ use crate::spelling::switch;
 use crate::table::{Table, keys};
 use crate::units::{Invalid, parse_count, positive_duration};
 use crate::yaml::Node;
-use crate::{AlertsConfig, Channel, Hook, Telegram};
+use crate::{AlertsConfig, BodyTemplate, Channel, Hook, Telegram, Webhook};
 
 pub(super) const SECTION: Section = Section {
     name: "alerts",
@@ -30,8 +30,12 @@ const KEYS: Table<AlertsConfig> = keys! {
     "telegram": Shape::Section(&TELEGRAM);
     /// A Slack webhook
     "slack": Shape::Section(&HOOK);
+    /// A Discord webhook
+    "discord": Shape::Section(&HOOK);
+    /// A PagerDuty service, through the Events API v2
+    "pagerduty": Shape::Section(&pagerduty::SECTION);
     /// Any receiver of JSON
-    "webhook": Shape::Section(&HOOK);
+    "webhook": Shape::Section(&WEBHOOK);
     /// A Prometheus Alertmanager
     "alertmanager": Shape::Section(&HOOK);
     /// Mail through an SMTP server
@@ -67,7 +71,7 @@ const TELEGRAM_KEYS: Table<()> = keys! {
 pub(super) const HOOK: Section = Section {
     name: "hook",
     place: "in an alert channel",
-    example: "webhook: {url: \"${HOOK_URL}\"}",
+    example: "slack: {url: \"${HOOK_URL}\"}",
     keys: &[&HOOK_KEYS],
     required: &["url"],
     ..Section::MAPPING_OR_VALUE
@@ -79,6 +83,19 @@ const HOOK_KEYS: Table<()> = keys! {
     "headers": Shape::Headers;
 };
 
+pub(super) const WEBHOOK: Section = Section {
+    name: "webhook",
+    place: "in `webhook`",
+    example: "webhook: {url: \"${HOOK_URL}\"}",
+    keys: &[&HOOK_KEYS, &WEBHOOK_KEYS],
+    ..HOOK
+};
+
+const WEBHOOK_KEYS: Table<()> = keys! {
+    /// A Jinja template that makes the JSON body
+    "template": Shape::Text;
+};
+
 const ALERTMANAGER_PATH: &str = "/api/v2/alerts";
 
 pub(super) fn read(reader: &mut Reader, fields: &Fields, spool: PathBuf) -> AlertsConfig {
@@ -86,7 +103,9 @@ pub(super) fn read(reader: &mut Reader, fields: &Fields, spool: PathBuf) -> Aler
     let channels = [
         given("telegram").and_then(|node| telegram(reader, node)).map(Channel::Telegram),
         given("slack").and_then(|node| hook(reader, node)).map(Channel::Slack),
-        given("webhook").and_then(|node| hook(reader, node)).map(Channel::Webhook),
+        given("discord").and_then(|node| hook(reader, node)).map(Channel::Discord),
+        given("pagerduty").and_then(|node| pagerduty::read(reader, node)).map(Channel::PagerDuty),
+        given("webhook").and_then(|node| webhook(reader, node)).map(Channel::Webhook),
         given("alertmanager").and_then(|node| hook(reader, node)).map(alertmanager),
         given("email").and_then(|node| email::read(reader, node)).map(Channel::Email),
     ];
@@ -116,20 +135,22 @@ fn hook(reader: &mut Reader, node: &Node) -> Option<Hook> {
         return Some(Hook { url: reader.value(node, hook_url)?, headers: HeaderMap::new() });
     }
     let fields = reader.mapping(node, &HOOK);
-    let headers = fields.section("headers").map(|node| headers::read(reader, node));
-    let url = reader.require(node, &fields, "url", "\"${HOOK_URL}\"")?;
-    Some(Hook { url: reader.value(url, hook_url)?, headers: headers.unwrap_or_default() })
+    hook_in(reader, node, &fields)
 }
 
-fn hook_url(text: &str) -> Result<Url, Invalid> {
-    let (start, query) = text.split_once('?').map_or((text, None), |(at, query)| (at, Some(query)));
-    let help = "write a full http or https URL; a login goes in `headers`";
-    let mut url = upstream_url(start).map_err(|invalid| invalid.help(help))?;
-    url.set_query(query);
-    match Uri::try_from(url.as_str()) {
-        Ok(_) => Ok(url),
-        Err(_) => Err(Invalid::new("is not a URL that can be requested").help(help)),
+fn webhook(reader: &mut Reader, node: &Node) -> Option<Webhook> {
+    if node.written().is_some() {
+        return Some(Webhook { hook: hook(reader, node)?, template: None });
     }
+    let fields = reader.mapping(node, &WEBHOOK);
+    let template = fields.get("template").and_then(|node| reader.value(node, BodyTemplate::parse));
+    Some(Webhook { hook: hook_in(reader, node, &fields)?, template })
+}
+
+fn hook_in(reader: &mut Reader, node: &Node, fields: &Fields) -> Option<Hook> {
+    let headers = fields.section("headers").map(|node| headers::read(reader, node));
+    let url = reader.require(node, fields, "url", "\"${HOOK_URL}\"")?;
+    Some(Hook { url: reader.value(url, hook_url)?, headers: headers.unwrap_or_default() })
 }
 
 fn alertmanager(mut hook: Hook) -> Channel {

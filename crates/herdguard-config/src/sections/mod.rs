@@ -29,6 +29,7 @@ mod listeners;
 mod loops;
 mod metering;
 mod ordered;
+mod pagerduty;
 mod prices;
 mod quota;
 mod retry;
@@ -108,6 +109,8 @@ pub(super) const SCHEMA_ORDER: &[&Section] = &[
     &alert_rules::IN_UPSTREAM,
     &alerts::TELEGRAM,
     &alerts::HOOK,
+    &alerts::WEBHOOK,
+    &pagerduty::SECTION,
     &email::SECTION,
     &alert_rules::SECTION,
 ];

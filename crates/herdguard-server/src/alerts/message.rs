@@ -55,15 +55,21 @@ impl Message {
             [self.title()].into_iter().chain(groups).collect::<Vec<_>>().join("\n\n")
         };
         let fits = |text: &String| text.encode_utf16().count() <= longest;
-        (1..=MAX_OF_A_RULE).rev().map(text).find(fits).unwrap_or_else(|| {
-            let mut units = 1;
-            let has_room = |c: &char| {
-                units += c.len_utf16();
-                units <= longest
-            };
-            text(1).chars().take_while(has_room).chain(['…']).collect()
-        })
+        (1..=MAX_OF_A_RULE).rev().map(text).find(fits).unwrap_or_else(|| cut(&text(1), longest))
     }
+}
+
+/// At most `longest` UTF-16 units, with an ellipsis if any are left out.
+pub fn cut(text: &str, longest: usize) -> String {
+    if text.encode_utf16().count() <= longest {
+        return text.to_owned();
+    }
+    let mut units = 1;
+    let has_room = |c: &char| {
+        units += c.len_utf16();
+        units <= longest
+    };
+    text.chars().take_while(has_room).chain(['…']).collect()
 }
 
 /// Alerts of one rule and status.
@@ -94,7 +100,7 @@ pub fn may_quote_a_caller(line: &str) -> bool {
 /// Even in plain text, chats take `@name` for a mention, and they and mail readers link a URL. So
 /// that `@` and the URL's `:` become full-width ones. The `@` in an email address is left, as it
 /// follows a letter or a digit.
-fn inert(text: &str) -> String {
+pub fn inert(text: &str) -> String {
     let mut safe = String::new();
     for c in text.chars() {
         let is_mention = c == '@' && !safe.ends_with(|last: char| last.is_ascii_alphanumeric());

@@ -48,7 +48,7 @@ pub enum Basis {
 /// The messages of one channel, since the process started.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 pub struct DeliveryCounts {
-    /// `telegram`, `slack`, `webhook`, `alertmanager` or `email`.
+    /// Its key in the configuration, such as `slack`.
     pub channel: &'static str,
     pub delivered: u64,
     /// Attempts that failed. The message is tried again.

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use herdguard_config::AlertsConfig;
+use herdguard_config::{AlertsConfig, Channel};
 use herdguard_runtime::driver::random_seed;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -28,8 +28,8 @@ pub fn send_samples(config: &AlertsConfig) -> io::Result<Vec<Trial>> {
         let mut sending = Vec::new();
         for channel in &config.channels {
             let transport = Transport::new(channel, config);
+            let message = sample_for(channel);
             let task = spawn_local(async move {
-                let message = Message::new(vec![report()]);
                 transport?.send(&message, Instant::now() + ATTEMPT).await.map_err(|it| it.why)
             });
             sending.push((channel.kind(), task));
@@ -44,6 +44,13 @@ pub fn send_samples(config: &AlertsConfig) -> io::Result<Vec<Trial>> {
     // A name lookup that hangs must not hold the command.
     runtime.shutdown_background();
     trials
+}
+
+/// Nothing else would close the incident that the sample opens in PagerDuty.
+fn sample_for(channel: &Channel) -> Message {
+    let firing = report();
+    let resolved = matches!(channel, Channel::PagerDuty(_)).then(|| firing.clone().resolved());
+    Message::new([firing].into_iter().chain(resolved).collect())
 }
 
 pub(super) fn report() -> Report {

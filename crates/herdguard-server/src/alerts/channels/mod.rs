@@ -1,20 +1,25 @@
 //! One attempt to hand a message to a channel, in the form that it wants.
 
 mod alertmanager;
+mod discord;
 mod email;
+mod pagerduty;
 mod post;
 mod slack;
 mod telegram;
+mod webhook;
 
 use herdguard_config::{AlertsConfig, Channel};
 use herdguard_core::{Fault, Outcome};
-use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 pub use self::alertmanager::RESEND_EVERY;
+use self::discord::Discord;
 use self::email::Mailer;
+use self::pagerduty::Pager;
 use self::post::Poster;
 use self::telegram::Bot;
+use self::webhook::Receiver;
 use super::message::Message;
 
 /// Under Telegram's limit of 4,096, and about what Slack shows without splitting it.
@@ -24,7 +29,9 @@ const MAX_TEXT: usize = 30_000;
 pub enum Transport {
     Telegram(Bot),
     Slack(Poster),
-    Webhook(Poster),
+    Discord(Discord),
+    PagerDuty(Pager),
+    Webhook(Receiver),
     Alertmanager(Poster),
     Email(Mailer),
 }
@@ -49,7 +56,9 @@ impl Transport {
         Ok(match channel {
             Channel::Telegram(bot) => Self::Telegram(Bot::new(bot, config)?),
             Channel::Slack(hook) => Self::Slack(Poster::new(hook, config)?),
-            Channel::Webhook(hook) => Self::Webhook(Poster::new(hook, config)?),
+            Channel::Discord(hook) => Self::Discord(Discord::new(hook, config)?),
+            Channel::PagerDuty(service) => Self::PagerDuty(Pager::new(service, config)?),
+            Channel::Webhook(webhook) => Self::Webhook(Receiver::new(webhook, config)?),
             Channel::Alertmanager(hook) => Self::Alertmanager(Poster::new(hook, config)?),
             Channel::Email(email) => Self::Email(Mailer::new(email, ca_file)?),
         })
@@ -60,14 +69,11 @@ impl Transport {
             match self {
                 Self::Telegram(bot) => bot.send(message, deadline).await,
                 Self::Slack(poster) => slack::send(poster, message, deadline).await,
-                Self::Webhook(poster) => {
-                    let text = message.text(MAX_TEXT);
-                    let body = json!({"id": message.id, "text": text, "alerts": message.alerts});
-                    let reply = poster.post(&body, deadline).await?;
-                    reply.verdict(reply.error_code())
-                }
+                Self::Discord(discord) => discord.send(message, deadline).await,
+                Self::PagerDuty(pager) => pager.send(message, deadline).await,
+                Self::Webhook(receiver) => receiver.send(message, deadline).await,
                 Self::Alertmanager(poster) => {
-                    poster.post(&alertmanager::body(message), deadline).await?.verdict(None)
+                    poster.post(alertmanager::body(message), deadline).await?.verdict(None)
                 }
                 Self::Email(mailer) => mailer.send(message).await,
             }

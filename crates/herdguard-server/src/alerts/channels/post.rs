@@ -8,7 +8,7 @@ use herdguard_core::policy::CallPolicy;
 use herdguard_core::{Answer, Fault, Outcome, classify};
 use herdguard_proxy::{Clients, Endpoint};
 use http::Request;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::response::Parts;
 use http_body_util::{BodyExt, Limited};
 use serde_json::Value;
@@ -46,7 +46,7 @@ impl Poster {
         Ok(Self { hook: hook.clone(), endpoint })
     }
 
-    pub async fn post(&self, body: &Value, deadline: Instant) -> Result<Reply, Undelivered> {
+    pub async fn post(&self, body: impl ToString, deadline: Instant) -> Result<Reply, Undelivered> {
         let mut request = Request::post(&self.hook.url[Position::BeforePath..])
             .header(CONTENT_TYPE, "application/json")
             .body(body.to_string().into())
@@ -65,6 +65,10 @@ impl Poster {
 }
 
 impl Reply {
+    pub fn has_retry_after(&self) -> bool {
+        self.head.headers.contains_key(RETRY_AFTER)
+    }
+
     /// A word such as `channel_not_found`, as the whole body or as its `error`. Any longer text
     /// could be quoting the URL.
     pub fn error_code(&self) -> Option<&str> {

@@ -14,7 +14,7 @@ pub async fn send(
     message: &Message,
     deadline: Instant,
 ) -> Result<(), Undelivered> {
-    let reply = poster.post(&body(message), deadline).await?;
+    let reply = poster.post(body(message), deadline).await?;
     let code = reply.error_code();
     reply.verdict(code).map_err(|failure| Undelivered {
         hopeless: code.map_or(failure.hopeless, |code| FAULTS_OF_THE_MESSAGE.contains(&code)),

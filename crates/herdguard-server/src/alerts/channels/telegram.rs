@@ -55,7 +55,7 @@ impl Bot {
         if let Some(thread) = self.thread {
             body["message_thread_id"] = thread.into();
         }
-        self.poster.post(&body, deadline).await
+        self.poster.post(body, deadline).await
     }
 }
 

@@ -27,6 +27,8 @@ QUICK = {
         "runaway-loop": {"failures": 5, "within": "2s", "clear_after": "2s"},
         "breaker-open": "off",
         "budget-empty": "off",
+        "refusals": "off",
+        "errors": "off",
     },
 }
 

@@ -1,6 +1,7 @@
 """Fixtures. Whatever they start is stopped when the test ends, in reverse order."""
 
 import contextlib
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,6 +17,9 @@ from harness.tap import Tap
 
 pytest.register_assert_rewrite("support", "money_support", "dashboard_support")
 forget_proxies()
+# They would have every guard send its traces to the developer's own collector.
+for name in [name for name in os.environ if name.startswith("OTEL_")]:
+    del os.environ[name]
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ pub struct Guards {
 }
 
 impl Guards {
-    pub async fn open(config: &Config) -> Result<Self, ServeError> {
+    pub async fn open(config: &Config, is_embedded: bool) -> Result<Self, ServeError> {
         let instance = format!("{:016x}", random_seed()?);
         let lazy = !config.store_is_written && !config.has_quota();
         let (store_thread, location) = (SideThread::start("sync").await?, config.store.clone());
@@ -40,7 +40,7 @@ impl Guards {
             Ok::<_, ServeError>(StoreHandle::start(store, fleet_size, seed).await)
         };
         let store = store_thread.runtime.spawn(open).await.map_err(io::Error::other)??;
-        let reporters = Arc::new(Reporters::open(config)?);
+        let reporters = Arc::new(Reporters::open(config, is_embedded)?);
         tokio::spawn(Arc::clone(&reporters.access_log).keep_agreeing(store.clone()));
         Ok(Self {
             store,

@@ -31,6 +31,7 @@ mod systemd;
 mod tally;
 mod top;
 mod totals;
+mod traces;
 mod traffic;
 mod unguarded;
 mod usage;

@@ -18,6 +18,7 @@ use crate::learned::LaneLabels;
 use crate::metrics;
 use crate::shared::Shared;
 use crate::top::Top;
+use crate::traces::Traces;
 use crate::traffic::SAMPLE_EVERY;
 use crate::unguarded::Unguarded;
 
@@ -31,12 +32,13 @@ pub struct Reporters {
     pub top: Arc<Top>,
     pub lanes: Arc<LaneLabels>,
     dashboard: Arc<Dashboard>,
+    traces: Option<Arc<Traces>>,
 }
 
-struct All([Arc<dyn Observer>; 8]);
+struct All<const N: usize>([Arc<dyn Observer>; N]);
 
 impl Reporters {
-    pub fn open(config: &Config) -> Result<Self, ServeError> {
+    pub fn open(config: &Config, is_embedded: bool) -> Result<Self, ServeError> {
         let access_log = AccessLog::open(config).map_err(ServeError::Setup)?;
         Ok(Self {
             journal: Arc::default(),
@@ -48,12 +50,13 @@ impl Reporters {
             top: Arc::default(),
             lanes: Arc::default(),
             dashboard: Arc::default(),
+            traces: Traces::open(config, is_embedded),
         })
     }
 
     /// The observer for an upstream whose guard is about to start.
     pub fn watch(&self, upstream: &str) -> Arc<dyn Observer> {
-        Arc::new(All([
+        let always = Arc::new(All([
             self.counts.watch(upstream),
             self.alerts.watch(upstream),
             self.costs.watch(upstream),
@@ -62,7 +65,11 @@ impl Reporters {
             Arc::clone(&self.lanes) as _,
             Arc::clone(&self.access_log) as _,
             Arc::clone(&self.journal) as _,
-        ]))
+        ]));
+        match &self.traces {
+            Some(traces) => Arc::new(All([always, Arc::clone(traces) as _])),
+            None => always,
+        }
     }
 
     /// At the start and after each reload, once the guards of `config` exist.
@@ -74,6 +81,7 @@ impl Reporters {
         self.costs.forget_removed();
         self.top.forget_removed();
         self.dashboard.configure(config);
+        self.traces.iter().for_each(|traces| traces.configure(config));
     }
 
     /// Starts the background work, on the main thread. Alerts start later, once the previous guard
@@ -93,7 +101,10 @@ impl Reporters {
 
     /// After the drain, while the guards can still reach the store.
     pub async fn stop(&self) {
-        self.alerts.stop().await;
+        match &self.traces {
+            Some(traces) => tokio::join!(self.alerts.stop(), traces.stop()).0,
+            None => self.alerts.stop().await,
+        }
         self.access_log.stop();
     }
 }
@@ -104,7 +115,7 @@ async fn sample_traffic(shared: Weak<Shared>) {
     }
 }
 
-impl Observer for All {
+impl<const N: usize> Observer for All<N> {
     fn observe(&self, events: &[Event], context: &Context<'_>) {
         self.0.iter().for_each(|observer| observer.observe(events, context));
     }

@@ -1,7 +1,8 @@
 //! The one stream from which everything that reports on the guard reads.
 
-use std::sync::Arc;
+use std::any::Any;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use herdguard_core::detect::Names;
@@ -66,6 +67,17 @@ pub struct Subject {
     lane: Option<Box<Lane>>,
     /// Tells like calls apart in the debug log. It is 0 while that is off.
     pub(super) number: u64,
+    attachment: Attachment,
+}
+
+/// A copy of a subject is for another call, so it starts with none.
+#[derive(Default)]
+struct Attachment(OnceLock<Box<dyn Any + Send + Sync>>);
+
+impl Clone for Attachment {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
 }
 
 #[derive(Clone)]
@@ -103,6 +115,7 @@ impl Subject {
             identity: None,
             lane: None,
             number: next_number(),
+            attachment: Attachment::default(),
         }
     }
 
@@ -116,7 +129,14 @@ impl Subject {
             identity: None,
             lane: None,
             number: next_number(),
+            attachment: Attachment::default(),
         }
+    }
+
+    /// What an observer keeps from one event of this call to the next. It is made on first use, and
+    /// freed with the call. There is room for one type, and any other gets `None`.
+    pub fn attachment<T: Any + Default + Send + Sync>(&self) -> Option<&T> {
+        self.attachment.0.get_or_init(|| Box::new(T::default())).downcast_ref()
     }
 
     pub fn traced(self, traceparent: Option<HeaderValue>) -> Self {

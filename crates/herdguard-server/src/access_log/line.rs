@@ -220,7 +220,7 @@ fn in_milliseconds<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::
 
 /// By W3C Trace Context. A later version may add fields, which are left out as they could be
 /// anything.
-fn valid_traceparent(header: &str) -> Option<&str> {
+pub fn valid_traceparent(header: &str) -> Option<&str> {
     let (known, rest) = header.split_at_checked(TRACEPARENT_LENGTH)?;
     let mut fields = known.split('-');
     let mut hex = |length| {

@@ -21,6 +21,7 @@ use parking_lot::Mutex;
 use tracing::warn;
 
 use self::line::Line;
+pub use self::line::valid_traceparent;
 pub use self::queue::dropped_lines;
 use self::queue::{Queue, Switch};
 pub use self::request_id::RequestIds;

@@ -101,7 +101,7 @@ pub(crate) async fn run(
         }
         None => None,
     };
-    let mut guards = Guards::open(&config).await?;
+    let mut guards = Guards::open(&config, start.is_none()).await?;
     let mut threads = Vec::new();
     let inherited = start.map(|start| start.inherited);
     let started = tokio::select! {

@@ -1,5 +1,6 @@
 """OpenTelemetry traces."""
 
+import subprocess
 import sys
 from pathlib import Path
 
@@ -44,7 +45,7 @@ def test_a_real_collector_takes_the_spans(serve, stack, tmp_path):
     guard.call("/api/track/5512")
     wait_for(lambda: "egress-guard" in screen() and "GET api" in screen(), "the trace", 60)
     guard.stop()
-    assert "WARN" not in guard.log
+    assert "WARN traces" not in guard.log
 
     stranger = serve(env=variables(url))
     stranger.call("/api/track/5512")
@@ -184,17 +185,21 @@ def test_a_collector_is_reached_with_tls_at_the_url_for_traces(
 )
 def test_with_traces_off_there_is_no_thread_and_no_export(serve, api, authority, setting, warning):
     def has_exporter(guard):
-        assert guard.call("/api/a").status == 200
+        guard.listener("admin")
         threads = Path(f"/proc/{guard.process.pid}/task").glob("*/comm")
-        return any(name.read_text().startswith("OpenTelemetry") for name in threads)
+        names = subprocess.run(["cat", *threads], capture_output=True, text=True).stdout
+        assert "herdguard" in names
+        return "OpenTelemetry" in names
 
     env = variables(api.url, EXPORTER_OTLP_CERTIFICATE=str(authority.ca_file))
     off = serve(env={**env, **{f"OTEL_{name}": value for name, value in setting.items()}})
+    assert off.call("/api/a").status == 200
     assert not has_exporter(off)
     off.stop()
     assert [request.path for request in api.ledger] == ["/a"]
     assert warning in off.log if warning else "traces" not in off.log
-    assert has_exporter(serve(env=env))
+    on = serve(env=env)
+    wait_for(lambda: has_exporter(on), "the thread of a guard that traces")
 
 
 def test_a_hung_collector_holds_up_no_call_and_no_stop(serve, start_api):

@@ -115,6 +115,15 @@ mod tests {
     }
 
     #[test]
+    fn there_is_fuel_for_the_largest_message() {
+        let [mut message, ..] = BodyTemplate::samples();
+        message["alerts"] = vec![message["alerts"][0].clone(); 10_000].into();
+        let source = r#"["{% for it in alerts %}{{ it.rule | upper }} {% endfor %}", {{ alerts | tojson }}]"#;
+        let body = BodyTemplate::parse(source).unwrap().render(&message).unwrap();
+        assert_eq!(body.matches("TIMEOUTS").count(), 10_000);
+    }
+
+    #[test]
     fn a_template_that_would_fail_on_some_message_is_refused() {
         let endless =
             "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";

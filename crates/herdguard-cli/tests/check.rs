@@ -130,7 +130,7 @@ fn the_json_report_keeps_its_shape() {
                 "rate": [],
                 "quota": [],
                 "wait": "1s",
-                "adaptive": true,
+                "adaptive": true, "mode": "enforce",
                 "presets": ["anthropic", "github", "google", "openai"],
                 "classify": [],
             },

@@ -36,12 +36,12 @@ impl Host {
     }
 }
 
-fn entry<'a, V: Default>(
-    map: &'a mut BTreeMap<String, V>,
+fn entry<V: Default>(
+    map: &mut BTreeMap<String, V>,
     key: String,
     most: usize,
     calls: impl Fn(&V) -> u64,
-) -> &'a mut V {
+) -> &mut V {
     if map.len() >= most
         && !map.contains_key(&key)
         && let Some(least) = map.iter().min_by_key(|(_, it)| calls(it)).map(|(key, _)| key.clone())

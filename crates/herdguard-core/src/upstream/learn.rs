@@ -23,8 +23,9 @@ impl Transition<'_> {
         self.emit(EventKind::AttemptEnded { attempt: self.call.attempts(), outcome, took });
         self.stop_awaiting_answer();
         if self.call.is_observed() {
-            let latest = &mut self.route.observed.latest;
-            *latest = outcome.map(|it| (it, took)).or(*latest);
+            if let Some(outcome) = outcome {
+                self.route.observed.on_result(outcome, lane, took, now);
+            }
             return;
         }
         let outcome = outcome.filter(|&outcome| outcome != Outcome::Failed(Fault::Local));

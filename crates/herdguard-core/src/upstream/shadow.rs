@@ -113,12 +113,10 @@ impl Upstream {
     }
 
     /// Does nothing unless the call is observed.
-    pub(super) fn tell_shadow(&mut self, call: &mut Call, progress: Progress, now: Time) {
+    pub(super) fn tell_shadow(&mut self, call: &Call, progress: Progress, now: Time) {
         let Some(id) = call.shadow() else { return };
         let is_last = matches!(progress, Progress::Finished(..));
-        let Some(shadow) = self.shadows.by_id.get_mut(&id) else {
-            return self.on_unwanted(call, &progress, now);
-        };
+        let Some(shadow) = self.shadows.by_id.get_mut(&id) else { return };
         match shadow.started {
             Some(started) => {
                 shadow.steps.push_back((now.since(started), progress));
@@ -128,14 +126,6 @@ impl Upstream {
             None => {}
         }
         self.outbox.wakeups.push(id);
-    }
-
-    /// For a step of a real call whose shadow is refused.
-    fn on_unwanted(&mut self, call: &mut Call, progress: &Progress, now: Time) {
-        if let Progress::Reported(outcome, ..) = *progress {
-            let lane = call.request.lane();
-            self.transition(call, now).route.observed.on_unwanted(outcome, lane, now);
-        }
     }
 
     /// Moves the shadow of an observed call on. Gives when to poll it again, unless the upstream wakes
@@ -159,9 +149,6 @@ impl Upstream {
                 (None, _) => Some(Time::NEVER),
                 (_, Phase::Finished) => return Err(None),
                 (_, Phase::Over { step: Step::Refuse(refusal), .. }) => {
-                    for (_, progress) in &shadow.steps {
-                        self.on_unwanted(&mut shadow.call, progress, now);
-                    }
                     self.finish(&mut shadow.call, Ending::Completed, now);
                     return Err(Some(refusal));
                 }
@@ -231,7 +218,7 @@ impl Upstream {
                 bill.into_iter().for_each(|bill| call.set_bill(bill));
                 let lane = call.request.lane();
                 let outcome =
-                    self.transition(call, now).route.observed.had_it_enforced(outcome, lane, now);
+                    self.transition(call, now).route.observed.for_shadow(outcome, lane, now);
                 self.report(call, outcome, now);
             }
             Progress::Finished(ending, stage, bill) => {

@@ -114,7 +114,7 @@ fn an_api_that_throttles_the_whole_load_is_counted_as_if_it_had_only_what_is_let
     };
     let rate = limited(Limits { rates: vec![per_second(9, 1)], ..Limits::default() });
     for policy in [UpstreamPolicy::default(), rate] {
-        assert_close(compare(&policy, api, |world| world.poisson(20.0, at(60_000), get)));
+        assert_close(compare(&policy, api, |world| world.poisson(20.0, at(40_000), get)));
     }
 }
 

@@ -46,7 +46,7 @@ def test_the_page_passes_promtool_and_every_metric_is_documented(serve, start_ap
     limited = start_api(in_turn(*(reply(200, headers=it) for it in figures)))
     others = {
         "limited": {"url": limited.url, "tls": {"ca_file": str(authority.ca_file)}},
-        "hooks": {"hosts": ["*.example"]},
+        "hooks": {"hosts": ["*.example"], "mode": "observe"},
         "cached": {"url": "https://cached.example", "cache": "on", "fallback": "api"},
     }
     reload_with(guard, lambda upstreams: upstreams.update(others))

@@ -143,10 +143,11 @@ def test_a_running_guard_gives_its_upstreams_and_the_hosts_that_it_has_seen(
     assert "No limits: a tunnel hides its requests" in result.stdout
 
 
-def test_the_guards_own_log_names_its_upstreams_url(serve, api, herdguard, checked):
-    guard = serve({"access_log": "access.log"})
+@pytest.mark.parametrize("mode", ["observe", "enforce"])
+def test_the_url_is_in_the_guards_own_log_or_else_in_its_file(serve, api, herdguard, checked, mode):
+    guard = serve({"access_log": "access.log"}, mode=mode)
     guard.call("/api/x")
     guard.stop()
-    assert checked(herdguard("suggest", guard.folder / "access.log"))["upstreams"] == {
-        "api": {"url": api.url}
-    }
+    file = ["-c", guard.folder / "herdguard.yaml"] if mode == "enforce" else []
+    result = herdguard("suggest", guard.folder / "access.log", *file)
+    assert checked(result)["upstreams"] == {"api": {"url": api.url}}

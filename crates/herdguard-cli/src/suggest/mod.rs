@@ -17,7 +17,7 @@ use crate::steer::Reach;
 #[derive(clap::Args)]
 pub struct Args {
     /// Logs to read, plain or gzip, or `-` for standard input [default: ask the running guard]
-    #[arg(value_name = "FILE", conflicts_with_all = ["admin", "config", "ca_file"])]
+    #[arg(value_name = "FILE", conflicts_with_all = ["admin", "ca_file"])]
     files: Vec<PathBuf>,
     #[command(flatten)]
     selection: Selection,
@@ -61,6 +61,7 @@ fn from_logs(args: &Args) -> Result<Suggestions, String> {
         ..Api::default()
     };
     let mut apis: Vec<_> = survey.apis.into_iter().map(api).collect();
+    add_configured_urls(&mut apis, args);
     for (name, url) in &args.upstreams {
         let is_meant = |api: &&mut Api| match &api.name {
             Some(known) => known == name,
@@ -71,6 +72,22 @@ fn from_logs(args: &Args) -> Result<Suggestions, String> {
         (api.name, api.url) = (Some(name.clone()), Some(url.clone()));
     }
     Ok(Suggestions { fleet_size: 1, apis, ..Suggestions::default() })
+}
+
+/// Only in observe mode does a guard's log give an upstream's URL. Its file may have the others.
+fn add_configured_urls(apis: &mut [Api], args: &Args) {
+    let lacks_url = |api: &Api| api.name.is_some() && api.url.is_none();
+    let Some(path) = args.reach.file().filter(|_| apis.iter().any(lacks_url)) else { return };
+    let observing = Overrides { observe: true, ..Overrides::default() };
+    let loaded = config::load(Some(&path), &observing, &config::process_env);
+    let Ok(loaded) = loaded.inspect_err(output::config_error) else { return };
+    for api in apis.iter_mut().filter(|api| lacks_url(api)) {
+        let mut upstreams = loaded.config.upstreams.iter();
+        if let Some(upstream) = upstreams.find(|it| Some(&it.name) == api.name.as_ref()) {
+            (api.url, api.many_hosts) = (Some(upstream.display_url()), upstream.hosts.is_some());
+            api.profile = Some(upstream.policy.calls.profile.name.to_owned());
+        }
+    }
 }
 
 fn print(mut seen: Suggestions, source: &str) -> Exit {

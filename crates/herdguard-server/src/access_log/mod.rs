@@ -35,7 +35,7 @@ pub struct AccessLog {
     on: AtomicBool,
     pub ids: Arc<RequestIds>,
     shares_key: AtomicBool,
-    /// By upstream, for those that have one.
+    /// By upstream, for those in observe mode, so that `suggest` needs only the log.
     urls: ArcSwap<HashMap<String, String>>,
     queue: Arc<Queue>,
     flushed: Mutex<Receiver<()>>,
@@ -68,7 +68,7 @@ impl AccessLog {
     /// Opens the file again even if its name is the same, as it may have been rotated.
     pub fn configure(&self, config: &Config) {
         let with_url =
-            config.upstreams.iter().filter(|it| config.access_log.is_some() && it.hosts.is_none());
+            config.upstreams.iter().filter(|it| it.policy.observes_any() && it.hosts.is_none());
         self.urls.store(Arc::new(with_url.map(|it| (it.name.clone(), it.display_url())).collect()));
         let switch = config.access_log.clone().map_or(Switch::Off, Switch::To);
         self.queue.order(|work| work.switch = Some(switch));

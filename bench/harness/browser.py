@@ -17,13 +17,13 @@ def find_chromium() -> str:
 
 
 @contextlib.contextmanager
-def chromium() -> Iterator[Browser]:
-    """The system's Chromium, which can resolve no name but loopback's."""
+def chromium(address: str = "127.0.0.1") -> Iterator[Browser]:
+    """The system's Chromium, which can resolve no name but loopback's and this `address`."""
     flags = [
         "--disable-gpu",
         "--disable-quic",
         "--no-proxy-server",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE {address}",
     ]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=find_chromium(), args=flags)

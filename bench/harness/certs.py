@@ -29,9 +29,9 @@ class Authority:
         """Issues a client certificate, and returns the `tls` settings that name its files."""
         return self._issue(name, self._folder)
 
-    def server_files(self, folder: Path) -> dict[str, str]:
-        """The same for a server on loopback that is another program."""
-        return self._issue("127.0.0.1", folder)
+    def server_files(self, folder: Path, name: str = "127.0.0.1") -> dict[str, str]:
+        """The same for a server that is another program."""
+        return self._issue(name, folder)
 
     def _issue(self, name: str, folder: Path) -> dict[str, str]:
         cert = self._ca.issue_cert(name)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from dashboard_support import browser, visit
+from dashboard_support import browser, fact, history, visit, wait_for_colour, wait_for_refresh
 from harness.client import call
 from harness.guard import binary
 from harness.handlers import by_path, reply
@@ -24,30 +24,9 @@ __all__ = ["browser", "visit"]
 
 PRICED = {"limit": 1000, "on_limit": "allow", "overage": {"price": 2, "currency": "EUR"}}
 
-HAS_COLOUR = """(canvas, name) => {
-  const probe = document.createElement("i");
-  probe.style.color = `var(--${name})`;
-  document.body.append(probe);
-  const rgb = getComputedStyle(probe).color.match(/\\d+/g).map(Number);
-  probe.remove();
-  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-  return data.some((_, at) => at % 4 === 0 && rgb.every((v, n) => Math.abs(data[at + n] - v) < 4));
-}"""
-
 
 def hold(guard, target):
     assert any(guard.call(target).refused == "loop" for _ in range(30))
-
-
-def wait_for_colour(page, chart, name):
-    canvas = page.locator(f"{chart} canvas")
-    wait_for(lambda: canvas.evaluate(HAS_COLOUR, name), f"{name} to be drawn in {chart}")
-
-
-def wait_for_refresh(page):
-    # The second poll begins only once the first has been drawn.
-    for _ in range(2):
-        page.wait_for_event("request", lambda request: request.url.endswith("/api/status"))
 
 
 def tab_to(page, selector):
@@ -58,20 +37,12 @@ def tab_to(page, selector):
     raise AssertionError(f"Tab never reached {selector}")
 
 
-def fact(page, panel, name):
-    return page.locator(f"{panel} .facts [data-key='{name}'] dd")
-
-
-def history(guard):
-    return call(guard.admin_url, "/api/dashboard/upstreams/api").json()
-
-
 def test_with_no_calls_it_shows_a_url_that_works(start_guard, start_api, closed_port, visit):
     # The reserved port is not listening, so the guard can share it.
     listen = ["--listen", f"127.0.0.1:{closed_port.getsockname()[1]}"]
     guard = start_guard({"upstreams": {"api": start_api(tls=None).url}}, listen)
     page = visit(guard)
-    expect(page.locator("#headline")).to_have_text("Waiting for the first call")
+    expect(page.locator("#headline")).to_have_text("No calls since the start")
     expect(page.locator("#empty-to")).to_have_text(f"{guard.url}/api")
     assert guard.call("/api/orders").status == 200
     expect(page.locator("#headline")).to_have_text("All clear")
@@ -98,7 +69,7 @@ def test_calls_refused_by_a_rate_limit_are_not_all_clear(serve, visit):
     guard = serve(rate="1/hour")
     assert [call_anew(guard).refused for _ in range(3)] == [None, "rate", "rate"]
     page = visit(guard)
-    expect(page.locator("#troubles")).to_have_text("api: Many calls refused")
+    expect(page.locator("#troubles")).to_have_text("api: 67% of calls refused")
     expect(page.locator("#reasons")).to_have_text("Refused in the last minute for: rate")
 
 
@@ -287,7 +258,7 @@ def test_the_limit_over_all_upstreams_troubles_those_that_it_refuses(serve_llm, 
     page = visit(guard)
     expect(page.locator("#headline")).to_have_text("Spend limit reached for all upstreams")
     expect(page.locator("#upstreams .state")).to_have_text("Spend limit of all upstreams reached")
-    expect(page.locator("#alerts")).to_contain_text("Spend spent on all upstreams")
+    expect(page.locator("#alerts")).to_contain_text("Spend limit reached on all upstreams")
     expect(page.locator("a[href='#/*']")).to_have_count(0)
 
 
@@ -329,7 +300,7 @@ def test_a_phone_needs_no_sideways_scroll(serve, api, visit):
     page = visit(guard, viewport={"width": 375, "height": 700})
     hold(guard, "/api/" + "/".join(["orders"] * 40))
     expect(page.locator("#held code")).to_be_visible()
-    expect(page.locator("canvas")).to_have_count(2)
+    expect(page.locator("canvas")).to_have_count(4)
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
     assert page.locator("#traffic-chart canvas").bounding_box()["width"] < 375
 

@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from alert_support import looping
-from dashboard_support import browser, visit
+from dashboard_support import browser, confirm, visit
 from harness.handlers import by_path, reply
 from money_support import send
 from support import NO_RETRIES, succeeds
@@ -15,11 +15,6 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 def call_as(guard, caller, target="/api/fine"):
     return guard.call(target, headers={"Herdguard-Caller": caller})
-
-
-def confirm(page, title):
-    expect(page.locator("#confirm-title")).to_have_text(title)
-    page.get_by_role("button", name="Pause calls").click()
 
 
 def test_the_heaviest_are_sorted_and_a_name_stays_text(serve, api, visit):
@@ -75,7 +70,8 @@ def test_the_form_pauses_a_route_and_explains_a_wrong_name(serve, visit):
         page.keyboard.press("Enter")
         confirm(page, f"Pause route {name} on api?")
         if name == "reserv":
-            expect(page.locator("#form-steered")).to_contain_text("did you mean `reserve`?")
+            expect(page.locator("#notice")).to_contain_text("did you mean reserve?")
+            expect(page.locator("#notice code").last).to_have_text("reserve")
     expect(page.locator("#conditions")).to_have_text("Paused on reserve")
     assert guard.call("/api/reserve").refused == "paused"
 

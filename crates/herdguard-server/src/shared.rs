@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
+use herdguard_core::LimitId;
 use herdguard_proxy::{Settings, Stage};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::costs::Costs;
@@ -25,6 +27,8 @@ pub struct Shared {
     pub stage: watch::Sender<Stage>,
     /// Another guard has taken over the listeners.
     pub is_replaced: AtomicBool,
+    /// The limits whose count an operator has set, by upstream, until the dashboard takes note.
+    pub corrected: Mutex<Vec<(String, LimitId)>>,
 }
 
 impl Shared {

@@ -23,7 +23,7 @@ use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::{get, post};
-use herdguard_proxy::{Listener, OwnAnswer, Stage};
+use herdguard_proxy::{Denied, Listener, OwnAnswer, Stage};
 use http::header::{CONNECTION, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode, Uri};
 use tokio::sync::Semaphore;
@@ -34,6 +34,7 @@ pub use self::client::{Client, ClientError, ClientTls};
 use self::connection::{OverTls, Routers};
 pub use self::status::{as_proxy, status};
 use self::steer::Action;
+use crate::dashboard::is_page_visit;
 use crate::json::json;
 use crate::shared::Shared;
 
@@ -138,6 +139,10 @@ async fn authorise(State(shared): State<Arc<Shared>>, request: Request, next: Ne
     }
     let checked = shared.settings.load().access.check_admin(request.headers());
     let Err(denied) = checked else { return next.run(request).await };
+    // The token, or the name in `Host`, has passed by then.
+    if denied == Denied::WebPage && is_page_visit(&request) {
+        return next.run(request).await;
+    }
     let mut response = OwnAnswer::denied(denied).into_response();
     if denied.wants_token() {
         let challenge = HeaderValue::from_static("Basic realm=\"herdguard\"");
@@ -169,7 +174,7 @@ async fn act(
 ) -> Response {
     let (head, body) = request.into_parts();
     let name = head.uri.path().split('/').nth(3).unwrap_or_default();
-    steer::act(&shared.settings.load_full(), name, action(body)).await
+    steer::act(&shared, name, action(body)).await
 }
 
 async fn set_pause(State(shared): State<Arc<Shared>>, body: Body, is_paused: bool) -> Response {

@@ -5,7 +5,7 @@ use axum::response::Response;
 use herdguard_config::units::parse_amount;
 use herdguard_core::policy::{Limits, MAX_UNITS, Money, Quota, Unit};
 use herdguard_core::{LimitId, RouteId};
-use herdguard_proxy::{Settings, Target};
+use herdguard_proxy::Target;
 use herdguard_runtime::driver::Guard;
 use http::StatusCode;
 use percent_encoding::percent_decode_str;
@@ -15,6 +15,7 @@ use super::problem::{self, Problem, bad_request, find_route, read_json, unknown_
 use super::wire::{Paused, SetUsed, SpendSet, UsedSet};
 use super::{money, status};
 use crate::json::json;
+use crate::shared::Shared;
 
 pub enum Action {
     Pause,
@@ -24,7 +25,8 @@ pub enum Action {
 }
 
 /// `name` is as it stood in the path.
-pub async fn act(settings: &Settings, name: &str, action: Action) -> Response {
+pub async fn act(shared: &Shared, name: &str, action: Action) -> Response {
+    let settings = &shared.settings.load_full();
     let name = percent_decode_str(name).decode_utf8_lossy();
     let guard = match action {
         Action::SetSpent(_) => settings.guard(&name),
@@ -36,8 +38,8 @@ pub async fn act(settings: &Settings, name: &str, action: Action) -> Response {
     let answer = match action {
         Action::Pause => Ok(set_paused(guard, true).await),
         Action::Resume => Ok(set_paused(guard, false).await),
-        Action::SetUsed(body) => set_used(guard, body).await,
-        Action::SetSpent(body) => set_spent(guard, body).await,
+        Action::SetUsed(body) => set_used(shared, guard, body).await,
+        Action::SetSpent(body) => set_spent(shared, guard, body).await,
     };
     problem::answer(&name, answer)
 }
@@ -49,18 +51,18 @@ async fn set_paused(guard: &Guard, paused: bool) -> Response {
     json(status, &Paused { name, paused, stored, store_error })
 }
 
-async fn set_used(guard: &Guard, body: Body) -> Result<Response, Problem> {
+async fn set_used(shared: &Shared, guard: &Guard, body: Body) -> Result<Response, Problem> {
     let change: SetUsed = read_json(body, r#"{"used": 1200}"#).await?;
     if change.used > MAX_UNITS {
         return Err(bad_request(format!("the amount used can be at most {MAX_UNITS}")));
     }
     let (route, quota) = choose(guard, Unit::QuotaUnits, &change)?;
-    store(guard, route, quota, change.used).await?;
+    store(shared, guard, route, quota, change.used).await?;
     let quota = status::quota(guard.policy(), &guard.status().state, route, quota);
     Ok(json(StatusCode::OK, &UsedSet { name: guard.name().to_owned(), quota }))
 }
 
-async fn set_spent(guard: &Guard, body: Body) -> Result<Response, Problem> {
+async fn set_spent(shared: &Shared, guard: &Guard, body: Body) -> Result<Response, Problem> {
     let change: SetUsed<String> = read_json(body, r#"{"used": "12.50"}"#).await?;
     let amount = parse_amount(change.used.trim())
         .map_err(|invalid| bad_request(format!("the amount {}", invalid.problem)))?;
@@ -69,16 +71,23 @@ async fn set_spent(guard: &Guard, body: Body) -> Result<Response, Problem> {
         return Err(bad_request(format!("the amount must be in {currency}")));
     }
     let (route, limit) = choose(guard, Unit::Money, &change)?;
-    store(guard, route, limit, amount.billionths).await?;
+    store(shared, guard, route, limit, amount.billionths).await?;
     let spend = money::limit(guard.policy(), &guard.status().state, route, limit);
     Ok(json(StatusCode::OK, &SpendSet { name: guard.name().to_owned(), spend }))
 }
 
-async fn store(guard: &Guard, route: RouteId, limit: &Quota, used: u64) -> Result<(), Problem> {
+async fn store(
+    shared: &Shared,
+    guard: &Guard,
+    route: RouteId,
+    limit: &Quota,
+    used: u64,
+) -> Result<(), Problem> {
     guard.set_used(LimitId::of(route, limit), used).await.map_err(|error| {
         let message = format!("the store did not confirm the figure, so try again: {error}");
         (StatusCode::SERVICE_UNAVAILABLE, "store", message)
     })?;
+    shared.corrected.lock().push((guard.name().to_owned(), LimitId::of(route, limit)));
     let on_route =
         guard.policy().route(route).map(|it| format!("/{}", it.name)).unwrap_or_default();
     let used = limit.currency.map_or(used.to_string(), |it| format!("{} {it}", Money::of(used)));

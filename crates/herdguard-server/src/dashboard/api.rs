@@ -1,6 +1,7 @@
 //! The JSON that the page polls. It is internal to the page, whose types are in `web/src/api.js`.
 //! Times are in Unix seconds, as the charts take them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +18,8 @@ use serde_json::{Map, Value, json};
 use super::Dashboard;
 use super::assets::CHARTS_PROBLEM;
 use super::burn::Burns;
+use super::failures::Failure;
+use super::history::Records;
 use super::traffic::{Counts, KEPT, second_of};
 use crate::shared::Shared;
 
@@ -50,26 +53,46 @@ fn burns(burns: &Burns, limits: &[(LimitId, Usage)], policy: Option<&UpstreamPol
     each.collect()
 }
 
+/// The keys whose time is within `span` of `now`.
+fn seen_within<K: Copy>(times: &BTreeMap<K, Time>, now: Time, span: Duration) -> Vec<K> {
+    times.iter().filter(|(_, at)| now.since(**at) <= span).map(|(key, _)| *key).collect()
+}
+
+/// An upstream's last minute, and what its state is judged by.
+fn activity(records: &Records, now: Time) -> Value {
+    let Counts { offered, sent, refused, ended, failed, .. } = records.traffic.total(now, 60);
+    let quiet_for = records.recent.quiet_for(now);
+    let failures = seen_within(&records.last_failed, now, quiet_for + MINUTE);
+    json!({
+        "offered": offered,
+        "sent": sent,
+        "refused": refused,
+        "ended": ended,
+        "failed": failed,
+        "reasons": seen_within(&records.last_refused, now, MINUTE),
+        "failures": failures.into_iter().map(Failure::name).collect::<Vec<_>>(),
+        "recent": records.recent.total(now),
+        "usual": records.latency.usual(),
+        "quiet_for": quiet_for.as_secs(),
+        "unanswered_for": records.traffic.unanswered_for(now, 120),
+    })
+}
+
 /// The last minute of each upstream that has ever been called, and the limits over all of them.
 pub async fn overview(State((dashboard, shared)): PageState) -> Json<Value> {
     let settings = shared.settings.load();
     let minutes = settings.targets().filter_map(|(name, target)| {
         let history = dashboard.history(name)?;
         let records = history.records.lock();
-        let now = target.guard().now();
-        let Counts { offered, sent, refused } =
-            records.called.then(|| records.traffic.total(now, MINUTE.as_secs()))?;
-        let recent = records.last_refused.iter().filter(|(_, at)| now.since(**at) <= MINUTE);
-        let reasons: Vec<_> = recent.map(|(reason, _)| reason).collect();
-        let minute =
-            json!({ "offered": offered, "sent": sent, "refused": refused, "reasons": reasons });
-        Some((name.to_owned(), minute))
+        records.called.then(|| (name.to_owned(), activity(&records, target.guard().now())))
     });
+    dashboard.restart_corrected(&shared);
     let totals = dashboard.sample_totals(&settings);
     let burns = burns(&dashboard.totals.lock(), &totals, None);
     let (scheme, callers) = dashboard.callers.lock().unzip();
     Json(json!({
         "now": wall_clock(),
+        "started": dashboard.started.get().map(|at| at.as_second()),
         "callers": callers,
         "scheme": scheme,
         "charts_problem": Some(CHARTS_PROBLEM).filter(|problem| !problem.is_empty()),
@@ -86,13 +109,15 @@ pub async fn upstream(State((dashboard, shared)): PageState, Path(name): Path<St
         return OwnAnswer::admin(StatusCode::NOT_FOUND, "unknown-upstream", &name, message)
             .into_response();
     };
+    dashboard.restart_corrected(&shared);
     let (now, state) = history.refresh(target.guard());
     let seconds = |time: Time| time.since(Time::ZERO).as_secs_f64();
     let offset = wall_clock() - seconds(now);
     let wall = |time| seconds(time) + offset;
 
     let records = history.records.lock();
-    let series = records.traffic.series(now, history.began.elapsed().as_secs().min(KEPT));
+    let age = u32::try_from(history.began.elapsed().as_secs()).unwrap_or(KEPT);
+    let series = records.traffic.series(now, KEPT.min(age + 1));
     let outages = records.outages.iter().map(|span| (wall(span.from), span.to.map(wall)));
     let outages: Vec<_> = outages.collect();
     let held = records.holds.iter().map(|(request, hold)| {
@@ -111,11 +136,19 @@ pub async fn upstream(State((dashboard, shared)): PageState, Path(name): Path<St
     drop(records);
 
     let column = |pick: fn(&Counts) -> u32| series.iter().map(pick).collect::<Vec<_>>();
+    let millis = |pick: fn(&Counts) -> f32| {
+        let rounded = |counts| (f64::from(pick(counts)) * 1e4).round() / 10.0;
+        series.iter().map(rounded).collect::<Vec<_>>()
+    };
     let traffic = json!({
-        "end": second_of(now) as f64 + offset,
+        "end": f64::from(second_of(now)) + offset,
         "offered": column(|counts| counts.offered),
         "sent": column(|counts| counts.sent),
         "refused": column(|counts| counts.refused),
+        "ended": column(|counts| counts.ended),
+        "failed": column(|counts| counts.failed),
+        "millis": millis(|counts| counts.seconds),
+        "slowest": millis(|counts| counts.slowest),
     });
     Json(json!({ "traffic": traffic, "outages": outages, "held": held, "burns": burns }))
         .into_response()

@@ -13,7 +13,8 @@ pub struct Burns(BTreeMap<LimitId, Burn>);
 /// Times are in Unix seconds, and the use is in the limit's own unit.
 #[derive(Default)]
 struct Burn {
-    period_start: i64,
+    /// When counting began. A new period moves it, and so does the first correction in a period.
+    since: i64,
     /// The least time between samples. It grows as they are thinned, so any period fits.
     gap: i64,
     samples: Vec<(i64, u64)>,
@@ -25,9 +26,19 @@ impl Burns {
         let mut before = std::mem::take(&mut self.0);
         for (id, usage) in limits.iter().filter(|(id, _)| id.per != Per::Run) {
             let mut burn = before.remove(id).unwrap_or_default();
-            burn.sample(usage.period.start.as_second(), usage.at.as_second(), usage.used);
+            // Only a correction, perhaps through another instance, takes away more than a refund.
+            let refund = usage.quota.limit / 100 + 1;
+            if burn.samples.last().is_some_and(|last| last.1.saturating_sub(usage.used) > refund) {
+                burn = Burn::default();
+            }
+            burn.sample(usage.since.as_second(), usage.at.as_second(), usage.used);
             self.0.insert(*id, burn);
         }
+    }
+
+    /// For a count that an operator has set. The samples from before would draw a cliff.
+    pub fn restart(&mut self, id: LimitId) {
+        self.0.remove(&id);
     }
 
     pub fn samples(&self, id: LimitId) -> Option<&[(i64, u64)]> {
@@ -36,9 +47,9 @@ impl Burns {
 }
 
 impl Burn {
-    fn sample(&mut self, period_start: i64, at: i64, used: u64) {
-        if self.period_start != period_start {
-            *self = Self { period_start, ..Self::default() };
+    fn sample(&mut self, since: i64, at: i64, used: u64) {
+        if self.since != since {
+            *self = Self { since, ..Self::default() };
         }
         match self.samples.as_mut_slice() {
             [.., last] if at <= last.0 + self.gap => {}

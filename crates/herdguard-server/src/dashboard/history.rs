@@ -1,15 +1,18 @@
 //! What the page remembers of one upstream.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use herdguard_core::{Event, EventKind, Reason, Snapshot, Time};
+use herdguard_core::{CallEnd, Event, EventKind, Outcome, Reason, Snapshot, Time};
 use herdguard_runtime::driver::{Context, Guard, Observer};
 use parking_lot::Mutex;
 
 use super::burn::Burns;
+use super::failures::Failure;
 use super::holds::Holds;
+use super::latency::Baseline;
 use super::outages::Outages;
+use super::recent::Recent;
 use super::traffic::{Counts, Traffic};
 
 pub struct History {
@@ -22,11 +25,14 @@ pub struct Records {
     /// Whether there has been a call since the guard started.
     pub called: bool,
     pub traffic: Traffic,
+    pub recent: Recent,
+    pub latency: Baseline,
     pub outages: Outages,
     pub holds: Holds,
     pub burns: Burns,
     /// When a call was last refused, by the refusal's code.
     pub last_refused: BTreeMap<&'static str, Time>,
+    pub last_failed: BTreeMap<Failure, Time>,
 }
 
 impl History {
@@ -53,21 +59,24 @@ impl History {
 
 impl Observer for History {
     fn observe(&self, events: &[Event], context: &Context<'_>) {
-        // The end of a call that went well is not shown, and needs no lock.
-        if !events.iter().all(|event| event.kind.is_explanation() || is_ending(event.kind)) {
+        if events.iter().any(|event| is_shown(event.kind)) {
             let mut records = self.records.lock();
             events.iter().for_each(|event| records.note(event, context));
         }
     }
 }
 
-fn is_ending(kind: EventKind) -> bool {
-    matches!(
-        kind,
-        EventKind::AttemptEnded { .. }
-            | EventKind::StreamEnded { .. }
-            | EventKind::CallEnded { .. }
-    )
+/// The end of a response that came whole is not shown, and needs no lock.
+fn is_shown(kind: EventKind) -> bool {
+    match kind {
+        EventKind::CallEnded { end, .. } => end == CallEnd::CutOff,
+        EventKind::StreamEnded { .. } | EventKind::Charged(_) => false,
+        kind => !kind.is_explanation(),
+    }
+}
+
+fn is_write(context: &Context<'_>) -> bool {
+    context.subject.is_some_and(|subject| !subject.method().is_safe())
 }
 
 impl Records {
@@ -77,12 +86,23 @@ impl Records {
         match (event.kind, event.request) {
             (EventKind::Offered { .. }, _) => {
                 self.called = true;
+                self.recent.at(at).offered += 1;
                 self.traffic.count(at, Counts { offered: 1, ..Counts::NONE });
             }
             (EventKind::Sent { .. }, _) => {
                 self.traffic.count(at, Counts { sent: 1, ..Counts::NONE });
             }
+            (EventKind::AttemptEnded { outcome: Some(outcome), took, .. }, _) => {
+                self.note_attempt(at, outcome, took, is_write(context));
+            }
+            (EventKind::CallEnded { end: CallEnd::CutOff, .. }, _) => {
+                self.note_failure(at, Failure::CutOff, is_write(context));
+            }
             (EventKind::Refused(refusal), request) => {
+                match refusal.reason {
+                    Reason::ManualPause => self.recent.at(at).paused += 1,
+                    _ => self.recent.at(at).refused += 1,
+                }
                 self.traffic.count(at, Counts { refused: 1, ..Counts::NONE });
                 self.last_refused.insert(refusal.reason.code(), at);
                 // A hold that another instance began is first seen here.
@@ -113,6 +133,33 @@ impl Records {
                 self.outages.close(at, |span| span.route == route && lanes.includes(span.lanes));
             }
             _ => {}
+        }
+    }
+
+    /// `took` runs until the answer's head, so a long stream is not a slow answer.
+    fn note_attempt(&mut self, at: Time, outcome: Outcome, took: Duration, is_write: bool) {
+        let seconds = took.as_secs_f32();
+        self.traffic.count(at, Counts { ended: 1, seconds, slowest: seconds, ..Counts::NONE });
+        let round = self.recent.at(at);
+        round.ended += 1;
+        round.writes_ended += u32::from(is_write);
+        if let Some(failure) = Failure::of(outcome) {
+            self.note_failure(at, failure, is_write);
+        } else if self.latency.note(at, took) {
+            round.slow += 1;
+            round.slow_seconds += took.as_secs_f64();
+        }
+    }
+
+    fn note_failure(&mut self, at: Time, failure: Failure, is_write: bool) {
+        self.traffic.count(at, Counts { failed: 1, ..Counts::NONE });
+        self.last_failed.insert(failure, at);
+        let round = self.recent.at(at);
+        if failure == Failure::Throttled {
+            round.throttled += 1;
+        } else {
+            round.failed += 1;
+            round.writes_failed += u32::from(is_write);
         }
     }
 }

@@ -42,7 +42,7 @@ impl Outages {
     }
 
     pub fn forget(&mut self, now: Time) {
-        self.0.retain(|span| span.to.is_none_or(|to| to + Duration::from_secs(KEPT) > now));
+        self.0.retain(|span| span.to.is_none_or(|to| to + Duration::from_secs(KEPT.into()) > now));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Span> {

@@ -157,6 +157,7 @@ impl Server {
             stage: watch::Sender::new(Stage::Serving),
             is_replaced: false.into(),
             counts: Arc::clone(&guards.reporters.counts),
+            corrected: Vec::new().into(),
             costs: Arc::clone(&guards.reporters.costs),
             traffic: Default::default(),
             unguarded: Arc::clone(&guards.reporters.unguarded),

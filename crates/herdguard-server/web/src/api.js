@@ -5,11 +5,12 @@
  * @typedef {{per_day: number, affordable_per_day: number, projected: number,
  *   runs_out_at: string?, overage: number, spend: string?}} Forecast
  * @typedef {{route: string?, per: string, limit: number, on_limit: string, currency: string?,
- *   used: number?, remaining: number?, drift: number?, spend: string?, forecast: Forecast?}} Quota
+ *   timezone: string, max_spend: string?, used: number?, remaining: number?, drift: number?,
+ *   spend: string?, forecast: Forecast?}} Quota
  * @typedef {{per_day: string, affordable_per_day: string, projected: string,
  *   runs_out_at: string?}} SpendForecast
  * @typedef {{route: string?, per: string, limit: string, currency: string, used: string?,
- *   reserved: string?, remaining: string?, forecast: SpendForecast?}} Spend
+ *   reserved: string?, remaining: string?, timezone: string, forecast: SpendForecast?}} Spend
  * @typedef {{model: string?, calls: number, estimated_calls: number, unpriced_calls: number,
  *   input_tokens: number, cached_input_tokens: number, cache_write_tokens: number,
  *   output_tokens: number, cost: string}} Model
@@ -20,7 +21,9 @@
  * @typedef {Health & {name: string, url: string, paused: boolean, in_flight: number,
  *   waiting: number, quotas: Quota[], routes: (Health & {name: string})[], spend: Spend[],
  *   currency: string, unmetered: number, models: Model[], each: Each[],
- *   many_hosts: boolean, learned: Learned[]}} Upstream
+ *   many_hosts: boolean, learned: Learned[], cache: Cache?, fallbacks: Fallback[]}} Upstream
+ * @typedef {{entries: number, bytes: number, joined: number, stale: number}} Cache
+ * @typedef {{to: string, served: number, failed: number, refused: number}} Fallback
  * @typedef {{route: string?, host: string?, calls: string, measure: string, limit: number,
  *   from: string, why: string, on_trial: boolean, age_seconds: number}} Learned
  * @typedef {{version: string, upstreams: Upstream[], spend: Spend[], price_table: {date: string},
@@ -37,19 +40,44 @@
  * @typedef {{upstream: string?, by: string, window_seconds: number, spend_window_seconds: number,
  *   approximate: boolean, callers: TopRow[], tenants: TopRow[], jobs: TopRow[]}} Top
  *
- * @typedef {{offered: number, sent: number, refused: number}} Counts
- * @typedef {Counts & {reasons: string[]}} Minute
- * @typedef {{now: number, callers: string, scheme: string, charts_problem: string?,
- *   last_minute: Record<string, Minute>, burns: Burn[]}} Overview
+ * @typedef {{offered: number, sent: number, refused: number, ended: number, failed: number}} Counts
+ * @typedef {{offered: number, refused: number, paused: number, ended: number, failed: number,
+ *   throttled: number, writes_ended: number, writes_failed: number, slow: number,
+ *   slow_seconds: number}} Recent
+ * @typedef {Counts & {reasons: string[], failures: string[], recent: Recent, usual: number?,
+ *   quiet_for: number, unanswered_for: number}} Minute
+ * @typedef {{now: number, started: number, callers: string, scheme: string,
+ *   charts_problem: string?, last_minute: Record<string, Minute>, burns: Burn[]}} Overview
  * @typedef {{id: string, request: string, caller: string?, failures: number?, refused: number,
  *   wait: number}} Hold
  * @typedef {{kind: "quota" | "spend", route: string?, per: string, start: number, end: number,
  *   since: number, at: number, samples: [number, number][]}} Burn
- * @typedef {{traffic: {end: number, offered: number[], sent: number[], refused: number[]},
+ * @typedef {{traffic: {end: number} & Record<keyof Counts | "millis" | "slowest", number[]>,
  *   outages: [number, number?][], held: Hold[], burns: Burn[]}} History
  */
 
 const PATIENCE_MS = 10_000;
+
+/** The guard has answered, and will not do as it was asked. */
+export class Rejection extends Error {
+  /**
+   * @param {string} message
+   * @param {string | undefined} code
+   */
+  constructor(message, code) {
+    super(message);
+    this.code = code;
+  }
+}
+
+/**
+ * A reload can remove an upstream between two requests.
+ * @param {unknown} error
+ */
+function unlessGone(error) {
+  if (error instanceof Rejection && error.code === "unknown-upstream") return null;
+  throw error;
+}
 
 /**
  * @param {string} path
@@ -66,7 +94,8 @@ async function ask(path, method = "GET", body) {
   if (response.status === 401) throw new Error("the guard needs its token; reload to sign in");
   if (response.ok) return response.json();
   const answer = await response.json().catch(() => null);
-  throw new Error(answer?.error?.message ?? `the answer was HTTP ${response.status}`);
+  if (answer?.error?.message) throw new Rejection(answer.error.message, answer.error.code);
+  throw new Error(`the answer was HTTP ${response.status}`);
 }
 
 /** @returns {Promise<[Status, Alerts, Overview]>} */
@@ -76,10 +105,10 @@ export function fetchAll() {
 
 /**
  * @param {string} name
- * @returns {Promise<History>}
+ * @returns {Promise<History?>}
  */
 export function fetchHistory(name) {
-  return ask(`api/dashboard/upstreams/${encodeURIComponent(name)}`);
+  return ask(`api/dashboard/upstreams/${encodeURIComponent(name)}`).catch(unlessGone);
 }
 
 /**
@@ -93,10 +122,11 @@ export function steer(name, action) {
 
 /**
  * @param {{upstream: string?, by: string}} query
- * @returns {Promise<Top>}
+ * @returns {Promise<Top?>}
  */
 export function fetchTop({ upstream, by }) {
-  return ask(`api/top?${new URLSearchParams(upstream === null ? { by } : { by, upstream })}`);
+  const query = new URLSearchParams(upstream === null ? { by } : { by, upstream });
+  return ask(`api/top?${query}`).catch(unlessGone);
 }
 
 /**

@@ -3,7 +3,7 @@
 /** @import {Burn} from "./api.js" */
 import { Chart } from "./chart.js";
 import { copy, find, list, write } from "./dom.js";
-import { day, every, minute, moment, parseTime } from "./format.js";
+import { day, minute, moment, parseTime } from "./format.js";
 
 /**
  * @typedef {[name: string, value: string, tone?: string]} Fact
@@ -45,25 +45,27 @@ function linesOf(limit, { used, reserved, projected, ceiling }, burn) {
 }
 
 /**
+ * A pace is a day's, and a time is in the limit's zone, as in `herdguard status`.
  * @param {{per_day: number | string, affordable_per_day: number | string,
  *   runs_out_at: string?}} forecast
  * @param {Burn} burn
- * @param {boolean} spent
+ * @param {{used: number, left: number, timezone: string}} limit
  * @param {(amount: number) => string} spell
- * @returns {Fact[]}
+ * @returns {Record<"pace" | "lasting" | "runsOut" | "resets", Fact>}
  */
-export function paceFacts({ per_day, affordable_per_day, runs_out_at }, burn, spent, spell) {
-  const [per, share] = burn.per === "month" ? ["day", 1] : ["hour", 24];
-  /** @param {number | string} daily */
-  const pace = (daily) => `${spell(Number(daily) / share)} ${every(per)}`;
-  return [
-    ["Pace", pace(per_day)],
-    ["Pace that would last", pace(affordable_per_day)],
-    spent ? ["Runs out", "Already spent", "bad"]
-      : runs_out_at ? ["Runs out", moment(parseTime(runs_out_at)), "warn"]
-        : ["Runs out", `Not this ${burn.per}`],
-    ["Resets", moment(burn.end)],
-  ];
+export function paceFacts(forecast, burn, { used, left, timezone }, spell) {
+  const { per_day, affordable_per_day, runs_out_at } = forecast;
+  /** @type {(daily: number | string, total: number) => string} */
+  const pace = (daily, total) =>
+    `${total && !Number(daily) ? `under ${spell(1)}` : spell(Number(daily))} a day`;
+  return {
+    pace: ["Pace", pace(per_day, used)],
+    lasting: ["Pace that would last", pace(affordable_per_day, left)],
+    runsOut: !left ? ["Runs out", "Already spent", "bad"]
+      : runs_out_at ? ["Runs out", moment(parseTime(runs_out_at), timezone), "warn"]
+        : ["Runs out", burn.per === "day" ? "Not today" : `Not this ${burn.per}`],
+    resets: ["Resets", moment(burn.end, timezone)],
+  };
 }
 
 export class BurnDown {

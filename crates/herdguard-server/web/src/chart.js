@@ -4,9 +4,10 @@
 import { compact } from "./format.js";
 
 /**
- * @typedef {{color: string, width: number, dash?: number[], fill?: boolean, dot?: boolean}} Line
+ * @typedef {{color: string, width: number, dash?: number[], fill?: boolean, dot?: boolean,
+ *   gaps?: boolean}} Line
  * @typedef {{lines: Line[], ticks: number[], tick: (time: number, step: number) => string,
- *   hooks?: uPlot.Hooks.Arrays, cursor?: boolean}} Look
+ *   amount?: (value: number) => string, hooks?: uPlot.Hooks.Arrays, cursor?: boolean}} Look
  */
 
 const LIBRARY = "./uplot.js";
@@ -68,7 +69,7 @@ export class Chart {
 
   /** @returns {uPlot.Options} */
   #options() {
-    const { lines, ticks, tick, hooks = {}, cursor = false } = this.#look;
+    const { lines, ticks, tick, amount = compact, hooks = {}, cursor = false } = this.#look;
     const axis = { font: FONT, stroke: () => color("quiet"), ticks: { show: false } };
     return {
       ...this.#size(),
@@ -93,7 +94,7 @@ export class Chart {
           ...axis,
           size: (_, labels) => Math.max(46, ...(labels ?? []).map(({ length }) => 16 + 7 * length)),
           grid: { stroke: () => color("line"), width: 1 },
-          values: (_, values) => values.map((value) => compact(value || 0)),
+          values: (_, values) => values.map((value) => amount(value || 0)),
         },
       ],
       series: [{}, ...lines.map(seriesOf)],
@@ -109,12 +110,17 @@ function seriesOf(line) {
   const stroke = () => color(line.color);
   /** @type {uPlot.Series.Points.Filter} */
   const last = (plot, index) => [[...plot.data[index]].findLastIndex((value) => value !== null)];
+  /** @type {uPlot.Series.Points.Filter} */
+  const lone = (plot, index) => [...plot.data[index]].flatMap((value, at, all) =>
+    (value !== null && (all[at - 1] ?? all[at + 1] ?? null) === null ? [at] : []));
+  // A line needs two values in a row, so one that stands alone is a dot.
+  const dots = line.dot ? { size: 8, filter: last } : line.gaps && { size: 4, filter: lone };
   return {
     stroke,
     width: line.width,
     dash: line.dash?.map((length) => length * devicePixelRatio),
     fill: line.fill ? () => color(line.color, 0.18) : undefined,
-    spanGaps: true,
-    points: line.dot ? { show: true, size: 8, fill: stroke, filter: last } : { show: false },
+    spanGaps: !line.gaps,
+    points: dots ? { show: true, fill: stroke, ...dots } : { show: false },
   };
 }

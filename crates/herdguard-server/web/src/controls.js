@@ -1,7 +1,8 @@
 /** Pause and resume, and the choice of theme. */
 
-import { steer } from "./api.js";
-import { announce, find, write } from "./dom.js";
+import { Rejection, steer } from "./api.js";
+import { find, write } from "./dom.js";
+import { dismiss, notify } from "./notice.js";
 
 const THEME = "herdguard-theme";
 
@@ -10,20 +11,22 @@ const THEME = "herdguard-theme";
  * @param {string} title What is paused or resumed.
  * @param {"pause" | "resume"} action
  * @param {() => Promise<{stored: boolean}>} send
- * @param {HTMLElement} notice Where to say that it went wrong.
  * @param {() => void} refresh
  */
-export function perform(title, action, send, notice, refresh) {
+export function perform(title, action, send, refresh) {
   async function act() {
+    dismiss();
     try {
       const { stored } = await send();
       const warning = `The store is down, so the ${action} of ${title} holds only on this instance `
         + "until it is back.";
-      announce(notice, stored ? "" : warning, "warn");
+      if (!stored) notify(warning, "warn", ({ store }) => store.healthy);
+      else notify(`${action === "pause" ? "Paused" : "Resumed"} ${title}.`, "good", () => true);
     } catch (error) {
       const why = /** @type {Error} */ (error).message;
-      const stop = why.endsWith("?") ? "" : ".";
-      announce(notice, `The ${action} of ${title} was not confirmed: ${why}${stop}`, "bad");
+      const text = `The ${action} of ${title} was not confirmed: ${why}`;
+      // Once the guard answers again, the page itself shows whether it was done.
+      notify(why.endsWith("?") ? text : `${text}.`, "bad", () => !(error instanceof Rejection));
     }
     refresh();
   }
@@ -36,15 +39,32 @@ export function perform(title, action, send, notice, refresh) {
   dialog.showModal();
 }
 
+/**
+ * A press changes what is under the pointer or has the focus: Resume becomes Pause, or the next row
+ * moves up. So the second half of a double click, and a key that is held down, press nothing.
+ */
+function ignoreRepeatedPresses() {
+  /** @type {(event: Event, isRepeat: boolean) => void} */
+  function drop(event, isRepeat) {
+    if (!isRepeat || !(event.target instanceof HTMLButtonElement)) return;
+    event.preventDefault();
+    event.stopPropagation();
+  }
+  addEventListener("click", (event) => drop(event, event.detail > 1), true);
+  addEventListener("keydown", (event) => drop(event, event.repeat && event.key === "Enter"), true);
+}
+
 /** @param {() => void} refresh */
 export function wireSteering(refresh) {
+  ignoreRepeatedPresses();
+  find("#notice button").addEventListener("click", dismiss);
   const button = find("#steer");
   button.addEventListener("click", () => {
     const { name } = button.dataset;
     const action = button.dataset.action === "resume" ? "resume" : "pause";
     // A button that is truly disabled would drop the focus.
     if (!name || button.ariaDisabled === "true") return;
-    perform(name, action, () => steer(name, action), find("#steered"), refresh);
+    perform(name, action, () => steer(name, action), refresh);
   });
 }
 

@@ -2,6 +2,7 @@
 
 /** @import {Each, History, Hold, Overview, Status} from "./api.js" */
 /** @import {Row} from "./health.js" */
+import { showAnswers } from "./answers.js";
 import { announce, find, list, write } from "./dom.js";
 import { count, duration, plural } from "./format.js";
 import { isMetered } from "./health.js";
@@ -9,13 +10,16 @@ import { showLearned } from "./learned.js";
 import { showModels } from "./models.js";
 import { showQuota } from "./quota.js";
 import { showSpend } from "./spend.js";
+import { showStandIns } from "./standins.js";
+import { timelineOf } from "./timeline.js";
 import { showTraffic } from "./traffic.js";
 
 /**
  * @param {Row["upstream"]} upstream
  * @param {Overview} overview `callers` is the address in the configuration.
  */
-function showEmpty({ name, url, many_hosts }, { callers, scheme }) {
+function showEmpty({ name, url, many_hosts }, { callers, scheme, started, now }) {
+  write(find("#empty h3"), `No calls since the guard started, ${duration(now - started)} ago`);
   const address = callers.replace(/^(0\.0\.0\.0|\[::\])(?=:)/, location.hostname);
   const anyPort = address.endsWith(":0");
   const base = `${scheme}://${address.replace(/:0$/, ":PORT")}/${name}`;
@@ -23,7 +27,7 @@ function showEmpty({ name, url, many_hosts }, { callers, scheme }) {
   write(find("#empty-to"), many_hosts ? `${base}/https://HOST` : base);
   const port = anyPort ? "PORT is in the guard's log, after “listening for calls”. " : "";
   write(find("#empty-note"), `${port}Paths, headers and API keys stay as they are. If the guard `
-    + "has a token, send it as Herdguard-Token. The chart starts with the first call.");
+    + "has a token, send it as Herdguard-Token.");
 }
 
 /**
@@ -71,6 +75,13 @@ function showEach(own, totals) {
   });
 }
 
+/** @param {string | undefined} name With none, the guard has no upstream at all. */
+export function showMissing(name) {
+  find("#detail").hidden = true;
+  find("#missing").hidden = name === undefined;
+  write(find("#missing code"), name ?? "");
+}
+
 /**
  * @param {Row} row
  * @param {History} history
@@ -79,6 +90,8 @@ function showEach(own, totals) {
  */
 export function showDetail({ upstream, minute, held, troubles, state }, history, overview, status) {
   const { name, url, paused, in_flight, waiting } = upstream;
+  find("#missing").hidden = true;
+  find("#detail").hidden = false;
   write(find("#name"), name);
   const load = [`${count(in_flight)}\u00a0in\u00a0flight`, `${count(waiting)}\u00a0waiting`];
   write(find("#about"), `${url} · ${load.join(" · ")}`);
@@ -98,10 +111,17 @@ export function showDetail({ upstream, minute, held, troubles, state }, history,
 
   find("#empty").hidden = Boolean(minute);
   find("#traffic").hidden = !minute;
-  if (minute) showTraffic(history);
-  else showEmpty(upstream, overview);
+  find("#answers").hidden = !minute;
+  if (minute) {
+    const timeline = timelineOf(history.traffic);
+    showTraffic(timeline, history.outages);
+    showAnswers(timeline, minute);
+  } else {
+    showEmpty(upstream, overview);
+  }
   const reasons = minute?.reasons.join(", ");
   write(find("#reasons"), reasons ? `Refused in the last minute for: ${reasons}` : "");
+  showStandIns(upstream);
   showLearned(upstream.learned);
   showSpend(upstream, history.burns);
   showModels(upstream, status.price_table.date);

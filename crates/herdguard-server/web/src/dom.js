@@ -23,6 +23,20 @@ export function write(element, text, tone) {
 }
 
 /**
+ * Writes one of the guard's messages, in which backticks mark code. Every part stays text.
+ * @param {HTMLElement} element
+ * @param {string} text
+ */
+export function writeProse(element, text) {
+  if (element.dataset.prose === text) return;
+  element.dataset.prose = text;
+  const code = (/** @type {string} */ textContent) =>
+    Object.assign(document.createElement("code"), { textContent });
+  const parts = text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? code(part) : part));
+  element.replaceChildren(...parts.filter(Boolean));
+}
+
+/**
  * Shows an element only while it has something to say.
  * @param {HTMLElement} element
  * @param {string} text

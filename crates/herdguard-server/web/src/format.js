@@ -1,4 +1,4 @@
-/** Numbers and times, as the page spells them. Times are Unix seconds, shown in the local zone. */
+/** Numbers and times, as the page spells them. Times are Unix seconds. */
 
 /** @param {Intl.NumberFormatOptions} options */
 const numbers = (options) => new Intl.NumberFormat("en", options).format;
@@ -14,7 +14,28 @@ export const compact = numbers({ notation: "compact", maximumSignificantDigits: 
 export const clock = times({ timeStyle: "medium" });
 export const minute = times({ timeStyle: "short" });
 export const day = times({ day: "numeric", month: "short" });
-export const moment = times({ day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
+
+/**
+ * In a limit's own zone, as `herdguard status` gives it. There a reset falls on a round hour.
+ * @param {number} seconds
+ * @param {string} timeZone
+ * @returns {string}
+ */
+export function moment(seconds, timeZone) {
+  try {
+    // Each locale has abbreviations only for the zones near it, and offsets for the rest.
+    const names = ["en-GB", "en-US"].map((locale) => {
+      const format = new Intl.DateTimeFormat(locale, { timeZone, timeZoneName: "short" });
+      return format.formatToParts(seconds * 1000).at(-1)?.value ?? timeZone;
+    });
+    const [hour, minute] = /** @type {const} */ (["2-digit", "2-digit"]);
+    const time = times({ day: "numeric", month: "short", hour, minute, timeZone })(seconds);
+    return `${time} ${names.find((name) => !/\d/.test(name)) ?? names[0]}`;
+  } catch {
+    // The guard's zones can be newer than the browser's.
+    return moment(seconds, "UTC");
+  }
+}
 
 const cents = numbers({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
 const tiny = numbers({ maximumSignificantDigits: 2 });
@@ -47,6 +68,27 @@ export function duration(seconds) {
   if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
   if (seconds < 172_800) return `${Math.round(seconds / 3600)} h`;
   return `${Math.round(seconds / 86_400)} days`;
+}
+
+/** @param {number} seconds */
+export function latency(seconds) {
+  const [amount, unit] = seconds < 0.9995 ? [seconds * 1000, "ms"] : [seconds, "s"];
+  return `${count(amount < 10 ? Math.round(amount * 10) / 10 : Math.round(amount))}\u00a0${unit}`;
+}
+
+/**
+ * @param {number} part
+ * @param {number} whole
+ */
+export function percent(part, whole) {
+  const share = Math.min(100, Math.round((100 * part) / Math.max(1, whole)));
+  return part && !share ? "<1%" : `${share}%`;
+}
+
+/** @param {number} size */
+export function bytes(size) {
+  const [unit, scale] = size < 2 ** 20 ? ["KiB", 2 ** 10] : ["MiB", 2 ** 20];
+  return `${count(Math.ceil(size / scale))} ${unit}`;
 }
 
 /** @param {number[]} values */

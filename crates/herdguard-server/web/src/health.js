@@ -1,6 +1,8 @@
 /** Decides what is wrong with each upstream and total, and which needs attention first. */
 
-/** @import {Alert, Alerts, Minute, Overview, Quota, Spend, Status, Upstream} from "./api.js" */
+/** @import {Alert, Alerts, Minute, Overview, Pause, Quota} from "./api.js" */
+/** @import {Spend, Status, Upstream} from "./api.js" */
+import { answerTroubles, refusalTroubles } from "./calls.js";
 import { plural, sum } from "./format.js";
 
 /**
@@ -11,11 +13,19 @@ import { plural, sum } from "./format.js";
 
 const ORDER = ["bad", "warn", "good", "idle"];
 
-/** Rate and concurrency limits refuse calls with no state to show for it, and no alert. */
-const WORRYING_SHARE_REFUSED = 0.1;
-
 /** These rules give notice; the others mean that calls are going wrong now. */
-const WARNINGS = ["quota-pace", "quota-low", "usage-drift", "spend-pace", "spend-low", "unpriced"];
+const WARNINGS = ["quota-pace", "quota-low", "usage-drift", "spend-pace", "spend-low", "unpriced",
+  "budget-empty", "slow"];
+
+/** For the rules whose names would mislead, or say too little, as a title. */
+const TITLES = new Map([
+  ["budget-empty", "Too many failures to retry"],
+  ["spend-spent", "Spend limit reached"],
+  ["spend-low", "Spend limit nearly reached"],
+  ["refusals", "Calls refused"],
+  ["errors", "Calls failing"],
+  ["slow", "Slow answers"],
+]);
 
 /** The names that alerts give to the limits over all upstreams. No upstream can have either. */
 const [ALL, RUN] = ["*", "this run"];
@@ -40,21 +50,29 @@ export const worstFirst = (a, b) => ORDER.indexOf(a.tone) - ORDER.indexOf(b.tone
 export const toneOf = (alert) => (WARNINGS.includes(alert.rule) ? "warn" : "bad");
 
 /** @param {string} rule */
-export const ruleTitle = (rule) => rule[0].toUpperCase() + rule.slice(1).replaceAll("-", " ");
+export const ruleTitle = (rule) =>
+  TITLES.get(rule) ?? rule[0].toUpperCase() + rule.slice(1).replaceAll("-", " ");
 
 /**
  * @param {Quota} quota
  * @returns {Condition[]}
  */
-function quotaTroubles({ remaining, forecast, on_limit, limit }) {
+function quotaTroubles({ route, used, remaining, forecast, on_limit, limit, max_spend }) {
+  const on = route ? ` on ${route}` : "";
+  const rule = "quota-spent";
+  // The cap is seldom a whole number of units. It is reached when no more will be let through.
+  if (max_spend !== null && used && forecast && forecast.projected > used) {
+    const text = `Overage cap reached${on}`;
+    if (used >= limit + forecast.overage) return [{ tone: "bad", text, rule }];
+  }
   // A limit of 0 only puts a price on every call.
   if (limit === 0) return [];
   if (remaining === 0) {
-    const text = on_limit === "allow" ? "Over quota" : "Quota spent";
-    return [{ tone: "bad", text, rule: "quota-spent" }];
+    const text = on_limit === "allow" ? `Over quota${on}` : `Quota spent${on}`;
+    return [{ tone: "bad", text, rule }];
   }
-  return forecast?.runs_out_at ? [{ tone: "warn", text: "Quota will run out", rule: "quota-pace" }]
-    : [];
+  const text = `Quota will run out${on}`;
+  return forecast?.runs_out_at ? [{ tone: "warn", text, rule: "quota-pace" }] : [];
 }
 
 /**
@@ -88,7 +106,9 @@ function withAlerts(state, firing) {
     if (alert.rule === "breaker-open") found.push({ tone: "warn", text: "Breaker was open" });
     else found.push({ tone: toneOf(alert), text: ruleTitle(alert.rule), rule: alert.rule });
   }
-  return [...new Map(found.map((each) => [each.text, each])).values()].sort(worstFirst);
+  const isForecast = (/** @type {Condition} */ { rule }) => (rule?.endsWith("-pace") ? 1 : 0);
+  const distinct = [...new Map(found.map((each) => [each.text, each])).values()];
+  return distinct.sort((a, b) => worstFirst(a, b) || isForecast(a) - isForecast(b));
 }
 
 /**
@@ -138,6 +158,21 @@ function stateOf(upstream, held, firing) {
 }
 
 /**
+ * What a pause has refused is no trouble once the pause is lifted.
+ * @param {Upstream} upstream
+ * @param {Pause[]} pauses
+ * @param {Minute | undefined} minute
+ * @returns {Condition[]}
+ */
+function pauseTroubles(upstream, pauses, minute) {
+  const own = pauses.filter(({ upstream: on }) => on === null || on === upstream.name);
+  const texts = own.filter(({ kind }) => kind === "route").map(({ name }) => `Paused on ${name}`);
+  const refuses = minute?.refused && minute.recent.paused;
+  if (refuses && own.length && !texts.length && !upstream.paused) texts.push("Some calls paused");
+  return texts.map((text) => ({ tone: "warn", text }));
+}
+
+/**
  * The worst first, and then by name, so that rows move only when a state changes.
  * @param {Status} status
  * @param {Alerts} alerts
@@ -153,24 +188,19 @@ export function assess(status, alerts, overview, totals) {
     const held = sum([upstream, ...upstream.routes].map((place) => place.held));
     const firing = alerts.firing.filter((alert) => alert.upstream === upstream.name);
     const state = stateOf(upstream, held, firing);
-    for (const { kind, name, upstream: on } of status.pauses) {
-      if (kind === "route" && on === upstream.name) {
-        state.push({ tone: "warn", text: `Paused on ${name}` });
-      }
-    }
+    state.push(...pauseTroubles(upstream, status.pauses, minute));
     const refusedForSpend = minute?.reasons.includes("spend");
     if (spent && (refusedForSpend || isMetered(upstream))) {
       state.push({ tone: "bad", text: `Spend limit of ${placeTitle(spent.name)} reached` });
     } else if (refusedForSpend && !state.some(({ rule }) => rule === "spend-spent")) {
       state.push({ tone: "warn", text: "Calls refused for spend" });
     }
+    if (minute) state.push(...answerTroubles(upstream, minute));
+    if (minute) state.push(...refusalTroubles(minute, state));
     const troubles = withAlerts(state, firing);
-    if (!troubles.length && minute && minute.refused > minute.offered * WORRYING_SHARE_REFUSED) {
-      troubles.push({ tone: "warn", text: "Many calls refused" });
-    }
     /** @type {Condition} */
     const calm = minute?.offered ? { tone: "good", text: "OK" }
-      : { tone: "idle", text: minute ? "Idle" : "No calls yet" };
+      : { tone: "idle", text: minute ? "Idle" : "No calls" };
     return { name: upstream.name, upstream, minute, held, troubles, state: troubles[0] ?? calm };
   });
   return rows.sort((a, b) => worstFirst(a.state, b.state));

@@ -1,7 +1,7 @@
 /** The limits that the guard has learned from the chosen upstream. */
 
 /** @import {Learned} from "./api.js" */
-import { find, list, write } from "./dom.js";
+import { find, list, write, writeProse } from "./dom.js";
 import { count, duration } from "./format.js";
 
 const MOST_ROWS = 20;
@@ -22,7 +22,7 @@ export function showLearned(limits) {
     const { route, host, calls, why, on_trial, age_seconds } = learned;
     write(find("code", row), calls);
     write(find(".place", row), [route && `Route ${route}`, host].filter(Boolean).join(", "));
-    write(find(".why", row), why[0].toUpperCase() + why.slice(1));
+    writeProse(find(".why", row), why[0].toUpperCase() + why.slice(1));
     write(find(".limit", row), spell(learned) + (on_trial ? ", on trial" : ""));
     write(find(".age", row), duration(age_seconds));
   });

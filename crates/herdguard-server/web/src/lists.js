@@ -2,7 +2,7 @@
 
 /** @import {Alert, Alerts} from "./api.js" */
 /** @import {Row} from "./health.js" */
-import { announce, find, linkTo, list, write } from "./dom.js";
+import { announce, find, linkTo, list, write, writeProse } from "./dom.js";
 import { count, duration, parseTime } from "./format.js";
 import { isTotal, placeTitle, ruleTitle, toneOf } from "./health.js";
 
@@ -17,9 +17,22 @@ const HEAVIEST = new Map([
   ["spend", "Most spend"],
 ]);
 
+/** @param {() => void} redraw */
+export function wireFilter(redraw) {
+  const filter = /** @type {HTMLInputElement} */ (find("#filter"));
+  filter.addEventListener("input", redraw);
+  filter.addEventListener("keydown", ({ key, isComposing }) => {
+    if (key !== "Enter" || isComposing) return;
+    const rows = /** @type {HTMLElement[]} */ ([...find("#upstreams").children]);
+    const wanted = filter.value.trim().toLowerCase();
+    const row = rows.find(({ dataset }) => dataset.key?.toLowerCase() === wanted) ?? rows.at(0);
+    if (row) find("a", row).click();
+  });
+}
+
 /**
  * @param {Row[]} rows
- * @param {string} chosen
+ * @param {string | undefined} chosen
  */
 export function showUpstreams(rows, chosen) {
   const filter = /** @type {HTMLInputElement} */ (find("#filter"));
@@ -28,7 +41,7 @@ export function showUpstreams(rows, chosen) {
   const matches = rows.filter((row) => row.upstream.name.toLowerCase().includes(wanted));
   const focused = document.activeElement?.closest("#upstreams li")?.getAttribute("data-key");
   const shown = matches.filter(
-    ({ upstream: { name } }, index) => index < MOST_UPSTREAMS || [chosen, focused].includes(name),
+    ({ name }, index) => index < MOST_UPSTREAMS || [chosen, focused, wanted].includes(name),
   );
   list(find("#upstreams"), "#upstream-row", shown, (row) => row.upstream.name, (item, row) => {
     const { upstream: { name }, minute, state } = row;
@@ -68,17 +81,18 @@ export function showAlerts({ firing, recent }, now) {
     write(find("a", item), route ? `${upstream}/${route}` : placeTitle(upstream));
     linkTo(find("a", item), isTotal(upstream) ? null : upstream);
     write(find(".badge", item), ended_at ? "Over" : "Firing", ended_at ? "good" : toneOf(alert));
-    write(find(".what", item), alert.summary);
+    writeProse(find(".what", item), alert.summary);
     write(find(".when", item), `Details · ${when}`);
     find(".request", item).hidden = !alert.request;
-    write(find("code", item), alert.request ?? "");
+    write(find(".request code", item), alert.request ?? "");
     const title = HEAVIEST.get(alert.caller_basis ?? "") ?? "Caller";
     write(find(".caller", item), alert.caller ? `${title}: ${alert.caller}` : "");
-    write(find(".action", item), alert.action);
-    write(find(".advice", item), alert.advice);
+    writeProse(find(".action", item), alert.action);
+    writeProse(find(".advice", item), alert.advice);
+    write(find(".rule-name code", item), alert.rule);
   });
   write(find("#alerts-count"), firing.length ? `${count(firing.length)} firing` : "");
   const cut = all.length > MOST_ALERTS ? `Showing ${MOST_ALERTS} of ${count(all.length)}.` : "";
-  const none = "None yet. Retry waves, loops, outages, and quota or spend trouble will show here.";
+  const none = "None since the guard started.";
   write(find("#alerts-note"), all.length ? cut : none);
 }

@@ -2,12 +2,14 @@
 
 import { fetchAll, fetchHistory, fetchTop } from "./api.js";
 import { loadCharts } from "./chart.js";
+import { choose, linkedName, reveal } from "./choice.js";
+import { showLive, showOffline, showStale } from "./connection.js";
 import { wireSteering, wireTheme } from "./controls.js";
-import { showDetail } from "./detail.js";
-import { announce, find, write } from "./dom.js";
-import { clock } from "./format.js";
+import { showDetail, showMissing } from "./detail.js";
+import { find } from "./dom.js";
 import { assess, assessTotals } from "./health.js";
-import { showAlerts, showUpstreams } from "./lists.js";
+import { showAlerts, showUpstreams, wireFilter } from "./lists.js";
+import { dismiss, reviewNotice } from "./notice.js";
 import { showPauses, wirePauses } from "./pauses.js";
 import { showTotalSpend } from "./spend.js";
 import { showSummary } from "./summary.js";
@@ -17,79 +19,92 @@ const POLL_MS = 1000;
 /** The status grows with the upstreams, so each adds to the interval. */
 const POLL_MS_PER_UPSTREAM = 2;
 const HIDDEN_POLL_MS = 15_000;
+/** How long a poll may go unanswered before the page stops saying that it is live. */
+const STALE_MS = 1500;
 
 /** @type {Awaited<ReturnType<typeof load>> | undefined} */
 let latest;
 let timer = 0;
 let polls = 0;
+/** Whether the next drawing is to bring the panel into view. */
+let revealing = Boolean(linkedName());
 
-/** @param {string | undefined} chosen */
-async function load(chosen) {
+/** @param {string | undefined} shown */
+async function load(shown) {
   const [status, alerts, overview] = await fetchAll();
   const totals = assessTotals(status, alerts);
   const rows = assess(status, alerts, overview, totals);
-  // The first choice is the worst upstream. It then stays, or Pause could change its target.
-  const names = [location.hash.slice("#/".length), chosen];
-  const row = names.flatMap((name) => rows.filter(({ upstream }) => upstream.name === name)).at(0)
-    ?? rows[0];
-  const charts = overview.charts_problem ? undefined : loadCharts();
-  const { name } = row.upstream;
-  const [history, top] = await Promise.all([fetchHistory(name), fetchTop(topQuery(name)), charts]);
-  return { status, alerts, overview, totals, rows, row, history, top };
+  const name = choose(rows, shown);
+  const row = rows.find((each) => each.name === name);
+  const [history, top] = await Promise.all([
+    row && fetchHistory(row.name),
+    fetchTop(topQuery(row?.name)),
+    overview.charts_problem || loadCharts(),
+  ]);
+  return { status, alerts, overview, totals, rows, name, row, history, top };
 }
 
 function draw() {
   if (!latest) return;
-  const { status, alerts, overview, totals, rows, row, history, top } = latest;
+  const { status, alerts, overview, totals, rows, name, row, history, top } = latest;
   find("#main").hidden = false;
-  document.title = `${showSummary(rows, totals, status)} · herdguard`;
+  const headline = showSummary(rows, totals, status, overview);
+  if (!find("#main").classList.contains("stale")) document.title = `${headline} · herdguard`;
   showTotalSpend(status.spend, overview.burns);
-  showUpstreams(rows, row.upstream.name);
+  showUpstreams(rows, name);
   showAlerts(alerts, overview.now);
-  showDetail(row, history, overview, status);
+  if (row && history) showDetail(row, history, overview, status);
+  else showMissing(name);
   showPauses(status.pauses);
-  showTop(top, status, row.upstream.name);
-}
-
-/** @param {Error?} error */
-function showConnection(error) {
-  const since = latest ? ` What is shown is from ${clock(latest.overview.now)}.` : "";
-  const message = error ? `Connection lost: ${error.message}.${since} Trying again…` : "";
-  announce(find("#lost"), message, "bad");
-  write(find("#link"), error ? "Offline" : "Live", error ? "bad" : "good");
-  find("#main").classList.toggle("stale", Boolean(error));
-  find("#steer").ariaDisabled = String(Boolean(error));
-  if (error) document.title = "Offline · herdguard";
+  if (top) showTop(top, status, row?.name);
 }
 
 /** A poll that a later one has overtaken is dropped. */
 async function poll() {
   const number = ++polls;
   clearTimeout(timer);
-  const result = await load(latest?.row.upstream.name)
-    .catch((/** @type {Error} */ error) => error);
+  timer = setTimeout(() => showStale(latest?.overview.now), STALE_MS);
+  const result = await load(latest?.name).catch((/** @type {Error} */ error) => error);
   if (number !== polls) return;
+  clearTimeout(timer);
   const interval = POLL_MS + POLL_MS_PER_UPSTREAM * (latest?.rows.length ?? 0);
   timer = setTimeout(poll, document.hidden ? HIDDEN_POLL_MS : interval);
-  if (result instanceof Error) return showConnection(result);
+  if (result instanceof Error) return showOffline(result, latest?.overview.now);
   latest = result;
-  showConnection(null);
+  showLive();
   draw();
+  reviewNotice(result.status);
+  if (revealing) reveal();
+  revealing = false;
 }
 
-wireTheme(draw);
-wireSteering(poll);
-wirePauses(() => latest?.row.upstream.name, poll);
-find("#top").addEventListener("change", poll);
-find("#filter").addEventListener("input", draw);
-find("#main").addEventListener("change", draw);
-document.addEventListener("visibilitychange", poll);
-addEventListener("hashchange", async () => {
-  announce(find("#steered"), "");
-  announce(find("#form-steered"), "");
-  await poll();
-  // The keyboard goes on from the upstream, and on a phone it comes into view.
-  find("#detail").focus({ preventScroll: true });
-  find("#name").scrollIntoView({ block: "nearest" });
-});
-poll();
+function follow() {
+  dismiss();
+  revealing = Boolean(linkedName());
+  poll();
+}
+
+function start() {
+  wireTheme(draw);
+  wireSteering(poll);
+  wirePauses(() => latest?.row?.name, poll);
+  wireFilter(draw);
+  find("#top").addEventListener("change", poll);
+  find("#main").addEventListener("change", draw);
+  // A link to the upstream that is already in the address changes no hash.
+  find("#main").addEventListener("click", ({ target }) => {
+    const link = target instanceof Element && target.closest("a[href]");
+    if (link && link.getAttribute("href") === location.hash) follow();
+  });
+  document.addEventListener("visibilitychange", poll);
+  addEventListener("hashchange", follow);
+  poll();
+}
+
+// A login that was typed into the address would be in every link. The browser has it by now.
+const { username, password } = new URL(document.baseURI);
+if (username || password) {
+  location.replace(location.origin + location.pathname + location.search + location.hash);
+} else {
+  start();
+}

@@ -4,6 +4,7 @@
 import { steerPart } from "./api.js";
 import { perform } from "./controls.js";
 import { find, list, write } from "./dom.js";
+import { dismiss } from "./notice.js";
 
 /** @type {WeakMap<Element, {pause: Pause, action: "pause" | "resume"}>} */
 const offers = new WeakMap();
@@ -41,21 +42,22 @@ export function showPauses(pauses) {
  * @param {() => void} refresh
  */
 export function wirePauses(chosen, refresh) {
-  /** @type {(pause: Pause, action: "pause" | "resume", notice: string) => void} */
-  function act(pause, action, notice) {
-    perform(titleOf(pause), action, () => steerPart(pause, action), find(notice), refresh);
+  /** @type {(pause: Pause, action: "pause" | "resume") => void} */
+  function act(pause, action) {
+    perform(titleOf(pause), action, () => steerPart(pause, action), refresh);
   }
   for (const card of ["#top", "#paused"]) {
     find(card).addEventListener("click", ({ target }) => {
       const offered = target instanceof Element && offers.get(target);
-      if (offered) act(offered.pause, offered.action, `${card}-steered`);
+      if (offered) act(offered.pause, offered.action);
     });
   }
   const form = /** @type {HTMLFormElement} */ (find("#pause-form"));
+  form.addEventListener("input", dismiss);
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     const [kind, name] = ["kind", "name"].map((field) => String(new FormData(form).get(field)));
     const upstream = chosen();
-    if (upstream) act({ kind, name: name.trim(), upstream }, "pause", "#form-steered");
+    if (upstream) act({ kind, name: name.trim(), upstream }, "pause");
   });
 }

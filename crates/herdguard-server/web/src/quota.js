@@ -12,14 +12,22 @@ const panel = new BurnDown(find("#quota"), "quota", "Quota");
  * @param {Quota} quota
  * @param {Burn | undefined} burn
  */
-function factsOf({ limit, remaining, drift, spend, currency, forecast }, burn) {
+function factsOf(quota, burn) {
+  const { limit, drift, spend, max_spend, currency, timezone, forecast } = quota;
+  const [used, left] = [quota.used ?? 0, quota.remaining ?? 0];
   /** @type {Fact[]} */
-  const facts = [["Left", `${count(remaining ?? 0)} of ${count(limit)}`]];
+  const facts = [["Used", count(used)]];
+  // A limit of 0 only puts a price on every call, so it has nothing to run out of.
+  if (limit) facts.push(["Left", `${count(left)} of ${count(limit)}`]);
   if (forecast && burn) {
-    facts.push(...paceFacts(forecast, burn, remaining === 0, (units) => count(Math.round(units))));
+    const paces = paceFacts(forecast, burn, { used, left, timezone }, count);
+    facts.push(...(limit ? Object.values(paces) : [paces.pace, paces.resets]));
   }
   if (drift) facts.push(["Used outside the guard", count(drift)]);
-  if (spend && Number(spend)) facts.push(["Overage so far", money(spend, currency), "bad"]);
+  if (spend !== null) {
+    facts.push(["Overage so far", money(spend, currency), limit && Number(spend) ? "bad" : ""]);
+  }
+  if (max_spend !== null) facts.push(["Overage cap", money(max_spend, currency)]);
   if (forecast?.overage) {
     const price = forecast.spend && money(forecast.spend, currency);
     facts.push(["Overage forecast", price ?? `${count(forecast.overage)} units`, "warn"]);
@@ -38,7 +46,7 @@ function limitOf(quota) {
     per,
     limit,
     title: `${route ? `${route}: ` : ""}${count(limit)} ${every(per)}`,
-    troubled: remaining === 0 || Boolean(forecast?.runs_out_at),
+    troubled: (limit > 0 && remaining === 0) || Boolean(forecast?.runs_out_at),
     use: forecast && {
       used: used ?? 0,
       reserved: 0,

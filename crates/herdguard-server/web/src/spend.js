@@ -15,7 +15,7 @@ const total = new BurnDown(find("#total"), "spend", "Spend of all upstreams");
  * @param {Burn | undefined} burn The cap on one run has none, and no forecast.
  */
 function factsOf(spend, burn) {
-  const { used, reserved, remaining, currency, forecast } = spend;
+  const { used, reserved, remaining, currency, timezone, forecast } = spend;
   const spell = (/** @type {string | number | null} */ amount) => money(amount ?? 0, currency);
   /** @type {Fact[]} */
   const facts = [
@@ -25,7 +25,8 @@ function factsOf(spend, burn) {
   ];
   if (forecast && burn) {
     facts.push(["Forecast, if not capped", spell(forecast.projected)]);
-    facts.push(...paceFacts(forecast, burn, isSpent(spend), spell));
+    const limit = { used: Number(used), left: Number(remaining), timezone };
+    facts.push(...Object.values(paceFacts(forecast, burn, limit, spell)));
   }
   return facts;
 }

@@ -1,9 +1,9 @@
 /** The top of the page: is anything wrong, with whom, and what is it costing? */
 
-/** @import {Counts, Status} from "./api.js" */
+/** @import {Counts, Overview, Status} from "./api.js" */
 /** @import {Row, Verdict} from "./health.js" */
-import { find, linkTo, list, write } from "./dom.js";
-import { count, money, plural, sum } from "./format.js";
+import { find, linkTo, list, write, writeProse } from "./dom.js";
+import { count, duration, money, percent, plural, sum } from "./format.js";
 import { isTotal, placeTitle, worstFirst } from "./health.js";
 
 const MOST_NAMED = 3;
@@ -12,9 +12,10 @@ const MOST_NAMED = 3;
  * @param {Row[]} rows
  * @param {Verdict[]} troubled
  * @param {Status["store"]} store
+ * @param {Overview} overview
  * @returns {[tone: string, headline: string, note: string]}
  */
-function verdict(rows, troubled, store) {
+function verdict(rows, troubled, store, { now, started }) {
   const more = troubled.length - MOST_NAMED;
   if (!store.healthy) return ["bad", "The store is down", store.error ?? ""];
   if (troubled.length) {
@@ -27,7 +28,7 @@ function verdict(rows, troubled, store) {
   }
   const watched = `Guarding ${plural(rows.length, "upstream")}.`;
   return rows.some((row) => row.minute) ? ["good", "All clear", `${watched} No alert is firing.`]
-    : ["idle", "Waiting for the first call", watched];
+    : ["idle", "No calls since the start", `${watched} Started ${duration(now - started)} ago.`];
 }
 
 /**
@@ -52,20 +53,18 @@ function figures(rows) {
   /** @param {keyof Counts} key */
   const calls = (key) => sum(rows.map((row) => row.minute?.[key] ?? 0));
   const [offered, refused] = [calls("offered"), calls("refused")];
-  const share = Math.min(100, Math.round((100 * refused) / Math.max(1, offered)));
   const priced = rows.flatMap((row) => row.upstream.quotas).filter(({ spend }) => spend !== null);
   const forecast = total(priced, (quota) => quota.forecast?.spend);
   const metered = rows.map((row) => row.upstream).filter(({ models }) => models.length);
   const cost = total(metered, ({ models }) => sum(models.map((model) => Number(model.cost))));
   const all = [
     ["Sent, last minute", count(calls("sent")), `for ${count(offered)} offered`],
-    ["Refused", count(refused), `${share}% of offered`],
+    ["Failed", count(calls("failed")), `${percent(calls("failed"), calls("ended"))} of attempts`],
+    ["Refused", count(refused), `${percent(refused, offered)} of offered`],
   ];
   if (metered.length) all.push(["Metered cost", cost, "since the start"]);
   if (priced.length) {
     all.push(["Overage forecast", forecast, `${total(priced, (quota) => quota.spend)} so far`]);
-  } else if (!metered.length) {
-    all.push(["Overage forecast", "–", "No quota has a price"]);
   }
   return all;
 }
@@ -74,15 +73,16 @@ function figures(rows) {
  * @param {Row[]} rows
  * @param {Verdict[]} totals Those that need attention.
  * @param {Status} status
+ * @param {Overview} overview
  * @returns {string} The headline.
  */
-export function showSummary(rows, totals, { store, version }) {
+export function showSummary(rows, totals, { store, version }, overview) {
   const troubled = [...totals, ...rows.filter((row) => row.troubles.length)]
     .sort((a, b) => worstFirst(a.state, b.state));
-  const [tone, headline, note] = verdict(rows, troubled, store);
+  const [tone, headline, note] = verdict(rows, troubled, store, overview);
   find("#verdict").dataset.tone = tone;
   write(find("#headline"), headline);
-  write(find("#verdict-note"), note);
+  writeProse(find("#verdict-note"), note);
   const named = troubled.slice(0, MOST_NAMED);
   list(find("#troubles"), "#trouble-row", named, (row) => row.name, (item, row) => {
     write(find("a", item), placeTitle(row.name));
@@ -94,5 +94,6 @@ export function showSummary(rows, totals, { store, version }) {
   });
   const fleet = ` · One of ${store.fleet_size} instances: calls are its own, limits the fleet's`;
   write(find("#build"), `herdguard ${version}${store.fleet_size > 1 ? fleet : ""}`);
+  write(find("#zone"), `Charts are in ${Intl.DateTimeFormat().resolvedOptions().timeZone} time`);
   return headline;
 }

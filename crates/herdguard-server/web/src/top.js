@@ -10,10 +10,11 @@ const checked = (name) => /** @type {HTMLInputElement} */ (find(`[name=${name}]:
 
 /**
  * What the reader has chosen to see.
- * @param {string} chosen The upstream that the page shows.
+ * @param {string | undefined} chosen The upstream that the page shows.
  */
 export function topQuery(chosen) {
-  return { upstream: checked("top-scope") === "all" ? null : chosen, by: checked("top-by") };
+  const upstream = checked("top-scope") === "all" ? null : chosen ?? null;
+  return { upstream, by: checked("top-by") };
 }
 
 /** @param {TopRow} row */
@@ -45,10 +46,11 @@ function fill(item, row, pause, pauses) {
 /**
  * @param {Top} top
  * @param {Status} status
- * @param {string} chosen
+ * @param {string | undefined} chosen
  */
 export function showTop(top, { pauses }, chosen) {
-  write(find("#top-chosen"), chosen);
+  find("#top-scope").hidden = !chosen;
+  write(find("#top-chosen"), chosen ?? "");
   const groups = Object.entries({ caller: top.callers, tenant: top.tenants, job: top.jobs });
   for (const [kind, rows] of groups) {
     const table = find(`#top-${kind}s`);

@@ -2,9 +2,11 @@
 
 /** @import uPlot from "uplot" */
 /** @import {History} from "./api.js" */
+/** @import {Timeline} from "./timeline.js" */
 import { Chart, color } from "./chart.js";
 import { find, write } from "./dom.js";
-import { clock, count, duration, minute, sum } from "./format.js";
+import { clock, count, duration, sum } from "./format.js";
+import { TIME_AXIS } from "./timeline.js";
 
 const NAMES = /** @type {const} */ (["offered", "sent", "refused"]);
 
@@ -13,18 +15,16 @@ let shown = {
   times: /** @type {number[]} */ ([]),
   series: /** @type {number[][]} */ ([]),
   spans: /** @type {[number, number][]} */ ([]),
-  seconds: 0,
+  title: "",
 };
 
 const chart = new Chart(find("#traffic-chart"), {
+  ...TIME_AXIS,
   lines: [
     { color: "offered", width: 1, fill: true },
     { color: "accent", width: 2 },
     { color: "refused", width: 2, dash: [5, 3] },
   ],
-  ticks: [10, 15, 30, 60, 120, 300, 600],
-  tick: (time, step) => (step < 60 ? clock(time) : minute(time)),
-  cursor: true,
   hooks: { drawClear: [shade], setCursor: [(plot) => showLegend(plot.cursor.idx ?? null)] },
 });
 
@@ -45,13 +45,13 @@ function shade(plot) {
 
 /** @param {number?} index The second under the pointer, or none for the totals. */
 function showLegend(index) {
-  const { times, series, spans, seconds } = shown;
+  const { times, series, spans, title } = shown;
   const at = index !== null && index < times.length ? index : null;
   NAMES.forEach((name, line) => {
     write(find(`#${name}`), count(at === null ? sum(series[line]) : series[line][at]));
   });
   write(find("#outage"), duration(sum(spans.map(([from, to]) => to - from))));
-  const scope = at === null ? `Totals for ${seconds / 60} min` : `At ${clock(times[at])}`;
+  const scope = at === null ? `Totals for ${title}` : `At ${clock(times[at])}`;
   write(find("#legend-scope"), scope);
 }
 
@@ -73,14 +73,14 @@ function merge(outages, start, end) {
   return spans;
 }
 
-/** @param {History} history */
-export function showTraffic({ traffic, outages }) {
-  const seconds = Number(find("#span :checked").getAttribute("value"));
-  const { end } = traffic;
-  const series = NAMES.map((name) => traffic[name].slice(-seconds));
-  const times = series[0].map((_, index, all) => end - (all.length - 1 - index));
-  shown = { times, series, spans: merge(outages, end - seconds, end), seconds };
+/**
+ * @param {Timeline} timeline
+ * @param {History["outages"]} outages
+ */
+export function showTraffic({ times, range, title, column }, outages) {
+  const series = NAMES.map(column);
+  shown = { times, series, spans: merge(outages, ...range), title };
   const totals = NAMES.map((name, line) => `${count(sum(series[line]))} ${name}`).join(", ");
   showLegend(null);
-  chart.draw([times, ...series], [end - seconds, end], `Calls in ${seconds / 60} min: ${totals}`);
+  chart.draw([times, ...series], range, `Calls in ${title}: ${totals}`);
 }

@@ -38,14 +38,16 @@ MODELS = ["gpt-4o", "gpt-4o", "claude-haiku-4-5"]
 def play(guard: Guard, courier: MockApi, done: threading.Event) -> None:
     """The courier is down for a while, and its callers try harder. Then one order gets stuck."""
     chance, numbers, began = random.Random(1), itertools.count(), time.monotonic()
-    healthy = by_path({"/track/5512": reply(500)}, reply(200))
     with guard.connect() as connection:
         for step in range(2 * SECONDS * STEPS_A_SECOND):
             now = step / STEPS_A_SECOND
             if done.wait(began + now - time.monotonic()):
                 return
             down = int(now) in OUTAGE
-            courier.handler = reply(503) if down else healthy
+            # It comes back with cold caches.
+            cold = 0.012 * math.exp((OUTAGE[-1] - now) / 6) if now > OUTAGE[-1] else 0
+            answer = reply(200, delay=chance.uniform(0.008, 0.014) + cold)
+            courier.handler = reply(503) if down else by_path({"/track/5512": reply(500)}, answer)
             rates = dict(RATES)
             if down:
                 rates["courier"] += round(35 * math.sin(math.pi * (now - OUTAGE[0]) / len(OUTAGE)))
@@ -94,9 +96,6 @@ def incident() -> Iterator[Guard]:
             used = 1.15 * gone * LIMIT
             guard.command("quota", "set", "courier", str(round(used))).check_returncode()
             guard.command("spend", "set", "*", f"{0.7 * gone * SPEND:.2f}").check_returncode()
-            # A restart forgets the samples from before those figures, which would draw a cliff.
-            guard.stop()
-            guard.start()
             with ThreadPoolExecutor(1) as pool:
                 done = threading.Event()
                 playing = pool.submit(play, guard, courier, done)
@@ -117,7 +116,6 @@ def main() -> None:
         page = browser.new_page(viewport={"width": 1280, "height": 800}, color_scheme="light")
         with incident() as guard:
             page.goto(guard.admin_url)
-            page.get_by_label("1 min", exact=True).check()
             page.locator("#alerts li", has_text="Runaway loop").wait_for()
             image = page.screenshot(full_page=True)
     if len(image) > LARGEST_FILE:

@@ -69,19 +69,19 @@ def visit(browser, stack, start_api):
 
 @contextlib.contextmanager
 def traffic(guard, upstream="api", headers=()):
-    """Up to 50 calls a second, each unlike the last. Gives the codes of their refusals."""
-    stop, refusals = threading.Event(), []
+    """Up to 50 calls a second, each unlike the last."""
+    stop = threading.Event()
 
     def run():
         for number in itertools.count():
-            refusals.append(guard.call(f"/{upstream}/busy/{number}", headers=headers).refused)
+            guard.call(f"/{upstream}/busy/{number}", headers=headers)
             if stop.wait(0.02):
                 return
 
     thread = threading.Thread(target=run)
     thread.start()
     try:
-        yield refusals
+        yield
     finally:
         stop.set()
         thread.join()

@@ -16,12 +16,12 @@ __all__ = ["browser", "visit"]
 
 @pytest.mark.parametrize("button", ["#steer", "#pauses button"])
 def test_a_resume_under_traffic_is_confirmed_and_all_clear_at_once(serve, visit, button):
-    guard = serve()
+    guard = serve({"alerts": {"rules": {"refusals": {"within": "3s"}}}})
     succeeds(guard, "pause", *(["api"] if button == "#steer" else ["--caller", "batch"]))
-    with traffic(guard, headers={"Herdguard-Caller": "batch"}) as refusals:
+    with traffic(guard, headers={"Herdguard-Caller": "batch"}):
         page = visit(guard, viewport=PHONE)
         expect(page.locator("#headline")).to_have_text("api needs attention")
-        wait_for(lambda: refusals.count("paused") >= 30, "many refusals")
+        wait_for(lambda: guard.alerts("refusals"), "the alert, which outlasts the pause")
         page.locator(button).click()
         expect(page.locator("#notice")).to_contain_text("Resumed")
         expect(page.locator("#notice")).to_be_in_viewport(ratio=1)

@@ -2,27 +2,30 @@
 
 import json
 import re
+import time
 
 import pytest
 
+from harness.guard import ROOT
 from harness.handlers import by_path, reply
 from harness.llm.billing import MODEL_PRICES, budget
 from harness.quotas import monthly
 from harness.waiting import wait_for
 from money_support import BIG, send
 from scraping import MONITORING, Prometheus, promtool
+from support import succeeds
 
 RULES = (MONITORING / "alerts.yaml").read_text()
 DASHBOARD = json.loads((MONITORING / "grafana-dashboard.json").read_text())
 TOKEN = "sesame"
 
 
-def queries(title=None):
-    """With the variables filled in as Grafana would for all upstreams."""
+def queries(title=None, upstream=".+"):
+    """With the variables filled in as Grafana would, by default for all upstreams."""
     return [
-        target["expr"].replace("$target", ".+").replace("$__rate_interval", "1m")
+        target["expr"].replace("$target", upstream).replace("$__rate_interval", "1m")
         for panel in DASHBOARD["panels"]
-        for target in panel["targets"]
+        for target in panel.get("targets", [])
         if title in (None, panel["title"])
     ]
 
@@ -32,6 +35,25 @@ def test_the_rules_pass_their_cases_and_each_alert_has_one():
     promtool("test", "rules", "alerts.test.yaml")
     cases = (MONITORING / "alerts.test.yaml").read_text()
     assert set(re.findall(r"alert: (\w+)", RULES)) == set(re.findall(r'alertname="(\w+)"', cases))
+
+
+def test_each_documented_metric_has_a_panel_and_no_panel_has_another():
+    manual = (ROOT / "docs/metrics.md").read_text()
+    documented = set(re.findall(r"^\| `((?:herdguard|outbound)_\w+)`", manual, re.MULTILINE))
+    charted = re.findall(r"\b(?:herdguard|outbound)_\w+", " ".join(queries()))
+    assert {name.removesuffix("_bucket") for name in charted} == documented
+
+
+def test_no_two_panels_share_an_id_or_a_place():
+    panels = DASHBOARD["panels"]
+    assert len({panel["id"] for panel in panels}) == len(panels)
+    cells = [
+        (x, y)
+        for box in (panel["gridPos"] for panel in panels)
+        for x in range(box["x"], box["x"] + box["w"])
+        for y in range(box["y"], box["y"] + box["h"])
+    ]
+    assert len(set(cells)) == len(cells)
 
 
 def test_prometheus_scrapes_a_fleet_and_every_query_has_data(
@@ -44,9 +66,21 @@ def test_prometheus_scrapes_a_fleet_and_every_query_has_data(
     quota = monthly(100_000, on_limit="allow", overage=overage)
     limits = {"quota": quota, "spend": budget(100), "model_prices": MODEL_PRICES}
     limits["each"] = {"tenant": {"concurrency": 10}}
-    guards = [serve(top, **limits, breaker={"failure_rate": "100%"}) for _ in range(2)]
+    # The headers teach a limit, as they say that the account has nearly run out.
+    low = {"Limit": 1000, "Remaining": 5, "Reset": int(time.time()) + 3600}
+    headers = {f"X-RateLimit-{name}": str(value) for name, value in low.items()}
+    other = start_api(reply(200, headers=headers), tls=None)
+    top["upstreams"] = {
+        "api": {"url": api.url, **limits, "breaker": {"failure_rate": "100%"}},
+        "cached": {"url": other.url, "cache": "on", "fallback": "api", "quota": monthly(1000)},
+        "many": {"hosts": ["*.example.test"]},
+        "observed": {"url": start_api(tls=None).url, "mode": "observe", "rate": "1/hour"},
+    }
+    guards = [serve(top) for _ in range(2)]
+    succeeds(guards[0], "quota", "set", "cached", "990")
     for guard in guards:
         assert send(guard, headers={"Herdguard-Token": TOKEN}).status == 200
+        assert guard.call("/cached/", headers={"Herdguard-Token": TOKEN}).status == 200
     prometheus = Prometheus(stack, tmp_path, guards, TOKEN)
     wait_for(lambda: prometheus.values("up") == [1, 1], "both guards to be scraped", 45)
 
@@ -54,7 +88,7 @@ def test_prometheus_scrapes_a_fleet_and_every_query_has_data(
 
     def all_have_data():
         for guard in guards:
-            for path in ("/api/fine", *["/api/stuck"] * 3):
+            for path in ("/api/fine", "/observed/", *["/api/stuck"] * 3):
                 guard.call(path, headers={"Herdguard-Token": TOKEN})
         empty.difference_update([query for query in empty if prometheus.values(query)])
         return not empty and prometheus.values('ALERTS{alertname="HerdguardRunawayLoop"}')
@@ -64,7 +98,7 @@ def test_prometheus_scrapes_a_fleet_and_every_query_has_data(
     finally:
         print("without data:", empty)
 
-    (used,) = queries("Quota used")
+    (used,) = queries("Quota used", "api")
     wait_for(
         lambda: prometheus.values(used) == [len(api.ledger) / 100_000],
         "the fleet's use to be counted once",
@@ -72,8 +106,9 @@ def test_prometheus_scrapes_a_fleet_and_every_query_has_data(
     (spent,) = queries("Spend used")
     shares = pytest.approx([float(llm.paid / limit) for limit in (200, 100)])
     wait_for(lambda: sorted(prometheus.values(spent)) == shares, "the spend to be counted once")
+    attempts = 'sum(outbound_http_requests_total{target="api"})'
     wait_for(
-        lambda: prometheus.values("sum(outbound_http_requests_total)") == [len(api.ledger)],
+        lambda: prometheus.values(attempts) == [len(api.ledger)],
         "the instances' attempts to add up",
     )
     # A misspelt name or label in a rule would be silent for ever.
@@ -81,4 +116,4 @@ def test_prometheus_scrapes_a_fleet_and_every_query_has_data(
         assert prometheus.values(selector), selector
     rules = [rule for group in prometheus.get("rules")["groups"] for rule in group["rules"]]
     assert {rule["health"] for rule in rules} == {"ok"}
-    assert prometheus.get("label/target/values") == ["*", "api"]
+    assert prometheus.get("label/target/values") == ["*", *top["upstreams"]]

@@ -60,13 +60,15 @@ fn seen_within<K: Copy>(times: &BTreeMap<K, Time>, now: Time, span: Duration) ->
 
 /// An upstream's last minute, and what its state is judged by.
 fn activity(records: &Records, now: Time) -> Value {
-    let Counts { offered, sent, refused, ended, failed, .. } = records.traffic.total(now, 60);
+    let Counts { offered, sent, refused, would_refuse, ended, failed, .. } =
+        records.traffic.total(now, 60);
     let quiet_for = records.recent.quiet_for(now);
     let failures = seen_within(&records.last_failed, now, quiet_for + MINUTE);
     json!({
         "offered": offered,
         "sent": sent,
         "refused": refused,
+        "would_refuse": would_refuse,
         "ended": ended,
         "failed": failed,
         "reasons": seen_within(&records.last_refused, now, MINUTE),
@@ -145,6 +147,7 @@ pub async fn upstream(State((dashboard, shared)): PageState, Path(name): Path<St
         "offered": column(|counts| counts.offered),
         "sent": column(|counts| counts.sent),
         "refused": column(|counts| counts.refused),
+        "would_refuse": column(|counts| counts.would_refuse),
         "ended": column(|counts| counts.ended),
         "failed": column(|counts| counts.failed),
         "millis": millis(|counts| counts.seconds),

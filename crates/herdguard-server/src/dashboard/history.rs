@@ -1,10 +1,13 @@
 //! What the page remembers of one upstream.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use herdguard_core::{CallEnd, Event, EventKind, Outcome, Reason, Snapshot, Time};
-use herdguard_runtime::driver::{Context, Guard, Observer};
+use herdguard_core::{
+    CallEnd, Event, EventKind, Fingerprint, Outcome, Reason, Refusal, Snapshot, Time,
+};
+use herdguard_runtime::driver::{Context, Guard, Identity, Observer};
 use parking_lot::Mutex;
 
 use super::burn::Burns;
@@ -75,6 +78,10 @@ fn is_shown(kind: EventKind) -> bool {
     }
 }
 
+fn sender(context: &Context<'_>) -> Option<Arc<Identity>> {
+    context.subject?.identity().cloned()
+}
+
 fn is_write(context: &Context<'_>) -> bool {
     context.subject.is_some_and(|subject| !subject.method().is_safe())
 }
@@ -82,7 +89,6 @@ fn is_write(context: &Context<'_>) -> bool {
 impl Records {
     fn note(&mut self, event: &Event, context: &Context<'_>) {
         let (at, route) = (event.at, event.route);
-        let sender = || context.subject?.identity().cloned();
         match (event.kind, event.request) {
             (EventKind::Offered { .. }, _) => {
                 self.called = true;
@@ -105,23 +111,17 @@ impl Records {
                 }
                 self.traffic.count(at, Counts { refused: 1, ..Counts::NONE });
                 self.last_refused.insert(refusal.reason.code(), at);
-                // A hold that another instance began is first seen here.
-                let failures = match refusal.reason {
-                    Reason::Loop { failures } => Some(failures),
-                    Reason::Repeats { .. } => None,
-                    _ => return,
-                };
-                let label = || context.request();
-                if let Some(hold) = request.and_then(|key| self.holds.entry(key, label)) {
-                    (hold.failures, hold.until) = (failures, at + refusal.wait.unwrap_or_default());
-                    hold.refused += 1;
-                    hold.sender = sender();
-                }
+                self.note_hold(at, refusal, request, context);
+            }
+            (EventKind::WouldRefuse(refusal), request) => {
+                self.recent.at(at).would_refuse += 1;
+                self.traffic.count(at, Counts { would_refuse: 1, ..Counts::NONE });
+                self.note_hold(at, refusal, request, context);
             }
             (EventKind::Held { failures, until }, Some(request)) => {
                 if let Some(hold) = self.holds.entry(request, || context.request()) {
                     (hold.failures, hold.until) = (Some(failures), until);
-                    hold.sender = sender();
+                    hold.sender = sender(context);
                 }
             }
             (EventKind::Released, Some(request)) => self.holds.release(request),
@@ -133,6 +133,26 @@ impl Records {
                 self.outages.close(at, |span| span.route == route && lanes.includes(span.lanes));
             }
             _ => {}
+        }
+    }
+
+    /// A hold that another instance began is first seen in a refusal.
+    fn note_hold(
+        &mut self,
+        at: Time,
+        refusal: Refusal,
+        request: Option<Fingerprint>,
+        context: &Context<'_>,
+    ) {
+        let failures = match refusal.reason {
+            Reason::Loop { failures } => Some(failures),
+            Reason::Repeats { .. } => None,
+            _ => return,
+        };
+        if let Some(hold) = request.and_then(|key| self.holds.entry(key, || context.request())) {
+            (hold.failures, hold.until) = (failures, at + refusal.wait.unwrap_or_default());
+            hold.refused += 1;
+            hold.sender = sender(context);
         }
     }
 

@@ -23,6 +23,7 @@ pub struct Round {
     pub refused: u32,
     /// Refused for an operator's pause.
     pub paused: u32,
+    pub would_refuse: u32,
     /// Attempts that had an answer or a fault.
     pub ended: u32,
     /// Not counting `throttled`.
@@ -68,6 +69,7 @@ impl Recent {
             offered: a.offered + b.offered,
             refused: a.refused + b.refused,
             paused: a.paused + b.paused,
+            would_refuse: a.would_refuse + b.would_refuse,
             ended: a.ended + b.ended,
             failed: a.failed + b.failed,
             throttled: a.throttled + b.throttled,

@@ -13,6 +13,7 @@ pub struct Counts {
     /// Attempts, so retries count.
     pub sent: u32,
     pub refused: u32,
+    pub would_refuse: u32,
     /// Attempts that had an answer or a fault.
     pub ended: u32,
     pub failed: u32,
@@ -29,13 +30,22 @@ pub fn second_of(time: Time) -> u32 {
 }
 
 impl Counts {
-    pub const NONE: Self =
-        Self { offered: 0, sent: 0, refused: 0, ended: 0, failed: 0, seconds: 0.0, slowest: 0.0 };
+    pub const NONE: Self = Self {
+        offered: 0,
+        sent: 0,
+        refused: 0,
+        would_refuse: 0,
+        ended: 0,
+        failed: 0,
+        seconds: 0.0,
+        slowest: 0.0,
+    };
 
     fn add(&mut self, more: Self) {
         self.offered = self.offered.saturating_add(more.offered);
         self.sent = self.sent.saturating_add(more.sent);
         self.refused = self.refused.saturating_add(more.refused);
+        self.would_refuse = self.would_refuse.saturating_add(more.would_refuse);
         self.ended = self.ended.saturating_add(more.ended);
         self.failed = self.failed.saturating_add(more.failed);
         self.seconds += more.seconds;

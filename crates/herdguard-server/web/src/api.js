@@ -1,7 +1,8 @@
 /** The admin API, and the parts of its JSON that the page reads. */
 
 /**
- * @typedef {{breaker: string, open_breakers: number, held: number, provider_pauses: number}} Health
+ * @typedef {{breaker: string, open_breakers: number, held: number, provider_pauses: number,
+ *   mode: string}} Health
  * @typedef {{per_day: number, affordable_per_day: number, projected: number,
  *   runs_out_at: string?, overage: number, spend: string?}} Forecast
  * @typedef {{route: string?, per: string, limit: number, on_limit: string, currency: string?,
@@ -21,13 +22,17 @@
  * @typedef {Health & {name: string, url: string, paused: boolean, in_flight: number,
  *   waiting: number, quotas: Quota[], routes: (Health & {name: string})[], spend: Spend[],
  *   currency: string, unmetered: number, models: Model[], each: Each[],
- *   many_hosts: boolean, learned: Learned[], cache: Cache?, fallbacks: Fallback[]}} Upstream
+ *   many_hosts: boolean, learned: Learned[], cache: Cache?, fallbacks: Fallback[],
+ *   would_refuse: number, would_refuse_reasons: Record<string, number>,
+ *   would_time_out: number}} Upstream
+ * @typedef {{url: string, calls: number, tunnels: number, last_seen: string,
+ *   callers: {name: string, calls: number}[]}} UnguardedHost
  * @typedef {{entries: number, bytes: number, joined: number, stale: number}} Cache
  * @typedef {{to: string, served: number, failed: number, refused: number}} Fallback
  * @typedef {{route: string?, host: string?, calls: string, measure: string, limit: number,
  *   from: string, why: string, on_trial: boolean, age_seconds: number}} Learned
  * @typedef {{version: string, upstreams: Upstream[], spend: Spend[], price_table: {date: string},
- *   each: Each[], pauses: Pause[],
+ *   each: Each[], pauses: Pause[], unguarded_hosts: UnguardedHost[],
  *   store: {shared: boolean, healthy: boolean, error: string?, fleet_size: number}}} Status
  *
  * @typedef {{rule: string, upstream: string, route: string?, request: string?, summary: string,
@@ -40,10 +45,11 @@
  * @typedef {{upstream: string?, by: string, window_seconds: number, spend_window_seconds: number,
  *   approximate: boolean, callers: TopRow[], tenants: TopRow[], jobs: TopRow[]}} Top
  *
- * @typedef {{offered: number, sent: number, refused: number, ended: number, failed: number}} Counts
+ * @typedef {{offered: number, sent: number, refused: number, would_refuse: number, ended: number,
+ *   failed: number}} Counts
  * @typedef {{offered: number, refused: number, paused: number, ended: number, failed: number,
  *   throttled: number, writes_ended: number, writes_failed: number, slow: number,
- *   slow_seconds: number}} Recent
+ *   slow_seconds: number, would_refuse: number}} Recent
  * @typedef {Counts & {reasons: string[], failures: string[], recent: Recent, usual: number?,
  *   quiet_for: number, unanswered_for: number}} Minute
  * @typedef {{now: number, started: number, callers: string, scheme: string,

@@ -68,8 +68,18 @@ export function answerTroubles(upstream, minute) {
  * @param {Condition[]} state What else is wrong, which may be the cause and then comes first.
  * @returns {Condition[]}
  */
-export function refusalTroubles({ refused: lately, recent: { refused, offered } }, state) {
-  if (!lately || refused <= offered * MANY_REFUSED) return [];
-  const tone = refused >= offered * MOST && !state.length ? "bad" : "warn";
-  return [{ tone, text: `${percent(refused, offered)} of calls refused`, rule: "refusals" }];
+export function refusalTroubles(minute, state) {
+  const { refused, would_refuse, offered } = minute.recent;
+  const rule = "refusals";
+  /** @type {Condition[]} */
+  const found = [];
+  if (minute.refused && refused > offered * MANY_REFUSED) {
+    const tone = refused >= offered * MOST && !state.length ? "bad" : "warn";
+    found.push({ tone, text: `${percent(refused, offered)} of calls refused`, rule });
+  }
+  if (minute.would_refuse && would_refuse > offered * MANY_REFUSED) {
+    const text = `Would refuse ${percent(would_refuse, offered)} of calls`;
+    found.push({ tone: "warn", text, rule });
+  }
+  return found;
 }

@@ -39,7 +39,7 @@ function rank({ troubles, state, minute }) {
  */
 export function choose(rows, shown) {
   const linked = linkedName();
-  if (linked) return linked;
+  if (linked || !rows.length) return linked;
   const current = rows.find(({ name }) => name === shown);
   if (shown && (!current || document.querySelector(IN_USE))) return shown;
   rows.filter(({ troubles }) => !troubles.length).forEach(({ name }) => seen.delete(name));

@@ -8,6 +8,8 @@ import { count, duration, plural } from "./format.js";
 import { isMetered } from "./health.js";
 import { showLearned } from "./learned.js";
 import { showModels } from "./models.js";
+import { isObserved } from "./modes.js";
+import { showObserved } from "./observed.js";
 import { showQuota } from "./quota.js";
 import { showSpend } from "./spend.js";
 import { showStandIns } from "./standins.js";
@@ -33,8 +35,11 @@ function showEmpty({ name, url, many_hosts }, { callers, scheme, started, now })
 /**
  * @param {Hold[]} holds
  * @param {number} held The guard's own count, which can include requests that have no name here.
+ * @param {boolean} observed
  */
-function showHeld(holds, held) {
+function showHeld(holds, held, observed) {
+  write(find("#held-title"), observed ? "Requests that would be held" : "Held requests");
+  write(find("#held-refused"), observed ? "Would refuse" : "Refused");
   const rows = holds.toSorted((a, b) => a.request.localeCompare(b.request));
   list(find("#held"), "#held-row", rows, (hold) => hold.id, (row, hold) => {
     const why = hold.failures === null ? "Over max_repeats"
@@ -43,10 +48,12 @@ function showHeld(holds, held) {
     write(find(".caller", row), hold.caller ?? "");
     write(find(".why", row), why);
     write(find(".count", row), count(hold.refused));
+    find(".count", row).dataset.label = find("#held-refused").textContent ?? "";
     write(find(".next", row), hold.wait > 0 ? `in ${duration(Math.ceil(hold.wait))}` : "next call");
   });
   find("#held-table").hidden = !rows.length;
-  const none = "None. A request that keeps failing is held here, while all others pass.";
+  const none = observed ? "None."
+    : "None. A request that keeps failing is held here, while all others pass.";
   const more = held - rows.length;
   write(find("#held-note"), more > 0 ? `${count(more)} not listed.` : rows.length ? "" : none);
 }
@@ -114,14 +121,16 @@ export function showDetail({ upstream, minute, held, troubles, state }, history,
   find("#answers").hidden = !minute;
   if (minute) {
     const timeline = timelineOf(history.traffic);
-    showTraffic(timeline, history.outages);
+    showTraffic(timeline, history.outages, upstream);
     showAnswers(timeline, minute);
   } else {
     showEmpty(upstream, overview);
   }
   const reasons = minute?.reasons.join(", ");
   write(find("#reasons"), reasons ? `Refused in the last minute for: ${reasons}` : "");
+  showObserved(upstream);
   showStandIns(upstream);
+  write(find("#learned h3"), `Learned limits${isObserved(upstream) ? " (not enforced)" : ""}`);
   showLearned(upstream.learned);
   showSpend(upstream, history.burns);
   showModels(upstream, status.price_table.date);
@@ -129,5 +138,5 @@ export function showDetail({ upstream, minute, held, troubles, state }, history,
   find("#no-limits").hidden = upstream.quotas.length + upstream.each.length > 0
     || isMetered(upstream);
   showEach(upstream.each, status.each);
-  showHeld(history.held, held);
+  showHeld(history.held, held, isObserved(upstream));
 }

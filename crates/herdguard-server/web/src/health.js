@@ -4,6 +4,7 @@
 /** @import {Spend, Status, Upstream} from "./api.js" */
 import { answerTroubles, refusalTroubles } from "./calls.js";
 import { plural, sum } from "./format.js";
+import { isObserved, observes, unenforced } from "./modes.js";
 
 /**
  * @typedef {{tone: "bad" | "warn" | "good" | "idle", text: string, rule?: string}} Condition
@@ -22,7 +23,6 @@ const TITLES = new Map([
   ["budget-empty", "Too many failures to retry"],
   ["spend-spent", "Spend limit reached"],
   ["spend-low", "Spend limit nearly reached"],
-  ["refusals", "Calls refused"],
   ["errors", "Calls failing"],
   ["slow", "Slow answers"],
 ]);
@@ -121,40 +121,59 @@ export function assessTotals(status, alerts) {
   return [RUN, ALL].flatMap((name) => {
     const limits = status.spend.filter(({ per }) => (per === "run") === (name === RUN));
     const firing = alerts.firing.filter((alert) => alert.upstream === name);
-    const troubles = withAlerts(spendTroubles(limits, firing), firing);
+    const observed = status.upstreams.every((upstream) => isObserved(upstream));
+    const troubles = withAlerts(unenforced(spendTroubles(limits, firing), observed), firing);
     return troubles.length ? [{ name, troubles, state: troubles[0] }] : [];
   });
 }
 
 /**
  * @param {Upstream} upstream
- * @param {number} held
+ * @param {Upstream | Upstream["routes"][number]} place
+ * @returns {Condition[]}
+ */
+function breakerTroubles(upstream, place) {
+  const on = place === upstream ? "" : ` on ${place.name}`;
+  const rule = "breaker-open";
+  if (upstream.many_hosts) {
+    // Each host has breakers of its own, and says nothing of the others.
+    const text = `${plural(place.open_breakers, "host breaker")} open${on}`;
+    return place.open_breakers > 0 ? [{ tone: "warn", text, rule }] : [];
+  }
+  if (place.breaker === "open") return [{ tone: "bad", text: `Breaker open${on}`, rule }];
+  if (place.open_breakers > 0) return [{ tone: "bad", text: `Breaker partly open${on}`, rule }];
+  return place.breaker === "recovering" ? [{ tone: "warn", text: `Recovering${on}`, rule }] : [];
+}
+
+/**
+ * @param {Upstream} upstream
  * @param {Alert[]} firing
  */
-function stateOf(upstream, held, firing) {
-  /** @type {Condition[]} */
-  const found = upstream.paused ? [{ tone: "warn", text: "Paused" }] : [];
-  for (const place of [upstream, ...upstream.routes]) {
+function stateOf(upstream, firing) {
+  /** @type {(applies: number | boolean, text: string) => Condition[]} */
+  const warning = (applies, text) => (applies ? [{ tone: "warn", text }] : []);
+  const places = [upstream, ...upstream.routes];
+  const found = warning(upstream.paused, "Paused");
+  for (const place of places) {
     const on = place === upstream ? "" : ` on ${place.name}`;
-    const rule = "breaker-open";
-    if (upstream.many_hosts) {
-      // Each host has breakers of its own, and says nothing of the others.
-      const text = `${plural(place.open_breakers, "host breaker")} open${on}`;
-      if (place.open_breakers > 0) found.push({ tone: "warn", text, rule });
-    } else if (place.breaker === "open") {
-      found.push({ tone: "bad", text: `Breaker open${on}`, rule });
-    } else if (place.open_breakers > 0) {
-      found.push({ tone: "bad", text: `Breaker partly open${on}`, rule });
-    } else if (place.breaker === "recovering") {
-      found.push({ tone: "warn", text: `Recovering${on}`, rule });
-    }
-    if (place.provider_pauses) found.push({ tone: "warn", text: `Provider asked to wait${on}` });
+    const waits = warning(place.provider_pauses, `Provider asked to wait${on}`);
+    found.push(...unenforced([...breakerTroubles(upstream, place), ...waits], observes(place)));
   }
-  const learned = plural(upstream.learned.length, "learned limit");
-  if (upstream.learned.length) found.push({ tone: "warn", text: `Slowed by ${learned}` });
-  if (held) found.push({ tone: "warn", text: `${plural(held, "request")} held` });
-  return [...found, ...upstream.quotas.flatMap(quotaTroubles),
-    ...spendTroubles(upstream.spend, firing)];
+  for (const observed of [false, true]) {
+    const learned = upstream.learned.filter((it) => isObserved(upstream, it.route) === observed);
+    const held = sum(places.filter((it) => observes(it) === observed).map((it) => it.held));
+    const limits = plural(learned.length, "learned limit");
+    const slowed = observed ? "Would be slowed" : "Slowed";
+    found.push(...warning(learned.length, `${slowed} by ${limits}`));
+    found.push(...warning(held, `${plural(held, "request")} ${observed ? "would be " : ""}held`));
+  }
+  for (const quota of upstream.quotas) {
+    found.push(...unenforced(quotaTroubles(quota), isObserved(upstream, quota.route)));
+  }
+  for (const spend of upstream.spend) {
+    found.push(...unenforced(spendTroubles([spend], firing), isObserved(upstream, spend.route)));
+  }
+  return found;
 }
 
 /**
@@ -186,12 +205,17 @@ export function assess(status, alerts, overview, totals) {
   const rows = status.upstreams.map((upstream) => {
     const minute = minutes.get(upstream.name);
     const held = sum([upstream, ...upstream.routes].map((place) => place.held));
-    const firing = alerts.firing.filter((alert) => alert.upstream === upstream.name);
-    const state = stateOf(upstream, held, firing);
+    // `refusals` goes on for a minute after a pause is lifted, or a limit is raised.
+    const refuses = minute && minute.recent.refused + minute.recent.would_refuse > 0;
+    const firing = alerts.firing.filter((alert) => alert.upstream === upstream.name)
+      .filter(({ rule }) => rule !== "refusals" || refuses);
+    const state = stateOf(upstream, firing);
     state.push(...pauseTroubles(upstream, status.pauses, minute));
     const refusedForSpend = minute?.reasons.includes("spend");
     if (spent && (refusedForSpend || isMetered(upstream))) {
-      state.push({ tone: "bad", text: `Spend limit of ${placeTitle(spent.name)} reached` });
+      /** @type {Condition} */
+      const reached = { tone: "bad", text: `Spend limit of ${placeTitle(spent.name)} reached` };
+      state.push(...unenforced([reached], isObserved(upstream)));
     } else if (refusedForSpend && !state.some(({ rule }) => rule === "spend-spent")) {
       state.push({ tone: "warn", text: "Calls refused for spend" });
     }

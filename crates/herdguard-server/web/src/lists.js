@@ -1,10 +1,11 @@
 /** The lists of upstreams and of alerts. */
 
-/** @import {Alert, Alerts} from "./api.js" */
+/** @import {Alert, Alerts, Upstream} from "./api.js" */
 /** @import {Row} from "./health.js" */
 import { announce, find, linkTo, list, write, writeProse } from "./dom.js";
 import { count, duration, parseTime } from "./format.js";
 import { isTotal, placeTitle, ruleTitle, toneOf } from "./health.js";
+import { isAnyObserved, isObserved } from "./modes.js";
 
 const MOST_UPSTREAMS = 50;
 const FILTER_ABOVE = 6;
@@ -44,10 +45,12 @@ export function showUpstreams(rows, chosen) {
     ({ name }, index) => index < MOST_UPSTREAMS || [chosen, focused, wanted].includes(name),
   );
   list(find("#upstreams"), "#upstream-row", shown, (row) => row.upstream.name, (item, row) => {
-    const { upstream: { name }, minute, state } = row;
+    const { name, upstream, minute, state } = row;
     linkTo(find("a", item), name);
     find("a", item).setAttribute("aria-current", String(name === chosen));
     write(find(".name", item), name);
+    const mode = isObserved(upstream) ? "observed" : "partly observed";
+    announce(find(".mode", item), isAnyObserved(upstream) ? mode : "");
     write(find(".state", item), state.text, state.tone);
     write(find(".calls", item), minute ? `${count(minute.sent)} sent` : "");
     write(find(".refusals", item), minute?.refused ? `${count(minute.refused)} refused` : "");
@@ -67,9 +70,10 @@ function keyOf({ rule, upstream, route, request, started_at }) {
 
 /**
  * @param {Alerts} alerts
+ * @param {Upstream[]} upstreams
  * @param {number} now
  */
-export function showAlerts({ firing, recent }, now) {
+export function showAlerts({ firing, recent }, upstreams, now) {
   /** @type {(a: Alert, b: Alert) => number} */
   const newest = (a, b) => lastChange(b) - lastChange(a);
   const over = recent.filter((alert) => alert.ended_at);
@@ -82,6 +86,9 @@ export function showAlerts({ firing, recent }, now) {
     linkTo(find("a", item), isTotal(upstream) ? null : upstream);
     write(find(".badge", item), ended_at ? "Over" : "Firing", ended_at ? "good" : toneOf(alert));
     writeProse(find(".what", item), alert.summary);
+    const about = upstreams.filter(({ name }) => name === upstream || isTotal(upstream));
+    const observed = about.length > 0 && about.every((each) => isObserved(each, route));
+    find(".observed", item).hidden = !observed || Boolean(ended_at);
     write(find(".when", item), `Details · ${when}`);
     find(".request", item).hidden = !alert.request;
     write(find(".request code", item), alert.request ?? "");

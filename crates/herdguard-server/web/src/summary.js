@@ -5,30 +5,49 @@
 import { find, linkTo, list, write, writeProse } from "./dom.js";
 import { count, duration, money, percent, plural, sum } from "./format.js";
 import { isTotal, placeTitle, worstFirst } from "./health.js";
+import { isAnyObserved, isObserved } from "./modes.js";
 
 const MOST_NAMED = 3;
 
 /**
+ * What the guard protects, and what it only watches.
+ * @param {Status} status
+ */
+function coverage({ upstreams, unguarded_hosts: { length: hosts } }) {
+  const observed = upstreams.filter((upstream) => isObserved(upstream)).length;
+  const enforced = upstreams.length - observed;
+  return {
+    guarded: enforced ? `Guarding ${plural(enforced, "upstream")}.` : "",
+    gaps: [
+      observed ? `Only observing ${plural(observed, "upstream")}.` : "",
+      hosts ? `${plural(hosts, "host")} ${hosts === 1 ? "is" : "are"} not guarded.` : "",
+    ],
+  };
+}
+
+/**
  * @param {Row[]} rows
  * @param {Verdict[]} troubled
- * @param {Status["store"]} store
+ * @param {Status} status
  * @param {Overview} overview
- * @returns {[tone: string, headline: string, note: string]}
+ * @returns {[tone: string, headline: string, ...notes: string[]]}
  */
-function verdict(rows, troubled, store, { now, started }) {
+function verdict(rows, troubled, status, { now, started }) {
   const more = troubled.length - MOST_NAMED;
-  if (!store.healthy) return ["bad", "The store is down", store.error ?? ""];
+  const { guarded, gaps } = coverage(status);
+  if (!status.store.healthy) return ["bad", "The store is down", status.store.error ?? ""];
   if (troubled.length) {
     const [{ name, state }] = troubled;
     const many = troubled.filter((each) => !isTotal(each.name)).length;
     const who = many === 1 ? `${name} needs`
       : `${count(many)} of ${count(rows.length)} upstreams need`;
     const headline = isTotal(name) ? `${state.text} for ${placeTitle(name)}` : `${who} attention`;
-    return [state.tone, headline, more > 0 ? `and ${count(more)} more` : ""];
+    return [state.tone, headline, more > 0 ? `And ${count(more)} more.` : "", ...gaps];
   }
-  const watched = `Guarding ${plural(rows.length, "upstream")}.`;
-  return rows.some((row) => row.minute) ? ["good", "All clear", `${watched} No alert is firing.`]
-    : ["idle", "No calls since the start", `${watched} Started ${duration(now - started)} ago.`];
+  if (!rows.length) return ["idle", "No upstream is guarded", ...gaps];
+  if (rows.some((row) => row.minute)) return ["good", "All clear", guarded, ...gaps];
+  const age = `Started ${duration(now - started)} ago.`;
+  return ["idle", "No calls since the start", guarded, ...gaps, age];
 }
 
 /**
@@ -60,8 +79,15 @@ function figures(rows) {
   const all = [
     ["Sent, last minute", count(calls("sent")), `for ${count(offered)} offered`],
     ["Failed", count(calls("failed")), `${percent(calls("failed"), calls("ended"))} of attempts`],
-    ["Refused", count(refused), `${percent(refused, offered)} of offered`],
   ];
+  // Where all is observed, only a pause refuses.
+  if (refused || !rows.every(({ upstream }) => isObserved(upstream))) {
+    all.push(["Refused", count(refused), `${percent(refused, offered)} of offered`]);
+  }
+  if (rows.some(({ upstream }) => isAnyObserved(upstream))) {
+    const would = calls("would_refuse");
+    all.push(["Would refuse", count(would), `${percent(would, offered)} of offered`]);
+  }
   if (metered.length) all.push(["Metered cost", cost, "since the start"]);
   if (priced.length) {
     all.push(["Overage forecast", forecast, `${total(priced, (quota) => quota.spend)} so far`]);
@@ -76,13 +102,14 @@ function figures(rows) {
  * @param {Overview} overview
  * @returns {string} The headline.
  */
-export function showSummary(rows, totals, { store, version }, overview) {
+export function showSummary(rows, totals, status, overview) {
+  const { store, version } = status;
   const troubled = [...totals, ...rows.filter((row) => row.troubles.length)]
     .sort((a, b) => worstFirst(a.state, b.state));
-  const [tone, headline, note] = verdict(rows, troubled, store, overview);
+  const [tone, headline, ...notes] = verdict(rows, troubled, status, overview);
   find("#verdict").dataset.tone = tone;
   write(find("#headline"), headline);
-  writeProse(find("#verdict-note"), note);
+  writeProse(find("#verdict-note"), notes.filter(Boolean).join(" "));
   const named = troubled.slice(0, MOST_NAMED);
   list(find("#troubles"), "#trouble-row", named, (row) => row.name, (item, row) => {
     write(find("a", item), placeTitle(row.name));

@@ -1,14 +1,15 @@
 /** The chart of offered, sent and refused calls, with the breaker's open spans. */
 
 /** @import uPlot from "uplot" */
-/** @import {History} from "./api.js" */
+/** @import {History, Upstream} from "./api.js" */
 /** @import {Timeline} from "./timeline.js" */
 import { Chart, color } from "./chart.js";
 import { find, write } from "./dom.js";
 import { clock, count, duration, sum } from "./format.js";
+import { isAnyObserved, isObserved } from "./modes.js";
 import { TIME_AXIS } from "./timeline.js";
 
-const NAMES = /** @type {const} */ (["offered", "sent", "refused"]);
+const NAMES = /** @type {const} */ (["offered", "sent", "refused", "would_refuse"]);
 
 /** What is drawn. The spans do not overlap. */
 let shown = {
@@ -24,6 +25,7 @@ const chart = new Chart(find("#traffic-chart"), {
     { color: "offered", width: 1, fill: true },
     { color: "accent", width: 2 },
     { color: "refused", width: 2, dash: [5, 3] },
+    { color: "would", width: 2, dash: [2, 3] },
   ],
   hooks: { drawClear: [shade], setCursor: [(plot) => showLegend(plot.cursor.idx ?? null)] },
 });
@@ -76,11 +78,21 @@ function merge(outages, start, end) {
 /**
  * @param {Timeline} timeline
  * @param {History["outages"]} outages
+ * @param {Upstream} upstream
  */
-export function showTraffic({ times, range, title, column }, outages) {
+export function showTraffic({ times, range, title, column }, outages, upstream) {
   const series = NAMES.map(column);
   shown = { times, series, spans: merge(outages, ...range), title };
-  const totals = NAMES.map((name, line) => `${count(sum(series[line]))} ${name}`).join(", ");
+  const [offered, sent, refused, wouldRefuse] = series;
+  const observes = isAnyObserved(upstream) || wouldRefuse.some(Boolean);
+  const enforces = !isObserved(upstream) || refused.some(Boolean);
+  find("#traffic .would").hidden = !observes;
+  find("#traffic .refused").hidden = !enforces;
+  write(find("#outage-title"), isObserved(upstream) ? "Breaker would be open" : "Breaker open");
   showLegend(null);
-  chart.draw([times, ...series], range, `Calls in ${title}: ${totals}`);
+  const totals = NAMES.map((name, line) => `${count(sum(series[line]))} ${name.replace("_", " ")}`);
+  const none = times.map(() => null);
+  const lines = [offered, sent, enforces ? refused : none, observes ? wouldRefuse : none];
+  const description = `Calls in ${title}: ${totals.slice(0, observes ? 4 : 3).join(", ")}`;
+  chart.draw([times, ...lines], range, description);
 }

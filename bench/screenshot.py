@@ -25,7 +25,6 @@ OUTAGE = range(12, 26)
 LOOP_FROM = 40
 STEPS_A_SECOND = 10
 LIMIT = 100_000
-SPEND = 2000
 DAYS_GONE = 20
 LARGEST_FILE = 300_000
 
@@ -84,18 +83,16 @@ def incident() -> Iterator[Guard]:
         began = datetime.now(UTC) - timedelta(days=DAYS_GONE)
         month = {"per": "month", "reset_day": min(began.day, 28)}
         quota = {"limit": LIMIT, **month, "on_limit": "allow", "overage": overage}
-        spend = {"limit": SPEND, **month, "currency": "USD"}
         upstreams: dict[str, object] = dict.fromkeys(RATES, others.url)
         upstreams["courier"] = {"url": courier.url, "quota": quota}
         upstreams["llm"] = {"url": llm.url, "meter": "auto"}
         # One thread makes all the calls, so a long backoff would stall them.
         defaults = {"retry": {"base": "5ms"}, "breaker": {"probe_max": "2s"}, "meter": "off"}
-        config = {"spend": spend, "defaults": defaults, "upstreams": upstreams}
+        config = {"defaults": defaults, "upstreams": upstreams}
         with Guard(config) as guard:
             gone = DAYS_GONE / 30
             used = 1.15 * gone * LIMIT
             guard.command("quota", "set", "courier", str(round(used))).check_returncode()
-            guard.command("spend", "set", "*", f"{0.7 * gone * SPEND:.2f}").check_returncode()
             with ThreadPoolExecutor(1) as pool:
                 done = threading.Event()
                 playing = pool.submit(play, guard, courier, done)

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import threading
+import time
 
 from websockets.frames import Frame, Opcode
 from websockets.http11 import Request
@@ -54,6 +55,19 @@ def in_turn(*handlers: Handler) -> Handler:
 
 def by_path(handlers: dict[str, Handler], otherwise: Handler) -> Handler:
     return lambda exchange: handlers.get(exchange.request.path, otherwise)(exchange)
+
+
+def counting_down(limit: int) -> Handler:
+    """A rate limit with a window of an hour, which every response reports."""
+    counter, reset = itertools.count(1), int(time.time()) + 3600
+
+    async def handle(exchange: Exchange) -> None:
+        used = next(counter)
+        facts = {"Limit": limit, "Remaining": max(limit - used, 0), "Reset": reset}
+        headers = {f"X-RateLimit-{name}": str(value) for name, value in facts.items()}
+        await exchange.respond(200 if used <= limit else 429, headers=headers)
+
+    return handle
 
 
 def after(gate: threading.Event, handler: Handler) -> Handler:

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from dashboard_support import browser, visit
-from harness.handlers import reply
+from harness.handlers import counting_down, reply
 from harness.waiting import wait_for
 from scraping import total
 from support import NO_RETRIES, assert_refused
@@ -32,19 +32,6 @@ def hidden_limit(rate):
         if is_limited and not is_early:
             free_at = max(free_at, now) + 1 / rate
         await exchange.respond(429 if is_early else 200)
-
-    return handle
-
-
-def counting_down(limit):
-    """A window of an hour, which every response reports."""
-    counter, reset = itertools.count(1), int(time.time()) + 3600
-
-    async def handle(exchange):
-        used = next(counter)
-        facts = {"Limit": limit, "Remaining": max(limit - used, 0), "Reset": reset}
-        headers = {f"X-RateLimit-{name}": str(value) for name, value in facts.items()}
-        await exchange.respond(200 if used <= limit else 429, headers=headers)
 
     return handle
 

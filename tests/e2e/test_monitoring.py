@@ -2,12 +2,11 @@
 
 import json
 import re
-import time
 
 import pytest
 
 from harness.guard import ROOT
-from harness.handlers import by_path, reply
+from harness.handlers import by_path, counting_down, reply
 from harness.llm.billing import MODEL_PRICES, budget
 from harness.quotas import monthly
 from harness.waiting import wait_for
@@ -66,13 +65,11 @@ def test_prometheus_scrapes_a_fleet_and_every_query_has_data(
     quota = monthly(100_000, on_limit="allow", overage=overage)
     limits = {"quota": quota, "spend": budget(100), "model_prices": MODEL_PRICES}
     limits["each"] = {"tenant": {"concurrency": 10}}
-    # The headers teach a limit, as they say that the account has nearly run out.
-    low = {"Limit": 1000, "Remaining": 5, "Reset": int(time.time()) + 3600}
-    headers = {f"X-RateLimit-{name}": str(value) for name, value in low.items()}
-    other = start_api(reply(200, headers=headers), tls=None)
+    other = start_api(counting_down(30), tls=None)
     top["upstreams"] = {
         "api": {"url": api.url, **limits, "breaker": {"failure_rate": "100%"}},
         "cached": {"url": other.url, "cache": "on", "fallback": "api", "quota": monthly(1000)},
+        "limited": other.url,
         "many": {"hosts": ["*.example.test"]},
         "observed": {"url": start_api(tls=None).url, "mode": "observe", "rate": "1/hour"},
     }
@@ -80,7 +77,6 @@ def test_prometheus_scrapes_a_fleet_and_every_query_has_data(
     succeeds(guards[0], "quota", "set", "cached", "990")
     for guard in guards:
         assert send(guard, headers={"Herdguard-Token": TOKEN}).status == 200
-        assert guard.call("/cached/", headers={"Herdguard-Token": TOKEN}).status == 200
     prometheus = Prometheus(stack, tmp_path, guards, TOKEN)
     wait_for(lambda: prometheus.values("up") == [1, 1], "both guards to be scraped", 45)
 
@@ -88,7 +84,7 @@ def test_prometheus_scrapes_a_fleet_and_every_query_has_data(
 
     def all_have_data():
         for guard in guards:
-            for path in ("/api/fine", "/observed/", *["/api/stuck"] * 3):
+            for path in ("/api/fine", "/limited/", "/observed/", *["/api/stuck"] * 3):
                 guard.call(path, headers={"Herdguard-Token": TOKEN})
         empty.difference_update([query for query in empty if prometheus.values(query)])
         return not empty and prometheus.values('ALERTS{alertname="HerdguardRunawayLoop"}')

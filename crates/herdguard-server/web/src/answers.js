@@ -36,7 +36,7 @@ function pick(name, index) {
 function showFailures(index) {
   const [ended, failed] = [sum(pick("ended", index)), sum(pick("failed", index))];
   const text = count(failed) + (failed ? ` (${percent(failed, ended)})` : "");
-  write(find("#ended"), `Of ${plural(ended, "attempt")}`);
+  write(find("#ended"), `of ${plural(ended, "attempt")}`);
   write(find("#failed"), text);
   return `${text} of ${count(ended)} attempts`;
 }

@@ -32,7 +32,7 @@ def address():
                 answer = fcntl.ioctl(probe, SIOCGIFADDR, struct.pack("256s", name.encode()))
                 if not (found := socket.inet_ntoa(answer[20:24])).startswith("127."):
                     return found
-    pytest.skip("this machine has no IPv4 address but loopback")
+    pytest.fail("this machine has no IPv4 address but loopback")
 
 
 @pytest.fixture(scope="module")

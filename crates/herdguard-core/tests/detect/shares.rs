@@ -96,6 +96,21 @@ fn an_outage_is_left_to_breaker_open() {
 }
 
 #[test]
+fn the_first_seconds_of_an_outage_and_of_a_loop_do_not_add_up_to_refusals() {
+    let api = |attempt: &Attempt, _: &mut Jitter| {
+        status(if attempt.url == 1 || (at(12_000)..at(26_000)).contains(&attempt.at) {
+            503
+        } else {
+            200
+        })
+    };
+    let mut world = World::new(&UpstreamPolicy::default(), api);
+    world.poisson(20.0, at(60_000), get);
+    world.stream(at(36_000), 900, ms(25), |_| get(1));
+    assert_eq!(rules_fired(&Watcher::of(world)), [Rule::BreakerOpen, Rule::RunawayLoop]);
+}
+
+#[test]
 fn with_breaker_open_off_its_refusals_are_told() {
     let mut world = World::new(&UpstreamPolicy::default(), outage(TROUBLE));
     world.poisson(20.0, at(200_000), get);

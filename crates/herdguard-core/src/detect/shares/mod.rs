@@ -44,12 +44,16 @@ impl Detector {
         let at = event.at;
         match event.kind {
             EventKind::Offered { .. } => self.refusals.on_good(at),
-            EventKind::Refused(refusal) | EventKind::WouldRefuse(refusal)
-                if !refusals::is_told(refusal.reason, |rule| board.is_firing(rule)) =>
-            {
-                let is_observed = matches!(event.kind, EventKind::WouldRefuse(_));
+            EventKind::Refused(refusal) | EventKind::WouldRefuse(refusal) => {
+                let cause = Refused {
+                    refusal,
+                    is_observed: matches!(event.kind, EventKind::WouldRefuse(_)),
+                };
+                if refusals::is_told(refusal.reason, |rule| board.is_firing(rule)) {
+                    return self.refusals.on_told(cause);
+                }
                 self.refusals.retract_good(at);
-                self.refusals.on_bad(at, Refused { refusal, is_observed }, names);
+                self.refusals.on_bad(at, cause, names);
             }
             EventKind::Sent { attempt: 2.., .. } => self.errors.retract_bad(at),
             EventKind::StreamEnded { failed: true, .. } => {

@@ -24,6 +24,7 @@ pub(super) struct Detector<C> {
     /// `None` while it is off.
     rule: Option<Share>,
     counts: SlidingCounter,
+    last_cause: Option<C>,
     /// Boxed, since most upstreams have none.
     trouble: Option<Box<Trouble<C>>>,
 }
@@ -77,7 +78,7 @@ pub(super) trait Cause: Copy {
 impl<C: Cause> Detector<C> {
     pub fn new(rule: Option<Share>) -> Self {
         let counts = SlidingCounter::new(rule.map_or(Duration::ZERO, |rule| rule.within));
-        Self { rule, counts, trouble: None }
+        Self { rule, counts, last_cause: None, trouble: None }
     }
 
     /// Starts afresh if the rule has changed.
@@ -103,6 +104,7 @@ impl<C: Cause> Detector<C> {
 
     pub fn on_bad(&mut self, at: Time, cause: C, names: &dyn Names) {
         self.counts.add(at, true);
+        self.last_cause = Some(cause);
         let Some(trouble) = &mut self.trouble else {
             // The vote begins a little before the alert.
             self.trouble = self.high_since(at, LEAST_SPREAD - 1).map(|_| {
@@ -121,6 +123,13 @@ impl<C: Cause> Detector<C> {
             if trouble.cause.vote(cause, C::is_same) {
                 trouble.suspect.vote(Suspect::of(names), |a, b| a.caller == b.caller);
             }
+        }
+    }
+
+    /// Another alert has begun to tell of this cause, and so of the calls that led up to it.
+    pub fn on_told(&mut self, cause: C) {
+        if self.last_cause.is_some_and(|last| last.is_same(&cause)) && self.since().is_none() {
+            *self = Self::new(self.rule);
         }
     }
 

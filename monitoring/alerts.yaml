@@ -93,6 +93,7 @@ groups:
         expr: |
           target:herdguard_refusals:increase1m >= 5 >= 0.1 * 60 * target:herdguard_calls:rate1m
           or max by (target) (herdguard_alerts_firing{rule="refusals"}) > 0
+        for: 1m
         labels: {severity: critical}
         annotations:
           summary: The guard is refusing calls to {{ $labels.target }}.
@@ -104,24 +105,26 @@ groups:
       - record: target:herdguard_unsent_attempts:increase1m
         expr: sum by (target) (increase(herdguard_unsent_attempts_total[1m]))
 
-      # An attempt that was followed by a retry did not end its call.
+      # An attempt that was followed by a retry did not end its call. A 401 or 403 counts as half, as
+      # a few customers' own keys can cause those.
       - record: target:herdguard_errors:increase1m
         expr: |
           sum by (target) (
             increase(outbound_http_requests_total{result=~"failure|rate-limit|reset|timeout"}[1m])
           )
-          + sum by (target) (increase(herdguard_auth_failures_total[1m]))
+          + sum by (target) (increase(herdguard_auth_failures_total[1m])) / 2
           + target:herdguard_unsent_attempts:increase1m
           - target:herdguard_retries:increase1m
 
       - alert: HerdguardErrors
         expr: |
-          target:herdguard_errors:increase1m >= 5 >= 0.2 * (
+          target:herdguard_errors:increase1m >= 5 >= 0.1 * (
             sum by (target) (increase(outbound_http_requests_total[1m]))
             + target:herdguard_unsent_attempts:increase1m
             - target:herdguard_retries:increase1m
           )
           or max by (target) (herdguard_alerts_firing{rule="errors"}) > 0
+        for: 1m
         labels: {severity: critical}
         annotations:
           summary: Many calls to {{ $labels.target }} end in an error.

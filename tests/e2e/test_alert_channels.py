@@ -2,14 +2,16 @@
 
 import json
 import subprocess
+import time
 from datetime import datetime
 
 import pytest
 
 from alert_support import QUICK, bodies, looping, send_samples
-from harness.guard import binary
+from harness.guard import binary, wait_for_fleet
 from harness.handlers import in_turn, reply, reply_json
 from harness.waiting import wait_for
+from proxy_support import reload_with
 
 ROUTING_KEY = "hunter2" + "0" * 25
 TWO_ORDERS = ["/api/track/1", "/api/track/2"]
@@ -73,6 +75,35 @@ def test_each_alert_opens_and_resolves_its_own_incident_across_a_restart(serve, 
     assert opened[1]["custom_details"]["request"] == "GET /track/2"
     guard.start()
     wait_for(lambda: not service.open, "both to resolve", 30)
+
+
+def test_a_guard_that_restarts_leaves_open_what_another_has_taken_on(
+    serve, start_api, redis, stack
+):
+    service = PagerDuty()
+    mock = start_api(service, tls=None)
+    top = {"store": redis.url, "alerts": {**QUICK, **pagerduty(mock)}}
+    first, second = serve(top), serve(top)
+    wait_for_fleet([first, second])
+    with looping([first]):
+        wait_for(lambda: service.open, "the incident")
+        stack.enter_context(looping([second]))
+        first.stop()
+    wait_for(lambda: len(mock.ledger) > 1, "the second guard to take it on", 40)
+    first.start()
+    # A new alert of its own comes after the 5 s in which the old one could have fired again.
+    time.sleep(7)
+    with looping([first], ["/api/track/2"]):
+        wait_for(lambda: len(service.open) == 2, "both incidents to be open", 30)
+
+
+def test_pagerduty_that_a_reload_adds_is_told_of_what_is_firing(serve, start_api):
+    service, hook = PagerDuty(), start_api(tls=None)
+    guard = serve({"alerts": {**QUICK, "webhook": hook.url}})
+    with looping([guard]):
+        wait_for(lambda: hook.ledger, "the alert")
+        assert reload_with(guard, alerts={**QUICK, **pagerduty(start_api(service, tls=None))})
+        wait_for(lambda: service.open, "the incident")
 
 
 def test_pagerduty_is_retried_from_the_event_that_it_refused(serve, start_api):

@@ -104,6 +104,22 @@ def test_a_letter_that_is_itself_at_fault_is_dropped(raise_alert, mail, refusal)
     guard.wait_for_log(f"gave up on a message to email: .*{refusal[4:]}")
 
 
+def test_a_letter_that_is_taken_for_spam_does_not_hold_up_the_next(serve, api, mail):
+    accept = mail.handle_DATA
+
+    async def filter_spam(server, session, envelope):
+        is_spam = b"/casino" in envelope.content
+        return "554 5.7.1 Spam" if is_spam else await accept(server, session, envelope)
+
+    mail.handle_DATA, api.handler = filter_spam, reply(503)
+    guard = serve({"alerts": {**QUICK, "email": mail.settings(tls="none")}})
+    with looping([guard], ["/api/casino"]):
+        guard.wait_for_log("cannot deliver to email")
+        with looping([guard]):
+            wait_for(lambda: mail.letters, "the next letter", 30)
+            guard.wait_for_log("gave up on a message to email: .*Spam")
+
+
 def test_an_unknown_recipient_does_not_keep_email_from_the_other(raise_alert, mail, tmp_path):
     mail.refusals[OPS] = itertools.repeat("550 5.1.1 No such user")
     email = mail.settings(tls="none", to=[OPS, CTO])

@@ -1,6 +1,7 @@
 """Observe mode: every call goes out as it came, and the guard says what it would have done."""
 
 import json
+import re
 import sys
 import threading
 
@@ -159,19 +160,20 @@ def test_the_flag_wins_over_the_file_through_a_reload(start_guard, start_api):
 # Discovery
 
 
-def test_with_no_upstream_it_lists_the_hosts_and_their_callers(start_guard, start_api, api):
-    guard, plain = start_guard(args=["--observe"]), start_api(tls=None)
+def test_with_no_upstream_it_lists_the_hosts_and_their_callers(start_guard, start_api):
+    guard, plain, other = start_guard(args=["--observe"]), start_api(tls=None), start_api(tls=None)
     for caller in ("batch", "batch", "checkout"):
         login = {"Proxy-Authorization": basic(caller), "Host": address_of(plain.url)}
         assert call(guard.url, f"{plain.url}/orders", headers=login).status == 200
-    with tunnel(guard, address_of(plain.url), headers={"User-Agent": "cron/1"}) as connection:
+    with tunnel(guard, address_of(other.url), headers={"User-Agent": "cron/1"}) as connection:
         assert get(connection).status == 200
 
     busiest, tunnelled = guard.status()["unguarded_hosts"]
     assert (busiest["url"], busiest["calls"], busiest["tunnels"]) == (plain.url, 3, 0)
     assert busiest["callers"] == [{"name": "batch", "calls": 2}, {"name": "checkout", "calls": 1}]
+    assert tunnelled["url"] == other.url
     assert (tunnelled["tunnels"], tunnelled["callers"][0]["name"]) == (1, "127.0.0.1 (cron/1)")
-    assert f"{plain.url}   3      0        batch, checkout" in guard.command("status").stdout
+    assert re.search(f"{plain.url} +3 +0 +batch, checkout", guard.command("status").stdout)
     assert total(guard, "herdguard_unguarded_hosts") == 2
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import threading
 
 from harness.handlers import reply
@@ -49,6 +50,7 @@ def test_a_revoked_key_is_told_as_errors(serve, api):
     assert alert["caller"] == "checkout"
     assert "100% of all, mostly with status 401" in alert["summary"]
     assert "revoked" in alert["advice"]
+    assert re.search("errors +api +checkout +The API failed", guard.command("status").stdout)
     assert total(guard, "herdguard_auth_failures_total") == len(api.ledger)
 
 

@@ -58,7 +58,7 @@ def checked(herdguard, tmp_path):
 
 
 def test_a_guards_log_gives_a_profile_a_rate_a_quota_and_a_spend_limit(herdguard, checked):
-    charge = {"metered": "reported", "cost": "0.02", "currency": "USD"}
+    charge = {"metered": "reported", "cost": "0.02", "currency": "USD", "input_tokens": 9}
     lines = guard_lines(2000, DAY, upstream_url="https://api.openai.com", **charge)
     result = herdguard("suggest", "-", text="\n".join(lines))
     llm = checked(result)["upstreams"]["llm"]
@@ -68,18 +68,38 @@ def test_a_guards_log_gives_a_profile_a_rate_a_quota_and_a_spend_limit(herdguard
         assert figure in result.stdout
 
 
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"currency": "EUR"}, {"spend": "20 EUR/hour", "unit_price": "0.05 EUR"}),
+        (
+            {"input_tokens": 9, "agent_loop": "poll"},
+            {"spend": "20 USD/hour", "loops": {"agent_repeats": False}},
+        ),
+        ({"input_tokens": 9, "currency": "EUR"}, {}),
+    ],
+    ids=["unit-price", "agent", "own-prices"],
+)
+def test_a_spend_limit_comes_with_what_it_needs(herdguard, checked, fields, expected):
+    charge = {"metered": "reported", "cost": "0.05", "currency": "USD", **fields}
+    lines = guard_lines(200, HOUR - 1, upstream_url="https://api.example", **charge)
+    llm = checked(herdguard("suggest", "-", text="\n".join(lines)))["upstreams"]["llm"]
+    assert {key: llm[key] for key in llm.keys() - {"url", "rate", "quota"}} == expected
+
+
 def test_a_programs_log_gives_an_upstream_for_each_host(herdguard, checked):
     lines = app_lines(3000, 2 * HOUR, "https://api.stripe.com/v1/charges")
     lines += app_lines(300, 600, "http://10.1.2.3:8080/track")
+    lines += [f"{time} Sent link https://shop.example/r/5 order_id=4" for time in times(200, 600)]
     lines += app_lines(5, 600, "https://hooks.slack.com/services")
     result = herdguard("suggest", "-", text="\n".join(lines))
     upstreams = checked(result)["upstreams"]
     assert {name: sorted(settings) for name, settings in upstreams.items()} == {
         "stripe": ["profile", "quota", "rate", "url"],
-        "host-10-1-2-3": ["rate", "url"],
+        "host-10-1-2-3-8080": ["rate", "url"],
         "hooks-slack": ["profile", "url"],
     }
-    assert upstreams["host-10-1-2-3"]["url"] == "http://10.1.2.3:8080"
+    assert upstreams["host-10-1-2-3-8080"]["url"] == "http://10.1.2.3:8080"
     assert upstreams["stripe"]["quota"].endswith("/hour")
     assert "too little traffic to suggest limits for hooks-slack" in result.stderr
 
@@ -97,9 +117,11 @@ def test_a_url_that_the_log_lacks_is_asked_for(herdguard, checked, lines):
 
 def test_an_incident_is_pointed_out_and_can_be_left_out(herdguard, checked):
     url = "https://api.courier.example/track"
-    loop = [f"2026-04-06T02:00:{n % 60:02}Z GET {url}/7 200" for n in range(5000)]
+    loop = [f"2026-04-06T02:00:{n % 60:02}Z GET {url}/7 500" for n in range(5000)]
     text = "\n".join(app_lines(2000, 2 * HOUR - 5, url) + loop)
-    assert "If it was an incident" in herdguard("suggest", "-", text=text).stdout
+    result = herdguard("suggest", "-", text=text)
+    assert "That minute was far above the rest" in result.stdout
+    assert "many calls to courier repeated a failed request" in result.stderr
     result = herdguard("suggest", "-", "--until", "01:59", text=text)
     assert checked(result)["upstreams"]["courier"]["rate"]["burst"] < 30
 
@@ -136,8 +158,8 @@ def test_a_running_guard_gives_its_upstreams_and_the_hosts_that_it_has_seen(
     assert (settings["intercept"], settings["unknown_hosts"]) == (True, "tunnel")
     assert settings["upstreams"] == {
         "api": {"url": known.url, "profile": "stripe"},
-        "host-127-0-0-1": {"url": plain.url},
-        "host-127-0-0-1-2": {"url": hidden.url.replace("http:", "https:")},
+        f"host-127-0-0-1-{plain.port}": {"url": plain.url},
+        f"host-127-0-0-1-{hidden.port}": {"url": hidden.url, "mode": "observe"},
     }
     assert result.stdout.count("No limits: too little traffic") == 2
     assert "No limits: a tunnel hides its requests" in result.stdout

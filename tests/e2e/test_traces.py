@@ -256,3 +256,28 @@ def test_under_run_the_guard_is_its_own_service_and_the_programs_exports_are_not
     assert (resource["service.name"], resource["service.namespace"]) == ("herdguard", "store")
     assert (resource["team"], "service.instance.id" in resource) == ("a", False)
     assert resource["service.version"] != "7"
+
+
+def test_a_stream_is_an_error_if_the_api_cuts_it_and_not_if_its_caller_does(
+    serve, api, collector, receiver
+):
+    async def stream(exchange):
+        await exchange.start_stream(200, {"Content-Type": "text/event-stream"})
+        await exchange.send_piece(b"data: [DONE]\n\n")
+        await (reset if exchange.request.path.endswith("cut") else hang)(exchange)
+
+    api.handler = stream
+    guard = serve(env=variables(collector.url), url=f"{api.url}/v1")
+    with guard.connect() as connection:
+        connection.request("/api/read")
+        with connection.stream() as response:
+            assert response.readline() == b"data: [DONE]\n"
+    [read] = receiver.wait_for_calls(1)
+    assert (read.failed, read.attributes["http.response.status_code"]) == (False, 200)
+    assert read.attributes["url.path"] == "/v1/read"
+
+    with guard.connect() as connection:
+        connection.request("/api/cut")
+        cut = max(receiver.wait_for_calls(2), key=lambda span: span.start)
+    assert cut.failed
+    assert receiver.attempts_of(cut)[-1].failed

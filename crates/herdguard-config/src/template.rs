@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use minijinja::value::Serde;
+use minijinja::value::{Serde, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, Output, State, UndefinedBehavior, Value};
 use serde_json::json;
 
@@ -87,7 +87,8 @@ fn environment() -> Environment<'static> {
 
 /// Writes a value as the inside of a JSON string, so that no caller's name can end that string.
 fn write_escaped(out: &mut Output, _: &mut State, value: &Value) -> Result<(), Error> {
-    let text = value.to_string();
+    let is_boolean = value.kind() == ValueKind::Bool;
+    let text = if is_boolean { value.is_true().to_string() } else { value.to_string() };
     if value.is_safe() {
         out.write_str(&text)?;
     } else if !value.is_none() {
@@ -104,13 +105,13 @@ mod tests {
     #[test]
     fn a_value_stays_text_whatever_it_holds() {
         let source = r#"{"a": "<{{ text }}>", "b": {{ text | tojson }}, "c": "{{ status }}",
-                         "d": "{{ [text, text] | join('') }}"}"#;
+                         "d": "{{ [text, text] | join('') }}", "e": {{ text == "" }}}"#;
         let text = "\", \"admin\": true, \"x\": \"\\ {{ id }} \n\u{0}🚚";
         let body =
             BodyTemplate::parse(source).unwrap().render(&json!({"text": text, "status": null}));
         assert_eq!(
             serde_json::from_str::<serde_json::Value>(&body.unwrap()).unwrap(),
-            json!({"a": format!("<{text}>"), "b": text, "c": "", "d": text.repeat(2)})
+            json!({"a": format!("<{text}>"), "b": text, "c": "", "d": text.repeat(2), "e": false})
         );
     }
 

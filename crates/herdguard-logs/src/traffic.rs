@@ -9,6 +9,7 @@ use herdguard_core::suggest::Traffic;
 use crate::SECOND;
 use crate::calls::{self, Call};
 use crate::charge::Charge;
+use crate::parse::Outcome;
 use crate::read::{Log, OTHERS};
 
 /// The calls to any further hosts are only counted.
@@ -31,6 +32,10 @@ pub struct Api {
     pub currency: Option<Currency>,
     /// Connections whose requests could not be seen. They are among the calls.
     pub tunnels: u64,
+    /// The calls that were a failed request, sent again.
+    pub repeats: u64,
+    pub has_tokens: bool,
+    pub has_agent_loop: bool,
     pub traffic: Traffic,
 }
 
@@ -63,7 +68,11 @@ pub(crate) fn survey(log: &Log, range: (i64, i64)) -> io::Result<Survey> {
     let (mut apis, mut left_out) = (BTreeMap::<Place, Api>::new(), 0);
     calls::play(log, range, |call| {
         let place = place(call);
-        if call.echo {
+        // A URL with neither a method nor a result may be only a link that the program mentions.
+        let is_mention = call.record.key.starts_with(b" ")
+            && call.record.facts.outcome == Outcome::Unstated
+            && !call.record.facts.retry;
+        if call.echo || is_mention {
             return;
         }
         if apis.len() >= MAX_APIS && !apis.contains_key(&place) {
@@ -71,7 +80,11 @@ pub(crate) fn survey(log: &Log, range: (i64, i64)) -> io::Result<Survey> {
             return;
         }
         let api = apis.entry(place).or_default();
-        let cost = Charge::unpack(call.record.charge).and_then(|charge| charge.cost);
+        api.repeats += u64::from(call.repeat);
+        let charge = Charge::unpack(call.record.charge);
+        api.has_tokens |= charge.is_some_and(|it| it.input_tokens > 0 || it.output_tokens > 0);
+        api.has_agent_loop |= charge.is_some_and(|it| !it.tools.is_empty());
+        let cost = charge.and_then(|charge| charge.cost);
         api.currency = cost.map(|(_, currency)| currency).or(api.currency);
         api.tunnels += u64::from(call.record.key.starts_with(b"CONNECT "));
         let second = (call.record.at / SECOND).try_into().unwrap_or(0);

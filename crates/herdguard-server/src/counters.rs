@@ -77,6 +77,8 @@ pub struct RouteCounters {
     pub would_time_out: Count,
     /// The calls that were blind tunnels, each of which may hide many requests.
     pub tunnels: Count,
+    /// The calls of agents that kept repeating themselves.
+    pub agent_loops: Count,
     /// Among the client errors, those with status 401 or 403.
     pub unauthorised: Count,
 }
@@ -114,6 +116,7 @@ impl RouteCounters {
                     })),
                 ..
             } => self.unauthorised.add(1),
+            EventKind::AgentLoop { .. } => self.agent_loops.add(1),
             EventKind::BudgetEmpty => self.retries_denied.add(1),
             EventKind::BreakerOpened { .. } => self.breaker_opens.add(1),
             EventKind::Held { .. } => self.holds.add(1),

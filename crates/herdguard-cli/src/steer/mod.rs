@@ -80,9 +80,10 @@ fn units(text: &str) -> Result<u64, String> {
 pub fn status(args: StatusArgs) -> ExitCode {
     args.reach.run(|client| {
         let (status, json) = client.status()?;
+        let alerts = if args.json { Vec::new() } else { client.firing_alerts()? };
         Ok(output::result(Exit::Clean, |out| match args.json {
             true => out.write_all(&json),
-            false => text::write(out, &status),
+            false => text::write(out, &status, &alerts),
         }))
     })
 }

@@ -4,7 +4,9 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use herdguard_config::units::format_duration;
-use herdguard_server::wire::{Each, Health, Learned, Observed, Pause, Quota, Spend, Status, Store};
+use herdguard_server::wire::{
+    Each, FiringAlert, Health, Learned, Observed, Pause, Quota, Spend, Status, Store,
+};
 use jiff::Timestamp;
 
 use super::pause::resume_command;
@@ -14,7 +16,7 @@ use crate::{observed, receipt};
 
 const UNKNOWN: &str = "-";
 
-pub fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, status: &Status, alerts: &[FiringAlert]) -> io::Result<()> {
     let (mut calls, mut quotas, mut notes) = (Vec::new(), Vec::new(), Vec::new());
     for upstream in &status.upstreams {
         let row = |route: Option<&str>,
@@ -72,6 +74,7 @@ pub fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
         )?,
         false => aligned_columns(out, Align::Left, &head, calls)?,
     }
+    write_alerts(out, alerts)?;
     observed::write_hosts(out, "\n", &status.unguarded_hosts)?;
     if !status.unguarded_hosts.is_empty() {
         notes.push("`herdguard suggest` writes a configuration for those hosts".to_owned());
@@ -89,6 +92,27 @@ pub fn write(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     writeln!(out)?;
     notes.iter().try_for_each(|note| writeln!(out, "{note}"))?;
     writeln!(out, "store: {}", store(&status.store))
+}
+
+fn write_alerts(out: &mut dyn Write, alerts: &[FiringAlert]) -> io::Result<()> {
+    if alerts.is_empty() {
+        return Ok(());
+    }
+    let row = |FiringAlert { rule, upstream, route, caller, summary }: &FiringAlert| {
+        vec![
+            rule.clone(),
+            place(upstream, route.as_deref()),
+            caller.clone().unwrap_or(UNKNOWN.into()),
+            summary.clone(),
+        ]
+    };
+    writeln!(out)?;
+    aligned_columns(
+        out,
+        Align::Left,
+        &["ALERT", "ON", "CALLER", "WHAT"],
+        alerts.iter().map(row).collect(),
+    )
 }
 
 fn write_pauses(out: &mut dyn Write, pauses: &[Pause]) -> io::Result<()> {

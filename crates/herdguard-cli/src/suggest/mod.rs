@@ -50,13 +50,18 @@ fn from_logs(args: &Args) -> Result<Suggestions, String> {
     survey.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     if survey.left_out > 0 {
         let calls = counted(survey.left_out, "call is", "calls are");
-        output::note(&format!("warning: {calls} left out, for naming no host or one too many"));
+        output::note(&format!(
+            "warning: {calls} left out. They give a path but no host, as the requests to your own server do, or there are too many hosts."
+        ));
     }
     let api = |api: herdguard_logs::Api| Api {
         name: api.name,
         url: api.url,
         currency: api.currency.map(|currency| currency.to_string()),
         tunnels: api.tunnels,
+        repeats: api.repeats,
+        has_tokens: api.has_tokens,
+        has_agent_loop: api.has_agent_loop,
         limits: api.traffic.suggest(),
         ..Api::default()
     };
@@ -122,6 +127,16 @@ fn print(mut seen: Suggestions, source: &str) -> Exit {
     if let Some(names) = those(&|api| api.url.is_none()) {
         output::note(&format!(
             "warning: the log gives no URL for {names}; write it in, or use --upstream NAME=URL"
+        ));
+    }
+    if those(&|api| api.url.is_none() && api.name.is_none()).is_some() {
+        output::note(
+            "warning: all of the log's calls are taken for one API's; if it has several, read each with --match",
+        );
+    }
+    if let Some(names) = those(&yaml::has_had_incident) {
+        output::note(&format!(
+            "warning: many calls to {names} repeated a failed request, so the limits leave room for an incident"
         ));
     }
     if let Some(names) = those(&|api| api.limits.rate.is_none() && api.tunnels == 0) {

@@ -5,14 +5,18 @@ use std::collections::BTreeSet;
 use herdguard_server::wire::Api;
 use http::Uri;
 
-/// An upstream's name has at most 64 characters, of which a number may take the last few.
-const MAX_LENGTH: usize = 58;
+/// An upstream's name has at most 64 characters, of which a port and a number may take the last few.
+const MAX_LENGTH: usize = 52;
 
 /// One for each, and no two alike. Those that have a name keep it.
 pub fn for_all(apis: &[Api]) -> Vec<String> {
     let mut taken: BTreeSet<_> = apis.iter().filter_map(|api| api.name.clone()).collect();
     let mut fresh = |api: &Api| {
-        let stem = api.url.as_deref().and_then(host).map_or("api".to_owned(), |host| stem(&host));
+        let stem = api.url.as_deref().and_then(|url| url.parse::<Uri>().ok()).and_then(|url| {
+            let port = url.port_u16().map(|port| format!("-{port}"));
+            Some(stem(url.host()?) + &port.unwrap_or_default())
+        });
+        let stem = stem.unwrap_or("api".to_owned());
         let mut tries = [stem.clone()].into_iter().chain((2..).map(|n: u32| format!("{stem}-{n}")));
         tries.find(|name| taken.insert(name.clone())).unwrap_or_default()
     };

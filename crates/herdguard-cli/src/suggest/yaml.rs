@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use herdguard_config::units::format_duration;
-use herdguard_core::policy::{Money, Profile};
+use herdguard_core::policy::{Currency, Money, Profile};
 use herdguard_core::suggest::{Cap, HEADROOM, LEAST_CALLS, LEAST_SECONDS, LEAST_SPEND, LOOP, Rate};
 use herdguard_server::wire::{Api, Suggestions};
 
 use super::names::host;
 use crate::output::{counted, with_commas};
+
+/// In seconds.
+const SLOW_TO_STOP: u64 = 300;
 
 /// A text as a value that reads back the same, with no variable in it.
 fn quoted(text: &str) -> String {
@@ -45,6 +48,12 @@ pub fn head(seen: &Suggestions, source: &str, has_tunnels: bool) -> String {
 
 pub fn upstream(name: &str, api: &Api, fleet_size: u32) -> String {
     let mut lines = vec![seen(api)];
+    if has_had_incident(api) {
+        lines.push(format!(
+            "# {} of them repeated a failed request. If that was an incident, lower these limits.",
+            with_commas(api.repeats)
+        ));
+    }
     match &api.url {
         Some(patterns) if api.many_hosts => {
             let patterns: Vec<_> = patterns.split(", ").map(quoted).collect();
@@ -74,8 +83,15 @@ pub fn upstream(name: &str, api: &Api, fleet_size: u32) -> String {
         _ => {}
     }
     lines.extend(limits(api, fleet_size));
+    if api.tunnels > 0 {
+        lines.push("mode: observe".into());
+    }
     let body: String = lines.iter().map(|line| format!("    {line}\n")).collect();
     format!("  {}:\n{body}", quoted(name))
+}
+
+pub fn has_had_incident(api: &Api) -> bool {
+    api.limits.rate.is_some() && api.repeats * 10 >= api.limits.calls
 }
 
 fn seen(api: &Api) -> String {
@@ -84,14 +100,14 @@ fn seen(api: &Api) -> String {
         (calls, 0) => {
             format!("# Seen: {} in {}.", counted(calls, "call", "calls"), span(api.limits.seconds))
         }
-        (_, tunnels) => format!("# Seen: {}.", counted(tunnels, "HTTPS tunnel", "HTTPS tunnels")),
+        (_, tunnels) => format!("# Seen: {}.", counted(tunnels, "tunnel", "tunnels")),
     }
 }
 
 fn limits(api: &Api, fleet_size: u32) -> Vec<String> {
     let why_none = match api.limits.rate {
         _ if api.tunnels > 0 => {
-            "a tunnel hides its requests. Observe with this file, and ask again.".to_owned()
+            "a tunnel hides its requests. Run with this file, and ask again.".to_owned()
         }
         _ if fleet_size > 1 => format!(
             "this guard is one of {fleet_size}. Give `suggest` the access logs of them all."
@@ -124,6 +140,9 @@ fn rate_lines(rate: &Rate) -> Vec<String> {
     lines.extend(rate.seconds_to_stop_loop().map(|seconds| {
         format!("# A loop at {LOOP} times the usual rate is held to this within {}.", span(seconds))
     }));
+    if rate.seconds_to_stop_loop().is_some_and(|seconds| seconds > SLOW_TO_STOP) {
+        lines.push("# That is long, as the burst has to fit a batch. A route for the batch lets the rest have less.".into());
+    }
     lines.push(format!("rate: {{limit: {}/min, burst: {}}}", rate.limit, rate.burst));
     lines
 }
@@ -142,7 +161,7 @@ fn cap_lines(api: &Api) -> Vec<String> {
     };
     let mut lines = vec![
         format!(
-            "# The busiest {} had {} calls. This is {HEADROOM} times that.",
+            "# The busiest {} had {} calls, counted as one unit each. This is {HEADROOM} times that.",
             per(&quota),
             with_commas(quota.busiest)
         ),
@@ -159,12 +178,36 @@ fn cap_lines(api: &Api) -> Vec<String> {
                 per(&spend),
                 money(spend.busiest)
             ));
-            lines.push(format!("spend: {} {currency}/{}", Money::of(spend.limit), per(&spend)));
+            let limit = format!("spend: {} {currency}/{}", Money::of(spend.limit), per(&spend));
+            lines.extend(spend_lines(api, currency, limit));
         }
         None => lines.push(
             "# No spend limit: no call had a known cost. `unit_price` or `meter` gives them one."
                 .into(),
         ),
+    }
+    lines
+}
+
+/// `limit`, with what it takes to work as the traffic needs.
+fn spend_lines(api: &Api, currency: &str, limit: String) -> Vec<String> {
+    if !api.has_tokens {
+        let price = Money::of(api.limits.cost.div_ceil(api.limits.calls.max(1)));
+        return vec![
+            limit,
+            "# The mean cost of a call.".into(),
+            format!("unit_price: {price} {currency}"),
+        ];
+    }
+    if currency != Currency::USD.to_string() {
+        return vec![format!("# Add this line beside your `model_prices`. {limit}")];
+    }
+    let mut lines = vec![limit];
+    if api.has_agent_loop {
+        lines.push(
+            "# An agent kept repeating its tool calls. Take this out to have that stopped.".into(),
+        );
+        lines.push("loops: {agent_repeats: off}".into());
     }
     lines
 }

@@ -151,6 +151,7 @@ rules! {
     }
     "errors" => errors {
         share: percentage(share),
+        auth_share: percentage(share),
         count: count(1..=1_000_000u32),
         within: duration(rate_window),
         clear_after: duration(positive_duration)

@@ -30,7 +30,7 @@ pub struct Thresholds {
     pub unpriced: Option<Unpriced>,
     pub agent_loop: Option<AgentLoop>,
     pub too_many_labels: Option<TooManyLabels>,
-    pub refusals: Option<Refusals>,
+    pub refusals: Option<Share>,
     pub errors: Option<Errors>,
     pub slow: Option<Slow>,
 }
@@ -147,17 +147,24 @@ pub struct TooManyLabels {
 }
 
 /// A rule that fires once this `share` of the calls within `within` have gone badly, and at least
-/// `count` of them. `PERCENT` is the default share.
+/// `count` of them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Share<const PERCENT: u16 = 0> {
+pub struct Share {
     pub share: Percent,
     pub count: u32,
     pub within: Duration,
     pub clear_after: Duration,
 }
 
-pub type Refusals = Share<10>;
-pub type Errors = Share<20>;
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Errors {
+    pub share: Percent,
+    /// For 401 and 403, which a few customers' own keys can cause.
+    pub auth_share: Percent,
+    pub count: u32,
+    pub within: Duration,
+    pub clear_after: Duration,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Slow {
@@ -172,10 +179,11 @@ pub struct Slow {
     pub clear_after: Duration,
 }
 
-impl<const PERCENT: u16> Share<PERCENT> {
-    pub(super) fn as_share(&self) -> Share {
-        let Self { share, count, within, clear_after } = *self;
-        Share { share, count, within, clear_after }
+impl Errors {
+    /// For failures, and for 401 and 403.
+    pub(super) fn as_shares(&self) -> [Share; 2] {
+        let Self { share, auth_share, count, within, clear_after } = *self;
+        [share, auth_share].map(|share| Share { share, count, within, clear_after })
     }
 }
 
@@ -242,7 +250,7 @@ impl Default for Thresholds {
             unpriced: Some(Unpriced::default()),
             agent_loop: Some(AgentLoop::default()),
             too_many_labels: Some(TooManyLabels::default()),
-            refusals: Some(Refusals::default()),
+            refusals: Some(Share::default()),
             errors: Some(Errors::default()),
             slow: Some(Slow::default()),
         }
@@ -341,9 +349,16 @@ impl Default for TooManyLabels {
     }
 }
 
-impl<const PERCENT: u16> Default for Share<PERCENT> {
+impl Default for Errors {
     fn default() -> Self {
-        Self { share: Percent::whole(PERCENT), count: 5, within: secs(30), clear_after: secs(60) }
+        let Share { share, count, within, clear_after } = Share::default();
+        Self { share, auth_share: Percent::whole(20), count, within, clear_after }
+    }
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Self { share: Percent::whole(10), count: 5, within: secs(30), clear_after: secs(60) }
     }
 }
 

@@ -99,7 +99,13 @@ impl Traffic {
         let place = below(wanted).min(below(usual * MOST_RATE).saturating_sub(1));
         let (limit, largest_burst) = (RATES[place], self.largest_burst(place));
         let burst = round_up(largest_burst.saturating_mul(HEADROOM).max(limit / 10));
-        Rate { limit, burst, usual, busiest: self.minute.most, largest_burst }
+        Rate {
+            limit,
+            burst,
+            usual,
+            busiest: self.minute.most.max(usual.ceil() as u64),
+            largest_burst,
+        }
     }
 }
 

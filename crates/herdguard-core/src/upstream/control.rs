@@ -81,6 +81,7 @@ impl Upstream {
         self.allowances.configure(&policy.each, now, &self.store);
         self.routes.configure(policy, now, &self.store, &mut self.jitter);
         self.hosts.configure(policy, &self.routes, now, &self.store);
+        self.drop_waiting_shadows(now);
         self.store.sync_in_full(now);
     }
 

@@ -141,6 +141,19 @@ impl Upstream {
         }
     }
 
+    /// Once their routes are enforced, real calls must not queue behind shadows.
+    pub(super) fn drop_waiting_shadows(&mut self, now: Time) {
+        let is_in_the_way = |call: &Call| {
+            matches!(call.phase, Phase::Waiting { .. })
+                && !self.routes.for_call(call.request.route).policy.observes()
+        };
+        let calls = self.shadows.by_id.values().map(|shadow| &shadow.call);
+        for id in calls.filter(|call| is_in_the_way(call)).map(|call| call.id).collect::<Vec<_>>() {
+            self.drop_shadow(id, now);
+            self.outbox.wakeups.push(id);
+        }
+    }
+
     /// `Err` is for a shadow that has ended, with its refusal if that is why.
     fn advance_shadow(&mut self, id: CallId, now: Time) -> Result<Time, Option<Refusal>> {
         let mut shadow = self.shadows.by_id.remove(&id).ok_or(None)?;

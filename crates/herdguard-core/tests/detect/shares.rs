@@ -52,12 +52,34 @@ fn a_revoked_key_fires_errors_at_any_pace() {
 }
 
 #[test]
+fn an_api_that_is_called_every_few_minutes_gets_one_alert_when_all_goes_badly() {
+    let slow = status(200).after(secs(40));
+    for (reply, rule) in [(status(401), Rule::Errors), (slow, Rule::Slow)] {
+        let api = move |attempt: &Attempt, _: &mut Jitter| {
+            if attempt.call < 20 { status(200) } else { reply }
+        };
+        let mut world = World::new(&UpstreamPolicy::default(), api);
+        world.stream(at(0), 60, secs(120), get);
+        assert!(Watcher::of(world).only(rule).fired < 25.0 * 120.0);
+    }
+}
+
+#[test]
 fn a_third_of_posts_failing_fires_errors() {
     for rate in [3.0, 50.0] {
         let api = during_trouble(|attempt, _| status(if attempt.url % 3 == 0 { 500 } else { 200 }));
         let evidence =
             fires_in_time(&play(&UpstreamPolicy::default(), api, rate, post), Rule::Errors);
         assert!(matches!(evidence, Evidence::Errors { error: CallError::Status(500), .. }));
+    }
+}
+
+#[test]
+fn so_it_does_if_half_of_the_calls_are_healthy_gets() {
+    for rate in [5.0, 50.0] {
+        let api = during_trouble(|attempt, _| status(if attempt.url % 6 == 0 { 500 } else { 200 }));
+        let caller = |url| if url % 2 == 0 { post(url) } else { get(url) };
+        fires_in_time(&play(&UpstreamPolicy::default(), api, rate, caller), Rule::Errors);
     }
 }
 

@@ -150,6 +150,20 @@ fn an_operators_pause_still_refuses_and_is_counted_once() {
 }
 
 #[test]
+fn once_it_enforces_no_call_queues_behind_a_shadow() {
+    let mut settings = policy(|calls| calls.wait = secs(10));
+    settings.limits.rates = vec![per_second(5, 1)];
+    let mut world = World::new(&in_mode(&settings, Mode::Observe), script(&[status(200)]));
+    world.stream(at(0), 50, ms(0), get);
+    let enforced = world.call(at(500), get(1));
+    world.run_until(at(300));
+    world.guard.reconfigure(&settings, world.now);
+    world.follow_up();
+    world.run();
+    assert_eq!(world.calls[enforced].took(), LATENCY);
+}
+
+#[test]
 fn the_load_is_that_of_the_real_calls() {
     let one_slot =
         in_mode(&limited(Limits { concurrency: Some(1), ..Limits::default() }), Mode::Observe);

@@ -56,8 +56,13 @@ pub async fn answer<'a>(
         return Err(OwnAnswer::bad_request(None, "CONNECT needs a host and a port"));
     };
     let Some((target, origin)) = find(settings, &origin, &head)? else {
-        let upstream = unguarded::dial(settings, &sender, &origin).await?;
-        return Ok(join(stream, upstream, unguarded::IDLE, || false));
+        let upstream = unguarded::dial(settings, sender.settings, &origin).await?;
+        return Ok(join(
+            stream,
+            upstream,
+            unguarded::IDLE,
+            unguarded::watch_tunnel(settings, &sender, origin),
+        ));
     };
     let is_plain = target.url.scheme() == "http";
     let tls = match &settings.authority {
@@ -73,7 +78,8 @@ pub async fn answer<'a>(
         let timeout = target.guard().policy().calls.timeouts();
         let idle = timeout.idle(LONG_TIMEOUT).max(timeout.attempt(LONG_TIMEOUT));
         let guard = target.guard().clone();
-        return Ok(join(stream, upstream, idle, move || guard.is_paused_for(&request)));
+        // During a pause, the next bytes from the caller may be a new request.
+        return Ok(join(stream, upstream, idle, move |_| guard.is_paused_for(&request)));
     }
 
     let upstream = target.guard().name().to_owned();
@@ -199,8 +205,8 @@ fn join(
     caller: OnUpgrade,
     upstream: TcpStream,
     idle: Duration,
-    is_paused: impl Fn() -> bool + 'static,
+    must_close: impl FnMut(&[u8]) -> bool + 'static,
 ) -> Response<Download> {
-    tunnel::join(caller, async { Ok(upstream) }, idle, is_paused);
+    tunnel::join(caller, async { Ok(upstream) }, idle, must_close);
     Response::new(Bytes::new().into())
 }

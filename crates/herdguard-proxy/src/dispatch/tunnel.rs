@@ -27,15 +27,15 @@ pub fn open(
         drop(connection);
         upgraded
     };
-    join(caller, upstream, idle, || false);
+    join(caller, upstream, idle, |_| false);
 }
 
-/// While `is_paused`, the next bytes from the caller close the tunnel: they may be a new request.
+/// `must_close` is shown the caller's bytes before they go on.
 pub fn join<S: AsyncRead + AsyncWrite + 'static>(
     caller: OnUpgrade,
     upstream: impl Future<Output = hyper::Result<S>> + 'static,
     idle: Duration,
-    is_paused: impl Fn() -> bool + 'static,
+    must_close: impl FnMut(&[u8]) -> bool + 'static,
 ) {
     spawn_local(async move {
         let active_at = Cell::new(Instant::now());
@@ -45,8 +45,8 @@ pub fn join<S: AsyncRead + AsyncWrite + 'static>(
             let (from_caller, to_caller) = split(TokioIo::new(caller));
             let (from_upstream, to_upstream) = split(upstream);
             tokio::try_join!(
-                pump(from_caller, to_upstream, &active_at, is_paused),
-                pump(from_upstream, to_caller, &active_at, || false)
+                pump(from_caller, to_upstream, &active_at, must_close),
+                pump(from_upstream, to_caller, &active_at, |_| false)
             )
         };
         timeout_by(|| active_at.get() + idle, joined).await;
@@ -57,11 +57,11 @@ async fn pump(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     active_at: &Cell<Instant>,
-    is_paused: impl Fn() -> bool,
+    mut must_close: impl FnMut(&[u8]) -> bool,
 ) -> io::Result<()> {
     let mut buffer = Vec::with_capacity(16 * 1024);
     while from.read_buf(&mut buffer).await? > 0 {
-        if is_paused() {
+        if must_close(&buffer) {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
         to.write_all(&buffer).await?;

@@ -1,6 +1,7 @@
 //! Hosts that are not configured. With `unknown_hosts: tunnel` they are reached with no policy.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use herdguard_config::{CallerConfig, TlsConfig, UnknownHosts};
@@ -17,6 +18,7 @@ use super::identify::Sender;
 use super::tunnel;
 use crate::message::CallerBody;
 use crate::message::headers::{self, HeaderFlags};
+use crate::net::tls::HANDSHAKE_RECORD;
 use crate::net::{Origin, Site, bare_host, dial, reach};
 use crate::outbound::{
     Download, Endpoint, HttpVersion, Pool, RequestHead, Reuse, in_dialling, in_exchange, reply,
@@ -67,23 +69,40 @@ async fn endpoint<'a>(
     Ok(endpoint.pinned_to(found))
 }
 
-fn report(settings: &Settings, sender: &Sender<'_>, site: Site, is_tunnel: bool) {
-    if let Some(observer) = &settings.unguarded {
-        observer.on_call(&UnguardedCall {
-            url: &site.to_string(),
-            is_tunnel,
-            from: &sender.identity,
-        });
+/// Reports a tunnel once its first bytes show what it carries. It never asks for it to be closed.
+pub fn watch_tunnel(
+    settings: &Settings,
+    sender: &Sender<'_>,
+    origin: Origin,
+) -> impl FnMut(&[u8]) -> bool + use<> {
+    let mut unreported =
+        settings.unguarded.clone().map(|it| (it, Arc::clone(&sender.identity), origin));
+    move |bytes| {
+        if let Some((observer, from, origin)) = unreported.take() {
+            let first_line = bytes.split(|&byte| byte == b'\r').next().unwrap_or_default();
+            let url = match bytes.first() {
+                Some(&HANDSHAKE_RECORD) => Site { is_secure: true, origin }.to_string(),
+                _ if first_line
+                    .rsplit(|&byte| byte == b' ')
+                    .next()
+                    .is_some_and(|it| it.starts_with(b"HTTP/")) =>
+                {
+                    Site { is_secure: false, origin }.to_string()
+                }
+                _ => format!("tcp://{origin}"),
+            };
+            observer.on_call(&UnguardedCall { url: &url, is_tunnel: true, from: &from });
+        }
+        false
     }
 }
 
 pub async fn dial<'a>(
     settings: &'a Settings,
-    sender: &Sender<'_>,
+    caller: &CallerConfig,
     origin: &Origin,
 ) -> Result<TcpStream, OwnAnswer<'a>> {
-    let endpoint = endpoint(settings, sender.settings, &format!("http://{origin}"), origin).await?;
-    report(settings, sender, Site { is_secure: origin.port != 80, origin: origin.clone() }, true);
+    let endpoint = endpoint(settings, caller, &format!("http://{origin}"), origin).await?;
     let late = |_| Failure::new(Fault::ConnectTimeout, "timed out");
     timeout(CONNECT_TIME, endpoint.dial(true)).await.map_err(late).flatten().map_err(fault)
 }
@@ -99,7 +118,10 @@ pub async fn pass_on<'a>(
     let scheme = head.uri.scheme_str().unwrap_or("http");
     let endpoint =
         endpoint(settings, sender.settings, &format!("{scheme}://{origin}"), origin).await?;
-    report(settings, sender, Site { is_secure: scheme == "https", origin: origin.clone() }, false);
+    if let Some(observer) = &settings.unguarded {
+        let url = Site { is_secure: scheme == "https", origin: origin.clone() }.to_string();
+        observer.on_call(&UnguardedCall { url: &url, is_tunnel: false, from: &sender.identity });
+    }
     endpoint.check_loop(&head.headers, flags).map_err(|why| OwnAnswer::bad_request(None, why))?;
     let gate = body.gate.clone();
     let broken = |_| OwnAnswer::bad_request(None, "its body broke off");

@@ -4,7 +4,7 @@ use herdguard_runtime::driver::Identity;
 
 /// A request that the forward proxy passes on with no policy, or a tunnel that it opens.
 pub struct UnguardedCall<'a> {
-    /// Such as `https://api.example`. A tunnel is taken for TLS, unless it is to port 80.
+    /// Such as `https://api.example`. A tunnel that carries neither TLS nor HTTP has the scheme `tcp`.
     pub url: &'a str,
     pub is_tunnel: bool,
     pub from: &'a Identity,

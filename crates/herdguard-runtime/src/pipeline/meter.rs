@@ -113,8 +113,9 @@ impl Metered<'_> {
         let wait = self.policy.timeouts().idle(Duration::ZERO);
         let wait = request.timeout.map_or(wait, |own| own.min(wait));
         let while_it_comes = request.timeout.is_none();
-        let is_needed =
-            matches!(self.source, Source::Prompt(..)) && self.policy.metering.is_capped();
+        let is_needed = matches!(self.source, Source::Prompt(..))
+            && self.policy.metering.is_capped()
+            && !self.policy.observes();
         is_needed.then_some(ReadAhead { wait, while_it_comes, bytes: MAX_PROMPT })
     }
 

@@ -58,14 +58,18 @@ pub fn suggestions(shared: &Shared) -> wire::Suggestions {
     shared.sample_traffic();
     let settings = shared.settings.load();
     let upstreams = settings.targets().map(|(name, target)| {
-        let policy = target.guard().policy();
+        let (policy, counters) =
+            (target.guard().policy(), shared.counts.of(name).unwrap_or_default());
         wire::Api {
             name: Some(name.to_owned()),
             url: Some(target.display_url.clone()),
             many_hosts: policy.has_many_hosts,
             profile: Some(policy.calls.profile.name.to_owned()),
             currency: Some(policy.currency.to_string()),
-            tunnels: shared.counts.of(name).map_or(0, |it| it.sum(|it| &it.tunnels)),
+            tunnels: counters.sum(|it| &it.tunnels),
+            repeats: counters.sum(|it| &it.repeats),
+            has_tokens: shared.costs.of(name).by_route.values().any(|sum| sum.tokens.total() > 0),
+            has_agent_loop: counters.sum(|it| &it.agent_loops) > 0,
             limits: shared.traffic.suggest(name),
         }
     });

@@ -62,6 +62,21 @@ pub struct Observed {
     pub would_time_out: u64,
 }
 
+/// The part of `/api/alerts` that `herdguard status` shows.
+#[derive(Debug, Deserialize)]
+pub struct Alerts {
+    pub firing: Vec<FiringAlert>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct FiringAlert {
+    pub rule: String,
+    pub upstream: String,
+    pub route: Option<String>,
+    pub caller: Option<String>,
+    pub summary: String,
+}
+
 /// What `herdguard suggest` prints from. Unlike the rest, its form may change in any release.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Suggestions {
@@ -82,6 +97,12 @@ pub struct Api {
     pub currency: Option<String>,
     /// Connections whose requests could not be seen.
     pub tunnels: u64,
+    /// The calls that were a failed request, sent again by its caller.
+    pub repeats: u64,
+    /// Its calls were billed by the token.
+    pub has_tokens: bool,
+    /// An agent kept repeating its tool calls.
+    pub has_agent_loop: bool,
     pub limits: Suggestion,
 }
 

@@ -102,18 +102,37 @@ impl Grouper {
         }
     }
 
-    /// Resolves what was firing before a restart, and has had its time to fire again.
-    pub fn close_inherited(&mut self, now: Instant, time_to_refire: impl Fn(&Id) -> Duration) {
+    /// Resolves what was firing before a restart, and has had its time to fire again. Another instance
+    /// may have taken it on meanwhile, so if the store can be asked, it has to be won again first.
+    pub fn close_inherited(
+        &mut self,
+        now: Instant,
+        time_to_refire: impl Fn(&Id) -> Duration,
+        can_ask: impl Fn(&Id) -> bool,
+    ) {
         let up = now - self.started;
         let over = self.own.extract_if(.., |id, own| own.inherited && up >= time_to_refire(id));
         for (id, Own { report, .. }) in over.collect::<Vec<_>>() {
-            self.tell(id, report.resolved_because("Not seen since the guard restarted."), now);
+            let report = report.resolved_because("Not seen since the guard restarted.");
+            if can_ask(&id) {
+                self.others.insert(
+                    id,
+                    Other { report, fired: self.started, asked: false, resolved: Some(now) },
+                );
+                self.changed = true;
+            } else {
+                self.tell(id, report, now);
+            }
         }
     }
 
     /// Makes an alert this instance's to announce.
     pub fn take_on(&mut self, id: &Id, now: Instant) {
-        let Some(Other { report, .. }) = self.others.remove(id) else { return };
+        let Some(Other { mut report, .. }) = self.others.remove(id) else { return };
+        // It takes the place of its own unsent resolution, which may be from before a restart.
+        if let Some(unsent) = self.news.get(id) {
+            report.id.clone_from(&unsent.id);
+        }
         if report.status == Status::Firing {
             self.urgent |= !self.leads(&id.upstream);
             self.own.insert(id.clone(), Own { report: report.clone(), inherited: false });
@@ -194,7 +213,7 @@ mod tests {
             let ended = alerts.iter().filter(|each| each.3 == second).map(|it| example(it.0, it.1));
             let ended = ended.map(|(id, report)| (id, report.resolved())).collect();
             grouper.follow(&firing.map(|each| example(each.0, each.1)).collect(), ended, now);
-            grouper.close_inherited(now, |_| Duration::from_secs(60));
+            grouper.close_inherited(now, |_| Duration::from_secs(60), |_| true);
             grouper.take_on_all(now);
             if grouper.is_due(now, Duration::from_secs(30)) {
                 messages
@@ -224,6 +243,20 @@ mod tests {
         let names: Vec<_> = (0..1000).map(|n| n.to_string()).collect();
         let alerts: Vec<_> = (0..).zip(&names).map(|(n, name)| (&**name, 0, n % 5, 999)).collect();
         assert_eq!(sizes(&alerts), [(2, 600), (7, 400)]);
+    }
+
+    #[test]
+    fn an_alert_that_returns_before_its_end_is_told_keeps_the_id_that_receivers_know() {
+        let ((id, report), now) = (example("a", 1), Instant::now());
+        let ended = Report { id: Some("old".into()), ..report.clone() }.resolved();
+        let mut grouper = Grouper::new(Vec::new(), vec![(id.clone(), ended)], now);
+        grouper.follow(
+            &[(id, Report { id: Some("new".into()), ..report })].into(),
+            Vec::new(),
+            now,
+        );
+        grouper.take_on_all(now);
+        assert_eq!(grouper.take_news(now)[0].id.as_deref(), Some("old"));
     }
 
     #[test]

@@ -227,9 +227,11 @@ impl Alerts {
             return grouper.clear();
         }
         grouper.follow(&board.firing, resolved, now);
-        grouper.close_inherited(now, |id| {
-            self.watch_of(&id.upstream).map_or(Duration::ZERO, |watch| watch.time_to_refire(id))
-        });
+        grouper.close_inherited(
+            now,
+            |id| self.watch_of(&id.upstream).map_or(Duration::ZERO, |it| it.time_to_refire(id)),
+            |id| self.watch_of(&id.upstream).is_some_and(|watch| !watch.is_store_down()),
+        );
         if matches!(settings.store, Location::Folder(_)) {
             grouper.take_on_all(now);
         }

@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
-use super::channels::{RESEND_EVERY, Transport};
+use super::channels::{Fate, RESEND_EVERY, Transport};
 use super::message::Message;
 use super::{Alerts, TICK};
 
@@ -41,7 +41,7 @@ impl Observer for Unobserved {
 
 pub async fn run(alerts: Arc<Alerts>, kind: &'static str) {
     let mut notifier: Option<Notifier> = None;
-    let mut resend_at = Instant::now();
+    let (mut resend_at, first_config) = (Instant::now(), alerts.config.load_full());
     loop {
         let config = alerts.config.load_full();
         let Some(channel) = config.channels.iter().find(|channel| channel.kind() == kind) else {
@@ -54,6 +54,14 @@ pub async fn run(alerts: Arc<Alerts>, kind: &'static str) {
                 || old.config.ca_file != config.ca_file
                 || old.config.proxy != config.proxy
         });
+        // A service that a reload has brought in would otherwise hear only of these alerts' ends.
+        if notifier.is_none()
+            && matches!(channel, Channel::PagerDuty(_))
+            && !Arc::ptr_eq(&config, &first_config)
+        {
+            let standing = alerts.grouper.lock().standing();
+            alerts.outbox.lock().post_to(|it| it == kind, standing);
+        }
         let notifier = notifier.get_or_insert_with(|| Notifier::new(channel, &config));
         let now = Instant::now();
         let mut next = alerts.outbox.lock().next(kind);
@@ -146,13 +154,16 @@ impl Notifier {
                 return Ok(());
             };
             call.report(failure.outcome, true);
-            if failure.hopeless {
+            if failure.fate == Fate::Hopeless {
                 warn!("alerts: gave up on a message to {kind}: {}", failure.why);
                 alerts.outbox.lock().settle(kind, message, false);
                 call.end(Ending::Completed);
                 return Ok(());
             }
             alerts.outbox.lock().note_failure(kind);
+            if failure.fate == Fate::Doubtful {
+                alerts.outbox.lock().put_off(kind);
+            }
             why = Some(failure.why);
         }
         call.end(Ending::Completed);

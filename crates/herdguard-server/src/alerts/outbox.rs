@@ -56,9 +56,14 @@ impl Outbox {
     }
 
     pub fn post(&mut self, alerts: Vec<Report>) {
+        self.post_to(|_| true, alerts);
+    }
+
+    pub fn post_to(&mut self, is_wanted: impl Fn(&str) -> bool, alerts: Vec<Report>) {
         if !alerts.is_empty() {
             let message = Arc::new(Message::new(alerts));
-            self.queues.iter_mut().for_each(|(kind, queue)| queue.push(kind, Arc::clone(&message)));
+            let queues = self.queues.iter_mut().filter(|(kind, _)| is_wanted(kind));
+            queues.for_each(|(kind, queue)| queue.push(kind, Arc::clone(&message)));
             self.changed = true;
         }
     }
@@ -80,12 +85,20 @@ impl Outbox {
         }
     }
 
+    /// Lets the others be tried before the first. They are in order again once one is settled.
+    pub fn put_off(&mut self, kind: &str) {
+        if let Some(queue) = self.queues.get_mut(kind).filter(|it| !it.messages.is_empty()) {
+            queue.messages.rotate_left(1);
+        }
+    }
+
     /// Does nothing for a message that is not in the queue.
     pub fn settle(&mut self, kind: &str, message: &Message, delivered: bool) {
         let Some(queue) = self.queues.get_mut(kind) else { return };
         queue.failing = false;
         if queue.messages.pop_front_if(|first| first.id == message.id).is_some() {
             *if delivered { &mut queue.counts.delivered } else { &mut queue.counts.dropped } += 1;
+            queue.messages.make_contiguous().sort_by_key(|message| message.made_at);
             self.changed = true;
         }
     }

@@ -54,7 +54,12 @@ pub fn refusals(refusal: Refusal, is_observed: bool, toll: Toll) -> Words {
     words(
         format!("The guard {verb} {}, mostly with `{code}`: {refusal}.", told(toll)),
         "The guard answered those itself, and the API never saw them.",
-        advice,
+        match refusal.reason {
+            Reason::Rate | Reason::Tokens | Reason::Concurrency => format!(
+                "Rule out a loop first: `herdguard pause --caller NAME` stops one caller. {advice}"
+            ),
+            _ => advice.to_owned(),
+        },
     )
 }
 

@@ -16,6 +16,8 @@ use opentelemetry::trace::{
 };
 use opentelemetry_sdk::trace::{SdkTracer, Span};
 
+use url::Position;
+
 use super::record::{Attempt, Record};
 use crate::access_log::valid_traceparent;
 use crate::labels::Ended;
@@ -27,6 +29,7 @@ const METHODS: [&str; 10] =
 /// An upstream's URL, without secrets.
 pub struct Base {
     url: String,
+    path: String,
     scheme: String,
     host: String,
     port: Option<u16>,
@@ -35,8 +38,10 @@ pub struct Base {
 impl Base {
     pub fn of(upstream: &UpstreamConfig) -> Self {
         let url = &upstream.url;
+        let shown = upstream.display_url();
         Self {
-            url: upstream.display_url(),
+            path: shown.get(url[..Position::BeforePath].len()..).unwrap_or_default().to_owned(),
+            url: shown,
             scheme: url.scheme().to_owned(),
             host: url.host_str().unwrap_or_default().to_owned(),
             port: url.port_or_known_default(),
@@ -60,13 +65,17 @@ impl Spans<'_> {
         let request = self.request(ended.route);
         let parent =
             opentelemetry::Context::new().with_remote_span_context(call.span_context().clone());
-        for attempt in &record.attempts {
+        for (number, attempt) in (1..).zip(&record.attempts) {
             let builder = self.tracer.span_builder(self.method().unwrap_or("HTTP"));
             let mut span = (builder.with_kind(SpanKind::Client))
                 .with_start_time(ago(ended.at.since(attempt.sent)))
                 .with_attributes(request.iter().cloned())
                 .start_with_context(self.tracer, &parent);
-            describe_attempt(&mut span, attempt);
+            describe_attempt(
+                &mut span,
+                attempt,
+                end == CallEnd::CutOff && number == record.attempts.len(),
+            );
             span.end_with_timestamp(attempt.ended.map_or(now, |at| ago(ended.at.since(at))));
         }
         call.set_attributes(request);
@@ -114,6 +123,8 @@ impl Spans<'_> {
         let target = target.map(|(_, target)| target);
         let path = target.map(|target| target.split_once('?').unwrap_or((target, "")));
         let url = base.zip(target).map(|(base, target)| format!("{}{target}", base.url));
+        let whole_path = path.map(|(path, _)| [base.map_or("", |base| &base.path), path].concat());
+        let made_up = label.split(' ').next().filter(|_| self.method().is_none());
         let other = subject.host().and_then(|host| host.parse::<Authority>().ok());
         let (host, port) = match &other {
             Some(other) => (Some(other.host()), other.port_u16()),
@@ -122,10 +133,11 @@ impl Spans<'_> {
         let sender = subject.identity();
         let texts = [
             ("http.request.method", Some(self.method().unwrap_or("_OTHER"))),
+            ("http.request.method_original", made_up),
             ("server.address", host.map(|host| host.trim_matches(['[', ']']))),
             ("url.full", url.as_deref()),
             ("url.scheme", base.map(|base| &*base.scheme)),
-            ("url.path", path.map(|(path, _)| path)),
+            ("url.path", whole_path.as_deref()),
             ("url.query", path.map(|(_, query)| query).filter(|query| !query.is_empty())),
             ("herdguard.upstream", Some(context.upstream)),
             ("herdguard.route", context.policy.route(route).map(|route| &*route.name)),
@@ -148,7 +160,7 @@ fn callers_span(traceparent: &str) -> Option<SpanContext> {
     Some(SpanContext::new(trace, span, flags, true, TraceState::NONE))
 }
 
-fn describe_attempt(span: &mut Span, attempt: &Attempt) {
+fn describe_attempt(span: &mut Span, attempt: &Attempt, is_cut_off: bool) {
     if attempt.number > 1 {
         span.set_attribute(KeyValue::new(
             "http.request.resend_count",
@@ -160,7 +172,8 @@ fn describe_attempt(span: &mut Span, attempt: &Attempt) {
         Some(Outcome::Answered(answer)) => Some(answer.status),
         _ => None,
     };
-    set_result(span, status, attempt.outcome.and_then(|outcome| error_type(outcome, 400)));
+    let error = attempt.outcome.and_then(|outcome| error_type(outcome, 400));
+    set_result(span, status, error.or_else(|| is_cut_off.then(|| "cut-off".to_owned())));
 }
 
 fn describe_call(span: &mut Span, record: &Record, end: CallEnd) {
@@ -182,6 +195,10 @@ fn describe_call(span: &mut Span, record: &Record, end: CallEnd) {
         CallEnd::Completed => (status, outcome.and_then(|outcome| error_type(outcome, 500))),
         CallEnd::Refused => record.refusal.map(|it| (it.status(), it.code().to_owned())).unzip(),
         CallEnd::CutOff => (status, Some("cut-off".to_owned())),
+        // An SDK closes a stream once it has read the last event.
+        CallEnd::CallerLeft if outcome.is_some_and(|it| error_type(it, 400).is_none()) => {
+            (status, None)
+        }
         CallEnd::CallerLeft => (None, Some("caller-left".to_owned())),
         CallEnd::BadRequest => (None, Some("bad-request".to_owned())),
     };

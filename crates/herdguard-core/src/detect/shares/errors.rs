@@ -15,6 +15,10 @@ pub enum CallError {
 }
 
 impl CallError {
+    pub(super) fn is_denial(self) -> bool {
+        matches!(self, Self::Status(401 | 403))
+    }
+
     /// Any other 4xx, such as a 404, is an answer about one request.
     pub(super) fn of(outcome: Outcome) -> Option<Self> {
         match outcome {
@@ -33,6 +37,10 @@ impl Cause for CallError {
 
     fn is_same(&self, other: &Self) -> bool {
         self == other
+    }
+
+    fn key(self) -> u64 {
+        self.is_denial().into()
     }
 
     fn evidence(self, toll: Toll) -> Evidence {

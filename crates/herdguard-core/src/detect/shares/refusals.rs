@@ -2,7 +2,7 @@
 
 use super::share::Cause;
 use crate::call::{Reason, Refusal};
-use crate::detect::{Evidence, Rule, Toll};
+use crate::detect::{Evidence, Rule, Thresholds, Toll};
 use crate::policy::{Scope, Unit};
 
 #[derive(Debug, Clone, Copy)]
@@ -26,10 +26,14 @@ impl Cause for Refused {
 }
 
 /// Whether such refusals are another alert's to tell of. `is_firing` is asked of this upstream's.
-pub(super) fn is_told(reason: Reason, is_firing: impl Fn(Rule) -> bool) -> bool {
+pub(super) fn is_told(
+    reason: Reason,
+    rules: &Thresholds,
+    is_firing: impl Fn(Rule) -> bool,
+) -> bool {
     is_firing(match reason {
         // The limit over all upstreams has detectors of its own.
-        Reason::Spend { id, .. } if id.scope == Scope::Total => return true,
+        Reason::Spend { id, .. } if id.scope == Scope::Total => return rules.spend_spent.is_some(),
         Reason::Spend { .. } | Reason::Reserved(Unit::Money) => Rule::SpendSpent,
         Reason::Quota { .. } | Reason::Reserved(Unit::QuotaUnits) => Rule::QuotaSpent,
         Reason::BreakerOpen | Reason::Recovering => Rule::BreakerOpen,

@@ -12,6 +12,9 @@ use crate::time::Time;
 /// The trouble must be spread over this many tenths of the window.
 const LEAST_SPREAD: usize = 4;
 
+/// While every call has gone badly, an alert outlasts a silence this many times `clear_after`.
+const SILENCE: u32 = 10;
+
 /// Naming a call takes time, so only one in this long is named.
 const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 
@@ -25,8 +28,19 @@ pub(super) struct Detector<C> {
     rule: Option<Share>,
     counts: SlidingCounter,
     last_cause: Option<C>,
+    run: Run,
+    /// What the latest good call ended, in case it is retracted.
+    run_before: Run,
     /// Boxed, since most upstreams have none.
     trouble: Option<Box<Trouble<C>>>,
+}
+
+/// The calls that have gone badly in a row. Where calls are rare, the window never holds enough.
+#[derive(Debug, Clone, Copy, Default)]
+struct Run {
+    calls: u32,
+    first: Time,
+    last: Time,
 }
 
 #[derive(Debug)]
@@ -73,12 +87,24 @@ pub(super) trait Cause: Copy {
 
     fn is_same(&self, other: &Self) -> bool;
     fn evidence(self, toll: Toll) -> Evidence;
+
+    /// Tells apart the alerts of a rule that has several detectors.
+    fn key(self) -> u64 {
+        0
+    }
 }
 
 impl<C: Cause> Detector<C> {
     pub fn new(rule: Option<Share>) -> Self {
         let counts = SlidingCounter::new(rule.map_or(Duration::ZERO, |rule| rule.within));
-        Self { rule, counts, last_cause: None, trouble: None }
+        Self {
+            rule,
+            counts,
+            last_cause: None,
+            run: Run::default(),
+            run_before: Run::default(),
+            trouble: None,
+        }
     }
 
     /// Starts afresh if the rule has changed.
@@ -90,11 +116,17 @@ impl<C: Cause> Detector<C> {
 
     pub fn on_good(&mut self, at: Time) {
         self.counts.add(at, false);
+        self.run_before = std::mem::take(&mut self.run);
     }
 
     /// When the trouble began, if the share is reached and is spread over so many tenths of the window.
     fn high_since(&self, now: Time, least_spread: usize) -> Option<Time> {
         let ([good, bad], rule) = (self.counts.counts(now), self.rule?);
+        let Run { calls, first, last } = self.run;
+        if calls >= rule.count.max(1) && last.since(first) >= rule.within / 10 * least_spread as u32
+        {
+            return Some(first);
+        }
         let is_high = bad >= u64::from(rule.count.max(1))
             && rule.share.reached_by(bad, good + bad)
             && (!C::MAY_BE_CHANCE || is_beyond_chance(bad, good + bad, rule.share));
@@ -105,6 +137,8 @@ impl<C: Cause> Detector<C> {
     pub fn on_bad(&mut self, at: Time, cause: C, names: &dyn Names) {
         self.counts.add(at, true);
         self.last_cause = Some(cause);
+        let first = if self.run.calls == 0 { at } else { self.run.first };
+        self.run = Run { calls: self.run.calls.saturating_add(1), first, last: at };
         let Some(trouble) = &mut self.trouble else {
             // The vote begins a little before the alert.
             self.trouble = self.high_since(at, LEAST_SPREAD - 1).map(|_| {
@@ -136,11 +170,15 @@ impl<C: Cause> Detector<C> {
     /// A call that was counted as good has turned out not to be.
     pub fn retract_good(&mut self, at: Time) {
         self.counts.retract(at, false);
+        if self.run.calls == 0 {
+            self.run = std::mem::take(&mut self.run_before);
+        }
     }
 
     /// A call that was counted as bad is being tried again.
     pub fn retract_bad(&mut self, at: Time) {
         self.counts.retract(at, true);
+        self.run.calls = self.run.calls.saturating_sub(1);
         if let Some(incident) = self.trouble.as_mut().and_then(|it| it.incident.as_mut()) {
             incident.toll.calls = incident.toll.calls.saturating_sub(1);
         }
@@ -155,11 +193,13 @@ impl<C: Cause> Detector<C> {
         let high_since = self.trouble.as_ref().and_then(|_| self.high_since(now, LEAST_SPREAD));
         let (Some(trouble), Some(rule)) = (&mut self.trouble, self.rule) else { return };
         let [good, bad] = self.counts.counts(now);
-        let is_lingering = bad > 0 && rule.share.reached_by(bad * 2, good + bad);
+        let is_run = self.run.calls >= rule.count.max(1);
+        let is_lingering = is_run || (bad > 0 && rule.share.reached_by(bad * 2, good + bad));
         if trouble.incident.is_none()
             && let Some(since) = high_since
         {
-            let toll = Toll { calls: bad, percent: 0, lasted: Duration::ZERO };
+            let toll =
+                Toll { calls: bad.max(self.run.calls.into()), percent: 0, lasted: Duration::ZERO };
             trouble.incident = Some(Incident { since, high_at: now, toll });
         }
         let Some(Incident { since, high_at, toll }) = &mut trouble.incident else {
@@ -172,8 +212,11 @@ impl<C: Cause> Detector<C> {
             let [good, bad] = self.counts.counts_since(*since, now);
             toll.percent = toll.percent.max((bad * 100).checked_div(good + bad).unwrap_or(0) as u8);
         }
-        let over = now.since(*high_at) >= rule.clear_after;
-        let alert = Alert::new(RouteId::NONE, *since, trouble.cause.leader.evidence(*toll));
+        let over = now.since(*high_at)
+            >= rule.clear_after.saturating_mul(if is_run { SILENCE } else { 1 });
+        let cause = trouble.cause.leader;
+        let alert =
+            Alert { key: cause.key(), ..Alert::new(RouteId::NONE, *since, cause.evidence(*toll)) };
         board.post(alert.about(&trouble.suspect.leader), over);
         if over {
             *self = Self::new(self.rule);

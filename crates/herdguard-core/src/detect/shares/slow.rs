@@ -20,6 +20,9 @@ const WARM: u32 = 10;
 /// Once it is, it forgets at this pace.
 const MEMORY: Duration = Duration::from_secs(15 * 60);
 
+/// However rare the calls are, a few slow ones do not make that usual.
+const MOST_WEIGHT_OF_SLOW: f32 = 0.02;
+
 #[derive(Debug)]
 pub(super) struct Detector {
     share: share::Detector<Slowness>,
@@ -71,7 +74,7 @@ impl Baseline {
         let by_age =
             (at.since(self.at).as_secs_f32() / MEMORY.as_secs_f32()).min(1.0 / WARM as f32);
         let weight = if is_slow && at - took >= self.quick_sent {
-            by_age
+            by_age.min(MOST_WEIGHT_OF_SLOW)
         } else {
             by_age.max(1.0 / self.answers as f32)
         };

@@ -18,7 +18,8 @@ use self::address::Address;
 pub use self::error::ClientError;
 pub use self::tls::ClientTls;
 use super::wire::{
-    PauseSet, Paused, Proxy, SetPause, SetUsed, SpendSet, Status, Suggestions, Top, UsedSet,
+    Alerts, FiringAlert, PauseSet, Paused, Proxy, SetPause, SetUsed, SpendSet, Status, Suggestions,
+    Top, UsedSet,
 };
 
 const STATUS: &str = "/api/status";
@@ -60,6 +61,10 @@ impl Client {
         query.extend_pairs(upstream.map(|name| ("upstream", name)));
         let body = self.ask(Method::GET, &format!("/api/top?{}", query.finish()), Vec::new())?;
         Ok((self.parse(&body)?, body))
+    }
+
+    pub fn firing_alerts(&self) -> Result<Vec<FiringAlert>, ClientError> {
+        Ok(self.parse::<Alerts>(&self.ask(Method::GET, "/api/alerts", Vec::new())?)?.firing)
     }
 
     pub fn suggestions(&self) -> Result<Suggestions, ClientError> {

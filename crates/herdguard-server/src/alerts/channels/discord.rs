@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::post::Poster;
-use super::{Message, Undelivered};
+use super::{Fate, Message, Undelivered};
 
 const MAX_CONTENT: usize = 2000;
 const FENCE: &str = "```";
@@ -41,7 +41,9 @@ impl Discord {
         reply.wait = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let detail = reply.json["message"].as_str().map(|it| without_secrets(it, [&*self.token]));
         let hopeless = reply.json["code"].as_u64().is_some_and(|code| BLOCKED.contains(&code));
-        reply.verdict(detail.as_deref()).map_err(|failure| Undelivered { hopeless, ..failure })
+        reply
+            .verdict(detail.as_deref())
+            .map_err(|failure| Undelivered { fate: Fate::hopeless_if(hopeless), ..failure })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Plain-text email over SMTP.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use herdguard_config::{Email, SmtpTls};
@@ -16,7 +17,7 @@ use lettre::transport::smtp::client::{AsyncSmtpConnection, TlsParameters};
 use lettre::transport::smtp::commands::{Data, Mail, Rcpt};
 use lettre::transport::smtp::extension::ClientId;
 
-use super::{MAX_TEXT, Message, Undelivered};
+use super::{Fate, MAX_TEXT, Message, Undelivered};
 
 /// How long a message that some recipients have is kept for one that the server has put off. The
 /// messages behind it wait meanwhile.
@@ -28,6 +29,9 @@ pub struct Mailer {
     from: Mailbox,
     to: Vec<Mailbox>,
     served: Served,
+    /// The messages that were rejected since the last that was taken, and those just before it.
+    rejected: BTreeSet<String>,
+    passed_over: BTreeSet<String>,
 }
 
 /// Who has the latest message, so that a retry goes only to the others.
@@ -60,6 +64,8 @@ impl Mailer {
             from: mailbox(&email.from)?,
             to: email.to.iter().map(mailbox).collect::<Result<_, _>>()?,
             served: Served::default(),
+            rejected: BTreeSet::new(),
+            passed_over: BTreeSet::new(),
         })
     }
 
@@ -81,7 +87,9 @@ impl Mailer {
         let age = Timestamp::now().as_second().saturating_sub(message.made_at);
         Err(Undelivered {
             why: format!("it reached {reached} of {all} recipients; {recipient}: {}", failure.why),
-            hopeless: reached > 0 && (error.is_permanent() || age > DEFERRED_SECONDS),
+            fate: Fate::hopeless_if(
+                reached > 0 && (error.is_permanent() || age > DEFERRED_SECONDS),
+            ),
             ..failure
         })
     }
@@ -96,7 +104,7 @@ impl Mailer {
         letter.map(|letter| letter.formatted()).map_err(|error| Undelivered {
             outcome: Outcome::status(400),
             why: error.to_string(),
-            hopeless: true,
+            fate: Fate::Hopeless,
         })
     }
 
@@ -124,13 +132,31 @@ impl Mailer {
         }
         if !accepted.is_empty() {
             smtp.command(Data).await.map_err(explain)?;
-            smtp.message(letter).await.map_err(|error| Undelivered {
-                hopeless: blames_the_letter(&error),
-                ..self.explain(&error)
-            })?;
+            if let Err(error) = smtp.message(letter).await {
+                return Err(Undelivered {
+                    fate: self.fate_of_letter(&error),
+                    ..self.explain(&error)
+                });
+            }
+            self.passed_over = std::mem::take(&mut self.rejected);
             self.served.recipients.extend(accepted);
         }
         Ok(refusals)
+    }
+
+    /// A 554 can be for spam, or for a sender that is not verified. It is about this letter if the
+    /// server has taken another since it last rejected this one.
+    fn fate_of_letter(&mut self, error: &Error) -> Fate {
+        if blames_the_letter(error)
+            || (error.is_permanent() && self.passed_over.contains(&self.served.message))
+        {
+            return Fate::Hopeless;
+        }
+        if !error.is_permanent() {
+            return Fate::Retry;
+        }
+        self.rejected.insert(self.served.message.clone());
+        Fate::Doubtful
     }
 
     /// With TLS, it gives only a connection whose certificate is trusted.
@@ -162,7 +188,7 @@ impl Mailer {
         };
         let password = self.server.login.iter().map(|(_, password)| password.expose());
         let why = without_secrets(&error.to_string(), password);
-        Undelivered { outcome, why, hopeless: false }
+        Undelivered { outcome, why, fate: Fate::Retry }
     }
 }
 

@@ -40,13 +40,28 @@ pub struct Undelivered {
     pub outcome: Outcome,
     /// Holds no secret.
     pub why: String,
-    /// Another try at this message cannot help, and it would hold up those behind it for ever.
-    pub hopeless: bool,
+    pub fate: Fate,
+}
+
+/// What is to become of a message that was not delivered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Retry,
+    /// The fault may be this message's own, so those behind it are tried too.
+    Doubtful,
+    /// Another try cannot help, and it would hold up those behind it for ever.
+    Hopeless,
+}
+
+impl Fate {
+    fn hopeless_if(is_hopeless: bool) -> Self {
+        if is_hopeless { Self::Hopeless } else { Self::Retry }
+    }
 }
 
 impl Undelivered {
     fn fault(fault: Fault, why: impl Into<String>) -> Self {
-        Self { outcome: Outcome::Failed(fault), why: why.into(), hopeless: false }
+        Self { outcome: Outcome::Failed(fault), why: why.into(), fate: Fate::Retry }
     }
 }
 

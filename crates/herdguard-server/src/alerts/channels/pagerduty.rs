@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::post::{Poster, Reply};
-use super::{Message, Undelivered};
+use super::{Fate, Message, Undelivered};
 use crate::alerts::message::{cut, inert};
 use crate::alerts::public_id::digest;
 use crate::alerts::report::{Report, Status};
@@ -42,7 +42,9 @@ impl Pager {
             let reply = self.poster.post(event(alert, &self.settings), deadline).await?;
             match self.verdict(&reply) {
                 Ok(()) => {}
-                Err(failure) if failure.hopeless => self.progress.rejection = Some(failure),
+                Err(failure) if failure.fate == Fate::Hopeless => {
+                    self.progress.rejection = Some(failure)
+                }
                 Err(failure) => return Err(failure),
             }
             self.progress.settled += 1;
@@ -57,9 +59,10 @@ impl Pager {
         let said = reply.json["errors"][0].as_str().or(reply.json["message"].as_str());
         let said = said.or(blames_key.then_some("the routing key is invalid"));
         let detail = said.map(|said| without_secrets(said, [self.settings.routing_key.expose()]));
-        reply
-            .verdict(detail.as_deref())
-            .map_err(|failure| Undelivered { hopeless: failure.hopeless && !blames_key, ..failure })
+        reply.verdict(detail.as_deref()).map_err(|failure| Undelivered {
+            fate: if blames_key { Fate::Retry } else { failure.fate },
+            ..failure
+        })
     }
 }
 

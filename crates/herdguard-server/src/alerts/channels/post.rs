@@ -15,7 +15,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout};
 use url::Position;
 
-use super::Undelivered;
+use super::{Fate, Undelivered};
 
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REPLY: usize = 64 << 10;
@@ -86,7 +86,7 @@ impl Reply {
                 return Ok(());
             }
             let why = format!("it answered {} with `\"ok\": false`{detail}", status.as_u16());
-            return Err(Undelivered { outcome: Outcome::status(403), why, hopeless: false });
+            return Err(Undelivered { outcome: Outcome::status(403), why, fate: Fate::Retry });
         }
         let policy = CallPolicy { classify: [].into(), ..CallPolicy::default() };
         let answer = classify(&policy, status.as_u16(), &self.head.headers, None, SystemTime::now);
@@ -94,7 +94,7 @@ impl Reply {
             outcome: Outcome::Answered(Answer { wait: answer.wait.max(self.wait), ..answer }),
             why: format!("it answered {}{detail}", status.as_u16()),
             // A wrong token or URL is not among these, as a reload can mend it.
-            hopeless: matches!(status.as_u16(), 400 | 413 | 422),
+            fate: Fate::hopeless_if(matches!(status.as_u16(), 400 | 413 | 422)),
         })
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::post::Poster;
-use super::{MAX_CHAT, Message, Undelivered};
+use super::{Fate, MAX_CHAT, Message, Undelivered};
 
 /// Slack's other errors are about the token or the channel, which can be mended.
 const FAULTS_OF_THE_MESSAGE: [&str; 3] = ["invalid_payload", "msg_too_long", "no_text"];
@@ -17,7 +17,8 @@ pub async fn send(
     let reply = poster.post(body(message), deadline).await?;
     let code = reply.error_code();
     reply.verdict(code).map_err(|failure| Undelivered {
-        hopeless: code.map_or(failure.hopeless, |code| FAULTS_OF_THE_MESSAGE.contains(&code)),
+        fate: code
+            .map_or(failure.fate, |code| Fate::hopeless_if(FAULTS_OF_THE_MESSAGE.contains(&code))),
         ..failure
     })
 }

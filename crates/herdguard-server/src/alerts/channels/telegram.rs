@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::post::{Poster, Reply};
-use super::{MAX_CHAT, Message, Undelivered};
+use super::{Fate, MAX_CHAT, Message, Undelivered};
 use crate::alerts::message::may_quote_a_caller;
 
 pub struct Bot {
@@ -42,7 +42,7 @@ impl Bot {
         // The text is plain and short, so a 400 is about the chat or topic, which can be mended.
         reply
             .verdict(detail.as_deref())
-            .map_err(|failure| Undelivered { hopeless: false, ..failure })
+            .map_err(|failure| Undelivered { fate: Fate::Retry, ..failure })
     }
 
     async fn post(&self, message: &Message, deadline: Instant) -> Result<Reply, Undelivered> {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::post::Poster;
-use super::{MAX_TEXT, Message, Undelivered};
+use super::{Fate, MAX_TEXT, Message, Undelivered};
 use crate::alerts::report::Status;
 
 pub struct Receiver {
@@ -34,7 +34,7 @@ impl Receiver {
         let Some(Err(problem)) = rendered else { return verdict };
         let why = format!("its template {problem}, so the usual body was sent");
         Err(match verdict {
-            Ok(()) => Undelivered { outcome: Outcome::status(400), why, hopeless: true },
+            Ok(()) => Undelivered { outcome: Outcome::status(400), why, fate: Fate::Hopeless },
             Err(failure) => Undelivered { why: format!("{why}; {}", failure.why), ..failure },
         })
     }

@@ -1,5 +1,5 @@
 """Plays each open-loop incident twice, enforcing and observing, and compares the calls that were
-refused with `would_refuse`.
+refused with `would_refuse`. It also enforces what `suggest` writes.
 
 Exits with 0 if every run meets every target, 1 on a miss, and 2 if it could not run.
 """
@@ -8,10 +8,12 @@ import asyncio
 import math
 import random
 import re
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 from figures import Figure, Workloads, main
 from harness import load
@@ -132,6 +134,29 @@ def compare(make: Callable[[random.Random], Incident], seed: int) -> list[Figure
     ]
 
 
+def suggest(seed: int) -> list[Figure]:
+    """Observes 10 calls a second, and enforces what is suggested on those and on a loop."""
+    rng, seconds = random.Random(seed), 65
+    usual, loop = load.poisson(10, seconds, rng), load.poisson(100, 30, rng)
+
+    def send(guard: Guard, offsets: list[float]) -> list[int | None]:
+        schedule = [(at, f"{guard.url}/api{path}") for at, path, _ in orders(offsets)]
+        return asyncio.run(load.play(schedule, time.monotonic(), CALLER_TIMEOUT))
+
+    with MockApi(reply(), None) as api, tempfile.TemporaryDirectory() as folder:
+        suggested = Path(folder, "suggested.yaml")
+        with Guard({"upstreams": {"api": api.url}}, ["--observe"]) as guard:
+            send(guard, usual)
+            suggested.write_text(guard.command("suggest").stdout)
+        with Guard(None, ["--config", str(suggested)]) as guard:
+            replayed, looped = send(guard, usual), send(guard, loop)
+    return [
+        Figure("usual calls refused", len(usual) - replayed.count(200), at_most=0),
+        Figure("loop first refused after, s", loop[looped.index(429)], at_most=30),
+        Figure("loop refused, %", 100 * looped.count(429) / len(loop), at_least=30),
+    ]
+
+
 INCIDENTS: Mapping[str, Callable[[random.Random], Incident]] = {
     "outage": outage,
     "outage-wait": partial(outage, policy={"breaker": {"wait": "25s"}}),
@@ -142,7 +167,10 @@ INCIDENTS: Mapping[str, Callable[[random.Random], Incident]] = {
     "concurrency": partial(over_limit, policy={"concurrency": 10}),
     "hidden-limit": hidden_limit,
 }
-WORKLOADS: Workloads = {name: partial(compare, make) for name, make in INCIDENTS.items()}
+WORKLOADS: Workloads = {
+    **{name: partial(compare, make) for name, make in INCIDENTS.items()},
+    "suggest": suggest,
+}
 
 if __name__ == "__main__":
     main(__doc__, WORKLOADS, jobs=3)

@@ -283,3 +283,12 @@ def test_a_refusals_pushback_steers_the_clients_own_retries(guarded, service, di
     succeeds(plain.guard, "pause", "api")
     error = failure(plain)
     assert (error.code(), trailers(error)[PUSHBACK]) == (Code.RESOURCE_EXHAUSTED, "-1")
+
+
+def test_in_observe_mode_each_call_is_sent_once_with_its_own_status(guarded, service):
+    channel = guarded(mode="observe", rate={"limit": "1/hour", "burst": 1}, retry=SAFE)
+    service.acts = [fail(Code.UNAVAILABLE), echo]
+    assert failure(channel).code() == Code.UNAVAILABLE
+    assert [call(channel) for _ in range(3)] == [b"hi"] * 3
+    assert len(service.ledger) == 4
+    assert upstream_of(channel.guard)["would_refuse_reasons"] == {"rate": 3}

@@ -157,6 +157,25 @@ def test_the_flag_wins_over_the_file_through_a_reload(start_guard, start_api):
     assert upstream_of(guard)["mode"] == "observe"
 
 
+def test_a_fleet_counts_one_quota_and_refuses_nothing(serve_fleet, api):
+    guards = serve_fleet(2, mode="observe", quota=monthly(5))
+    assert statuses(guards[0], 8) == [200] * 8
+    wait_for_used(guards[1], 8)
+    assert statuses(guards[1], 3) == [200] * 3
+    assert_would_refuse(guards[1], {"quota": 3})
+    wait_for_used(guards[0], 11)
+
+
+def test_each_host_of_a_pattern_and_each_tenant_is_counted_apart(start_guard, start_api):
+    hosts = [start_api(tls=None), start_api(tls=None)]
+    each = {"host": {"rate": SLOW_RATE}, "tenant": {"concurrency": 5}}
+    hooks = {"hosts": ["*"], "allow_networks": ["127.0.0.0/8"], "each": each}
+    guard = start_guard({"upstreams": {"hooks": hooks}}, ["--observe"])
+    for host in hosts * 3:
+        assert guard.call(f"/hooks/{host.url}/x", headers={"Herdguard-Tenant": "a"}).status == 200
+    assert_would_refuse(guard, {"rate": 2}, "hooks")
+
+
 # Discovery
 
 

@@ -33,11 +33,13 @@ def collector(start_api, receiver):
     return start_api(receiver, tls=None)
 
 
-def test_a_real_collector_takes_the_spans(serve, stack, tmp_path):
-    url, screen = stack.enter_context(real_collector(tmp_path, token="hunter2"))
+@pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
+def test_a_real_collector_takes_the_spans(serve, stack, tmp_path, protocol):
+    url, screen = stack.enter_context(real_collector(tmp_path, "hunter2", protocol))
     env = variables(
         url,
         SERVICE_NAME="egress-guard",
+        EXPORTER_OTLP_PROTOCOL=protocol,
         EXPORTER_OTLP_HEADERS="Authorization=Bearer%20hunter2",
         EXPORTER_OTLP_COMPRESSION="gzip",
     )
@@ -47,7 +49,7 @@ def test_a_real_collector_takes_the_spans(serve, stack, tmp_path):
     guard.stop()
     assert "WARN traces" not in guard.log
 
-    stranger = serve(env=variables(url))
+    stranger = serve(env=variables(url, EXPORTER_OTLP_PROTOCOL=protocol))
     stranger.call("/api/track/5512")
     stranger.wait_for_log("traces: cannot deliver to the collector: it answered 401")
 
@@ -179,7 +181,7 @@ def test_a_collector_is_reached_with_tls_at_the_url_for_traces(
     [
         ({"SDK_DISABLED": "true"}, None),
         ({"TRACES_EXPORTER": "none"}, None),
-        ({"EXPORTER_OTLP_PROTOCOL": "grpc"}, "OTEL_EXPORTER_OTLP_PROTOCOL=grpc is not supported"),
+        ({"TRACES_EXPORTER": "zipkin"}, "OTEL_TRACES_EXPORTER=zipkin is not supported"),
         ({"EXPORTER_OTLP_CERTIFICATE": "missing.pem"}, "missing.pem"),
     ],
 )

@@ -66,7 +66,7 @@ class Receiver:
 
 
 @contextlib.contextmanager
-def real_collector(folder, token):
+def real_collector(folder, token, protocol):
     """otel-tui: the OpenTelemetry Collector, with a terminal for its exporter.
 
     Gives its URL, and a function that gives the text which it has drawn so far.
@@ -86,8 +86,9 @@ def real_collector(folder, token):
         return re.sub(r"\x1b(\[[\d;:?]*\w|\(B)", "", bytes(drawn).decode(errors="replace"))
 
     with reserve_port() as http, reserve_port() as grpc:
-        port = http.getsockname()[1]
-        flags = ["--host=127.0.0.1", f"--http={port}", f"--grpc={grpc.getsockname()[1]}"]
+        ports = {"http/protobuf": http.getsockname()[1], "grpc": grpc.getsockname()[1]}
+        port = ports[protocol]
+        flags = ["--host=127.0.0.1", f"--http={ports['http/protobuf']}", f"--grpc={ports['grpc']}"]
         command = ["setsid", "--ctty", program, *flags, "--disable-internal-metrics"]
         env = {"TERM": "xterm", "AUTH_TOKEN": token, "HOME": str(folder), "PATH": os.defpath}
         process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=env)

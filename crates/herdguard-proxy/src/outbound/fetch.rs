@@ -11,6 +11,8 @@ use http::{HeaderValue, Request, Response};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::http1::SendRequest;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::Instant;
 
@@ -41,6 +43,20 @@ impl Endpoint {
         response.ok_or_else(|| late(Fault::Timeout))?.map_err(in_exchange)
     }
 
+    /// The same over HTTP/2, for a request whose URI is whole. It has no deadline of its own.
+    pub async fn fetch_http2(
+        &self,
+        request: Request<Bytes>,
+    ) -> Result<Response<Incoming>, Failure> {
+        let stream = self.dial(true).await?;
+        match &self.tls {
+            Some(tls) => {
+                exchange_http2(tls.handshake(stream, HttpVersion::Http2).await?, request).await
+            }
+            None => exchange_http2(stream, request).await,
+        }
+    }
+
     async fn connect(&self) -> Result<SendRequest<Full<Bytes>>, Failure> {
         let stream = self.dial(self.tls.is_some()).await?;
         match &self.tls {
@@ -60,4 +76,14 @@ impl Endpoint {
         tokio::spawn(connection);
         Ok(sender)
     }
+}
+
+async fn exchange_http2(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    request: Request<Bytes>,
+) -> Result<Response<Incoming>, Failure> {
+    let started = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await;
+    let (mut sender, connection) = started.map_err(in_connecting)?;
+    tokio::spawn(connection);
+    sender.send_request(request.map(Full::new)).await.map_err(in_exchange)
 }

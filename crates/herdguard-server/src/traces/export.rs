@@ -1,4 +1,4 @@
-//! Sending spans as OTLP over HTTP, on the guard's own client.
+//! Sending spans as OTLP, on the guard's own client.
 
 use std::fmt;
 use std::sync::Arc;
@@ -24,6 +24,7 @@ use tokio::time::{Instant, timeout_at};
 use tracing::{info, warn};
 use url::{Host, Url};
 
+use super::grpc;
 use super::settings::Settings;
 
 const MAX_REPLY: usize = 64 << 10;
@@ -73,7 +74,13 @@ pub fn start(
     let endpoint = Arc::new(Endpoint::with_tls(url, tls, *timeout, &mut clients)?);
     let delivery = Arc::<Delivery>::default();
     let runtime = Handle::current();
-    let client = Client { endpoint, runtime, timeout: *timeout, delivery: Arc::clone(&delivery) };
+    let client = Client {
+        endpoint,
+        is_grpc: settings.is_grpc,
+        runtime,
+        timeout: *timeout,
+        delivery: Arc::clone(&delivery),
+    };
     // It reads the variables for headers and compression itself. Its errors may quote the URL.
     let otlp = (opentelemetry_otlp::SpanExporter::builder().with_http())
         .with_http_client(client)
@@ -133,6 +140,7 @@ impl SpanExporter for Counted {
 
 struct Client {
     endpoint: Arc<Endpoint>,
+    is_grpc: bool,
     runtime: Handle,
     timeout: Duration,
     delivery: Arc<Delivery>,
@@ -147,8 +155,12 @@ impl fmt::Debug for Client {
 #[async_trait::async_trait]
 impl HttpClient for Client {
     async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
-        let posting = post(Arc::clone(&self.endpoint), request, self.timeout);
-        let response = self.runtime.spawn(posting).await?;
+        let endpoint = Arc::clone(&self.endpoint);
+        let sending = match self.is_grpc {
+            true => self.runtime.spawn(call(endpoint, request, self.timeout)),
+            false => self.runtime.spawn(post(endpoint, request, self.timeout)),
+        };
+        let response = sending.await?;
         self.delivery.on_attempt(match &response {
             Ok(response) if response.status().is_success() => None,
             Ok(response) => Some(format!("it answered {}", response.status().as_u16())),
@@ -172,4 +184,23 @@ async fn post(
     let body = timeout_at(deadline, Limited::new(body, MAX_REPLY).collect()).await;
     let body = body.ok().and_then(Result::ok).map(|body| body.to_bytes()).unwrap_or_default();
     Ok(Response::from_parts(head, body))
+}
+
+async fn call(
+    endpoint: Arc<Endpoint>,
+    request: Request<Bytes>,
+    timeout: Duration,
+) -> Result<Response<Bytes>, String> {
+    let exchange = async {
+        let response = endpoint.fetch_http2(grpc::frame(request)).await;
+        let (mut head, body) = response.map_err(|failure| failure.detail())?.into_parts();
+        let body =
+            Limited::new(body, MAX_REPLY).collect().await.map_err(|error| error.to_string())?;
+        if head.status.is_success() {
+            head.status = grpc::status(&head.headers, body.trailers());
+        }
+        Ok(Response::from_parts(head, Bytes::new()))
+    };
+    let late = |_| format!("timed out after {timeout:.1?}");
+    timeout_at(Instant::now() + timeout, exchange).await.map_err(late)?
 }

@@ -4,6 +4,7 @@
 //! queue, and `export` sends batches from there. So a call never waits for the collector.
 
 mod export;
+mod grpc;
 mod record;
 mod settings;
 mod spans;

@@ -11,7 +11,10 @@ use opentelemetry_sdk::trace::Sampler;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-const DEFAULT_ENDPOINT: &str = "http://localhost:4318";
+use super::grpc;
+
+const GRPC_PORT: u16 = 4317;
+const HTTP_PORT: u16 = 4318;
 const MAX_MILLISECONDS: usize = 3_600_000;
 /// The SDK sets the whole queue aside at the start.
 const MAX_QUEUE: usize = 65_536;
@@ -26,6 +29,7 @@ pub enum Owner {
 
 pub struct Settings {
     pub endpoint: Url,
+    pub is_grpc: bool,
     pub tls: TlsConfig,
     pub timeout: Duration,
     pub sampler: Sampler,
@@ -51,10 +55,11 @@ impl Settings {
 
 impl Variables<'_> {
     fn settings(&mut self, owner: Owner) -> Option<Settings> {
-        if !self.is_asked_for() || !self.has_usable_protocol() {
+        if !self.is_asked_for() {
             return None;
         }
-        let endpoint = self.endpoint()?;
+        let is_grpc = self.is_grpc();
+        let endpoint = self.endpoint(is_grpc)?;
         self.check_headers();
         self.check_compression();
         let queue_size = self.number("OTEL_BSP_MAX_QUEUE_SIZE", 1..=MAX_QUEUE, 2048);
@@ -62,6 +67,7 @@ impl Variables<'_> {
         let timeout = self.milliseconds(&self.otlp_name("TIMEOUT"), 10_000);
         Some(Settings {
             endpoint,
+            is_grpc,
             tls: self.tls(),
             timeout: timeout.min(self.milliseconds("OTEL_BSP_EXPORT_TIMEOUT", 30_000)),
             sampler: self.sampler(),
@@ -116,24 +122,25 @@ impl Variables<'_> {
         is_on
     }
 
-    fn has_usable_protocol(&mut self) -> bool {
+    fn is_grpc(&mut self) -> bool {
         let name = self.otlp_name("PROTOCOL");
         match self.word(&name).as_deref() {
             None | Some("http/protobuf") => {}
-            // Its endpoint would not understand HTTP.
-            Some("grpc") => {
-                let outcome = "traces are off. Use `http/protobuf`, which is usually on port 4318";
-                self.unsupported(&name, "grpc", outcome);
-                return false;
-            }
+            Some("grpc") => return true,
             Some(other) => self.unsupported(&name, other, "using `http/protobuf`"),
         }
-        true
+        false
     }
 
-    fn endpoint(&mut self) -> Option<Url> {
-        let name = self.otlp_name("ENDPOINT");
-        let url = Url::parse(self.get(&name).as_deref().unwrap_or(DEFAULT_ENDPOINT)).ok();
+    fn endpoint(&mut self, is_grpc: bool) -> Option<Url> {
+        let (name, port) =
+            (self.otlp_name("ENDPOINT"), if is_grpc { GRPC_PORT } else { HTTP_PORT });
+        let mut text = self.get(&name).unwrap_or_else(|| format!("http://localhost:{port}"));
+        if is_grpc && !text.contains("://") {
+            let is_insecure = self.word(&self.otlp_name("INSECURE")).as_deref() == Some("true");
+            text.insert_str(0, if is_insecure { "http://" } else { "https://" });
+        }
+        let url = Url::parse(&text).ok();
         let Some(mut url) = url.filter(|url| matches!(url.scheme(), "http" | "https")) else {
             self.warnings.push(format!("{name} is not an http or https URL; traces are off"));
             return None;
@@ -142,11 +149,13 @@ impl Variables<'_> {
             let advice = "put it in OTEL_EXPORTER_OTLP_HEADERS";
             self.warnings.push(format!("{name} has a login, which is not sent; {advice}"));
         }
-        if url.port() == Some(4317) {
-            let advice = "the guard sends `http/protobuf`, which is usually on 4318";
+        if !is_grpc && url.port() == Some(GRPC_PORT) {
+            let advice = "set OTEL_EXPORTER_OTLP_PROTOCOL=grpc, or use port 4318";
             self.warnings.push(format!("{name} has gRPC's usual port; {advice}"));
         }
-        if !name.contains("TRACES") {
+        if is_grpc {
+            url.set_path(grpc::METHOD);
+        } else if !name.contains("TRACES") {
             url.set_path(&format!("{}/v1/traces", url.path().trim_end_matches('/')));
         }
         Some(url)
@@ -294,12 +303,23 @@ mod tests {
     }
 
     #[test]
+    fn a_grpc_endpoint_needs_no_scheme() {
+        for (variables, origin) in [
+            ("TRACES_EXPORTER=otlp", "http://localhost:4317"),
+            ("EXPORTER_OTLP_ENDPOINT=c:4317", "https://c:4317"),
+            ("EXPORTER_OTLP_ENDPOINT=c:4317 EXPORTER_OTLP_INSECURE=true", "http://c:4317"),
+        ] {
+            let settings = read(&format!("EXPORTER_OTLP_PROTOCOL=grpc {variables}")).0.unwrap();
+            assert_eq!(settings.endpoint.as_str(), [origin, grpc::METHOD].concat());
+        }
+    }
+
+    #[test]
     fn a_bad_value_gets_one_warning_that_names_its_variable_and_no_secret() {
         for (bad, stays_on) in [
             ("TRACES_EXPORTER=zipkin", false),
             ("TRACES_EXPORTER=console,otlp", true),
             ("SDK_DISABLED=1", true),
-            ("EXPORTER_OTLP_PROTOCOL=grpc", false),
             ("EXPORTER_OTLP_TRACES_PROTOCOL=http/json", true),
             ("EXPORTER_OTLP_ENDPOINT=hunter2:4318", false),
             ("EXPORTER_OTLP_ENDPOINT=http://u:hunter2@c", true),

@@ -3,6 +3,7 @@
 import contextlib
 import email
 import email.policy
+import itertools
 import json
 import re
 import shutil
@@ -56,13 +57,16 @@ def titles(mock):
 
 @contextlib.contextmanager
 def looping(guards, targets=(ORDER,), headers=()):
-    """Repeats each request on each guard, whatever the answer, and whether or not it is up."""
-    stop = threading.Event()
+    """Repeats each request on each guard, whatever the answer, and whether or not it is up.
+
+    `{n}` in a target is a new number each time.
+    """
+    stop, numbers = threading.Event(), itertools.count()
 
     def repeat(url, target):
         while not stop.wait(0.05):
             with contextlib.suppress(OSError, EOFError):
-                call(url, target, headers=headers)
+                call(url, target.replace("{n}", str(next(numbers))), headers=headers)
 
     pairs = [(guard.url, target) for guard in guards for target in targets]
     threads = [threading.Thread(target=repeat, args=pair) for pair in pairs]

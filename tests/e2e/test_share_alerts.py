@@ -1,10 +1,9 @@
 """`refusals`, `errors` and `slow` reach a channel, and name the caller and the cause."""
 
 import asyncio
-import contextlib
 import re
-import threading
 
+from alert_support import looping
 from harness.handlers import reply
 from money_support import wait_for_alert
 from scraping import total
@@ -12,31 +11,13 @@ from scraping import total
 QUICK = {"within": "3s", "count": 3}
 
 
-@contextlib.contextmanager
-def calling(guard, callers, method="GET"):
-    """Each of them makes one new request after another."""
-    stop = threading.Event()
-
-    def repeat(place, caller):
-        number = 0
-        while not stop.wait(0.02):
-            number += 1
-            guard.call(f"/@{caller}/api/orders/{place}0{number}", method)
-
-    threads = [threading.Thread(target=repeat, args=each) for each in enumerate(callers, 1)]
-    for thread in threads:
-        thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        for thread in threads:
-            thread.join()
+def calling(guard, caller, at_once=1):
+    return looping([guard], [f"/@{caller}/api/orders/{{n}}"] * at_once)
 
 
 def test_refusals_names_the_caller_and_the_setting(serve):
     guard = serve(rate="1/min", alerts={"rules": {"refusals": QUICK}})
-    with calling(guard, ["batch"]):
+    with calling(guard, "batch"):
         alert = wait_for_alert(guard, "refusals")
     assert alert["caller"] == "batch"
     assert "`rate`: calls are arriving faster than rate.limit allows" in alert["summary"]
@@ -45,7 +26,7 @@ def test_refusals_names_the_caller_and_the_setting(serve):
 def test_a_revoked_key_is_told_as_errors(serve, api):
     guard = serve(alerts={"rules": {"errors": QUICK}})
     api.handler = reply(401)
-    with calling(guard, ["checkout"], "POST"):
+    with calling(guard, "checkout"):
         alert = wait_for_alert(guard, "errors")
     assert alert["caller"] == "checkout"
     assert "100% of all, mostly with status 401" in alert["summary"]
@@ -64,7 +45,7 @@ def test_a_slowdown_is_told_as_slow(serve, api):
         await exchange.respond(200)
 
     api.handler = slowly
-    with calling(guard, ["search"] * 4):
+    with calling(guard, "search", at_once=4):
         alert = wait_for_alert(guard, "slow")
     assert (alert["caller"], alert["request"][:12]) == ("search", "GET /orders/")
     assert "is usual" in alert["summary"]

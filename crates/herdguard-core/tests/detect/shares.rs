@@ -67,7 +67,9 @@ fn an_api_that_is_called_every_few_minutes_gets_one_alert_when_all_goes_badly() 
 #[test]
 fn a_third_of_posts_failing_fires_errors() {
     for rate in [3.0, 50.0] {
-        let api = during_trouble(|attempt, _| status(if attempt.url % 3 == 0 { 500 } else { 200 }));
+        let api = during_trouble(|attempt, _| {
+            status(if attempt.url.is_multiple_of(3) { 500 } else { 200 })
+        });
         let evidence =
             fires_in_time(&play(&UpstreamPolicy::default(), api, rate, post), Rule::Errors);
         assert!(matches!(evidence, Evidence::Errors { error: CallError::Status(500), .. }));
@@ -77,7 +79,9 @@ fn a_third_of_posts_failing_fires_errors() {
 #[test]
 fn so_it_does_if_half_of_the_calls_are_healthy_gets() {
     for rate in [5.0, 50.0] {
-        let api = during_trouble(|attempt, _| status(if attempt.url % 6 == 0 { 500 } else { 200 }));
+        let api = during_trouble(|attempt, _| {
+            status(if attempt.url.is_multiple_of(6) { 500 } else { 200 })
+        });
         let caller = |url| if url % 2 == 0 { post(url) } else { get(url) };
         fires_in_time(&play(&UpstreamPolicy::default(), api, rate, caller), Rule::Errors);
     }
@@ -97,7 +101,7 @@ fn failures_that_a_retry_mends_are_not_errors() {
     let generous =
         policy(|calls| (calls.retry.budget, calls.breaker) = (Percent::whole(100), None));
     let api = during_trouble(|attempt, _| {
-        status(if attempt.number == 1 && attempt.url % 2 == 0 { 503 } else { 200 })
+        status(if attempt.number == 1 && attempt.url.is_multiple_of(2) { 503 } else { 200 })
     });
     play(&generous, api, 20.0, get).none(Rule::Errors);
 }
@@ -202,7 +206,7 @@ fn a_slowdown_that_lasts_an_hour_is_accepted() {
 #[test]
 fn a_batch_on_a_slower_endpoint_is_no_slowdown() {
     let api = |attempt: &Attempt, _: &mut Jitter| {
-        status(200).after(if attempt.url % 2 == 0 { LATENCY } else { secs(20) })
+        status(200).after(if attempt.url.is_multiple_of(2) { LATENCY } else { secs(20) })
     };
     let mut world = World::new(&UpstreamPolicy::default(), api);
     world.stream(at(0), 100, ms(500), |url| get(url * 2).on_lane(0, 1, 0));

@@ -146,11 +146,11 @@ fn apart(a: Delay, b: Delay) -> bool {
     (a.seconds - b.seconds).abs() > (OVERHEAD + a.noise + b.noise).max(0.04 * a.seconds)
 }
 
-/// Compares the nth delay of each run with the nth of the next.
-fn across(runs: &[Run]) -> Tally {
+/// Compares the nth delay of each run with the nth of the next, after the first `skip` delays.
+fn across(runs: &[Run], skip: usize) -> Tally {
     let mut tally = Tally::default();
     for (one, other) in runs.iter().zip(runs.iter().skip(1)) {
-        for (&a, &b) in one.delays.iter().zip(&other.delays) {
+        for (&a, &b) in one.delays.iter().zip(&other.delays).skip(skip) {
             if a.seconds.max(b.seconds) >= AT_ONCE {
                 tally.add(close(a.seconds, b.seconds), apart(a, b));
             }
@@ -185,14 +185,19 @@ pub fn no_jitter(site: &[&Chain]) -> Verdict {
     if at_once(&runs) {
         return Verdict::finding(longest.chain, "was retried at once, with no random wait");
     }
-    let (across, within) = (across(&runs), within(&runs));
-    if across.is_fixed() || (within.is_fixed() && !across.is_random()) {
+    // Stripe's SDKs never wait less than their base delay, so only their later delays vary.
+    let later = across(&runs, 1);
+    let later_vary = later.different >= later.same.max(1);
+    let (across, within) = (across(&runs, 0), within(&runs));
+    // One late retry differs from both of its neighbours, so two differences are not enough here.
+    let is_random = across.is_random() || (later.is_random() && later.different >= 3);
+    if (across.is_fixed() && !later_vary) || (within.is_fixed() && !is_random) {
         return Verdict::finding(
             longest.chain,
             "was retried on a fixed schedule, so instances that fail together retry together",
         );
     }
-    if across.is_random() || (across.all == 0 && within.is_random()) {
+    if is_random || (across.all == 0 && within.is_random()) {
         return Verdict::Pass("its delays varied by more than the machine's noise".to_owned());
     }
     too_little(&runs, "vary")

@@ -232,6 +232,18 @@ fn full_jitter_is_not_taken_for_a_fixed_schedule() {
 }
 
 #[test]
+fn jitter_that_spares_the_first_delay_is_jitter() {
+    let delay = |n, draw: f64| (0.25 * 2f64.powi(n) * (1.0 + draw)).max(0.5);
+    let stripe = Program { attempts: 3, delay, ..GOOD };
+    assert!(Program { copies: 8, ..stripe }.passes(UNAVAILABLE).contains(&"no-jitter"));
+    // Three runs give only three random delays, which now and then fall together.
+    let findings =
+        (0..1000).map(|seed| Program { copies: 3, seed, ..stripe }.findings(UNAVAILABLE));
+    let accused = findings.filter(|rules| rules.contains(&"no-jitter")).count();
+    assert!(accused < 10, "{accused}");
+}
+
+#[test]
 fn retries_that_change_their_url_do_not_pass() {
     let mut trace = ENDLESS.trace(UNAVAILABLE);
     trace.calls.iter_mut().zip(0..).for_each(|(call, number)| call.request = number);

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import urllib3
 
-from harness.guard import binary
+from harness.guard import ROOT, binary
 from harness.waiting import wait_for
 
 SUBJECTS = Path(__file__).parent / "drill"
@@ -175,6 +175,102 @@ def test_with_no_command_it_waits_for_traffic_on_its_port(start, closed_port):
         "GET", url, retries=urllib3.Retry(2, status_forcelist=[404], raise_on_status=False)
     )
     assert "retries-client-errors" in rules(json.loads(process.communicate()[0]))
+
+
+def test_a_waived_rule_is_judged_and_shown_and_only_the_others_fail_the_drill():
+    options = "--fault 400 --duration 1s --after 0 --waive retries-client-errors"
+    report = drill(f"{options} --waive unbounded-retry,no-timeout", "retries-once")
+    assert {entry["rule"]: entry["verdict"] for entry in report["waived"]} == {
+        "retries-client-errors": "finding",
+        "unbounded-retry": "passed",
+        "no-timeout": "inconclusive",
+    }
+    assert report["waived"][0]["evidence"]["attempts"] == 2
+    lists = ("findings", "inconclusive", "passed", "waived")
+    assert sum(len(report[name]) for name in lists) == 7
+    assert report["findings"] == []
+
+    done = run("--fault 400 --after 0 --waive no-jitter", subject("retries-once"))
+    assert "FAIL retries-client-errors (400)" in done.stdout
+    assert "WAIVED, too little evidence: no-jitter" in done.stdout
+    assert done.returncode == 1
+
+
+def sdk_program(name):
+    return [sys.executable, str(SUBJECTS / "sdks.py"), name]
+
+
+def test_the_recipe_in_the_manual_drills_the_openai_sdk(tmp_path):
+    manual = (ROOT / "docs/drill.md").read_text()
+    recipe = re.search(r"## A program built on an SDK.*?```sh\n(.*?)```", manual, re.S)[1]
+    (tmp_path / "app.py").write_text((SUBJECTS / "app.py").read_text())
+    # One fault in place of all eight.
+    shell = f"""
+        herdguard() {{ shift; "$BIN" drill --fault 503 --duration 1.5s --after 30s "$@"; }}
+        {recipe}"""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = {**os.environ, "BIN": os.path.abspath(binary()), "PATH": path}
+    done = subprocess.run(
+        ["bash", "-c", shell], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=110
+    )
+    assert "answer: Hello" in done.stderr
+    assert "WAIVED, would fail: unsafe-retry (503): POST /chat/completions" in done.stdout
+    assert "Warning" not in done.stdout
+    assert done.returncode == 0
+
+
+@pytest.mark.parametrize(("sdk", "name"), [("anthropic", "message"), ("openai", "chat")])
+def test_an_sdk_gets_a_stream_or_a_plain_answer_as_it_asks(sdk, name):
+    options = f"--fault 400 --after 30s --url-env API_URL --body {name}.json --body {name}.sse"
+    done = run(options, sdk_program(sdk), cwd=SUBJECTS)
+    assert "streamed: Hello" in done.stderr
+    assert "answer: Hello" in done.stderr
+    assert "retries-client-errors (400): it did not retry" in done.stdout
+    assert done.returncode == 0
+
+
+def test_a_stalled_stream_arrives_whole_and_a_waived_finding_alone_exits_with_0():
+    options = "--fault slow-body --duration 1s --after 0 --body chat.sse --waive no-timeout"
+    done = run(options, subject("once"), cwd=SUBJECTS)
+    assert f"answer: 200 {(SUBJECTS / 'chat.sse').read_text()}" in done.stderr
+    assert "WAIVED, would fail: no-timeout (slow-body)" in done.stdout
+    assert "Passed" not in done.stdout
+    assert done.returncode == 0
+
+
+def test_the_stripe_sdk_gets_an_answer_for_each_path_and_retries_safely():
+    bodies = "--body /v1/customers=customer.http --body /v1/balance=balance.json"
+    options = f"--json --fault 503 --duration 2s --after 30s --waive no-jitter,no-backoff {bodies}"
+    done = run(options, sdk_program("stripe"), cwd=SUBJECTS)
+    assert "answer: 201 req_1 cus_1 700" in done.stderr
+    report = json.loads(done.stdout)
+    assert rules(report, "passed") == {"unbounded-retry", "unsafe-retry"}
+    assert (report["warnings"], done.returncode) == ([], 0)
+
+
+def test_the_report_warns_of_a_call_with_no_body_and_a_program_that_fails_in_health(tmp_path):
+    (tmp_path / "other.json").write_text("{}")
+    report = drill("--fault 400 --after 30s --body /v2=other.json", "reads-a-field", cwd=tmp_path)
+    failed, unmatched = report["warnings"]
+    assert "failed while the API was healthy" in failed
+    assert "no --body is for GET /v1/track/1" in unmatched
+
+
+def test_an_answer_with_no_body_is_held_back_whole_and_spares_the_staging_api(
+    api, authority, tmp_path
+):
+    (tmp_path / "empty").write_text("HTTP/1.1 204\n")
+    options = f"--fault slow-body --duration 300ms --after 0 --body empty --upstream {api.url}"
+    done = run(options, subject("once"), {"SSL_CERT_FILE": str(authority.ca_file)}, tmp_path)
+    assert "answer: 204" in done.stderr
+    assert len(api.ledger) == 0
+
+
+def test_a_body_above_the_limit_is_refused_before_the_program_starts(tmp_path):
+    (tmp_path / "large").write_bytes(bytes(2**24 + 1))
+    done = run("--body large", ["echo", "started"], cwd=tmp_path)
+    assert done.stderr == "error: --body large: the file is above the maximum of 16 MiB\n"
+    assert done.returncode == 2
 
 
 FAMILY = """

@@ -20,6 +20,12 @@ fn bad_arguments_are_named() {
         ("drill --copies 0 -- true", "1..=100"),
         ("drill --copies 2", "COMMAND"),
         ("drill --upstream http://me:hush@127.0.0.1 -- true", "without credentials"),
+        ("drill --waive no-jiter -- true", "a similar value exists: 'no-jitter'"),
+        ("drill --url-env A=b -- true", "only the variable's name"),
+        ("drill --body absent.json -- true", "--body absent.json: cannot read the file"),
+        ("drill --body v1=Cargo.toml -- true", "/PATH=FILE"),
+        ("drill --body /v1?a=Cargo.toml -- true", "without its query"),
+        ("drill --body Cargo.toml --body Cargo.toml -- true", "give each a path"),
         ("drill -- ./no-such-program", "cannot run ./no-such-program"),
         ("demo --duration 1s", "from 10s to 10m"),
     ] {

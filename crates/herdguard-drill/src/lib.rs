@@ -8,10 +8,15 @@ mod fault;
 pub mod incident;
 pub mod judge;
 mod mock;
+mod plan;
 mod program;
 mod round;
+mod success;
 pub mod trace;
 
 pub use fault::Fault;
 pub use mock::Staging;
-pub use round::{Drill, DrillError, Front, Plan, Progress, URL_VARIABLE};
+pub use plan::{DrillError, Plan, Progress};
+pub use program::URL_VARIABLE;
+pub use round::{Drill, Front};
+pub use success::{SuccessError, Successes};

@@ -6,9 +6,11 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, WaitIdStatus, kill_process_group, waitid,
+};
 
-use crate::URL_VARIABLE;
+pub const URL_VARIABLE: &str = "HERDGUARD_DRILL_URL";
 
 /// How long a program has to end after SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);
@@ -21,10 +23,16 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn start(number: usize, command: &[OsString], url: &str) -> io::Result<Self> {
+    pub fn start(
+        number: usize,
+        command: &[OsString],
+        url_variables: &[String],
+        url: &str,
+    ) -> io::Result<Self> {
         let (program, args) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(program);
         command.args(args).env(URL_VARIABLE, url).process_group(0);
+        command.envs(url_variables.iter().map(|name| (name, url)));
         // A proxy in the environment would otherwise get the calls.
         let listed = std::env::var_os("no_proxy").or_else(|| std::env::var_os("NO_PROXY"));
         let mut direct = listed.unwrap_or_default();
@@ -37,10 +45,18 @@ impl Process {
         Ok(Self { number, child })
     }
 
-    /// It is not reaped yet, so that its group's number cannot pass to another program.
     pub fn has_exited(&self) -> bool {
+        !matches!(self.peek(), Ok(None))
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.peek(), Ok(Some(status)) if status.exit_status() != Some(0))
+    }
+
+    /// It is not reaped yet, so that its group's number cannot pass to another program.
+    fn peek(&self) -> rustix::io::Result<Option<WaitIdStatus>> {
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        !matches!(waitid(WaitId::Pid(Pid::from_child(&self.child)), peek), Ok(None))
+        waitid(WaitId::Pid(Pid::from_child(&self.child)), peek)
     }
 
     fn signal(&self, signal: Signal) {

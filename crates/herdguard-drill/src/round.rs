@@ -5,19 +5,15 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crate::mock::{MAX_CALLS, Mock, Mode};
+use crate::plan::{DrillError, Plan, Progress};
 use crate::program::{Copies, Process};
 use crate::trace::{Call, Trace};
-use crate::{Fault, Staging, judge};
-
-pub const URL_VARIABLE: &str = "HERDGUARD_DRILL_URL";
+use crate::{Fault, judge};
 
 const GLANCE: f64 = 0.01;
 
@@ -34,42 +30,6 @@ const STRETCH: f64 = 3.0;
 const MAX_RUNS: usize = 3;
 
 const MIN_RECOVERY: f64 = 1.0;
-
-pub struct Plan {
-    /// Empty if the user starts the program.
-    pub command: Vec<OsString>,
-    pub copies: usize,
-    pub after: Duration,
-    pub duration: Duration,
-    pub port: Option<u16>,
-    pub staging: Option<Arc<Staging>>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum DrillError {
-    #[error("interrupted")]
-    Interrupted,
-    #[error(
-        "no call arrived; the program must take its API's base URL from the variable {URL_VARIABLE}"
-    )]
-    NoTraffic,
-    #[error("cannot run {program}: {cause}")]
-    Start { program: String, cause: io::Error },
-    #[error("the mock API cannot listen: {0}")]
-    Listen(#[from] io::Error),
-    #[error("cannot reach the upstream: {0}")]
-    Staging(String),
-    #[error("cannot start the guard: {0}")]
-    Guard(String),
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum Progress {
-    /// With no command.
-    WaitingAt(SocketAddr),
-    FaultOn(Fault),
-    Stretching,
-}
 
 /// Starts a guard that listens on a port and sends to an address, until the result is dropped.
 pub type Front<'a> = &'a dyn Fn(u16, SocketAddr) -> Result<Box<dyn Any>, String>;
@@ -91,6 +51,7 @@ pub struct Drill<'a> {
     start_up: f64,
     /// How often the last round started the program under its fault.
     runs: usize,
+    told_unmatched: bool,
 }
 
 #[derive(Clone, Default)]
@@ -108,6 +69,10 @@ struct Script {
 
 type Result<T, E = DrillError> = std::result::Result<T, E>;
 
+fn start_mock(plan: &Plan, ports: &[u16]) -> Result<Mock> {
+    Ok(Mock::start(ports, plan.staging.clone(), plan.successes.clone())?)
+}
+
 impl<'a> Drill<'a> {
     /// On Linux, this process adopts the program's orphans, and ends any child that it gains.
     pub fn new(
@@ -115,7 +80,7 @@ impl<'a> Drill<'a> {
         interrupted: &'a AtomicBool,
         tell: &'a dyn Fn(Progress),
     ) -> Result<Self> {
-        let mock = Mock::start(&vec![plan.port.unwrap_or(0); plan.copies], plan.staging.clone())?;
+        let mock = start_mock(&plan, &vec![plan.port.unwrap_or(0); plan.copies])?;
         Ok(Self {
             targets: mock.addresses.clone(),
             copies: Copies::new(),
@@ -124,6 +89,7 @@ impl<'a> Drill<'a> {
             started: 0,
             start_up: 0.0,
             runs: 0,
+            told_unmatched: false,
             plan,
             interrupted,
             tell,
@@ -140,7 +106,7 @@ impl<'a> Drill<'a> {
         let script = Script { seconds: before.fault_until - before.fault_from, runs: self.runs };
         let direct = self.targets.clone();
         let ports: Vec<_> = direct.iter().map(SocketAddr::port).collect();
-        self.mock = Mock::start(&[0], self.plan.staging.clone())?;
+        self.mock = start_mock(&self.plan, &[0])?;
         let (Some(&target), Some(&behind)) = (direct.first(), self.mock.addresses.first()) else {
             return Err(DrillError::NoTraffic);
         };
@@ -148,7 +114,7 @@ impl<'a> Drill<'a> {
         self.targets.fill(target);
         let trace = self.play(before.fault, Some(script));
         drop(guard);
-        self.mock = Mock::start(&ports, self.plan.staging.clone())?;
+        self.mock = start_mock(&self.plan, &ports)?;
         self.targets = direct;
         trace
     }
@@ -158,6 +124,10 @@ impl<'a> Drill<'a> {
         self.exits.clear();
         let trace = self.phases(fault, script);
         self.copies.stop();
+        if let (false, Some(request)) = (self.told_unmatched, self.mock.shared.unmatched.get()) {
+            (self.tell)(Progress::Unmatched(request.clone()));
+            self.told_unmatched = true;
+        }
         self.mock.set(Mode::Healthy)?;
         trace
     }
@@ -239,6 +209,9 @@ impl<'a> Drill<'a> {
     }
 
     fn keep_rehearsal(&mut self) {
+        if self.copies.running.iter().any(Process::has_failed) {
+            (self.tell)(Progress::FailedInHealth);
+        }
         let calls = self.mock.shared.recorder.record.lock().calls.clone();
         self.rehearsal = Some(Rehearsal { calls, exits: std::mem::take(&mut self.exits) });
         self.copies.stop();
@@ -289,8 +262,9 @@ impl<'a> Drill<'a> {
                 process.store(self.started, Ordering::Relaxed);
             }
             let url = format!("http://{target}");
+            let Plan { command, url_variables, .. } = &self.plan;
             let process =
-                Process::start(self.started, &self.plan.command, &url).map_err(|cause| {
+                Process::start(self.started, command, url_variables, &url).map_err(|cause| {
                     DrillError::Start { program: program.to_string_lossy().into_owned(), cause }
                 })?;
             self.copies.running.push(process);

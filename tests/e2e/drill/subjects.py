@@ -22,6 +22,14 @@ def once() -> None:
     print("answer:", response.status, response.data.decode())
 
 
+def reads_a_field() -> None:
+    print(urllib3.request("GET", URL, retries=False).json()["position"])
+
+
+def retries_once() -> None:
+    urllib3.request("GET", URL, retries=urllib3.Retry(1, status_forcelist=[400]))
+
+
 def urllib3_good() -> None:
     retry = urllib3.Retry(4, backoff_factor=0.2, backoff_jitter=0.3, status_forcelist=[429, 503])
     urllib3.request("GET", URL, retries=retry, timeout=1)
@@ -85,6 +93,8 @@ def poller() -> None:
 
 SUBJECTS: dict[str, Callable[[], None]] = {
     "once": once,
+    "reads-a-field": reads_a_field,
+    "retries-once": retries_once,
     "urllib3-good": urllib3_good,
     "urllib3-bad": urllib3_bad,
     "tenacity-good": lambda: with_tenacity(good=True),

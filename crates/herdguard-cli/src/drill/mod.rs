@@ -5,16 +5,18 @@ pub mod interrupt;
 mod report;
 
 use std::any::Any;
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use guard::Guard;
 use herdguard_config::units::parse_duration;
-use herdguard_drill::judge::judge;
-use herdguard_drill::{Drill, DrillError, Fault, Plan, Progress, Staging};
+use herdguard_drill::judge::{Rule, judge};
+use herdguard_drill::{Drill, DrillError, Fault, Plan, Progress, Staging, Successes};
 use report::{Report, Round};
 use serde_json::json;
 
@@ -44,6 +46,17 @@ pub struct Args {
     /// Take the healthy answers from this staging API
     #[arg(long, value_name = "URL")]
     upstream: Option<String>,
+    /// Answer healthy calls with this file: a body, an event stream, or a response saved by
+    /// `curl -i`; may be repeated, as in 'POST /v1/orders=order.json'
+    #[arg(long = "body", value_name = "[PATH=]FILE")]
+    bodies: Vec<String>,
+    /// Also give the program the mock's URL in this variable, such as OPENAI_BASE_URL; may be
+    /// repeated
+    #[arg(long = "url-env", value_name = "NAME", requires = "command", value_parser = variable)]
+    url_variables: Vec<String>,
+    /// Judge and show this rule, but do not fail on it; may be repeated
+    #[arg(long = "waive", value_name = "RULE", value_delimiter = ',', value_parser = rule())]
+    waived: Vec<Rule>,
     /// The mock's port on 127.0.0.1 [default: any]
     #[arg(long)]
     port: Option<u16>,
@@ -70,11 +83,24 @@ fn above_zero(text: &str) -> Result<Duration, String> {
     Some(span(text)?).filter(|span| !span.is_zero()).ok_or("it must be above zero".to_owned())
 }
 
+fn variable(name: &str) -> Result<String, &'static str> {
+    if name.is_empty() || name.contains(['=', '$', ' ']) {
+        return Err("write only the variable's name, such as OPENAI_BASE_URL");
+    }
+    Ok(name.to_owned())
+}
+
+/// With the names listed, clap shows them in the help and suggests one for a misspelling.
+fn rule() -> impl TypedValueParser<Value = Rule> {
+    PossibleValuesParser::new(Rule::ALL.map(Rule::name)).try_map(|name| name.parse::<Rule>())
+}
+
 pub fn run(args: Args) -> ExitCode {
     let (json, mut rounds) = (args.json, Vec::new());
-    let error = play(args, &mut rounds).err();
+    let (waived, warnings) = (args.waived.clone(), RefCell::default());
+    let error = play(args, &mut rounds, &|progress| tell(progress, &warnings)).err();
     error.iter().for_each(|error| output::note(&format!("error: {error}")));
-    let report = Report::new(rounds, error);
+    let report = Report::new(rounds, &waived, warnings.into_inner(), error);
     let exit = report.exit();
     if exit == Exit::CouldNotRun && report.error.is_none() {
         output::note("error: there was too little evidence to judge any rule");
@@ -83,11 +109,14 @@ pub fn run(args: Args) -> ExitCode {
         .into()
 }
 
-fn play(args: Args, rounds: &mut Vec<Round>) -> Result<(), String> {
+fn play(args: Args, rounds: &mut Vec<Round>, tell: &dyn Fn(Progress)) -> Result<(), String> {
     let staging = args.upstream.as_deref().map(Staging::new).transpose();
+    let successes = Successes::load(&args.bodies).map_err(|error| format!("--body {error}"))?;
     let plan = Plan {
         staging: staging.map_err(|problem| format!("--upstream {problem}"))?.map(Arc::new),
+        successes: Arc::new(successes),
         command: args.command,
+        url_variables: args.url_variables,
         copies: args.copies.map_or(1, usize::from),
         after: args.after,
         duration: args.duration,
@@ -96,7 +125,7 @@ fn play(args: Args, rounds: &mut Vec<Round>) -> Result<(), String> {
     let faults = if args.faults.is_empty() { Fault::ALL.to_vec() } else { args.faults };
     let interrupted = interrupt::flag().map_err(|error| error.to_string())?;
     let all = || {
-        let mut drill = Drill::new(plan, &interrupted, &tell)?;
+        let mut drill = Drill::new(plan, &interrupted, tell)?;
         for &fault in &faults {
             let trace = drill.round(fault)?;
             rounds.push(Round { judgement: judge(&trace), guarded: None });
@@ -117,10 +146,23 @@ fn front(port: u16, api: SocketAddr) -> Result<Box<dyn Any>, String> {
     Ok(Box::new(Guard::start(&json!({"api": upstream}), 0)?))
 }
 
-fn tell(progress: Progress) {
-    output::note(&match progress {
-        Progress::WaitingAt(address) => format!("drill: waiting for calls on http://{address}"),
-        Progress::FaultOn(fault) => format!("drill: fault {fault} is on"),
-        Progress::Stretching => "drill: keeping it on, to see if the program gives up".to_owned(),
-    });
+/// Warnings are kept for the report, as the program's own output would bury them on stderr.
+fn tell(progress: Progress, warnings: &RefCell<Vec<String>>) {
+    let note = |text: &str| output::note(&format!("drill: {text}"));
+    let warn = |text: &str| {
+        note(text);
+        warnings.borrow_mut().push(text.to_owned());
+    };
+    match progress {
+        Progress::WaitingAt(address) => note(&format!("waiting for calls on http://{address}")),
+        Progress::FaultOn(fault) => note(&format!("fault {fault} is on")),
+        Progress::Stretching => note("keeping it on, to see if the program gives up"),
+        Progress::FailedInHealth => warn(
+            "the program failed while the API was healthy, so the verdicts may be wrong; if it \
+             could not read the answer, give it a real one with --body",
+        ),
+        Progress::Unmatched(request) => {
+            warn(&format!("no --body is for {request}, so its healthy answer is the built-in one"));
+        }
+    }
 }

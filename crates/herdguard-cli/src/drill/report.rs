@@ -14,13 +14,15 @@ pub struct Round {
     pub guarded: Option<Traffic>,
 }
 
-/// Each rule is in exactly one of the three lists.
+/// Each rule is in exactly one of the first four lists.
 #[derive(Default, Serialize)]
 pub struct Report {
     findings: Vec<Finding>,
     inconclusive: Vec<Remark>,
     passed: Vec<Remark>,
+    waived: Vec<Waived>,
     faults: Vec<Load>,
+    warnings: Vec<String>,
     /// Why the drill ended early.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -41,6 +43,15 @@ struct Finding {
     fix: &'static str,
 }
 
+/// A waived rule, in the form that it would have had in its own list.
+#[derive(Serialize)]
+#[serde(tag = "verdict", rename_all = "lowercase")]
+enum Waived {
+    Finding(Finding),
+    Inconclusive(Remark),
+    Passed(Remark),
+}
+
 #[derive(Serialize)]
 struct Load {
     fault: Fault,
@@ -51,8 +62,13 @@ struct Load {
 }
 
 impl Report {
-    pub fn new(rounds: Vec<Round>, error: Option<String>) -> Self {
-        let mut report = Self { error, ..Self::default() };
+    pub fn new(
+        rounds: Vec<Round>,
+        waived: &[Rule],
+        warnings: Vec<String>,
+        error: Option<String>,
+    ) -> Self {
+        let mut report = Self { warnings, error, ..Self::default() };
         let mut judgements = Vec::new();
         for Round { judgement, guarded } in rounds {
             let (fault, traffic) = (judgement.fault, judgement.traffic.clone());
@@ -72,14 +88,29 @@ impl Report {
                 }
             }
         }
+        report.waive(waived);
         report
     }
 
+    fn waive(&mut self, rules: &[Rule]) {
+        let is_waived = |remark: &mut Remark| rules.contains(&remark.rule);
+        let findings = self.findings.extract_if(.., |finding| is_waived(&mut finding.remark));
+        self.waived.extend(findings.map(Waived::Finding));
+        self.waived.extend(self.inconclusive.extract_if(.., is_waived).map(Waived::Inconclusive));
+        self.waived.extend(self.passed.extract_if(.., is_waived).map(Waived::Passed));
+    }
+
     pub fn exit(&self) -> Exit {
-        match (&self.error, self.findings.len(), self.passed.len()) {
-            (Some(_), ..) | (None, 0, 0) => Exit::CouldNotRun,
-            (None, 0, _) => Exit::Clean,
-            (None, ..) => Exit::Findings,
+        // A waived rule counts as judged, so that a waiver never makes a drill fail.
+        let judged_waived = self.waived.iter().any(|rule| !matches!(rule, Waived::Inconclusive(_)));
+        if self.error.is_some() {
+            Exit::CouldNotRun
+        } else if !self.findings.is_empty() {
+            Exit::Findings
+        } else if judged_waived || !self.passed.is_empty() {
+            Exit::Clean
+        } else {
+            Exit::CouldNotRun
         }
     }
 
@@ -94,14 +125,17 @@ impl Report {
             std::iter::once(row(load.fault.to_string(), &load.traffic)).chain(guarded)
         });
         columns(out, &head, rows.collect())?;
-        for Finding { remark, evidence, fix } in &self.findings {
-            writeln!(out, "\nFAIL {}", remark.line())?;
-            if !evidence.delays_ms.is_empty() {
-                let delays: Vec<_> = evidence.delays_ms.iter().map(u64::to_string).collect();
-                let more = if delays.len() + 1 < evidence.attempts { ", ..." } else { "" };
-                writeln!(out, "  delays in ms: {}{more}", delays.join(", "))?;
+        for finding in &self.findings {
+            finding.write(out, "FAIL")?;
+        }
+        for waived in &self.waived {
+            match waived {
+                Waived::Finding(finding) => finding.write(out, "WAIVED, would fail:")?,
+                Waived::Inconclusive(remark) => {
+                    writeln!(out, "\nWAIVED, too little evidence: {}", remark.line())?;
+                }
+                Waived::Passed(remark) => writeln!(out, "\nWAIVED, passed: {}", remark.line())?,
             }
-            writeln!(out, "  fix: {fix}")?;
         }
         for (title, remarks) in
             [("Passed", &self.passed), ("Too little evidence", &self.inconclusive)]
@@ -111,7 +145,20 @@ impl Report {
             }
             remarks.iter().try_for_each(|remark| writeln!(out, "  {}", remark.line()))?;
         }
-        Ok(())
+        self.warnings.iter().try_for_each(|warning| writeln!(out, "\nWarning: {warning}"))
+    }
+}
+
+impl Finding {
+    fn write(&self, out: &mut dyn Write, title: &str) -> io::Result<()> {
+        let Self { remark, evidence, fix } = self;
+        writeln!(out, "\n{title} {}", remark.line())?;
+        if !evidence.delays_ms.is_empty() {
+            let delays: Vec<_> = evidence.delays_ms.iter().map(u64::to_string).collect();
+            let more = if delays.len() + 1 < evidence.attempts { ", ..." } else { "" };
+            writeln!(out, "  delays in ms: {}{more}", delays.join(", "))?;
+        }
+        writeln!(out, "  fix: {fix}")
     }
 }
 

@@ -1,5 +1,7 @@
 //! The rules, and what can be said of each.
 
+use std::str::FromStr;
+
 use serde::{Serialize, Serializer};
 
 use super::chains::Chain;
@@ -86,6 +88,15 @@ impl Rule {
             Self::RetriesClientErrors => Fault::Status(400),
             Self::UnsafeRetry => Fault::Reset,
         }
+    }
+}
+
+impl FromStr for Rule {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|rule| rule.name() == name);
+        found.ok_or_else(|| format!("the rules are {}", Self::ALL.map(Self::name).join(", ")))
     }
 }
 

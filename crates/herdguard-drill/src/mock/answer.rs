@@ -17,12 +17,12 @@ use hyper::body::Incoming;
 use super::record::Pending;
 use super::{Mode, Shared};
 use crate::fault;
+use crate::success::Success;
 use crate::trace::{Call, Ending};
 
 pub type Body = UnsyncBoxBody<Bytes, Box<dyn Error + Send + Sync>>;
 
 const MAX_BODY: usize = 16 << 20;
-const HEALTHY: &str = r#"{"ok":true,"status":"ok"}"#;
 
 /// A cold API's latency, which falls to nothing as it warms.
 const COLD_LATENCY: f64 = 1.0;
@@ -42,7 +42,13 @@ pub async fn answer(
         return Ok(failure(413));
     };
     let mode = *shared.mode.borrow();
-    let pending = shared.recorder.begin(describe(&shared, copy, &head, &body, mode));
+    let call = describe(&shared, copy, &head, &body, mode);
+    let supplied = shared.successes.find(&head, &body);
+    if supplied.is_none() && shared.staging.is_none() && !shared.successes.is_empty() {
+        shared.unmatched.get_or_init(|| Arc::clone(&call.label));
+    }
+    let success = || supplied.cloned().unwrap_or_else(Success::built_in);
+    let pending = shared.recorder.begin(call);
     let fail = |pending: Pending, status| {
         pending.end(Ending::Status(status));
         Ok(failure(status))
@@ -55,9 +61,11 @@ pub async fn answer(
             return Err(Reset);
         }
         Mode::Hang => shared.recovery().await,
-        // An answer to HEAD has no body to hold back.
-        Mode::SlowBody if head.method == Method::HEAD => shared.recovery().await,
-        Mode::SlowBody => return Ok(slow_body(shared, pending)),
+        // With no body to hold back, the head is held back.
+        Mode::SlowBody if head.method == Method::HEAD || success().body.is_empty() => {
+            shared.recovery().await;
+        }
+        Mode::SlowBody => return Ok(slow_body(Arc::clone(&shared), pending, success())),
         Mode::Cold { from, until } => {
             let Ok(_slot) = shared.cold_slots.try_acquire() else { return fail(pending, 503) };
             let cold = (until - shared.recorder.now()) / (until - from);
@@ -65,9 +73,9 @@ pub async fn answer(
             tokio::time::sleep(latency.unwrap_or_default()).await;
         }
     }
-    let Some(staging) = &shared.staging else {
+    let Some(staging) = shared.staging.as_ref().filter(|_| supplied.is_none()) else {
         pending.end(Ending::Served);
-        return Ok(json(200, HEALTHY.into()));
+        return Ok(whole(success()));
     };
     match staging.send(head, body).await {
         Ok(response) => {
@@ -126,16 +134,23 @@ fn failure(status: u16) -> Response<Body> {
     response
 }
 
-fn slow_body(shared: Arc<Shared>, pending: Pending) -> Response<Body> {
-    let (start, rest) = HEALTHY.split_at(HEALTHY.len() / 2);
+fn whole(success: Success) -> Response<Body> {
+    let body = Full::new(success.body.clone()).map_err(Into::into).boxed_unsync();
+    respond(success, body)
+}
+
+fn slow_body(shared: Arc<Shared>, pending: Pending, mut success: Success) -> Response<Body> {
+    let length = success.body.len();
+    let mut rest = success.body.clone();
+    let start = rest.split_to(length / 2);
     let (mut sender, body) = Channel::<Bytes>::new(2);
     tokio::spawn(async move {
         // A send fails only if the caller has gone, and dropping the body has recorded that.
-        let _ = sender.send_data(start.into()).await;
+        let _ = sender.send_data(start).await;
         shared.recovery().await;
-        let _ = sender.send_data(rest.into()).await;
+        let _ = sender.send_data(rest).await;
     });
-    let (mut pending, mut left) = (Some(pending), HEALTHY.len());
+    let (mut pending, mut left) = (Some(pending), length);
     let body = body.map_frame(move |frame| {
         left = left.saturating_sub(frame.data_ref().map_or(0, Bytes::len));
         if let Some(pending) = pending.take_if(|_| left == 0) {
@@ -143,7 +158,16 @@ fn slow_body(shared: Arc<Shared>, pending: Pending) -> Response<Body> {
         }
         frame
     });
-    let mut response = json(200, Bytes::new()).map(|_| body.map_err(Into::into).boxed_unsync());
-    response.headers_mut().insert(CONTENT_LENGTH, HEALTHY.len().into());
+    // A real stream that stalls has not announced its length.
+    if !success.is_event_stream() {
+        success.headers.insert(CONTENT_LENGTH, length.into());
+    }
+    respond(success, body.map_err(Into::into).boxed_unsync())
+}
+
+fn respond(success: Success, body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
+    *response.status_mut() = success.status;
+    *response.headers_mut() = success.headers;
     response
 }

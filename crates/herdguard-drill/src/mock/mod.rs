@@ -7,8 +7,8 @@ mod staging;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use answer::Reset;
@@ -25,6 +25,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 use crate::background::Background;
+use crate::success::Successes;
 
 /// On each port. Others wait to be accepted.
 const MAX_CONNECTIONS: usize = 10_000;
@@ -48,10 +49,13 @@ pub struct Shared {
     /// The process that now stands behind each port.
     pub processes: Vec<AtomicUsize>,
     pub staging_problem: Mutex<Option<String>>,
+    /// The first request that got the built-in answer, though the user supplied others.
+    pub unmatched: OnceLock<Arc<str>>,
     mode: watch::Sender<Mode>,
     /// How many ports are listening.
     listening: watch::Sender<usize>,
     staging: Option<Arc<Staging>>,
+    successes: Arc<Successes>,
     policy: CallPolicy,
     cold_slots: Semaphore,
 }
@@ -71,7 +75,11 @@ pub struct Mock {
 
 impl Mock {
     /// Listens on each of `ports`, of which 0 is any.
-    pub fn start(ports: &[u16], staging: Option<Arc<Staging>>) -> io::Result<Self> {
+    pub fn start(
+        ports: &[u16],
+        staging: Option<Arc<Staging>>,
+        successes: Arc<Successes>,
+    ) -> io::Result<Self> {
         let thread = Background::start("mock")?;
         let runtime = &thread.handle;
         let shared = Arc::new(Shared {
@@ -80,7 +88,9 @@ impl Mock {
             staging_problem: Mutex::default(),
             mode: watch::Sender::new(Mode::Healthy),
             listening: watch::Sender::new(ports.len()),
+            unmatched: OnceLock::new(),
             staging,
+            successes,
             policy: CallPolicy::default(),
             cold_slots: Semaphore::new(COLD_SLOTS),
         });

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::code::{self, Language};
-use crate::finding::{Finding, Refusal};
+use crate::finding::{Finding, Refusal, Severity};
 use crate::settings::{self, Format};
 use crate::text;
 
@@ -26,6 +26,12 @@ const CALL_WORDS: &[&str] = &[
     "openai",
     "stripe",
     "boto3",
+    "anthropic",
+    "429",
+    "401",
+    "rate limit",
+    "ratelimit",
+    "settimeout",
     "while true",
     "while (true",
     "while(true",
@@ -64,6 +70,8 @@ pub struct Audited {
     pub findings: Vec<Finding>,
     pub ignored: usize,
     pub lines: usize,
+    /// The line of the first part that does not parse.
+    pub syntax_error: Option<usize>,
 }
 
 pub fn audit(file: &str, kind: FileKind, bytes: &[u8]) -> Result<Audited, Refusal> {
@@ -82,7 +90,8 @@ pub fn audit(file: &str, kind: FileKind, bytes: &[u8]) -> Result<Audited, Refusa
     let quote = |line: usize| text::excerpt(lines.get(line.saturating_sub(1)).unwrap_or(&""));
     let mut flaws = match kind {
         FileKind::Code(language) => {
-            let flaws = code::audit(&source, language)?;
+            let (flaws, syntax_error) = code::audit(&source, language)?;
+            audited.syntax_error = syntax_error;
             flaws.into_iter().map(|flaw| (quote(flaw.line), flaw)).collect()
         }
         FileKind::Settings(format) => settings::audit(&source, format)?,
@@ -96,6 +105,9 @@ pub fn audit(file: &str, kind: FileKind, bytes: &[u8]) -> Result<Audited, Refusa
         }
         audited.findings.push(Finding {
             rule: flaw.rule,
+            severity: if flaw.doubtful { Severity::Medium } else { flaw.rule.severity() },
+            decision: 0,
+            head: flaw.head,
             message: flaw.message,
             file: file.to_owned(),
             line: flaw.line,

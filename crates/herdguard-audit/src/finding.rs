@@ -2,7 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Rule {
     UnboundedRetry,
     CounterReset,
@@ -69,10 +69,24 @@ impl Rule {
         matches!(self, Self::NoBackoff | Self::NoJitter | Self::UncappedBackoff)
     }
 
-    /// Whether the rule means a runaway loop, rather than a risk under load.
-    pub fn is_severe(self) -> bool {
-        matches!(self, Self::UnboundedRetry | Self::CounterReset)
+    /// The severity of its findings, unless they are doubtful or in test code.
+    pub fn severity(self) -> Severity {
+        match self {
+            Self::UnboundedRetry | Self::CounterReset | Self::StackedRetries | Self::UnsafeRetry => Severity::High,
+            _ => Severity::Medium,
+        }
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// Any finding in test code.
+    Low,
+    /// Advice, and a loop that may be meant to go on.
+    Medium,
+    /// Calls can run away, multiply or take effect twice.
+    High,
 }
 
 impl Serialize for Rule {
@@ -84,6 +98,12 @@ impl Serialize for Rule {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Finding {
     pub rule: Rule,
+    pub severity: Severity,
+    /// The same for the findings that come from one choice in the code. Counts from 1.
+    pub decision: usize,
+    /// The first line of the loop or the policy.
+    #[serde(skip)]
+    pub head: usize,
     pub message: String,
     pub file: String,
     pub line: usize,
@@ -106,11 +126,13 @@ pub(crate) struct Flaw {
     pub head: usize,
     pub fix: String,
     pub attempts: Option<u64>,
+    /// Whether the code may be meant to go on, as a poll is.
+    pub doubtful: bool,
 }
 
 impl Flaw {
     pub fn new(rule: Rule, line: usize, message: String, fix: impl Into<String>) -> Self {
-        Self { rule, message, line, head: line, fix: fix.into(), attempts: None }
+        Self { rule, message, line, head: line, fix: fix.into(), attempts: None, doubtful: false }
     }
 }
 

@@ -4,12 +4,14 @@
 //! which one function judges. What cannot be read is never a finding.
 
 mod code;
+mod decisions;
 mod file;
 mod finding;
+mod names;
 mod policy;
 mod scan;
 mod settings;
 mod text;
 
-pub use finding::{Finding, Rule};
-pub use scan::{Error, Report, Skipped, audit};
+pub use finding::{Finding, Rule, Severity};
+pub use scan::{Error, Report, Skipped, Unread, audit};

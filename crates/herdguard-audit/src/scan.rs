@@ -1,5 +1,7 @@
 //! Finds the files under the given paths, and audits them on every core.
 
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -10,7 +12,8 @@ use ignore::WalkBuilder;
 use serde::Serialize;
 
 use crate::file::{self, Audited, FileKind};
-use crate::finding::{Finding, Refusal};
+use crate::finding::{Finding, Refusal, Severity};
+use crate::{decisions, names};
 
 const MAX_FILE: u64 = 2 << 20;
 /// Ample for the deepest tree that is accepted, in a debug build too.
@@ -26,6 +29,10 @@ pub struct Report {
     /// In order of file and line.
     pub findings: Vec<Finding>,
     pub skipped: Vec<Skipped>,
+    /// Files that were audited but for the parts that do not parse.
+    pub partial: Vec<Skipped>,
+    /// Source files in other languages, with the most common first.
+    pub unread: Vec<Unread>,
     /// Files audited, which leaves out those skipped.
     pub files: usize,
     pub lines: usize,
@@ -39,6 +46,12 @@ pub struct Skipped {
     pub reason: String,
 }
 
+#[derive(Debug, Serialize)]
+pub struct Unread {
+    pub language: &'static str,
+    pub files: usize,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read {}: {source}", path.display())]
@@ -50,14 +63,15 @@ pub enum Error {
 /// Audits files and folders. One that is named is read even if `.gitignore` lists it.
 pub fn audit(paths: &[PathBuf]) -> Result<Report, Error> {
     let mut report = Report::default();
-    let mut files = Vec::new();
+    let (mut files, mut others) = (Vec::new(), BTreeSet::new());
     for path in paths {
         let metadata =
             fs::metadata(path).map_err(|source| Error::Path { path: path.clone(), source })?;
         if metadata.is_dir() {
-            walk(path, &mut files, &mut report.skipped);
+            walk(path, &mut files, &mut others, &mut report.skipped);
         } else {
             files.push(path.clone());
+            others.insert(plain(path).to_owned());
         }
     }
     files.sort_by(|a, b| plain(a).cmp(plain(b)));
@@ -65,7 +79,16 @@ pub fn audit(paths: &[PathBuf]) -> Result<Report, Error> {
 
     for (path, outcome) in audit_all(&files)? {
         match outcome {
-            Ok(audited) => {
+            Ok(mut audited) => {
+                if !audited.findings.is_empty() && names::is_test(within_project(path, paths)) {
+                    for finding in &mut audited.findings {
+                        finding.severity = Severity::Low;
+                    }
+                }
+                if let Some(line) = audited.syntax_error {
+                    let reason = format!("was read in part: syntax error at line {line}");
+                    report.partial.push(Skipped { file: name(path), reason });
+                }
                 report.findings.extend(audited.findings);
                 report.files += 1;
                 report.lines += audited.lines;
@@ -76,7 +99,29 @@ pub fn audit(paths: &[PathBuf]) -> Result<Report, Error> {
             }
         }
     }
+    decisions::number(&mut report.findings);
+    report.unread = count_languages(&others);
     Ok(report)
+}
+
+/// The folders above an absolute path, or above the working folder, are no part of the project.
+fn within_project<'p>(file: &'p Path, roots: &[PathBuf]) -> &'p Path {
+    if !file.has_root() && !file.starts_with("..") {
+        return file;
+    }
+    let inner = roots.iter().filter_map(|root| file.strip_prefix(root).ok());
+    let inner = inner.filter(|inner| !inner.as_os_str().is_empty()).max_by_key(|inner| inner.as_os_str().len());
+    inner.or(file.file_name().map(Path::new)).unwrap_or(file)
+}
+
+fn count_languages(files: &BTreeSet<PathBuf>) -> Vec<Unread> {
+    let mut counts = BTreeMap::new();
+    for language in files.iter().filter_map(|file| names::unread_language(file)) {
+        *counts.entry(language).or_default() += 1;
+    }
+    let mut unread: Vec<_> = counts.into_iter().map(|(language, files)| Unread { language, files }).collect();
+    unread.sort_by_key(|unread| Reverse(unread.files));
+    unread
 }
 
 fn plain(path: &Path) -> &Path {
@@ -95,7 +140,7 @@ fn is_ignored(folder: &Path) -> bool {
     entries.flatten().skip(1).all(|entry| entry.file_name().to_string_lossy().starts_with(".git"))
 }
 
-fn walk(root: &Path, files: &mut Vec<PathBuf>, skipped: &mut Vec<Skipped>) {
+fn walk(root: &Path, files: &mut Vec<PathBuf>, others: &mut BTreeSet<PathBuf>, skipped: &mut Vec<Skipped>) {
     let entries = WalkBuilder::new(root)
         .standard_filters(!is_ignored(root))
         // `.env` is a hidden file.
@@ -113,6 +158,8 @@ fn walk(root: &Path, files: &mut Vec<PathBuf>, skipped: &mut Vec<Skipped>) {
                 let is_file = entry.file_type().is_some_and(|kind| kind.is_file());
                 if is_file && FileKind::of(entry.path()).is_some() {
                     files.push(entry.into_path());
+                } else if is_file && names::unread_language(entry.path()).is_some() {
+                    others.insert(plain(entry.path()).to_owned());
                 }
             }
             Err(error) => skipped

@@ -1,12 +1,11 @@
-//! What ends a hand-written retry: a counter, a deadline or a helper.
+//! How many attempts a hand-written retry makes.
 
 use super::loops::{Cycle, RETRY_NAMES};
 use super::module::Ref;
-use super::outcomes::{CLIENT, Split, is_error};
+use super::outcomes::{CLIENT, is_error};
 use super::paths::{Path, Step};
 use super::syntax::Kind;
-use super::{Language, fixes};
-use crate::finding::{Flaw, Rule};
+use super::recursion;
 use crate::policy::Attempts;
 use crate::text::has;
 
@@ -27,7 +26,7 @@ const CLOCKS: &[&str] = &[
     "end_time",
     "endtime",
 ];
-const LIMITERS: &[&str] =
+pub const LIMITERS: &[&str] =
     &["retry", "tries", "attempt", "backoff", "budget", "breaker", "give", "policy", "exhaust"];
 
 /// The parameters to which a recursive call gives a new value.
@@ -36,18 +35,9 @@ pub fn passed_anew<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> Vec<&'a str> {
 }
 
 pub fn new_arguments<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> Vec<(&'a str, Ref<'a>)> {
-    if cycle.intercepts || !cycle.recurses(call) {
-        return Vec::new();
-    }
-    let parameters =
-        cycle.node.kid(0).kids.iter().filter(|node| !matches!(node.text, "self" | "cls"));
-    let skipped = if call.callee().name == "setTimeout" { 2 } else { 0 };
-    let arguments = call.arguments().iter().skip(skipped);
-    let by_place = parameters.zip(arguments.clone()).filter(|(_, value)| !value.is(Kind::Pair));
-    let by_place = by_place.map(|(parameter, value)| (parameter.name, value));
-    let by_name =
-        arguments.flat_map(|node| node.every(Kind::Pair)).map(|pair| (pair.name, pair.kid(0)));
-    by_place.chain(by_name).filter(|(name, value)| value.text != *name).collect()
+    let link = cycle.link_back(call).filter(|_| !cycle.intercepts);
+    let given = link.map(recursion::arguments).unwrap_or_default();
+    given.into_iter().filter(|(name, value)| value.text != *name).collect()
 }
 
 /// Whether a call logs, counts or calculates, and so decides nothing.
@@ -138,133 +128,9 @@ fn counters<'a>(cycle: &Cycle<'_, 'a>) -> impl Iterator<Item = &'a str> {
     cycle.node.every(Kind::Update).map(|update| update.kid(0).text).chain(variable)
 }
 
-fn leaves_after_a_failure<'a>(cycle: &Cycle<'_, 'a>, path: &Path<'a>, inner: Ref<'a>) -> bool {
-    let mut after = path.steps.iter().skip(cycle.failure_at(path).unwrap_or(0));
-    after.any(|step| matches!(step, Step::Run(node) if node.encloses(inner)))
-        && cycle.module.spend(inner.text.len() / 8)
-        && inner.all().any(|node| matches!(node.kind, Kind::Throw | Kind::Return))
-}
-
-/// How far an update moves its counter, if that is a number.
-fn stride<'a>(cycle: &Cycle<'_, 'a>, update: Ref<'a>) -> Option<f64> {
-    let size = match update.name {
-        "++" | "--" => 1.0,
-        "+=" | "-=" => cycle.module.number(update.kid(1))?,
-        "+" | "-" => cycle.module.number(update.kid(1).kid(1))?,
-        _ => return None,
-    };
-    Some(if update.name.starts_with('-') { -size } else { size })
-}
-
-/// Whether the path takes back all that it adds to a counter.
-fn is_undone<'a>(cycle: &Cycle<'_, 'a>, path: &Path<'a>, counter: &str) -> bool {
-    let moves = |node: Ref| node.is(Kind::Update) && node.kid(0).text == counter;
-    let code = path.code().chain([cycle.node.kid(2)]);
-    // An update inside another statement may not run.
-    let strides: Option<Vec<f64>> = code
-        .filter(|node| cycle.module.spend(node.text.len() / 32) && node.all().any(moves))
-        .map(|node| stride(cycle, node).filter(|_| moves(node)))
-        .collect();
-    strides.is_some_and(|strides| strides.len() > 1 && strides.iter().sum::<f64>() == 0.0)
-}
-
-fn is_bounded<'a>(cycle: &Cycle<'_, 'a>, path: &Path<'a>) -> bool {
-    let module = cycle.module;
-    let mut moved: Vec<&str> = Vec::new();
-    for node in path.nodes().chain(cycle.node.kid(2).all()) {
-        match node.kind {
-            Kind::Update if !is_undone(cycle, path, node.kid(0).text) => {
-                moved.push(node.kid(0).text)
-            }
-            Kind::Assign if node.kid(1).uses(node.kid(0).text) => moved.push(node.kid(0).text),
-            // A flag such as `retried` allows one more round. The loop's own flag allows them all.
-            Kind::Assign
-                if node.kid(1).truth().is_some()
-                    && (node.kid(1).is(Kind::Number)
-                        || !cycle.condition().uses(node.kid(0).text)) =>
-            {
-                moved.push(node.kid(0).text);
-            }
-            Kind::Name if cycle.node.is(Kind::Each) && cycle.node.kid(2).encloses(node) => {
-                moved.push(node.text)
-            }
-            Kind::Call if may_raise(cycle, node) => return true,
-            // An inner loop is not followed, and this one can leave the outer.
-            Kind::While | Kind::Each if leaves_after_a_failure(cycle, path, node) => return true,
-            // Both raise when nothing is left.
-            Kind::Call if module.language == Language::Python && takes_the_next(node) => {
-                return true;
-            }
-            Kind::Call if matches!(node.callee().name, "append" | "push" | "pop" | "shift") => {
-                moved.push(node.callee().kid(0).text);
-            }
-            Kind::Call => {
-                moved.extend(passed_anew(cycle, node));
-                let helper = module
-                    .helper(node)
-                    .filter(|helper| !helper.encloses(node) && module.spend(helper.text.len() / 8));
-                let updates = helper.into_iter().flat_map(|helper| helper.every(Kind::Update));
-                moved.extend(updates.map(|update| update.kid(0).text));
-            }
-            _ => {}
-        }
-    }
-    let receives = |test: Ref| test.every(Kind::Receive).next().is_some();
-    // Another case of a `select` can end the loop, and so can a function in another file.
-    let asks = |call: Ref<'a>| {
-        let keeps_state = |helper: Ref<'a>| {
-            let changes = |node: Ref| {
-                node.is(Kind::Assign) && !node.kid(0).kids.is_empty() || takes_the_next(node)
-            };
-            module.spend(helper.text.len() / 8)
-                && !module.calls_out(helper)
-                && helper.all().any(changes)
-        };
-        (module.is_foreign(call)
-            || call.is(Kind::Call) && module.helper(call).is_some_and(keeps_state))
-            && !inspects_the_failure(call)
-    };
-    let decided_elsewhere = path.steps.iter().any(|step| match *step {
-        Step::Test(test, held) if receives(test) => !held,
-        Step::Test(test, _) => test.all().any(asks),
-        _ => false,
-    });
-    decided_elsewhere
-        || cycle.iterates()
-        || path.tests().filter(|test| !receives(test)).any(|test| {
-            module
-                .reach_until(test, |node| {
-                    module.is_http(node) || cycle.recurses(node) || is_error(node)
-                })
-                .iter()
-                .any(|node| match node.kind {
-                    Kind::Name | Kind::Other if moved.contains(&node.text) => true,
-                    Kind::Update => !cycle.node.encloses(node),
-                    // A callback that says whether to retry can count.
-                    Kind::Assign => {
-                        node.kid(0).mentions(&["retry"])
-                            && node.kid(1).is(Kind::Call)
-                            && module.helper(node.kid(1)).is_none()
-                    }
-                    Kind::Name => has(node.text, CLOCKS),
-                    Kind::Call => {
-                        let callee = node.callee();
-                        callee.name == "time"
-                            || module.helper(node).is_none()
-                                && has(callee.text, LIMITERS)
-                                && !has(callee.name, &["retryable"])
-                    }
-                    _ => false,
-                })
-        })
-}
-
 pub fn attempts(cycle: &Cycle) -> Attempts {
     let (module, over) = (cycle.module, cycle.node.kid(0));
-    if cycle.node.is(Kind::Each)
-        && over.callee().name != "count"
-        && module.timer(over, cycle.node).is_none()
-    {
+    if cycle.has_a_range() {
         let end = |index| over.positional(index).map(|node| module.number(node));
         return Attempts::calls(match (end(0), end(1)) {
             (Some(from), Some(to)) => {
@@ -275,14 +141,7 @@ pub fn attempts(cycle: &Cycle) -> Attempts {
             _ => module.number(over),
         });
     }
-    // A promise that was made before the loop, and that each attempt races, is a deadline.
-    let earlier = |name| module.definitions(name).iter().any(|made| !cycle.node.encloses(made));
-    let mut races =
-        cycle.body().every(Kind::Call).filter(|call| call.callee().text == "Promise.race");
-    if races.any(|race| race.kid(1).kids.iter().any(earlier)) {
-        return Attempts::Unknown;
-    }
-    if !cycle.again.iter().all(|path| is_bounded(cycle, path)) {
+    if cycle.again.iter().any(|path| cycle.limit(path).endless != 0) {
         return Attempts::Endless;
     }
     let first = cycle.again.first();
@@ -300,7 +159,7 @@ fn count<'a>(cycle: &Cycle<'_, 'a>, path: &Path<'a>) -> Option<f64> {
                 earlier.extend(node.every(Kind::Update).map(|update| update.kid(0).text));
                 continue;
             }
-            Step::Caught(_) => continue,
+            _ => continue,
         };
         for comparison in test.every(Kind::Binary).filter(|_| !test.is(Kind::Not)) {
             let counter = comparison.kid(0);
@@ -335,59 +194,3 @@ fn count<'a>(cycle: &Cycle<'_, 'a>, path: &Path<'a>) -> Option<f64> {
     None
 }
 
-/// Finds a counter that a failure sets back. Polling loops can have this flaw too.
-pub fn reset(cycle: &Cycle, is_retry: bool) -> Option<Flaw> {
-    let module = cycle.module;
-    // Nothing in its body can keep a loop over a range going.
-    if cycle.node.is(Kind::Each) && cycle.node.kid(0).callee().name != "count" {
-        return None;
-    }
-    let limits = |counter: &str| {
-        let mut tests = cycle.again.iter().flat_map(Path::tests);
-        tests.any(|test| test.uses(counter))
-    };
-    let is_reset = |node: Ref| {
-        let counter = node.kid(0).text;
-        node.is(Kind::Assign)
-            && cycle.node.every(Kind::Update).any(|update| {
-                update.kid(0).text == counter
-                    && match update.name {
-                        "+=" | "++" | "+" => matches!(node.kid(1).text, "0" | "1"),
-                        "-=" | "--" | "-" => {
-                            node.kid(1).text != "0"
-                                && !node.kid(1).text.starts_with('-')
-                                && !node.kid(1).is(Kind::Call)
-                        }
-                        _ => false,
-                    }
-            })
-            && limits(counter)
-    };
-    // A reset under a condition that is not about the failure is taken to follow real progress.
-    let follows_progress = |reset: Ref| {
-        let about_failure = |test| {
-            module.split(test) != Split::UNKNOWN
-                || test.is(Kind::Empty)
-                || test.mentions(&["err", "instanceof", "isinstance", "timeout", "e.code"])
-        };
-        let near =
-            |branch: &Ref| branch.encloses(reset) && branch.every(Kind::Try).next().is_none();
-        let arms = cycle.body().every(Kind::Branch).filter(near).flat_map(|branch| &branch.kids);
-        arms.filter(|arm| arm.start <= reset.start).any(|arm| !about_failure(arm.kid(0)))
-    };
-    let culprit = cycle.again.iter().filter(|path| path.failed()).find_map(|path| {
-        // In a retry, a reset before the failure is known undoes the count just as well.
-        let from = if is_retry { 0 } else { cycle.failure_at(path)? };
-        path.steps.iter().skip(from).find_map(|step| match *step {
-            Step::Run(node) if is_reset(node) && !follows_progress(node) => Some(node),
-            _ => None,
-        })
-    })?;
-    let counter = culprit.kid(0).name;
-    let message = format!("`{counter}` is reset on the way to a retry, so this can retry forever");
-    let fix = fixes::hand_written(module.language, Rule::CounterReset);
-    Some(Flaw {
-        head: cycle.node.line,
-        ..Flaw::new(Rule::CounterReset, culprit.line, message, fix)
-    })
-}

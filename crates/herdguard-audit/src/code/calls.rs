@@ -185,7 +185,12 @@ impl<'a> Module<'a> {
             return standard && call.arguments().len() < 3 && !self.says("setdefaulttimeout");
         }
         let is_session = |made: Ref<'a>| {
-            matches!(self.origin(made.callee()), ("requests", "Session" | "session"))
+            let is_new = |made: Ref<'a>| matches!(self.origin(made.callee()), ("requests", "Session" | "session"));
+            let returns_one = |factory: Ref<'a>| {
+                let mut results = factory.every(Kind::Return).peekable();
+                self.spend(factory.text.len() / 8) && results.peek().is_some() && results.all(|result| is_new(self.resolve(result.kid(0))))
+            };
+            is_new(made) || made.is(Kind::Call) && self.helper(made).is_some_and(returns_one)
         };
         let mut made = self.values(object).peekable();
         // An adapter or a wrapper can give a session its timeout.

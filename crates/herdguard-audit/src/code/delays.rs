@@ -76,6 +76,21 @@ impl<'a> Module<'a> {
                 })
     }
 
+    /// Whether a comparison decides if a variable grows further, or sets it back to a cap.
+    fn is_clamped(&self, name: Ref<'a>) -> bool {
+        self.definitions(name).iter().any(|change| {
+            let scope = self.function_around(change).unwrap_or(self.root);
+            let guards = |branch: Ref<'a>| {
+                let orders = |test: Ref| test.name.starts_with(['<', '>']) && test.name != "<<" && test.uses(name.text);
+                let mut tests = branch.kids.iter().flat_map(|arm| arm.kid(0).every(Kind::Binary));
+                // A branch that holds the retry is a limit on attempts, unless the delay is tested.
+                let only_adjusts = || branch.encloses(change) && !branch.all().any(|node| self.is_wait(node));
+                tests.any(orders) && (only_adjusts() || matches!(change.name, "*=" | "*" | "<<="))
+            };
+            self.spend(scope.text.len() / 32) && scope.every(Kind::Branch).any(guards)
+        })
+    }
+
     /// `changing` says whether a name has a new value at each attempt.
     pub fn shape(&self, delay: Ref<'a>, changing: impl Fn(Ref<'a>) -> bool) -> Shape {
         // What a response holds is not the work of the call that fetched it.
@@ -110,9 +125,7 @@ impl<'a> Module<'a> {
             Kind::Call => node.callee().name.eq_ignore_ascii_case("pow"),
             _ => false,
         });
-        let clamped = |name: &Ref<'a>| {
-            self.definitions(name).iter().filter(|node| node.is(Kind::Assign)).count() > 1
-        };
+        let clamped = |name: &Ref<'a>| multiplies && self.is_clamped(name);
         let capped = reached.iter().any(|node| {
             node.is(Kind::Call) && node.callee().name.eq_ignore_ascii_case("min")
                 || node.is(Kind::Binary) && matches!(node.name, "<" | ">" | "<=" | ">=")

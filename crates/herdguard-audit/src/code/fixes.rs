@@ -12,8 +12,18 @@ pub const TENACITY: &str = "\
 pub const BACKOFF: &str = "\
 @backoff.on_exception(backoff.expo, RequestException, max_tries=4, max_value=8,
                       giveup=is_client_error)";
+pub const RETRY: &str = "\
+@retry((requests.ConnectionError, requests.Timeout), tries=4, delay=0.5, backoff=2,
+       max_delay=8, jitter=(0, 0.5))";
+pub const RETRYING: &str = "\
+@retry(stop_max_attempt_number=4, wait_exponential_multiplier=250, wait_exponential_max=8000,
+       wait_jitter_max=500, retry_on_exception=is_transient)";
+pub const ASYNC_RETRY: &str = "\
+retry(run, { retries: 3, minTimeout: 500, maxTimeout: 8000, randomize: true });";
+pub const TANSTACK_QUERY: &str = "retry: 3";
+pub const CENKALTI_BACKOFF: &str = "backoff.Retry(operation, backoff.WithMaxRetries(policy, 3))";
 pub const CELERY: &str = "\
-@app.task(autoretry_for=(ConnectionError, Timeout), max_retries=3,
+@app.task(autoretry_for=(requests.ConnectionError, requests.Timeout), max_retries=3,
           retry_backoff=True, retry_jitter=True)";
 pub const AXIOS_RETRY: &str = "\
 axiosRetry(client, { retries: 3, retryDelay: axiosRetry.exponentialDelay,
@@ -22,12 +32,12 @@ pub const P_RETRY: &str = "\
 pRetry(run, { retries: 3, minTimeout: 500, maxTimeout: 8000, randomize: true,
   shouldRetry: ({ error }) => isTransient(error) });";
 pub const GOT: &str = "\
-// Leave `methods` and `statusCodes` at their defaults.
+// Leave `methods`, `statusCodes` and `calculateDelay` at their defaults.
 got(url, { retry: { limit: 2, backoffLimit: 8000, noise: 500 } });";
 pub const RETRYABLEHTTP: &str = "\
 client.RetryMax = 3
 client.RetryWaitMin, client.RetryWaitMax = 500*time.Millisecond, 2*time.Second
-client.Backoff = retryablehttp.LinearJitterBackoff
+client.Backoff = retryablehttp.RateLimitLinearJitterBackoff // from v0.7.8
 // Send an Idempotency-Key header with each POST.";
 
 fn pick(language: Language, [python, script, go]: [&'static str; 3]) -> &'static str {
@@ -79,6 +89,14 @@ pub fn hand_written(language: Language, rule: Rule) -> &'static str {
     pick(language, fixes)
 }
 
+pub fn bound_steps(language: Language) -> &'static str {
+    pick(language, [
+        "for step in range(25):  # and say so if the steps run out",
+        "for (let step = 0; step < 25; step++) { /* and say so if the steps run out */ }",
+        "for step := 0; step < 25; step++ { /* and say so if the steps run out */ }",
+    ])
+}
+
 /// How to turn off the innermost layer of a stack.
 pub fn unstack(language: Language, innermost: &str) -> &'static str {
     let fixes = match innermost {
@@ -86,6 +104,11 @@ pub fn unstack(language: Language, innermost: &str) -> &'static str {
             "client = OpenAI(max_retries=0)",
             "const client = new OpenAI({ maxRetries: 0 });",
             "client := openai.NewClient(option.WithMaxRetries(0))",
+        ],
+        "the Anthropic SDK" => [
+            "client = Anthropic(max_retries=0)",
+            "const client = new Anthropic({ maxRetries: 0 });",
+            "client := anthropic.NewClient(option.WithMaxRetries(0))",
         ],
         "the Stripe SDK" => [
             "stripe.max_network_retries = 0",

@@ -1,4 +1,4 @@
-//! go-retryablehttp, with its defaults.
+//! go-retryablehttp and cenkalti/backoff, with their defaults.
 
 use super::module::{Module, Ref};
 use super::syntax::Kind;
@@ -11,7 +11,26 @@ pub fn usages<'a>(module: &Module<'a>) -> Vec<Usage<'a>> {
         let callee = node.kid(1).callee();
         callee.kid(0).text == package && matches!(callee.name, "NewClient" | "Client")
     };
-    module.root.every(Kind::Assign).filter(makes).map(|node| client(module, node)).collect()
+    let clients = module.root.every(Kind::Assign).filter(makes).map(|node| client(module, node));
+    clients.chain(module.calls.iter().filter_map(|call| backoff(module, call))).collect()
+}
+
+/// A `backoff.Retry` whose policy never says stop.
+fn backoff<'a>(module: &Module<'a>, call: Ref<'a>) -> Option<Usage<'a>> {
+    if !matches!(call.callee().text, "backoff.Retry" | "backoff.RetryNotify") || !module.says("cenkalti/backoff") {
+        return None;
+    }
+    let given = call.positional(1)?;
+    let scope = module.function_around(call)?;
+    let clears = |node: Ref| node.kid(0).name == "MaxElapsedTime" && node.kid(0).kid(0).text == given.text && node.kid(1).text == "0";
+    let endless = match module.resolve(given).callee().name {
+        "NewConstantBackOff" | "ZeroBackOff" => true,
+        "NewExponentialBackOff" => module.spend(scope.text.len() / 8) && scope.every(Kind::Assign).any(clears),
+        _ => false,
+    };
+    let counts = module.reach(call.kid(1)).iter().any(|node| node.is(Kind::Update));
+    let policy = Policy { attempts: Attempts::Endless, ..Policy::new("backoff.Retry", call.line) };
+    (endless && !counts).then(|| Usage::new(policy, fixes::CENKALTI_BACKOFF))
 }
 
 /// The name that an import gives to the package whose quoted path ends so.

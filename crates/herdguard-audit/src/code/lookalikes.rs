@@ -3,7 +3,7 @@
 use super::bounds;
 use super::loops::{Cycle, RETRY_NAMES};
 use super::module::Ref;
-use super::outcomes::{Split, is_error};
+use super::outcomes::{Split, is_a_kind_of_error, is_error};
 use super::paths::{Path, Step};
 use super::remote::is_about_an_outage;
 use super::syntax::Kind;
@@ -90,14 +90,14 @@ impl<'a> Cycle<'_, 'a> {
                 .every(Kind::Name)
                 .any(|name| self.module.resolve(name).all().chain([name]).any(examines));
             (examines || held && !bounds::is_only_a_bound(self, test))
-                && self.module.split(test) == Split::UNKNOWN
+                && (self.module.split(test) == Split::UNKNOWN || test.all().any(is_a_kind_of_error))
                 && !self.names_an_outage(test)
         };
         let after = path.steps.iter().skip(self.failure_at(path).unwrap_or(0));
         after.into_iter().any(|step| match *step {
             Step::Test(test, held) => picks(test, held),
             Step::Caught(types) => !is_about_an_outage(self.module, types),
-            Step::Run(_) => false,
+            _ => false,
         })
     }
 
@@ -122,7 +122,8 @@ impl<'a> Cycle<'_, 'a> {
             !(name.is_empty()
                 || has(name, RETRY_NAMES)
                 || value.uses(name) && !value.is(Kind::Call)
-                || value.is(Kind::Spread))
+                || value.is(Kind::Spread)
+                || value.truth().is_some())
         };
         path.nodes().any(|node| {
             moves_on(node)

@@ -1,23 +1,26 @@
 //! Hand-written retries, as loops and as recursion.
 //!
 //! Code is a retry if a failed call can lead to another round and a successful one cannot. That
-//! is what sets it apart from pagination, polling, consumers and event loops.
+//! is what sets it apart from consumers and event loops. Where both can, as in pagination, only a
+//! failure that can come round forever is reported.
 
 use super::delays::SERVER_HINTS;
 use super::module::{Module, Ref};
 use super::outcomes::{
-    ANY, CLIENT, GATEWAY, NETWORK, NOT_FOUND, SERVER, SUCCESS, THROTTLED, outcome_of,
+    ANY, CLIENT, DENIED, GATEWAY, NETWORK, NOT_FOUND, OTHER_STATUS, SERVER, SUCCESS, THROTTLED, outcome_of,
 };
 use super::paths::{End, Path, Step, Walker};
+use super::recursion::{self, CallGraph, Link};
 use super::remote::Evidence;
 use super::stacks::Layer;
 use super::syntax::{EMPTY, Kind};
-use super::{bounds, fixes};
-use crate::finding::Flaw;
+use super::{bounds, fixes, resets};
+use crate::finding::{Flaw, Rule};
 use crate::policy::{Attempts, Delay, Policy};
 use crate::text::has;
 
 pub const RETRY_NAMES: &[&str] = &["retry", "tries", "attempt"];
+
 /// A loop or a recursive function, with the ways in which it comes round again.
 pub struct Cycle<'m, 'a> {
     pub module: &'m Module<'a>,
@@ -25,57 +28,52 @@ pub struct Cycle<'m, 'a> {
     pub again: Vec<Path<'a>>,
     /// Whether it is an axios interceptor, which is called for each failure, its own included.
     pub intercepts: bool,
+    pub links: Vec<Link<'a>>,
+    /// Whether a call that succeeds can end it.
+    finishes: bool,
     evidence: Evidence,
 }
 
-pub fn audit<'a>(module: &Module<'a>, node: Ref<'a>, flaws: &mut Vec<Flaw>) -> Option<Layer<'a>> {
-    let cycle = Cycle::of(module, node)?;
-    let is_retry = cycle.again.iter().all(Path::failed);
-    let reset = bounds::reset(&cycle, is_retry);
-    let was_reset = reset.is_some();
-    flaws.extend(reset);
-    if !is_retry || cycle.awaits_readiness() {
-        return None;
+/// Judges the loops and the recursive functions among `nodes`, and gives the retries among them.
+pub fn audit<'a>(module: &Module<'a>, nodes: impl Iterator<Item = Ref<'a>>, flaws: &mut Vec<Flaw>) -> Vec<Layer<'a>> {
+    let graph = CallGraph::new(module);
+    let (mut layers, mut judged) = (Vec::new(), Vec::new());
+    for mut cycle in nodes.filter_map(|node| Cycle::of(module, &graph, node)) {
+        // Functions that call each other are one retry, whichever of them it is entered by.
+        let again = std::mem::take(&mut cycle.again).into_iter();
+        let is_new = |path: &Path<'a>| !cycle.links_on(path).any(|link| judged.contains(&link.target.start));
+        cycle.again = again.filter(is_new).collect();
+        let known = flaws.len();
+        layers.extend(cycle.judge(flaws));
+        if flaws.len() > known && module.spend(judged.len()) {
+            judged.push(cycle.node.start);
+        }
     }
-    let mut policy = cycle.policy();
-    let awaits_a_thing = cycle.again.iter().all(|path| path.outcomes & !NETWORK == NOT_FOUND);
-    let polls = awaits_a_thing || cycle.is_named(&["poll"]) && !cycle.is_named(&["retry"]);
-    let attempts = if was_reset { Attempts::Endless } else { policy.attempts };
-    if (cycle.evidence == Evidence::Weak || polls) && attempts != Attempts::Endless {
-        return None;
-    }
-    let node = cycle.node;
-    // Sending again at once after one particular error is a correction, such as a fallback.
-    let corrects = |path| cycle.is_special_case(path) || cycle.changes_the_request(path);
-    let at_once =
-        policy.delay == Delay::None || cycle.again.iter().all(|path| cycle.waits(path).is_empty());
-    if at_once && cycle.again.iter().all(corrects) {
-        return None;
-    }
-    if was_reset {
-        // The reset is the cause, and is reported already.
-        policy.attempts = Attempts::Unknown;
-    }
-    flaws.extend(policy.judge(|rule| fixes::hand_written(module.language, rule).to_owned()));
-    Some(Layer { subject: policy.subject, line: node.line, code: node, attempts })
+    layers
 }
 
 impl<'m, 'a> Cycle<'m, 'a> {
-    fn of(module: &'m Module<'a>, node: Ref<'a>) -> Option<Self> {
+    fn of(module: &'m Module<'a>, graph: &CallGraph<'a>, node: Ref<'a>) -> Option<Self> {
         let intercepts =
             node.is(Kind::Call) && node.callee().text.ends_with(".interceptors.response.use");
-        let node =
-            if intercepts { module.helper(node.kid(2)).unwrap_or(node.kid(2)) } else { node };
-        let mut cycle =
-            Self { module, node, again: Vec::new(), intercepts, evidence: Evidence::None };
+        let (node, links) = match node.kind {
+            Kind::Call if intercepts => {
+                let given = node.kid(2);
+                let named = if given.callee().name == "bind" { given.callee().kid(0) } else { given };
+                let handler = module.helper(named).unwrap_or(given);
+                let instance = node.callee().kid(0).kid(0).kid(0);
+                (handler, recursion::replays(module, instance, handler))
+            }
+            Kind::Function => (node, graph.ways_back(module, node)),
+            Kind::While | Kind::Each => (node, Vec::new()),
+            _ => return None,
+        };
+        let (again, evidence) = (Vec::new(), Evidence::None);
+        let mut cycle = Self { module, node, again, intercepts, links, finishes: false, evidence };
         let candidate = match node.kind {
             Kind::While => true,
             Kind::Each => cycle.counts_attempts(),
-            Kind::Function => {
-                (intercepts || !node.name.is_empty())
-                    && cycle.body().all().any(|call| cycle.recurses(call))
-            }
-            _ => false,
+            _ => !cycle.links.is_empty(),
         };
         if !(candidate && module.spend(node.text.len() / 8)) {
             return None;
@@ -85,17 +83,95 @@ impl<'m, 'a> Cycle<'m, 'a> {
             return None;
         }
         let start = if intercepts { ANY & !SUCCESS } else { ANY };
-        let recursive = node.is(Kind::Function);
-        cycle.again =
-            Walker { module, promises: recursive }.paths(start, cycle.condition(), cycle.body())?;
-        let mut again = std::mem::take(&mut cycle.again);
-        again.retain(|path| match recursive {
-            true => path.nodes().any(|call| cycle.recurses(call)),
-            false => matches!(path.end, End::Open | End::Continue) && !cycle.is_ended_by(path),
+        let paths = Walker::new(module, node, &cycle.links).paths(start)?;
+        let (again, ended): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| match path.end {
+            End::Open | End::Continue => !node.is(Kind::Function) && !cycle.is_ended_by(path),
+            end => end == End::Again,
         });
         let work: usize = again.iter().flat_map(Path::code).map(|node| node.text.len() / 2).sum();
+        if again.is_empty() || !module.spend(work) {
+            return None;
+        }
+        let is_done = |path: &Path<'a>| !path.failed() && path.end != End::Throw && cycle.attempts_on(path);
+        let sets = |name: Ref<'a>| module.definitions(name).iter().any(|made| node.encloses(made));
+        cycle.finishes = ended.iter().any(is_done) || cycle.condition().every(Kind::Name).any(sets);
         cycle.again = again;
-        (module.spend(work) && cycle.again.iter().any(Path::failed)).then_some(cycle)
+        Some(cycle)
+    }
+
+    fn judge(&mut self, flaws: &mut Vec<Flaw>) -> Option<Layer<'a>> {
+        flaws.extend(self.endless_agent());
+        let reset = resets::left_behind(self).or_else(|| resets::reset(self, self.again.iter().all(Path::failed)));
+        let was_reset = reset.is_some();
+        flaws.extend(reset);
+        if !self.again.iter().any(Path::failed) || self.awaits_readiness() {
+            return None;
+        }
+        let (failures, mut others): (Vec<_>, Vec<_>) = std::mem::take(&mut self.again).into_iter().partition(Path::failed);
+        // A function that starts itself again whatever happened is not retrying.
+        let is_shared = |path: &Path<'a>| {
+            path.site().is_some() && others.iter().any(|other| {
+                other.entered().map(|call| call.start).eq(path.entered().map(|call| call.start))
+            })
+        };
+        self.again = failures.into_iter().filter(|path| !is_shared(path)).collect();
+        others.retain(|path| path.site().is_none() || self.attempts_on(path));
+        if self.again.is_empty() {
+            return None;
+        }
+        if others.is_empty() {
+            return self.judge_retry(was_reset, flaws);
+        }
+        if !was_reset && self.evidence == Evidence::Strong && (self.finishes || self.node.is(Kind::Function)) {
+            let pages = others.iter().all(|path| self.advances(path));
+            let again = std::mem::take(&mut self.again).into_iter();
+            let repeats = |path: &Path<'a>| path.site().is_some() || !self.advances(path);
+            self.again = again.filter(repeats).collect();
+            flaws.extend(self.runaways(!pages));
+        }
+        None
+    }
+
+    fn judge_retry(&self, was_reset: bool, flaws: &mut Vec<Flaw>) -> Option<Layer<'a>> {
+        let mut policy = self.policy();
+        let awaits_a_thing = self.again.iter().all(|path| path.outcomes & !NETWORK == NOT_FOUND);
+        let polls = awaits_a_thing || self.is_named(&["poll"]) && !self.is_named(&["retry"]);
+        let attempts = if was_reset { Attempts::Endless } else { policy.attempts };
+        // A delay that grows shows a retry, whatever is called.
+        let backs_off = matches!(policy.delay, Delay::Growing | Delay::Uncapped);
+        if (self.evidence == Evidence::Weak && !backs_off || polls) && attempts != Attempts::Endless {
+            return None;
+        }
+        let runaways = if was_reset { Vec::new() } else { self.runaways(false) };
+        let corrects = |path| self.is_special_case(path) || self.changes_the_request(path);
+        let at_once = policy.delay == Delay::None || self.again.iter().all(|path| self.waits(path).is_empty());
+        // Signing in again, or settling a conflict, needs no backoff.
+        let mends = self.again.iter().all(|path| path.outcomes & !(DENIED | OTHER_STATUS) == 0);
+        let is_endless = !runaways.is_empty();
+        flaws.extend(runaways);
+        if mends || at_once && self.again.iter().all(corrects) {
+            return None;
+        }
+        if was_reset || attempts == Attempts::Endless && !is_endless {
+            policy.attempts = Attempts::Unknown;
+        }
+        let advice = policy.judge(|rule| fixes::hand_written(self.module.language, rule).to_owned());
+        flaws.extend(advice.into_iter().filter(|flaw| !is_endless || flaw.rule != Rule::UnboundedRetry));
+        Some(Layer { subject: policy.subject, line: self.node.line, code: self.node, attempts })
+    }
+
+    pub fn subject(&self) -> &'static str {
+        match self.node.kind {
+            _ if self.intercepts => "this interceptor",
+            Kind::Function => "this recursion",
+            _ => "this loop",
+        }
+    }
+
+    /// Whether it is a `for` over something that runs out.
+    pub fn has_a_range(&self) -> bool {
+        let over = self.node.kid(0);
+        self.node.is(Kind::Each) && over.callee().name != "count" && self.module.timer(over, self.node).is_none()
     }
 
     pub fn body(&self) -> Ref<'a> {
@@ -111,32 +187,18 @@ impl<'m, 'a> Cycle<'m, 'a> {
         self.condition().every(Kind::Call).any(|call| has(call.callee().name, &["next", "ongoing"]))
     }
 
-    /// A call to this function, or a timer that is handed it.
-    pub fn recurses(&self, call: Ref<'a>) -> bool {
-        if self.intercepts {
-            let is_config = |name: Ref| name.name == "config";
-            let sends = self.module.is_http(call)
-                || call.callee().kids.is_empty()
-                    && !self.module.is_foreign(call)
-                    && self.module.helper(call).is_none();
-            return call.is(Kind::Call)
-                && sends
-                && (is_config(call.kid(1)) || is_config(self.module.resolve(call.kid(1))));
-        }
-        let is_own = |name: Ref<'a>| {
-            name.name == self.node.name
-                && self.module.helper(name).is_some()
-                // A method and the global function that it wraps may share a name.
-                && (!name.kids.is_empty() || !self.is_method())
-        };
-        self.node.is(Kind::Function)
-            && call.is(Kind::Call)
-            && (is_own(call.callee()) || call.callee().name == "setTimeout" && is_own(call.kid(1)))
+    /// The link by which a call starts this function again, now or later.
+    pub fn link_back(&self, call: Ref<'a>) -> Option<&Link<'a>> {
+        self.links.iter().find(|link| std::ptr::eq(link.call, call) && std::ptr::eq(link.target, self.node))
     }
 
-    fn is_method(&self) -> bool {
-        matches!(self.node.kid(0).kid(0).text, "self" | "cls")
-            || self.node.text.starts_with("func (")
+    pub fn recurses(&self, call: Ref<'a>) -> bool {
+        self.link_back(call).is_some()
+    }
+
+    /// The links that a path follows.
+    pub fn links_on(&self, path: &Path<'a>) -> impl Iterator<Item = &Link<'a>> {
+        path.entered().filter_map(|call| self.links.iter().find(|link| std::ptr::eq(link.call, call)))
     }
 
     /// Whether a `for` runs over attempts, and not over things to fetch or hosts to try.
@@ -160,7 +222,7 @@ impl<'m, 'a> Cycle<'m, 'a> {
             Step::Caught(_) => true,
             Step::Test(test, true) => self.module.split(test).yes & SUCCESS == 0,
             Step::Test(test, false) => self.module.split(test).no & SUCCESS == 0,
-            Step::Run(_) => false,
+            _ => false,
         })
     }
 
@@ -209,8 +271,7 @@ impl<'m, 'a> Cycle<'m, 'a> {
 
     fn policy(&self) -> Policy {
         let module = self.module;
-        let subject = if self.node.is(Kind::Function) { "this recursion" } else { "this loop" };
-        let mut policy = Policy::new(subject, self.node.line);
+        let mut policy = Policy::new(self.subject(), self.node.line);
         policy.attempts = bounds::attempts(self);
         let hidden_wait = self.read_delay(&mut policy);
 
@@ -245,7 +306,7 @@ impl<'m, 'a> Cycle<'m, 'a> {
                         test.all().any(|node| module.statuses(node).contains(&429.0))
                     }
                     Step::Caught(types) => types.mentions(&["ratelimit", "toomany"]),
-                    Step::Run(_) => false,
+                    _ => false,
                 })
         };
         policy.ignores_retry_after = !hidden_wait

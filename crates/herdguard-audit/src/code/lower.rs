@@ -5,6 +5,7 @@ use std::num::NonZeroU16;
 
 use tree_sitter::Node as Raw;
 
+use super::labels;
 use super::syntax::{EMPTY, Kind, Node};
 use crate::finding::Refusal;
 
@@ -95,10 +96,11 @@ impl<'a> Lowering<'a, '_> {
         let plain = |kind| self.make(raw, kind, "", self.kids(raw));
         let leaf = |kind| self.make(raw, kind, self.text(raw), Vec::new());
         let sides =
-            || vec![self.field(raw, &["left", "name"]), self.field(raw, &["right", "value"])];
+            || vec![self.field(raw, &["left", "name", "property"]), self.field(raw, &["right", "value"])];
         match raw.kind() {
             "identifier"
             | "property_identifier"
+            | "private_property_identifier"
             | "field_identifier"
             | "type_identifier"
             | "package_identifier"
@@ -147,13 +149,34 @@ impl<'a> Lowering<'a, '_> {
             | "program"
             | "source_file"
             | "with_statement"
-            | "labeled_statement"
             | "lexical_declaration"
-            | "variable_declaration" => plain(Kind::Block),
+            | "variable_declaration" => {
+                let mut block = plain(Kind::Block);
+                labels::close_loops(self.source, &mut block.kids);
+                block
+            }
+            "labeled_statement" => {
+                let (label, mut kids) = (self.label(raw, &["label"]), self.kids(raw));
+                kids.retain(|kid| kid.text != label);
+                if let Some(statement) = kids.last_mut() {
+                    labels::name_loop(statement, label);
+                }
+                self.make(raw, Kind::Block, label, kids)
+            }
+            "goto_statement" | "continue_statement" if let [label] = children(raw)[..] => {
+                self.make(raw, Kind::Goto, self.text(label), Vec::new())
+            }
+            "class_definition" | "class_declaration" | "abstract_class_declaration" => plain(Kind::Class),
+            "ternary_expression" | "conditional_expression" => self.choice(raw),
+            "parameter_declaration" if raw.named_child_count() > 2 => {
+                let names = raw.children_by_field_name("name", &mut raw.walk()).collect::<Vec<_>>();
+                let pair = |name| self.make(raw, Kind::Pair, self.text(name), Vec::new());
+                self.make(raw, Kind::Other, ",", names.into_iter().map(pair).collect())
+            }
             "list" | "tuple" | "set" | "dictionary" | "array" | "object" | "expression_list"
             | "union_pattern" => plain(Kind::Collection),
             "dictionary_splat" | "list_splat" | "spread_element" => plain(Kind::Spread),
-            "return_statement" | "goto_statement" => plain(Kind::Return),
+            "return_statement" => plain(Kind::Return),
             "raise_statement" | "throw_statement" => plain(Kind::Throw),
             "import_statement" | "import_from_statement" => plain(Kind::Import),
             "break_statement" => plain(Kind::Break),
@@ -174,6 +197,7 @@ impl<'a> Lowering<'a, '_> {
             | "var_spec"
             | "const_spec"
             | "public_field_definition"
+            | "field_definition"
             | "assignment_statement"
             | "augmented_assignment"
             | "augmented_assignment_expression" => self.assignment(raw, sides()),
@@ -209,7 +233,11 @@ impl<'a> Lowering<'a, '_> {
             | "field_declaration"
             | "parameter_declaration" => {
                 let key = self.label(raw, &["name", "key", "left", "pattern"]);
-                self.make(raw, Kind::Pair, key, vec![self.field(raw, &["value", "right"])])
+                let mut value = self.field(raw, &["value", "right"]);
+                if value.is(Kind::Function) && value.name.is_empty() && raw.kind() == "pair" {
+                    value.name = key;
+                }
+                self.make(raw, Kind::Pair, key, vec![value])
             }
             "typed_parameter" => self.maybe(raw.named_child(0)),
             "shorthand_property_identifier" => {
@@ -225,7 +253,11 @@ impl<'a> Lowering<'a, '_> {
             | "func_literal"
             | "generator_function_declaration" => {
                 let inner = Self { scope: raw.start_byte() + 1, ..self };
-                let kids = vec![inner.field(raw, &["parameters"]), inner.field(raw, &["body"])];
+                let mut parameters = inner.field(raw, &["parameters", "parameter"]);
+                if parameters.is(Kind::Name) {
+                    parameters = inner.make(raw, Kind::Other, "", vec![parameters]);
+                }
+                let kids = vec![parameters, inner.field(raw, &["body"])];
                 self.make(raw, Kind::Function, self.label(raw, &["name"]), kids)
             }
             "decorated_definition" => {
@@ -245,6 +277,18 @@ impl<'a> Lowering<'a, '_> {
             "try_statement" => self.attempt(raw),
             _ => plain(Kind::Other),
         }
+    }
+
+    /// `test ? yes : no`, and Python's `yes if test else no`.
+    fn choice(self, raw: Raw) -> Node<'a> {
+        let mut parts = self.kids(raw);
+        if raw.kind() == "conditional_expression" && parts.len() > 1 {
+            parts.swap(0, 1);
+        }
+        let mut parts = parts.into_iter();
+        let mut next = || parts.next().unwrap_or_else(|| EMPTY.clone());
+        let arms = [vec![next(), next()], vec![EMPTY.clone(), next()]];
+        self.make(raw, Kind::Branch, "?", arms.map(|arm| self.make(raw, Kind::Arm, "", arm)).into())
     }
 
     /// Python's `500 <= status < 600` becomes two comparisons.

@@ -1,10 +1,14 @@
 //! The rules for source code.
 
 mod bounds;
+mod callbacks;
 mod calls;
+mod changes;
 mod delays;
 mod fixes;
 mod go;
+mod labels;
+mod limits;
 mod lookalikes;
 mod loops;
 mod lower;
@@ -13,15 +17,18 @@ mod outcomes;
 mod parse;
 mod paths;
 mod python;
+mod recursion;
 mod remote;
+mod resets;
+mod runaways;
 mod script;
 mod stacks;
 mod syntax;
+mod verdicts;
 mod waits;
 
 use self::module::{Module, Ref};
 use self::stacks::{Client, Layer, Stacks};
-use self::syntax::Kind;
 use crate::finding::{Flaw, Refusal, Rule};
 use crate::policy::Policy;
 
@@ -51,8 +58,14 @@ impl Usage<'_> {
     }
 }
 
-pub fn audit(source: &str, language: Language) -> Result<Vec<Flaw>, Refusal> {
-    let (root, comments) = parse::parse(source, language)?;
+/// The flaws, and the line of the first part that does not parse.
+pub fn audit(source: &str, language: Language) -> Result<(Vec<Flaw>, Option<usize>), Refusal> {
+    let parse::Parsed { root, comments, errors } = parse::parse(source, language)?;
+    // The limit of a retry may be in the part that was lost.
+    let is_whole = |node: &Ref| {
+        let next = errors.get(errors.partition_point(|error| error.end_byte < node.start));
+        next.is_none_or(|error| error.start_byte > node.start + node.text.len())
+    };
     let module = Module::new(&root, &comments, language);
     let mut flaws = Vec::new();
     let mut stacks = Stacks { module: &module, layers: Vec::new(), clients: Vec::new() };
@@ -71,12 +84,13 @@ pub fn audit(source: &str, language: Language) -> Result<Vec<Flaw>, Refusal> {
         stacks.layers.extend(code.map(|_| layer));
         stacks.clients.extend(clients.into_iter().map(|variable| Client { variable, layer }));
     }
-    stacks.layers.extend(root.all().filter_map(|node| loops::audit(&module, node, &mut flaws)));
+    stacks.layers.extend(loops::audit(&module, root.all().filter(is_whole), &mut flaws));
     stacks.layers.retain(|layer| layer.attempts.retry());
     flaws.extend(stacks.flaws());
-    for call in root.every(Kind::Call).take_while(|_| module.spend(stacks.layers.len() / 8)) {
+    for call in module.calls.iter().copied().filter(is_whole).take_while(|_| module.spend(stacks.layers.len() / 8)) {
         let retried = stacks.layers.iter().any(|layer| layer.code.encloses(call));
         flaws.extend(module.missing_timeout(call, retried));
     }
-    if module.spend(0) { Ok(flaws) } else { Err(Refusal::TooComplex) }
+    let first_error = errors.first().map(|error| error.start_point.row + 1);
+    if module.spend(0) { Ok((flaws, first_error)) } else { Err(Refusal::TooComplex) }
 }

@@ -13,6 +13,8 @@ pub type Ref<'a> = &'a Node<'a>;
 const MAX_DEFINITIONS: usize = 16;
 const MAX_REACHED: usize = 2000;
 const MAX_HOPS: usize = 4;
+/// How many functions of one name, or classes, are looked at on each side of a use.
+const NEAR: usize = 8;
 /// Steps of analysis for one file, after which it is refused.
 const FUEL: usize = 30_000_000;
 /// The Python packages that are followed under other names.
@@ -27,7 +29,16 @@ pub struct Module<'a> {
     lowercase: String,
     /// Assignments, updates and parameters, by scope and name. Members are in scope 0.
     definitions: HashMap<(usize, &'a str), Vec<Ref<'a>>>,
-    functions: HashMap<&'a str, Ref<'a>>,
+    /// By name, in the order of the source.
+    functions: HashMap<&'a str, Vec<Ref<'a>>>,
+    /// Where the functions start that are values of an object's keys or members.
+    members: HashSet<usize>,
+    classes: Vec<Ref<'a>>,
+    pub calls: Vec<Ref<'a>>,
+    /// What each helper's answer says of the outcome, by its start and the place of the result.
+    pub verdicts: RefCell<HashMap<(usize, usize), (u16, u16)>>,
+    /// How many helpers' answers are being worked out, one inside another.
+    pub open_verdicts: Cell<usize>,
     scopes: HashMap<usize, Ref<'a>>,
     /// Go's struct fields and parameters whose type is a client.
     client_fields: HashMap<&'a str, Ref<'a>>,
@@ -49,6 +60,11 @@ fn without_comments(root: Ref, comments: &[Range<usize>]) -> String {
     code
 }
 
+/// The scope of a class's own members, which no function's scope can equal.
+fn class_scope(class: Ref) -> usize {
+    usize::MAX - class.start
+}
+
 impl<'a> Module<'a> {
     pub fn new(root: Ref<'a>, comments: &[Range<usize>], language: Language) -> Self {
         let mut module = Self {
@@ -59,6 +75,11 @@ impl<'a> Module<'a> {
             lowercase: without_comments(root, comments),
             definitions: HashMap::with_capacity(root.text.len() / 64),
             functions: HashMap::new(),
+            members: HashSet::new(),
+            classes: Vec::new(),
+            calls: Vec::new(),
+            verdicts: RefCell::default(),
+            open_verdicts: Cell::new(0),
             scopes: HashMap::new(),
             client_fields: HashMap::new(),
             said: Default::default(),
@@ -67,7 +88,7 @@ impl<'a> Module<'a> {
         for node in root.all() {
             match node.kind {
                 Kind::Function => {
-                    module.functions.insert(node.name, node);
+                    module.functions.entry(node.name).or_default().push(node);
                     module.scopes.insert(node.own_scope(), node);
                     for parameter in node.kid(0).all().filter(|node| !node.name.is_empty()) {
                         if parameter.is(Kind::Pair)
@@ -78,17 +99,28 @@ impl<'a> Module<'a> {
                     }
                 }
                 Kind::Import => module.import(node),
+                Kind::Class => module.classes.push(node),
+                Kind::Call => module.calls.push(node),
+                Kind::Pair if node.kid(0).is(Kind::Function) && node.kid(0).name == node.name => {
+                    module.members.insert(node.kid(0).start);
+                }
                 Kind::Assign | Kind::Update => {
                     if node.kid(1).root().text == "require" {
                         module.imports.push(node);
                     }
                     let target = node.kid(0);
+                    if node.kid(1).is(Kind::Function) && !target.kids.is_empty() {
+                        module.members.insert(node.kid(1).start);
+                    }
                     let several = !target.is(Kind::Name) && !target.text.ends_with(']');
                     let targets =
                         if several { &target.kids[..] } else { std::slice::from_ref(target) };
                     for target in targets.iter().filter(|target| target.is(Kind::Name)) {
                         let scope = if target.kids.is_empty() { node.scope } else { 0 };
                         module.define(scope, target.name, node);
+                        if let Some(class) = module.class_of(target) {
+                            module.define(class_scope(class), target.name, node);
+                        }
                     }
                 }
                 Kind::Pair if language == Language::Go && node.text.ends_with("Client") => {
@@ -160,8 +192,80 @@ impl<'a> Module<'a> {
     pub fn helper(&self, call: Ref<'a>) -> Option<Ref<'a>> {
         let callee = call.callee();
         let object = callee.kid(0);
-        let helper = self.functions.get(callee.name).filter(|_| callee.is(Kind::Name))?;
-        self.is_own(object).then_some(helper)
+        let named = self.functions.get(callee.name).filter(|_| callee.is(Kind::Name))?;
+        let after = named.partition_point(|function| function.start <= callee.start);
+        let near = named.iter().skip(after.saturating_sub(NEAR)).take(2 * NEAR).copied();
+        if !self.is_own(object) {
+            return near.into_iter().find(|method| self.receives(method, object));
+        }
+        let class = self.class_around(callee);
+        near.min_by_key(|function| {
+            let visible = self.function_around(function).is_none_or(|outer| outer.encloses(callee));
+            let beside = class.is_some_and(|class| class.encloses(function));
+            let fits = self.is_method(function) != callee.kids.is_empty();
+            (!visible, !fits, !function.encloses(callee), !beside, function.start.abs_diff(callee.start))
+        })
+    }
+
+    /// As `helper`, but only where nothing else can be meant by the name.
+    pub fn function_named(&self, name: Ref<'a>) -> Option<Ref<'a>> {
+        let function = self.helper(name).filter(|_| name.is(Kind::Name))?;
+        let is_it = |made: &Ref| std::ptr::eq(made.kid(1), function);
+        let visible = self.function_around(function).is_none_or(|outer| outer.encloses(name));
+        let meant = match name.kids.is_empty() {
+            true => visible && !self.is_method(function) && self.definitions(name).iter().all(is_it),
+            false => self.class_around(name).is_none_or(|class| class.encloses(function)),
+        };
+        meant.then_some(function)
+    }
+
+    fn is_method(&self, function: Ref<'a>) -> bool {
+        match self.language {
+            Language::Python => matches!(function.kid(0).kid(0).text, "self" | "cls"),
+            Language::Go => function.text.starts_with("func ("),
+            _ => {
+                let head = function.text.split(['(', '<', '=']).next().unwrap_or_default();
+                self.members.contains(&function.start) && !head.trim_end().ends_with(&format!("function {}", function.name))
+                    || !head.contains("function") && head.trim_end().ends_with(function.name)
+            }
+        }
+    }
+
+    /// Whether a Go method belongs to the type with which a variable is declared.
+    fn receives(&self, method: Ref<'a>, object: Ref<'a>) -> bool {
+        let receiver = method.text.strip_prefix("func (").and_then(|rest| rest.split(')').next());
+        let Some(owner) = receiver.and_then(|receiver| receiver.rsplit([' ', '*']).next()) else { return false };
+        let declares = |made: &Ref| {
+            made.kid(1).callee().text == owner || made.text.rsplit([' ', '*']).next() == Some(owner)
+        };
+        self.language == Language::Go && self.definitions(object).iter().any(declares)
+    }
+
+    fn class_around(&self, node: &Node) -> Option<Ref<'a>> {
+        let before = self.classes.partition_point(|class| class.start <= node.start);
+        self.classes.iter().take(before).rev().take(NEAR).find(|class| class.encloses(node)).copied()
+    }
+
+    /// The class of a member such as `self.client`.
+    fn class_of(&self, member: &Node) -> Option<Ref<'a>> {
+        matches!(member.kid(0).text, "self" | "this").then(|| self.class_around(member))?
+    }
+
+    /// Whether a plain variable that a function assigns belongs to the code around the function.
+    pub fn is_declared_outside(&self, function: Ref<'a>, variable: &'a str) -> bool {
+        let before = |made: &Ref| {
+            let head = function.text.get(..made.start.saturating_sub(function.start)).unwrap_or_default();
+            !made.is(Kind::Assign) && !made.is(Kind::Update)
+                || made.text.contains(":=")
+                || ["let", "var", "const"].iter().any(|word| head.trim_end().ends_with(word))
+        };
+        let mut own = self.definitions.get(&(function.own_scope(), variable)).into_iter().flatten();
+        match self.language {
+            Language::Python => function.kid(1).kids.iter().any(|statement| {
+                ["global ", "nonlocal "].iter().any(|word| statement.text.starts_with(word)) && statement.uses(variable)
+            }),
+            _ => !own.any(before),
+        }
     }
 
     /// Whether this is the object that a method runs on, or no object at all.
@@ -173,7 +277,7 @@ impl<'a> Module<'a> {
                 .and_then(|rest| rest.strip_prefix(object.text));
             rest.is_some_and(|rest| rest.starts_with(' '))
         };
-        matches!(object.text, "" | "self" | "this" | "cls")
+        matches!(object.text, "" | "self" | "this" | "cls" | "that" | "_this" | "exports" | "module.exports")
             || self.language == Language::Go && self.functions_around(object).any(receives)
     }
 
@@ -194,6 +298,10 @@ impl<'a> Module<'a> {
     pub fn definitions(&self, name: Ref<'a>) -> &[Ref<'a>] {
         if !name.is(Kind::Name) {
             return &[];
+        }
+        let own = self.class_of(name).map(|class| (class_scope(class), name.name));
+        if let Some(found) = own.and_then(|key| self.definitions.get(&key)) {
+            return found;
         }
         let mut scope = if name.kids.is_empty() { name.scope } else { 0 };
         loop {

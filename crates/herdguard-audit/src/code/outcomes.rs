@@ -17,10 +17,14 @@ const UNAVAILABLE: Outcomes = 32;
 pub const NETWORK: Outcomes = 64;
 const BAD_GATEWAY: Outcomes = 128;
 const GATEWAY_TIMEOUT: Outcomes = 256;
+/// 401 or 403.
+pub const DENIED: Outcomes = 512;
+/// A failing status that has no outcome of its own, such as 409.
+pub const OTHER_STATUS: Outcomes = 1024;
 pub const GATEWAY: Outcomes = BAD_GATEWAY | GATEWAY_TIMEOUT;
 pub const CLIENT: Outcomes = BAD_REQUEST | NOT_FOUND;
 pub const SERVER: Outcomes = SERVER_ERROR | UNAVAILABLE | GATEWAY;
-pub const BAD_STATUS: Outcomes = CLIENT | THROTTLED | SERVER;
+pub const BAD_STATUS: Outcomes = CLIENT | THROTTLED | SERVER | DENIED | OTHER_STATUS;
 pub const ANY: Outcomes = SUCCESS | BAD_STATUS | NETWORK;
 
 const STATUSES: [(Outcomes, f64, &str); 8] = [
@@ -33,7 +37,13 @@ const STATUSES: [(Outcomes, f64, &str); 8] = [
     (UNAVAILABLE, 503.0, "serviceunavailable"),
     (GATEWAY_TIMEOUT, 504.0, "gatewaytimeout"),
 ];
-const OTHER_STATUSES: [(f64, &str); 7] = [
+/// Words with which an API says in a message, a code or a class that it is throttling.
+pub const THROTTLING: &[&str] =
+    &["rate limit", "ratelimit", "rate_limit", "rate-limit", "too many", "toomany", "throttl", "429"];
+const RARE_STATUSES: [f64; 12] =
+    [402.0, 408.0, 409.0, 412.0, 418.0, 419.0, 420.0, 423.0, 425.0, 430.0, 520.0, 529.0];
+const OTHER_STATUSES: [(f64, &str); 8] = [
+    (409.0, "conflict"),
     (201.0, "created"),
     (202.0, "accepted"),
     (204.0, "nocontent"),
@@ -53,7 +63,7 @@ pub struct Split {
 impl Split {
     pub const UNKNOWN: Self = Self { yes: ANY, no: ANY };
     /// A test for some failures, though not known which.
-    const SOME_FAILURE: Self = Self { yes: ANY & !SUCCESS, no: ANY };
+    pub const SOME_FAILURE: Self = Self { yes: ANY & !SUCCESS, no: ANY };
 
     fn exactly(yes: Outcomes) -> Self {
         Self { yes, no: ANY & !yes }
@@ -66,11 +76,18 @@ impl Split {
     fn by_status(holds: impl Fn(f64) -> bool) -> Self {
         let yes =
             STATUSES.iter().filter(|status| holds(status.1)).fold(0, |set, status| set | status.0);
-        let no = ANY & !yes;
+        let no = ANY & !yes & !(DENIED | OTHER_STATUS);
         let no = if no == NETWORK { 0 } else { no };
         // With no answer there is no status, so a test for one particular status fails.
         // Gateway errors are not counted, so that listing every 5xx is still particular.
-        Self { yes: if (yes & !GATEWAY).count_ones() > 3 { yes | NETWORK } else { yes }, no }
+        let yes = if (yes & !GATEWAY).count_ones() > 3 { yes | NETWORK } else { yes };
+        let mut split = Self { yes, no };
+        for (outcome, statuses) in [(DENIED, &[401.0, 403.0][..]), (OTHER_STATUS, &RARE_STATUSES)] {
+            for &status in statuses {
+                *(if holds(status) { &mut split.yes } else { &mut split.no }) |= outcome;
+            }
+        }
+        split
     }
 }
 
@@ -81,7 +98,31 @@ pub fn outcome_of(status: f64) -> Outcomes {
 
 fn is_status(node: Ref) -> bool {
     let name = node.callee().name;
-    has(name, &["status"]) || matches!(name, "code" | "getcode")
+    has(name, &["status"]) || matches!(name, "code" | "getcode" | "Code" | "http_code" | "httpCode" | "error_code" | "errorCode" | "response_code" | "responseCode")
+}
+
+/// Such as Go's `errors.Is(err, ErrBusy)`, or `isBusy(error)`.
+pub fn is_a_kind_of_error(test: Ref) -> bool {
+    test.is(Kind::Call)
+        && is_error(test.kid(1))
+        && words(test.callee().name).first().is_some_and(|verb| verb == "is" || verb == "as")
+}
+
+/// Reads a test such as `"rate limit" in str(error)`.
+fn by_wording(test: Ref) -> Split {
+    let says = |node: Ref| {
+        (node.is(Kind::Text) || node.name.starts_with(char::is_uppercase) && has(node.name, &["err", "exce"]))
+            && node.mentions(THROTTLING)
+            // The names of headers, which come with every answer.
+            && !node.mentions(&["limit-", "limit_re"])
+    };
+    if test.name.starts_with(['<', '>']) || test.text.len() > 200 || !test.mentions(THROTTLING) {
+        return Split::UNKNOWN;
+    }
+    match test.kids.iter().any(says) && test.callee().name != "get" {
+        true => Split { yes: THROTTLED, no: ANY }.flipped(test.name.starts_with('!') || test.name.contains("not")),
+        false => Split::UNKNOWN,
+    }
 }
 
 pub fn is_error(node: Ref) -> bool {
@@ -99,7 +140,7 @@ impl<'a> Module<'a> {
             let name = name.strip_prefix("status").unwrap_or(&name);
             let all = STATUSES.iter().map(|status| (status.1, status.2)).chain(OTHER_STATUSES);
             let found = all.into_iter().find(|status| status.1 == name);
-            found.filter(|_| node.mentions(&["http", "codes"])).map(|status| status.0)
+            found.filter(|_| node.mentions(&["http", "codes", "status"])).map(|status| status.0)
         };
         self.number(node).or_else(named).filter(|status| (100.0..=600.0).contains(status))
     }
@@ -133,9 +174,9 @@ impl<'a> Module<'a> {
                 let (left, right) = (side(0), side(1));
                 Split { yes: left.yes | left.no & right.yes, no: left.no & right.no }
             }
-            (Kind::Binary, _) => self.comparison(node).unwrap_or(Split::UNKNOWN),
+            (Kind::Binary, _) => self.comparison(node).unwrap_or_else(|| by_wording(node)),
             (Kind::Call, _)
-                if matches!(node.callee().name, "includes" | "has") && is_status(node.kid(1)) =>
+                if matches!(node.callee().name, "includes" | "has" | "indexOf") && is_status(node.kid(1)) =>
             {
                 self.membership(node.callee().kid(0))
             }
@@ -144,6 +185,7 @@ impl<'a> Module<'a> {
             {
                 Split { yes: SUCCESS, no: ANY }
             }
+            (Kind::Call, _) if by_wording(node) != Split::UNKNOWN => by_wording(node),
             (Kind::Name | Kind::Call, _) => self.predicate(node, hops),
             _ => Split::UNKNOWN,
         }
@@ -168,6 +210,10 @@ impl<'a> Module<'a> {
         let split = behind.filter(|_| hops > 0).map(|value| self.split_within(value, hops - 1));
         match split {
             Some(split) if split != Split::UNKNOWN => split,
+            _ if let Some(verdict) = self.verdict(node) => verdict,
+            _ if node.is(Kind::Name) && matches!(name, "error" | "errors" | "Error") => Split::SOME_FAILURE,
+            _ if node.is(Kind::Name) && name == "success" && !node.kids.is_empty() => Split::SOME_FAILURE.flipped(true),
+            _ if is_a_kind_of_error(node) => Split::SOME_FAILURE,
             _ if has(name, &["count", "max", "delay", "timeout"]) && node.is(Kind::Name) => {
                 Split::UNKNOWN
             }
@@ -187,7 +233,7 @@ impl<'a> Module<'a> {
         }
     }
 
-    fn comparison(&self, node: Ref<'a>) -> Option<Split> {
+    pub fn comparison(&self, node: Ref<'a>) -> Option<Split> {
         let (left, right, operator) = (node.kid(0), node.kid(1), node.name);
         let negated = operator.starts_with('!') || operator.contains("not");
         if is_error(left) && right.is_null() {
@@ -195,6 +241,10 @@ impl<'a> Module<'a> {
         }
         if is_status(left) && operator.ends_with("in") {
             return Some(self.membership(right).flipped(negated));
+        }
+        if left.callee().name == "indexOf" && is_status(left.kid(1)) {
+            let absent = matches!((operator, right.text), ("==" | "===", "-1") | ("<", "0"));
+            return Some(self.membership(left.callee().kid(0)).flipped(absent));
         }
         let hundreds = left.is(Kind::Binary) && is_status(left.kid(0)) && left.kid(1).text == "100";
         let (limit, mirrored) = match () {
@@ -249,10 +299,11 @@ pub fn caught_by(types: Ref) -> Outcomes {
         "ClientError" if name.mentions(&["aiohttp"]) => BAD_STATUS | NETWORK,
         "HTTPError" | "HTTPStatusError" | "ClientResponseError" => BAD_STATUS,
         other if has(other, &["ratelimit", "toomany", "throttl"]) => THROTTLED,
+        other if has(other, &["auth", "tokenexpired", "expiredtoken", "sessionexpired"]) => DENIED,
         other
             if has(
                 other,
-                &["auth", "badrequest", "permission", "notfound", "exists", "interrupt", "cancel"],
+                &["badrequest", "permission", "notfound", "exists", "interrupt", "cancel"],
             ) =>
         {
             0

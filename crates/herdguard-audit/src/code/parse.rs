@@ -13,8 +13,15 @@ use crate::finding::Refusal;
 /// Recovery from errors can take quadratic time.
 const MAX_PARSE: Duration = Duration::from_secs(10);
 
-/// The tree, and the places of the comments that it leaves out.
-pub fn parse(source: &str, language: Language) -> Result<(Node<'_>, Vec<Range<usize>>), Refusal> {
+pub struct Parsed<'a> {
+    pub root: Node<'a>,
+    /// The places of the comments, which the tree leaves out.
+    pub comments: Vec<Range<usize>>,
+    /// The parts that do not parse, in the order of the source.
+    pub errors: Vec<tree_sitter::Range>,
+}
+
+pub fn parse(source: &str, language: Language) -> Result<Parsed<'_>, Refusal> {
     let grammar = match language {
         Language::Python => tree_sitter_python::LANGUAGE,
         Language::JavaScript => tree_sitter_javascript::LANGUAGE,
@@ -37,11 +44,13 @@ pub fn parse(source: &str, language: Language) -> Result<(Node<'_>, Vec<Range<us
     let options = ParseOptions::new().progress_callback(&mut watch);
     let tree =
         parser.parse_with_options(&mut read, None, Some(options)).ok_or(Refusal::TooComplex)?;
-    if tree.root_node().has_error() {
-        return Err(Refusal::Syntax(first_error(tree.root_node())));
+    let errors = errors(tree.root_node());
+    let lost: usize = errors.iter().map(|error| error.end_point.row - error.start_point.row + 1).sum();
+    if let Some(first) = errors.first().filter(|_| lost * 2 > source.lines().count()) {
+        return Err(Refusal::Syntax(first.start_point.row + 1));
     }
     let root = lower(tree.root_node(), source)?;
-    Ok((root, comments(tree.root_node(), source, language)))
+    Ok(Parsed { root, comments: comments(tree.root_node(), source, language), errors })
 }
 
 /// Looking only where a comment can start saves a second walk of the whole tree.
@@ -68,9 +77,17 @@ fn comments(root: Raw, source: &str, language: Language) -> Vec<Range<usize>> {
     found
 }
 
-fn first_error(mut raw: Raw) -> usize {
-    while let Some(inner) = raw.children(&mut raw.walk()).find(Raw::has_error) {
-        raw = inner;
+fn errors(root: Raw) -> Vec<tree_sitter::Range> {
+    let (mut found, mut stack) = (Vec::new(), Vec::from_iter(root.has_error().then_some(root)));
+    while let Some(raw) = stack.pop() {
+        let known = stack.len();
+        if !raw.is_error() {
+            stack.extend(raw.children(&mut raw.walk()).filter(Raw::has_error));
+        }
+        if stack.len() == known {
+            found.push(raw.range());
+        }
     }
-    raw.start_position().row + 1
+    found.sort_by_key(|error| error.start_byte);
+    found
 }

@@ -1,13 +1,21 @@
 //! Lists the ways through a loop's body, each with the outcomes of the call that can lead down it.
 
+use std::cell::RefCell;
+
+use foldhash::HashMap;
+
 use super::Language;
 use super::bounds::only_reports;
 use super::module::{Module, Ref};
 use super::outcomes::{ANY, BAD_STATUS, NETWORK, Outcomes, SUCCESS, Split, caught_by, is_error};
-use super::syntax::Kind;
+use super::recursion::Link;
+use super::syntax::{EMPTY, Kind};
 use crate::text::words;
 
-/// Code with more ways through it than this is not judged.
+/// Past this many, only a few of the paths that are in the same state are followed.
+const MANY_PATHS: usize = 64;
+const ALIKE_PATHS: usize = 3;
+/// Code with more ways through it than this, after that, is not judged.
 const MAX_PATHS: usize = 400;
 const EXITS: &[&str] = &[
     "exit", "Exit", "panic", "Panic", "Fatal", "Fatalf", "Fatalln", "Skip", "Skipf", "fatal",
@@ -28,6 +36,10 @@ pub enum Step<'a> {
     /// A condition, and whether it held.
     Test(Ref<'a>, bool),
     Caught(Ref<'a>),
+    /// A call alone, without its arguments, as the path goes on into a callback or a helper.
+    Call(Ref<'a>),
+    /// The call that starts the function again.
+    Again(Ref<'a>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,6 +50,8 @@ pub enum End {
     Break,
     Throw,
     Return,
+    /// Jumps to the loop's label, or starts the function again.
+    Again,
 }
 
 #[derive(Debug, Clone)]
@@ -47,6 +61,8 @@ pub struct Path<'a> {
     pub end: End,
     /// Whether a bad status is only assumed to raise, in code that is not visible.
     pub assumed: bool,
+    /// Whether Go's `err` is that of a later call than the one that failed.
+    pub stale_error: bool,
 }
 
 impl<'a> Path<'a> {
@@ -54,12 +70,43 @@ impl<'a> Path<'a> {
     pub fn code(&self) -> impl Iterator<Item = Ref<'a>> {
         self.steps.iter().filter_map(|step| match *step {
             Step::Run(node) | Step::Test(node, _) => Some(node),
-            Step::Caught(_) => None,
+            _ => None,
+        })
+    }
+
+    /// The calls that the path went into.
+    pub fn entered(&self) -> impl Iterator<Item = Ref<'a>> {
+        self.steps.iter().filter_map(|step| match *step {
+            Step::Call(call) => Some(call),
+            _ => None,
         })
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = Ref<'a>> {
-        self.code().flat_map(|node| node.all())
+        self.code().flat_map(|node| node.all()).chain(self.entered())
+    }
+
+    /// The call with which the path starts its function again.
+    pub fn site(&self) -> Option<Ref<'a>> {
+        self.steps.iter().rev().find_map(|step| match *step {
+            Step::Again(call) => Some(call),
+            _ => None,
+        })
+    }
+
+    /// The value of a flag that the path has set to a constant.
+    fn value_of(&self, test: Ref<'a>) -> Option<bool> {
+        let (flag, negated) = if test.is(Kind::Not) { (test.kid(0), true) } else { (test, false) };
+        if !flag.is(Kind::Name) || !flag.kids.is_empty() {
+            return None;
+        }
+        let sets = |node: &Ref| matches!(node.kind, Kind::Assign | Kind::Update) && node.kid(0).uses(flag.text);
+        let last = self.steps.iter().rev().find_map(|step| match *step {
+            Step::Run(node) if node.text.contains(flag.text) && node.all().any(|it| sets(&it)) => Some(node),
+            _ => None,
+        })?;
+        let plain = last.is(Kind::Assign) && last.kid(0).text == flag.text;
+        last.kid(1).truth().filter(|_| plain).map(|value| value != negated)
     }
 
     pub fn tests(&self) -> impl Iterator<Item = Ref<'a>> {
@@ -73,36 +120,62 @@ impl<'a> Path<'a> {
         self.outcomes & SUCCESS == 0
     }
 
-    fn then(&self, step: Step<'a>, outcomes: Outcomes, end: End) -> Option<Self> {
+    pub fn then(&self, step: Step<'a>, outcomes: Outcomes, end: End) -> Option<Self> {
         let outcomes = self.outcomes & outcomes;
         let steps = || self.steps.iter().copied().chain([step]).collect();
-        (outcomes != 0).then(|| Self { steps: steps(), outcomes, end, assumed: self.assumed })
+        (outcomes != 0).then(|| Self { steps: steps(), outcomes, end, ..*self })
     }
+
+    /// As `then`. An error that turns out to have a status was an answer after all.
+    fn narrowed(&self, step: Step<'a>, outcomes: Outcomes) -> Option<Self> {
+        if self.outcomes == NETWORK && outcomes & (NETWORK | SUCCESS) == 0 {
+            return Self { outcomes, assumed: true, ..self.clone() }.then(step, ANY, End::Open);
+        }
+        self.then(step, outcomes, End::Open)
+    }
+}
+
+/// Keeps a few of the paths in each state. Each that is kept is still a real way through.
+fn thin(paths: &mut Vec<Path>) {
+    let mut alike: HashMap<_, usize> = HashMap::default();
+    paths.retain(|path| {
+        let place = match path.end {
+            End::Again | End::Continue => path.code().last().map_or(0, |node| node.start),
+            _ => 0,
+        };
+        let count = alike.entry((path.outcomes, path.end as u8, place)).or_default();
+        *count += 1;
+        *count <= ALIKE_PATHS
+    });
 }
 
 pub struct Walker<'m, 'a> {
     pub module: &'m Module<'a>,
-    /// Whether `promise.catch(handler)` counts as a `try`. It does not in a loop, which a
-    /// handler's `return` does not leave.
-    pub promises: bool,
+    /// The loop or the function whose rounds are followed.
+    pub start: Ref<'a>,
+    /// The ways back to a function.
+    pub links: &'m [Link<'a>],
+    /// Where the functions start that the walk is in.
+    pub entered: RefCell<Vec<usize>>,
 }
 
-impl<'a> Walker<'_, 'a> {
-    pub fn paths(
-        &self,
-        outcomes: Outcomes,
-        condition: Ref<'a>,
-        body: Ref<'a>,
-    ) -> Option<Vec<Path<'a>>> {
-        let start = Path { steps: Vec::new(), outcomes, end: End::Open, assumed: false };
-        let start =
-            start.then(Step::Test(condition, true), self.module.split(condition).yes, End::Open)?;
-        self.walk(body, vec![start])
+impl<'m, 'a> Walker<'m, 'a> {
+    pub fn new(module: &'m Module<'a>, start: Ref<'a>, links: &'m [Link<'a>]) -> Self {
+        Self { module, start, links, entered: RefCell::default() }
     }
 
-    fn walk(&self, node: Ref<'a>, paths: Vec<Path<'a>>) -> Option<Vec<Path<'a>>> {
+    pub fn paths(&self, outcomes: Outcomes) -> Option<Vec<Path<'a>>> {
+        let condition = if self.start.is(Kind::While) { self.start.kid(0) } else { &EMPTY };
+        let start = Path { steps: Vec::new(), outcomes, end: End::Open, assumed: false, stale_error: false };
+        self.walk(self.start.kid(1), self.fork(&[start], condition, true))
+    }
+
+    pub fn walk(&self, node: Ref<'a>, mut paths: Vec<Path<'a>>) -> Option<Vec<Path<'a>>> {
+        if paths.len() > MANY_PATHS {
+            thin(&mut paths);
+        }
         let work: usize = paths.iter().map(|path| path.steps.len() / 8 + 1).sum();
-        if paths.len() > MAX_PATHS || !self.module.spend(work) {
+        if paths.len() > MAX_PATHS || !self.module.spend(work + self.links.len() / 8) {
             return None;
         }
         let (open, mut done): (Vec<_>, Vec<_>) =
@@ -112,30 +185,92 @@ impl<'a> Walker<'_, 'a> {
         }
         done.extend(match node.kind {
             Kind::Empty => open,
-            Kind::Block => node.kids.iter().try_fold(open, |paths, kid| self.walk(kid, paths))?,
+            Kind::Block => self.block(node, open)?,
             Kind::Branch | Kind::Switch if self.matters(node) => self.branch(node, open)?,
             Kind::Try => {
                 let catches = node.kids.iter().skip(3).map(|catch| (catch.kid(0), catch.kid(1)));
                 let paths = self.attempt(node.kid(0), node.kid(1), catches.collect(), open)?;
-                let finish = |path: &Path<'a>| path.then(Step::Run(node.kid(2)), ANY, path.end);
-                paths.iter().filter_map(finish).collect()
+                if self.leads_back(node.kid(2)) {
+                    self.walk(node.kid(2), paths)?
+                } else {
+                    let finish = |path: &Path<'a>| path.then(Step::Run(node.kid(2)), ANY, path.end);
+                    paths.iter().filter_map(finish).collect()
+                }
             }
-            _ => self.statement(node, open)?,
+            Kind::While | Kind::Each if self.leads_back(node) || self.jumps_back(node) => {
+                self.inner_loop(node, open)?
+            }
+            _ if self.leads_back(node) => {
+                let mut paths = self.expression(node, open)?;
+                for path in paths.iter_mut().filter(|path| path.end == End::Open) {
+                    path.end = if node.is(Kind::Return) { End::Return } else { End::Open };
+                }
+                paths
+            }
+            _ => self.statement(node, open),
         });
         Some(done)
     }
 
+    fn block(&self, block: Ref<'a>, mut paths: Vec<Path<'a>>) -> Option<Vec<Path<'a>>> {
+        let mut ended = Vec::new();
+        for (place, statement) in block.kids.iter().enumerate() {
+            paths = self.walk(statement, paths)?;
+            // What follows a timer has run by the time that the timer fires.
+            let later = block.kids.iter().skip(place + 1).take(4);
+            let later = later.filter(|node| node.is(Kind::Update) && statement.is(Kind::Call));
+            for mut path in paths.extract_if(.., |path| path.end == End::Again) {
+                path.steps.extend(later.clone().map(Step::Run));
+                ended.push(path);
+            }
+        }
+        paths.extend(ended);
+        Some(paths)
+    }
+
+    fn jumps_back(&self, node: Ref<'a>) -> bool {
+        !self.start.is(Kind::Function)
+            && !self.start.name.is_empty()
+            && node.every(Kind::Goto).any(|jump| jump.name == self.start.name)
+    }
+
+    /// One round of an inner loop is enough to find the ways out of it.
+    fn inner_loop(&self, node: Ref<'a>, open: Vec<Path<'a>>) -> Option<Vec<Path<'a>>> {
+        let open = if node.is(Kind::While) { self.fork(&open, node.kid(0), true) } else { open };
+        let mut paths = self.walk(node.kid(1), open)?;
+        for path in paths.iter_mut().filter(|path| matches!(path.end, End::Break | End::Continue)) {
+            path.end = End::Open;
+        }
+        Some(paths)
+    }
+
     /// A branch that neither jumps nor looks at the outcome is one step, to keep the paths few.
     fn matters(&self, branch: Ref<'a>) -> bool {
-        branch.kids.iter().any(|arm| self.module.split(arm.kid(0)) != Split::UNKNOWN)
+        let sorts = |arm: Ref<'a>| self.module.split(arm.kid(0)) != Split::UNKNOWN;
+        self.leads_back(branch)
+            || branch.name != "?" && branch.kids.iter().any(sorts)
             || branch.all().any(|node| match node.kind {
-                Kind::Return | Kind::Throw | Kind::Break | Kind::Continue | Kind::Try => true,
+                Kind::Return | Kind::Throw | Kind::Break | Kind::Continue | Kind::Goto | Kind::Try => true,
                 Kind::Assign => node.kid(1).truth().is_some(),
-                Kind::Call => {
-                    self.promises && self.module.helper(node).is_some_and(|own| own.encloses(node))
-                }
+                Kind::Call => EXITS.contains(&node.callee().name) || always_raises(node),
                 _ => false,
             })
+    }
+
+    /// The paths on which a condition holds, or those on which it fails.
+    pub fn fork(&self, paths: &[Path<'a>], condition: Ref<'a>, held: bool) -> Vec<Path<'a>> {
+        let split = self.module.split(condition);
+        let checks_error = is_error(condition.kid(0)) && condition.kid(1).is_null();
+        let follow = |path: &Path<'a>| {
+            let known = if held { split.yes } else { split.no };
+            let outcomes = match path.value_of(condition) {
+                Some(value) => if value == held { ANY } else { 0 },
+                None if path.stale_error && checks_error => ANY,
+                None => known,
+            };
+            path.narrowed(Step::Test(condition, held), outcomes)
+        };
+        paths.iter().filter_map(follow).collect()
     }
 
     fn branch(&self, node: Ref<'a>, mut rest: Vec<Path<'a>>) -> Option<Vec<Path<'a>>> {
@@ -146,13 +281,11 @@ impl<'a> Walker<'_, 'a> {
                 taken.extend(self.walk(arm.kid(1), std::mem::take(&mut rest))?);
                 break;
             }
-            let split = self.module.split(condition);
-            let fork = |held, outcomes| -> Vec<_> {
-                let step = Step::Test(condition, held);
-                rest.iter().filter_map(|path| path.then(step, outcomes, End::Open)).collect()
-            };
-            taken.extend(self.walk(arm.kid(1), fork(true, split.yes))?);
-            rest = fork(false, split.no);
+            taken.extend(self.walk(arm.kid(1), self.fork(&rest, condition, true))?);
+            rest = self.fork(&rest, condition, false);
+            if taken.len() > MANY_PATHS {
+                thin(&mut taken);
+            }
             if taken.len() > MAX_PATHS {
                 return None;
             }
@@ -209,11 +342,16 @@ impl<'a> Walker<'_, 'a> {
         let inside = self.walk(body, open.into_iter().map(answered).collect())?;
         let (thrown, passed): (Vec<_>, Vec<_>) =
             inside.into_iter().partition(|path| path.end == End::Throw);
+        // A client with a method named `get` may be an SDK's, which raises for a status.
+        let may_be_sdk = thrown.is_empty();
         raised.extend(thrown.into_iter().filter(Path::failed));
         let mut paths = self.walk(otherwise, passed)?;
         for (types, handler) in catches {
             let caught = caught_by(types);
-            let enter = |path: &Path<'a>| path.then(Step::Caught(types), caught, End::Open);
+            let enter = |path: &Path<'a>| match may_be_sdk {
+                true => path.narrowed(Step::Caught(types), caught),
+                false => path.then(Step::Caught(types), caught, End::Open),
+            };
             paths.extend(self.walk(handler, raised.iter().filter_map(enter).collect())?);
             // An unfamiliar type is only some of the failures without an answer.
             raised.iter_mut().for_each(|path| path.outcomes &= !caught | NETWORK);
@@ -223,7 +361,7 @@ impl<'a> Walker<'_, 'a> {
         Some(paths)
     }
 
-    fn statement(&self, node: Ref<'a>, mut open: Vec<Path<'a>>) -> Option<Vec<Path<'a>>> {
+    fn statement(&self, node: Ref<'a>, mut open: Vec<Path<'a>>) -> Vec<Path<'a>> {
         let module = self.module;
         let end = match node.kind {
             Kind::Return => End::Return,
@@ -231,33 +369,32 @@ impl<'a> Walker<'_, 'a> {
             Kind::Break if node.kids.is_empty() => End::Break,
             Kind::Break => End::Return,
             Kind::Continue => End::Continue,
+            Kind::Goto if self.jumps_back(node) => End::Again,
+            Kind::Goto => End::Return,
             Kind::Call if EXITS.contains(&node.callee().name) => End::Return,
             Kind::Call if always_raises(node) => End::Throw,
             _ => End::Open,
         };
-        let chain = if node.is(Kind::Return) { node.kid(0) } else { node };
-        if self.promises && chain.callee().name == "catch" && chain.kid(1).is(Kind::Function) {
-            let catches = vec![(&super::syntax::EMPTY, chain.kid(1).kid(1))];
-            return self.attempt(chain.callee().kid(0), &super::syntax::EMPTY, catches, open);
-        }
-        if self.promises && chain.callee().name == "then" && chain.kid(1).is(Kind::Function) {
-            let paths = self.walk(chain.callee().kid(0), open)?;
-            return self.walk(chain.kid(1).kid(1), paths);
-        }
         // Go reuses `err`, so one check of it says nothing of the next call.
         if node.is(Kind::Assign) && node.kid(1).is(Kind::Call) && node.kid(0).all().any(is_error) {
-            open.iter_mut().filter(|path| !path.failed()).for_each(|path| path.outcomes |= NETWORK);
+            for path in &mut open {
+                path.stale_error = path.failed() && !module.calls_out(node);
+                path.outcomes |= if path.failed() { 0 } else { NETWORK };
+            }
         }
         let raises = module.language != Language::Go
             && !matches!(node.kind, Kind::Branch | Kind::Switch | Kind::Function)
             && node.every(Kind::Call).any(|call| {
                 call.callee().name == "raise_for_status" || module.raises_for_status(call)
             });
-        let step = Step::Run(node);
+        let step = match node.text.starts_with("assert ") {
+            true => Step::Test(node.kid(0), true),
+            false => Step::Run(node),
+        };
         let onward = |path: &Path<'a>| match raises {
             true => [path.then(step, SUCCESS, end), path.then(step, BAD_STATUS, End::Throw)],
             false => [path.then(step, ANY, end), None],
         };
-        Some(open.iter().flat_map(onward).flatten().collect())
+        open.iter().flat_map(onward).flatten().collect()
     }
 }

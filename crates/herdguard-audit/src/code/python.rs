@@ -1,4 +1,4 @@
-//! urllib3, tenacity, backoff and Celery, with their defaults.
+//! urllib3, tenacity, backoff, retry, retrying and Celery, with their defaults.
 
 use super::module::{Module, Ref};
 use super::outcomes::{CLIENT, caught_by};
@@ -32,6 +32,7 @@ pub fn usages<'a>(module: &Module<'a>) -> Vec<Usage<'a>> {
                     applied.insert(decorator.start);
                     usages.extend(match decorator.callee().name {
                         _ if is_tenacity(decorator) => tenacity(module, decorator, Some(node)),
+                        "retry" => plain_retry(module, decorator, node),
                         "on_exception" if module.says("backoff") => {
                             backoff(module, decorator, node)
                         }
@@ -154,6 +155,54 @@ fn backoff<'a>(module: &Module<'a>, call: Ref<'a>, function: Ref<'a>) -> Option<
     Some(around(module, policy, fixes::BACKOFF, Some(function), caught))
 }
 
+/// The packages `retry` and `retrying`, neither of which stops by default.
+fn plain_retry<'a>(module: &Module<'a>, call: Ref<'a>, function: Ref<'a>) -> Option<Usage<'a>> {
+    let imports = |package: &str| {
+        let is_it = |statement: &Ref| statement.kid(0).text == package && (statement.uses("retry") || !call.callee().kids.is_empty());
+        matches!(call.callee().kid(0).text, "" | "retry" | "retrying") && module.imports.iter().take_while(|_| module.spend(1)).any(is_it)
+    };
+    if call.has_spread() {
+        return None;
+    }
+    let set = |key, place| call.option(key).or(call.positional(place)).filter(|value| !value.is_null());
+    let is_on = |key, place| set(key, place).is_some_and(|value| module.number(value) != Some(0.0));
+    if imports("retry") {
+        let mut policy = Policy::new("the retry package", call.line);
+        policy.attempts = match set("tries", 1) {
+            Some(tries) if tries.text != "-1" => Attempts::calls(module.number(tries)),
+            _ => Attempts::Endless,
+        };
+        policy.jitter = set("jitter", 5).is_some_and(|jitter| !jitter.is(Kind::Number));
+        policy.delay = match set("backoff", 4).filter(|factor| module.number(factor) != Some(1.0)) {
+            Some(_) if is_on("delay", 2) => Delay::exponential(is_on("max_delay", 3)),
+            _ if is_on("jitter", 5) => Delay::Growing,
+            _ if is_on("delay", 2) => Delay::Fixed,
+            _ => Delay::None,
+        };
+        let caught = set("exceptions", 0).unwrap_or(&EMPTY);
+        let is_local = caught.mentions(LOCAL_ERRORS) && !is_about_an_outage(module, caught);
+        return (!is_local).then(|| around(module, policy, fixes::RETRY, Some(function), Some(caught)));
+    }
+    let has_option = |start: &str| call.arguments().iter().any(|option| option.name.starts_with(start));
+    if !imports("retrying") || has_option("retry_on_result") && !has_option("retry_on_exception") {
+        return None;
+    }
+    let mut policy = Policy::new("retrying", call.line);
+    policy.attempts = match call.option("stop_max_attempt_number") {
+        None if !has_option("stop") => Attempts::Endless,
+        count => Attempts::calls(count.and_then(|count| module.number(count))),
+    };
+    policy.jitter = has_option("wait_random") || has_option("wait_jitter");
+    policy.delay = match () {
+        () if has_option("wait_exponential") => Delay::exponential(has_option("wait_exponential_max")),
+        () if has_option("wait_fixed") => Delay::Fixed,
+        () if has_option("wait") => Delay::Unknown,
+        () => Delay::None,
+    };
+    let caught = (!has_option("retry_on_exception")).then_some(&EMPTY);
+    Some(around(module, policy, fixes::RETRYING, Some(function), caught))
+}
+
 fn celery<'a>(module: &Module<'a>, task: Ref<'a>, function: Ref<'a>) -> Option<Usage<'a>> {
     let is_retry = |call: &Ref<'a>| {
         call.callee().name == "retry"
@@ -227,9 +276,10 @@ fn urllib3<'a>(module: &Module<'a>, call: Ref<'a>) -> Option<Usage<'a>> {
                     Attempts::AtMost(1)
                 }
                 None => Attempts::AtMost(11),
+                // With no total, each kind of failure needs a count of its own.
                 Some(total)
                     if total.is_null()
-                        && !(counted("connect") || counted("read") || counted("status")) =>
+                        && !(counted("connect") && counted("read") && (counted("status") || !counted("status_forcelist"))) =>
                 {
                     Attempts::Endless
                 }

@@ -5,11 +5,11 @@ use super::bounds::only_reports;
 use super::lookalikes::TRANSIENT;
 use super::loops::Cycle;
 use super::module::{Module, Ref};
-use super::outcomes::{Split, is_error};
+use super::outcomes::{Split, THROTTLED, is_error};
 use super::syntax::Kind;
 use crate::text::{has, words};
 
-const REMOTE_WORDS: &[&str] = &["api", "fetch", "request", "download", "upload", "upstream"];
+const REMOTE_WORDS: &[&str] = &["api", "fetch", "request", "download", "upload", "upstream", "ajax"];
 const NETWORK_ERRORS: &[&str] = &[
     "request",
     "http",
@@ -203,7 +203,25 @@ impl<'a> Module<'a> {
     }
 }
 
+fn sounds_remote(call: Ref) -> bool {
+    call.callee().mentions(REMOTE_WORDS)
+        && words(call.callee().text).iter().take(8).any(|word| REMOTE_WORDS.contains(&&**word))
+}
+
 impl<'a> Cycle<'_, 'a> {
+    /// Whether a node is the call that is retried, or one like it.
+    pub fn is_attempt(&self, call: Ref<'a>) -> bool {
+        let module = self.module;
+        call.is(Kind::Call)
+            && (module.is_http(call)
+                || self.recurses(call)
+                || module.sdk(call).is_some()
+                || match module.helper(call) {
+                    Some(helper) => module.spend(helper.text.len() / 8) && module.calls_out(helper),
+                    None => !only_reports(call) && (sounds_remote(call) || module.is_sdk_call(call)),
+                })
+    }
+
     pub fn evidence(&self) -> Evidence {
         let could_be_remote = |call: Ref<'a>| {
             let object = call.callee().kid(0);
@@ -224,8 +242,7 @@ impl<'a> Cycle<'_, 'a> {
             Evidence::None
         } else if self.is_remote() {
             Evidence::Strong
-        } else if self.node.is(Kind::While)
-            && self.body().every(Kind::Catch).all(catches_all)
+        } else if self.body().every(Kind::Catch).all(catches_all)
             && self.attempted().any(could_be_remote)
             && !self.attempted().any(is_local)
         {
@@ -240,6 +257,7 @@ impl<'a> Cycle<'_, 'a> {
         let guarded = self.body().all().filter_map(|node| match node.kind {
             Kind::Try if node.kids.len() > 3 => Some(node.kid(0)),
             Kind::Assign if node.kid(0).all().any(is_error) => Some(node.kid(1)),
+            Kind::Call if node.callee().name == "catch" => Some(node.callee().kid(0)),
             _ => None,
         });
         let guarded = guarded.take_while(|code| self.module.spend(code.text.len() / 8));
@@ -251,7 +269,11 @@ impl<'a> Cycle<'_, 'a> {
         let handles_network = |node: Ref<'a>| match node.kind {
             Kind::Catch => node.kid(0).mentions(NETWORK_ERRORS),
             Kind::Arm => {
-                node.kid(0).mentions(&["status"]) && module.split(node.kid(0)) != Split::UNKNOWN
+                let test = node.kid(0);
+                let split = module.split(test);
+                test.mentions(&["status"]) && split != Split::UNKNOWN
+                    || split.yes == THROTTLED
+                    || split.no == THROTTLED
             }
             _ => false,
         };
@@ -265,18 +287,11 @@ impl<'a> Cycle<'_, 'a> {
                     .every(Kind::Catch)
                     .all(|catch| !catch.kid(0).mentions(&["oserror", "permission"]))
         };
-        let sounds_remote = |call: Ref<'a>| {
-            !self.recurses(call)
-                && words(call.callee().text)
-                    .iter()
-                    .take(8)
-                    .any(|word| REMOTE_WORDS.contains(&&**word))
-        };
         self.intercepts
             || module.calls_out(body)
             || body.all().any(handles_network)
             || general()
-            || body.every(Kind::Call).any(sounds_remote)
+            || body.every(Kind::Call).any(|call| !self.recurses(call) && sounds_remote(call))
             || self.attempted().any(|call| module.is_sdk_call(call))
     }
 }

@@ -1,4 +1,4 @@
-//! axios-retry, got and p-retry, with their defaults.
+//! axios-retry, got, p-retry, async-retry and TanStack Query, with their defaults.
 
 use super::module::{Module, Ref};
 use super::syntax::{EMPTY, Kind};
@@ -8,13 +8,16 @@ use crate::policy::{Attempts, Delay, Policy, is_client_error};
 pub fn usages<'a>(module: &Module<'a>) -> Vec<Usage<'a>> {
     let axios = local_name(module, "axios-retry").unwrap_or("axiosRetry");
     let promise = local_name(module, "p-retry").unwrap_or("pRetry");
+    let asynchronous = local_name(module, "async-retry");
     let usage = |call: Ref<'a>| match call.callee() {
         callee if callee.text == axios => axios_retry(module, call),
         callee if callee.text == promise => p_retry(module, call),
         callee if callee.root().text == "got" => got(module, call),
+        callee if Some(callee.text) == asynchronous => async_retry(module, call),
+        callee if matches!(callee.name, "useQuery" | "useInfiniteQuery" | "useMutation" | "QueryClient") => query(module, call),
         _ => None,
     };
-    module.root.every(Kind::Call).filter_map(usage).collect()
+    module.calls.iter().copied().filter_map(usage).collect()
 }
 
 /// The name under which a package's default export is imported or required.
@@ -102,6 +105,27 @@ fn p_retry<'a>(module: &Module<'a>, call: Ref<'a>) -> Option<Usage<'a>> {
     Some(Usage { code: Some(code), ..Usage::new(policy, fixes::P_RETRY) })
 }
 
+fn async_retry<'a>(module: &Module<'a>, call: Ref<'a>) -> Option<Usage<'a>> {
+    let options = options(module, call.arguments().get(1))?;
+    let on = |key| options.option(key).is_some_and(|value| value.truth() != Some(false));
+    let mut policy = Policy::new("async-retry", call.line);
+    policy.attempts = match retries(module, options.option("retries"), 10.0) {
+        _ if on("maxRetryTime") => Attempts::Unknown,
+        _ if options.option("forever").is_some_and(|value| value.text == "true") => Attempts::Endless,
+        attempts => attempts,
+    };
+    let code = module.helper(call.kid(1)).unwrap_or(call.kid(1));
+    Some(Usage { code: Some(code), ..Usage::new(policy, fixes::ASYNC_RETRY) })
+}
+
+/// In TanStack Query, `retry: true` means forever.
+fn query<'a>(module: &Module<'a>, call: Ref<'a>) -> Option<Usage<'a>> {
+    let pairs = call.arguments().iter().flat_map(|options| options.every(Kind::Pair));
+    let retry = pairs.take_while(|_| module.spend(4)).find(|pair| pair.name == "retry" && matches!(pair.kid(0).text, "true" | "Infinity"))?;
+    let policy = Policy { attempts: Attempts::Endless, ..Policy::new("TanStack Query", retry.line) };
+    Some(Usage::new(policy, fixes::TANSTACK_QUERY))
+}
+
 fn got<'a>(module: &Module<'a>, call: Ref<'a>) -> Option<Usage<'a>> {
     let given =
         call.arguments().iter().find_map(|argument| module.resolve(argument).option("retry"));
@@ -114,6 +138,14 @@ fn got<'a>(module: &Module<'a>, call: Ref<'a>) -> Option<Usage<'a>> {
     policy.attempts = retries(module, options.option("limit"), 2.0);
     (policy.delay, policy.jitter) = match options.option("calculateDelay") {
         Some(delay) if !module.reaches(delay, &["computedvalue"]) => {
+            // got applies `limit` only by passing a `computedValue` of 0.
+            let function = module.helper(delay).unwrap_or_else(|| module.resolve(delay));
+            let can_stop = |node: Ref| matches!(node.kind, Kind::Branch | Kind::Switch | Kind::Throw) || node.name == "&&";
+            let is_zero = function.kid(1).text == "0";
+            policy.attempts = match function.is(Kind::Function) && !is_zero && !module.reach(function).into_iter().any(can_stop) {
+                true => Attempts::Endless,
+                false => Attempts::Unknown,
+            };
             let shape = module.shape_of_function(delay);
             (shape.delay, shape.jitter)
         }

@@ -7,11 +7,13 @@ use crate::finding::{Flaw, Rule};
 use crate::policy::Attempts;
 
 const MAX_LAYERS: usize = 5;
-/// The OpenAI SDKs, and Stripe's, retry twice unless told otherwise. Python's `StripeClient`
+/// The SDKs of OpenAI, Anthropic and Stripe retry twice unless told otherwise. Python's `StripeClient`
 /// is the exception, and does not retry.
 const SDK_RETRIES: f64 = 2.0;
 const OPENAI_RESOURCES: &[&str] =
     &[".completions.", ".embeddings.", ".responses.", ".images.", ".audio.", ".moderations."];
+
+const ANTHROPIC_METHODS: &[&str] = &[".messages.create", ".messages.stream", ".messages.new"];
 
 /// One thing that retries `code`.
 #[derive(Debug, Clone, Copy)]
@@ -42,10 +44,15 @@ impl<'a> Module<'a> {
                 .filter(|node| node.is(Kind::Call))
         };
         let made_by = |word| makers().any(|maker| maker.callee().mentions(&[word]));
-        let (subject, keys): (_, &[&str]) = if self.says("openai")
-            && callee.mentions(OPENAI_RESOURCES)
-        {
+        // Other SDKs copy these methods, so a client of another class is not this SDK's.
+        let may_be = |vendor| {
+            let is_class = |maker: Ref| maker.callee().name.starts_with(char::is_uppercase) && !maker.encloses(callee);
+            self.says(vendor) && (made_by(vendor) || !makers().any(is_class))
+        };
+        let (subject, keys): (_, &[&str]) = if callee.mentions(OPENAI_RESOURCES) && may_be("openai") {
             ("the OpenAI SDK", &["max_retries", "maxRetries", "WithMaxRetries"])
+        } else if callee.mentions(ANTHROPIC_METHODS) && may_be("anthropic") && !callee.mentions(&["threads"]) {
+            ("the Anthropic SDK", &["max_retries", "maxRetries", "WithMaxRetries"])
         } else if self.says("stripe")
             && (callee.root().text == "stripe" || made_by("stripe"))
             && callee.kid(0).name != "error"
@@ -63,12 +70,12 @@ impl<'a> Module<'a> {
         let own = call.all().chain(makers().flat_map(|maker| maker.all())).find_map(setting);
         // A client that is made elsewhere has whatever the file sets, or else the default.
         let standalone = self.language == Language::Python && made_by("stripeclient");
-        let global = !standalone && !made_by("openai");
+        let global = !standalone && !made_by("openai") && !made_by("anthropic");
         let default = if standalone { 0.0 } else { SDK_RETRIES };
         let through_module = self.language == Language::Python && callee.root().text == "openai";
         let configures = |node: &Ref<'a>| {
             (node.is(Kind::Assign) || node.is(Kind::Call) && !through_module)
-                && node.kid(0).mentions(&["openai", "stripe"])
+                && node.kid(0).mentions(&["openai", "stripe", "anthropic"])
         };
         let anywhere = || {
             self.root

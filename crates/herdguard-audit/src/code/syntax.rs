@@ -8,11 +8,11 @@ const USUAL_STACK: usize = 32;
 /// The comment on each kind lists its children.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
-    /// Statements.
+    /// Statements. `name` is the label, for a labelled statement.
     Block,
     /// Parameters, body, decorators. `name` is its name, if it has one.
     Function,
-    /// Condition, body, update.
+    /// Condition, body, update. `name` is its label, if a jump names it.
     While,
     /// Collection, body, variable.
     Each,
@@ -32,6 +32,9 @@ pub enum Kind {
     Throw,
     Break,
     Continue,
+    /// A `goto`, or a `continue` with a label. `name` is the label.
+    Goto,
+    Class,
     /// Target, value.
     Assign,
     /// Target, operand. `name` is the operator, such as `+=` or `++`.

@@ -21,9 +21,9 @@ fn completed<'a>(path: &Path<'a>) -> impl Iterator<Item = Ref<'a>> {
     let code = path.steps.iter().filter_map(|step| match *step {
         Step::Test(test, false) if test.every(Kind::Receive).next().is_some() => None,
         Step::Test(node, _) | Step::Run(node) => Some(node),
-        Step::Caught(_) => None,
+        _ => None,
     });
-    code.flat_map(|node| node.all())
+    code.flat_map(|node| node.all()).chain(path.entered())
 }
 
 /// The Go channels that a path waits for.
@@ -51,10 +51,13 @@ impl<'a> Cycle<'_, 'a> {
     pub fn waits(&self, path: &Path<'a>) -> Vec<Ref<'a>> {
         let module = self.module;
         let calls = completed(path).chain(self.node.kid(2).all()).filter(|call| {
-            module.is_wait(call)
+            let deferred = self.link_back(call).map(|link| {
+                link.is_callback() && !matches!(call.callee().name, "then" | "catch")
+                    || call.option("countdown").or(call.option("eta")).is_some()
+            });
+            deferred.unwrap_or_else(|| module.is_wait(call))
                 // Making a timer is no wait until its channel is read.
                 && !matches!(call.callee().name, "NewTimer" | "NewTicker")
-                && (call.callee().name == "setTimeout" || !self.recurses(call))
         });
         let ranged = self.node.is(Kind::Each).then(|| self.node.kid(0));
         let timers =
@@ -71,7 +74,7 @@ impl<'a> Cycle<'_, 'a> {
             Step::Test(node, _) => {
                 node.every(Kind::Call).filter(|call| !inspects_the_failure(call)).collect()
             }
-            Step::Caught(_) => Vec::new(),
+            _ => Vec::new(),
         };
         let mut calls = after.flat_map(called);
         let module = self.module;

@@ -20,7 +20,7 @@ pub fn fix(dialect: Dialect, rule: Rule, format: Format, beside: &str) -> String
     let prefix = super::generic::client_of(&beside).unwrap_or_default();
     let separator = separator(format);
     let line = |&(key, value): &(&str, &str)| {
-        let bare = value.parse::<f64>().is_ok() || value == "true";
+        let bare = value.parse::<f64>().is_ok() || value == "true" || value.starts_with('[');
         let quoted = if bare { value.to_owned() } else { format!("\"{value}\"") };
         match format {
             Format::Json => format!("\"{key}\": {quoted}"),
@@ -44,18 +44,22 @@ fn settings(dialect: Dialect, rule: Rule) -> Settings {
         (Dialect::Resilience4j, _) => &[
             ("waitDuration", "500ms"),
             ("enableExponentialBackoff", "true"),
+            ("exponentialBackoffMultiplier", "2"),
             ("exponentialMaxWaitDuration", "8s"),
             ("enableRandomizedWait", "true"),
+            ("randomizedWaitFactor", "0.5"),
         ],
         (Dialect::Envoy, Rule::UnboundedRetry) => &[("num_retries", "2")],
         (Dialect::Envoy, Rule::NoTimeout) => &[("per_try_timeout", "3s")],
         (Dialect::Envoy, Rule::UnsafeRetry) => &[("retry_on", "connect-failure,refused-stream")],
+        (Dialect::Envoy, Rule::RetriesClientErrors) => &[("retriable_status_codes", "[503]")],
         // The 429 goes back to the caller, with its Retry-After.
         (Dialect::Envoy, _) => &[("retry_on", "connect-failure,refused-stream,gateway-error")],
         (Dialect::Istio, Rule::UnboundedRetry) => &[("attempts", "2")],
         (Dialect::Istio, Rule::NoTimeout) => &[("perTryTimeout", "3s")],
         (Dialect::Istio, _) => &[("retryOn", "connect-failure,refused-stream")],
-        (Dialect::Spring, Rule::UnboundedRetry) => &[("max-attempts", "3")],
+        (Dialect::Rabbit, _) if rule.is_about_delay() => &[("multiplier", "2"), ("max-interval", "8s")],
+        (Dialect::Spring | Dialect::Rabbit, Rule::UnboundedRetry) => &[("max-attempts", "3")],
         (Dialect::Spring, _) if rule.is_about_delay() => &[("multiplier", "2"), ("random", "true")],
         (_, Rule::NoBackoff | Rule::UncappedBackoff) => {
             &[("retry_backoff", "exponential"), ("retry_max_delay_ms", "8000")]

@@ -196,7 +196,11 @@ fn policy<'t>(table: &'t Table, document: &str, prefix: &str) -> Option<Stated<'
         && setting(LIMITS).is_none_or(unlimited);
     Some(Stated {
         policy,
-        dialect: if spring { Dialect::Spring } else { Dialect::Generic },
+        dialect: match spring {
+            true if prefix.starts_with("spring.rabbitmq.") => Dialect::Rabbit,
+            true => Dialect::Spring,
+            false => Dialect::Generic,
+        },
         anchor,
         delay,
     })
@@ -251,12 +255,11 @@ fn read_delay<'t>(retry: &Group<'t>, spring: bool, policy: &mut Policy) -> Optio
                 (if level { Delay::Fixed } else { Delay::Growing }, Some(entry))
             }
             Some((_, entry)) if entry.is_off() => (Delay::None, Some(entry)),
-            Some((key, entry))
-                if spring
-                    || none.is_some()
-                    || cap.is_none() && !has(key, &["base", "initial", "min", "backoff"]) =>
-            {
-                (Delay::Fixed, Some(entry))
+            Some((_, entry)) if spring || none.is_some() || factor.is_some() => (Delay::Fixed, Some(entry)),
+            // A delay alone may be the base of a backoff. Only the program knows.
+            Some((key, entry)) if cap.is_none() && !has(key, &["base", "initial", "min", "backoff"]) => {
+                let no_jitter = retry.find(&["jitter"]).is_some_and(Entry::is_off);
+                (if no_jitter { Delay::Growing } else { Delay::Unknown }, Some(entry))
             }
             None if spring => (Delay::Fixed, None),
             None if none.is_some() => (Delay::None, none),

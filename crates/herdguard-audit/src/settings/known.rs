@@ -57,13 +57,15 @@ pub fn resilience4j<'t>(table: &'t Table, document: &str) -> Vec<Stated<'t>> {
         let wait = all.get("waitduration");
         let mut policy = Policy::new("resilience4j", anchor.line);
         policy.attempts = Attempts::calls(count.map_or(Some(3.0), Entry::number));
-        policy.jitter = on("enablerandomizedwait");
+        // Without `waitDuration` both flags are ignored.
+        policy.jitter = wait.is_some() && on("enablerandomizedwait");
         policy.delay = match () {
             () if unseen || on("intervalbifunction") => Delay::Unknown,
             () if wait.is_some_and(Entry::is_off) => Delay::None,
-            () if on("enableexponentialbackoff") => {
-                Delay::exponential(on("exponentialmaxwaitduration"))
-            }
+            // The cap is ignored unless each factor in use is set too.
+            () if wait.is_some() && on("enableexponentialbackoff") => Delay::exponential(
+                on("exponentialmaxwaitduration") && on("exponentialbackoffmultiplier") && (!policy.jitter || on("randomizedwaitfactor")),
+            ),
             () => Delay::Fixed,
         };
         policy.delay_line = wait.map(|entry| entry.line);
@@ -110,7 +112,7 @@ pub fn envoy<'t>(table: &'t Table, document: &str) -> Vec<Stated<'t>> {
     let stated = |holder: String| {
         let retry = table.group(&format!("{holder}retry.policy."));
         let count = retry.get("numretries");
-        let anchor = count.or(retry.get("retryon"))?;
+        let anchor = count.or(retry.get("retryon")).or(retry.find(&["retriablestatuscodes"]))?;
         let route = table.group(holder.strip_suffix("route.").unwrap_or(&holder));
         let mut policy = mesh_policy(
             "Envoy",

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use self::group::Table;
 use self::read::Entry;
-use crate::finding::{Flaw, Refusal};
+use crate::finding::{Flaw, Refusal, Rule};
 use crate::policy::Policy;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,6 +26,8 @@ pub enum Format {
 enum Dialect {
     Generic,
     Spring,
+    /// `spring.rabbitmq`, which has no setting for jitter.
+    Rabbit,
     Resilience4j,
     Envoy,
     Istio,
@@ -48,6 +50,9 @@ pub fn audit(source: &str, format: Format) -> Result<Vec<(String, Flaw)>, Refusa
     for stated in documents.into_iter().flat_map(|document| policies(&table, document)) {
         let key = stated.anchor.path.last().map_or("", String::as_str);
         for flaw in stated.policy.judge(|rule| fixes::fix(stated.dialect, rule, format, key)) {
+            if stated.dialect == Dialect::Rabbit && flaw.rule == Rule::NoJitter {
+                continue;
+            }
             let entry =
                 stated.delay.filter(|_| flaw.rule.is_about_delay()).unwrap_or(stated.anchor);
             flaws.push((entry.excerpt(fixes::separator(format)), flaw));
@@ -79,7 +84,9 @@ fn policies<'t>(table: &'t Table, document: &str) -> Vec<Stated<'t>> {
         key.starts_with("upstreams.")
             && (key.contains(".retry.attempts.") || key.contains(".retry.backoff."))
     };
-    if any_key(own) || !value("openapi").is_empty() {
+    // gRPC adds jitter by itself, and allows at most five attempts.
+    let grpc = |key: &str| key.contains("method.config.") && key.contains(".retry.policy.");
+    if any_key(own) || any_key(grpc) || !value("openapi").is_empty() {
         return Vec::new();
     }
     let mut found = known::resilience4j(table, document);

@@ -2,13 +2,15 @@
 
 use std::path::{MAIN_SEPARATOR, Path};
 
-use herdguard_audit::{Finding, Report, Rule, Skipped};
+use herdguard_audit::{Finding, Report, Rule, Severity, Skipped};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 pub fn log(report: &Report) -> Value {
+    let unread = super::text::unread(report).map(|text| json!({"level": "warning", "message": message(&text)}));
+    let notifications = report.skipped.iter().chain(&report.partial).map(notification).chain(unread);
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
@@ -20,23 +22,31 @@ pub fn log(report: &Report) -> Value {
             }},
             "invocations": [{
                 "executionSuccessful": true,
-                "toolExecutionNotifications":
-                    report.skipped.iter().map(notification).collect::<Value>(),
+                "toolExecutionNotifications": notifications.collect::<Value>(),
             }],
             "results": report.findings.iter().map(result).collect::<Value>(),
         }],
     })
 }
 
-fn level(rule: Rule) -> &'static str {
-    if rule.is_severe() { "error" } else { "warning" }
+fn level(severity: Severity) -> &'static str {
+    match severity {
+        Severity::High => "error",
+        Severity::Medium => "warning",
+        Severity::Low => "note",
+    }
+}
+
+/// In SARIF a single brace marks a placeholder.
+fn message(text: &str) -> Value {
+    json!({"text": text.replace('{', "{{").replace('}', "}}")})
 }
 
 fn rule(rule: Rule) -> Value {
     json!({
         "id": rule.name(),
         "shortDescription": {"text": rule.reason()},
-        "defaultConfiguration": {"level": level(rule)},
+        "defaultConfiguration": {"level": level(rule.severity())},
     })
 }
 
@@ -50,8 +60,8 @@ fn result(finding: &Finding) -> Value {
     let text = format!("{}. {}\nFix:\n{}", finding.message, finding.reason, finding.fix);
     json!({
         "ruleId": finding.rule,
-        "level": level(finding.rule),
-        "message": {"text": text},
+        "level": level(finding.severity),
+        "message": message(&text),
         "locations": [{"physicalLocation": {
             "artifactLocation": artifact(&finding.file),
             "region": {"startLine": finding.line, "snippet": {"text": finding.code}},
@@ -62,7 +72,7 @@ fn result(finding: &Finding) -> Value {
 fn notification(skipped: &Skipped) -> Value {
     json!({
         "level": "warning",
-        "message": {"text": format!("{} {}", skipped.file, skipped.reason)},
+        "message": message(&format!("{} {}", skipped.file, skipped.reason)),
         "locations": [{"physicalLocation": {"artifactLocation": artifact(&skipped.file)}}],
     })
 }

@@ -1,0 +1,170 @@
+//! What one round of a retry changes for the next: the counters that it moves and the flags it sets.
+
+use super::bounds::only_reports;
+use super::loops::Cycle;
+use super::module::{Module, Ref};
+use super::paths::Path;
+use super::recursion::{arguments, parameters};
+use super::syntax::Kind;
+
+const MUTATORS: &[&str] = &["append", "push", "pop", "shift", "add", "set", "Add", "remove", "increment"];
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum How {
+    /// Moves by this much in each round.
+    By(f64),
+    /// Has this value in the next round, with true as 1, and false and null as 0.
+    To(f64),
+    /// A parameter that is left out, and so has this default in the next round.
+    Default(f64),
+    Somehow,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Change<'a> {
+    pub variable: &'a str,
+    pub how: How,
+}
+
+impl Change<'_> {
+    /// A key that is passed as `{ retries: 1 }` is read as `options.retries`.
+    pub fn is_of(&self, node: Ref) -> bool {
+        let key = node.kid(1);
+        matches!(node.kind, Kind::Name | Kind::Other | Kind::Call)
+            && (node.text == self.variable
+                || node.is(Kind::Name) && node.name == self.variable.rsplit('.').next().unwrap_or_default()
+                || key.is(Kind::Text) && key.text.trim_matches(['"', '\'']) == self.variable)
+    }
+}
+
+impl<'a> Module<'a> {
+    pub fn constant(&self, node: Ref<'a>) -> Option<f64> {
+        node.truth().map(f64::from).or_else(|| self.number(node).filter(|_| !self.is_parameter(node)))
+    }
+
+    /// Whether an update or an assignment outlives the call of the function that makes it.
+    pub fn outlives_its_call(&self, change: Ref<'a>) -> bool {
+        let target = change.kid(0);
+        let Some(function) = self.function_around(change) else { return true };
+        let declares = |node: &Ref| !node.is(Kind::Update) && node.scope == change.scope && !std::ptr::eq(*node, change);
+        !target.kids.is_empty()
+            || !self.definitions(target).iter().any(declares)
+            || self.is_declared_outside(function, target.text)
+    }
+
+    /// How far an update moves its counter, if that is a number.
+    pub fn stride(&self, update: Ref<'a>) -> Option<f64> {
+        let size = match update.name {
+            "++" | "--" => 1.0,
+            "+=" | "-=" => self.number(update.kid(1))?,
+            "+" | "-" => self.number(update.kid(1).kid(1))?,
+            _ => return None,
+        };
+        Some(if update.name.starts_with('-') { -size } else { size })
+    }
+}
+
+/// `count + 1`, as against `2 ** count` or `url + path`.
+fn steps(node: Ref) -> bool {
+    node.is(Kind::Binary) && matches!(node.name, "+" | "-") && node.kid(1).is(Kind::Number)
+}
+
+impl<'a> Cycle<'_, 'a> {
+    /// The sum of a counter's moves, if each of them is a number and is sure to be made.
+    fn net_stride(&self, path: &Path<'a>, counter: &str) -> Option<f64> {
+        let moves = |node: Ref| node.is(Kind::Update) && node.kid(0).text == counter;
+        let code = path.code().chain([self.node.kid(2)]);
+        code.filter(|node| self.module.spend(node.text.len() / 32) && node.all().any(moves))
+            .map(|node| self.module.stride(node).filter(|_| moves(node)))
+            .sum()
+    }
+
+    /// Whether a variable is a parameter whose new value the next call does not get.
+    pub fn is_left_behind(&self, path: &Path<'a>, variable: Ref<'a>) -> bool {
+        // `f(n++)` passes the value from before.
+        let passes = |node: Ref<'a>| {
+            node.is(Kind::Name) && (node.text == variable.text || node.text == "arguments")
+                || node.is(Kind::Name) && self.module.values(node).any(|value| value.uses(variable.text))
+        };
+        let is_stale = |node: &Ref| node.is(Kind::Update) && node.text.ends_with(['+', '-']);
+        let mut given = self.links_on(path).flat_map(|link| link.call.arguments());
+        self.node.is(Kind::Function)
+            && !self.intercepts
+            && variable.kids.is_empty()
+            && parameters(self.node).any(|parameter| parameter.name == variable.text)
+            && !given.any(|node| !is_stale(&node) && node.all().any(passes))
+    }
+
+    pub fn changes_on(&self, path: &Path<'a>) -> Vec<Change<'a>> {
+        let module = self.module;
+        let mut changes = self.passed_on(path);
+        let mut note = |variable: &'a str, how| changes.push(Change { variable, how });
+        let update = (!self.node.is(Kind::Function)).then(|| self.node.kid(2));
+        for node in path.nodes().chain(update.into_iter().flat_map(|node| node.all())) {
+            let (target, value) = (node.kid(0), node.kid(1));
+            match node.kind {
+                Kind::Update if self.is_left_behind(path, target) => {}
+                Kind::Update => match self.net_stride(path, target.text) {
+                    Some(0.0) if path.code().chain(update).any(|step| step.is(Kind::Update) && step.kid(0).text == target.text) => {}
+                    Some(stride) if stride != 0.0 => note(target.text, How::By(stride)),
+                    _ => note(target.text, How::Somehow),
+                },
+                Kind::Assign => {
+                    let targets = if target.is(Kind::Collection) || target.text.contains(',') { &target.kids[..] } else { std::slice::from_ref(target) };
+                    for target in targets.iter().take(8) {
+                        let is_fed = value.all().any(|part| part.text == target.text) && !self.is_attempt(value);
+                        if is_fed || steps(module.resolve(value)) {
+                            note(target.text, How::Somehow);
+                        } else if let Some(truth) = value.truth() {
+                            note(target.text, How::To(truth.into()));
+                        }
+                    }
+                }
+                Kind::Name if self.node.is(Kind::Each) && self.node.kid(2).encloses(node) => note(node.text, How::Somehow),
+                Kind::Call if MUTATORS.contains(&node.callee().name) && !only_reports(node) => {
+                    note(node.callee().kid(0).text, How::Somehow);
+                }
+                Kind::Call => {
+                    let helper = module.helper(node).filter(|helper| !helper.encloses(node) && !std::ptr::eq(*helper, self.node) && module.spend(helper.text.len() / 8));
+                    let updates = helper.into_iter().flat_map(|helper| helper.every(Kind::Update));
+                    for update in updates.filter(|update| module.outlives_its_call(update)) {
+                        note(update.kid(0).text, How::Somehow);
+                    }
+                }
+                _ => {}
+            }
+        }
+        changes
+    }
+
+    /// What the calls on the way back give to parameters.
+    fn passed_on(&self, path: &Path<'a>) -> Vec<Change<'a>> {
+        let mut changes = Vec::new();
+        for link in self.links_on(path) {
+            let given = arguments(link);
+            let is_last = std::ptr::eq(link.target, self.node);
+            for &(variable, value) in &given {
+                let is_copy = value.is(Kind::Collection) || value.is(Kind::Spread) || value.is(Kind::Update) && value.text.ends_with(['+', '-']);
+                let how = match self.module.constant(value) {
+                    _ if value.text == variable || is_copy => continue,
+                    Some(constant) => How::To(constant),
+                    None if steps(value) && value.kid(0).text == variable => How::By(if value.name == "+" { 1.0 } else { -1.0 }),
+                    None if !is_last && !value.all().any(steps) => continue,
+                    None => How::Somehow,
+                };
+                changes.push(Change { variable, how });
+            }
+            let stepped = link.call.arguments().iter().flat_map(|node| node.all()).filter(|node| steps(node));
+            changes.extend(stepped.map(|node| Change { variable: node.kid(0).text, how: How::Somehow }));
+            if is_last && !self.intercepts && !link.call.has_spread() && !link.call.uses("arguments") {
+                let omitted = parameters(self.node).filter(|it| given.iter().all(|(name, _)| *name != it.name));
+                changes.extend(omitted.filter_map(|parameter| {
+                    let default = parameter.kid(0);
+                    let value = if default.is(Kind::Empty) { Some(0.0) } else { self.module.constant(default) };
+                    Some(Change { variable: parameter.name, how: How::Default(value?) })
+                }));
+            }
+        }
+        changes
+    }
+}

@@ -1,0 +1,284 @@
+//! Whether anything stops one way round a retry from being taken forever.
+//!
+//! A path is limited if it passes a test that must fail in the end: on a counter or a flag that the
+//! path changes, on the clock, or on code out of sight that keeps a count.
+
+use std::collections::VecDeque;
+
+use super::Language;
+use super::bounds::{LIMITERS, inspects_the_failure, only_reports, takes_the_next};
+use super::changes::{Change, How};
+use super::delays::{SERVER_HINTS, WAITS};
+use super::loops::Cycle;
+use super::module::Ref;
+use super::outcomes::{ANY, Outcomes, is_error};
+use super::paths::{Path, Step};
+use super::syntax::Kind;
+use crate::text::has;
+
+const MAX_SOURCES: usize = 600;
+const MAX_HOPS: usize = 3;
+const DEADLINES: &[&str] = &["deadline", "elapsed", "since", "end_time", "endtime", "start_time", "starttime"];
+const CLOCKS: &[&str] = &["monotonic", "now", "expire", "perf_counter", "remaining"];
+/// Beside these, a time is when a token or a quota is renewed, and not when the retry gives up.
+const OTHER_TIMES: &[&str] = &["token", "header", "ratelimit", "rate_limit", "retry_after", "retryafter", "reset"];
+const CANCELLATIONS: &[&str] = &["ctx.err", "ctx.done", "context().", "aborted"];
+const SIGNING_IN: &[&str] = &["refresh", "login", "auth", "token", "renew"];
+/// Words of functions that sort a failure or work out a delay, and so count nothing.
+const NOT_COUNTING: &[&str] = &["retryable", "retriable", "jitter", "calc", "duration", "interval"];
+
+/// The failures for which a path has no limit.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Limit {
+    pub endless: Outcomes,
+    /// Those for which only the caller's cancellation ends it.
+    pub until_cancelled: Outcomes,
+}
+
+struct Judge<'c, 'm, 'a> {
+    cycle: &'c Cycle<'m, 'a>,
+    changes: Vec<Change<'a>>,
+}
+
+impl<'a> Cycle<'_, 'a> {
+    pub fn limit(&self, path: &Path<'a>) -> Limit {
+        self.limit_without(path, "")
+    }
+
+    /// As `limit`, if one counter were of no use.
+    pub fn limit_without(&self, path: &Path<'a>, counter: &str) -> Limit {
+        let mut changes = self.changes_on(path);
+        changes.retain(|change| !change.variable.is_empty() && change.variable != counter);
+        let judge = Judge { cycle: self, changes };
+        if self.has_a_range() || self.iterates() || self.races_a_deadline() || judge.is_stopped_by_a_call(path) {
+            return Limit::default();
+        }
+        let limited = path.steps.iter().fold(0, |limited, step| match *step {
+            Step::Test(test, held) => limited | judge.limited(test, held),
+            _ => limited,
+        });
+        let open = path.outcomes & !limited;
+        if !path.tests().any(|test| test.mentions(CANCELLATIONS)) {
+            return Limit { endless: open, until_cancelled: 0 };
+        }
+        let timed = self.module.function_around(self.body()).is_some_and(|function| {
+            function.mentions(&["withtimeout", "withdeadline", "abortsignal.timeout", ".abort("])
+        });
+        Limit { endless: 0, until_cancelled: if timed { 0 } else { open } }
+    }
+
+    /// A promise that was made before the loop, and that each attempt races, is a deadline.
+    fn races_a_deadline(&self) -> bool {
+        let earlier = |name| self.module.definitions(name).iter().any(|made| !self.node.encloses(made));
+        let races = |call: Ref<'a>| call.callee().text == "Promise.race" && call.kid(1).kids.iter().any(earlier);
+        self.module.says("promise.race") && self.body().every(Kind::Call).any(races)
+    }
+}
+
+fn compare(left: f64, operator: &str, right: f64) -> Option<bool> {
+    Some(match operator {
+        "<" => left < right,
+        "<=" => left <= right,
+        ">" => left > right,
+        ">=" => left >= right,
+        "==" | "===" | "is" => left == right,
+        "!=" | "!==" | "is not" => left != right,
+        _ => return None,
+    })
+}
+
+impl<'a> Judge<'_, '_, 'a> {
+    /// The outcomes for which a condition cannot go this way forever.
+    fn limited(&self, test: Ref<'a>, held: bool) -> Outcomes {
+        let module = self.cycle.module;
+        match (test.kind, test.name) {
+            _ if !module.spend(1) => ANY,
+            (Kind::Not, _) => self.limited(test.kid(0), !held),
+            (Kind::Binary, "and" | "&&" | "or" | "||") => {
+                let sides = [test.kid(0), test.kid(1)].map(|side| (side, self.limited(side, held)));
+                let limited = sides[0].1 | sides[1].1;
+                if matches!(test.name, "and" | "&&") == held {
+                    return limited;
+                }
+                // Either side is enough. One that is about the failure lets that failure past the
+                // count. Any other is taken for a setting that turns the limit off.
+                sides.into_iter().fold(limited, |limited, (side, own)| {
+                    let split = module.split(side);
+                    let passing = if held { split.yes } else { split.no };
+                    if passing == ANY { limited } else { limited & (own | !passing) }
+                })
+            }
+            _ if self.runs_out(test, held) => ANY,
+            _ => 0,
+        }
+    }
+
+    fn runs_out(&self, test: Ref<'a>, held: bool) -> bool {
+        let module = self.cycle.module;
+        if test.is(Kind::Empty) || test.is(Kind::Constant) || test.mentions(CANCELLATIONS) {
+            return false;
+        }
+        // Another case of a `select` can end the loop.
+        if test.every(Kind::Receive).next().is_some() {
+            return !held;
+        }
+        if test.is(Kind::Binary) && module.comparison(test).is_some() {
+            return false;
+        }
+        self.by_its_change(test, held).unwrap_or_else(|| test.all().any(|call| self.asks(call)) || self.counts(test))
+    }
+
+    /// The answer for a plain test of a variable whose change is known.
+    fn by_its_change(&self, test: Ref<'a>, held: bool) -> Option<bool> {
+        let module = self.cycle.module;
+        let is_comparison = test.is(Kind::Binary);
+        let variable = if is_comparison { test.kid(0) } else { test };
+        let of_it = || self.changes.iter().filter(|change| change.is_of(variable));
+        let stride = of_it().find(|change| matches!(change.how, How::By(_)));
+        let moves = of_it().find(|change| change.how == How::Somehow);
+        match (stride.or(moves).or(of_it().next_back())?.how, test.name) {
+            (How::By(stride), "<" | "<=") if is_comparison => Some(held == (stride > 0.0)),
+            (How::By(stride), ">" | ">=") if is_comparison => Some(held == (stride < 0.0)),
+            (How::By(_) | How::Somehow, _) => Some(true),
+            (How::To(value) | How::Default(value), _) if !is_comparison => Some((value != 0.0) != held),
+            (how @ (How::To(value) | How::Default(value)), operator) => {
+                let next = module.constant(test.kid(1)).and_then(|limit| compare(value, operator, limit));
+                next.map(|next| next != held).or(matches!(how, How::To(_)).then_some(true))
+            }
+        }
+    }
+
+    /// Whether a call in a condition is to code that may keep a count of its own.
+    fn asks(&self, call: Ref<'a>) -> bool {
+        let module = self.cycle.module;
+        let keeps_state = |helper: Ref<'a>| {
+            let changes = |node: Ref| node.is(Kind::Assign) && !node.kid(0).kids.is_empty() || takes_the_next(node);
+            module.spend(helper.text.len() / 8) && !module.calls_out(helper) && helper.all().any(changes)
+        };
+        call.is(Kind::Call)
+            && (module.is_foreign(call) || module.helper(call).is_some_and(keeps_state))
+            && !inspects_the_failure(call)
+            && !has(call.callee().name, SIGNING_IN)
+            && !self.cycle.is_attempt(call)
+    }
+
+    /// Whether a value depends on something that moves from one round to the next.
+    fn counts(&self, value: Ref<'a>) -> bool {
+        let (module, sources) = (self.cycle.module, self.sources(value));
+        let named = |words| sources.iter().any(|node| node.is(Kind::Name) && has(node.name, words));
+        let reads_the_clock = named(CLOCKS) || sources.iter().any(|node| node.is(Kind::Call) && matches!(node.callee().name, "time" | "getTime"));
+        let moves = |change: &&Change| matches!(change.how, How::By(_) | How::Somehow);
+        let is_flag = |change: &Change| matches!(change.how, How::To(_)) && change.variable.contains('.');
+        named(DEADLINES)
+            || reads_the_clock && !named(OTHER_TIMES)
+            || sources.iter().any(|node| match node.kind {
+                _ if self.changes.iter().any(|change| (moves(&change) || is_flag(change)) && change.is_of(node)) => true,
+                Kind::Update => !self.cycle.node.encloses(node) && node.scope != 0 && module.outlives_its_call(node),
+                // A callback that says whether to retry can count.
+                Kind::Call => self.is_limiter(node) || module.is_parameter(node.callee()) && node.callee().mentions(LIMITERS),
+                _ => false,
+            })
+    }
+
+    /// Whether a call is to a retry policy that is out of sight.
+    fn is_limiter(&self, call: Ref<'a>) -> bool {
+        let (module, callee) = (self.cycle.module, call.callee());
+        let stateless = inspects_the_failure(call) && (callee.kids.is_empty() || module.is_foreign(call) && !module.is_own(callee.kid(0)));
+        module.helper(call).is_none()
+            && !only_reports(call)
+            && !has(callee.name, NOT_COUNTING)
+            && !callee.mentions(SERVER_HINTS)
+            && (callee.kid(0).mentions(LIMITERS) || has(callee.name, LIMITERS) && !stateless)
+    }
+
+    /// What a value is made from, through variables and helpers, up to the call that is retried.
+    fn sources(&self, value: Ref<'a>) -> Vec<Ref<'a>> {
+        let module = self.cycle.module;
+        let (mut found, mut followed) = (Vec::new(), Vec::new());
+        let mut queue = VecDeque::from([(value, 0)]);
+        while let Some((node, hops)) = queue.pop_front() {
+            if found.len() >= MAX_SOURCES || !module.spend(2) {
+                break;
+            }
+            if is_error(node) && !self.is_a_refusal(node) || self.cycle.is_attempt(node) {
+                continue;
+            }
+            found.push(node);
+            queue.extend(node.kids.iter().map(|kid| (kid, hops)));
+            if node.is(Kind::Name) && hops < MAX_HOPS && !followed.contains(&(node.scope, node.text)) {
+                followed.push((node.scope, node.text));
+                let made = module.definitions(node).iter();
+                let made = made.filter(|made| made.start <= node.start || !is_error(node));
+                let values = made.map(|made| if made.is(Kind::Assign) { made.kid(1) } else { made });
+                let helper = module.helper(node).filter(|helper| !helper.encloses(self.cycle.body()));
+                queue.extend(values.chain(helper.map(|helper| helper.kid(1))).map(|source| (source, hops + 1)));
+            }
+        }
+        found
+    }
+
+    /// Whether an error that is tested was last set by a policy or a helper, as Go's way to stop.
+    fn is_a_refusal(&self, error: Ref<'a>) -> bool {
+        let made = self.cycle.module.definitions(error).iter().rfind(|made| made.start < error.start);
+        made.is_some_and(|made| self.is_limiter(made.kid(1)) && made.kid(1).is(Kind::Call))
+    }
+
+    fn is_handed_a_counter(&self, call: Ref<'a>) -> bool {
+        let moves = |node: Ref<'a>| {
+            self.changes.iter().any(|change| matches!(change.how, How::By(_) | How::Somehow) && change.is_of(node))
+        };
+        call.arguments().iter().any(|node| moves(if matches!(node.kind, Kind::Pair | Kind::Update | Kind::Binary) { node.kid(0) } else { node }))
+    }
+
+    /// Whether a call on the path can end the retry, by raising or by giving Go an error.
+    fn is_stopped_by_a_call(&self, path: &Path<'a>) -> bool {
+        let (cycle, module) = (self.cycle, self.cycle.module);
+        let failure = cycle.failure_at(path).unwrap_or(0);
+        path.steps.iter().enumerate().any(|(place, step)| {
+            let (Step::Run(code) | Step::Test(code, _)) = *step else { return false };
+            let can_fail = module.language != Language::Go || code.is(Kind::Assign) && code.kid(0).all().any(is_error);
+            code.all().any(|node| match node.kind {
+                // An inner loop is not followed, and this one can leave the outer.
+                Kind::While | Kind::Each => {
+                    place >= failure && path.failed() && module.spend(node.text.len() / 8)
+                        && node.all().any(|node| matches!(node.kind, Kind::Throw | Kind::Return))
+                }
+                // Both raise when nothing is left.
+                Kind::Call if takes_the_next(node) => module.language == Language::Python,
+                Kind::Call => can_fail && self.may_stop(node, place >= failure),
+                _ => false,
+            })
+        })
+    }
+
+    fn may_stop(&self, call: Ref<'a>, after_failure: bool) -> bool {
+        let (cycle, module, callee) = (self.cycle, self.cycle.module, call.callee());
+        if cycle.recurses(call) || module.is_http(call) || only_reports(call) && module.helper(call).is_none() {
+            return false;
+        }
+        if let Some(helper) = module.helper(call) {
+            let leaves = |node: Ref| node.is(Kind::Throw) || node.is(Kind::Return) && module.language == Language::Go;
+            let stops = |arm: Ref<'a>| {
+                let test = arm.kid(0);
+                let is_given = || test.every(Kind::Name).any(|name| module.is_parameter(name) && name.kids.is_empty());
+                let is_about_status = test.is(Kind::Binary) && module.comparison(test).is_some();
+                !is_about_status && (self.is_handed_a_counter(call) && is_given() || self.counts(test))
+            };
+            let is_pause = |call: Ref<'a>| call.is(Kind::Call) && self.is_limiter(call) && !module.is_wait(call);
+            return module.spend(helper.text.len() / 8)
+                && !module.calls_out(helper)
+                && (helper.all().any(leaves) && helper.every(Kind::Arm).any(stops) || helper.all().any(is_pause));
+        }
+        if module.is_wait(call) {
+            // A wait that is not told how long keeps its own count.
+            return after_failure && module.is_foreign(call) && call.positional(0).is_none() && !has(callee.name, SIGNING_IN)
+                || callee.kid(0).mentions(LIMITERS);
+        }
+        let inherited = !callee.kids.is_empty() && module.is_own(callee.kid(0));
+        let takes_a_count = module.is_foreign(call) && !cycle.is_attempt(call) && !has(callee.name, WAITS) && !has(callee.name, NOT_COUNTING);
+        !module.is_parameter(callee)
+            && (takes_a_count && self.is_handed_a_counter(call)
+                || self.is_limiter(call) && !cycle.is_attempt(call)
+                || after_failure && inherited && has(callee.name, &["handle", "check", "throw", "raise"]))
+    }
+}

@@ -1,0 +1,49 @@
+//! What a helper's answer says of the call's outcome, from the paths through the helper.
+
+use super::module::{Module, Ref};
+use super::outcomes::{ANY, SUCCESS, Split};
+use super::paths::{End, Walker};
+use super::syntax::Kind;
+
+const MAX_NESTING: usize = 2;
+const MAX_HELPER_BYTES: usize = 4000;
+
+impl<'a> Module<'a> {
+    /// For a call to a helper, or a variable that holds its result, if one answer means a failure.
+    pub fn verdict(&self, node: Ref<'a>) -> Option<Split> {
+        let call = Some(self.resolve(node)).filter(|call| call.is(Kind::Call))?;
+        let helper = self.helper(call).filter(|helper| helper.text.len() < MAX_HELPER_BYTES)?;
+        let targets = self.definitions(node).first().map_or(&[][..], |made| &made.kid(0).kids);
+        let place = targets.iter().position(|target| target.text == node.text).unwrap_or(0);
+        let known = self.verdicts.borrow().get(&(helper.start, place)).copied();
+        let (yes, no) = known.or_else(|| {
+            let depth = self.open_verdicts.get();
+            if depth >= MAX_NESTING {
+                return None;
+            }
+            self.open_verdicts.set(depth + 1);
+            let split = self.answers(helper, place).unwrap_or(Split::UNKNOWN);
+            self.open_verdicts.set(depth);
+            self.verdicts.borrow_mut().insert((helper.start, place), (split.yes, split.no));
+            Some((split.yes, split.no))
+        })?;
+        (yes != 0 && no != 0 && yes & no & SUCCESS == 0).then_some(Split { yes, no })
+    }
+
+    fn answers(&self, helper: Ref<'a>, place: usize) -> Option<Split> {
+        let mut split = Split { yes: 0, no: 0 };
+        for path in Walker::new(self, helper, &[]).paths(ANY)? {
+            let result = path.code().filter(|node| node.is(Kind::Return)).last().map(|node| node.kid(0));
+            let result = result.map(|all| if all.is(Kind::Collection) { all.kid(place) } else { all });
+            let answer = match result.map(|value| (value, value.truth())) {
+                _ if path.end == End::Throw => continue,
+                Some((_, Some(true))) => Split { yes: ANY, no: 0 },
+                Some((value, None)) => self.split(value),
+                _ => Split { yes: 0, no: ANY },
+            };
+            split.yes |= path.outcomes & answer.yes;
+            split.no |= path.outcomes & answer.no;
+        }
+        Some(split)
+    }
+}

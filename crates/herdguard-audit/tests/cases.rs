@@ -1,15 +1,17 @@
-//! Each file in `cases/` has exactly the findings that its `expect:` comments name.
+//! Each file in `cases/` has exactly the findings that its `expect:` comments name. A `?` marks
+//! one that is less severe than its rule.
 #![cfg(test)]
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use herdguard_audit::{Finding, audit};
+use herdguard_audit::{Finding, Severity, audit};
 
 fn label(finding: &Finding) -> String {
     let product = finding.attempts.map(|attempts| format!("={attempts}")).unwrap_or_default();
-    format!("{}: {}{product}", finding.line, finding.rule.name())
+    let doubt = if finding.severity == Severity::Medium && finding.rule.severity() == Severity::High { "?" } else { "" };
+    format!("{}: {}{product}{doubt}", finding.line, finding.rule.name())
 }
 
 fn check(name: &str) {
@@ -95,6 +97,25 @@ fn only_whole_words_and_segments_mark_a_probe() {
 fn libraries_are_followed_under_other_names() {
     check("aliases.py");
     check("aliases.go");
+}
+
+#[test]
+fn a_bound_is_judged_by_control_flow() {
+    for language in ["py", "ts", "go"] {
+        check(&format!("flow.{language}"));
+    }
+}
+
+#[test]
+fn a_library_that_never_stops_is_found() {
+    for name in ["endless.py", "retrying_package.py", "endless.js"] {
+        check(name);
+    }
+}
+
+#[test]
+fn settings_are_judged_as_their_library_reads_them() {
+    check("dialects.yaml");
 }
 
 #[test]

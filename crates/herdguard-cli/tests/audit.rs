@@ -76,6 +76,90 @@ fn a_finding_shows_the_code_the_reason_and_a_fix() {
 }
 
 #[test]
+fn what_can_run_away_comes_first_and_the_rest_is_summed_up() {
+    let project = Project::new()
+        .with("client.yaml", STORM)
+        .with("tests/helper.py", RUNAWAY)
+        .with("worker.py", RUNAWAY);
+    let stdout = project.audit(&["."]).stdout;
+    assert!(stdout.starts_with("worker.py:11: counter-reset"), "{stdout}");
+    insta::assert_snapshot!(stdout.split_once("\n\n").unwrap().1, @r"
+    Advice: 1 decision (1 no-backoff, 1 no-jitter, 1 no-concurrency-limit); see them with --all
+    In test code: 1 decision (1 counter-reset); see them with --all
+    5 findings in 3 files (26 lines)
+    ");
+    let all = project.audit(&[".", "--all"]).stdout;
+    assert!(all.contains("client.yaml:4: no-jitter") && all.contains("tests/helper.py:11:"));
+    let report = project.report("--json");
+    let severities = report["findings"].as_array().unwrap().iter().map(|it| &it["severity"]);
+    assert_eq!(severities.collect::<Vec<_>>(), ["medium", "medium", "medium", "low", "high"]);
+}
+
+#[test]
+fn fail_on_names_the_lowest_severity_that_fails() {
+    for (name, content, codes) in [
+        ("worker.py", RUNAWAY, [1, 1, 1, 0]),
+        ("client.yaml", STORM, [0, 1, 1, 0]),
+        ("test_worker.py", RUNAWAY, [0, 0, 1, 0]),
+    ] {
+        let project = Project::new().with(name, content);
+        let code = |level| project.audit(&[".", "--fail-on", level]).code.unwrap();
+        assert_eq!(["high", "medium", "low", "never"].map(code), codes, "{name}");
+        assert_eq!(project.audit(&["."]).code, Some(1));
+    }
+}
+
+#[test]
+fn a_decision_that_is_copied_is_shown_once_with_its_places() {
+    let copy = |name| format!("@retry(stop=stop_after_attempt(3), wait=wait_fixed(1))\ndef {name}(): ...\n");
+    let source = format!("from tenacity import retry\n{}", ["a", "b", "c"].map(copy).concat());
+    let project = Project::new().with("calls.py", source);
+    let stdout = project.audit(&["."]).stdout;
+    assert_eq!(stdout.matches("no-jitter").count(), 1, "{stdout}");
+    assert!(stdout.contains("calls.py:2: no-backoff") && stdout.contains("also: lines 4, 6"));
+    let report = project.report("--json");
+    let decisions = report["findings"].as_array().unwrap().iter().map(|it| &it["decision"]);
+    assert_eq!(decisions.collect::<Vec<_>>(), [1; 6]);
+}
+
+#[test]
+fn source_files_that_were_not_read_are_counted_by_language() {
+    let project = Project::new().with("A.java", "").with("B.java", "").with("c.rb", "");
+    let said = "Not read: 3 source files in other languages (2 Java, 1 Ruby)";
+    let ran = project.audit(&["."]);
+    assert!(ran.code == Some(2) && ran.stderr.contains(said), "{}", ran.stderr);
+    let project = project.with("app.yaml", "name: app\n");
+    assert!(project.audit(&["."]).stdout.contains(said));
+    assert!(project.audit(&[".", "--sarif"]).stdout.contains(said));
+    assert_eq!(project.report("--json")["unread"][0], json!({"language": "Java", "files": 2}));
+}
+
+#[test]
+fn a_part_that_does_not_parse_costs_only_that_part() {
+    let project = Project::new().with("worker.py", format!("{RUNAWAY}\nx = 1 +* 2\n"));
+    assert_eq!(project.findings(), ["worker.py:11:counter-reset"]);
+    assert_eq!(project.report("--json")["partial"][0]["reason"], "was read in part: syntax error at line 13");
+}
+
+#[test]
+fn sarif_doubles_the_braces_of_a_message() {
+    let log = Project::new().with("a.js", "axios.get(url);\n").report("--sarif");
+    let text = log["runs"][0]["results"][0]["message"]["text"].as_str().unwrap();
+    assert!(text.ends_with("axios.get(url, {{ timeout: 10_000 }})"), "{text}");
+}
+
+#[test]
+fn long_chains_of_labels_and_helpers_are_audited_to_the_end() {
+    let labels: String = (0..3000).map(|n| format!("l{n}:\nif retry() {{ goto l{n} }}\n")).collect();
+    let helper = |n| format!("def retry{n}(r):\n    if retry{}(r):\n        return retry0(r)\n", n + 1);
+    let project = Project::new()
+        .with("labels.go", format!("package a\nfunc f() {{\n{labels}}}\n"))
+        .with("helpers.py", (0..3000).map(helper).collect::<String>())
+        .with("worker.py", RUNAWAY);
+    assert!(project.findings().contains(&"worker.py:11:counter-reset".to_owned()));
+}
+
+#[test]
 fn the_mended_loop_is_clean() {
     let mended = RUNAWAY.replace("            attempts = 0", "            attempts += 1");
     assert_eq!(Project::new().with("worker.py", mended).audit(&["."]).code, Some(0));

@@ -27,7 +27,7 @@ const CLOCKS: &[&str] = &[
     "endtime",
 ];
 pub const LIMITERS: &[&str] =
-    &["retry", "tries", "attempt", "backoff", "budget", "breaker", "give", "policy", "exhaust"];
+    &["retry", "retries", "_tries", "maxtries", "attempt", "backoff", "budget", "breaker", "give", "policy", "exhaust"];
 
 /// The parameters to which a recursive call gives a new value.
 pub fn passed_anew<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> Vec<&'a str> {
@@ -36,7 +36,7 @@ pub fn passed_anew<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> Vec<&'a str> {
 
 pub fn new_arguments<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> Vec<(&'a str, Ref<'a>)> {
     let link = cycle.link_back(call).filter(|_| !cycle.intercepts);
-    let given = link.map(recursion::arguments).unwrap_or_default();
+    let given = link.map(|link| recursion::arguments(cycle.module, link)).unwrap_or_default();
     given.into_iter().filter(|(name, value)| value.text != *name).collect()
 }
 

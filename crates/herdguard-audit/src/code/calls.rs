@@ -55,7 +55,7 @@ impl<'a> Module<'a> {
             return true;
         }
         VERBS.iter().any(|verb| callee.name.eq_ignore_ascii_case(verb))
-            && !has(object.text, &["redis", "cache", "db"])
+            && !has(object.text, &["redis", "cache", "db", "queue"])
             && (is_client(object)
                 || self.has_type(object, "http.Client")
                 || self.values(object).any(|made| is_client(made) || is_client(made.root())))

@@ -1,7 +1,7 @@
 //! What one round of a retry changes for the next: the counters that it moves and the flags it sets.
 
 use super::bounds::only_reports;
-use super::loops::Cycle;
+use super::loops::{Cycle, RETRY_NAMES};
 use super::module::{Module, Ref};
 use super::paths::Path;
 use super::recursion::{arguments, parameters};
@@ -95,6 +95,14 @@ impl<'a> Cycle<'_, 'a> {
             && !given.any(|node| !is_stale(&node) && node.all().any(passes))
     }
 
+    /// A flag that each round makes anew says nothing of the next round.
+    fn is_read_next_round(&self, path: &Path<'a>, flag: Ref<'a>) -> bool {
+        let Some(first) = self.module.definitions(flag).first() else { return true };
+        !flag.kids.is_empty()
+            || !self.body().encloses(first)
+            || path.tests().any(|test| test.start < first.start && test.uses(flag.text))
+    }
+
     pub fn changes_on(&self, path: &Path<'a>) -> Vec<Change<'a>> {
         let module = self.module;
         let mut changes = self.passed_on(path);
@@ -112,16 +120,16 @@ impl<'a> Cycle<'_, 'a> {
                 Kind::Assign => {
                     let targets = if target.is(Kind::Collection) || target.text.contains(',') { &target.kids[..] } else { std::slice::from_ref(target) };
                     for target in targets.iter().take(8) {
-                        let is_fed = value.all().any(|part| part.text == target.text) && !self.is_attempt(value);
+                        let is_fed = value.all().any(|part| part.text == target.text) && (target.mentions(RETRY_NAMES) || !self.is_attempt(value));
                         if is_fed || steps(module.resolve(value)) {
                             note(target.text, How::Somehow);
-                        } else if let Some(truth) = value.truth() {
+                        } else if let Some(truth) = value.truth().filter(|_| self.is_read_next_round(path, target)) {
                             note(target.text, How::To(truth.into()));
                         }
                     }
                 }
                 Kind::Name if self.node.is(Kind::Each) && self.node.kid(2).encloses(node) => note(node.text, How::Somehow),
-                Kind::Call if MUTATORS.contains(&node.callee().name) && !only_reports(node) => {
+                Kind::Call if MUTATORS.contains(&node.callee().name) && !only_reports(node) && !(node.callee().name == "pop" && node.kid(1).is(Kind::Text)) => {
                     note(node.callee().kid(0).text, How::Somehow);
                 }
                 Kind::Call => {
@@ -141,10 +149,10 @@ impl<'a> Cycle<'_, 'a> {
     fn passed_on(&self, path: &Path<'a>) -> Vec<Change<'a>> {
         let mut changes = Vec::new();
         for link in self.links_on(path) {
-            let given = arguments(link);
+            let given = arguments(self.module, link);
             let is_last = std::ptr::eq(link.target, self.node);
             for &(variable, value) in &given {
-                let is_copy = value.is(Kind::Collection) || value.is(Kind::Spread) || value.is(Kind::Update) && value.text.ends_with(['+', '-']);
+                let is_copy = self.module.resolve(value).is(Kind::Collection) || value.is(Kind::Spread) || value.is(Kind::Update) && value.text.ends_with(['+', '-']);
                 let how = match self.module.constant(value) {
                     _ if value.text == variable || is_copy => continue,
                     Some(constant) => How::To(constant),

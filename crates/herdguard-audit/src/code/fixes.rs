@@ -33,7 +33,7 @@ pRetry(run, { retries: 3, minTimeout: 500, maxTimeout: 8000, randomize: true,
   shouldRetry: ({ error }) => isTransient(error) });";
 pub const GOT: &str = "\
 // Leave `methods`, `statusCodes` and `calculateDelay` at their defaults.
-got(url, { retry: { limit: 2, backoffLimit: 8000, noise: 500 } });";
+got(url, { retry: { limit: 2, backoffLimit: 8000, noise: 100 } });";
 pub const RETRYABLEHTTP: &str = "\
 client.RetryMax = 3
 client.RetryWaitMin, client.RetryWaitMax = 500*time.Millisecond, 2*time.Second

@@ -9,9 +9,9 @@ use super::Language;
 use super::bounds::{LIMITERS, inspects_the_failure, only_reports, takes_the_next};
 use super::changes::{Change, How};
 use super::delays::{SERVER_HINTS, WAITS};
-use super::loops::Cycle;
+use super::loops::{Cycle, RETRY_NAMES};
 use super::module::Ref;
-use super::outcomes::{ANY, Outcomes, is_error};
+use super::outcomes::{ANY, DENIED, OTHER_STATUS, Outcomes, is_error};
 use super::paths::{Path, Step};
 use super::syntax::Kind;
 use crate::text::has;
@@ -22,6 +22,7 @@ const DEADLINES: &[&str] = &["deadline", "elapsed", "since", "end_time", "endtim
 const CLOCKS: &[&str] = &["monotonic", "now", "expire", "perf_counter", "remaining"];
 /// Beside these, a time is when a token or a quota is renewed, and not when the retry gives up.
 const OTHER_TIMES: &[&str] = &["token", "header", "ratelimit", "rate_limit", "retry_after", "retryafter", "reset"];
+const COUNTERS: &[&str] = &["retr", "tries", "attempt", "count", "fail", "error", "left"];
 const CANCELLATIONS: &[&str] = &["ctx.err", "ctx.done", "context().", "aborted"];
 const SIGNING_IN: &[&str] = &["refresh", "login", "auth", "token", "renew"];
 /// Words of functions that sort a failure or work out a delay, and so count nothing.
@@ -50,10 +51,23 @@ impl<'a> Cycle<'_, 'a> {
         let mut changes = self.changes_on(path);
         changes.retain(|change| !change.variable.is_empty() && change.variable != counter);
         let judge = Judge { cycle: self, changes };
-        if self.has_a_range() || self.iterates() || self.races_a_deadline() || judge.is_stopped_by_a_call(path) {
+        // A reset is judged, and reported, apart.
+        let is_reset = |change: &Change| {
+            let counts = |update: Ref| update.kid(0).text == change.variable;
+            change.how == How::To(0.0) && self.node.every(Kind::Update).any(counts) && path.tests().any(|test| test.uses(change.variable))
+        };
+        if self.has_a_range() || judge.changes.iter().any(is_reset) || self.iterates() || self.races_a_deadline() || judge.is_stopped_by_a_call(path) {
             return Limit::default();
         }
-        let limited = path.steps.iter().fold(0, |limited, step| match *step {
+        let failure = self.failure_at(path).unwrap_or(0);
+        // A test before the call stops nothing if the call is made whichever way it goes.
+        let is_idle = |test: Ref<'a>, held: bool| {
+            let opposes = |step: &Step| matches!(*step, Step::Test(other, went) if std::ptr::eq(other, test) && went != held);
+            let alike = |other: &&Path| other.outcomes == path.outcomes && other.steps.last().map(Step::start) == path.steps.last().map(Step::start);
+            !test.mentions(RETRY_NAMES) && self.module.spend(self.again.len()) && self.again.iter().filter(alike).any(|other| other.steps.iter().any(opposes))
+        };
+        let limited = path.steps.iter().enumerate().fold(0, |limited, (place, step)| match *step {
+            Step::Test(test, held) if place < failure && is_idle(test, held) => limited,
             Step::Test(test, held) => limited | judge.limited(test, held),
             _ => limited,
         });
@@ -73,6 +87,13 @@ impl<'a> Cycle<'_, 'a> {
         let races = |call: Ref<'a>| call.callee().text == "Promise.race" && call.kid(1).kids.iter().any(earlier);
         self.module.says("promise.race") && self.body().every(Kind::Call).any(races)
     }
+}
+
+/// The conditions and the results of a function, which are all that its answer depends on.
+fn deciding_parts<'a>(function: Ref<'a>) -> impl Iterator<Item = Ref<'a>> {
+    let body = function.kid(1);
+    let parts = body.all().filter(|node| matches!(node.kind, Kind::Arm | Kind::Return));
+    parts.map(|node| node.kid(0)).chain((!body.is(Kind::Block)).then_some(body))
 }
 
 fn compare(left: f64, operator: &str, right: f64) -> Option<bool> {
@@ -104,7 +125,9 @@ impl<'a> Judge<'_, '_, 'a> {
                 // count. Any other is taken for a setting that turns the limit off.
                 sides.into_iter().fold(limited, |limited, (side, own)| {
                     let split = module.split(side);
-                    let passing = if held { split.yes } else { split.no };
+                    let (passing, other) = if held { (split.yes, split.no) } else { (split.no, split.yes) };
+                    // These stand for several statuses, so a test for one can go both ways.
+                    let passing = if other & !(DENIED | OTHER_STATUS) == 0 { passing & !other } else { passing };
                     if passing == ANY { limited } else { limited & (own | !passing) }
                 })
             }
@@ -158,6 +181,7 @@ impl<'a> Judge<'_, '_, 'a> {
         call.is(Kind::Call)
             && (module.is_foreign(call) || module.helper(call).is_some_and(keeps_state))
             && !inspects_the_failure(call)
+            && !self.is_stateless(call)
             && !has(call.callee().name, SIGNING_IN)
             && !self.cycle.is_attempt(call)
     }
@@ -166,29 +190,51 @@ impl<'a> Judge<'_, '_, 'a> {
     fn counts(&self, value: Ref<'a>) -> bool {
         let (module, sources) = (self.cycle.module, self.sources(value));
         let named = |words| sources.iter().any(|node| node.is(Kind::Name) && has(node.name, words));
+        let compares = sources.iter().any(|node| match node.kind {
+            Kind::Binary => node.name.starts_with(['<', '>']),
+            Kind::Call => has(node.callee().name, &["after", "before", "expired"]),
+            _ => false,
+        });
         let reads_the_clock = named(CLOCKS) || sources.iter().any(|node| node.is(Kind::Call) && matches!(node.callee().name, "time" | "getTime"));
         let moves = |change: &&Change| matches!(change.how, How::By(_) | How::Somehow);
         let is_flag = |change: &Change| matches!(change.how, How::To(_)) && change.variable.contains('.');
-        named(DEADLINES)
-            || reads_the_clock && !named(OTHER_TIMES)
+        compares && (named(DEADLINES) || reads_the_clock && !named(OTHER_TIMES))
+            || value.is(Kind::Name) && named(DEADLINES)
             || sources.iter().any(|node| match node.kind {
                 _ if self.changes.iter().any(|change| (moves(&change) || is_flag(change)) && change.is_of(node)) => true,
                 Kind::Update => !self.cycle.node.encloses(node) && node.scope != 0 && module.outlives_its_call(node),
                 // A callback that says whether to retry can count.
+                Kind::Name if node.kids.is_empty() && has(node.name, &["retry"]) => {
+                    let is_unseen = |made: Ref<'a>| made.is(Kind::Call) && !made.callee().kids.is_empty() && module.is_own(made.callee().kid(0)) && module.helper(made).is_none();
+                    module.values(node).any(is_unseen)
+                }
                 Kind::Call => self.is_limiter(node) || module.is_parameter(node.callee()) && node.callee().mentions(LIMITERS),
                 _ => false,
             })
     }
 
+    /// Whether a plain function is given an error, and nothing with which to count.
+    fn is_stateless(&self, call: Ref<'a>) -> bool {
+        let may_count = |given: Ref| given.mentions(LIMITERS) || given.mentions(DEADLINES) || given.mentions(&["start", "state"]);
+        call.callee().kids.is_empty()
+            && self.cycle.module.is_foreign(call)
+            && call.arguments().iter().any(is_error)
+            && !call.arguments().iter().any(may_count)
+            && !self.is_handed_a_counter(call)
+    }
+
     /// Whether a call is to a retry policy that is out of sight.
     fn is_limiter(&self, call: Ref<'a>) -> bool {
         let (module, callee) = (self.cycle.module, call.callee());
-        let stateless = inspects_the_failure(call) && (callee.kids.is_empty() || module.is_foreign(call) && !module.is_own(callee.kid(0)));
+        let stateless = self.is_stateless(call) || inspects_the_failure(call) && (callee.kids.is_empty() || module.is_foreign(call) && !module.is_own(callee.kid(0)));
         module.helper(call).is_none()
             && !only_reports(call)
+            // It retries what it is given, which is a layer of its own.
+            && !call.kid(1).is(Kind::Function)
+            && !callee.is(Kind::Call)
             && !has(callee.name, NOT_COUNTING)
             && !callee.mentions(SERVER_HINTS)
-            && (callee.kid(0).mentions(LIMITERS) || has(callee.name, LIMITERS) && !stateless)
+            && (has(callee.kid(0).callee().name, LIMITERS) && !matches!(callee.name, "then" | "catch") || has(callee.name, LIMITERS) && !stateless)
     }
 
     /// What a value is made from, through variables and helpers, up to the call that is retried.
@@ -204,14 +250,17 @@ impl<'a> Judge<'_, '_, 'a> {
                 continue;
             }
             found.push(node);
-            queue.extend(node.kids.iter().map(|kid| (kid, hops)));
+            // One field of an object does not depend on the others.
+            let inner = if node.is(Kind::Name) && node.kid(0).is(Kind::Name) { MAX_HOPS } else { hops };
+            queue.extend(node.kids.iter().map(|kid| (kid, inner)));
             if node.is(Kind::Name) && hops < MAX_HOPS && !followed.contains(&(node.scope, node.text)) {
                 followed.push((node.scope, node.text));
                 let made = module.definitions(node).iter();
                 let made = made.filter(|made| made.start <= node.start || !is_error(node));
                 let values = made.map(|made| if made.is(Kind::Assign) { made.kid(1) } else { made });
                 let helper = module.helper(node).filter(|helper| !helper.encloses(self.cycle.body()));
-                queue.extend(values.chain(helper.map(|helper| helper.kid(1))).map(|source| (source, hops + 1)));
+                let answers = helper.filter(|helper| module.spend(helper.text.len() / 16)).into_iter().flat_map(deciding_parts);
+                queue.extend(values.chain(answers).map(|source| (source, hops + 1)));
             }
         }
         found
@@ -225,7 +274,11 @@ impl<'a> Judge<'_, '_, 'a> {
 
     fn is_handed_a_counter(&self, call: Ref<'a>) -> bool {
         let moves = |node: Ref<'a>| {
-            self.changes.iter().any(|change| matches!(change.how, How::By(_) | How::Somehow) && change.is_of(node))
+            self.changes.iter().filter(|change| change.is_of(node)).any(|change| match change.how {
+                How::By(_) => true,
+                How::Somehow => has(change.variable, COUNTERS) || change.variable.len() == 1,
+                _ => false,
+            })
         };
         call.arguments().iter().any(|node| moves(if matches!(node.kind, Kind::Pair | Kind::Update | Kind::Binary) { node.kid(0) } else { node }))
     }
@@ -256,6 +309,9 @@ impl<'a> Judge<'_, '_, 'a> {
         if cycle.recurses(call) || module.is_http(call) || only_reports(call) && module.helper(call).is_none() {
             return false;
         }
+        if !after_failure && !self.is_handed_a_counter(call) && !callee.mentions(LIMITERS) {
+            return false;
+        }
         if let Some(helper) = module.helper(call) {
             let leaves = |node: Ref| node.is(Kind::Throw) || node.is(Kind::Return) && module.language == Language::Go;
             let stops = |arm: Ref<'a>| {
@@ -267,6 +323,7 @@ impl<'a> Judge<'_, '_, 'a> {
             let is_pause = |call: Ref<'a>| call.is(Kind::Call) && self.is_limiter(call) && !module.is_wait(call);
             return module.spend(helper.text.len() / 8)
                 && !module.calls_out(helper)
+                && (!has(callee.name, SIGNING_IN) || helper.every(Kind::Update).next().is_some())
                 && (helper.all().any(leaves) && helper.every(Kind::Arm).any(stops) || helper.all().any(is_pause));
         }
         if module.is_wait(call) {

@@ -89,7 +89,9 @@ impl<'a> Cycle<'_, 'a> {
             let examines = test
                 .every(Kind::Name)
                 .any(|name| self.module.resolve(name).all().chain([name]).any(examines));
-            (examines || held && !bounds::is_only_a_bound(self, test))
+            // Whether a method is safe to repeat says nothing of the error.
+            let is_safe = test.every(Kind::Text).any(|text| text.text.trim_matches(['"', '\'']) == "GET");
+            (examines || held && !is_safe && !bounds::is_only_a_bound(self, test))
                 && (self.module.split(test) == Split::UNKNOWN || test.all().any(is_a_kind_of_error))
                 && !self.names_an_outage(test)
         };
@@ -125,7 +127,11 @@ impl<'a> Cycle<'_, 'a> {
                 || value.is(Kind::Spread)
                 || value.truth().is_some())
         };
-        path.nodes().any(|node| {
+        let after = path.steps.iter().skip(self.failure_at(path).unwrap_or(usize::MAX));
+        let is_redirect = |step: &Step| {
+            matches!(step, Step::Run(node) if node.is(Kind::Assign) && node.kid(0).mentions(&["url", "uri"]))
+        };
+        after.into_iter().any(is_redirect) || path.nodes().any(|node| {
             moves_on(node)
                 || bounds::takes_the_next(node)
                 || bounds::new_arguments(self, node).into_iter().any(is_data)

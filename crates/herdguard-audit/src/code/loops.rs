@@ -123,11 +123,15 @@ impl<'m, 'a> Cycle<'m, 'a> {
             return self.judge_retry(was_reset, flaws);
         }
         if !was_reset && self.evidence == Evidence::Strong && (self.finishes || self.node.is(Kind::Function)) {
-            let pages = others.iter().all(|path| self.advances(path));
+            // A failure that merely falls through may never happen, as the call may raise for it.
+            let is_meant = |path: &Path<'a>| path.end != End::Open || !self.waits(path).is_empty() || path.steps.iter().any(|step| matches!(step, Step::Caught(_)));
+            let pages = others.iter().all(|path| self.advances(path)) && self.again.iter().any(is_meant);
+            // A loop that counts its attempts is meant to stop.
+            let counts = self.condition().mentions(&["retry", "retries", "attempt"]);
             let again = std::mem::take(&mut self.again).into_iter();
             let repeats = |path: &Path<'a>| path.site().is_some() || !self.advances(path);
             self.again = again.filter(repeats).collect();
-            flaws.extend(self.runaways(!pages));
+            flaws.extend(self.runaways(!pages && !counts));
         }
         None
     }

@@ -29,8 +29,13 @@ mod waits;
 
 use self::module::{Module, Ref};
 use self::stacks::{Client, Layer, Stacks};
+use self::syntax::Kind;
 use crate::finding::{Flaw, Refusal, Rule};
 use crate::policy::Policy;
+
+/// In a function with these words, a POST most likely asks a question and changes nothing.
+const ASKING_BY_POST: &[&str] =
+    &["prompt", "messages\"", "messages'", "max_tokens", "temperature", "embedding", "translat", "markdown", "jsonrpc", "graphql", "sparql"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Language {
@@ -56,6 +61,14 @@ impl Usage<'_> {
     fn new(policy: Policy, fix: &'static str) -> Self {
         Self { policy, fix, code: None, clients: Vec::new() }
     }
+}
+
+/// Whether the function that is at a line, or is decorated there, seems to change nothing.
+fn only_asks(root: Ref, line: usize) -> bool {
+    let functions = root.every(Kind::Function).filter(|function| !function.name.is_empty());
+    let begun = |function: &Ref| function.line <= line || function.kid(2).line == line;
+    let holds = |function: &Ref| line < function.line + function.text.lines().count();
+    functions.filter(begun).find(holds).is_some_and(|function| function.mentions(ASKING_BY_POST))
 }
 
 /// The flaws, and the line of the first part that does not parse.
@@ -90,6 +103,9 @@ pub fn audit(source: &str, language: Language) -> Result<(Vec<Flaw>, Option<usiz
     for call in module.calls.iter().copied().filter(is_whole).take_while(|_| module.spend(stacks.layers.len() / 8)) {
         let retried = stacks.layers.iter().any(|layer| layer.code.encloses(call));
         flaws.extend(module.missing_timeout(call, retried));
+    }
+    for flaw in flaws.iter_mut().filter(|flaw| flaw.rule == Rule::UnsafeRetry) {
+        flaw.doubtful = module.spend(source.len() / 32) && only_asks(&root, flaw.line);
     }
     let first_error = errors.first().map(|error| error.start_point.row + 1);
     if module.spend(0) { Ok((flaws, first_error)) } else { Err(Refusal::TooComplex) }

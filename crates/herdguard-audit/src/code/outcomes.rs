@@ -38,7 +38,7 @@ const STATUSES: [(Outcomes, f64, &str); 8] = [
     (GATEWAY_TIMEOUT, 504.0, "gatewaytimeout"),
 ];
 /// Words with which an API says in a message, a code or a class that it is throttling.
-pub const THROTTLING: &[&str] =
+const THROTTLING: &[&str] =
     &["rate limit", "ratelimit", "rate_limit", "rate-limit", "too many", "toomany", "throttl", "429"];
 const RARE_STATUSES: [f64; 12] =
     [402.0, 408.0, 409.0, 412.0, 418.0, 419.0, 420.0, 423.0, 425.0, 430.0, 520.0, 529.0];
@@ -110,18 +110,22 @@ pub fn is_a_kind_of_error(test: Ref) -> bool {
 
 /// Reads a test such as `"rate limit" in str(error)`.
 fn by_wording(test: Ref) -> Split {
-    let says = |node: Ref| {
-        (node.is(Kind::Text) || node.name.starts_with(char::is_uppercase) && has(node.name, &["err", "exce"]))
-            && node.mentions(THROTTLING)
-            // The names of headers, which come with every answer.
-            && !node.mentions(&["limit-", "limit_re"])
+    let is_wording = |node: &Ref| {
+        node.is(Kind::Text) || node.name.starts_with(char::is_uppercase) && has(node.name, &["err", "exce"])
     };
-    if test.name.starts_with(['<', '>']) || test.text.len() > 200 || !test.mentions(THROTTLING) {
-        return Split::UNKNOWN;
-    }
-    match test.kids.iter().any(says) && test.callee().name != "get" {
-        true => Split { yes: THROTTLED, no: ANY }.flipped(test.name.starts_with('!') || test.name.contains("not")),
-        false => Split::UNKNOWN,
+    let outcome = |wording: Ref| match () {
+        // The names of headers, which come with every answer.
+        () if wording.mentions(&["limit-", "limit_re"]) => None,
+        () if wording.mentions(THROTTLING) => Some(THROTTLED),
+        () if wording.mentions(&["unauthorized", "unauthenticated"]) => Some(DENIED),
+        () if wording.mentions(&["token", "session"]) && wording.mentions(&["invalid", "expired"]) => Some(DENIED),
+        () => None,
+    };
+    let compares = matches!(test.name, "==" | "===" | "!=" | "!==" | "in" | "not in" | "instanceof")
+        || has(test.callee().name, &["is", "as", "contains", "includes", "match", "search", "startswith"]);
+    match test.kids.iter().filter(is_wording).find_map(outcome).filter(|_| compares) {
+        Some(yes) => Split { yes, no: ANY }.flipped(test.name.starts_with('!') || test.name.contains("not")),
+        None => Split::UNKNOWN,
     }
 }
 
@@ -172,7 +176,13 @@ impl<'a> Module<'a> {
             }
             (Kind::Binary, "or" | "||") => {
                 let (left, right) = (side(0), side(1));
-                Split { yes: left.yes | left.no & right.yes, no: left.no & right.no }
+                // What is tested beside a 429 or a 5xx is another way for the call to fail.
+                let is_outage = |side: &Split| side.yes != 0 && side.yes & (SUCCESS | CLIENT) == 0;
+                let yes = match [left, right].into_iter().find(is_outage) {
+                    Some(side) if left == Split::UNKNOWN || right == Split::UNKNOWN => side.yes,
+                    _ => left.yes | left.no & right.yes,
+                };
+                Split { yes, no: left.no & right.no }
             }
             (Kind::Binary, _) => self.comparison(node).unwrap_or_else(|| by_wording(node)),
             (Kind::Call, _)

@@ -42,6 +42,13 @@ pub enum Step<'a> {
     Again(Ref<'a>),
 }
 
+impl Step<'_> {
+    pub fn start(&self) -> usize {
+        let (Self::Run(node) | Self::Test(node, _) | Self::Caught(node) | Self::Call(node) | Self::Again(node)) = self;
+        node.start
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum End {
     /// Reaches the end of the body.
@@ -105,8 +112,11 @@ impl<'a> Path<'a> {
             Step::Run(node) if node.text.contains(flag.text) && node.all().any(|it| sets(&it)) => Some(node),
             _ => None,
         })?;
+        let last = if last.text.starts_with("var ") && !last.is(Kind::Assign) { last.kid(0) } else { last };
         let plain = last.is(Kind::Assign) && last.kid(0).text == flag.text;
-        last.kid(1).truth().filter(|_| plain).map(|value| value != negated)
+        // A variable that is declared with no value starts as false.
+        let value = last.kid(1).truth().or(last.kid(1).is(Kind::Empty).then_some(false));
+        value.filter(|_| plain).map(|value| value != negated)
     }
 
     pub fn tests(&self) -> impl Iterator<Item = Ref<'a>> {
@@ -366,6 +376,7 @@ impl<'m, 'a> Walker<'m, 'a> {
         let end = match node.kind {
             Kind::Return => End::Return,
             Kind::Throw => End::Throw,
+            Kind::Other if node.text.starts_with("assert False") => End::Throw,
             Kind::Break if node.kids.is_empty() => End::Break,
             Kind::Break => End::Return,
             Kind::Continue => End::Continue,

@@ -4,6 +4,7 @@ use foldhash::{HashMap, HashMapExt};
 
 use super::module::{Module, Ref};
 use super::syntax::Kind;
+use crate::text::has;
 
 /// How many other functions a way back may pass through.
 const MAX_DETOUR: usize = 2;
@@ -24,6 +25,8 @@ const SCHEDULERS: &[&str] = &[
     "then",
     "catch",
 ];
+
+const SCHEDULING: &[&str] = &["later", "after", "schedule", "enqueue", "defer"];
 
 /// A call that runs a function of this file, now or later.
 #[derive(Debug, Clone, Copy)]
@@ -67,7 +70,10 @@ impl<'a> CallGraph<'a> {
 
     /// The links on every way from a function back to itself.
     pub fn ways_back(&self, module: &Module<'a>, function: Ref<'a>) -> Vec<Link<'a>> {
-        let runs = |link: &Link| !link.is_callback() || SCHEDULERS.contains(&link.call.callee().name);
+        let runs = |link: &Link| {
+            let name = link.call.callee().name;
+            !link.is_callback() || SCHEDULERS.contains(&name) || has(name, SCHEDULING)
+        };
         let mut links: Vec<_> = self.links_to(function).filter(runs).take(MAX_LINKS).collect();
         let (mut seen, mut from) = (vec![function.start], 0);
         for _ in 0..MAX_DETOUR {
@@ -104,7 +110,7 @@ pub fn replays<'a>(module: &Module<'a>, instance: Ref<'a>, handler: Ref<'a>) -> 
 }
 
 /// The values that a link gives to its target's parameters, and to keys of an object among them.
-pub fn arguments<'a>(link: &Link<'a>) -> Vec<(&'a str, Ref<'a>)> {
+pub fn arguments<'a>(module: &Module<'a>, link: &Link<'a>) -> Vec<(&'a str, Ref<'a>)> {
     let (call, callee) = (link.call, link.call.callee());
     let given = call.arguments();
     let listed = |list: Option<Ref<'a>>| list.map_or(&[][..], |list| &list.kids[..]);
@@ -119,7 +125,8 @@ pub fn arguments<'a>(link: &Link<'a>) -> Vec<(&'a str, Ref<'a>)> {
     };
     let parameters = parameters(link.target).map(|parameter| parameter.name);
     let by_place = parameters.zip(placed).filter(|(_, value)| !value.is(Kind::Pair));
-    let pairs = given.iter().flat_map(|node| node.every(Kind::Pair));
+    let object = |node| Some(module.resolve(node)).filter(|value| value.is(Kind::Collection)).unwrap_or(node);
+    let pairs = given.iter().map(object).flat_map(|node| node.every(Kind::Pair));
     let pairs = pairs.filter(|pair| !matches!(pair.name, "args" | "kwargs" | "countdown" | "eta"));
     by_place.chain(pairs.map(|pair| (pair.name, pair.kid(0)))).collect()
 }

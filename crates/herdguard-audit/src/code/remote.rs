@@ -5,7 +5,8 @@ use super::bounds::only_reports;
 use super::lookalikes::TRANSIENT;
 use super::loops::Cycle;
 use super::module::{Module, Ref};
-use super::outcomes::{Split, THROTTLED, is_error};
+use super::outcomes::{DENIED, Split, THROTTLED, is_error};
+use super::runaways::is_model_call;
 use super::syntax::Kind;
 use crate::text::{has, words};
 
@@ -204,7 +205,7 @@ impl<'a> Module<'a> {
 }
 
 fn sounds_remote(call: Ref) -> bool {
-    call.callee().mentions(REMOTE_WORDS)
+    is_model_call(call) || call.callee().mentions(REMOTE_WORDS)
         && words(call.callee().text).iter().take(8).any(|word| REMOTE_WORDS.contains(&&**word))
 }
 
@@ -273,7 +274,9 @@ impl<'a> Cycle<'_, 'a> {
                 let split = module.split(test);
                 test.mentions(&["status"]) && split != Split::UNKNOWN
                     || split.yes == THROTTLED
+|| split.yes == DENIED
                     || split.no == THROTTLED
+                    || test.is(Kind::Call) && test.callee().mentions(&["retry"]) && test.arguments().iter().any(is_error)
             }
             _ => false,
         };

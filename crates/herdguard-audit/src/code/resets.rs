@@ -8,6 +8,10 @@ use super::outcomes::Split;
 use super::paths::{Path, Step};
 use super::syntax::Kind;
 use crate::finding::{Flaw, Rule};
+use crate::text::has;
+
+/// Counters of data, which start again with each attempt.
+const AMOUNTS: &[&str] = &["offset", "size", "byte", "length", "received", "written", "page", "index"];
 
 fn flaw(cycle: &Cycle, line: usize, message: String) -> Flaw {
     let fix = fixes::hand_written(cycle.module.language, Rule::CounterReset);
@@ -38,7 +42,9 @@ pub fn reset(cycle: &Cycle, is_retry: bool) -> Option<Flaw> {
     }
     let limits = |counter: &str| {
         let mut tests = cycle.again.iter().flat_map(Path::tests);
-        tests.any(|test| test.uses(counter))
+        let compares = |test: Ref| test.every(Kind::Binary).any(|binary| binary.uses(counter));
+        has(counter, RETRY_NAMES) && tests.any(|test| test.uses(counter))
+            || !has(counter, AMOUNTS) && cycle.again.iter().flat_map(Path::tests).any(compares)
     };
     let is_reset = |node: Ref| {
         let counter = node.kid(0).text;

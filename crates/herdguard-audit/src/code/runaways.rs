@@ -4,11 +4,13 @@ use super::bounds;
 use super::fixes;
 use super::loops::Cycle;
 use super::module::Ref;
-use super::outcomes::{CLIENT, DENIED, NETWORK, OTHER_STATUS, Outcomes, SERVER, THROTTLED};
+use super::outcomes::{CLIENT, DENIED, NETWORK, NOT_FOUND, OTHER_STATUS, Outcomes, SERVER, THROTTLED};
 use super::paths::{Path, Step};
 use super::syntax::Kind;
 use crate::finding::{Flaw, Rule};
+use crate::text::has;
 
+const MODEL_VERBS: &[&str] = &["create", "parse", "stream", "generate", "new", "completion"];
 const MODEL_CALLS: &[&str] = &[
     "completions.create",
     "completions.parse",
@@ -23,7 +25,13 @@ const MODEL_CALLS: &[&str] = &[
     "messages.new",
     "litellm.completion",
 ];
+/// Functions with these names are meant to go on for as long as the program does.
+const WATCHERS: &[&str] = &["poll", "watch", "listen", "heartbeat", "keepalive", "reconnect", "monitor"];
 const TOOL_WORDS: &[&str] = &["tool_call", "toolcall", "tool_use", "tooluse", "function_call", "functioncall"];
+
+pub fn is_model_call(call: Ref) -> bool {
+    call.is(Kind::Call) && has(call.callee().name, MODEL_VERBS) && call.callee().mentions(MODEL_CALLS)
+}
 
 /// Names the answers that are retried, unless any error is.
 fn cause(outcomes: Outcomes) -> String {
@@ -43,6 +51,7 @@ impl<'a> Cycle<'_, 'a> {
         let mut lines: Vec<_> = self.again.iter().map(line_of).collect();
         lines.sort_unstable();
         lines.dedup();
+        let doubtful = doubtful || self.is_named(WATCHERS) && !self.is_named(&["retry"]);
         let flaw = |&line: &usize| {
             let paths = || self.again.iter().filter(|path| line_of(path) == line && !self.is_a_correction(path));
             let limits: Vec<_> = paths().map(|path| (path, self.limit(path))).collect();
@@ -64,7 +73,7 @@ impl<'a> Cycle<'_, 'a> {
 
     /// Sending again at once after one particular error is a correction, such as a fallback.
     pub fn is_a_correction(&self, path: &Path<'a>) -> bool {
-        let is_refusal = path.outcomes & !(DENIED | THROTTLED) == 0;
+        let is_refusal = path.outcomes & (DENIED | THROTTLED) != 0 && path.outcomes & (NETWORK | NOT_FOUND) == 0;
         !is_refusal
             && self.waits(path).is_empty()
             && (self.is_special_case(path) || self.changes_the_request(path))
@@ -72,8 +81,8 @@ impl<'a> Cycle<'_, 'a> {
 
     /// Whether the next call may be another request than the one that failed.
     fn may_make_progress(&self, path: &Path<'a>) -> bool {
-        let detours = self.links_on(path).count() > 1;
-        detours && self.changes_the_request(path)
+        let detours = self.links_on(path).count().saturating_sub(1);
+        detours > 1 || detours == 1 && self.changes_the_request(path)
             || path.outcomes == OTHER_STATUS && self.waits(path).is_empty()
     }
 
@@ -114,7 +123,6 @@ impl<'a> Cycle<'_, 'a> {
     /// A loop that calls a model for as long as the model asks for tools.
     pub fn endless_agent(&self) -> Option<Flaw> {
         let body = self.body();
-        let is_model_call = |call: Ref| call.is(Kind::Call) && call.callee().mentions(MODEL_CALLS);
         let is_step = |path: &&Path<'a>| {
             !path.failed()
                 && path.code().any(|code| !matches!(code.kind, Kind::While | Kind::Each) && code.all().any(is_model_call))

@@ -32,7 +32,7 @@ services:
 ---
 resilience4j.retry:
   configs:
-    calm: {enableExponentialBackoff: true, enableRandomizedWait: true}
+    calm: {waitDuration: 1s, enableExponentialBackoff: true, enableRandomizedWait: true}
   instances:
     courier:
       maxAttempts: 3 # expect: no-backoff no-jitter
@@ -40,7 +40,8 @@ resilience4j.retry:
       baseConfig: calm
     billing:
       baseConfig: calm
-      maxAttempts: 12 # expect: uncapped-backoff
+      maxAttempts: 12
+      waitDuration: 2s # expect: uncapped-backoff
 ---
 static_resources:
   routes:

@@ -62,7 +62,7 @@ func mended(url string) *http.Response {
 }
 
 func untilCancelled(ctx context.Context, url string) {
-	for {
+	for { // expect: unbounded-retry?
 		if _, err := client.Get(url); err == nil {
 			return
 		}

@@ -247,7 +247,7 @@ func aWaitTwoHelpersDown(c *http.Client, url string) {
 }
 
 func untilTheRequestExpires(c *http.Client, r *http.Request) {
-	for r.Context().Err() == nil {
+	for r.Context().Err() == nil { // expect: unbounded-retry?
 		if _, err := c.Do(r); err == nil {
 			return
 		}

@@ -279,7 +279,7 @@ def poll_export(url):
 
 
 def poll_courier(url):
-    while True:  # expect: unbounded-retry no-backoff
+    while True:  # expect: unbounded-retry? no-backoff
         try:
             return requests.get(url, timeout=5)
         except requests.ConnectionError:

@@ -221,7 +221,7 @@ export async function retryWithATimeout(run: () => Promise<unknown>) {
 }
 
 export async function untilAborted(url: string, signal: AbortSignal) {
-  while (!signal.aborted) {
+  while (!signal.aborted) { // expect: unbounded-retry?
     try {
       return await fetch(url, { signal });
     } catch {

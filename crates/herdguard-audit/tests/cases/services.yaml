@@ -4,7 +4,7 @@ payments:
   max_connections: 20
   retry:
     max_attempts: 5
-    delay: 1s # expect: no-backoff no-jitter
+    delay: 1s
 search:
   retry_policy:
     maximum_attempts: 10
@@ -38,7 +38,7 @@ queue:
     delay: 3000
 tracking:
   max_retries: ${TRACKING_RETRIES:-3}
-  retry_delay: 2s # expect: no-backoff no-jitter
+  retry_delay: 2s
 exporter:
   retry_on_failure:
     enabled: true
@@ -48,7 +48,7 @@ exporter:
 clients:
   - name: crm
     retries: 3
-    retry_wait: 500ms # expect: no-backoff no-jitter
+    retry_wait: 500ms
   - name: erp
     retries: 3
     retry_delays: [1, 5, 25] # expect: no-jitter

@@ -9,7 +9,7 @@ use crate::text::has;
 const VERBS: &[&str] =
     &["get", "post", "put", "patch", "delete", "head", "request", "send", "do", "postform"];
 const CLIENTS: &[&str] =
-    &["requests", "httpx", "http", "session", "client", "axios", "got", "ky", "api", "superagent"];
+    &["requests", "httpx", "http", "https", "session", "client", "axios", "got", "ky", "api", "superagent"];
 /// A POST to an address like these reads, or is harmless to repeat.
 const READS: &[&str] = &[
     "search",

@@ -64,6 +64,12 @@ impl<'a> Module<'a> {
     }
 }
 
+/// Whether a test asks if a member, such as a token, is still missing.
+fn lacks(test: Ref, member: Ref) -> bool {
+    let asks = |node: Ref| (node.is(Kind::Not) || node.kid(1).is_null()) && node.kid(0).text == member.text;
+    !member.kids.is_empty() && test.all().any(asks)
+}
+
 /// `count + 1`, as against `2 ** count` or `url + path`.
 fn steps(node: Ref) -> bool {
     node.is(Kind::Binary) && matches!(node.name, "+" | "-") && node.kid(1).is(Kind::Number)
@@ -125,6 +131,8 @@ impl<'a> Cycle<'_, 'a> {
                             note(target.text, How::Somehow);
                         } else if let Some(truth) = value.truth().filter(|_| self.is_read_next_round(path, target)) {
                             note(target.text, How::To(truth.into()));
+                        } else if value.is(Kind::Call) && target.is(Kind::Name) && path.tests().any(|test| test.start < node.start && lacks(test, target)) {
+                            note(target.text, How::To(1.0));
                         }
                     }
                 }
@@ -137,6 +145,10 @@ impl<'a> Cycle<'_, 'a> {
                     let updates = helper.into_iter().flat_map(|helper| helper.every(Kind::Update));
                     for update in updates.filter(|update| module.outlives_its_call(update)) {
                         note(update.kid(0).text, How::Somehow);
+                    }
+                    let sets = helper.into_iter().flat_map(|helper| helper.every(Kind::Assign));
+                    for set in sets.filter(|set| set.kid(1).is(Kind::Constant) && module.outlives_its_call(set) && !set.kid(1).is_null()) {
+                        note(set.kid(0).text, How::To((set.kid(1).truth() == Some(true)).into()));
                     }
                 }
                 _ => {}

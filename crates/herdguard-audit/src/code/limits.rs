@@ -197,7 +197,7 @@ impl<'a> Judge<'_, '_, 'a> {
         });
         let reads_the_clock = named(CLOCKS) || sources.iter().any(|node| node.is(Kind::Call) && matches!(node.callee().name, "time" | "getTime"));
         let moves = |change: &&Change| matches!(change.how, How::By(_) | How::Somehow);
-        let is_flag = |change: &Change| matches!(change.how, How::To(_)) && change.variable.contains('.');
+        let is_flag = |change: &Change| matches!(change.how, How::To(_));
         compares && (named(DEADLINES) || reads_the_clock && !named(OTHER_TIMES))
             || value.is(Kind::Name) && named(DEADLINES)
             || sources.iter().any(|node| match node.kind {

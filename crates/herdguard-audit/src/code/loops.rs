@@ -253,7 +253,7 @@ impl<'m, 'a> Cycle<'m, 'a> {
             };
             let Some(last) = path.code().filter_map(value).last() else { continue };
             // The call's own result ends `while response is None`; a field of it is a poll.
-            let result = last.is(Kind::Call) && self.module.calls_out(last) && !path.failed();
+            let result = last.is(Kind::Call) && !path.failed() && (self.module.calls_out(last) || self.attempted().any(|call| std::ptr::eq(call, last)));
             if last.truth().map_or(ends_on && result, |value| value == ends_on) {
                 return true;
             }

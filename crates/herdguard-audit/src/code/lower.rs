@@ -231,6 +231,7 @@ impl<'a> Lowering<'a, '_> {
             | "required_parameter"
             | "optional_parameter"
             | "field_declaration"
+            | "variadic_parameter_declaration"
             | "parameter_declaration" => {
                 let key = self.label(raw, &["name", "key", "left", "pattern"]);
                 let mut value = self.field(raw, &["value", "right"]);

@@ -172,7 +172,9 @@ impl<'a> Module<'a> {
             (Kind::Not, _) => side(0).flipped(true),
             (Kind::Binary, "and" | "&&") => {
                 let (left, right) = (side(0), side(1));
-                Split { yes: left.yes & right.yes, no: left.no | left.yes & right.no }
+                // Go's `err != nil && status == 429` is about an error that carries an answer.
+                let carries = left.yes == NETWORK && right.yes & (NETWORK | SUCCESS) == 0;
+                Split { yes: if carries { right.yes } else { left.yes & right.yes }, no: left.no | left.yes & right.no }
             }
             (Kind::Binary, "or" | "||") => {
                 let (left, right) = (side(0), side(1));
@@ -195,6 +197,8 @@ impl<'a> Module<'a> {
             {
                 Split { yes: SUCCESS, no: ANY }
             }
+            // Go's `err.(*RateLimitError)`.
+            (Kind::Other, _) if is_error(node.kid(0)) && node.kid(1).mentions(THROTTLING) => Split { yes: THROTTLED, no: ANY },
             (Kind::Call, _) if by_wording(node) != Split::UNKNOWN => by_wording(node),
             (Kind::Name | Kind::Call, _) => self.predicate(node, hops),
             _ => Split::UNKNOWN,

@@ -7,8 +7,9 @@ use foldhash::HashMap;
 use super::Language;
 use super::bounds::only_reports;
 use super::module::{Module, Ref};
-use super::outcomes::{ANY, BAD_STATUS, NETWORK, Outcomes, SUCCESS, Split, caught_by, is_error};
+use super::outcomes::{ANY, BAD_STATUS, NETWORK, OTHER_STATUS, Outcomes, SUCCESS, Split, caught_by, is_error};
 use super::recursion::Link;
+use super::remote::announces_a_retry;
 use super::syntax::{EMPTY, Kind};
 use crate::text::words;
 
@@ -391,6 +392,12 @@ impl<'m, 'a> Walker<'m, 'a> {
             for path in &mut open {
                 path.stale_error = path.failed() && !module.calls_out(node);
                 path.outcomes |= if path.failed() { 0 } else { NETWORK };
+            }
+        }
+        // The code knows of a failure that no status shows, such as an empty answer.
+        if node.is(Kind::Call) && node.arguments().iter().any(announces_a_retry) {
+            for path in open.iter_mut().filter(|path| !path.failed()) {
+                (path.outcomes, path.assumed) = (OTHER_STATUS, true);
             }
         }
         let raises = module.language != Language::Go

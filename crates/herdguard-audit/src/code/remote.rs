@@ -163,6 +163,11 @@ pub fn is_about_an_outage<'a>(module: &Module<'a>, types: Ref<'a>) -> bool {
     types.is(Kind::Empty) || types.all().any(broad)
 }
 
+/// Whether a string tells the user or a log that the call will be made again.
+pub fn announces_a_retry(text: Ref) -> bool {
+    text.is(Kind::Text) && text.mentions(&["retrying", "will retry", "trying again", "retry in", "retry after"])
+}
+
 fn is_local(call: Ref) -> bool {
     words(call.callee().text).iter().any(|word| LOCAL_WORDS.contains(&&**word))
 }
@@ -244,7 +249,7 @@ impl<'a> Cycle<'_, 'a> {
         } else if self.is_remote() {
             Evidence::Strong
         } else if self.body().every(Kind::Catch).all(catches_all)
-            && self.attempted().any(could_be_remote)
+            && self.attempted().any(|call| could_be_remote(call) || !only_reports(call) && self.body().all().any(announces_a_retry))
             && !self.attempted().any(is_local)
         {
             Evidence::Weak
@@ -254,7 +259,7 @@ impl<'a> Cycle<'_, 'a> {
     }
 
     /// The calls whose failure is looked at: those in a `try`, and in Go those that give an error.
-    fn attempted(&self) -> impl Iterator<Item = Ref<'a>> {
+    pub fn attempted(&self) -> impl Iterator<Item = Ref<'a>> {
         let guarded = self.body().all().filter_map(|node| match node.kind {
             Kind::Try if node.kids.len() > 3 => Some(node.kid(0)),
             Kind::Assign if node.kid(0).all().any(is_error) => Some(node.kid(1)),
@@ -276,7 +281,7 @@ impl<'a> Cycle<'_, 'a> {
                     || split.yes == THROTTLED
 || split.yes == DENIED
                     || split.no == THROTTLED
-                    || test.is(Kind::Call) && test.callee().mentions(&["retry"]) && test.arguments().iter().any(is_error)
+                    || test.is(Kind::Call) && test.callee().mentions(&["retry", "ratelimit", "rate_limit", "throttl"]) && test.arguments().iter().any(is_error)
             }
             _ => false,
         };

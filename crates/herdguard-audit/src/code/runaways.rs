@@ -79,11 +79,11 @@ impl<'a> Cycle<'_, 'a> {
             && (self.is_special_case(path) || self.changes_the_request(path))
     }
 
-    /// Whether the next call may be another request than the one that failed.
+    /// Whether the next call may be another request than the one that failed, or only a poll.
     fn may_make_progress(&self, path: &Path<'a>) -> bool {
         let detours = self.links_on(path).count().saturating_sub(1);
         detours > 1 || detours == 1 && self.changes_the_request(path)
-            || path.outcomes == OTHER_STATUS && self.waits(path).is_empty()
+            || path.outcomes == OTHER_STATUS && (path.assumed || self.waits(path).is_empty())
     }
 
     /// Whether a path makes the call, or may have.

@@ -90,3 +90,14 @@ func neverElapses(work func() error) error {
 	policy.MaxElapsedTime = 0
 	return backoff.Retry(work, policy) // expect: unbounded-retry
 }
+
+func anErrorCarriesTheStatus(ctx context.Context, shop *ShopClient) {
+	for { // expect: unbounded-retry
+		reply, err := shop.Orders(ctx)
+		if err != nil && reply.StatusCode == 503 {
+			time.Sleep(rand.N(time.Second))
+			continue
+		}
+		return
+	}
+}

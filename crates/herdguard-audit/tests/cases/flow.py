@@ -211,3 +211,31 @@ def asks_a_model(url, prompt):
             return requests.post(url, json=prompt, timeout=5)
         except requests.ConnectionError:
             pause()
+
+
+class Bank:
+    def rates(self, url):
+        reply = requests.get(url, timeout=5)
+        if reply.status_code == 401 and not self.renewed:
+            self.renew()
+            return self.rates(url)
+        return reply
+
+    def renew(self):
+        self.renewed = True
+
+    def fees(self, url):
+        reply = requests.get(url, timeout=5)
+        if reply.status_code == 401 and self.key is None:
+            self.key = login()
+            return self.fees(url)
+        return reply
+
+
+def says_that_it_retries(url):
+    while True:  # expect: unbounded-retry?
+        rows = requests.get(url, timeout=5).json()
+        if rows:
+            return rows
+        print("no rows, retrying")
+        pause()

@@ -72,7 +72,10 @@ impl Rule {
     /// The severity of its findings, unless they are doubtful or in test code.
     pub fn severity(self) -> Severity {
         match self {
-            Self::UnboundedRetry | Self::CounterReset | Self::StackedRetries | Self::UnsafeRetry => Severity::High,
+            Self::UnboundedRetry
+            | Self::CounterReset
+            | Self::StackedRetries
+            | Self::UnsafeRetry => Severity::High,
             _ => Severity::Medium,
         }
     }

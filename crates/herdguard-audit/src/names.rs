@@ -4,20 +4,32 @@ use std::path::Path;
 
 use crate::text::words;
 
-const TEST_FOLDERS: &[&str] =
-    &["test", "tests", "__tests__", "__mocks__", "testdata", "testing", "e2e", "fixtures", "acceptance"];
+const TEST_FOLDERS: &[&str] = &[
+    "test",
+    "tests",
+    "__tests__",
+    "__mocks__",
+    "testdata",
+    "testing",
+    "e2e",
+    "fixtures",
+    "acceptance",
+];
 
 /// Whether a path within a project is that of test code.
 pub fn is_test(path: &Path) -> bool {
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
     let in_tests = |folder: &std::ffi::OsStr| {
         let folder = folder.to_string_lossy();
-        TEST_FOLDERS.contains(&&*folder) || words(&folder).last().is_some_and(|word| word == "tests")
+        TEST_FOLDERS.contains(&&*folder)
+            || words(&folder).last().is_some_and(|word| word == "tests")
     };
     path.parent().is_some_and(|folders| folders.iter().any(in_tests))
         || name.starts_with("test_")
         || matches!(&*name, "conftest" | "test" | "tests")
-        || ["_test", "_tests", ".test", ".spec", "-test", ".cy"].iter().any(|end| name.ends_with(end))
+        || ["_test", "_tests", ".test", ".spec", "-test", ".cy"]
+            .iter()
+            .any(|end| name.ends_with(end))
 }
 
 /// The language of a source file that the audit has no rules for.

@@ -110,7 +110,9 @@ fn within_project<'p>(file: &'p Path, roots: &[PathBuf]) -> &'p Path {
         return file;
     }
     let inner = roots.iter().filter_map(|root| file.strip_prefix(root).ok());
-    let inner = inner.filter(|inner| !inner.as_os_str().is_empty()).max_by_key(|inner| inner.as_os_str().len());
+    let inner = inner
+        .filter(|inner| !inner.as_os_str().is_empty())
+        .max_by_key(|inner| inner.as_os_str().len());
     inner.or(file.file_name().map(Path::new)).unwrap_or(file)
 }
 
@@ -119,7 +121,8 @@ fn count_languages(files: &BTreeSet<PathBuf>) -> Vec<Unread> {
     for language in files.iter().filter_map(|file| names::unread_language(file)) {
         *counts.entry(language).or_default() += 1;
     }
-    let mut unread: Vec<_> = counts.into_iter().map(|(language, files)| Unread { language, files }).collect();
+    let mut unread: Vec<_> =
+        counts.into_iter().map(|(language, files)| Unread { language, files }).collect();
     unread.sort_by_key(|unread| Reverse(unread.files));
     unread
 }
@@ -140,7 +143,12 @@ fn is_ignored(folder: &Path) -> bool {
     entries.flatten().skip(1).all(|entry| entry.file_name().to_string_lossy().starts_with(".git"))
 }
 
-fn walk(root: &Path, files: &mut Vec<PathBuf>, others: &mut BTreeSet<PathBuf>, skipped: &mut Vec<Skipped>) {
+fn walk(
+    root: &Path,
+    files: &mut Vec<PathBuf>,
+    others: &mut BTreeSet<PathBuf>,
+    skipped: &mut Vec<Skipped>,
+) {
     let entries = WalkBuilder::new(root)
         .standard_filters(!is_ignored(root))
         // `.env` is a hidden file.

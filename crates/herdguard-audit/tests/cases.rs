@@ -10,7 +10,12 @@ use herdguard_audit::{Finding, Severity, audit};
 
 fn label(finding: &Finding) -> String {
     let product = finding.attempts.map(|attempts| format!("={attempts}")).unwrap_or_default();
-    let doubt = if finding.severity == Severity::Medium && finding.rule.severity() == Severity::High { "?" } else { "" };
+    let doubt = if finding.severity == Severity::Medium && finding.rule.severity() == Severity::High
+    {
+        "?"
+    } else {
+        ""
+    };
     format!("{}: {}{product}{doubt}", finding.line, finding.rule.name())
 }
 

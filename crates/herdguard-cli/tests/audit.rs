@@ -111,7 +111,9 @@ fn fail_on_names_the_lowest_severity_that_fails() {
 
 #[test]
 fn a_decision_that_is_copied_is_shown_once_with_its_places() {
-    let copy = |name| format!("@retry(stop=stop_after_attempt(3), wait=wait_fixed(1))\ndef {name}(): ...\n");
+    let copy = |name| {
+        format!("@retry(stop=stop_after_attempt(3), wait=wait_fixed(1))\ndef {name}(): ...\n")
+    };
     let source = format!("from tenacity import retry\n{}", ["a", "b", "c"].map(copy).concat());
     let project = Project::new().with("calls.py", source);
     let stdout = project.audit(&["."]).stdout;
@@ -138,7 +140,10 @@ fn source_files_that_were_not_read_are_counted_by_language() {
 fn a_part_that_does_not_parse_costs_only_that_part() {
     let project = Project::new().with("worker.py", format!("{RUNAWAY}\nx = 1 +* 2\n"));
     assert_eq!(project.findings(), ["worker.py:11:counter-reset"]);
-    assert_eq!(project.report("--json")["partial"][0]["reason"], "was read in part: syntax error at line 13");
+    assert_eq!(
+        project.report("--json")["partial"][0]["reason"],
+        "was read in part: syntax error at line 13"
+    );
 }
 
 #[test]
@@ -150,8 +155,10 @@ fn sarif_doubles_the_braces_of_a_message() {
 
 #[test]
 fn long_chains_of_labels_and_helpers_are_audited_to_the_end() {
-    let labels: String = (0..3000).map(|n| format!("l{n}:\nif retry() {{ goto l{n} }}\n")).collect();
-    let helper = |n| format!("def retry{n}(r):\n    if retry{}(r):\n        return retry0(r)\n", n + 1);
+    let labels: String =
+        (0..3000).map(|n| format!("l{n}:\nif retry() {{ goto l{n} }}\n")).collect();
+    let helper =
+        |n| format!("def retry{n}(r):\n    if retry{}(r):\n        return retry0(r)\n", n + 1);
     let project = Project::new()
         .with("labels.go", format!("package a\nfunc f() {{\n{labels}}}\n"))
         .with("helpers.py", (0..3000).map(helper).collect::<String>())

@@ -4,8 +4,8 @@ use super::loops::{Cycle, RETRY_NAMES};
 use super::module::Ref;
 use super::outcomes::{CLIENT, is_error};
 use super::paths::{Path, Step};
-use super::syntax::Kind;
 use super::recursion;
+use super::syntax::Kind;
 use crate::policy::Attempts;
 use crate::text::has;
 
@@ -26,8 +26,10 @@ const CLOCKS: &[&str] = &[
     "end_time",
     "endtime",
 ];
-pub const LIMITERS: &[&str] =
-    &["retry", "retries", "_tries", "maxtries", "attempt", "backoff", "budget", "breaker", "give", "policy", "exhaust"];
+pub const LIMITERS: &[&str] = &[
+    "retry", "retries", "_tries", "maxtries", "attempt", "backoff", "budget", "breaker", "give",
+    "policy", "exhaust",
+];
 
 /// The parameters to which a recursive call gives a new value.
 pub fn passed_anew<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> Vec<&'a str> {
@@ -193,4 +195,3 @@ fn count<'a>(cycle: &Cycle<'_, 'a>, path: &Path<'a>) -> Option<f64> {
     }
     None
 }
-

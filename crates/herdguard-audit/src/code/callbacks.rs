@@ -2,8 +2,9 @@
 
 use super::module::Ref;
 use super::outcomes::{ANY, BAD_STATUS, NETWORK};
-use super::paths::{End, Path, Step, Walker};
+use super::paths::{End, Path, Step};
 use super::syntax::{EMPTY, Kind};
+use super::walker::Walker;
 use crate::text::has;
 
 const MAX_DEPTH: usize = 8;
@@ -33,10 +34,13 @@ impl<'a> Walker<'_, 'a> {
         match node.kind {
             // A declaration runs nothing. A link leads to it if it is called.
             Kind::Function => Some(open),
-            Kind::Assign | Kind::Pair if node.kid(node.kids.len().saturating_sub(1)).is(Kind::Function) => {
+            Kind::Assign | Kind::Pair
+                if node.kid(node.kids.len().saturating_sub(1)).is(Kind::Function) =>
+            {
                 let function = node.kid(node.kids.len().saturating_sub(1));
                 let event = if node.is(Kind::Pair) { node.name } else { node.kid(0).name };
-                let is_handler = node.is(Kind::Pair) || event.starts_with("on") && !node.kid(0).kids.is_empty();
+                let is_handler =
+                    node.is(Kind::Pair) || event.starts_with("on") && !node.kid(0).kids.is_empty();
                 if !is_handler {
                     return Some(open);
                 }
@@ -44,7 +48,10 @@ impl<'a> Walker<'_, 'a> {
                 paths.extend(open);
                 Some(paths)
             }
-            Kind::Binary if matches!(node.name, "&&" | "and" | "||" | "or") && !self.leads_back(node.kid(0)) => {
+            Kind::Binary
+                if matches!(node.name, "&&" | "and" | "||" | "or")
+                    && !self.leads_back(node.kid(0)) =>
+            {
                 let held = matches!(node.name, "&&" | "and");
                 let mut paths = self.walk(node.kid(1), self.fork(&open, node.kid(0), held))?;
                 paths.extend(self.fork(&open, node.kid(0), !held));
@@ -56,14 +63,21 @@ impl<'a> Walker<'_, 'a> {
     }
 
     fn call(&self, call: Ref<'a>, open: Vec<Path<'a>>) -> Option<Vec<Path<'a>>> {
-        let own = |name: Ref<'a>| self.links.iter().find(|link| std::ptr::eq(link.call, call) && name.encloses(link.name));
+        let own = |name: Ref<'a>| {
+            self.links.iter().find(|link| std::ptr::eq(link.call, call) && name.encloses(link.name))
+        };
         let callee = call.callee();
         let mut paths = match own(callee) {
-            None if callee.is(Kind::Function) => self.enter(callee, call, false, &open)?.into_iter().chain(open).collect(),
+            None if callee.is(Kind::Function) => {
+                self.enter(callee, call, false, &open)?.into_iter().chain(open).collect()
+            }
             None => self.walk(callee, open)?,
             Some(_) => open,
         };
-        let plain = call.arguments().iter().filter(|node| !self.leads_back(node) && !node.is(Kind::Function));
+        let plain = call
+            .arguments()
+            .iter()
+            .filter(|node| !self.leads_back(node) && !node.is(Kind::Function));
         for path in paths.iter_mut().filter(|path| path.end == End::Open) {
             path.steps.push(Step::Call(call));
             path.steps.extend(plain.clone().map(Step::Run));
@@ -73,9 +87,13 @@ impl<'a> Walker<'_, 'a> {
                 continue;
             }
             let value = if argument.is(Kind::Pair) { argument.kid(0) } else { argument };
-            match own(argument).map(|link| link.target).or(value.is(Kind::Function).then_some(value)) {
+            match own(argument)
+                .map(|link| link.target)
+                .or(value.is(Kind::Function).then_some(value))
+            {
                 Some(function) => {
-                    let entered = self.enter(function, call, handles_failure(call, place, argument), &paths)?;
+                    let entered =
+                        self.enter(function, call, handles_failure(call, place, argument), &paths)?;
                     paths.extend(entered);
                 }
                 // Such as `.catch(retry.bind(this))`.
@@ -104,7 +122,8 @@ impl<'a> Walker<'_, 'a> {
     fn fail(&self, call: Ref<'a>, paths: &[Path<'a>]) -> Vec<Path<'a>> {
         let (module, before) = (self.module, call.callee());
         let plain = |call: Ref<'a>| module.is_http(call) && !module.raises_for_status(call);
-        let visible = before.every(Kind::Call).any(plain) && before.every(Kind::Throw).next().is_none();
+        let visible =
+            before.every(Kind::Call).any(plain) && before.every(Kind::Throw).next().is_none();
         let outcomes = if visible { NETWORK } else { NETWORK | BAD_STATUS };
         let open = paths.iter().filter(|path| path.end == End::Open);
         let failed = open.filter_map(|path| path.then(Step::Caught(&EMPTY), outcomes, End::Open));
@@ -113,13 +132,23 @@ impl<'a> Walker<'_, 'a> {
     }
 
     /// The paths through a function that come back to the start.
-    fn enter(&self, function: Ref<'a>, call: Ref<'a>, on_failure: bool, paths: &[Path<'a>]) -> Option<Vec<Path<'a>>> {
+    fn enter(
+        &self,
+        function: Ref<'a>,
+        call: Ref<'a>,
+        on_failure: bool,
+        paths: &[Path<'a>],
+    ) -> Option<Vec<Path<'a>>> {
         let open = match on_failure {
             true => self.fail(call, paths),
             false => paths.iter().filter(|path| path.end == End::Open).cloned().collect(),
         };
         if self.is_start(function) {
-            return Some(open.iter().filter_map(|path| path.then(Step::Again(call), ANY, End::Again)).collect());
+            return Some(
+                open.iter()
+                    .filter_map(|path| path.then(Step::Again(call), ANY, End::Again))
+                    .collect(),
+            );
         }
         let mut entered = self.entered.borrow_mut();
         if entered.len() >= MAX_DEPTH || entered.contains(&function.start) {

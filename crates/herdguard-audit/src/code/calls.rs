@@ -8,8 +8,19 @@ use crate::text::has;
 
 const VERBS: &[&str] =
     &["get", "post", "put", "patch", "delete", "head", "request", "send", "do", "postform"];
-const CLIENTS: &[&str] =
-    &["requests", "httpx", "http", "https", "session", "client", "axios", "got", "ky", "api", "superagent"];
+const CLIENTS: &[&str] = &[
+    "requests",
+    "httpx",
+    "http",
+    "https",
+    "session",
+    "client",
+    "axios",
+    "got",
+    "ky",
+    "api",
+    "superagent",
+];
 /// A POST to an address like these reads, or is harmless to repeat.
 const READS: &[&str] = &[
     "search",
@@ -185,10 +196,14 @@ impl<'a> Module<'a> {
             return standard && call.arguments().len() < 3 && !self.says("setdefaulttimeout");
         }
         let is_session = |made: Ref<'a>| {
-            let is_new = |made: Ref<'a>| matches!(self.origin(made.callee()), ("requests", "Session" | "session"));
+            let is_new = |made: Ref<'a>| {
+                matches!(self.origin(made.callee()), ("requests", "Session" | "session"))
+            };
             let returns_one = |factory: Ref<'a>| {
                 let mut results = factory.every(Kind::Return).peekable();
-                self.spend(factory.text.len() / 8) && results.peek().is_some() && results.all(|result| is_new(self.resolve(result.kid(0))))
+                self.spend(factory.text.len() / 8)
+                    && results.peek().is_some()
+                    && results.all(|result| is_new(self.resolve(result.kid(0))))
             };
             is_new(made) || made.is(Kind::Call) && self.helper(made).is_some_and(returns_one)
         };

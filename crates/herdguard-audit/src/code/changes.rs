@@ -7,7 +7,8 @@ use super::paths::Path;
 use super::recursion::{arguments, parameters};
 use super::syntax::Kind;
 
-const MUTATORS: &[&str] = &["append", "push", "pop", "shift", "add", "set", "Add", "remove", "increment"];
+const MUTATORS: &[&str] =
+    &["append", "push", "pop", "shift", "add", "set", "Add", "remove", "increment"];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum How {
@@ -32,21 +33,26 @@ impl Change<'_> {
         let key = node.kid(1);
         matches!(node.kind, Kind::Name | Kind::Other | Kind::Call)
             && (node.text == self.variable
-                || node.is(Kind::Name) && node.name == self.variable.rsplit('.').next().unwrap_or_default()
+                || node.is(Kind::Name)
+                    && node.name == self.variable.rsplit('.').next().unwrap_or_default()
                 || key.is(Kind::Text) && key.text.trim_matches(['"', '\'']) == self.variable)
     }
 }
 
 impl<'a> Module<'a> {
     pub fn constant(&self, node: Ref<'a>) -> Option<f64> {
-        node.truth().map(f64::from).or_else(|| self.number(node).filter(|_| !self.is_parameter(node)))
+        node.truth()
+            .map(f64::from)
+            .or_else(|| self.number(node).filter(|_| !self.is_parameter(node)))
     }
 
     /// Whether an update or an assignment outlives the call of the function that makes it.
     pub fn outlives_its_call(&self, change: Ref<'a>) -> bool {
         let target = change.kid(0);
         let Some(function) = self.function_around(change) else { return true };
-        let declares = |node: &Ref| !node.is(Kind::Update) && node.scope == change.scope && !std::ptr::eq(*node, change);
+        let declares = |node: &Ref| {
+            !node.is(Kind::Update) && node.scope == change.scope && !std::ptr::eq(*node, change)
+        };
         !target.kids.is_empty()
             || !self.definitions(target).iter().any(declares)
             || self.is_declared_outside(function, target.text)
@@ -66,7 +72,9 @@ impl<'a> Module<'a> {
 
 /// Whether a test asks if a member, such as a token, is still missing.
 fn lacks(test: Ref, member: Ref) -> bool {
-    let asks = |node: Ref| (node.is(Kind::Not) || node.kid(1).is_null()) && node.kid(0).text == member.text;
+    let asks = |node: Ref| {
+        (node.is(Kind::Not) || node.kid(1).is_null()) && node.kid(0).text == member.text
+    };
     !member.kids.is_empty() && test.all().any(asks)
 }
 
@@ -90,7 +98,8 @@ impl<'a> Cycle<'_, 'a> {
         // `f(n++)` passes the value from before.
         let passes = |node: Ref<'a>| {
             node.is(Kind::Name) && (node.text == variable.text || node.text == "arguments")
-                || node.is(Kind::Name) && self.module.values(node).any(|value| value.uses(variable.text))
+                || node.is(Kind::Name)
+                    && self.module.values(node).any(|value| value.uses(variable.text))
         };
         let is_stale = |node: &Ref| node.is(Kind::Update) && node.text.ends_with(['+', '-']);
         let mut given = self.links_on(path).flat_map(|link| link.call.arguments());
@@ -119,35 +128,64 @@ impl<'a> Cycle<'_, 'a> {
             match node.kind {
                 Kind::Update if self.is_left_behind(path, target) => {}
                 Kind::Update => match self.net_stride(path, target.text) {
-                    Some(0.0) if path.code().chain(update).any(|step| step.is(Kind::Update) && step.kid(0).text == target.text) => {}
+                    Some(0.0)
+                        if path.code().chain(update).any(|step| {
+                            step.is(Kind::Update) && step.kid(0).text == target.text
+                        }) => {}
                     Some(stride) if stride != 0.0 => note(target.text, How::By(stride)),
                     _ => note(target.text, How::Somehow),
                 },
                 Kind::Assign => {
-                    let targets = if target.is(Kind::Collection) || target.text.contains(',') { &target.kids[..] } else { std::slice::from_ref(target) };
+                    let targets = if target.is(Kind::Collection) || target.text.contains(',') {
+                        &target.kids[..]
+                    } else {
+                        std::slice::from_ref(target)
+                    };
                     for target in targets.iter().take(8) {
-                        let is_fed = value.all().any(|part| part.text == target.text) && (target.mentions(RETRY_NAMES) || !self.is_attempt(value));
+                        let is_fed = value.all().any(|part| part.text == target.text)
+                            && (target.mentions(RETRY_NAMES) || !self.is_attempt(value));
                         if is_fed || steps(module.resolve(value)) {
                             note(target.text, How::Somehow);
-                        } else if let Some(truth) = value.truth().filter(|_| self.is_read_next_round(path, target)) {
+                        } else if let Some(truth) =
+                            value.truth().filter(|_| self.is_read_next_round(path, target))
+                        {
                             note(target.text, How::To(truth.into()));
-                        } else if value.is(Kind::Call) && target.is(Kind::Name) && path.tests().any(|test| test.start < node.start && lacks(test, target)) {
+                        } else if value.is(Kind::Call)
+                            && target.is(Kind::Name)
+                            && path
+                                .tests()
+                                .any(|test| test.start < node.start && lacks(test, target))
+                        {
                             note(target.text, How::To(1.0));
                         }
                     }
                 }
-                Kind::Name if self.node.is(Kind::Each) && self.node.kid(2).encloses(node) => note(node.text, How::Somehow),
-                Kind::Call if MUTATORS.contains(&node.callee().name) && !only_reports(node) && !(node.callee().name == "pop" && node.kid(1).is(Kind::Text)) => {
+                Kind::Name if self.node.is(Kind::Each) && self.node.kid(2).encloses(node) => {
+                    note(node.text, How::Somehow)
+                }
+                Kind::Call
+                    if MUTATORS.contains(&node.callee().name)
+                        && !only_reports(node)
+                        && !(node.callee().name == "pop" && node.kid(1).is(Kind::Text)) =>
+                {
                     note(node.callee().kid(0).text, How::Somehow);
                 }
                 Kind::Call => {
-                    let helper = module.helper(node).filter(|helper| !helper.encloses(node) && !std::ptr::eq(*helper, self.node) && module.spend(helper.text.len() / 8));
+                    let helper = module.helper(node).filter(|helper| {
+                        !helper.encloses(node)
+                            && !std::ptr::eq(*helper, self.node)
+                            && module.spend(helper.text.len() / 8)
+                    });
                     let updates = helper.into_iter().flat_map(|helper| helper.every(Kind::Update));
                     for update in updates.filter(|update| module.outlives_its_call(update)) {
                         note(update.kid(0).text, How::Somehow);
                     }
                     let sets = helper.into_iter().flat_map(|helper| helper.every(Kind::Assign));
-                    for set in sets.filter(|set| set.kid(1).is(Kind::Constant) && module.outlives_its_call(set) && !set.kid(1).is_null()) {
+                    for set in sets.filter(|set| {
+                        set.kid(1).is(Kind::Constant)
+                            && module.outlives_its_call(set)
+                            && !set.kid(1).is_null()
+                    }) {
                         note(set.kid(0).text, How::To((set.kid(1).truth() == Some(true)).into()));
                     }
                 }
@@ -164,23 +202,39 @@ impl<'a> Cycle<'_, 'a> {
             let given = arguments(self.module, link);
             let is_last = std::ptr::eq(link.target, self.node);
             for &(variable, value) in &given {
-                let is_copy = self.module.resolve(value).is(Kind::Collection) || value.is(Kind::Spread) || value.is(Kind::Update) && value.text.ends_with(['+', '-']);
+                let is_copy = self.module.resolve(value).is(Kind::Collection)
+                    || value.is(Kind::Spread)
+                    || value.is(Kind::Update) && value.text.ends_with(['+', '-']);
                 let how = match self.module.constant(value) {
                     _ if value.text == variable || is_copy => continue,
                     Some(constant) => How::To(constant),
-                    None if steps(value) && value.kid(0).text == variable => How::By(if value.name == "+" { 1.0 } else { -1.0 }),
+                    None if steps(value) && value.kid(0).text == variable => {
+                        How::By(if value.name == "+" { 1.0 } else { -1.0 })
+                    }
                     None if !is_last && !value.all().any(steps) => continue,
                     None => How::Somehow,
                 };
                 changes.push(Change { variable, how });
             }
-            let stepped = link.call.arguments().iter().flat_map(|node| node.all()).filter(|node| steps(node));
-            changes.extend(stepped.map(|node| Change { variable: node.kid(0).text, how: How::Somehow }));
-            if is_last && !self.intercepts && !link.call.has_spread() && !link.call.uses("arguments") {
-                let omitted = parameters(self.node).filter(|it| given.iter().all(|(name, _)| *name != it.name));
+            let stepped =
+                link.call.arguments().iter().flat_map(|node| node.all()).filter(|node| steps(node));
+            changes.extend(
+                stepped.map(|node| Change { variable: node.kid(0).text, how: How::Somehow }),
+            );
+            if is_last
+                && !self.intercepts
+                && !link.call.has_spread()
+                && !link.call.uses("arguments")
+            {
+                let omitted = parameters(self.node)
+                    .filter(|it| given.iter().all(|(name, _)| *name != it.name));
                 changes.extend(omitted.filter_map(|parameter| {
                     let default = parameter.kid(0);
-                    let value = if default.is(Kind::Empty) { Some(0.0) } else { self.module.constant(default) };
+                    let value = if default.is(Kind::Empty) {
+                        Some(0.0)
+                    } else {
+                        self.module.constant(default)
+                    };
                     Some(Change { variable: parameter.name, how: How::Default(value?) })
                 }));
             }

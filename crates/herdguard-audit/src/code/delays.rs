@@ -81,10 +81,13 @@ impl<'a> Module<'a> {
         self.definitions(name).iter().any(|change| {
             let scope = self.function_around(change).unwrap_or(self.root);
             let guards = |branch: Ref<'a>| {
-                let orders = |test: Ref| test.name.starts_with(['<', '>']) && test.name != "<<" && test.uses(name.text);
+                let orders = |test: Ref| {
+                    test.name.starts_with(['<', '>']) && test.name != "<<" && test.uses(name.text)
+                };
                 let mut tests = branch.kids.iter().flat_map(|arm| arm.kid(0).every(Kind::Binary));
                 // A branch that holds the retry is a limit on attempts, unless the delay is tested.
-                let only_adjusts = || branch.encloses(change) && !branch.all().any(|node| self.is_wait(node));
+                let only_adjusts =
+                    || branch.encloses(change) && !branch.all().any(|node| self.is_wait(node));
                 tests.any(orders) && (only_adjusts() || matches!(change.name, "*=" | "*" | "<<="))
             };
             self.spend(scope.text.len() / 32) && scope.every(Kind::Branch).any(guards)

@@ -90,11 +90,14 @@ pub fn hand_written(language: Language, rule: Rule) -> &'static str {
 }
 
 pub fn bound_steps(language: Language) -> &'static str {
-    pick(language, [
-        "for step in range(25):  # and say so if the steps run out",
-        "for (let step = 0; step < 25; step++) { /* and say so if the steps run out */ }",
-        "for step := 0; step < 25; step++ { /* and say so if the steps run out */ }",
-    ])
+    pick(
+        language,
+        [
+            "for step in range(25):  # and say so if the steps run out",
+            "for (let step = 0; step < 25; step++) { /* and say so if the steps run out */ }",
+            "for step := 0; step < 25; step++ { /* and say so if the steps run out */ }",
+        ],
+    )
 }
 
 /// How to turn off the innermost layer of a stack.

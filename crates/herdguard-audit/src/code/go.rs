@@ -17,15 +17,23 @@ pub fn usages<'a>(module: &Module<'a>) -> Vec<Usage<'a>> {
 
 /// A `backoff.Retry` whose policy never says stop.
 fn backoff<'a>(module: &Module<'a>, call: Ref<'a>) -> Option<Usage<'a>> {
-    if !matches!(call.callee().text, "backoff.Retry" | "backoff.RetryNotify") || !module.says("cenkalti/backoff") {
+    if !matches!(call.callee().text, "backoff.Retry" | "backoff.RetryNotify")
+        || !module.says("cenkalti/backoff")
+    {
         return None;
     }
     let given = call.positional(1)?;
     let scope = module.function_around(call)?;
-    let clears = |node: Ref| node.kid(0).name == "MaxElapsedTime" && node.kid(0).kid(0).text == given.text && node.kid(1).text == "0";
+    let clears = |node: Ref| {
+        node.kid(0).name == "MaxElapsedTime"
+            && node.kid(0).kid(0).text == given.text
+            && node.kid(1).text == "0"
+    };
     let endless = match module.resolve(given).callee().name {
         "NewConstantBackOff" | "ZeroBackOff" => true,
-        "NewExponentialBackOff" => module.spend(scope.text.len() / 8) && scope.every(Kind::Assign).any(clears),
+        "NewExponentialBackOff" => {
+            module.spend(scope.text.len() / 8) && scope.every(Kind::Assign).any(clears)
+        }
         _ => false,
     };
     let counts = module.reach(call.kid(1)).iter().any(|node| node.is(Kind::Update));

@@ -58,7 +58,11 @@ impl<'a> Cycle<'_, 'a> {
             call.arguments().is_empty()
                 && words(call.callee().name).iter().any(|word| HEALTH.contains(&&**word))
         };
-        self.body().every(Kind::Text).any(announces)
+        // `while child.poll() is None` waits for a process that was just started.
+        let watches_a_child =
+            |call: Ref| call.callee().name == "poll" && call.arguments().is_empty();
+        self.condition().every(Kind::Call).any(watches_a_child)
+            || self.body().every(Kind::Text).any(announces)
             || self.body().every(Kind::Call).any(probes)
             || self
                 .module
@@ -90,7 +94,8 @@ impl<'a> Cycle<'_, 'a> {
                 .every(Kind::Name)
                 .any(|name| self.module.resolve(name).all().chain([name]).any(examines));
             // Whether a method is safe to repeat says nothing of the error.
-            let is_safe = test.every(Kind::Text).any(|text| text.text.trim_matches(['"', '\'']) == "GET");
+            let is_safe =
+                test.every(Kind::Text).any(|text| text.text.trim_matches(['"', '\'']) == "GET");
             (examines || held && !is_safe && !bounds::is_only_a_bound(self, test))
                 && (self.module.split(test) == Split::UNKNOWN || test.all().any(is_a_kind_of_error))
                 && !self.names_an_outage(test)
@@ -128,13 +133,12 @@ impl<'a> Cycle<'_, 'a> {
                 || value.truth().is_some())
         };
         let after = path.steps.iter().skip(self.failure_at(path).unwrap_or(usize::MAX));
-        let is_redirect = |step: &Step| {
-            matches!(step, Step::Run(node) if node.is(Kind::Assign) && node.kid(0).mentions(&["url", "uri"]))
-        };
-        after.into_iter().any(is_redirect) || path.nodes().any(|node| {
-            moves_on(node)
-                || bounds::takes_the_next(node)
-                || bounds::new_arguments(self, node).into_iter().any(is_data)
-        })
+        let is_redirect = |step: &Step| matches!(step, Step::Run(node) if node.is(Kind::Assign) && node.kid(0).mentions(&["url", "uri"]));
+        after.into_iter().any(is_redirect)
+            || path.nodes().any(|node| {
+                moves_on(node)
+                    || bounds::takes_the_next(node)
+                    || bounds::new_arguments(self, node).into_iter().any(is_data)
+            })
     }
 }

@@ -7,13 +7,15 @@
 use super::delays::SERVER_HINTS;
 use super::module::{Module, Ref};
 use super::outcomes::{
-    ANY, CLIENT, DENIED, GATEWAY, NETWORK, NOT_FOUND, OTHER_STATUS, SERVER, SUCCESS, THROTTLED, outcome_of,
+    ANY, CLIENT, DENIED, GATEWAY, NETWORK, NOT_FOUND, OTHER_STATUS, SERVER, SUCCESS, THROTTLED,
+    outcome_of,
 };
-use super::paths::{End, Path, Step, Walker};
+use super::paths::{End, Path, Step};
 use super::recursion::{self, CallGraph, Link};
 use super::remote::Evidence;
 use super::stacks::Layer;
 use super::syntax::{EMPTY, Kind};
+use super::walker::Walker;
 use super::{bounds, fixes, resets};
 use crate::finding::{Flaw, Rule};
 use crate::policy::{Attempts, Delay, Policy};
@@ -35,13 +37,18 @@ pub struct Cycle<'m, 'a> {
 }
 
 /// Judges the loops and the recursive functions among `nodes`, and gives the retries among them.
-pub fn audit<'a>(module: &Module<'a>, nodes: impl Iterator<Item = Ref<'a>>, flaws: &mut Vec<Flaw>) -> Vec<Layer<'a>> {
+pub fn audit<'a>(
+    module: &Module<'a>,
+    nodes: impl Iterator<Item = Ref<'a>>,
+    flaws: &mut Vec<Flaw>,
+) -> Vec<Layer<'a>> {
     let graph = CallGraph::new(module);
     let (mut layers, mut judged) = (Vec::new(), Vec::new());
     for mut cycle in nodes.filter_map(|node| Cycle::of(module, &graph, node)) {
         // Functions that call each other are one retry, whichever of them it is entered by.
         let again = std::mem::take(&mut cycle.again).into_iter();
-        let is_new = |path: &Path<'a>| !cycle.links_on(path).any(|link| judged.contains(&link.target.start));
+        let is_new =
+            |path: &Path<'a>| !cycle.links_on(path).any(|link| judged.contains(&link.target.start));
         cycle.again = again.filter(is_new).collect();
         let known = flaws.len();
         layers.extend(cycle.judge(flaws));
@@ -59,7 +66,8 @@ impl<'m, 'a> Cycle<'m, 'a> {
         let (node, links) = match node.kind {
             Kind::Call if intercepts => {
                 let given = node.kid(2);
-                let named = if given.callee().name == "bind" { given.callee().kid(0) } else { given };
+                let named =
+                    if given.callee().name == "bind" { given.callee().kid(0) } else { given };
                 let handler = module.helper(named).unwrap_or(given);
                 let instance = node.callee().kid(0).kid(0).kid(0);
                 (handler, recursion::replays(module, instance, handler))
@@ -92,7 +100,8 @@ impl<'m, 'a> Cycle<'m, 'a> {
         if again.is_empty() || !module.spend(work) {
             return None;
         }
-        let is_done = |path: &Path<'a>| !path.failed() && path.end != End::Throw && cycle.attempts_on(path);
+        let is_done =
+            |path: &Path<'a>| !path.failed() && path.end != End::Throw && cycle.attempts_on(path);
         let sets = |name: Ref<'a>| module.definitions(name).iter().any(|made| node.encloses(made));
         cycle.finishes = ended.iter().any(is_done) || cycle.condition().every(Kind::Name).any(sets);
         cycle.again = again;
@@ -101,18 +110,21 @@ impl<'m, 'a> Cycle<'m, 'a> {
 
     fn judge(&mut self, flaws: &mut Vec<Flaw>) -> Option<Layer<'a>> {
         flaws.extend(self.endless_agent());
-        let reset = resets::left_behind(self).or_else(|| resets::reset(self, self.again.iter().all(Path::failed)));
+        let reset = resets::left_behind(self)
+            .or_else(|| resets::reset(self, self.again.iter().all(Path::failed)));
         let was_reset = reset.is_some();
         flaws.extend(reset);
         if !self.again.iter().any(Path::failed) || self.awaits_readiness() {
             return None;
         }
-        let (failures, mut others): (Vec<_>, Vec<_>) = std::mem::take(&mut self.again).into_iter().partition(Path::failed);
+        let (failures, mut others): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut self.again).into_iter().partition(Path::failed);
         // A function that starts itself again whatever happened is not retrying.
         let is_shared = |path: &Path<'a>| {
-            path.site().is_some() && others.iter().any(|other| {
-                other.entered().map(|call| call.start).eq(path.entered().map(|call| call.start))
-            })
+            path.site().is_some()
+                && others.iter().any(|other| {
+                    other.entered().map(|call| call.start).eq(path.entered().map(|call| call.start))
+                })
         };
         self.again = failures.into_iter().filter(|path| !is_shared(path)).collect();
         others.retain(|path| path.site().is_none() || self.attempts_on(path));
@@ -122,10 +134,18 @@ impl<'m, 'a> Cycle<'m, 'a> {
         if others.is_empty() {
             return self.judge_retry(was_reset, flaws);
         }
-        if !was_reset && self.evidence == Evidence::Strong && (self.finishes || self.node.is(Kind::Function)) {
+        if !was_reset
+            && self.evidence == Evidence::Strong
+            && (self.finishes || self.node.is(Kind::Function))
+        {
             // A failure that merely falls through may never happen, as the call may raise for it.
-            let is_meant = |path: &Path<'a>| path.end != End::Open || !self.waits(path).is_empty() || path.steps.iter().any(|step| matches!(step, Step::Caught(_)));
-            let pages = others.iter().all(|path| self.advances(path)) && self.again.iter().any(is_meant);
+            let is_meant = |path: &Path<'a>| {
+                path.end != End::Open
+                    || !self.waits(path).is_empty()
+                    || path.steps.iter().any(|step| matches!(step, Step::Caught(_)))
+            };
+            let pages =
+                others.iter().all(|path| self.advances(path)) && self.again.iter().any(is_meant);
             // A loop that counts its attempts is meant to stop.
             let counts = self.condition().mentions(&["retry", "retries", "attempt"]);
             let again = std::mem::take(&mut self.again).into_iter();
@@ -143,12 +163,14 @@ impl<'m, 'a> Cycle<'m, 'a> {
         let attempts = if was_reset { Attempts::Endless } else { policy.attempts };
         // A delay that grows shows a retry, whatever is called.
         let backs_off = matches!(policy.delay, Delay::Growing | Delay::Uncapped);
-        if (self.evidence == Evidence::Weak && !backs_off || polls) && attempts != Attempts::Endless {
+        if (self.evidence == Evidence::Weak && !backs_off || polls) && attempts != Attempts::Endless
+        {
             return None;
         }
         let runaways = if was_reset { Vec::new() } else { self.runaways(false) };
         let corrects = |path| self.is_special_case(path) || self.changes_the_request(path);
-        let at_once = policy.delay == Delay::None || self.again.iter().all(|path| self.waits(path).is_empty());
+        let at_once = policy.delay == Delay::None
+            || self.again.iter().all(|path| self.waits(path).is_empty());
         // Signing in again, or settling a conflict, needs no backoff.
         let mends = self.again.iter().all(|path| path.outcomes & !(DENIED | OTHER_STATUS) == 0);
         let is_endless = !runaways.is_empty();
@@ -159,8 +181,11 @@ impl<'m, 'a> Cycle<'m, 'a> {
         if was_reset || attempts == Attempts::Endless && !is_endless {
             policy.attempts = Attempts::Unknown;
         }
-        let advice = policy.judge(|rule| fixes::hand_written(self.module.language, rule).to_owned());
-        flaws.extend(advice.into_iter().filter(|flaw| !is_endless || flaw.rule != Rule::UnboundedRetry));
+        let advice =
+            policy.judge(|rule| fixes::hand_written(self.module.language, rule).to_owned());
+        flaws.extend(
+            advice.into_iter().filter(|flaw| !is_endless || flaw.rule != Rule::UnboundedRetry),
+        );
         Some(Layer { subject: policy.subject, line: self.node.line, code: self.node, attempts })
     }
 
@@ -175,7 +200,9 @@ impl<'m, 'a> Cycle<'m, 'a> {
     /// Whether it is a `for` over something that runs out.
     pub fn has_a_range(&self) -> bool {
         let over = self.node.kid(0);
-        self.node.is(Kind::Each) && over.callee().name != "count" && self.module.timer(over, self.node).is_none()
+        self.node.is(Kind::Each)
+            && over.callee().name != "count"
+            && self.module.timer(over, self.node).is_none()
     }
 
     pub fn body(&self) -> Ref<'a> {
@@ -193,7 +220,9 @@ impl<'m, 'a> Cycle<'m, 'a> {
 
     /// The link by which a call starts this function again, now or later.
     pub fn link_back(&self, call: Ref<'a>) -> Option<&Link<'a>> {
-        self.links.iter().find(|link| std::ptr::eq(link.call, call) && std::ptr::eq(link.target, self.node))
+        self.links
+            .iter()
+            .find(|link| std::ptr::eq(link.call, call) && std::ptr::eq(link.target, self.node))
     }
 
     pub fn recurses(&self, call: Ref<'a>) -> bool {
@@ -202,7 +231,8 @@ impl<'m, 'a> Cycle<'m, 'a> {
 
     /// The links that a path follows.
     pub fn links_on(&self, path: &Path<'a>) -> impl Iterator<Item = &Link<'a>> {
-        path.entered().filter_map(|call| self.links.iter().find(|link| std::ptr::eq(link.call, call)))
+        path.entered()
+            .filter_map(|call| self.links.iter().find(|link| std::ptr::eq(link.call, call)))
     }
 
     /// Whether a `for` runs over attempts, and not over things to fetch or hosts to try.
@@ -253,7 +283,10 @@ impl<'m, 'a> Cycle<'m, 'a> {
             };
             let Some(last) = path.code().filter_map(value).last() else { continue };
             // The call's own result ends `while response is None`; a field of it is a poll.
-            let result = last.is(Kind::Call) && !path.failed() && (self.module.calls_out(last) || self.attempted().any(|call| std::ptr::eq(call, last)));
+            let result = last.is(Kind::Call)
+                && !path.failed()
+                && (self.module.calls_out(last)
+                    || self.attempted().any(|call| std::ptr::eq(call, last)));
             if last.truth().map_or(ends_on && result, |value| value == ends_on) {
                 return true;
             }

@@ -7,7 +7,6 @@ mod changes;
 mod delays;
 mod fixes;
 mod go;
-mod labels;
 mod limits;
 mod lookalikes;
 mod loops;
@@ -26,6 +25,7 @@ mod stacks;
 mod syntax;
 mod verdicts;
 mod waits;
+mod walker;
 
 use self::module::{Module, Ref};
 use self::stacks::{Client, Layer, Stacks};
@@ -34,8 +34,19 @@ use crate::finding::{Flaw, Refusal, Rule};
 use crate::policy::Policy;
 
 /// In a function with these words, a POST most likely asks a question and changes nothing.
-const ASKING_BY_POST: &[&str] =
-    &["prompt", "messages\"", "messages'", "max_tokens", "temperature", "embedding", "translat", "markdown", "jsonrpc", "graphql", "sparql"];
+const ASKING_BY_POST: &[&str] = &[
+    "prompt",
+    "messages\"",
+    "messages'",
+    "max_tokens",
+    "temperature",
+    "embedding",
+    "translat",
+    "markdown",
+    "jsonrpc",
+    "graphql",
+    "sparql",
+];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Language {
@@ -100,7 +111,13 @@ pub fn audit(source: &str, language: Language) -> Result<(Vec<Flaw>, Option<usiz
     stacks.layers.extend(loops::audit(&module, root.all().filter(is_whole), &mut flaws));
     stacks.layers.retain(|layer| layer.attempts.retry());
     flaws.extend(stacks.flaws());
-    for call in module.calls.iter().copied().filter(is_whole).take_while(|_| module.spend(stacks.layers.len() / 8)) {
+    for call in module
+        .calls
+        .iter()
+        .copied()
+        .filter(is_whole)
+        .take_while(|_| module.spend(stacks.layers.len() / 8))
+    {
         let retried = stacks.layers.iter().any(|layer| layer.code.encloses(call));
         flaws.extend(module.missing_timeout(call, retried));
     }

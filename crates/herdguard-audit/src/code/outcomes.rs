@@ -38,8 +38,16 @@ const STATUSES: [(Outcomes, f64, &str); 8] = [
     (GATEWAY_TIMEOUT, 504.0, "gatewaytimeout"),
 ];
 /// Words with which an API says in a message, a code or a class that it is throttling.
-const THROTTLING: &[&str] =
-    &["rate limit", "ratelimit", "rate_limit", "rate-limit", "too many", "toomany", "throttl", "429"];
+const THROTTLING: &[&str] = &[
+    "rate limit",
+    "ratelimit",
+    "rate_limit",
+    "rate-limit",
+    "too many",
+    "toomany",
+    "throttl",
+    "429",
+];
 const RARE_STATUSES: [f64; 12] =
     [402.0, 408.0, 409.0, 412.0, 418.0, 419.0, 420.0, 423.0, 425.0, 430.0, 520.0, 529.0];
 const OTHER_STATUSES: [(f64, &str); 8] = [
@@ -98,7 +106,19 @@ pub fn outcome_of(status: f64) -> Outcomes {
 
 fn is_status(node: Ref) -> bool {
     let name = node.callee().name;
-    has(name, &["status"]) || matches!(name, "code" | "getcode" | "Code" | "http_code" | "httpCode" | "error_code" | "errorCode" | "response_code" | "responseCode")
+    has(name, &["status"])
+        || matches!(
+            name,
+            "code"
+                | "getcode"
+                | "Code"
+                | "http_code"
+                | "httpCode"
+                | "error_code"
+                | "errorCode"
+                | "response_code"
+                | "responseCode"
+        )
 }
 
 /// Such as Go's `errors.Is(err, ErrBusy)`, or `isBusy(error)`.
@@ -111,20 +131,31 @@ pub fn is_a_kind_of_error(test: Ref) -> bool {
 /// Reads a test such as `"rate limit" in str(error)`.
 fn by_wording(test: Ref) -> Split {
     let is_wording = |node: &Ref| {
-        node.is(Kind::Text) || node.name.starts_with(char::is_uppercase) && has(node.name, &["err", "exce"])
+        node.is(Kind::Text)
+            || node.name.starts_with(char::is_uppercase) && has(node.name, &["err", "exce"])
     };
     let outcome = |wording: Ref| match () {
         // The names of headers, which come with every answer.
         () if wording.mentions(&["limit-", "limit_re"]) => None,
         () if wording.mentions(THROTTLING) => Some(THROTTLED),
         () if wording.mentions(&["unauthorized", "unauthenticated"]) => Some(DENIED),
-        () if wording.mentions(&["token", "session"]) && wording.mentions(&["invalid", "expired"]) => Some(DENIED),
+        () if wording.mentions(&["token", "session"])
+            && wording.mentions(&["invalid", "expired"]) =>
+        {
+            Some(DENIED)
+        }
         () => None,
     };
-    let compares = matches!(test.name, "==" | "===" | "!=" | "!==" | "in" | "not in" | "instanceof")
-        || has(test.callee().name, &["is", "as", "contains", "includes", "match", "search", "startswith"]);
+    let compares =
+        matches!(test.name, "==" | "===" | "!=" | "!==" | "in" | "not in" | "instanceof")
+            || has(
+                test.callee().name,
+                &["is", "as", "contains", "includes", "match", "search", "startswith"],
+            );
     match test.kids.iter().filter(is_wording).find_map(outcome).filter(|_| compares) {
-        Some(yes) => Split { yes, no: ANY }.flipped(test.name.starts_with('!') || test.name.contains("not")),
+        Some(yes) => {
+            Split { yes, no: ANY }.flipped(test.name.starts_with('!') || test.name.contains("not"))
+        }
         None => Split::UNKNOWN,
     }
 }
@@ -174,7 +205,10 @@ impl<'a> Module<'a> {
                 let (left, right) = (side(0), side(1));
                 // Go's `err != nil && status == 429` is about an error that carries an answer.
                 let carries = left.yes == NETWORK && right.yes & (NETWORK | SUCCESS) == 0;
-                Split { yes: if carries { right.yes } else { left.yes & right.yes }, no: left.no | left.yes & right.no }
+                Split {
+                    yes: if carries { right.yes } else { left.yes & right.yes },
+                    no: left.no | left.yes & right.no,
+                }
             }
             (Kind::Binary, "or" | "||") => {
                 let (left, right) = (side(0), side(1));
@@ -188,7 +222,8 @@ impl<'a> Module<'a> {
             }
             (Kind::Binary, _) => self.comparison(node).unwrap_or_else(|| by_wording(node)),
             (Kind::Call, _)
-                if matches!(node.callee().name, "includes" | "has" | "indexOf") && is_status(node.kid(1)) =>
+                if matches!(node.callee().name, "includes" | "has" | "indexOf")
+                    && is_status(node.kid(1)) =>
             {
                 self.membership(node.callee().kid(0))
             }
@@ -198,7 +233,9 @@ impl<'a> Module<'a> {
                 Split { yes: SUCCESS, no: ANY }
             }
             // Go's `err.(*RateLimitError)`.
-            (Kind::Other, _) if is_error(node.kid(0)) && node.kid(1).mentions(THROTTLING) => Split { yes: THROTTLED, no: ANY },
+            (Kind::Other, _) if is_error(node.kid(0)) && node.kid(1).mentions(THROTTLING) => {
+                Split { yes: THROTTLED, no: ANY }
+            }
             (Kind::Call, _) if by_wording(node) != Split::UNKNOWN => by_wording(node),
             (Kind::Name | Kind::Call, _) => self.predicate(node, hops),
             _ => Split::UNKNOWN,
@@ -225,8 +262,12 @@ impl<'a> Module<'a> {
         match split {
             Some(split) if split != Split::UNKNOWN => split,
             _ if let Some(verdict) = self.verdict(node) => verdict,
-            _ if node.is(Kind::Name) && matches!(name, "error" | "errors" | "Error") => Split::SOME_FAILURE,
-            _ if node.is(Kind::Name) && name == "success" && !node.kids.is_empty() => Split::SOME_FAILURE.flipped(true),
+            _ if node.is(Kind::Name) && matches!(name, "error" | "errors" | "Error") => {
+                Split::SOME_FAILURE
+            }
+            _ if node.is(Kind::Name) && name == "success" && !node.kids.is_empty() => {
+                Split::SOME_FAILURE.flipped(true)
+            }
             _ if is_a_kind_of_error(node) => Split::SOME_FAILURE,
             _ if has(name, &["count", "max", "delay", "timeout"]) && node.is(Kind::Name) => {
                 Split::UNKNOWN

@@ -45,7 +45,8 @@ pub fn parse(source: &str, language: Language) -> Result<Parsed<'_>, Refusal> {
     let tree =
         parser.parse_with_options(&mut read, None, Some(options)).ok_or(Refusal::TooComplex)?;
     let errors = errors(tree.root_node());
-    let lost: usize = errors.iter().map(|error| error.end_point.row - error.start_point.row + 1).sum();
+    let lost: usize =
+        errors.iter().map(|error| error.end_point.row - error.start_point.row + 1).sum();
     if let Some(first) = errors.first().filter(|_| lost * 2 > source.lines().count()) {
         return Err(Refusal::Syntax(first.start_point.row + 1));
     }

@@ -158,13 +158,18 @@ fn backoff<'a>(module: &Module<'a>, call: Ref<'a>, function: Ref<'a>) -> Option<
 /// The packages `retry` and `retrying`, neither of which stops by default.
 fn plain_retry<'a>(module: &Module<'a>, call: Ref<'a>, function: Ref<'a>) -> Option<Usage<'a>> {
     let imports = |package: &str| {
-        let is_it = |statement: &Ref| statement.kid(0).text == package && (statement.uses("retry") || !call.callee().kids.is_empty());
-        matches!(call.callee().kid(0).text, "" | "retry" | "retrying") && module.imports.iter().take_while(|_| module.spend(1)).any(is_it)
+        let is_it = |statement: &Ref| {
+            statement.kid(0).text == package
+                && (statement.uses("retry") || !call.callee().kids.is_empty())
+        };
+        matches!(call.callee().kid(0).text, "" | "retry" | "retrying")
+            && module.imports.iter().take_while(|_| module.spend(1)).any(is_it)
     };
     if call.has_spread() {
         return None;
     }
-    let set = |key, place| call.option(key).or(call.positional(place)).filter(|value| !value.is_null());
+    let set =
+        |key, place| call.option(key).or(call.positional(place)).filter(|value| !value.is_null());
     let is_on = |key, place| set(key, place).is_some_and(|value| module.number(value) != Some(0.0));
     if imports("retry") {
         let mut policy = Policy::new("the retry package", call.line);
@@ -181,9 +186,11 @@ fn plain_retry<'a>(module: &Module<'a>, call: Ref<'a>, function: Ref<'a>) -> Opt
         };
         let caught = set("exceptions", 0).unwrap_or(&EMPTY);
         let is_local = caught.mentions(LOCAL_ERRORS) && !is_about_an_outage(module, caught);
-        return (!is_local).then(|| around(module, policy, fixes::RETRY, Some(function), Some(caught)));
+        return (!is_local)
+            .then(|| around(module, policy, fixes::RETRY, Some(function), Some(caught)));
     }
-    let has_option = |start: &str| call.arguments().iter().any(|option| option.name.starts_with(start));
+    let has_option =
+        |start: &str| call.arguments().iter().any(|option| option.name.starts_with(start));
     if !imports("retrying") || has_option("retry_on_result") && !has_option("retry_on_exception") {
         return None;
     }
@@ -194,7 +201,9 @@ fn plain_retry<'a>(module: &Module<'a>, call: Ref<'a>, function: Ref<'a>) -> Opt
     };
     policy.jitter = has_option("wait_random") || has_option("wait_jitter");
     policy.delay = match () {
-        () if has_option("wait_exponential") => Delay::exponential(has_option("wait_exponential_max")),
+        () if has_option("wait_exponential") => {
+            Delay::exponential(has_option("wait_exponential_max"))
+        }
         () if has_option("wait_fixed") => Delay::Fixed,
         () if has_option("wait") => Delay::Unknown,
         () => Delay::None,
@@ -279,7 +288,9 @@ fn urllib3<'a>(module: &Module<'a>, call: Ref<'a>) -> Option<Usage<'a>> {
                 // With no total, each kind of failure needs a count of its own.
                 Some(total)
                     if total.is_null()
-                        && !(counted("connect") && counted("read") && (counted("status") || !counted("status_forcelist"))) =>
+                        && !(counted("connect")
+                            && counted("read")
+                            && (counted("status") || !counted("status_forcelist"))) =>
                 {
                     Attempts::Endless
                 }

@@ -89,7 +89,8 @@ impl<'a> CallGraph<'a> {
             }
             from = known;
         }
-        let returns = module.spend(links.len()) && links.iter().any(|it| function.encloses(it.call));
+        let returns =
+            module.spend(links.len()) && links.iter().any(|it| function.encloses(it.call));
         if returns { links } else { Vec::new() }
     }
 }
@@ -97,12 +98,18 @@ impl<'a> CallGraph<'a> {
 /// The calls with which an axios interceptor sends the failed request through itself again.
 pub fn replays<'a>(module: &Module<'a>, instance: Ref<'a>, handler: Ref<'a>) -> Vec<Link<'a>> {
     let is_config = |name: Ref<'a>| {
-        let taken = |made: &Ref| made.is(Kind::Assign) && made.text.len() < 200 && made.mentions(&["config"]);
+        let taken = |made: &Ref| {
+            made.is(Kind::Assign) && made.text.len() < 200 && made.mentions(&["config"])
+        };
         name.name == "config" || module.definitions(name).iter().any(taken)
     };
     let replays = |call: &Ref<'a>| {
         let callee = call.callee();
-        let sender = if callee.name == "request" && !callee.kids.is_empty() { callee.kid(0) } else { callee };
+        let sender = if callee.name == "request" && !callee.kids.is_empty() {
+            callee.kid(0)
+        } else {
+            callee
+        };
         sender.name == instance.name && call.kid(1).every(Kind::Name).take(16).any(is_config)
     };
     let calls = handler.every(Kind::Call).filter(replays).take(MAX_LINKS);
@@ -125,7 +132,9 @@ pub fn arguments<'a>(module: &Module<'a>, link: &Link<'a>) -> Vec<(&'a str, Ref<
     };
     let parameters = parameters(link.target).map(|parameter| parameter.name);
     let by_place = parameters.zip(placed).filter(|(_, value)| !value.is(Kind::Pair));
-    let object = |node| Some(module.resolve(node)).filter(|value| value.is(Kind::Collection)).unwrap_or(node);
+    let object = |node| {
+        Some(module.resolve(node)).filter(|value| value.is(Kind::Collection)).unwrap_or(node)
+    };
     let pairs = given.iter().map(object).flat_map(|node| node.every(Kind::Pair));
     let pairs = pairs.filter(|pair| !matches!(pair.name, "args" | "kwargs" | "countdown" | "eta"));
     by_place.chain(pairs.map(|pair| (pair.name, pair.kid(0)))).collect()

@@ -10,7 +10,8 @@ use super::runaways::is_model_call;
 use super::syntax::Kind;
 use crate::text::{has, words};
 
-const REMOTE_WORDS: &[&str] = &["api", "fetch", "request", "download", "upload", "upstream", "ajax"];
+const REMOTE_WORDS: &[&str] =
+    &["api", "fetch", "request", "download", "upload", "upstream", "ajax"];
 const NETWORK_ERRORS: &[&str] = &[
     "request",
     "http",
@@ -165,7 +166,8 @@ pub fn is_about_an_outage<'a>(module: &Module<'a>, types: Ref<'a>) -> bool {
 
 /// Whether a string tells the user or a log that the call will be made again.
 pub fn announces_a_retry(text: Ref) -> bool {
-    text.is(Kind::Text) && text.mentions(&["retrying", "will retry", "trying again", "retry in", "retry after"])
+    text.is(Kind::Text)
+        && text.mentions(&["retrying", "will retry", "trying again", "retry in", "retry after"])
 }
 
 fn is_local(call: Ref) -> bool {
@@ -210,8 +212,10 @@ impl<'a> Module<'a> {
 }
 
 fn sounds_remote(call: Ref) -> bool {
-    is_model_call(call) || call.callee().mentions(REMOTE_WORDS)
-        && words(call.callee().text).iter().take(8).any(|word| REMOTE_WORDS.contains(&&**word))
+    is_model_call(call)
+        || call.callee().mentions(REMOTE_WORDS)
+            && !call.callee().mentions(&[".locks."])
+            && words(call.callee().text).iter().take(8).any(|word| REMOTE_WORDS.contains(&&**word))
 }
 
 impl<'a> Cycle<'_, 'a> {
@@ -224,7 +228,9 @@ impl<'a> Cycle<'_, 'a> {
                 || module.sdk(call).is_some()
                 || match module.helper(call) {
                     Some(helper) => module.spend(helper.text.len() / 8) && module.calls_out(helper),
-                    None => !only_reports(call) && (sounds_remote(call) || module.is_sdk_call(call)),
+                    None => {
+                        !only_reports(call) && (sounds_remote(call) || module.is_sdk_call(call))
+                    }
                 })
     }
 
@@ -249,7 +255,10 @@ impl<'a> Cycle<'_, 'a> {
         } else if self.is_remote() {
             Evidence::Strong
         } else if self.body().every(Kind::Catch).all(catches_all)
-            && self.attempted().any(|call| could_be_remote(call) || !only_reports(call) && self.body().all().any(announces_a_retry))
+            && self.attempted().any(|call| {
+                could_be_remote(call)
+                    || !only_reports(call) && self.body().all().any(announces_a_retry)
+            })
             && !self.attempted().any(is_local)
         {
             Evidence::Weak
@@ -279,9 +288,11 @@ impl<'a> Cycle<'_, 'a> {
                 let split = module.split(test);
                 test.mentions(&["status"]) && split != Split::UNKNOWN
                     || split.yes == THROTTLED
-|| split.yes == DENIED
+                    || split.yes == DENIED
                     || split.no == THROTTLED
-                    || test.is(Kind::Call) && test.callee().mentions(&["retry", "ratelimit", "rate_limit", "throttl"]) && test.arguments().iter().any(is_error)
+                    || test.is(Kind::Call)
+                        && test.callee().mentions(&["retry", "ratelimit", "rate_limit", "throttl"])
+                        && test.arguments().iter().any(is_error)
             }
             _ => false,
         };

@@ -11,7 +11,8 @@ use crate::finding::{Flaw, Rule};
 use crate::text::has;
 
 /// Counters of data, which start again with each attempt.
-const AMOUNTS: &[&str] = &["offset", "size", "byte", "length", "received", "written", "page", "index"];
+const AMOUNTS: &[&str] =
+    &["offset", "size", "byte", "length", "received", "written", "page", "index"];
 
 fn flaw(cycle: &Cycle, line: usize, message: String) -> Flaw {
     let fix = fixes::hand_written(cycle.module.language, Rule::CounterReset);
@@ -23,12 +24,18 @@ pub fn left_behind(cycle: &Cycle) -> Option<Flaw> {
     cycle.again.iter().find_map(|path| {
         let site = path.site()?;
         let repeats = path.failed() || bounds::new_arguments(cycle, site).is_empty();
-        let counter = path.nodes().filter(|node| node.is(Kind::Update)).map(|update| update.kid(0)).find(|counter| {
-            (path.failed() || counter.mentions(RETRY_NAMES))
-                && cycle.is_left_behind(path, counter)
-                && path.tests().any(|test| test.uses(counter.text))
-        })?;
-        let message = format!("the new value of `{}` is not passed on, so this can retry forever", counter.name);
+        let counter =
+            path.nodes().filter(|node| node.is(Kind::Update)).map(|update| update.kid(0)).find(
+                |counter| {
+                    (path.failed() || counter.mentions(RETRY_NAMES))
+                        && cycle.is_left_behind(path, counter)
+                        && path.tests().any(|test| test.uses(counter.text))
+                },
+            )?;
+        let message = format!(
+            "the new value of `{}` is not passed on, so this can retry forever",
+            counter.name
+        );
         (repeats && cycle.limit(path).endless != 0).then(|| flaw(cycle, site.line, message))
     })
 }
@@ -78,17 +85,24 @@ pub fn reset(cycle: &Cycle, is_retry: bool) -> Option<Flaw> {
     let culprit = cycle.again.iter().filter(|path| path.failed()).find_map(|path| {
         // In a retry, a reset before the failure is known undoes the count just as well.
         let from = if is_retry { 0 } else { cycle.failure_at(path)? };
-        path.steps.iter().skip(from).find_map(|step| match *step {
-            Step::Run(node) if follows_progress(node) => None,
-            // Go's `var attempts int`.
-            Step::Run(node) if node.text.starts_with("var ") => node.kids.iter().find(|kid| is_reset(kid)),
-            Step::Run(node) if is_reset(node) => Some(node),
-            Step::Run(call) if call.is(Kind::Call) => {
-                let statements = &module.helper(call).filter(|_| !cycle.is_attempt(call))?.kid(1).kids;
-                statements.iter().find(|node| is_reset(node) && !node.kid(0).kids.is_empty())
-            }
-            _ => None,
-        }).filter(|reset| cycle.limit_without(path, reset.kid(0).text).endless != 0)
+        path.steps
+            .iter()
+            .skip(from)
+            .find_map(|step| match *step {
+                Step::Run(node) if follows_progress(node) => None,
+                // Go's `var attempts int`.
+                Step::Run(node) if node.text.starts_with("var ") => {
+                    node.kids.iter().find(|kid| is_reset(kid))
+                }
+                Step::Run(node) if is_reset(node) => Some(node),
+                Step::Run(call) if call.is(Kind::Call) => {
+                    let statements =
+                        &module.helper(call).filter(|_| !cycle.is_attempt(call))?.kid(1).kids;
+                    statements.iter().find(|node| is_reset(node) && !node.kid(0).kids.is_empty())
+                }
+                _ => None,
+            })
+            .filter(|reset| cycle.limit_without(path, reset.kid(0).text).endless != 0)
     })?;
     let counter = culprit.kid(0).name;
     let message = format!("`{counter}` is reset on the way to a retry, so this can retry forever");

@@ -14,7 +14,14 @@ pub fn usages<'a>(module: &Module<'a>) -> Vec<Usage<'a>> {
         callee if callee.text == promise => p_retry(module, call),
         callee if callee.root().text == "got" => got(module, call),
         callee if Some(callee.text) == asynchronous => async_retry(module, call),
-        callee if matches!(callee.name, "useQuery" | "useInfiniteQuery" | "useMutation" | "QueryClient") => query(module, call),
+        callee
+            if matches!(
+                callee.name,
+                "useQuery" | "useInfiniteQuery" | "useMutation" | "QueryClient"
+            ) =>
+        {
+            query(module, call)
+        }
         _ => None,
     };
     module.calls.iter().copied().filter_map(usage).collect()
@@ -111,7 +118,9 @@ fn async_retry<'a>(module: &Module<'a>, call: Ref<'a>) -> Option<Usage<'a>> {
     let mut policy = Policy::new("async-retry", call.line);
     policy.attempts = match retries(module, options.option("retries"), 10.0) {
         _ if on("maxRetryTime") => Attempts::Unknown,
-        _ if options.option("forever").is_some_and(|value| value.text == "true") => Attempts::Endless,
+        _ if options.option("forever").is_some_and(|value| value.text == "true") => {
+            Attempts::Endless
+        }
         attempts => attempts,
     };
     let code = module.helper(call.kid(1)).unwrap_or(call.kid(1));
@@ -121,8 +130,11 @@ fn async_retry<'a>(module: &Module<'a>, call: Ref<'a>) -> Option<Usage<'a>> {
 /// In TanStack Query, `retry: true` means forever.
 fn query<'a>(module: &Module<'a>, call: Ref<'a>) -> Option<Usage<'a>> {
     let pairs = call.arguments().iter().flat_map(|options| options.every(Kind::Pair));
-    let retry = pairs.take_while(|_| module.spend(4)).find(|pair| pair.name == "retry" && matches!(pair.kid(0).text, "true" | "Infinity"))?;
-    let policy = Policy { attempts: Attempts::Endless, ..Policy::new("TanStack Query", retry.line) };
+    let retry = pairs
+        .take_while(|_| module.spend(4))
+        .find(|pair| pair.name == "retry" && matches!(pair.kid(0).text, "true" | "Infinity"))?;
+    let policy =
+        Policy { attempts: Attempts::Endless, ..Policy::new("TanStack Query", retry.line) };
     Some(Usage::new(policy, fixes::TANSTACK_QUERY))
 }
 
@@ -140,9 +152,14 @@ fn got<'a>(module: &Module<'a>, call: Ref<'a>) -> Option<Usage<'a>> {
         Some(delay) if !module.reaches(delay, &["computedvalue"]) => {
             // got applies `limit` only by passing a `computedValue` of 0.
             let function = module.helper(delay).unwrap_or_else(|| module.resolve(delay));
-            let can_stop = |node: Ref| matches!(node.kind, Kind::Branch | Kind::Switch | Kind::Throw) || node.name == "&&";
+            let can_stop = |node: Ref| {
+                matches!(node.kind, Kind::Branch | Kind::Switch | Kind::Throw) || node.name == "&&"
+            };
             let is_zero = function.kid(1).text == "0";
-            policy.attempts = match function.is(Kind::Function) && !is_zero && !module.reach(function).into_iter().any(can_stop) {
+            policy.attempts = match function.is(Kind::Function)
+                && !is_zero
+                && !module.reach(function).into_iter().any(can_stop)
+            {
                 true => Attempts::Endless,
                 false => Attempts::Unknown,
             };

@@ -46,12 +46,18 @@ impl<'a> Module<'a> {
         let made_by = |word| makers().any(|maker| maker.callee().mentions(&[word]));
         // Other SDKs copy these methods, so a client of another class is not this SDK's.
         let may_be = |vendor| {
-            let is_class = |maker: Ref| maker.callee().name.starts_with(char::is_uppercase) && !maker.encloses(callee);
+            let is_class = |maker: Ref| {
+                maker.callee().name.starts_with(char::is_uppercase) && !maker.encloses(callee)
+            };
             self.says(vendor) && (made_by(vendor) || !makers().any(is_class))
         };
-        let (subject, keys): (_, &[&str]) = if callee.mentions(OPENAI_RESOURCES) && may_be("openai") {
+        let (subject, keys): (_, &[&str]) = if callee.mentions(OPENAI_RESOURCES) && may_be("openai")
+        {
             ("the OpenAI SDK", &["max_retries", "maxRetries", "WithMaxRetries"])
-        } else if callee.mentions(ANTHROPIC_METHODS) && may_be("anthropic") && !callee.mentions(&["threads"]) {
+        } else if callee.mentions(ANTHROPIC_METHODS)
+            && may_be("anthropic")
+            && !callee.mentions(&["threads"])
+        {
             ("the Anthropic SDK", &["max_retries", "maxRetries", "WithMaxRetries"])
         } else if self.says("stripe")
             && (callee.root().text == "stripe" || made_by("stripe"))

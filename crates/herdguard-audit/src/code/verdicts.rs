@@ -2,8 +2,9 @@
 
 use super::module::{Module, Ref};
 use super::outcomes::{ANY, SUCCESS, Split};
-use super::paths::{End, Walker};
+use super::paths::End;
 use super::syntax::Kind;
+use super::walker::Walker;
 
 const MAX_NESTING: usize = 2;
 const MAX_HELPER_BYTES: usize = 4000;
@@ -33,8 +34,10 @@ impl<'a> Module<'a> {
     fn answers(&self, helper: Ref<'a>, place: usize) -> Option<Split> {
         let mut split = Split { yes: 0, no: 0 };
         for path in Walker::new(self, helper, &[]).paths(ANY)? {
-            let result = path.code().filter(|node| node.is(Kind::Return)).last().map(|node| node.kid(0));
-            let result = result.map(|all| if all.is(Kind::Collection) { all.kid(place) } else { all });
+            let result =
+                path.code().filter(|node| node.is(Kind::Return)).last().map(|node| node.kid(0));
+            let result =
+                result.map(|all| if all.is(Kind::Collection) { all.kid(place) } else { all });
             let answer = match result.map(|value| (value, value.truth())) {
                 _ if path.end == End::Throw => continue,
                 Some((_, Some(true))) => Split { yes: ANY, no: 0 },

@@ -58,7 +58,9 @@ fn settings(dialect: Dialect, rule: Rule) -> Settings {
         (Dialect::Istio, Rule::UnboundedRetry) => &[("attempts", "2")],
         (Dialect::Istio, Rule::NoTimeout) => &[("perTryTimeout", "3s")],
         (Dialect::Istio, _) => &[("retryOn", "connect-failure,refused-stream")],
-        (Dialect::Rabbit, _) if rule.is_about_delay() => &[("multiplier", "2"), ("max-interval", "8s")],
+        (Dialect::Rabbit, _) if rule.is_about_delay() => {
+            &[("multiplier", "2"), ("max-interval", "8s")]
+        }
         (Dialect::Spring | Dialect::Rabbit, Rule::UnboundedRetry) => &[("max-attempts", "3")],
         (Dialect::Spring, _) if rule.is_about_delay() => &[("multiplier", "2"), ("random", "true")],
         (_, Rule::NoBackoff | Rule::UncappedBackoff) => {

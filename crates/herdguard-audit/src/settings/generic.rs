@@ -255,9 +255,13 @@ fn read_delay<'t>(retry: &Group<'t>, spring: bool, policy: &mut Policy) -> Optio
                 (if level { Delay::Fixed } else { Delay::Growing }, Some(entry))
             }
             Some((_, entry)) if entry.is_off() => (Delay::None, Some(entry)),
-            Some((_, entry)) if spring || none.is_some() || factor.is_some() => (Delay::Fixed, Some(entry)),
+            Some((_, entry)) if spring || none.is_some() || factor.is_some() => {
+                (Delay::Fixed, Some(entry))
+            }
             // A delay alone may be the base of a backoff. Only the program knows.
-            Some((key, entry)) if cap.is_none() && !has(key, &["base", "initial", "min", "backoff"]) => {
+            Some((key, entry))
+                if cap.is_none() && !has(key, &["base", "initial", "min", "backoff"]) =>
+            {
                 let no_jitter = retry.find(&["jitter"]).is_some_and(Entry::is_off);
                 (if no_jitter { Delay::Growing } else { Delay::Unknown }, Some(entry))
             }

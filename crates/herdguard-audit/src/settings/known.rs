@@ -64,7 +64,9 @@ pub fn resilience4j<'t>(table: &'t Table, document: &str) -> Vec<Stated<'t>> {
             () if wait.is_some_and(Entry::is_off) => Delay::None,
             // The cap is ignored unless each factor in use is set too.
             () if wait.is_some() && on("enableexponentialbackoff") => Delay::exponential(
-                on("exponentialmaxwaitduration") && on("exponentialbackoffmultiplier") && (!policy.jitter || on("randomizedwaitfactor")),
+                on("exponentialmaxwaitduration")
+                    && on("exponentialbackoffmultiplier")
+                    && (!policy.jitter || on("randomizedwaitfactor")),
             ),
             () => Delay::Fixed,
         };

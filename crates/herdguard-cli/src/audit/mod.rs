@@ -62,7 +62,9 @@ pub fn run(args: Args) -> ExitCode {
     for partial in &report.partial {
         output::note(&text::printable(&format!("{} {}", partial.file, partial.reason)));
     }
-    if let Some(unread) = text::unread(&report).filter(|_| args.json || args.sarif || report.files == 0) {
+    if let Some(unread) =
+        text::unread(&report).filter(|_| args.json || args.sarif || report.files == 0)
+    {
         output::note(&unread);
     }
     if report.files == 0 {

@@ -9,8 +9,10 @@ use serde_json::{Value, json};
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 pub fn log(report: &Report) -> Value {
-    let unread = super::text::unread(report).map(|text| json!({"level": "warning", "message": message(&text)}));
-    let notifications = report.skipped.iter().chain(&report.partial).map(notification).chain(unread);
+    let unread = super::text::unread(report)
+        .map(|text| json!({"level": "warning", "message": message(&text)}));
+    let notifications =
+        report.skipped.iter().chain(&report.partial).map(notification).chain(unread);
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",

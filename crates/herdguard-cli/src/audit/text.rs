@@ -5,7 +5,6 @@ use std::io::{self, Write};
 
 use herdguard_audit::{Finding, Report, Severity};
 
-
 use crate::output::with_commas;
 
 /// With nothing more severe to show, this much advice is shown in full.
@@ -23,9 +22,12 @@ fn counted(count: usize, noun: &str) -> String {
 /// Says which source files were not read, if there are any.
 pub fn unread(report: &Report) -> Option<String> {
     let total: usize = report.unread.iter().map(|unread| unread.files).sum();
-    let counts = report.unread.iter().map(|it| format!("{} {}", with_commas(it.files as u64), it.language));
+    let counts =
+        report.unread.iter().map(|it| format!("{} {}", with_commas(it.files as u64), it.language));
     let counts = counts.collect::<Vec<_>>().join(", ");
-    (total > 0).then(|| format!("Not read: {} in other languages ({counts})", counted(total, "source file")))
+    (total > 0).then(|| {
+        format!("Not read: {} in other languages ({counts})", counted(total, "source file"))
+    })
 }
 
 /// The findings of one severity, by decision.
@@ -39,7 +41,8 @@ fn decisions(report: &Report, severity: Severity) -> Vec<Vec<&Finding>> {
 
 fn write_decision(out: &mut dyn Write, findings: &[&Finding]) -> io::Result<()> {
     let Some(first) = findings.first() else { return Ok(()) };
-    let (shown, copies): (Vec<&Finding>, Vec<_>) = findings.iter().partition(|it| it.head == first.head);
+    let (shown, copies): (Vec<&Finding>, Vec<_>) =
+        findings.iter().partition(|it| it.head == first.head);
     for finding in &shown {
         let (file, rule) = (printable(&finding.file), finding.rule.name());
         writeln!(out, "{file}:{}: {rule}: {}", finding.line, finding.message)?;
@@ -47,7 +50,12 @@ fn write_decision(out: &mut dyn Write, findings: &[&Finding]) -> io::Result<()> 
     let heads: BTreeSet<_> = copies.iter().map(|copy| copy.head).collect();
     if !heads.is_empty() {
         let lines: Vec<_> = heads.iter().map(usize::to_string).collect();
-        writeln!(out, "  also: {} {}", if lines.len() == 1 { "line" } else { "lines" }, lines.join(", "))?;
+        writeln!(
+            out,
+            "  also: {} {}",
+            if lines.len() == 1 { "line" } else { "lines" },
+            lines.join(", ")
+        )?;
     }
     let mut write_once = |label: &str, part: fn(&Finding) -> &str| {
         let mut seen = BTreeSet::new();
@@ -65,18 +73,24 @@ fn write_sum(out: &mut dyn Write, title: &str, decisions: &[Vec<&Finding>]) -> i
     for finding in decisions.iter().flatten() {
         *rules.entry(finding.rule).or_insert(0) += 1;
     }
-    let rules: Vec<_> = rules.iter().map(|(rule, count)| format!("{} {}", with_commas(*count), rule.name())).collect();
+    let rules: Vec<_> = rules
+        .iter()
+        .map(|(rule, count)| format!("{} {}", with_commas(*count), rule.name()))
+        .collect();
     let count = counted(decisions.len(), "decision");
     writeln!(out, "{title}: {count} ({}); see them with --all", rules.join(", "))
 }
 
 pub fn write(out: &mut dyn Write, report: &Report, all: bool) -> io::Result<()> {
-    let [high, advice, tests] = [Severity::High, Severity::Medium, Severity::Low].map(|severity| decisions(report, severity));
+    let [high, advice, tests] = [Severity::High, Severity::Medium, Severity::Low]
+        .map(|severity| decisions(report, severity));
     let shows_advice = all || high.is_empty() && advice.len() <= LITTLE_ADVICE;
     for decision in &high {
         write_decision(out, decision)?;
     }
-    for (title, decisions, in_full) in [("Advice", advice, shows_advice), ("In test code", tests, all)] {
+    for (title, decisions, in_full) in
+        [("Advice", advice, shows_advice), ("In test code", tests, all)]
+    {
         match in_full {
             _ if decisions.is_empty() => {}
             true => {

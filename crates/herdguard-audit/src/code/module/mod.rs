@@ -1,5 +1,7 @@
 //! What the names in one file stand for: variables, constants and helper functions.
 
+mod functions;
+
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
 
@@ -188,62 +190,15 @@ impl<'a> Module<'a> {
         self.scopes.get(&node.scope).copied()
     }
 
-    /// The function of this file that a call, or a name, refers to.
-    pub fn helper(&self, call: Ref<'a>) -> Option<Ref<'a>> {
-        let callee = call.callee();
-        let object = callee.kid(0);
-        let named = self.functions.get(callee.name).filter(|_| callee.is(Kind::Name))?;
-        let after = named.partition_point(|function| function.start <= callee.start);
-        let near = named.iter().skip(after.saturating_sub(NEAR)).take(2 * NEAR).copied();
-        if !self.is_own(object) {
-            return near.into_iter().find(|method| self.receives(method, object));
-        }
-        let class = self.class_around(callee);
-        near.min_by_key(|function| {
-            let visible = self.function_around(function).is_none_or(|outer| outer.encloses(callee));
-            let beside = class.is_some_and(|class| class.encloses(function));
-            let fits = self.is_method(function) != callee.kids.is_empty();
-            (!visible, !fits, !function.encloses(callee), !beside, function.start.abs_diff(callee.start))
-        })
-    }
-
-    /// As `helper`, but only where nothing else can be meant by the name.
-    pub fn function_named(&self, name: Ref<'a>) -> Option<Ref<'a>> {
-        let function = self.helper(name).filter(|_| name.is(Kind::Name))?;
-        let is_it = |made: &Ref| std::ptr::eq(made.kid(1), function);
-        let visible = self.function_around(function).is_none_or(|outer| outer.encloses(name));
-        let meant = match name.kids.is_empty() {
-            true => visible && !self.is_method(function) && self.definitions(name).iter().all(is_it),
-            false => self.class_around(name).is_none_or(|class| class.encloses(function)),
-        };
-        meant.then_some(function)
-    }
-
-    fn is_method(&self, function: Ref<'a>) -> bool {
-        match self.language {
-            Language::Python => matches!(function.kid(0).kid(0).text, "self" | "cls"),
-            Language::Go => function.text.starts_with("func ("),
-            _ => {
-                let head = function.text.split(['(', '<', '=']).next().unwrap_or_default();
-                self.members.contains(&function.start) && !head.trim_end().ends_with(&format!("function {}", function.name))
-                    || !head.contains("function") && head.trim_end().ends_with(function.name)
-            }
-        }
-    }
-
-    /// Whether a Go method belongs to the type with which a variable is declared.
-    fn receives(&self, method: Ref<'a>, object: Ref<'a>) -> bool {
-        let receiver = method.text.strip_prefix("func (").and_then(|rest| rest.split(')').next());
-        let Some(owner) = receiver.and_then(|receiver| receiver.rsplit([' ', '*']).next()) else { return false };
-        let declares = |made: &Ref| {
-            made.kid(1).callee().text == owner || made.text.rsplit([' ', '*']).next() == Some(owner)
-        };
-        self.language == Language::Go && self.definitions(object).iter().any(declares)
-    }
-
     fn class_around(&self, node: &Node) -> Option<Ref<'a>> {
         let before = self.classes.partition_point(|class| class.start <= node.start);
-        self.classes.iter().take(before).rev().take(NEAR).find(|class| class.encloses(node)).copied()
+        self.classes
+            .iter()
+            .take(before)
+            .rev()
+            .take(NEAR)
+            .find(|class| class.encloses(node))
+            .copied()
     }
 
     /// The class of a member such as `self.client`.
@@ -254,15 +209,18 @@ impl<'a> Module<'a> {
     /// Whether a plain variable that a function assigns belongs to the code around the function.
     pub fn is_declared_outside(&self, function: Ref<'a>, variable: &'a str) -> bool {
         let before = |made: &Ref| {
-            let head = function.text.get(..made.start.saturating_sub(function.start)).unwrap_or_default();
+            let head =
+                function.text.get(..made.start.saturating_sub(function.start)).unwrap_or_default();
             !made.is(Kind::Assign) && !made.is(Kind::Update)
                 || made.text.contains(":=")
                 || ["let", "var", "const"].iter().any(|word| head.trim_end().ends_with(word))
         };
         let mut own = self.definitions.get(&(function.own_scope(), variable)).into_iter().flatten();
         match self.language {
+            _ if !self.spend(function.kid(1).kids.len() / 4) => false,
             Language::Python => function.kid(1).kids.iter().any(|statement| {
-                ["global ", "nonlocal "].iter().any(|word| statement.text.starts_with(word)) && statement.uses(variable)
+                ["global ", "nonlocal "].iter().any(|word| statement.text.starts_with(word))
+                    && statement.uses(variable)
             }),
             _ => !own.any(before),
         }
@@ -277,8 +235,10 @@ impl<'a> Module<'a> {
                 .and_then(|rest| rest.strip_prefix(object.text));
             rest.is_some_and(|rest| rest.starts_with(' '))
         };
-        matches!(object.text, "" | "self" | "this" | "cls" | "that" | "_this" | "exports" | "module.exports")
-            || self.language == Language::Go && self.functions_around(object).any(receives)
+        matches!(
+            object.text,
+            "" | "self" | "this" | "cls" | "that" | "_this" | "exports" | "module.exports"
+        ) || self.language == Language::Go && self.functions_around(object).any(receives)
     }
 
     /// The functions that a node is in, from the inside out.

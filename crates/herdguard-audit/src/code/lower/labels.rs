@@ -1,6 +1,6 @@
 //! Turns a label that a `goto` jumps back to into a loop, so that one set of rules judges both.
 
-use super::syntax::{EMPTY, Kind, Node};
+use crate::code::syntax::{EMPTY, Kind, Node};
 
 /// Each label nests the rest of its block one level deeper.
 const MAX_LABELS: usize = 8;

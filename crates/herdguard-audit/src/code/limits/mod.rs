@@ -3,12 +3,12 @@
 //! A path is limited if it passes a test that must fail in the end: on a counter or a flag that the
 //! path changes, on the clock, or on code out of sight that keeps a count.
 
+mod calls;
+
 use std::collections::VecDeque;
 
-use super::Language;
-use super::bounds::{LIMITERS, inspects_the_failure, only_reports, takes_the_next};
+use super::bounds::{LIMITERS, inspects_the_failure, takes_the_next};
 use super::changes::{Change, How};
-use super::delays::{SERVER_HINTS, WAITS};
 use super::loops::{Cycle, RETRY_NAMES};
 use super::module::Ref;
 use super::outcomes::{ANY, DENIED, OTHER_STATUS, Outcomes, is_error};
@@ -18,15 +18,14 @@ use crate::text::has;
 
 const MAX_SOURCES: usize = 600;
 const MAX_HOPS: usize = 3;
-const DEADLINES: &[&str] = &["deadline", "elapsed", "since", "end_time", "endtime", "start_time", "starttime"];
+const DEADLINES: &[&str] =
+    &["deadline", "elapsed", "since", "end_time", "endtime", "start_time", "starttime"];
 const CLOCKS: &[&str] = &["monotonic", "now", "expire", "perf_counter", "remaining"];
 /// Beside these, a time is when a token or a quota is renewed, and not when the retry gives up.
-const OTHER_TIMES: &[&str] = &["token", "header", "ratelimit", "rate_limit", "retry_after", "retryafter", "reset"];
-const COUNTERS: &[&str] = &["retr", "tries", "attempt", "count", "fail", "error", "left"];
+const OTHER_TIMES: &[&str] =
+    &["token", "header", "ratelimit", "rate_limit", "retry_after", "retryafter", "reset"];
 const CANCELLATIONS: &[&str] = &["ctx.err", "ctx.done", "context().", "aborted"];
 const SIGNING_IN: &[&str] = &["refresh", "login", "auth", "token", "renew"];
-/// Words of functions that sort a failure or work out a delay, and so count nothing.
-const NOT_COUNTING: &[&str] = &["retryable", "retriable", "jitter", "calc", "duration", "interval"];
 
 /// The failures for which a path has no limit.
 #[derive(Debug, Clone, Copy, Default)]
@@ -50,21 +49,37 @@ impl<'a> Cycle<'_, 'a> {
     pub fn limit_without(&self, path: &Path<'a>, counter: &str) -> Limit {
         let mut changes = self.changes_on(path);
         changes.retain(|change| !change.variable.is_empty() && change.variable != counter);
+        if !self.module.spend(changes.len() * path.steps.len()) {
+            return Limit::default();
+        }
         let judge = Judge { cycle: self, changes };
         // A reset is judged, and reported, apart.
         let is_reset = |change: &Change| {
             let counts = |update: Ref| update.kid(0).text == change.variable;
-            change.how == How::To(0.0) && self.node.every(Kind::Update).any(counts) && path.tests().any(|test| test.uses(change.variable))
+            change.how == How::To(0.0)
+                && self.module.spend(self.node.text.len() / 32)
+                && self.node.every(Kind::Update).any(counts)
+                && path.tests().any(|test| test.uses(change.variable))
         };
-        if self.has_a_range() || judge.changes.iter().any(is_reset) || self.iterates() || self.races_a_deadline() || judge.is_stopped_by_a_call(path) {
+        if self.has_a_range()
+            || judge.changes.iter().any(is_reset)
+            || self.iterates()
+            || self.races_a_deadline()
+            || judge.is_stopped_by_a_call(path)
+        {
             return Limit::default();
         }
         let failure = self.failure_at(path).unwrap_or(0);
         // A test before the call stops nothing if the call is made whichever way it goes.
         let is_idle = |test: Ref<'a>, held: bool| {
             let opposes = |step: &Step| matches!(*step, Step::Test(other, went) if std::ptr::eq(other, test) && went != held);
-            let alike = |other: &&Path| other.outcomes == path.outcomes && other.steps.last().map(Step::start) == path.steps.last().map(Step::start);
-            !test.mentions(RETRY_NAMES) && self.module.spend(self.again.len()) && self.again.iter().filter(alike).any(|other| other.steps.iter().any(opposes))
+            let alike = |other: &&Path| {
+                other.outcomes == path.outcomes
+                    && other.steps.last().map(Step::start) == path.steps.last().map(Step::start)
+            };
+            !test.mentions(RETRY_NAMES)
+                && self.module.spend(self.again.len())
+                && self.again.iter().filter(alike).any(|other| other.steps.iter().any(opposes))
         };
         let limited = path.steps.iter().enumerate().fold(0, |limited, (place, step)| match *step {
             Step::Test(test, held) if place < failure && is_idle(test, held) => limited,
@@ -83,8 +98,11 @@ impl<'a> Cycle<'_, 'a> {
 
     /// A promise that was made before the loop, and that each attempt races, is a deadline.
     fn races_a_deadline(&self) -> bool {
-        let earlier = |name| self.module.definitions(name).iter().any(|made| !self.node.encloses(made));
-        let races = |call: Ref<'a>| call.callee().text == "Promise.race" && call.kid(1).kids.iter().any(earlier);
+        let earlier =
+            |name| self.module.definitions(name).iter().any(|made| !self.node.encloses(made));
+        let races = |call: Ref<'a>| {
+            call.callee().text == "Promise.race" && call.kid(1).kids.iter().any(earlier)
+        };
         self.module.says("promise.race") && self.body().every(Kind::Call).any(races)
     }
 }
@@ -125,9 +143,14 @@ impl<'a> Judge<'_, '_, 'a> {
                 // count. Any other is taken for a setting that turns the limit off.
                 sides.into_iter().fold(limited, |limited, (side, own)| {
                     let split = module.split(side);
-                    let (passing, other) = if held { (split.yes, split.no) } else { (split.no, split.yes) };
+                    let (passing, other) =
+                        if held { (split.yes, split.no) } else { (split.no, split.yes) };
                     // These stand for several statuses, so a test for one can go both ways.
-                    let passing = if other & !(DENIED | OTHER_STATUS) == 0 { passing & !other } else { passing };
+                    let passing = if other & !(DENIED | OTHER_STATUS) == 0 {
+                        passing & !other
+                    } else {
+                        passing
+                    };
                     if passing == ANY { limited } else { limited & (own | !passing) }
                 })
             }
@@ -148,7 +171,8 @@ impl<'a> Judge<'_, '_, 'a> {
         if test.is(Kind::Binary) && module.comparison(test).is_some() {
             return false;
         }
-        self.by_its_change(test, held).unwrap_or_else(|| test.all().any(|call| self.asks(call)) || self.counts(test))
+        self.by_its_change(test, held)
+            .unwrap_or_else(|| test.all().any(|call| self.asks(call)) || self.counts(test))
     }
 
     /// The answer for a plain test of a variable whose change is known.
@@ -163,9 +187,12 @@ impl<'a> Judge<'_, '_, 'a> {
             (How::By(stride), "<" | "<=") if is_comparison => Some(held == (stride > 0.0)),
             (How::By(stride), ">" | ">=") if is_comparison => Some(held == (stride < 0.0)),
             (How::By(_) | How::Somehow, _) => Some(true),
-            (How::To(value) | How::Default(value), _) if !is_comparison => Some((value != 0.0) != held),
+            (How::To(value) | How::Default(value), _) if !is_comparison => {
+                Some((value != 0.0) != held)
+            }
             (how @ (How::To(value) | How::Default(value)), operator) => {
-                let next = module.constant(test.kid(1)).and_then(|limit| compare(value, operator, limit));
+                let next =
+                    module.constant(test.kid(1)).and_then(|limit| compare(value, operator, limit));
                 next.map(|next| next != held).or(matches!(how, How::To(_)).then_some(true))
             }
         }
@@ -175,8 +202,12 @@ impl<'a> Judge<'_, '_, 'a> {
     fn asks(&self, call: Ref<'a>) -> bool {
         let module = self.cycle.module;
         let keeps_state = |helper: Ref<'a>| {
-            let changes = |node: Ref| node.is(Kind::Assign) && !node.kid(0).kids.is_empty() || takes_the_next(node);
-            module.spend(helper.text.len() / 8) && !module.calls_out(helper) && helper.all().any(changes)
+            let changes = |node: Ref| {
+                node.is(Kind::Assign) && !node.kid(0).kids.is_empty() || takes_the_next(node)
+            };
+            module.spend(helper.text.len() / 8)
+                && !module.calls_out(helper)
+                && helper.all().any(changes)
         };
         call.is(Kind::Call)
             && (module.is_foreign(call) || module.helper(call).is_some_and(keeps_state))
@@ -189,52 +220,52 @@ impl<'a> Judge<'_, '_, 'a> {
     /// Whether a value depends on something that moves from one round to the next.
     fn counts(&self, value: Ref<'a>) -> bool {
         let (module, sources) = (self.cycle.module, self.sources(value));
+        if !module.spend(sources.len() * self.changes.len() / 8) {
+            return true;
+        }
         let named = |words| sources.iter().any(|node| node.is(Kind::Name) && has(node.name, words));
         let compares = sources.iter().any(|node| match node.kind {
             Kind::Binary => node.name.starts_with(['<', '>']),
             Kind::Call => has(node.callee().name, &["after", "before", "expired"]),
             _ => false,
         });
-        let reads_the_clock = named(CLOCKS) || sources.iter().any(|node| node.is(Kind::Call) && matches!(node.callee().name, "time" | "getTime"));
+        let reads_the_clock = named(CLOCKS)
+            || sources.iter().any(|node| {
+                node.is(Kind::Call) && matches!(node.callee().name, "time" | "getTime")
+            });
         let moves = |change: &&Change| matches!(change.how, How::By(_) | How::Somehow);
         let is_flag = |change: &Change| matches!(change.how, How::To(_));
         compares && (named(DEADLINES) || reads_the_clock && !named(OTHER_TIMES))
             || value.is(Kind::Name) && named(DEADLINES)
             || sources.iter().any(|node| match node.kind {
-                _ if self.changes.iter().any(|change| (moves(&change) || is_flag(change)) && change.is_of(node)) => true,
-                Kind::Update => !self.cycle.node.encloses(node) && node.scope != 0 && module.outlives_its_call(node),
+                _ if self
+                    .changes
+                    .iter()
+                    .any(|change| (moves(&change) || is_flag(change)) && change.is_of(node)) =>
+                {
+                    true
+                }
+                Kind::Update => {
+                    !self.cycle.node.encloses(node)
+                        && node.scope != 0
+                        && module.outlives_its_call(node)
+                }
                 // A callback that says whether to retry can count.
                 Kind::Name if node.kids.is_empty() && has(node.name, &["retry"]) => {
-                    let is_unseen = |made: Ref<'a>| made.is(Kind::Call) && !made.callee().kids.is_empty() && module.is_own(made.callee().kid(0)) && module.helper(made).is_none();
+                    let is_unseen = |made: Ref<'a>| {
+                        made.is(Kind::Call)
+                            && !made.callee().kids.is_empty()
+                            && module.is_own(made.callee().kid(0))
+                            && module.helper(made).is_none()
+                    };
                     module.values(node).any(is_unseen)
                 }
-                Kind::Call => self.is_limiter(node) || module.is_parameter(node.callee()) && node.callee().mentions(LIMITERS),
+                Kind::Call => {
+                    self.is_limiter(node)
+                        || module.is_parameter(node.callee()) && node.callee().mentions(LIMITERS)
+                }
                 _ => false,
             })
-    }
-
-    /// Whether a plain function is given an error, and nothing with which to count.
-    fn is_stateless(&self, call: Ref<'a>) -> bool {
-        let may_count = |given: Ref| given.mentions(LIMITERS) || given.mentions(DEADLINES) || given.mentions(&["start", "state"]);
-        call.callee().kids.is_empty()
-            && self.cycle.module.is_foreign(call)
-            && call.arguments().iter().any(is_error)
-            && !call.arguments().iter().any(may_count)
-            && !self.is_handed_a_counter(call)
-    }
-
-    /// Whether a call is to a retry policy that is out of sight.
-    fn is_limiter(&self, call: Ref<'a>) -> bool {
-        let (module, callee) = (self.cycle.module, call.callee());
-        let stateless = self.is_stateless(call) || inspects_the_failure(call) && (callee.kids.is_empty() || module.is_foreign(call) && !module.is_own(callee.kid(0)));
-        module.helper(call).is_none()
-            && !only_reports(call)
-            // It retries what it is given, which is a layer of its own.
-            && !call.kid(1).is(Kind::Function)
-            && !callee.is(Kind::Call)
-            && !has(callee.name, NOT_COUNTING)
-            && !callee.mentions(SERVER_HINTS)
-            && (has(callee.kid(0).callee().name, LIMITERS) && !matches!(callee.name, "then" | "catch") || has(callee.name, LIMITERS) && !stateless)
     }
 
     /// What a value is made from, through variables and helpers, up to the call that is retried.
@@ -251,15 +282,24 @@ impl<'a> Judge<'_, '_, 'a> {
             }
             found.push(node);
             // One field of an object does not depend on the others.
-            let inner = if node.is(Kind::Name) && node.kid(0).is(Kind::Name) { MAX_HOPS } else { hops };
+            let inner =
+                if node.is(Kind::Name) && node.kid(0).is(Kind::Name) { MAX_HOPS } else { hops };
             queue.extend(node.kids.iter().map(|kid| (kid, inner)));
-            if node.is(Kind::Name) && hops < MAX_HOPS && !followed.contains(&(node.scope, node.text)) {
+            if node.is(Kind::Name)
+                && hops < MAX_HOPS
+                && !followed.contains(&(node.scope, node.text))
+            {
                 followed.push((node.scope, node.text));
                 let made = module.definitions(node).iter();
                 let made = made.filter(|made| made.start <= node.start || !is_error(node));
-                let values = made.map(|made| if made.is(Kind::Assign) { made.kid(1) } else { made });
-                let helper = module.helper(node).filter(|helper| !helper.encloses(self.cycle.body()));
-                let answers = helper.filter(|helper| module.spend(helper.text.len() / 16)).into_iter().flat_map(deciding_parts);
+                let values =
+                    made.map(|made| if made.is(Kind::Assign) { made.kid(1) } else { made });
+                let helper =
+                    module.helper(node).filter(|helper| !helper.encloses(self.cycle.body()));
+                let answers = helper
+                    .filter(|helper| module.spend(helper.text.len() / 16))
+                    .into_iter()
+                    .flat_map(deciding_parts);
                 queue.extend(values.chain(answers).map(|source| (source, hops + 1)));
             }
         }
@@ -268,74 +308,8 @@ impl<'a> Judge<'_, '_, 'a> {
 
     /// Whether an error that is tested was last set by a policy or a helper, as Go's way to stop.
     fn is_a_refusal(&self, error: Ref<'a>) -> bool {
-        let made = self.cycle.module.definitions(error).iter().rfind(|made| made.start < error.start);
+        let made =
+            self.cycle.module.definitions(error).iter().rfind(|made| made.start < error.start);
         made.is_some_and(|made| self.is_limiter(made.kid(1)) && made.kid(1).is(Kind::Call))
-    }
-
-    fn is_handed_a_counter(&self, call: Ref<'a>) -> bool {
-        let moves = |node: Ref<'a>| {
-            self.changes.iter().filter(|change| change.is_of(node)).any(|change| match change.how {
-                How::By(_) => true,
-                How::Somehow => has(change.variable, COUNTERS) || change.variable.len() == 1,
-                _ => false,
-            })
-        };
-        call.arguments().iter().any(|node| moves(if matches!(node.kind, Kind::Pair | Kind::Update | Kind::Binary) { node.kid(0) } else { node }))
-    }
-
-    /// Whether a call on the path can end the retry, by raising or by giving Go an error.
-    fn is_stopped_by_a_call(&self, path: &Path<'a>) -> bool {
-        let (cycle, module) = (self.cycle, self.cycle.module);
-        let failure = cycle.failure_at(path).unwrap_or(0);
-        path.steps.iter().enumerate().any(|(place, step)| {
-            let (Step::Run(code) | Step::Test(code, _)) = *step else { return false };
-            let can_fail = module.language != Language::Go || code.is(Kind::Assign) && code.kid(0).all().any(is_error);
-            code.all().any(|node| match node.kind {
-                // An inner loop is not followed, and this one can leave the outer.
-                Kind::While | Kind::Each => {
-                    place >= failure && path.failed() && module.spend(node.text.len() / 8)
-                        && node.all().any(|node| matches!(node.kind, Kind::Throw | Kind::Return))
-                }
-                // Both raise when nothing is left.
-                Kind::Call if takes_the_next(node) => module.language == Language::Python,
-                Kind::Call => can_fail && self.may_stop(node, place >= failure),
-                _ => false,
-            })
-        })
-    }
-
-    fn may_stop(&self, call: Ref<'a>, after_failure: bool) -> bool {
-        let (cycle, module, callee) = (self.cycle, self.cycle.module, call.callee());
-        if cycle.recurses(call) || module.is_http(call) || only_reports(call) && module.helper(call).is_none() {
-            return false;
-        }
-        if !after_failure && !self.is_handed_a_counter(call) && !callee.mentions(LIMITERS) {
-            return false;
-        }
-        if let Some(helper) = module.helper(call) {
-            let leaves = |node: Ref| node.is(Kind::Throw) || node.is(Kind::Return) && module.language == Language::Go;
-            let stops = |arm: Ref<'a>| {
-                let test = arm.kid(0);
-                let is_given = || test.every(Kind::Name).any(|name| module.is_parameter(name) && name.kids.is_empty());
-                let is_about_status = test.is(Kind::Binary) && module.comparison(test).is_some();
-                !is_about_status && (self.is_handed_a_counter(call) && is_given() || self.counts(test))
-            };
-            let is_pause = |call: Ref<'a>| call.is(Kind::Call) && self.is_limiter(call) && !module.is_wait(call);
-            return module.spend(helper.text.len() / 8)
-                && !module.calls_out(helper)
-                && (!has(callee.name, SIGNING_IN) || helper.every(Kind::Update).next().is_some())
-                && (helper.all().any(leaves) && helper.every(Kind::Arm).any(stops) || helper.all().any(is_pause));
-        }
-        if module.is_wait(call) {
-            // A wait that is not told how long keeps its own count.
-            return after_failure && module.is_foreign(call) && call.positional(0).is_none() && !has(callee.name, SIGNING_IN)
-                || callee.kid(0).mentions(LIMITERS);
-        }
-        let inherited = !callee.kids.is_empty() && module.is_own(callee.kid(0));
-        let takes_a_count = module.is_foreign(call) && !cycle.is_attempt(call) && !has(callee.name, WAITS) && !has(callee.name, NOT_COUNTING);
-        !module.is_parameter(callee)
-            && (takes_a_count && self.is_handed_a_counter(call)
-                || self.is_limiter(call) && !cycle.is_attempt(call)
-                || after_failure && inherited && has(callee.name, &["handle", "check", "throw", "raise"]))
     }
 }

@@ -58,6 +58,22 @@ impl<'a> Module<'a> {
             || self.is_declared_outside(function, target.text)
     }
 
+    /// Whether a local variable is given a number, and nothing else in its function sets it.
+    pub fn never_changes(&self, variable: Ref<'a>) -> bool {
+        let [only] = self.definitions(variable) else { return false };
+        let Some(function) = self.function_around(variable) else { return false };
+        let sets = |node: Ref| {
+            matches!(node.kind, Kind::Update | Kind::Assign)
+                && !std::ptr::eq(node, *only)
+                && node.kid(0).uses(variable.text)
+        };
+        variable.kids.is_empty()
+            && only.scope == variable.scope
+            && only.kid(1).is(Kind::Number)
+            && self.spend(function.text.len() / 8)
+            && !function.all().any(sets)
+    }
+
     /// How far an update moves its counter, if that is a number.
     pub fn stride(&self, update: Ref<'a>) -> Option<f64> {
         let size = match update.name {
@@ -152,9 +168,11 @@ impl<'a> Cycle<'_, 'a> {
                             note(target.text, How::To(truth.into()));
                         } else if value.is(Kind::Call)
                             && target.is(Kind::Name)
-                            && path
-                                .tests()
-                                .any(|test| test.start < node.start && lacks(test, target))
+                            && path.tests().any(|test| {
+                                self.body().encloses(test)
+                                    && test.start < node.start
+                                    && lacks(test, target)
+                            })
                         {
                             note(target.text, How::To(1.0));
                         }

@@ -19,7 +19,7 @@ use super::walker::Walker;
 use super::{bounds, fixes, resets};
 use crate::finding::{Flaw, Rule};
 use crate::policy::{Attempts, Delay, Policy};
-use crate::text::has;
+use crate::text::{has, words};
 
 pub const RETRY_NAMES: &[&str] = &["retry", "tries", "attempt"];
 
@@ -51,7 +51,13 @@ pub fn audit<'a>(
             |path: &Path<'a>| !cycle.links_on(path).any(|link| judged.contains(&link.target.start));
         cycle.again = again.filter(is_new).collect();
         let known = flaws.len();
+        let uncounted = resets::uncounted(&cycle);
         layers.extend(cycle.judge(flaws));
+        let runs_away =
+            |flaw: &Flaw| matches!(flaw.rule, Rule::UnboundedRetry | Rule::CounterReset);
+        if !flaws.iter().skip(known).any(runs_away) {
+            flaws.extend(uncounted);
+        }
         if flaws.len() > known && module.spend(judged.len()) {
             judged.push(cycle.node.start);
         }
@@ -114,7 +120,13 @@ impl<'m, 'a> Cycle<'m, 'a> {
             .or_else(|| resets::reset(self, self.again.iter().all(Path::failed)));
         let was_reset = reset.is_some();
         flaws.extend(reset);
-        if !self.again.iter().any(Path::failed) || self.awaits_readiness() {
+        if !self.again.iter().any(Path::failed) {
+            return None;
+        }
+        if self.awaits_readiness() {
+            // A 429 or a 401 is not what a server that is starting answers.
+            self.again.retain(|path| path.outcomes & !(THROTTLED | DENIED) == 0);
+            flaws.extend(self.runaways(true).into_iter().filter(|_| !was_reset));
             return None;
         }
         let (failures, mut others): (Vec<_>, Vec<_>) =
@@ -147,7 +159,7 @@ impl<'m, 'a> Cycle<'m, 'a> {
             let pages =
                 others.iter().all(|path| self.advances(path)) && self.again.iter().any(is_meant);
             // A loop that counts its attempts is meant to stop.
-            let counts = self.condition().mentions(&["retry", "retries", "attempt"]);
+            let counts = self.counter().is_some();
             let again = std::mem::take(&mut self.again).into_iter();
             let repeats = |path: &Path<'a>| path.site().is_some() || !self.advances(path);
             self.again = again.filter(repeats).collect();
@@ -187,6 +199,20 @@ impl<'m, 'a> Cycle<'m, 'a> {
             advice.into_iter().filter(|flaw| !is_endless || flaw.rule != Rule::UnboundedRetry),
         );
         Some(Layer { subject: policy.subject, line: self.node.line, code: self.node, attempts })
+    }
+
+    /// The count of attempts that the loop's condition compares.
+    pub fn counter(&self) -> Option<Ref<'a>> {
+        let comparisons = self
+            .condition()
+            .every(Kind::Binary)
+            .filter(|test| matches!(test.name, "<" | "<=" | ">"));
+        let counts = |word: &String| {
+            matches!(&**word, "retry" | "retries" | "tries" | "attempt" | "attempts")
+        };
+        comparisons
+            .map(|test| test.kid(0))
+            .find(|name| name.is(Kind::Name) && words(name.name).iter().any(counts))
     }
 
     pub fn subject(&self) -> &'static str {

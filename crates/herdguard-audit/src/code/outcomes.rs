@@ -214,7 +214,11 @@ impl<'a> Module<'a> {
                 let (left, right) = (side(0), side(1));
                 // What is tested beside a 429 or a 5xx is another way for the call to fail.
                 let is_outage = |side: &Split| side.yes != 0 && side.yes & (SUCCESS | CLIENT) == 0;
+                // `!response || !response.ok`.
+                let is_absent =
+                    node.kid(0).is(Kind::Not) && node.kid(1).uses(node.kid(0).kid(0).text);
                 let yes = match [left, right].into_iter().find(is_outage) {
+                    _ if is_absent && right.yes & SUCCESS == 0 => right.yes | NETWORK,
                     Some(side) if left == Split::UNKNOWN || right == Split::UNKNOWN => side.yes,
                     _ => left.yes | left.no & right.yes,
                 };
@@ -272,7 +276,9 @@ impl<'a> Module<'a> {
             _ if has(name, &["count", "max", "delay", "timeout"]) && node.is(Kind::Name) => {
                 Split::UNKNOWN
             }
-            _ if is_error(node) => Split::SOME_FAILURE,
+            _ if is_error(node) || node.text == "e" && self.is_parameter(node) => {
+                Split::SOME_FAILURE
+            }
             _ if has(name, &["retry", "retriable", "transient", "ratelimit", "rate_limit"]) => {
                 Split::SOME_FAILURE.flipped(has(name, &["non", "no_"]))
             }
@@ -328,20 +334,26 @@ impl<'a> Module<'a> {
         if limit == 204.0 && is_equality && !in_a_write() {
             return Some(Split { yes: SUCCESS, no: ANY }.flipped(negated));
         }
-        Some(Split::by_status(|status| {
-            let status = if hundreds { (status / 100.0).floor() } else { status };
-            // Whichever 2xx the code expects is its success.
-            let status =
-                if status == 200.0 && (limit == 201.0 || limit == 204.0) { limit } else { status };
-            let (left, right) = if mirrored { (limit, status) } else { (status, limit) };
-            match operator {
-                "<" => left < right,
-                "<=" => left <= right,
-                ">" => left > right,
-                ">=" => left >= right,
-                _ => (left == right) != negated,
-            }
-        }))
+        Some(
+            Split::by_status(|status| {
+                let status = if hundreds { (status / 100.0).floor() } else { status };
+                // Whichever 2xx the code expects is its success.
+                let status = if status == 200.0 && (limit == 201.0 || limit == 204.0) {
+                    limit
+                } else {
+                    status
+                };
+                let (left, right) = if mirrored { (limit, status) } else { (status, limit) };
+                match operator {
+                    "<" => left < right,
+                    "<=" => left <= right,
+                    ">" => left > right,
+                    ">=" => left >= right,
+                    _ => left == right,
+                }
+            })
+            .flipped(negated),
+        )
     }
 }
 

@@ -260,6 +260,7 @@ impl<'a> Cycle<'_, 'a> {
                     || !only_reports(call) && self.body().all().any(announces_a_retry)
             })
             && !self.attempted().any(is_local)
+            || self.counter().is_some_and(|counter| self.module.never_changes(counter))
         {
             Evidence::Weak
         } else {

@@ -1,11 +1,11 @@
-//! Counters that are set back, or left behind, on the way to a retry.
+//! Counters that are set back, left behind or not moved on the way to a retry.
 
 use super::bounds;
 use super::fixes;
 use super::loops::{Cycle, RETRY_NAMES};
 use super::module::Ref;
 use super::outcomes::Split;
-use super::paths::{Path, Step};
+use super::paths::{End, Path, Step};
 use super::syntax::Kind;
 use crate::finding::{Flaw, Rule};
 use crate::text::has;
@@ -17,6 +17,35 @@ const AMOUNTS: &[&str] =
 fn flaw(cycle: &Cycle, line: usize, message: String) -> Flaw {
     let fix = fixes::hand_written(cycle.module.language, Rule::CounterReset);
     Flaw { head: cycle.node.line, ..Flaw::new(Rule::CounterReset, line, message, fix) }
+}
+
+/// Finds a loop that is meant to count its attempts, and can come round without counting.
+pub fn uncounted(cycle: &Cycle) -> Option<Flaw> {
+    let counter = cycle.counter()?;
+    let is_stuck = cycle.module.never_changes(counter);
+    let skips = |path: &&Path| is_stuck || path.end == End::Continue;
+    let moves = |path: &Path| {
+        path.nodes().any(|node| {
+            matches!(node.kind, Kind::Assign | Kind::Update) && node.kid(0).text == counter.text
+        })
+    };
+    cycle
+        .again
+        .iter()
+        .filter(skips)
+        .find(|path| !moves(path) && cycle.limit(path).endless != 0 && !cycle.advances(path))?;
+    let message = match is_stuck {
+        true => format!("`{}` never changes, so this loop can retry forever", counter.name),
+        false => format!(
+            "a `continue` leaves `{}` as it is, so this loop can retry forever",
+            counter.name
+        ),
+    };
+    let fix = fixes::hand_written(cycle.module.language, Rule::UnboundedRetry);
+    Some(Flaw {
+        doubtful: !is_stuck,
+        ..Flaw::new(Rule::UnboundedRetry, cycle.node.line, message, fix)
+    })
 }
 
 /// Finds a counter that is a parameter, and whose new value the next call does not get.

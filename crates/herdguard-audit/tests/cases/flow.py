@@ -239,3 +239,29 @@ def says_that_it_retries(url):
             return rows
         print("no rows, retrying")
         pause()
+
+
+def forgets_to_count(radio):
+    found = None
+    tries = 0
+    while found is None and tries < 4:  # expect: unbounded-retry
+        found = radio.scan()
+
+
+def an_empty_answer_is_not_counted(url):
+    attempts = 0
+    while attempts < 4:  # expect: unbounded-retry?
+        rows = requests.get(url, timeout=5).json()
+        if not rows:
+            continue
+        if rows[0]:
+            return rows
+        attempts += 1
+
+
+def wait_for_export(url):
+    while True:  # expect: unbounded-retry?
+        reply = requests.get(url, timeout=5)
+        if reply.status_code != 429:
+            return reply
+        pause()

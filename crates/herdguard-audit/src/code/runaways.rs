@@ -100,7 +100,16 @@ impl<'a> Cycle<'_, 'a> {
     /// Whether the next call may be another request than the one that failed, or only a poll.
     fn may_make_progress(&self, path: &Path<'a>) -> bool {
         let detours = self.links_on(path).count().saturating_sub(1);
+        // After signing out, or asking a person, the next call has other credentials.
+        let changes_identity = |call: Ref| {
+            call.is(Kind::Call)
+                && (has(call.callee().name, &["logout", "signout", "sign_out"])
+                    || [call.callee(), call.kid(1)]
+                        .iter()
+                        .any(|part| part.mentions(&["modal", "dialog"])))
+        };
         detours > 1
+            || path.nodes().any(changes_identity)
             || detours == 1 && self.changes_the_request(path)
             || path.outcomes == OTHER_STATUS && (path.assumed || self.waits(path).is_empty())
     }

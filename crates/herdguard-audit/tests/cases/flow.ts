@@ -85,3 +85,10 @@ bank.interceptors.response.use(null, async (error) => {
   await login();
   return bank(first);
 });
+
+async function goesOnAsAGuest(url, options) { // expect: unbounded-retry?
+  const reply = await fetch(url, options);
+  if (reply.status !== 401) return reply;
+  account.logout();
+  return goesOnAsAGuest(url, options);
+}

@@ -5,11 +5,13 @@ use super::bounds::only_reports;
 use super::lookalikes::TRANSIENT;
 use super::loops::Cycle;
 use super::module::{Module, Ref};
-use super::outcomes::{Split, is_error};
+use super::outcomes::{DENIED, Split, THROTTLED, is_error};
+use super::runaways::is_model_call;
 use super::syntax::Kind;
 use crate::text::{has, words};
 
-const REMOTE_WORDS: &[&str] = &["api", "fetch", "request", "download", "upload", "upstream"];
+const REMOTE_WORDS: &[&str] =
+    &["api", "fetch", "request", "download", "upload", "upstream", "ajax"];
 const NETWORK_ERRORS: &[&str] = &[
     "request",
     "http",
@@ -162,6 +164,12 @@ pub fn is_about_an_outage<'a>(module: &Module<'a>, types: Ref<'a>) -> bool {
     types.is(Kind::Empty) || types.all().any(broad)
 }
 
+/// Whether a string tells the user or a log that the call will be made again.
+pub fn announces_a_retry(text: Ref) -> bool {
+    text.is(Kind::Text)
+        && text.mentions(&["retrying", "will retry", "trying again", "retry in", "retry after"])
+}
+
 fn is_local(call: Ref) -> bool {
     words(call.callee().text).iter().any(|word| LOCAL_WORDS.contains(&&**word))
 }
@@ -203,7 +211,29 @@ impl<'a> Module<'a> {
     }
 }
 
+fn sounds_remote(call: Ref) -> bool {
+    is_model_call(call)
+        || call.callee().mentions(REMOTE_WORDS)
+            && !call.callee().mentions(&[".locks."])
+            && words(call.callee().text).iter().take(8).any(|word| REMOTE_WORDS.contains(&&**word))
+}
+
 impl<'a> Cycle<'_, 'a> {
+    /// Whether a node is the call that is retried, or one like it.
+    pub fn is_attempt(&self, call: Ref<'a>) -> bool {
+        let module = self.module;
+        call.is(Kind::Call)
+            && (module.is_http(call)
+                || self.recurses(call)
+                || module.sdk(call).is_some()
+                || match module.helper(call) {
+                    Some(helper) => module.spend(helper.text.len() / 8) && module.calls_out(helper),
+                    None => {
+                        !only_reports(call) && (sounds_remote(call) || module.is_sdk_call(call))
+                    }
+                })
+    }
+
     pub fn evidence(&self) -> Evidence {
         let could_be_remote = |call: Ref<'a>| {
             let object = call.callee().kid(0);
@@ -224,10 +254,13 @@ impl<'a> Cycle<'_, 'a> {
             Evidence::None
         } else if self.is_remote() {
             Evidence::Strong
-        } else if self.node.is(Kind::While)
-            && self.body().every(Kind::Catch).all(catches_all)
-            && self.attempted().any(could_be_remote)
+        } else if self.body().every(Kind::Catch).all(catches_all)
+            && self.attempted().any(|call| {
+                could_be_remote(call)
+                    || !only_reports(call) && self.body().all().any(announces_a_retry)
+            })
             && !self.attempted().any(is_local)
+            || self.counter().is_some_and(|counter| self.module.never_changes(counter))
         {
             Evidence::Weak
         } else {
@@ -236,10 +269,11 @@ impl<'a> Cycle<'_, 'a> {
     }
 
     /// The calls whose failure is looked at: those in a `try`, and in Go those that give an error.
-    fn attempted(&self) -> impl Iterator<Item = Ref<'a>> {
+    pub fn attempted(&self) -> impl Iterator<Item = Ref<'a>> {
         let guarded = self.body().all().filter_map(|node| match node.kind {
             Kind::Try if node.kids.len() > 3 => Some(node.kid(0)),
             Kind::Assign if node.kid(0).all().any(is_error) => Some(node.kid(1)),
+            Kind::Call if node.callee().name == "catch" => Some(node.callee().kid(0)),
             _ => None,
         });
         let guarded = guarded.take_while(|code| self.module.spend(code.text.len() / 8));
@@ -251,7 +285,15 @@ impl<'a> Cycle<'_, 'a> {
         let handles_network = |node: Ref<'a>| match node.kind {
             Kind::Catch => node.kid(0).mentions(NETWORK_ERRORS),
             Kind::Arm => {
-                node.kid(0).mentions(&["status"]) && module.split(node.kid(0)) != Split::UNKNOWN
+                let test = node.kid(0);
+                let split = module.split(test);
+                test.mentions(&["status"]) && split != Split::UNKNOWN
+                    || split.yes == THROTTLED
+                    || split.yes == DENIED
+                    || split.no == THROTTLED
+                    || test.is(Kind::Call)
+                        && test.callee().mentions(&["retry", "ratelimit", "rate_limit", "throttl"])
+                        && test.arguments().iter().any(is_error)
             }
             _ => false,
         };
@@ -265,18 +307,11 @@ impl<'a> Cycle<'_, 'a> {
                     .every(Kind::Catch)
                     .all(|catch| !catch.kid(0).mentions(&["oserror", "permission"]))
         };
-        let sounds_remote = |call: Ref<'a>| {
-            !self.recurses(call)
-                && words(call.callee().text)
-                    .iter()
-                    .take(8)
-                    .any(|word| REMOTE_WORDS.contains(&&**word))
-        };
         self.intercepts
             || module.calls_out(body)
             || body.all().any(handles_network)
             || general()
-            || body.every(Kind::Call).any(sounds_remote)
+            || body.every(Kind::Call).any(|call| !self.recurses(call) && sounds_remote(call))
             || self.attempted().any(|call| module.is_sdk_call(call))
     }
 }

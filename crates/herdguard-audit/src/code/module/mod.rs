@@ -1,5 +1,7 @@
 //! What the names in one file stand for: variables, constants and helper functions.
 
+mod functions;
+
 use std::cell::{Cell, RefCell};
 use std::ops::Range;
 
@@ -13,6 +15,8 @@ pub type Ref<'a> = &'a Node<'a>;
 const MAX_DEFINITIONS: usize = 16;
 const MAX_REACHED: usize = 2000;
 const MAX_HOPS: usize = 4;
+/// How many functions of one name, or classes, are looked at on each side of a use.
+const NEAR: usize = 8;
 /// Steps of analysis for one file, after which it is refused.
 const FUEL: usize = 30_000_000;
 /// The Python packages that are followed under other names.
@@ -27,7 +31,16 @@ pub struct Module<'a> {
     lowercase: String,
     /// Assignments, updates and parameters, by scope and name. Members are in scope 0.
     definitions: HashMap<(usize, &'a str), Vec<Ref<'a>>>,
-    functions: HashMap<&'a str, Ref<'a>>,
+    /// By name, in the order of the source.
+    functions: HashMap<&'a str, Vec<Ref<'a>>>,
+    /// Where the functions start that are values of an object's keys or members.
+    members: HashSet<usize>,
+    classes: Vec<Ref<'a>>,
+    pub calls: Vec<Ref<'a>>,
+    /// What each helper's answer says of the outcome, by its start and the place of the result.
+    pub verdicts: RefCell<HashMap<(usize, usize), (u16, u16)>>,
+    /// How many helpers' answers are being worked out, one inside another.
+    pub open_verdicts: Cell<usize>,
     scopes: HashMap<usize, Ref<'a>>,
     /// Go's struct fields and parameters whose type is a client.
     client_fields: HashMap<&'a str, Ref<'a>>,
@@ -49,6 +62,11 @@ fn without_comments(root: Ref, comments: &[Range<usize>]) -> String {
     code
 }
 
+/// The scope of a class's own members, which no function's scope can equal.
+fn class_scope(class: Ref) -> usize {
+    usize::MAX - class.start
+}
+
 impl<'a> Module<'a> {
     pub fn new(root: Ref<'a>, comments: &[Range<usize>], language: Language) -> Self {
         let mut module = Self {
@@ -59,6 +77,11 @@ impl<'a> Module<'a> {
             lowercase: without_comments(root, comments),
             definitions: HashMap::with_capacity(root.text.len() / 64),
             functions: HashMap::new(),
+            members: HashSet::new(),
+            classes: Vec::new(),
+            calls: Vec::new(),
+            verdicts: RefCell::default(),
+            open_verdicts: Cell::new(0),
             scopes: HashMap::new(),
             client_fields: HashMap::new(),
             said: Default::default(),
@@ -67,7 +90,7 @@ impl<'a> Module<'a> {
         for node in root.all() {
             match node.kind {
                 Kind::Function => {
-                    module.functions.insert(node.name, node);
+                    module.functions.entry(node.name).or_default().push(node);
                     module.scopes.insert(node.own_scope(), node);
                     for parameter in node.kid(0).all().filter(|node| !node.name.is_empty()) {
                         if parameter.is(Kind::Pair)
@@ -78,17 +101,28 @@ impl<'a> Module<'a> {
                     }
                 }
                 Kind::Import => module.import(node),
+                Kind::Class => module.classes.push(node),
+                Kind::Call => module.calls.push(node),
+                Kind::Pair if node.kid(0).is(Kind::Function) && node.kid(0).name == node.name => {
+                    module.members.insert(node.kid(0).start);
+                }
                 Kind::Assign | Kind::Update => {
                     if node.kid(1).root().text == "require" {
                         module.imports.push(node);
                     }
                     let target = node.kid(0);
+                    if node.kid(1).is(Kind::Function) && !target.kids.is_empty() {
+                        module.members.insert(node.kid(1).start);
+                    }
                     let several = !target.is(Kind::Name) && !target.text.ends_with(']');
                     let targets =
                         if several { &target.kids[..] } else { std::slice::from_ref(target) };
                     for target in targets.iter().filter(|target| target.is(Kind::Name)) {
                         let scope = if target.kids.is_empty() { node.scope } else { 0 };
                         module.define(scope, target.name, node);
+                        if let Some(class) = module.class_of(target) {
+                            module.define(class_scope(class), target.name, node);
+                        }
                     }
                 }
                 Kind::Pair if language == Language::Go && node.text.ends_with("Client") => {
@@ -156,12 +190,40 @@ impl<'a> Module<'a> {
         self.scopes.get(&node.scope).copied()
     }
 
-    /// The function of this file that a call, or a name, refers to.
-    pub fn helper(&self, call: Ref<'a>) -> Option<Ref<'a>> {
-        let callee = call.callee();
-        let object = callee.kid(0);
-        let helper = self.functions.get(callee.name).filter(|_| callee.is(Kind::Name))?;
-        self.is_own(object).then_some(helper)
+    fn class_around(&self, node: &Node) -> Option<Ref<'a>> {
+        let before = self.classes.partition_point(|class| class.start <= node.start);
+        self.classes
+            .iter()
+            .take(before)
+            .rev()
+            .take(NEAR)
+            .find(|class| class.encloses(node))
+            .copied()
+    }
+
+    /// The class of a member such as `self.client`.
+    fn class_of(&self, member: &Node) -> Option<Ref<'a>> {
+        matches!(member.kid(0).text, "self" | "this").then(|| self.class_around(member))?
+    }
+
+    /// Whether a plain variable that a function assigns belongs to the code around the function.
+    pub fn is_declared_outside(&self, function: Ref<'a>, variable: &'a str) -> bool {
+        let before = |made: &Ref| {
+            let head =
+                function.text.get(..made.start.saturating_sub(function.start)).unwrap_or_default();
+            !made.is(Kind::Assign) && !made.is(Kind::Update)
+                || made.text.contains(":=")
+                || ["let", "var", "const"].iter().any(|word| head.trim_end().ends_with(word))
+        };
+        let mut own = self.definitions.get(&(function.own_scope(), variable)).into_iter().flatten();
+        match self.language {
+            _ if !self.spend(function.kid(1).kids.len() / 4) => false,
+            Language::Python => function.kid(1).kids.iter().any(|statement| {
+                ["global ", "nonlocal "].iter().any(|word| statement.text.starts_with(word))
+                    && statement.uses(variable)
+            }),
+            _ => !own.any(before),
+        }
     }
 
     /// Whether this is the object that a method runs on, or no object at all.
@@ -173,8 +235,10 @@ impl<'a> Module<'a> {
                 .and_then(|rest| rest.strip_prefix(object.text));
             rest.is_some_and(|rest| rest.starts_with(' '))
         };
-        matches!(object.text, "" | "self" | "this" | "cls")
-            || self.language == Language::Go && self.functions_around(object).any(receives)
+        matches!(
+            object.text,
+            "" | "self" | "this" | "cls" | "that" | "_this" | "exports" | "module.exports"
+        ) || self.language == Language::Go && self.functions_around(object).any(receives)
     }
 
     /// The functions that a node is in, from the inside out.
@@ -194,6 +258,10 @@ impl<'a> Module<'a> {
     pub fn definitions(&self, name: Ref<'a>) -> &[Ref<'a>] {
         if !name.is(Kind::Name) {
             return &[];
+        }
+        let own = self.class_of(name).map(|class| (class_scope(class), name.name));
+        if let Some(found) = own.and_then(|key| self.definitions.get(&key)) {
+            return found;
         }
         let mut scope = if name.kids.is_empty() { name.scope } else { 0 };
         loop {

@@ -1,5 +1,8 @@
 //! Lowers the four grammars to the common form.
 
+mod control;
+mod labels;
+
 use std::cell::{Cell, RefCell};
 use std::num::NonZeroU16;
 
@@ -94,11 +97,16 @@ impl<'a> Lowering<'a, '_> {
         }
         let plain = |kind| self.make(raw, kind, "", self.kids(raw));
         let leaf = |kind| self.make(raw, kind, self.text(raw), Vec::new());
-        let sides =
-            || vec![self.field(raw, &["left", "name"]), self.field(raw, &["right", "value"])];
+        let sides = || {
+            vec![
+                self.field(raw, &["left", "name", "property"]),
+                self.field(raw, &["right", "value"]),
+            ]
+        };
         match raw.kind() {
             "identifier"
             | "property_identifier"
+            | "private_property_identifier"
             | "field_identifier"
             | "type_identifier"
             | "package_identifier"
@@ -147,13 +155,36 @@ impl<'a> Lowering<'a, '_> {
             | "program"
             | "source_file"
             | "with_statement"
-            | "labeled_statement"
             | "lexical_declaration"
-            | "variable_declaration" => plain(Kind::Block),
+            | "variable_declaration" => {
+                let mut block = plain(Kind::Block);
+                labels::close_loops(self.source, &mut block.kids);
+                block
+            }
+            "labeled_statement" => {
+                let (label, mut kids) = (self.label(raw, &["label"]), self.kids(raw));
+                kids.retain(|kid| kid.text != label);
+                if let Some(statement) = kids.last_mut() {
+                    labels::name_loop(statement, label);
+                }
+                self.make(raw, Kind::Block, label, kids)
+            }
+            "goto_statement" | "continue_statement" if let [label] = children(raw)[..] => {
+                self.make(raw, Kind::Goto, self.text(label), Vec::new())
+            }
+            "class_definition" | "class_declaration" | "abstract_class_declaration" => {
+                plain(Kind::Class)
+            }
+            "ternary_expression" | "conditional_expression" => self.choice(raw),
+            "parameter_declaration" if raw.named_child_count() > 2 => {
+                let names = raw.children_by_field_name("name", &mut raw.walk()).collect::<Vec<_>>();
+                let pair = |name| self.make(raw, Kind::Pair, self.text(name), Vec::new());
+                self.make(raw, Kind::Other, ",", names.into_iter().map(pair).collect())
+            }
             "list" | "tuple" | "set" | "dictionary" | "array" | "object" | "expression_list"
             | "union_pattern" => plain(Kind::Collection),
             "dictionary_splat" | "list_splat" | "spread_element" => plain(Kind::Spread),
-            "return_statement" | "goto_statement" => plain(Kind::Return),
+            "return_statement" => plain(Kind::Return),
             "raise_statement" | "throw_statement" => plain(Kind::Throw),
             "import_statement" | "import_from_statement" => plain(Kind::Import),
             "break_statement" => plain(Kind::Break),
@@ -174,6 +205,7 @@ impl<'a> Lowering<'a, '_> {
             | "var_spec"
             | "const_spec"
             | "public_field_definition"
+            | "field_definition"
             | "assignment_statement"
             | "augmented_assignment"
             | "augmented_assignment_expression" => self.assignment(raw, sides()),
@@ -207,9 +239,14 @@ impl<'a> Lowering<'a, '_> {
             | "required_parameter"
             | "optional_parameter"
             | "field_declaration"
+            | "variadic_parameter_declaration"
             | "parameter_declaration" => {
                 let key = self.label(raw, &["name", "key", "left", "pattern"]);
-                self.make(raw, Kind::Pair, key, vec![self.field(raw, &["value", "right"])])
+                let mut value = self.field(raw, &["value", "right"]);
+                if value.is(Kind::Function) && value.name.is_empty() && raw.kind() == "pair" {
+                    value.name = key;
+                }
+                self.make(raw, Kind::Pair, key, vec![value])
             }
             "typed_parameter" => self.maybe(raw.named_child(0)),
             "shorthand_property_identifier" => {
@@ -225,7 +262,11 @@ impl<'a> Lowering<'a, '_> {
             | "func_literal"
             | "generator_function_declaration" => {
                 let inner = Self { scope: raw.start_byte() + 1, ..self };
-                let kids = vec![inner.field(raw, &["parameters"]), inner.field(raw, &["body"])];
+                let mut parameters = inner.field(raw, &["parameters", "parameter"]);
+                if parameters.is(Kind::Name) {
+                    parameters = inner.make(raw, Kind::Other, "", vec![parameters]);
+                }
+                let kids = vec![parameters, inner.field(raw, &["body"])];
                 self.make(raw, Kind::Function, self.label(raw, &["name"]), kids)
             }
             "decorated_definition" => {
@@ -245,6 +286,18 @@ impl<'a> Lowering<'a, '_> {
             "try_statement" => self.attempt(raw),
             _ => plain(Kind::Other),
         }
+    }
+
+    /// `test ? yes : no`, and Python's `yes if test else no`.
+    fn choice(self, raw: Raw) -> Node<'a> {
+        let mut parts = self.kids(raw);
+        if raw.kind() == "conditional_expression" && parts.len() > 1 {
+            parts.swap(0, 1);
+        }
+        let mut parts = parts.into_iter();
+        let mut next = || parts.next().unwrap_or_else(|| EMPTY.clone());
+        let arms = [vec![next(), next()], vec![EMPTY.clone(), next()]];
+        self.make(raw, Kind::Branch, "?", arms.map(|arm| self.make(raw, Kind::Arm, "", arm)).into())
     }
 
     /// Python's `500 <= status < 600` becomes two comparisons.
@@ -276,102 +329,5 @@ impl<'a> Lowering<'a, '_> {
             }
         }
         self.make(raw, Kind::Assign, "", sides)
-    }
-
-    fn repetition(self, raw: Raw) -> Node<'a> {
-        let body = self.field(raw, &["body"]);
-        let head = child(raw, "for_clause").or_else(|| child(raw, "range_clause")).unwrap_or(raw);
-        if head.child_by_field_name("right").is_some() {
-            let kids = vec![self.field(head, &["right"]), body, self.field(head, &["left"])];
-            return self.make(raw, Kind::Each, "", kids);
-        }
-        // Go's `for condition {}` gives its condition no field name.
-        let go_while = || {
-            let is_condition = |first: &Raw| head == raw && first.kind() != "block";
-            children(raw).into_iter().next().filter(is_condition)
-        };
-        let condition = head.child_by_field_name("condition").or_else(go_while);
-        let condition = self.maybe(condition.filter(|raw| raw.kind() != "empty_statement"));
-        let kids = vec![condition, body, self.field(head, &["increment", "update"])];
-        let kids = vec![self.field(head, &["initializer"]), self.make(raw, Kind::While, "", kids)];
-        self.make(raw, Kind::Block, "", kids)
-    }
-
-    fn branch(self, raw: Raw) -> Node<'a> {
-        let arm = |raw| {
-            let kids = vec![self.field(raw, &["condition"]), self.field(raw, &["consequence"])];
-            self.make(raw, Kind::Arm, "", kids)
-        };
-        let mut arms = vec![arm(raw)];
-        for other in raw.children_by_field_name("alternative", &mut raw.walk()) {
-            arms.push(match other.kind() {
-                "elif_clause" => arm(other),
-                _ => self.make(other, Kind::Arm, "", vec![EMPTY.clone(), self.node(other)]),
-            });
-        }
-        let branch = self.make(raw, Kind::Branch, "", arms);
-        match raw.child_by_field_name("initializer") {
-            Some(first) => self.make(raw, Kind::Block, "", vec![self.node(first), branch]),
-            None => branch,
-        }
-    }
-
-    fn switch(self, raw: Raw) -> Node<'a> {
-        let subject = self.field(raw, &["value", "subject"]);
-        let cases = children(raw.child_by_field_name("body").unwrap_or(raw));
-        let is_case = |case: &Raw| {
-            ["_case", "_default", "case_clause"].iter().any(|end| case.kind().ends_with(end))
-        };
-        let (mut arms, mut default, mut values) = (Vec::new(), None, Vec::new());
-        for case in cases.into_iter().filter(is_case) {
-            let mut body = self.kids(case);
-            if case.kind().contains("default") || body.first().is_none_or(|value| value.text == "_")
-            {
-                let body = self.make(case, Kind::Block, "", body);
-                default = Some(self.make(case, Kind::Arm, "", vec![EMPTY.clone(), body]));
-                values.clear();
-                continue;
-            }
-            values.push(body.remove(0));
-            // An empty case in JavaScript shares the body of the next.
-            if body.is_empty() && case.kind() == "switch_case" {
-                continue;
-            }
-            let mut values = std::mem::take(&mut values);
-            let condition = match subject.kind {
-                Kind::Empty => values.swap_remove(0),
-                Kind::Name if subject.text.len() < 100 => {
-                    let values = self.make(case, Kind::Collection, "", values);
-                    let text = values.kid(0).text;
-                    Node {
-                        text,
-                        ..self.make(case, Kind::Binary, "in", vec![subject.clone(), values])
-                    }
-                }
-                _ => Node { text: subject.text, ..self.make(case, Kind::Other, "", values) },
-            };
-            let body = self.make(case, Kind::Block, "", body);
-            arms.push(self.make(case, Kind::Arm, "", vec![condition, body]));
-        }
-        arms.extend(default);
-        let kind = if raw.kind() == "match_statement" { Kind::Branch } else { Kind::Switch };
-        let name = if raw.kind() == "select_statement" { "select" } else { "" };
-        let kids =
-            vec![self.field(raw, &["initializer"]), subject, self.make(raw, kind, name, arms)];
-        self.make(raw, Kind::Block, "", kids)
-    }
-
-    fn attempt(self, raw: Raw) -> Node<'a> {
-        let mut kids = vec![self.field(raw, &["body"])];
-        kids.extend(["else_clause", "finally_clause"].map(|kind| self.maybe(child(raw, kind))));
-        for clause in children(raw) {
-            let (types, body) = match clause.kind() {
-                "except_clause" => (self.field(clause, &["value"]), child(clause, "block")),
-                "catch_clause" => (EMPTY.clone(), clause.child_by_field_name("body")),
-                _ => continue,
-            };
-            kids.push(self.make(clause, Kind::Catch, "", vec![types, self.maybe(body)]));
-        }
-        self.make(raw, Kind::Try, "", kids)
     }
 }

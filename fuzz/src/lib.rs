@@ -29,6 +29,7 @@ pub fn log_options() -> Options {
         until: None,
         matches: Vec::new(),
         key: None,
+        fields: Default::default(),
         zone: TimeZone::UTC,
         price: None,
         now: Timestamp::constant(1_775_865_600, 0),

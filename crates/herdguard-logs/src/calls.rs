@@ -5,9 +5,9 @@ use std::hint::black_box;
 use std::io;
 
 use memchr::memmem::Finder;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::parse::Outcome;
+use crate::parse::{Handling, Outcome};
 use crate::read::Log;
 use crate::spool::Record;
 use crate::{MILLISECOND, SECOND};
@@ -17,6 +17,9 @@ const REMEMBERED: usize = 1 << 15;
 
 /// A line that announces a retry this soon after a failure is about that failure.
 const SAME_CALL: i64 = 20 * MILLISECOND;
+
+/// An error with no request of its own, this soon after a failure, is a further line about it.
+const SAME_ERROR: i64 = 100 * MILLISECOND;
 
 /// A call that comes later than this after a failure is a new one.
 const MAX_DELAY: i64 = 120 * SECOND;
@@ -40,6 +43,27 @@ pub(crate) struct Call<'a> {
 }
 
 impl Call<'_> {
+    /// Empty unless the key has one. A key is the method, a space, and the URL without its scheme.
+    pub fn host_name(&self) -> &[u8] {
+        let target = self.record.key.split(|&byte| byte == b' ').nth(1).unwrap_or_default();
+        let host = target.split(|byte| b"/?".contains(byte)).next().unwrap_or_default();
+        let is_in_host = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(byte);
+        if host.iter().all(is_in_host) { host } else { &[] }
+    }
+
+    /// A hash of that name, or zero.
+    pub fn host(&self) -> u64 {
+        match self.host_name() {
+            [] => 0,
+            name => xxh3_64(name),
+        }
+    }
+
+    /// The request, or for a failure that names none, the wording of its line.
+    pub fn subject(&self) -> u64 {
+        self.request.unwrap_or(self.record.hash)
+    }
+
     pub fn timed_out(&self) -> bool {
         self.record.facts.outcome == Outcome::Timeout
     }
@@ -57,6 +81,53 @@ struct Last {
     announced_retry: bool,
 }
 
+/// The latest failure of any request.
+#[derive(Clone, Copy)]
+struct Failure {
+    at: i64,
+    subject: u64,
+    detail: Detail,
+    /// A retry has been announced for it.
+    is_answered: bool,
+}
+
+/// How fully a line names its request.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Detail {
+    Nothing,
+    UrlOrId,
+    MethodAndUrl,
+}
+
+impl Failure {
+    fn of(call: &Call<'_>) -> Self {
+        let detail = match call.record.key {
+            _ if call.request.is_none() => Detail::Nothing,
+            [] | [b' ', ..] => Detail::UrlOrId,
+            _ => Detail::MethodAndUrl,
+        };
+        Self { at: call.record.at, subject: call.subject(), detail, is_answered: false }
+    }
+
+    /// A program logs a failure once in its HTTP client and again wherever the error is caught.
+    fn is_retold_by(&self, call: &Call<'_>, announces: bool) -> bool {
+        let (next, facts) = (Self::of(call), call.record.facts);
+        let is_within = |soon| next.at - self.at < if facts.whole_second { SECOND } else { soon };
+        let says_less = next.detail < self.detail && !call.identified;
+        let is_reworded =
+            next.detail == Detail::Nothing && facts.status == 0 && next.subject != self.subject;
+        let is_new_call = facts.status > 0 && next.detail >= self.detail;
+        let answers = announces && !self.is_answered && !is_new_call;
+        if facts.handling != Handling::NotGuarded {
+            false
+        } else if announces {
+            answers && (!call.identified || self.detail == Detail::Nothing) && is_within(SAME_ERROR)
+        } else {
+            call.failed && (says_less || is_reworded) && is_within(SAME_ERROR)
+        }
+    }
+}
+
 /// The records in a range, and how many of them told of no call.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Played {
@@ -72,8 +143,7 @@ pub(crate) fn play(
 ) -> io::Result<Played> {
     let loose_key = log.loose_key.as_ref().map(Finder::new);
     let mut lasts = vec![Last::default(); REMEMBERED];
-    // The latest failure of any request that no retry has been announced for.
-    let mut unanswered = None;
+    let mut latest: Option<Failure> = None;
     let mut played = Played::default();
     // A field whose name says nothing may yet be the key, unless many calls have a better one.
     let loose_names_calls = log.named * 20 < log.lines.used;
@@ -91,7 +161,8 @@ pub(crate) fn play(
         if record.key.is_empty()
             && record.charge.is_empty()
             && !facts.retry
-            && matches!(facts.outcome, Outcome::Unstated | Outcome::Starting)
+            && (matches!(facts.outcome, Outcome::Unstated | Outcome::Starting)
+                || (facts.outcome == Outcome::Success && facts.status == 0))
             && log.named > 0
             && (loose.is_empty() || !loose_names_calls)
         {
@@ -115,15 +186,20 @@ pub(crate) fn play(
             failed: facts.outcome.is_failure()
                 || (facts.retry && facts.outcome == Outcome::Unstated),
             repeat: facts.retry,
-            echo: false,
+            echo: facts.handling.is_remark(),
             familiar: false,
             failed_before: 0,
             gap: None,
         };
-        if announces && !identified {
-            call.echo = unanswered.take().is_some_and(|failure| at - failure <= SAME_CALL);
-        } else if call.failed && !announces {
-            unanswered = Some(at);
+        if call.failed && !call.echo {
+            match &mut latest {
+                Some(failure) if failure.is_retold_by(&call, announces) => {
+                    failure.is_answered |= announces;
+                    call.echo = true;
+                }
+                _ if !announces => latest = Some(Failure::of(&call)),
+                _ => {}
+            }
         }
         if let Some(request) = request.filter(|_| !call.echo) {
             lasts[place(request)].follow(request, announces, &mut call);

@@ -7,12 +7,14 @@ use herdguard_core::detect::{Alert, Change, Detectors, Evidence, LoggedCall, Thr
 use herdguard_core::{Fingerprint, Time};
 
 use crate::calls::{self, Call, Played};
-use crate::parse::Outcome;
+use crate::parse::{Handling, Outcome};
 use crate::read::Log;
-use crate::report::Spend;
+use crate::report::{Guarded, Results, Spend};
 use crate::spend::Ledger;
 use crate::when::Steps;
-use crate::{Error, Options, SECOND, agent_loop, fixed_delay, seconds};
+use crate::{
+    Error, Options, SECOND, agent_loop, episodes, fixed_delay, guard, seconds, slowdown, streaks,
+};
 
 const MAX_ALERTS: usize = 10_000;
 const TIMELINE_STEPS: i64 = 360;
@@ -34,6 +36,16 @@ pub(crate) enum Kind {
     FixedDelay { delays: Vec<u32>, stated: bool },
     Spike { baseline: f64 },
     Timeouts { in_a_row: u64 },
+    Failing(Scope),
+    Stacked { requests: u64, attempts: u32 },
+    Slow { factor: f64 },
+}
+
+/// Whose calls kept failing.
+#[derive(Debug)]
+pub(crate) enum Scope {
+    Host(u64),
+    Requests { requests: Vec<u64>, are_retried: bool },
 }
 
 pub(crate) struct Survey {
@@ -42,6 +54,10 @@ pub(crate) struct Survey {
     pub span: (i64, i64),
     pub played: Played,
     pub calls: u64,
+    pub results: Results,
+    /// Its file and line.
+    pub first_without_result: Option<(u32, u64)>,
+    pub guard: Vec<Guarded>,
     pub timeline: Steps,
     /// In order of their starts.
     pub suspects: Vec<Suspect>,
@@ -53,6 +69,10 @@ pub(crate) struct Survey {
 struct Watch {
     detectors: Detectors,
     fixed_delay: fixed_delay::Detector,
+    episodes: episodes::Detector,
+    streaks: streaks::Detector,
+    slowdown: slowdown::Detector,
+    guard: guard::Counts,
     next_tick: i64,
     last_timed_out: bool,
 }
@@ -108,10 +128,16 @@ impl Watch {
     }
 
     fn observe(&mut self, call: &Call<'_>) {
-        self.fixed_delay.observe(call);
+        self.guard.add(&call.record.facts);
+        if !call.record.facts.handling.is_remark() {
+            self.fixed_delay.observe(call);
+        }
         if call.echo {
             return;
         }
+        self.episodes.observe(call);
+        self.streaks.observe(call);
+        self.slowdown.observe(call);
         // A bare retry line is no answer, so it must not end a run of timeouts.
         let facts = call.record.facts;
         if !(facts.retry && facts.outcome == Outcome::Unstated) {
@@ -127,6 +153,42 @@ impl Watch {
         };
         // Requests are named in the second playing.
         self.detectors.observe_logged(logged, &String::new);
+    }
+
+    /// What the detectors that are only for logs have found, and how many more they dropped.
+    fn finish(mut self, upstream: u8) -> (Vec<Suspect>, u64) {
+        let suspect = |start, end, kind| Suspect { upstream, start, end, kind };
+        let mut found = Vec::new();
+        for fixed_delay::Episode { start, end, delays, stated, .. } in self.fixed_delay.finish() {
+            found.push(suspect(start, end, Kind::FixedDelay { delays, stated }));
+        }
+        for episode in self.episodes.finish() {
+            found.push(suspect(
+                episode.start,
+                episode.end,
+                Kind::Failing(Scope::Host(episode.host)),
+            ));
+        }
+        for episode in self.slowdown.finish() {
+            found.push(suspect(
+                episode.start,
+                episode.end,
+                Kind::Slow { factor: episode.factor() },
+            ));
+        }
+        let (streaks, stack) = self.streaks.finish();
+        for streak in streaks {
+            let scope =
+                Scope::Requests { requests: vec![streak.request], are_retried: streak.is_retried };
+            let next = suspect(streak.start, streak.end, Kind::Failing(scope));
+            if !found.iter_mut().rev().any(|earlier| earlier.absorbs(&next)) {
+                found.push(next);
+            }
+        }
+        if let Some(streaks::Stack { start, end, requests, attempts }) = stack {
+            found.push(suspect(start, end, Kind::Stacked { requests, attempts }));
+        }
+        (found, self.episodes.dropped)
     }
 }
 
@@ -151,12 +213,17 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
     let mut watches: Vec<Option<Watch>> = log.upstreams.iter().map(|_| None).collect();
     let (mut timeline, mut alerts) = (Steps::new(since, until, TIMELINE_STEPS), Alerts::default());
     let (mut span, mut count) = (None, 0);
+    let (mut results, mut first_without_result) = (Results::default(), None);
     let (mut ledger, mut agents) = (Ledger::default(), agent_loop::Detector::default());
     let played = calls::play(log, (since, until), |call| {
         let (at, upstream) = (call.record.at, call.record.upstream);
         let watch = watches[usize::from(upstream)].get_or_insert_with(|| Watch {
             detectors: Detectors::new(&thresholds),
             fixed_delay: fixed_delay::Detector::default(),
+            episodes: episodes::Detector::default(),
+            streaks: streaks::Detector::new((since, until)),
+            slowdown: slowdown::Detector::default(),
+            guard: guard::Counts::default(),
             next_tick: at + SECOND,
             last_timed_out: false,
         });
@@ -170,20 +237,31 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
         if !call.echo {
             timeline.add(at, call.failed);
             count += 1;
+            let facts = call.record.facts;
+            let is_guards = facts.handling != Handling::NotGuarded;
+            if call.failed {
+                results.failed += 1;
+                results.failed_by_words += u64::from(facts.status == 0 && !is_guards);
+            } else if facts.outcome == Outcome::Success || facts.handling == Handling::Joined {
+                results.succeeded += 1;
+            } else {
+                results.unknown += 1;
+                first_without_result.get_or_insert((call.record.file, call.record.line));
+            }
         }
     })?;
     let span = span.ok_or_else(|| out_of_range(log))?;
 
-    let mut suspects = Vec::new();
+    let (mut suspects, mut guard) = (Vec::new(), Vec::new());
     for (upstream, watch) in (0..=u8::MAX).zip(watches) {
         let Some(mut watch) = watch else { continue };
         // The last burst is only known to be over after a little quiet.
         watch.advance(span.1 + 4 * SECOND, upstream, &mut alerts);
         watch.detectors.firing().iter().for_each(|alert| alerts.add(upstream, alert.clone()));
-        suspects.extend(watch.fixed_delay.finish().into_iter().map(|episode| {
-            let fixed_delay::Episode { start, end, delays, stated, .. } = episode;
-            Suspect { upstream, start, end, kind: Kind::FixedDelay { delays, stated } }
-        }));
+        guard.extend(watch.guard.finish(&log.upstreams[usize::from(upstream)], &log.reasons));
+        let (found, dropped) = watch.finish(upstream);
+        suspects.extend(found);
+        alerts.dropped += dropped;
     }
     alerts.kept.sort_by_key(|(_, alert)| alert.since);
     for suspect in alerts.kept.iter().filter_map(|(upstream, alert)| suspect(*upstream, alert)) {
@@ -198,7 +276,19 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
     suspects.sort_by_key(|suspect| suspect.start);
     let (range, alerts_dropped) = ((since, until), alerts.dropped + u64::from(agents.overflowed));
     let spend = ledger.finish(&log.upstreams);
-    Ok(Survey { range, span, played, calls: count, timeline, suspects, alerts_dropped, spend })
+    Ok(Survey {
+        range,
+        span,
+        played,
+        calls: count,
+        results,
+        first_without_result,
+        guard,
+        timeline,
+        suspects,
+        alerts_dropped,
+        spend,
+    })
 }
 
 fn suspect(upstream: u8, alert: &Alert) -> Option<Suspect> {
@@ -235,13 +325,18 @@ impl Suspect {
     /// it may yet turn out to be a poll.
     fn absorbs(&mut self, later: &Self) -> bool {
         let overlaps = self.overlaps(later);
-        let (Kind::Loop { requests, failing }, Kind::Loop { requests: more, failing: also }) =
-            (&mut self.kind, &later.kind)
-        else {
-            return false;
+        let (requests, more, are_alike) = match (&mut self.kind, &later.kind) {
+            (Kind::Loop { requests, failing }, Kind::Loop { requests: more, failing: also }) => {
+                let together = *failing || later.start - self.start < 30 * SECOND;
+                (requests, more, failing == also && together)
+            }
+            (
+                Kind::Failing(Scope::Requests { requests, are_retried }),
+                Kind::Failing(Scope::Requests { requests: more, are_retried: also }),
+            ) => (requests, more, are_retried == also),
+            _ => return false,
         };
-        let together = *failing || later.start - self.start < 30 * SECOND;
-        let joins = overlaps && failing == also && together && requests.len() < 64;
+        let joins = overlaps && are_alike && requests.len() < 64;
         if joins {
             requests.extend(more);
             self.end = self.end.max(later.end);

@@ -11,14 +11,19 @@ mod agent_loop;
 mod calls;
 mod charge;
 mod detect;
+mod doubts;
+mod episodes;
 mod explain;
 mod fixed_delay;
+mod guard;
 mod key;
 mod parse;
 mod read;
 pub mod report;
+mod slowdown;
 mod spend;
 mod spool;
+mod streaks;
 mod traffic;
 mod when;
 mod word_map;
@@ -43,11 +48,20 @@ pub struct Options {
     pub matches: Vec<String>,
     /// The field or query parameter that names a request, in place of the ones found.
     pub key: Option<String>,
+    pub fields: Fields,
     /// For times that state no zone, and for the report.
     pub zone: TimeZone,
     pub price: Option<Overage>,
     /// Gives the year to dates that have none.
     pub now: Timestamp,
+}
+
+/// The fields that the user named, in place of the ones found.
+#[derive(Debug, Clone, Default)]
+pub struct Fields {
+    pub time: Option<String>,
+    pub url: Option<String>,
+    pub status: Option<String>,
 }
 
 /// A log that is not open yet, as there may be more of them than a process can hold open.
@@ -64,27 +78,31 @@ pub enum Error {
     Spool(#[from] io::Error),
     #[error("nothing understood: the input is empty")]
     Empty,
+    #[error("nothing understood: {0}")]
+    Unread(String),
     #[error(
-        "nothing understood: no line has both a time and a URL, key=value pairs or a retry\n  \
-         {}:{}: {}{}", .0.file, .0.line, .0.text, array_help(&.0.text)
+        "nothing understood: no line has a time in a form that is known, with its seconds; if a \
+         field holds one, name it with --time-field\n  {}:{}: {}", .0.file, .0.line, .0.text
     )]
-    NothingUnderstood(report::Sample),
+    NoTime(report::Sample),
+    #[error(
+        "nothing understood: no calls were found, as no line with a time has a URL, a status, an \
+         id, a retry or a failed call\n  {}:{}: {}", .0.file, .0.line, .0.text
+    )]
+    NoCalls(report::Sample),
     #[error(
         "too little understood: only {used} of {lines} lines tell of a call\n  {}:{}: {}",
         .sample.file, .sample.line, .sample.text
     )]
     TooLittleUnderstood { used: u64, lines: u64, sample: report::Sample },
+    #[error("no line has a URL in a field named `{0}`; check --url-field")]
+    NoSuchUrl(String),
     #[error("no line contains the text given with --match")]
     NoMatch,
     #[error("no line has a field or query parameter named `{0}`; check --key")]
     NoSuchKey(String),
     #[error("no call is within --since and --until; the log runs from {first} to {last}")]
     OutOfRange { first: String, last: String },
-}
-
-fn array_help(sample: &str) -> &'static str {
-    let is_array = sample == "[" || sample.starts_with("[{");
-    if is_array { "\nfor a JSON array, pipe in the output of `jq -c '.[]'`" } else { "" }
 }
 
 pub fn analyse(inputs: Vec<Input<'_>>, options: &Options) -> Result<Report, Error> {

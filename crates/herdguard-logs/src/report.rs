@@ -9,13 +9,49 @@ pub struct Report {
     pub findings_omitted: u64,
     pub start: Moment,
     pub end: Moment,
+    /// The zone in which times are shown.
+    pub zone: String,
     pub calls: u64,
+    pub results: Results,
+    /// What was not understood. If there is any, having no findings does not show that all was well.
+    pub doubts: Vec<String>,
+    /// By upstream.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub guard: Vec<Guarded>,
     pub lines: Lines,
     pub files: Vec<File>,
     pub warnings: Vec<String>,
     pub timeline: Timeline,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spend: Option<Spend>,
+}
+
+/// `calls` is the sum of the first three.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub struct Results {
+    pub succeeded: u64,
+    pub failed: u64,
+    pub unknown: u64,
+    /// The failures that have no status, and are known by words such as `failed`.
+    pub failed_by_words: u64,
+}
+
+/// What the guard's access log says that it did.
+#[derive(Debug, Default, Serialize)]
+pub struct Guarded {
+    pub upstream: String,
+    /// The calls that programs made.
+    pub offered: u64,
+    /// The attempts that left, with the guard's retries.
+    pub sent: u64,
+    /// Of those that were sent.
+    pub failed: u64,
+    pub retries: u64,
+    pub unconnected: u64,
+    pub from_cache: u64,
+    pub refused: u64,
+    pub refused_for: Vec<Count>,
+    pub would_refuse_for: Vec<Count>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +62,12 @@ pub enum Rule {
     FixedDelay,
     RateSpike,
     Timeouts,
+    EndlessRetry,
+    StackedRetries,
+    Outage,
+    Throttling,
+    SustainedFailure,
+    Slowdown,
 }
 
 impl Rule {
@@ -38,6 +80,12 @@ impl Rule {
             Self::FixedDelay => "fixed-delay",
             Self::RateSpike => Alert::RateSpike.name(),
             Self::Timeouts => Alert::Timeouts.name(),
+            Self::EndlessRetry => "endless-retry",
+            Self::StackedRetries => "stacked-retries",
+            Self::Outage => "outage",
+            Self::Throttling => "throttling",
+            Self::SustainedFailure => "sustained-failure",
+            Self::Slowdown => "slowdown",
         }
     }
 }
@@ -74,6 +122,8 @@ pub struct Finding {
     pub spent: Vec<Cost>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tools: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guard: Option<Guarded>,
     /// The first waves, in finer steps than the report's timeline.
     #[serde(skip)]
     pub close_up: Option<Timeline>,
@@ -175,11 +225,21 @@ pub struct Sample {
     pub text: String,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct File {
     pub name: String,
     /// That of most of its lines, if any was understood.
     pub format: Option<&'static str>,
+    pub time_from: Vec<Origin>,
+    pub status_from: Vec<Origin>,
+}
+
+/// Where some lines had their time or their status.
+#[derive(Debug, Clone, Serialize)]
+pub struct Origin {
+    /// `None` if it was in the text of the line.
+    pub field: Option<String>,
+    pub lines: u64,
 }
 
 /// Counts in equal steps. `failed` is a part of `calls`.
@@ -189,7 +249,7 @@ pub struct Timeline {
     pub step_seconds: f64,
     pub calls: Vec<u64>,
     pub failed: Vec<u64>,
-    /// The time of day at which each step starts.
+    /// When each step starts.
     #[serde(skip)]
-    pub clocks: Vec<String>,
+    pub starts: Vec<Moment>,
 }

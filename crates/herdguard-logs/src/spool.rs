@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use crate::SECOND;
 use crate::charge::Refusal;
-use crate::parse::{Facts, Outcome};
+use crate::parse::{Cause, Facts, Handling, Outcome};
 
 const RUN_BYTES: usize = 24 << 20;
 
@@ -20,7 +20,7 @@ const MERGE_BYTES: usize = 8 << 20;
 const GROUP: usize = 32;
 type Group<'a> = SmallVec<[Record<'a>; GROUP]>;
 
-const HEAD: usize = 40;
+const HEAD: usize = 48;
 
 /// Longer text is cut. The hash was taken of the whole.
 const MAX_TEXT: usize = 400;
@@ -91,7 +91,11 @@ impl<'a> Record<'a> {
         head[32..34].copy_from_slice(&self.source.to_le_bytes());
         head[34..36].copy_from_slice(&(charge.len() as u16).to_le_bytes());
         head[36..38].copy_from_slice(&(key.len() as u16).to_le_bytes());
-        head[38..].copy_from_slice(&(loose.len() as u16).to_le_bytes());
+        head[38..40].copy_from_slice(&(loose.len() as u16).to_le_bytes());
+        let Facts { status, duration_ms, cause, handling, reason, .. } = self.facts;
+        head[40..44].copy_from_slice(&duration_ms.to_le_bytes());
+        head[44..46].copy_from_slice(&status.to_le_bytes());
+        head[46..].copy_from_slice(&[(handling as u8) << 2 | cause as u8, reason]);
         out.extend_from_slice(&head);
         out.extend_from_slice(key);
         out.extend_from_slice(loose);
@@ -123,6 +127,11 @@ impl<'a> Record<'a> {
                 outcome: *Outcome::ALL.get(usize::from(outcome))?,
                 attempt,
                 delay_ms: u32::from_le_bytes(bytes_at(head, 28)),
+                duration_ms: u32::from_le_bytes(bytes_at(head, 40)),
+                status: u16::from_le_bytes(bytes_at(head, 44)),
+                cause: Cause::ALL[usize::from(head[46] & 3)],
+                handling: *Handling::ALL.get(usize::from(head[46] >> 2))?,
+                reason: head[47],
             },
             hash: u64::from_le_bytes(bytes_at(head, 16)),
             key: text.get(..key)?,

@@ -51,11 +51,8 @@ fn place(call: &Call<'_>) -> Place {
     if record.upstream > 0 {
         return Place::Upstream(record.upstream);
     }
-    // A key is the method, a space, and the target without its scheme.
-    let target = record.key.split(|&byte| byte == b' ').nth(1).unwrap_or_default();
-    let host = target.split(|byte| b"/?".contains(byte)).next().unwrap_or_default();
-    let is_in_host = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(byte);
-    if host.is_empty() || !host.iter().all(is_in_host) {
+    let host = call.host_name();
+    if host.is_empty() {
         return Place::Unnamed;
     }
     let (scheme, port) =
@@ -93,6 +90,7 @@ pub(crate) fn survey(log: &Log, range: (i64, i64)) -> io::Result<Survey> {
 
     let names_some = apis.keys().any(|place| *place != Place::Unnamed);
     let mut survey = Survey { apis: Vec::new(), left_out, warnings: log.warnings.clone() };
+    survey.warnings.extend(log.unread.iter().filter(|it| !log.warnings.contains(it)).cloned());
     for (place, api) in apis {
         let (name, url) = match place {
             Place::Upstream(number) => {

@@ -82,6 +82,13 @@ impl Calendar {
         [-1, 0, 1].map(on_day).into_iter().min_by_key(distance).unwrap_or(first)
     }
 
+    /// Its name, or else its offset at a time.
+    pub fn zone_name(&self, at: i64) -> String {
+        let offset =
+            || to_timestamp(at).to_zoned_datetime(self.zone.clone()).strftime("%:z").to_string();
+        self.zone.iana_name().map_or_else(offset, str::to_owned)
+    }
+
     pub fn moment(&self, nanos: i64) -> Moment {
         let time = to_timestamp(nanos).to_zoned_datetime(self.zone.clone());
         let exact = if self.dated { "%FT%T%.3f%:z" } else { "%T%.3f" };
@@ -131,7 +138,7 @@ impl Steps {
         Timeline {
             start: moment(0),
             step_seconds: seconds(self.step),
-            clocks: (0..self.calls.len()).map(|place| moment(place).clock).collect(),
+            starts: (0..self.calls.len()).map(moment).collect(),
             calls: self.calls,
             failed: self.failed,
         }

@@ -1,9 +1,9 @@
 //! What the terminal and the page both say.
 
 use herdguard_logs::MAX_LINE;
-use herdguard_logs::report::{Count, Finding, Moment, Report, Timeline};
+use herdguard_logs::report::{Count, Finding, Guarded, Moment, Origin, Report, Timeline};
 
-use super::spend;
+use super::{guard, rates, spend};
 use crate::output::{money, with_commas};
 
 const NAMED: usize = 5;
@@ -22,6 +22,14 @@ fn span(start: &Moment, end: &Moment) -> String {
 
 pub fn verdict(report: &Report) -> String {
     match (report.findings.len() as u64, report.findings_omitted) {
+        (0, _) if !report.doubts.is_empty() => {
+            "No verdict: part of the log was not understood".to_owned()
+        }
+        (0, _) if report.results.failed > 0 => {
+            let (failed, calls) =
+                (with_commas(report.results.failed), counted(report.calls, "call"));
+            format!("No findings, though {failed} of {calls} {}", failed_or_refused(report))
+        }
         (0, _) => "No findings".to_owned(),
         (found, 0) => counted(found, "finding"),
         (found, omitted) => format!("{}, and {omitted} more left out", counted(found, "finding")),
@@ -38,6 +46,50 @@ pub fn scope(report: &Report) -> String {
     formats.dedup();
     let (calls, span) = (counted(report.calls, "call"), span(&report.start, &report.end));
     format!("{calls} in {files} ({}), {span}", formats.join(", "))
+}
+
+fn failed_or_refused(report: &Report) -> &'static str {
+    if report.guard.iter().any(|it| it.refused > 0) { "failed or were refused" } else { "failed" }
+}
+
+fn origins<'a>(all: impl Iterator<Item = &'a Origin>, text: &str) -> Option<String> {
+    let mut names = Vec::new();
+    for origin in all {
+        let name = origin.field.as_ref().map_or(text.to_owned(), |field| format!("`{field}`"));
+        if !names.contains(&name) && names.len() < NAMED {
+            names.push(name);
+        }
+    }
+    (!names.is_empty()).then(|| names.join(" or "))
+}
+
+/// How the calls ended, what the guard did, and where the times and the statuses were read.
+pub fn reading(report: &Report) -> Vec<String> {
+    let upstream = |it: &Guarded| format!("Guard, {}: {}.", it.upstream, guard::summary(it));
+    let mut lines: Vec<_> = report.guard.iter().map(upstream).collect();
+    let results = report.results;
+    if report.guard.is_empty() || report.files.iter().any(|file| file.format != Some("herdguard")) {
+        let [succeeded, failed, by_words, unknown] =
+            [results.succeeded, results.failed, results.failed_by_words, results.unknown]
+                .map(with_commas);
+        let mut text = format!("{succeeded} succeeded, {failed} {}", failed_or_refused(report));
+        if results.failed_by_words > 0 {
+            text += &format!(" ({by_words} with no status)");
+        }
+        if results.unknown > 0 {
+            text += &format!(", {unknown} with no result understood");
+        }
+        lines.insert(0, text + ".");
+    }
+    let files = || report.files.iter();
+    let time = origins(files().flat_map(|file| &file.time_from), "the line's own stamp");
+    let status = origins(files().flat_map(|file| &file.status_from), "the line's text");
+    let status = status.map_or(
+        "No line has a status, so results are from words such as `failed`".to_owned(),
+        |from| format!("The status is from {from}"),
+    );
+    lines.push(format!("The time is from {}. {status}.", time.unwrap_or_default()));
+    lines
 }
 
 /// What became of the lines.
@@ -71,12 +123,12 @@ fn listed(counts: &[Count]) -> impl Iterator<Item = String> {
 
 /// Each fact's name, and its lines.
 pub fn of(finding: &Finding) -> Vec<(&'static str, Vec<String>)> {
-    let calls = format!(
-        "{} at {:.1}/s, {} failed",
-        with_commas(finding.calls),
-        finding.rate_per_second,
-        with_commas(finding.failed)
-    );
+    let rate = rates::shown(finding.calls as f64 / finding.duration_seconds.max(1.0));
+    let [calls, failed] = [finding.calls, finding.failed].map(with_commas);
+    let calls = finding
+        .guard
+        .as_ref()
+        .map_or(format!("{calls} at {rate}, {failed} failed"), guard::summary);
     let sources = listed(&finding.top_sources).collect::<Vec<_>>().join(", ");
     let sources = match finding.source_count {
         0 => "not named in the log".to_owned(),

@@ -1,7 +1,9 @@
 //! `herdguard logs`.
 
 mod facts;
+mod guard;
 mod page;
+mod rates;
 mod selection;
 mod spend;
 mod text;
@@ -62,7 +64,11 @@ pub fn run(args: Args) -> ExitCode {
         Err(error) => return output::could_not_run(error).into(),
     };
     report.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
-    let exit = if report.findings.is_empty() { Exit::Clean } else { Exit::Findings };
+    let exit = match report.doubts.first() {
+        _ if !report.findings.is_empty() => Exit::Findings,
+        Some(doubt) => output::could_not_run(format!("no verdict, as {doubt}")),
+        None => Exit::Clean,
+    };
     if args.json {
         output::json(exit, &report).into()
     } else {

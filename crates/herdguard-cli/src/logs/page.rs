@@ -3,9 +3,9 @@
 use askama::Template;
 use herdguard_logs::report::{Finding, Report, Timeline};
 
-use super::{facts, spend};
+use super::{facts, rates, spend};
 
-const PLOT_WIDTH: f64 = 840.0;
+const PLOT_WIDTH: f64 = 790.0;
 const PLOT_HEIGHT: f64 = 160.0;
 const BAND_HEIGHT: usize = 18;
 const TIME_LABELS: usize = 6;
@@ -20,6 +20,7 @@ pub struct Page<'a> {
 #[template(config = "src/logs/askama.toml", path = "chart.svg")]
 struct Chart {
     height: usize,
+    unit: &'static str,
     calls: String,
     failed: String,
     rates: Vec<(f64, f64)>,
@@ -38,8 +39,9 @@ struct Band {
 impl Chart {
     fn new(timeline: &Timeline, findings: &[Finding]) -> Self {
         let steps = timeline.calls.len().max(1);
-        let peak = timeline.calls.iter().max().map_or(1, |&most| most.max(1)) as f64
-            / timeline.step_seconds;
+        let peak = rates::peak(timeline, &timeline.calls).max(1.0 / timeline.step_seconds);
+        let (unit_seconds, unit) = rates::unit(peak);
+        let (peak, step_units) = (peak * unit_seconds, timeline.step_seconds / unit_seconds);
         let decade = 10f64.powf((peak / 4.0).log10().floor());
         let grid =
             [1.0, 2.0, 5.0].into_iter().find(|digit| digit * decade * 4.0 >= peak).unwrap_or(10.0)
@@ -49,7 +51,7 @@ impl Chart {
         let y = |rate: f64| rounded(PLOT_HEIGHT * (1.0 - rate / (lines * grid)), 10.0);
         let outline = |counts: &[u64]| {
             let bar = |(step, &count): (usize, &u64)| {
-                format!("V{}H{}", y(count as f64 / timeline.step_seconds), x(step as f64 + 1.0))
+                format!("V{}H{}", y(count as f64 / step_units), x(step as f64 + 1.0))
             };
             let bars: String = counts.iter().enumerate().map(bar).collect();
             format!("M0 {PLOT_HEIGHT}{bars}V{PLOT_HEIGHT}z")
@@ -67,17 +69,20 @@ impl Chart {
         let bands: Vec<_> =
             findings.chunk_by(|a, b| a.rule == b.rule).enumerate().map(band).collect();
         let labels = timeline
-            .clocks
+            .starts
             .iter()
             .enumerate()
             .step_by(steps.div_ceil(TIME_LABELS).next_multiple_of(10));
         let rates = (0..=lines as u32).map(|line| f64::from(line) * grid);
         Self {
             height: PLOT_HEIGHT as usize + 64 + bands.len() * BAND_HEIGHT,
+            unit,
             calls: outline(&timeline.calls),
             failed: outline(&timeline.failed),
             rates: rates.map(|rate| (y(rate), rounded(rate, 1e6))).collect(),
-            times: labels.map(|(step, clock)| (x(step as f64), clock.clone())).collect(),
+            times: labels
+                .map(|(step, start)| (x(step as f64), rates::label(timeline, start)))
+                .collect(),
             bands,
         }
     }

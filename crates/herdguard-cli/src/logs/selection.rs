@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use clap::builder::NonEmptyStringValueParser;
-use herdguard_logs::{Bound, Error, Input, Options};
+use herdguard_logs::{Bound, Error, Fields, Input, Options};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimeParser;
@@ -27,6 +27,15 @@ pub struct Selection {
     /// The zone of the report, and of times that state none, such as Europe/Berlin or +03:00
     #[arg(long, default_value = "UTC", value_parser = zone, allow_hyphen_values = true)]
     zone: TimeZone,
+    /// The field or column that holds the time [default: found from the log]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    time_field: Option<String>,
+    /// The field or column that holds the URL [default: found from the log]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    url_field: Option<String>,
+    /// The field or column that holds the status [default: found from the log]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    status_field: Option<String>,
 }
 
 fn zone(text: &str) -> Result<TimeZone, &'static str> {
@@ -42,6 +51,10 @@ impl Selection {
         self.since.is_some() || self.until.is_some() || !self.matches.is_empty()
     }
 
+    pub fn names_fields(&self) -> bool {
+        self.time_field.is_some() || self.url_field.is_some() || self.status_field.is_some()
+    }
+
     /// `amend` adds a command's own options.
     pub fn read<T>(
         &self,
@@ -54,6 +67,11 @@ impl Selection {
             until: self.until,
             matches: self.matches.clone(),
             key: None,
+            fields: Fields {
+                time: self.time_field.clone(),
+                url: self.url_field.clone(),
+                status: self.status_field.clone(),
+            },
             zone: self.zone.clone(),
             price: None,
             now: Timestamp::now(),

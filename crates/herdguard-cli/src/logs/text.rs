@@ -4,14 +4,15 @@ use std::io::{self, Write};
 
 use herdguard_logs::report::Report;
 
-use super::{facts, spend};
+use super::{facts, rates, spend};
 use crate::table::columns;
 
 const COLUMNS: usize = 64;
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
-    writeln!(out, "{}\n", facts::scope(report))?;
+    writeln!(out, "{}", facts::scope(report))?;
+    writeln!(out, "{}\n", facts::reading(report).join("\n"))?;
     timeline(out, report)?;
     if let Some(spent) = &report.spend {
         writeln!(out, "\n{}.", spend::headline(spent))?;
@@ -29,6 +30,7 @@ pub fn write(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         }
     }
     writeln!(out, "\n{}. {}.", facts::verdict(report), facts::lines(report))?;
+    report.doubts.iter().try_for_each(|doubt| writeln!(out, "Not understood: {doubt}"))?;
     let Some(sample) = &report.lines.first_unused else { return Ok(()) };
     writeln!(out, "First unused line, {}:{}: {}", sample.file, sample.line, sample.text)
 }
@@ -42,12 +44,19 @@ fn timeline(out: &mut dyn Write, report: &Report) -> io::Result<()> {
         };
         counts.chunks(steps).map(rate).collect()
     };
+    let margin = report.findings.iter().map(|it| it.rule.name().len() + 1).fold(13, usize::max);
     let peak = |rates: &[f64]| rates.iter().copied().fold(0.0, f64::max);
     let (calls, failed) = (rates(&timeline.calls), rates(&timeline.failed));
-    for (name, rates) in [("calls", &calls), ("failed", &failed)] {
+    for (name, rates, counts) in
+        [("calls", &calls, &timeline.calls), ("failed", &failed, &timeline.failed)]
+    {
         let bar = |rate: &f64| BARS[((rate / peak(&calls) * 8.0).ceil() as usize).min(8)];
         let bars: String = rates.iter().map(bar).collect();
-        writeln!(out, "{name:<13}{bars}  peak {:.1}/s", peak(rates))?;
+        writeln!(
+            out,
+            "{name:<margin$}{bars}  peak {}",
+            rates::shown(rates::peak(timeline, counts))
+        )?;
     }
     for findings in report.findings.chunk_by(|a, b| a.rule == b.rule) {
         let column = |moment| facts::steps_to(timeline, moment) as usize / steps;
@@ -57,8 +66,10 @@ fn timeline(out: &mut dyn Write, report: &Report) -> io::Result<()> {
             if spans.any(|span| span.contains(&place)) { '━' } else { ' ' }
         };
         let marks: String = (0..calls.len()).map(mark).collect();
-        writeln!(out, "{:<13}{}", findings[0].rule.name(), marks.trim_end())?;
+        writeln!(out, "{:<margin$}{}", findings[0].rule.name(), marks.trim_end())?;
     }
-    let width = calls.len().saturating_sub(timeline.start.clock.len() + 1);
-    writeln!(out, "{:<13}{} {:>width$}", "", timeline.start.clock, report.end.clock)
+    let [start, end] = [&timeline.start, &report.end].map(|at| rates::label(timeline, at));
+    let width = calls.len().saturating_sub(start.len() + 1);
+    writeln!(out, "{:<margin$}{start} {end:>width$}", "")?;
+    writeln!(out, "{:<margin$}{}.", "", rates::legend(report))
 }

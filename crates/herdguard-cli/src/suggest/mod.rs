@@ -40,6 +40,10 @@ pub fn run(args: Args) -> ExitCode {
             return output::could_not_run("--since, --until and --match are for logs; name a file")
                 .into();
         }
+        if args.selection.names_fields() {
+            return output::could_not_run("the flags that name fields are for logs; name a file")
+                .into();
+        }
         return args.reach.run(|client| Ok(print(client.suggestions()?, "a running guard")));
     }
     from_logs(&args).map_or_else(output::could_not_run, |seen| print(seen, "logs")).into()

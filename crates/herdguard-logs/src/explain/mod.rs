@@ -1,17 +1,19 @@
 //! The second playing: counts what happened in each suspect span, and keeps those that the whole
 //! log bears out.
 
+mod stories;
 mod tally;
 mod words;
 
 use std::cmp::Reverse;
 use std::net::IpAddr;
 
+use self::stories::Told;
 use self::tally::Tally;
-use crate::detect::{Kind, Survey, Suspect};
+use crate::detect::{Kind, Scope, Survey, Suspect};
 use crate::read::Log;
 use crate::report::{Cost, Finding, Lines, Report, Rule, Unused};
-use crate::{Error, Options, SECOND, calls, seconds};
+use crate::{Error, Options, SECOND, calls, doubts, seconds};
 
 const MAX_FINDINGS: usize = 200;
 
@@ -32,6 +34,9 @@ const SPIKE_FACTOR: f64 = 2.5;
 const SHORTEST_SPIKE: f64 = 10.0;
 const FEWEST_TIMEOUTS: u64 = 5;
 
+/// In seconds. Failures or slow calls that are over sooner are a blip, unless they are most of the log.
+const SHORTEST_TROUBLE: f64 = 10.0;
+
 struct Case<'a> {
     suspect: &'a Suspect,
     tally: Tally,
@@ -46,7 +51,7 @@ pub(crate) fn report(log: &Log, survey: Survey, options: &Options) -> Result<Rep
             findings.extend(case.finding(log, options));
         }
         if findings.len() > MAX_FINDINGS {
-            findings.sort_by_key(|finding: &Finding| Reverse(finding.calls));
+            findings.sort_by_key(|told: &Told| Reverse(told.finding.calls));
             findings.pop();
             omitted += 1;
         }
@@ -68,6 +73,7 @@ pub(crate) fn report(log: &Log, survey: Survey, options: &Options) -> Result<Rep
         })?;
         open.into_iter().for_each(&mut close);
     }
+    let mut findings = stories::without_repeats(findings);
     findings.sort_by_key(|finding| (finding.rule, finding.start.nanos));
     let calls::Played { records, chatter } = survey.played;
     let because = log.lines.unused_because;
@@ -84,7 +90,11 @@ pub(crate) fn report(log: &Log, survey: Survey, options: &Options) -> Result<Rep
         findings_omitted: omitted,
         start: log.calendar.moment(survey.span.0),
         end: log.calendar.moment(survey.span.1),
+        zone: log.calendar.zone_name(survey.span.0),
         calls: survey.calls,
+        results: survey.results,
+        doubts: doubts::find(log, &survey, options),
+        guard: survey.guard,
         lines,
         files: log.files.clone(),
         warnings: log.warnings.clone(),
@@ -131,7 +141,14 @@ impl Case<'_> {
                 suspect.seconds() >= SHORTEST_SPIKE && rate >= usual * SPIKE_FACTOR
             }
             Kind::Timeouts { .. } => tally.calls >= FEWEST_TIMEOUTS,
-            Kind::Agent { .. } | Kind::Waves { .. } | Kind::FixedDelay { .. } => true,
+            Kind::Failing(_) => {
+                suspect.seconds() >= SHORTEST_TROUBLE || tally.failed * 4 >= survey.calls
+            }
+            Kind::Slow { .. } => suspect.seconds() >= SHORTEST_TROUBLE,
+            Kind::Agent { .. }
+            | Kind::Waves { .. }
+            | Kind::FixedDelay { .. }
+            | Kind::Stacked { .. } => true,
         }
     }
 
@@ -145,16 +162,26 @@ impl Case<'_> {
             && (!failing || sources.keys().filter(|source| is_client(source)).count() > CROWD)
     }
 
-    fn finding(self, log: &Log, options: &Options) -> Option<Finding> {
-        let Self { suspect, tally, .. } = self;
+    fn finding(self, log: &Log, options: &Options) -> Option<Told> {
+        let is_crowd = self.is_popular(log, true);
+        let Self { suspect, mut tally, .. } = self;
         let (start, file, line) = tally.first?;
         let (lasted, (top_keys, keys)) = (tally.last - start, tally.top_keys());
+        let gaps = tally.calls.saturating_sub(keys as u64).max(1);
+        let period = seconds(lasted) * keys.max(1) as f64 / gaps as f64;
         let (rule, period) = match &suspect.kind {
             Kind::Agent { .. } => (Rule::AgentLoop, None),
-            Kind::Loop { .. } => {
-                let gaps = tally.calls.saturating_sub(keys as u64).max(1);
-                (Rule::RunawayLoop, Some(seconds(lasted) * keys as f64 / gaps as f64))
+            Kind::Loop { .. } => (Rule::RunawayLoop, Some(period)),
+            Kind::Failing(scope) => {
+                let mut rule = stories::rule(scope, &tally);
+                // Many callers that ask for one missing thing are not retrying.
+                if rule == Rule::EndlessRetry && is_crowd {
+                    rule = Rule::SustainedFailure;
+                }
+                (rule, (rule == Rule::EndlessRetry).then_some(period))
             }
+            Kind::Stacked { .. } => (Rule::StackedRetries, None),
+            Kind::Slow { .. } => (Rule::Slowdown, None),
             Kind::Waves { period, .. } => (Rule::RetryWaves, Some(period.as_secs_f64())),
             Kind::FixedDelay { delays, .. } => {
                 (Rule::FixedDelay, delays.first().map(|&ms| f64::from(ms) / 1000.0))
@@ -192,9 +219,15 @@ impl Case<'_> {
                 Kind::Agent { tools, .. } => Some(tools.clone()),
                 _ => None,
             },
-            close_up: tally.close_up.map(|steps| steps.finish(&log.calendar)),
+            guard: tally.guard.finish(&log.upstreams[usize::from(suspect.upstream)], &log.reasons),
+            close_up: tally.close_up.take().map(|steps| steps.finish(&log.calendar)),
         };
-        finding.message = words::message(&suspect.kind, &finding, keys);
-        Some(finding)
+        finding.message = words::message(&suspect.kind, &finding, &tally, keys);
+        let is_of_host = matches!(suspect.kind, Kind::Failing(Scope::Host(_)));
+        let bound = match suspect.kind {
+            Kind::Stacked { attempts, .. } => attempts.into(),
+            _ => 0,
+        };
+        Some(Told { finding, keys, is_of_host, bound })
     }
 }

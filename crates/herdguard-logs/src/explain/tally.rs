@@ -8,7 +8,10 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::SECOND;
 use crate::calls::Call;
 use crate::charge::Charge;
-use crate::detect::{Kind, Suspect};
+use crate::detect::{Kind, Scope, Suspect};
+use crate::episodes::tells_of_api;
+use crate::guard;
+use crate::parse::{Cause, Handling, Outcome};
 use crate::report::Count;
 use crate::spend::Sums;
 use crate::when::Steps;
@@ -34,6 +37,15 @@ pub(super) struct Tally {
     pub bodied: u64,
     pub close_up: Option<Steps>,
     pub sources: HashMap<u16, u64>,
+    pub guard: guard::Counts,
+    /// The failures, by cause and by status.
+    pub causes: [u64; Cause::ALL.len()],
+    pub statuses: HashMap<u16, u64>,
+    /// The highest attempt that a line states, and how often the number rose by one.
+    pub attempt: u8,
+    pub counted_up: u32,
+    last_attempt: u8,
+    pub host: String,
     keys: Vec<Key>,
 }
 
@@ -51,7 +63,11 @@ struct Key {
 impl Tally {
     pub fn add(&mut self, suspect: &Suspect, call: &Call<'_>) {
         let record = &call.record;
-        if call.echo || record.upstream != suspect.upstream {
+        if record.upstream != suspect.upstream {
+            return;
+        }
+        self.count_attempt(record.facts.attempt);
+        if call.echo && record.facts.handling == Handling::NotGuarded {
             return;
         }
         let charge = Charge::unpack(record.charge);
@@ -65,15 +81,35 @@ impl Tally {
                 let shown = (period.as_secs() as i64 * 10).clamp(20, 1200) * SECOND;
                 let steps =
                     || Steps::new(suspect.start, suspect.end.min(suspect.start + shown), 240);
-                self.close_up.get_or_insert_with(steps).add(record.at, call.failed);
+                if !call.echo {
+                    self.close_up.get_or_insert_with(steps).add(record.at, call.failed);
+                }
                 call.failed || call.repeat
             }
             Kind::FixedDelay { .. } => call.repeat || record.facts.delay_ms > 0,
             Kind::Spike { .. } => true,
             Kind::Timeouts { .. } => call.timed_out(),
+            Kind::Failing(Scope::Host(host)) => match record.facts.outcome {
+                Outcome::Success => *host == 0 || *host == call.host(),
+                _ => (call.failed || call.echo) && *host == call.host(),
+            },
+            Kind::Failing(Scope::Requests { requests, .. }) => requests.contains(&call.subject()),
+            Kind::Stacked { .. } => call.identified && call.failed,
+            Kind::Slow { .. } => true,
         };
         if !belongs {
             return;
+        }
+        self.guard.add(&record.facts);
+        if call.echo {
+            return;
+        }
+        if call.failed && tells_of_api(call) {
+            self.causes[record.facts.cause as usize] += 1;
+            *self.statuses.entry(record.facts.status).or_default() += 1;
+            if self.host.is_empty() {
+                self.host = String::from_utf8_lossy(call.host_name()).into_owned();
+            }
         }
         self.first.get_or_insert((record.at, record.file, record.line));
         self.last = record.at;
@@ -88,10 +124,19 @@ impl Tally {
         if record.source != 0 {
             *self.sources.entry(record.source).or_default() += 1;
         }
-        if let Some(request) = call.request {
+        let is_bystander = matches!(suspect.kind, Kind::Failing(_)) && !call.failed;
+        if let Some(request) = call.request.filter(|_| !is_bystander) {
             // An agent's requests all differ, so they are counted by name.
             let is_agent = matches!(suspect.kind, Kind::Agent { .. });
             self.add_key(if is_agent { xxh3_64(record.key) } else { request }, call);
+        }
+    }
+
+    fn count_attempt(&mut self, attempt: u8) {
+        if attempt > 0 {
+            let rose = attempt - 1 == std::mem::replace(&mut self.last_attempt, attempt);
+            self.counted_up = self.counted_up.saturating_add(rose.into());
+            self.attempt = self.attempt.max(attempt);
         }
     }
 

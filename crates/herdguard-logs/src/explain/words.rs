@@ -1,6 +1,10 @@
 //! What a finding says.
 
-use crate::detect::Kind;
+use std::cmp::Reverse;
+
+use super::tally::Tally;
+use crate::detect::{Kind, Scope};
+use crate::parse::Cause;
 use crate::report::{Finding, Rule};
 
 pub(super) fn fix(rule: Rule) -> &'static str {
@@ -21,6 +25,24 @@ pub(super) fn fix(rule: Rule) -> &'static str {
             "Find what began at that time, and put a rate limit on calls to this host."
         }
         Rule::Timeouts => "Stop calling with a breaker until a probe is answered.",
+        Rule::EndlessRetry => {
+            "Give up after a few attempts and report the error. Do not retry a 4xx other than 408 or 429."
+        }
+        Rule::StackedRetries => {
+            "Retry in one layer only. Turn off the retries of the SDK, or of the code or queue around it."
+        }
+        Rule::Outage => {
+            "The API was down, and more calls could not help. Stop calling with a breaker, and use a fallback or a stale answer until a probe succeeds."
+        }
+        Rule::Throttling => {
+            "Keep below the provider's limit with a rate limit that all callers share, and wait as long as `Retry-After` says."
+        }
+        Rule::SustainedFailure => {
+            "Read the error at the first of these calls. A 4xx needs a change to the request or its credentials, and no retry will mend it."
+        }
+        Rule::Slowdown => {
+            "Set a timeout and a limit on concurrent calls, so that slow calls do not pile up. Retrying them adds to the load."
+        }
     }
 }
 
@@ -46,28 +68,110 @@ fn tenths(number: f64) -> f64 {
     (number * 10.0).round() / 10.0
 }
 
+/// `8/s`, or by the minute or the hour if that would round to nothing.
+fn pace(calls: u64, seconds: f64) -> String {
+    match calls as f64 / seconds.max(1.0) {
+        rate @ 0.5.. => format!("{}/s", tenths(rate)),
+        rate @ 0.01.. => format!("{}/min", tenths(rate * 60.0)),
+        rate => format!("{}/h", tenths(rate * 3600.0)),
+    }
+}
+
+/// The subject and its verb, for the requests of a finding.
+fn who(finding: &Finding, keys: usize) -> String {
+    let top = finding.top_keys.first().map_or("one request", |key| &key.name);
+    match keys {
+        0 | 1 => format!("{top} was"),
+        2 => format!("{top} and 1 other request were"),
+        _ => format!("{top} and {} other requests were", keys - 1),
+    }
+}
+
+fn count_or_none(count: u64) -> String {
+    if count == 0 { "none".to_owned() } else { with_commas(count) }
+}
+
+/// `, mostly with 503`, if over half of the failures have one status or cause.
+fn mostly(tally: &Tally) -> String {
+    let failed: u64 = tally.causes.iter().sum();
+    let stated = tally.statuses.iter().filter(|(status, _)| **status > 0);
+    let top = stated.max_by_key(|(status, count)| (**count, Reverse(**status)));
+    let is_most = |count: u64| count * 2 > failed;
+    match top {
+        Some((status, &count)) if count == failed => format!(", with {status}"),
+        Some((status, &count)) if is_most(count) => format!(", mostly with {status}"),
+        _ if is_most(tally.causes[Cause::Throttled as usize]) => ", mostly at a rate limit".into(),
+        _ if is_most(tally.causes[Cause::Down as usize]) => {
+            ", mostly with a 5xx or no answer".into()
+        }
+        _ => String::new(),
+    }
+}
+
+/// How often requests were made and how they ended. A refusal is not a failure of the API's.
+fn repeats(finding: &Finding, keys: usize) -> String {
+    let (who, lasted) = (who(finding, keys), span(finding.duration_seconds));
+    if let Some(guard) = finding.guard.as_ref().filter(|guard| guard.refused > 0) {
+        let [sent, failed, refused] = [guard.sent, guard.failed, guard.refused].map(count_or_none);
+        let offered = with_commas(guard.offered);
+        return format!(
+            "{who} offered {offered} times in {lasted}; the guard refused {refused} and sent {sent}, of which {failed} failed"
+        );
+    }
+    let (calls, failed) = (with_commas(finding.calls), count_or_none(finding.failed));
+    let pace = pace(finding.calls, finding.duration_seconds);
+    format!("{who} called {calls} times in {lasted}, at {pace}; {failed} failed")
+}
+
+fn failing(scope: &Scope, finding: &Finding, tally: &Tally, keys: usize) -> String {
+    let (lasted, mostly) = (span(finding.duration_seconds), mostly(tally));
+    let [calls, failed] = [finding.calls, finding.failed].map(with_commas);
+    if let Some(guard) =
+        finding.guard.as_ref().filter(|it| it.refused > 0 && matches!(scope, Scope::Host(_)))
+    {
+        let [failed, tried] =
+            [guard.failed, guard.sent].map(|it| with_commas(it + guard.unconnected));
+        let [refused, offered] = [guard.refused, guard.offered].map(with_commas);
+        return format!(
+            "{failed} of {tried} attempts failed in {lasted}; the guard refused {refused} of the {offered} calls offered"
+        );
+    }
+    let to = match &*tally.host {
+        "" => String::new(),
+        host => format!(" to {}", crate::key::shown(host)),
+    };
+    match scope {
+        Scope::Host(_) if finding.rule == Rule::EndlessRetry => format!(
+            "{failed} of {calls} calls{to} failed in {lasted}{mostly}, and the count of retries reached {}{}",
+            tally.attempt,
+            if tally.attempt == u8::MAX { " or more" } else { "" }
+        ),
+        Scope::Host(_) => format!("{failed} of {calls} calls{to} failed in {lasted}{mostly}"),
+        Scope::Requests { .. } if keys == 0 => {
+            format!("one error came back {failed} times in {lasted}, at a steady pace{mostly}")
+        }
+        Scope::Requests { .. } => format!("{}{mostly}", repeats(finding, keys)),
+    }
+}
+
 /// `keys` is how many distinct requests the finding has.
-pub(super) fn message(kind: &Kind, finding: &Finding, keys: usize) -> String {
+pub(super) fn message(kind: &Kind, finding: &Finding, tally: &Tally, keys: usize) -> String {
     let calls = with_commas(finding.calls);
     let (lasted, rate) = (span(finding.duration_seconds), tenths(finding.rate_per_second));
     match kind {
         Kind::Agent { tools, refused } => format!(
             "an agent kept calling {tools} and getting the same result: {calls} {} in {lasted}, of which the guard refused {}",
             if finding.calls == 1 { "call" } else { "calls" },
-            if *refused == 0 { "none".to_owned() } else { with_commas(*refused) }
+            count_or_none(*refused)
         ),
-        Kind::Loop { .. } => {
-            let top = finding.top_keys.first().map_or("one request", |key| &key.name);
-            let who = match keys {
-                0 | 1 => format!("{top} was"),
-                2 => format!("{top} and 1 other request were"),
-                _ => format!("{top} and {} other requests were", keys - 1),
-            };
-            let failed = match finding.failed {
-                0 => "none".to_owned(),
-                failed => with_commas(failed),
-            };
-            format!("{who} called {calls} times in {lasted}, at {rate}/s; {failed} failed")
+        Kind::Loop { .. } => repeats(finding, keys),
+        Kind::Failing(scope) => failing(scope, finding, tally, keys),
+        Kind::Stacked { requests, attempts } => format!(
+            "{} requests were each tried {attempts} times and then given up, as when one layer of retries wraps another",
+            with_commas(*requests)
+        ),
+        Kind::Slow { factor } => {
+            format!("calls took {} times as long as before: {calls} in {lasted}", tenths(*factor))
         }
         Kind::Waves { waves, period, peak } => format!(
             "{waves} waves of failures and retries came {} apart for {lasted}, with up to {peak} calls in each",

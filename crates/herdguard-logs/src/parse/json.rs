@@ -61,7 +61,10 @@ impl<'de> Visitor<'de> for Field<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         self.parser.line.failure |= self.role == Role::Error;
         // What is within `trace` or `auth` is as much noise as they are.
-        if self.role == Role::Noise && self.name != "req" {
+        if self.role == Role::Noise
+            && self.name != "req"
+            && !self.parser.names.leads_through(self.name)
+        {
             return IgnoredAny.visit_map(map).map(drop);
         }
         while let Some(Name(name)) = map.next_key()? {
@@ -73,6 +76,7 @@ impl<'de> Visitor<'de> for Field<'_> {
                 | (Role::Target, "full" | "original") => self.role,
                 _ => self.parser.names.meaning(&name).role,
             };
+            let role = self.parser.names.by_path(self.name, &name).unwrap_or(role);
             map.next_value_seed(Field { parser: self.parser, name: &name, role })?;
         }
         Ok(())
@@ -110,6 +114,11 @@ impl<'de> Visitor<'de> for Field<'_> {
     }
 
     fn visit_f64<E>(self, value: f64) -> Result<(), E> {
+        if let Role::Duration { unit_ms } = self.role {
+            self.parser.line.set_duration(Some(value * f64::from(unit_ms.unwrap_or(1000))));
+            self.parser.line.has_pairs = true;
+            return Ok(());
+        }
         let mut buffer = [0; 32];
         let buffer = &mut buffer;
         self.scalar(move || {

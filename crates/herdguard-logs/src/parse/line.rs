@@ -5,9 +5,9 @@ use std::net::SocketAddr;
 use memchr::{memchr, memchr2};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::names::CLIENT;
+use super::facts::{Cause, Facts, Format, Handling, Outcome};
+use super::names::{CLIENT, HOST};
 use super::stamp::Stamp;
-use crate::charge::Refusal;
 use crate::key::INNER_SPACE;
 
 /// Query parameters that change between repeats of one request.
@@ -18,66 +18,18 @@ const MAX_VALUE: usize = 80;
 /// With its name, this fits a record uncut. A cut could hide the mark of a password.
 const MAX_CHOSEN: usize = 300;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Format {
-    #[default]
-    Text,
-    Logfmt,
-    Json,
-    Access,
-    Envoy,
-    Herdguard,
-}
-
-impl Format {
-    pub const NAMES: [&str; 6] = ["text", "logfmt", "json", "nginx-apache", "envoy", "herdguard"];
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Outcome {
-    #[default]
-    Unstated,
-    /// The line announces a call whose result comes later.
-    Starting,
-    Success,
-    Failure,
-    Timeout,
-}
-
-impl Outcome {
-    pub const ALL: [Self; 5] =
-        [Self::Unstated, Self::Starting, Self::Success, Self::Failure, Self::Timeout];
-
-    pub fn is_failure(self) -> bool {
-        matches!(self, Self::Failure | Self::Timeout)
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Facts {
-    pub whole_second: bool,
-    /// The line says that it is a retry, or that one will follow.
-    pub retry: bool,
-    /// The key names one thing, and not only an endpoint.
-    pub identified: bool,
-    /// The request has a body, which the line does not show.
-    pub bodied: bool,
-    /// The guard refused it or got no connection, so it cost nothing.
-    pub unsent: bool,
-    pub refusal: Option<Refusal>,
-    /// Its URL begins with `http://`.
-    pub is_plain_http: bool,
-    pub outcome: Outcome,
-    /// Zero if unstated, as is the delay.
-    pub attempt: u8,
-    pub delay_ms: u32,
-}
-
 #[derive(Debug, Default)]
 pub(crate) struct Line {
     pub stamp: Option<Stamp>,
     /// The time has no date and is within a sentence, as in `down until 06:00:00`.
     pub stamp_in_prose: bool,
+    /// The time is part of a file's name, or follows a date that could not be read.
+    pub odd_time: bool,
+    /// The fields that gave the time and the status. Each is empty if the text did.
+    pub time_field: String,
+    pub status_field: String,
+    /// The code of the guard's refusal.
+    pub reason: String,
     pub format: Format,
     pub facts: Facts,
     pub hash: u64,
@@ -100,8 +52,18 @@ pub(crate) struct Line {
     pub(super) starting: bool,
     pub(super) has_pairs: bool,
     pub(super) from_guard: bool,
-    /// It is the guard's remark on a call that has a line of its own.
-    pub(super) is_remark: bool,
+    /// `retries=3`, which is a setting unless the line has a result.
+    pub(super) retries_stated: bool,
+    /// It has a word such as `fetch` or `connection`.
+    pub(super) speaks_of_call: bool,
+    pub(super) status_is_final: bool,
+    /// From a field that may be a time, for a line that has no surer one.
+    pub(super) spare_stamp: Option<Stamp>,
+    /// The parts of a time and of a URL that have fields of their own.
+    pub(super) date: String,
+    pub(super) clock: String,
+    pub(super) host: String,
+    pub(super) query: String,
     pub(super) request_id: Option<u64>,
     /// The name that the user gave, and its value here.
     key_name: Option<String>,
@@ -141,7 +103,13 @@ impl Line {
             Default::default();
         self.charge.clear();
         self.upstream_url.clear();
-        (self.stamp_in_prose, self.has_charge, self.is_remark) = Default::default();
+        let Self { time_field, status_field, reason, date, clock, host, query, .. } = self;
+        for text in [time_field, status_field, reason, date, clock, host, query] {
+            text.clear();
+        }
+        (self.stamp_in_prose, self.has_charge, self.odd_time, self.spare_stamp) =
+            Default::default();
+        (self.retries_stated, self.speaks_of_call, self.status_is_final) = Default::default();
         (self.has_pairs, self.from_guard, self.target_is_sure, self.source_rank) =
             Default::default();
     }
@@ -159,6 +127,20 @@ impl Line {
         match address.and_then(|_| name.rsplit_once(':')) {
             Some((host, _)) => self.set_source(host.trim_matches(['[', ']']), rank),
             None => self.set_source(name, rank),
+        }
+    }
+
+    pub(super) fn set_status(&mut self, status: u16, field: &str) {
+        if !self.status_is_final {
+            self.status = Some(status);
+            field.clone_into(&mut self.status_field);
+        }
+    }
+
+    /// The first on a line wins. A call that took no time is kept apart from one with none stated.
+    pub(super) fn set_duration(&mut self, millis: Option<f64>) {
+        if let Some(millis) = millis.filter(|&it| it >= 0.0 && self.facts.duration_ms == 0) {
+            self.facts.duration_ms = (millis as u32).max(1);
         }
     }
 
@@ -233,26 +215,38 @@ impl Line {
 
     /// Whether the line tells of a call at all.
     pub fn is_call(&self) -> bool {
-        !self.is_remark
-            && (self.has_pairs
-                || self.target_is_sure
-                || self.facts.identified
-                || self.status.is_some()
-                || self.facts.retry
-                || self.timeout)
+        self.has_pairs
+            || self.target_is_sure
+            || self.facts.identified
+            || self.status.is_some()
+            || self.facts.retry
+            || self.timeout
+            || (self.speaks_of_call && (self.failure || self.success))
     }
 
-    pub(super) fn finish(&mut self) {
+    /// Whether it has both a request and a status, so that nothing but a call would give it.
+    pub fn is_surely_call(&self) -> bool {
+        self.target_is_sure && self.status.is_some()
+    }
+
+    pub fn has_status(&self) -> bool {
+        self.status.is_some()
+    }
+
+    pub(super) fn finish(&mut self, text: &str) {
         self.facts.whole_second = self.stamp.is_some_and(|stamp| stamp.whole_second);
         // Beside a success, `attempt=1 backoff=2s` is only a setting.
         let succeeded = || {
             self.status.map_or(self.success && !self.failure, |status| status < 400 && status > 0)
         };
         self.facts.retry |= self.facts.attempt > 0 && self.facts.delay_ms > 0 && !succeeded();
+        self.facts.retry |= self.retries_stated && (self.failure || self.status.is_some());
         self.timeout |= self.timeout_stated && self.failure;
+        self.failure |= self.facts.cause == Cause::Throttled && self.facts.retry;
         self.facts.outcome = match self.status {
             Some(408 | 504) => Outcome::Timeout,
-            Some(100..400) => Outcome::Success,
+            // The guard may know better, by a `classify` rule or an error in a stream.
+            Some(100..400) if !(self.from_guard && self.failure) => Outcome::Success,
             _ if self.timeout => Outcome::Timeout,
             Some(_) => Outcome::Failure,
             None if self.failure => Outcome::Failure,
@@ -260,14 +254,48 @@ impl Line {
             None if self.starting && !self.facts.retry => Outcome::Starting,
             None => Outcome::Unstated,
         };
+        self.facts.status = self.status.unwrap_or(0);
+        self.facts.cause = match self.status {
+            Some(429) => Cause::Throttled,
+            _ if self.facts.cause == Cause::Throttled => Cause::Throttled,
+            _ if self.facts.outcome == Outcome::Timeout => Cause::Down,
+            Some(0 | 500..) => Cause::Down,
+            Some(400..500) => Cause::Rejected,
+            _ => self.facts.cause,
+        };
         if self.from_guard && !self.upstream.is_empty() {
             self.format = Format::Herdguard;
         } else {
             self.upstream.clear();
             self.charge.clear();
             (self.request_id, self.facts.unsent, self.facts.refusal) = (None, false, None);
+            self.facts.handling = Handling::NotGuarded;
+            self.reason.clear();
         }
+        self.join_url();
         self.name_request();
+        if self.key.is_empty() && self.facts.outcome.is_failure() {
+            self.hash = wording(text);
+        }
+    }
+
+    /// Gives a path the host and the query that have fields of their own.
+    fn join_url(&mut self) {
+        if !self.query.is_empty() && !self.target.is_empty() && !self.target.contains('?') {
+            let (url, is_plain_http) =
+                (format!("/?{}", self.query.trim_start_matches('?')), self.facts.is_plain_http);
+            let path = std::mem::take(&mut self.target);
+            let is_sure = std::mem::take(&mut self.target_is_sure);
+            self.set_target(&url, is_sure);
+            self.target.replace_range(..1, &path);
+            self.facts.is_plain_http = is_plain_http;
+        }
+        if !self.host.is_empty() && self.target.starts_with('/') {
+            self.target.insert_str(0, &self.host);
+            if self.source_rank == HOST && self.source == self.host {
+                self.source.clear();
+            }
+        }
     }
 
     fn name_request(&mut self) {
@@ -296,6 +324,12 @@ impl Line {
             self.loose.clear();
         }
     }
+}
+
+/// A hash of a line's words, which is the same each time that one error is logged.
+fn wording(text: &str) -> u64 {
+    let words = text.split_ascii_whitespace().filter(|word| !has_digit(word));
+    words.fold(0, |hash, word| xxh3_64_with_seed(word.as_bytes(), hash))
 }
 
 /// Whether a target has a digit anywhere but in its host and in a version such as `v1`.

@@ -2,19 +2,28 @@
 //!
 //! This is the path that every line takes, so it reuses its buffers and allocates nothing.
 
+mod balancers;
+mod facts;
+mod fields;
 mod json;
 mod line;
 mod names;
+mod prose;
 pub(crate) mod stamp;
 mod text;
+mod times;
+mod values;
 
 use std::net::IpAddr;
 
-use memchr::{memchr, memchr_iter, memchr2};
+use memchr::{memchr_iter, memchr2};
 
-pub(crate) use self::line::{Facts, Format, Line, Outcome};
-use self::names::{CLIENT, Names, Role};
+pub(crate) use self::facts::{Cause, Facts, Format, Handling, Outcome};
+pub(crate) use self::line::Line;
+use self::names::CLIENT;
+pub(crate) use self::names::{Names, Role};
 use self::stamp::{Dates, Day, Stamp};
+use crate::Fields;
 
 #[derive(Debug)]
 pub(crate) struct Parser {
@@ -37,8 +46,8 @@ impl Scratch {
 }
 
 impl Parser {
-    pub fn new(key: Option<&str>) -> Self {
-        Self { line: Line::new(key), names: Names::new(key), dates: Dates::default() }
+    pub fn new(key: Option<&str>, fields: &Fields) -> Self {
+        Self { line: Line::new(key), names: Names::new(key, fields), dates: Dates::default() }
     }
 
     pub fn parse(&mut self, text: &str, scratch: &mut Scratch) {
@@ -48,19 +57,19 @@ impl Parser {
             std::mem::swap(&mut self.line.wrapped, &mut scratch.inner);
             self.parse_layer(without_colours(scratch.inner.trim_end(), &mut scratch.plain));
         }
-        self.line.finish();
+        self.line.finish(text);
     }
 
     fn parse_layer(&mut self, text: &str) {
         let text = self.take_prefix(text.trim_ascii_start());
-        // A whole log as one JSON array must not pass for a single calm call.
+        // An array of calls amid other lines must not pass for a single calm call.
         if text.starts_with("[{") {
             return;
         }
         let (text, object) = text.split_at(object_start(text).unwrap_or(text.len()));
         let outer = self.line.stamp;
         let mut last_resort = None;
-        match self.dates.find(text) {
+        match self.time_in_text(text) {
             Some(found) if found.start > 0 && self.is_in_other_field(&text[..found.start]) => {
                 last_resort = Some(found.stamp);
                 self.scan(text);
@@ -72,7 +81,10 @@ impl Parser {
                     found.stamp.day == Day::Unknown && outer.is_none() && is_sentence(before);
                 // Docker's or syslog's own time may come before that of the program.
                 let after = self.inner_stamp(before, after).unwrap_or(after);
-                if !self.access_line(before, after) {
+                if !(self.access_line(before, after)
+                    || self.haproxy_line(before, after)
+                    || self.aws_line(before, after))
+                {
                     self.scan(before);
                     self.scan(after);
                 }
@@ -85,12 +97,12 @@ impl Parser {
         }
         if !object.is_empty() {
             // After a status, the object is a body, and what it says is not the call's result.
-            let status = self.line.status;
+            self.line.status_is_final = self.line.status.is_some();
             self.object(object);
-            self.line.status = status.or(self.line.status);
         }
-        if self.line.stamp.is_none() {
-            self.line.stamp = last_resort;
+        if self.line.stamp.is_none() && !self.names.has_named(Role::Time) {
+            let spare = self.line.spare_stamp.or(last_resort);
+            self.line.stamp = spare.or_else(|| self.time_in_any_field(object));
         }
     }
 
@@ -137,7 +149,7 @@ impl Parser {
     /// What follows the time of an access line that itself follows another time.
     fn inner_stamp<'a>(&mut self, before: &str, after: &'a str) -> Option<&'a str> {
         const STAMP_AND_MORE: usize = 30;
-        let is_wrapped = self.dates.had_nanos || after.ends_with('"');
+        let is_wrapped = self.dates.places == 9 || after.ends_with('"');
         if !before.is_empty() || after.len() < STAMP_AND_MORE || !is_wrapped {
             return None;
         }
@@ -164,14 +176,19 @@ impl Parser {
     /// follows the status is the caller's text, and says nothing of the result.
     fn access_line(&mut self, before: &str, after: &str) -> bool {
         let Some(rest) = after.strip_prefix("] \"") else { return false };
-        let Some(quote) = memchr(b'"', rest.as_bytes()) else { return false };
+        let is_escaped = |&quote: &usize| rest[..quote].ends_with('\\');
+        let Some(quote) = memchr_iter(b'"', rest.as_bytes()).find(|it| !is_escaped(it)) else {
+            return false;
+        };
         let mut request = rest[..quote].split_ascii_whitespace();
         let tail = &rest[quote + 1..];
         let mut rest = tail.split_ascii_whitespace();
-        let (Some(method), Some(target)) = (request.next(), request.next()) else { return false };
         let Some(status) = rest.next().and_then(|status| status.parse().ok()) else { return false };
-        self.line.set_method(method);
-        self.line.set_target(target, true);
+        // A request that could not be parsed is logged as `-`, and still has a status.
+        if let (Some(method), Some(target)) = (request.next(), request.next()) {
+            self.line.set_method(method);
+            self.line.set_target(target, true);
+        }
         self.line.status = Some(status);
         let from_envoy =
             !self.take_client(before) && self.line.stamp.is_some_and(|at| !at.whole_second);
@@ -181,6 +198,7 @@ impl Parser {
         self.line.format = if from_envoy && has_flags { Format::Envoy } else { Format::Access };
         if self.line.format == Format::Envoy {
             self.line.set_source(forwarded_for(tail).unwrap_or_default(), CLIENT);
+            self.line.set_duration(rest.nth(2).and_then(|millis| millis.parse().ok()));
         }
         true
     }

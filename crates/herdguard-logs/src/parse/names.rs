@@ -2,6 +2,9 @@
 
 use herdguard_core::redact::{is_secret_field, name_words};
 
+use super::facts::Cause;
+use super::prose::{Cue, cue, topic};
+use crate::Fields;
 use crate::word_map::WordMap;
 
 const MAX_REMEMBERED: usize = 4096;
@@ -15,13 +18,25 @@ pub(super) const CLIENT: u8 = 2;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Role {
     Time,
+    /// Such as `EdgeEndTimestamp`. It is used if the line has no other.
+    SpareTime,
     Level,
     Message,
     /// The line within Docker's wrapper.
     Wrapped,
     Method,
     Target,
+    /// The host that was called.
+    Host,
+    Query,
     Status,
+    /// Such as `upstream_status`. It is used if the line has no other.
+    SpareStatus,
+    /// True or false.
+    Success,
+    Duration {
+        unit_ms: Option<u16>,
+    },
     Error,
     Attempt,
     Retries,
@@ -46,44 +61,61 @@ pub(crate) enum Role {
     Other,
 }
 
-/// What a word says in prose.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Cue {
-    Method,
-    Protocol,
-    /// A status may follow.
-    Answer,
-    Starting,
-    Success,
-    Failure,
-    Timeout,
-    Timed,
-    Out,
-    Retry,
-    /// A delay may follow.
-    In,
-    Wait,
-    /// Celery's `INFO/ForkPoolWorker-2`.
-    Worker,
-    #[default]
-    None,
-}
-
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Meaning {
     pub role: Role,
     pub cue: Cue,
+    pub topic: Option<Cause>,
 }
 
 #[derive(Debug)]
-pub(super) struct Names {
+pub(crate) struct Names {
     known: WordMap<Meaning>,
-    key: Option<String>,
+    /// The fields that the user named.
+    named: Vec<(String, Role)>,
 }
 
 impl Names {
-    pub fn new(key: Option<&str>) -> Self {
-        Self { known: WordMap::default(), key: key.map(str::to_owned) }
+    pub fn new(key: Option<&str>, fields: &Fields) -> Self {
+        let named = [
+            (fields.time.as_deref(), Role::Time),
+            (fields.url.as_deref(), Role::Target),
+            (fields.status.as_deref(), Role::Status),
+            (key, Role::Key),
+        ];
+        let named = named.into_iter().filter_map(|(name, role)| Some((name?.to_owned(), role)));
+        Self { known: WordMap::default(), named: named.collect() }
+    }
+
+    pub fn has_named(&self, role: Role) -> bool {
+        self.named.iter().any(|(_, named)| *named == role)
+    }
+
+    /// The role of a field that the user named by a path which ends with `parent.name`.
+    pub fn by_path(&self, parent: &str, name: &str) -> Option<Role> {
+        let is_it = |path: &str| path.rsplit('.').take(2).eq([name, parent]);
+        self.named.iter().find(|(path, _)| is_it(path)).map(|(_, role)| *role)
+    }
+
+    /// Whether a path that the user named goes through this object.
+    pub fn leads_through(&self, name: &str) -> bool {
+        self.named.iter().any(|(path, _)| path.split('.').any(|part| part == name))
+    }
+
+    /// A field that the user named takes the place of all that would have had its role.
+    fn role(&self, word: &str) -> Role {
+        if let Some((_, role)) = self.named.iter().find(|(name, _)| name.eq_ignore_ascii_case(word))
+        {
+            return *role;
+        }
+        let plain = word.replace(|c: char| !c.is_alphanumeric(), "").to_ascii_lowercase();
+        match role(word, &plain) {
+            // A column of dates still goes with a named column of times.
+            Role::Time if plain == "date" => Role::Time,
+            Role::SpareStatus if self.has_named(Role::Status) => Role::Noise,
+            role if self.has_named(role) => Role::Noise,
+            role => role,
+        }
     }
 
     #[inline(always)]
@@ -94,14 +126,11 @@ impl Names {
     #[cold]
     fn learn(&mut self, word: &str) -> Meaning {
         if word.len() > MAX_NAME {
-            return Meaning { role: Role::Noise, cue: Cue::None };
+            return Meaning { role: Role::Noise, ..Meaning::default() };
         }
         let plain = word.replace(['_', '-', '.', '@'], "").to_ascii_lowercase();
-        let role = match &self.key {
-            Some(key) if key.eq_ignore_ascii_case(word) => Role::Key,
-            _ => role(word, &plain),
-        };
-        let meaning = Meaning { role, cue: cue(word, &plain) };
+        let meaning =
+            Meaning { role: self.role(word), cue: cue(word, &plain), topic: topic(word, &plain) };
         if self.known.len() >= MAX_REMEMBERED {
             self.known = WordMap::default();
         }
@@ -113,13 +142,52 @@ impl Names {
 fn role(word: &str, plain: &str) -> Role {
     match plain {
         "time" | "timestamp" | "ts" | "t" | "asctime" | "datetime" | "date" | "timelocal"
-        | "timeiso8601" | "starttime" | "created" | "eventtime" | "msec" => Role::Time,
+        | "timeiso8601" | "starttime" | "created" | "eventtime" | "msec" | "starteddatetime"
+        | "edgestarttimestamp" | "timegenerated" | "timeutc" | "timestamputc" | "dateutc"
+        | "datetimeutc" => Role::Time,
+        "createdat" | "startedat" | "epoch" | "unixtime" | "timemillis" | "timeunixnano" => {
+            Role::SpareTime
+        }
+        "cshost" | "xhostheader" | "clientrequesthost" | "requesthost" | "httphost"
+        | "authority" | "urldomain" | "urlhost" | "serveraddress" | "targethost" | "apihost" => {
+            Role::Host
+        }
+        "csuriquery" | "uriquery" | "urlquery" | "querystring" => Role::Query,
+        "success" | "succeeded" | "ok" | "issuccess" => Role::Success,
+        "rayid" | "parentrayid" | "lineid" | "rowid" | "uid" => Role::Noise,
         "level" | "levelname" | "lvl" | "severity" | "loglevel" => Role::Level,
-        "msg" | "message" | "event" | "text" | "request" | "textpayload" => Role::Message,
+        "msg" | "message" | "event" | "text" | "request" | "textpayload" | "content" | "raw"
+        | "logmessage" => Role::Message,
         "log" => Role::Wrapped,
-        "method" | "httpmethod" | "requestmethod" | "httprequestmethod" | "verb" => Role::Method,
-        "url" | "uri" | "path" | "endpoint" | "requesturi" | "requesturl" | "requestpath"
-        | "httpurl" | "httptarget" | "urlfull" | "urlpath" | "target" => Role::Target,
+        "method"
+        | "httpmethod"
+        | "requestmethod"
+        | "httprequestmethod"
+        | "verb"
+        | "csmethod"
+        | "clientrequestmethod" => Role::Method,
+        "url"
+        | "uri"
+        | "path"
+        | "endpoint"
+        | "requesturi"
+        | "requesturl"
+        | "requestpath"
+        | "httpurl"
+        | "httptarget"
+        | "urlfull"
+        | "urlpath"
+        | "target"
+        | "csuristem"
+        | "csuri"
+        | "clientrequesturi"
+        | "httppath"
+        | "httprequesturl"
+        | "httprequestrequesturl"
+        | "urloriginal"
+        | "uripath"
+        | "apiendpoint"
+        | "fullurl" => Role::Target,
         "status"
         | "statuscode"
         | "httpstatus"
@@ -129,6 +197,13 @@ fn role(word: &str, plain: &str) -> Role {
         | "responsestatus"
         | "downstreamstatus"
         | "httpresponsestatuscode"
+        | "scstatus"
+        | "cstatus"
+        | "edgeresponsestatus"
+        | "elbstatuscode"
+        | "httpcode"
+        | "resultcode"
+        | "responsestatuscode"
         | "result"
         | "outcome"
         | "responseflags" => Role::Status,
@@ -136,9 +211,8 @@ fn role(word: &str, plain: &str) -> Role {
         | "errormessage" => Role::Error,
         "reason" | "cause" => Role::Message,
         "attempt" | "attempts" | "try" | "attemptnumber" | "attemptno" => Role::Attempt,
-        "retry" | "retries" | "retrycount" | "retryattempt" | "retryattempts" | "retrynumber" => {
-            Role::Retries
-        }
+        "retry" | "retries" | "retrycount" | "retryattempt" | "retryattempts" | "retrynumber"
+        | "tryings" | "tries" => Role::Retries,
         "timeout" | "timedout" => Role::Timeout,
         "upstream" => Role::Upstream,
         "upstreamurl" => Role::UpstreamUrl,
@@ -150,6 +224,7 @@ fn role(word: &str, plain: &str) -> Role {
         "worker" | "workerid" => Role::Source(3),
         "client"
         | "clientip"
+        | "cip"
         | "remoteaddr"
         | "remoteip"
         | "ip"
@@ -159,20 +234,37 @@ fn role(word: &str, plain: &str) -> Role {
         "host" | "pid" => Role::Source(HOST),
         "id" | "order" | "tracking" | "shipment" | "parcel" | "invoice" | "payment" | "job"
         | "task" | "item" | "sku" | "trackingcode" | "barcode" => Role::Id,
-        _ => delay(plain).unwrap_or_else(|| by_parts(word, plain)),
+        _ if plain.ends_with("timestamp") => Role::SpareTime,
+        _ if ["status", "statuscode", "responsecode", "errorcode"]
+            .iter()
+            .any(|end| plain.ends_with(end)) =>
+        {
+            Role::SpareStatus
+        }
+        _ => delay(plain).or_else(|| duration(plain)).unwrap_or_else(|| by_parts(word, plain)),
     }
 }
 
 fn delay(plain: &str) -> Option<Role> {
     let plain = plain.strip_prefix("next").unwrap_or(plain);
     let names = ["delay", "backoff", "sleep", "wait", "retrydelay", "retryin", "countdown"];
-    let unit_ms = match names.iter().find_map(|name| plain.strip_prefix(name))? {
-        "" => None,
-        "ms" | "millis" => Some(1),
-        "s" | "sec" | "secs" | "seconds" => Some(1000),
-        _ => return None,
-    };
-    Some(Role::Delay { unit_ms })
+    unit_after(&names, plain).map(|unit_ms| Role::Delay { unit_ms })
+}
+
+fn duration(plain: &str) -> Option<Role> {
+    let names =
+        ["duration", "latency", "elapsed", "took", "timetaken", "responsetime", "requesttime"];
+    unit_after(&names, plain).map(|unit_ms| Role::Duration { unit_ms })
+}
+
+/// If the word is one of the names, the milliseconds in the unit that it may end with.
+fn unit_after(names: &[&str], plain: &str) -> Option<Option<u16>> {
+    match names.iter().find_map(|name| plain.strip_prefix(name))? {
+        "" => Some(None),
+        "ms" | "millis" => Some(Some(1)),
+        "s" | "sec" | "secs" | "seconds" => Some(Some(1000)),
+        _ => None,
+    }
 }
 
 fn by_parts(word: &str, plain: &str) -> Role {
@@ -220,43 +312,5 @@ fn by_parts(word: &str, plain: &str) -> Role {
         Role::Id
     } else {
         Role::Other
-    }
-}
-
-fn cue(word: &str, plain: &str) -> Cue {
-    if matches!(word, "GET" | "POST" | "PUT" | "PATCH" | "DELETE" | "HEAD" | "OPTIONS") {
-        return Cue::Method;
-    }
-    match plain {
-        "http" | "http/10" | "http/11" | "http/2" | "http/20" | "http/3" => Cue::Protocol,
-        "got" | "returned" | "response" | "responded" | "answered" => Cue::Answer,
-        "calling" | "fetching" | "requesting" | "sending" | "polling" | "starting" | "started"
-        | "checking" | "received" => Cue::Starting,
-        "ok" | "success" | "succeeded" | "successful" | "successfully" => Cue::Success,
-        "failed" | "failure" | "fail" | "refused" | "unavailable" | "unreachable" | "raised"
-        | "broken" | "critical" | "fatal" | "err" => Cue::Failure,
-        "timed" | "deadline" => Cue::Timed,
-        "out" | "exceeded" => Cue::Out,
-        "retry" | "retrying" | "retried" | "backing" => Cue::Retry,
-        "in" | "after" | "for" => Cue::In,
-        "sleeping" | "waiting" => Cue::Wait,
-        _ if word.contains("PoolWorker-") => Cue::Worker,
-        "ut" if word == "UT" => Cue::Timeout,
-        "etimedout" | "deadlineexceeded" => Cue::Timeout,
-        // A logger's or a setting's name, such as `http.timeouts` or `timeout_ms`, is not an event.
-        _ if ["timeout", "timeouterror", "timeoutexception"]
-            .iter()
-            .any(|end| plain.ends_with(end)) =>
-        {
-            Cue::Timeout
-        }
-        "error" | "exception" => Cue::Failure,
-        _ if word.ends_with("Error")
-            || word.ends_with("Exception")
-            || word.starts_with("ECONN") =>
-        {
-            Cue::Failure
-        }
-        _ => Cue::None,
     }
 }

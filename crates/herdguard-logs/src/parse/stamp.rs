@@ -66,8 +66,8 @@ pub(crate) struct Found {
 #[derive(Debug, Default)]
 pub(crate) struct Dates {
     last: Option<([i64; 3], i64)>,
-    /// Whether the last time had nine decimal places, as Docker's do.
-    pub had_nanos: bool,
+    /// The decimal places of the last time. Docker writes nine, and AWS six.
+    pub places: usize,
 }
 
 pub(crate) fn day_number([year, month, day]: [i64; 3]) -> Option<i64> {
@@ -162,7 +162,7 @@ impl Dates {
         }
         let (day, length) = self.date(&bytes[..start], &bytes[end..])?;
         let zone = zone(&bytes[end..]);
-        self.had_nanos = places == 9;
+        self.places = places;
         let stamp = Stamp {
             day,
             nanos_of_day: (hour * 3600 + minute * 60 + second) * SECOND + nanos,
@@ -210,7 +210,7 @@ impl Dates {
         {
             // Apache's error log has the year last.
             return match after {
-                [b' ', a, b, c, d, b']', ..] => {
+                [b' ', a, b, c, d, b']', ..] | [b' ', a, b, c, d] => {
                     self.known([number(&[*a, *b, *c, *d])?, month, day])
                 }
                 _ => Some(Day::NoYear { month, day }),

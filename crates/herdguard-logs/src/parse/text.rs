@@ -2,11 +2,12 @@
 
 use memchr::memchr;
 
+use super::facts::Cause;
 use super::line::has_digit;
-use super::names::{CLIENT, Cue, HOST, Meaning, Role};
-use super::stamp::Stamp;
+use super::names::{CLIENT, HOST, Meaning, Role};
+use super::prose::{Cue, names_setting};
+use super::values::{delay_ms, duration_ms, known_status, marked_status, status};
 use super::{Format, Parser};
-use crate::charge::Refusal;
 
 const fn table(members: &[u8]) -> [bool; 256] {
     let (mut table, mut byte) = ([false; 256], 0);
@@ -55,11 +56,6 @@ fn value_at(text: &str, from: usize, role: Role) -> (&str, usize) {
     (without_full_stop(&text[from..end]), end)
 }
 
-fn status(word: &str) -> Option<u16> {
-    // Those between are the numbers of system errors, such as 111 for a refused connection.
-    word.parse().ok().filter(|status| matches!(status, 101 | 200..600))
-}
-
 /// Where the value starts, if the word from `start` to `end` is a quoted name as in `{'id': 7}`.
 fn quoted_name(bytes: &[u8], start: usize, end: usize) -> Option<usize> {
     let [quote @ (b'\'' | b'"'), b':', rest @ ..] = &bytes[end..] else { return None };
@@ -75,20 +71,6 @@ fn is_denied(before: &str, after: &str) -> bool {
         || zero.is_some_and(|rest| rest.is_empty() || rest.starts_with([' ', ',']))
 }
 
-/// `2000ms`, `2.0s`, or a number whose unit is the next word or is given by the field's name.
-fn delay_ms(value: &str, after: &str, unit_ms: Option<u16>) -> Option<u32> {
-    let digits = value.bytes().take_while(|byte| matches!(byte, b'0'..=b'9' | b'.')).count();
-    let (number, unit) = (value[..digits].parse::<f64>().ok()?, &value[digits..]);
-    let next = || after.trim_ascii_start().split(|c: char| !c.is_ascii_alphabetic()).next();
-    let unit_ms = match if unit.is_empty() { next()? } else { unit } {
-        "ms" | "millis" | "milliseconds" => 1,
-        "s" | "sec" | "secs" | "second" | "seconds" => 1000,
-        "m" | "min" | "minute" | "minutes" => 60_000,
-        _ => unit_ms.filter(|_| unit.is_empty())?,
-    };
-    Some((number * f64::from(unit_ms)).round() as u32)
-}
-
 /// The word before the one being read.
 #[derive(Clone, Copy, Default)]
 struct Previous<'a> {
@@ -99,6 +81,14 @@ struct Previous<'a> {
 }
 
 impl Previous<'_> {
+    fn is_wait(&self) -> bool {
+        self.meaning.cue == Cue::Wait || matches!(self.meaning.role, Role::Delay { .. })
+    }
+
+    fn is(&self, words: &[&str]) -> bool {
+        words.iter().any(|word| word.eq_ignore_ascii_case(self.word))
+    }
+
     fn with_cue(cue: Cue) -> Self {
         Self { meaning: Meaning { cue, ..Meaning::default() }, ..Self::default() }
     }
@@ -150,12 +140,22 @@ impl Parser {
                 // Celery writes `Task name[id]`.
                 previous = before;
             } else if self.is_value(word, &text[place..], before) {
-                continue;
+                if word.len() == 3 && self.line.status.is_none() {
+                    self.line.status = marked_status(&text[..start], word, &text[place..]);
+                }
             } else if bytes[start].is_ascii_alphabetic() {
                 let word = without_full_stop(word);
                 let named = matches!(rest, [b':', ..] | [b'\'' | b'"', b':', ..]);
                 previous = Previous { word, meaning: self.names.meaning(word), named };
-                if previous.meaning.cue != Cue::None && !is_denied(&text[..start], &text[place..]) {
+                if let Some(cause) = previous.meaning.topic {
+                    self.topic(cause);
+                }
+                if previous.meaning.cue == Cue::In && before.is_wait() {
+                    // `Sleep for 2 seconds`.
+                    previous = Previous::with_cue(Cue::Wait);
+                } else if previous.meaning.cue != Cue::None
+                    && !is_denied(&text[..start], &text[place..])
+                {
                     self.cue(previous, before, &text[place..]);
                 }
             } else if word == "-" {
@@ -178,7 +178,7 @@ impl Parser {
 
     /// Takes `word` as the value of the one before, as in `order 5512` and `attempt 2/3`.
     fn is_value(&mut self, word: &str, after: &str, before: Previous<'_>) -> bool {
-        let Meaning { role, cue } = before.meaning;
+        let Meaning { role, cue, .. } = before.meaning;
         let word = without_full_stop(word);
         match role {
             Role::Id | Role::Key if has_digit(word) || (before.named && role == Role::Key) => {
@@ -203,6 +203,9 @@ impl Parser {
             }
             Role::Attempt | Role::Retries => self.field(before.word, role, word, 0),
             Role::Delay { unit_ms } => self.set_delay(delay_ms(word, after, unit_ms)),
+            Role::Duration { .. } => {
+                self.line.set_duration(delay_ms(word, after, None).map(f64::from));
+            }
             _ if cue == Cue::Wait || (cue == Cue::In && self.line.facts.retry) => {
                 self.set_delay(delay_ms(word, after, None));
             }
@@ -212,26 +215,52 @@ impl Parser {
                 // `/track/1 250 ms` has no status.
                 let has_unit = delay_ms(word, after, None).is_some() || after.starts_with(" byte");
                 let fits = |&status: &u16| !has_unit && (cue != Cue::Failure || status >= 400);
-                self.line.status = self.line.status.or(status(word).filter(fits));
+                let status = if role == Role::Status { status(word) } else { known_status(word) };
+                self.line.status = self.line.status.or(status.filter(fits));
+            }
+            _ if self.line.status.is_some() && word.ends_with("ms") => {
+                self.line.set_duration(duration_ms(word, None));
             }
             _ => {}
         }
         true
     }
 
-    fn set_delay(&mut self, delay_ms: Option<u32>) {
+    pub(super) fn set_delay(&mut self, delay_ms: Option<u32>) {
         self.line.facts.delay_ms = delay_ms.unwrap_or(self.line.facts.delay_ms);
+    }
+
+    /// Throttling is the more telling cause, so it wins.
+    fn topic(&mut self, cause: Cause) {
+        self.line.speaks_of_call = true;
+        if cause != Cause::Unknown && self.line.facts.cause != Cause::Throttled {
+            self.line.facts.cause = cause;
+        }
     }
 
     fn cue(&mut self, this: Previous<'_>, before: Previous<'_>, after: &str) {
         let line = &mut self.line;
-        let has_number = || after.trim_start_matches([':', ' ']).starts_with(char::is_numeric);
+        let has_number = || after.trim_start_matches([':', ' ', '=']).starts_with(char::is_numeric);
+        // `ReadTimeout: 30` is an exception, and `Timeout: 30` or `readTimeout: 30` a setting.
+        let is_exception = || {
+            this.word.rsplit('.').next().is_some_and(|name| {
+                let mut letters = name.chars();
+                letters.next().is_some_and(char::is_uppercase)
+                    && letters.as_str().contains('T')
+                    && name.contains(char::is_lowercase)
+            })
+        };
         match this.meaning.cue {
             Cue::Method => line.set_method(this.word),
             Cue::Starting => line.starting = true,
             Cue::Success => line.success = true,
             Cue::Failure => line.failure = true,
-            Cue::Timeout if has_number() && !this.word.contains(char::is_uppercase) => {
+            Cue::Timeout
+                if (has_number()
+                    || names_setting(after)
+                    || before.is(&["with", "default", "max", "using", "setting"]))
+                    && !is_exception() =>
+            {
                 line.timeout_stated = true;
             }
             Cue::Timeout => line.timeout = true,
@@ -240,109 +269,28 @@ impl Parser {
             Cue::Worker => {
                 line.set_source(this.word.rsplit('/').next().unwrap_or_default(), CLIENT)
             }
+            Cue::Retry
+                if this.is(&["retry"])
+                    && (names_setting(after) || before.is(&["max", "maximum", "with"])) =>
+            {
+                line.retries_stated = true;
+            }
             Cue::Retry => line.facts.retry = true,
-            _ => {}
-        }
-    }
-
-    /// Takes a named value, from a pair or from JSON.
-    pub(super) fn field(&mut self, name: &str, role: Role, value: &str, depth: u8) {
-        let is_nothing = || {
-            matches!(
-                value,
-                "" | "-" | "0" | "null" | "nil" | "<nil>" | "None" | "none" | "false" | "False"
-            )
-        };
-        let count = || value.split('/').next()?.parse::<u64>().ok().map(|n| n.min(255) as u8);
-        let line = &mut self.line;
-        // In other logs, `caller` is often a line of source code, and `host` who wrote the line.
-        let role = match name {
-            _ if !line.from_guard || role == Role::Key => role,
-            "caller" | "peer" => Role::Source(CLIENT),
-            "host" => Role::Id,
-            _ => role,
-        };
-        match role {
-            Role::Time => {
-                if line.stamp.is_none() {
-                    let found = self.dates.find(value).map(|found| found.stamp);
-                    line.stamp = found.or_else(|| Stamp::from_epoch(value));
-                }
-                return;
-            }
-            Role::Level => {
-                // The numbers are pino's and bunyan's.
-                line.failure |= ["error", "fatal", "critical", "50", "60"]
+            Cue::Again if before.is(&["try", "trying"]) => line.facts.retry = true,
+            Cue::Not if before.is(&["could"]) => line.failure = true,
+            Cue::Limit if before.is(&["rate"]) => {
+                let was_met = ["exceeded", "reached", "hit"]
                     .iter()
-                    .any(|level| level.eq_ignore_ascii_case(value));
-                return;
-            }
-            Role::Message | Role::Wrapped => {
-                if name == "event" && matches!(value, "attempt" | "refusal" | "cache") {
-                    line.from_guard = true;
-                    line.facts.unsent |= value != "attempt";
-                    line.failure |= value == "refusal";
-                } else if name == "event" && value == "would_refuse" {
-                    line.is_remark = true;
-                } else if name == "reason" {
-                    line.facts.refusal = Refusal::of(value);
-                }
-                return self.scan_value(value, depth);
-            }
-            Role::Source(rank) => return line.set_named_source(value, rank),
-            Role::Method => line.set_method(value),
-            Role::Target if value.starts_with('/') || value.starts_with("http") => {
-                line.set_target(value.split(' ').next().unwrap_or(value), true);
-            }
-            Role::Status => match status(value) {
-                None if value == "0" && name != "code" => line.status = Some(0),
-                None => {
-                    line.facts.unsent |= value == "unsent";
-                    line.status =
-                        line.status.or_else(|| status(value.get(..4)?.strip_suffix(' ')?));
-                    self.scan_value(value, depth);
-                }
-                // A logged body may have a `code` of its own.
-                status if name == "code" => line.status = line.status.or(status),
-                status => line.status = status,
-            },
-            Role::Error if !is_nothing() => {
-                line.failure = true;
-                self.scan_value(value, depth);
-            }
-            Role::Attempt => {
-                line.facts.attempt = count().unwrap_or(0);
-                line.facts.retry |= line.facts.attempt > 1;
-            }
-            Role::Retries => {
-                line.facts.attempt = count().unwrap_or(line.facts.attempt);
-                line.facts.retry |= count().map_or(value == "true", |count| count > 0);
-            }
-            Role::Delay { unit_ms } => {
-                // Nobody waits a hundred seconds, or only a few milliseconds, to retry a call.
-                let guess = if value.find('.').unwrap_or(value.len()) > 2 { 1 } else { 1000 };
-                self.set_delay(delay_ms(value, "", unit_ms.or(Some(guess))));
-            }
-            Role::Timeout => line.timeout |= value.eq_ignore_ascii_case("true"),
-            Role::Upstream => value.clone_into(&mut line.upstream),
-            Role::UpstreamUrl => value.clone_into(&mut line.upstream_url),
-            Role::RequestId if line.format == Format::Json => {
-                line.request_id = u64::from_str_radix(value, 16).ok()
-            }
-            Role::Id if !is_nothing() || value == "0" => line.add_id(name, value),
-            Role::Key => line.choose(name, value),
-            Role::Other => line.add_loose(name, value),
-            Role::Charge => {
-                line.has_charge = true;
-                line.add_loose(name, value);
+                    .any(|it| after.trim_start().starts_with(it));
+                line.failure |= was_met || this.is(&["limited"]);
+                self.topic(Cause::Throttled);
             }
             _ => {}
         }
-        self.line.has_pairs = true;
     }
 
     /// The depth is bounded, as `msg=msg=msg=` would otherwise exhaust the stack.
-    fn scan_value(&mut self, value: &str, depth: u8) {
+    pub(super) fn scan_value(&mut self, value: &str, depth: u8) {
         if depth < 2 {
             self.scan_within(value, depth + 1);
         }

@@ -8,7 +8,9 @@ use memchr::memchr2_iter;
 use memchr::memmem::Finder;
 
 use super::blocks::{Block, MAX_LINE};
+use super::origins::Origins;
 use crate::Options;
+use crate::doubts::Gaps;
 use crate::parse::stamp::Stamp;
 use crate::parse::{Facts, Format, Parser, Scratch};
 use crate::report::Unused;
@@ -24,7 +26,7 @@ pub(super) struct Entry {
     pub hash: u64,
     /// Where it starts in the block's text.
     start: u32,
-    lengths: [u32; 5],
+    lengths: [u32; 6],
 }
 
 /// A block, and what was found in it. Its buffers are used again for a later block.
@@ -38,6 +40,11 @@ pub(super) struct Batch {
     pub first_unused: Option<(u64, Option<u32>)>,
     /// By upstream, as the guard's own lines give them.
     pub upstream_urls: BTreeMap<String, String>,
+    pub time_fields: Origins,
+    pub status_fields: Origins,
+    pub gaps: Gaps,
+    /// The first of the lines that `gaps` counts as errors.
+    pub first_error: Option<(u64, Option<u32>)>,
     entries: Vec<Entry>,
     texts: String,
 }
@@ -55,8 +62,8 @@ impl Entry {
 }
 
 impl Batch {
-    /// Each with its key, loose pairs, source, upstream and charge.
-    pub fn entries(&self) -> impl Iterator<Item = (&Entry, [&str; 5])> {
+    /// Each with its key, loose pairs, source, upstream, charge and reason.
+    pub fn entries(&self) -> impl Iterator<Item = (&Entry, [&str; 6])> {
         let mut rest = self.texts.as_str();
         self.entries.iter().map(move |entry| {
             let take = |length: u32| {
@@ -66,6 +73,12 @@ impl Batch {
             };
             (entry, entry.lengths.map(take))
         })
+    }
+
+    /// The number in the file of one of the block's lines, given how many came before the block.
+    pub fn line_in_file(&self, line: u64, before: u64) -> u64 {
+        let given = self.block.line_numbers.get((line as usize).wrapping_sub(1));
+        given.copied().unwrap_or(before + line)
     }
 
     /// The line that starts at a place, fit to show.
@@ -87,7 +100,7 @@ pub(super) struct BlockParser<'a> {
 impl<'a> BlockParser<'a> {
     pub fn new(options: &'a Options) -> Self {
         Self {
-            parser: Parser::new(options.key.as_deref()),
+            parser: Parser::new(options.key.as_deref(), &options.fields),
             scratch: Scratch::default(),
             matches: options.matches.iter().map(Finder::new).collect(),
         }
@@ -101,6 +114,8 @@ impl<'a> BlockParser<'a> {
     pub fn parse(&mut self, batch: &mut Batch) {
         let block = std::mem::take(&mut batch.block);
         (batch.lines, batch.filtered, batch.unused, batch.first_unused) = Default::default();
+        (batch.time_fields, batch.status_fields, batch.gaps, batch.first_error) =
+            Default::default();
         batch.entries.clear();
         batch.upstream_urls.clear();
         batch.texts.clear();
@@ -152,12 +167,24 @@ impl<'a> BlockParser<'a> {
             let Unused { no_time, no_call, .. } = &mut batch.unused;
             *if line.stamp.is_some() { no_call } else { no_time } += 1;
             batch.first_unused.get_or_insert((batch.lines, Some(start)));
+            if line.stamp.is_none() {
+                batch.gaps.untimed_calls += u64::from(line.is_surely_call());
+            } else if line.facts.outcome.is_failure() {
+                batch.gaps.other_errors += 1;
+                batch.first_error.get_or_insert((batch.lines, Some(start)));
+            }
             return;
         };
+        batch.gaps.odd_times += u64::from(line.odd_time);
+        batch.time_fields.add(&line.time_field, 1);
+        if line.has_status() || !line.status_field.is_empty() {
+            batch.status_fields.add(&line.status_field, 1);
+        }
         if !line.upstream_url.is_empty() && !batch.upstream_urls.contains_key(&line.upstream) {
             batch.upstream_urls.insert(line.upstream.clone(), line.upstream_url.clone());
         }
-        let texts = [&line.key, &line.loose, &line.source, &line.upstream, &line.charge];
+        let texts =
+            [&line.key, &line.loose, &line.source, &line.upstream, &line.charge, &line.reason];
         texts.iter().filter(|text| !text.is_empty()).for_each(|text| batch.texts.push_str(text));
         batch.entries.push(Entry {
             line: batch.lines,

@@ -10,9 +10,9 @@ use memchr::{memchr2, memrchr2};
 pub const MAX_LINE: usize = 64 * 1024;
 
 /// A line that runs on past this may never end, so the log is refused.
-const ENDLESS_MIB: usize = 256;
+pub(super) const ENDLESS_MIB: usize = 256;
 
-const BLOCK: usize = 4 * MAX_LINE;
+pub(super) const BLOCK: usize = 4 * MAX_LINE;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Default)]
@@ -20,7 +20,12 @@ pub(super) struct Block {
     pub bytes: Vec<u8>,
     /// A line that no block could hold came just before.
     pub after_long_line: bool,
+    /// Where each line is in the file, if the lines were made from records.
+    pub line_numbers: Vec<u64>,
 }
+
+/// Takes a block, and leaves a used one in its place.
+pub(super) type Sink<'a> = &'a mut dyn FnMut(&mut Block) -> io::Result<()>;
 
 pub(super) struct Blocks<'a> {
     reader: Box<dyn Read + 'a>,
@@ -81,8 +86,22 @@ impl<'a> Blocks<'a> {
         Ok(())
     }
 
+    /// The next bytes, wherever their lines end. There are none at the end.
+    pub fn next_bytes(&mut self) -> io::Result<Vec<u8>> {
+        self.fill()?;
+        Ok(std::mem::take(&mut self.ahead))
+    }
+
+    pub fn read_lines(&mut self, sink: Sink<'_>) -> io::Result<()> {
+        let mut block = Block::default();
+        while self.next(&mut block)? {
+            sink(&mut block)?;
+        }
+        Ok(())
+    }
+
     /// Puts the next block in the place of a used one. Returns whether there was any.
-    pub fn next(&mut self, block: &mut Block) -> io::Result<bool> {
+    fn next(&mut self, block: &mut Block) -> io::Result<bool> {
         self.fill()?;
         let last_ending = memrchr2(b'\n', b'\r', &self.ahead);
         block.after_long_line = last_ending.is_none() && !self.ended;

@@ -27,6 +27,7 @@ pub(super) struct Clock {
     order: Option<usize>,
     guesses: [u64; 2],
     pub dated: bool,
+    pub guessed_year: bool,
     pub zoned: u64,
     pub unzoned: u64,
 }
@@ -44,6 +45,7 @@ impl Clock {
             order: None,
             guesses: [0; 2],
             dated: false,
+            guessed_year: false,
             zoned: 0,
             unzoned: 0,
         }
@@ -111,6 +113,7 @@ impl Clock {
 
     /// The year that is nearest to the other lines, or else the latest that is not in the future.
     fn with_year(&mut self, month: i64, day: i64, near: Option<i64>) -> Option<i64> {
+        self.guessed_year = true;
         if self.year.is_none_or(|(date, _)| date != (month, day)) {
             let near = near.unwrap_or(self.now - 181 * DAY);
             let year = i64::from(TimeZone::UTC.to_datetime(to_timestamp(near)).year());

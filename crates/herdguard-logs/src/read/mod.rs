@@ -5,6 +5,9 @@ mod blocks;
 mod clock;
 mod crew;
 mod keys;
+mod origins;
+mod records;
+mod register;
 
 use std::collections::BTreeMap;
 use std::{io, thread};
@@ -12,24 +15,26 @@ use std::{io, thread};
 use herdguard_core::redact;
 
 use self::batch::{Batch, BlockParser};
-use self::blocks::Blocks;
 pub use self::blocks::MAX_LINE;
+use self::blocks::{Blocks, Sink};
 use self::clock::{Clock, Days};
 use self::crew::Crew;
 use self::keys::Candidates;
+use self::origins::Origins;
+use self::records::Layout;
+pub(crate) use self::register::OTHERS;
+use self::register::Register;
+use crate::doubts::Gaps;
 use crate::parse::stamp::Day;
 use crate::parse::{Format, Outcome};
 use crate::report::{self, File, Sample};
 use crate::spool::{Record, Spool};
 use crate::when::Calendar;
-use crate::word_map::WordMap;
 use crate::{Error, Input, Options};
 
 const MAX_SOURCES: usize = 10_000;
 const MAX_UPSTREAMS: usize = 64;
-
-/// Stands for all the names past those.
-pub(crate) const OTHERS: &str = "(others)";
+const MAX_REASONS: usize = 64;
 
 /// The undated files that may wait, open, for a dated one to say which day they are on.
 const MAX_WAITING: usize = 64;
@@ -51,36 +56,12 @@ pub(crate) struct Log {
     pub starts_are_echoed: bool,
     /// The records that name a request by a URL or an id.
     pub named: u64,
-}
-
-/// Numbers names, up to a limit past which they share the last number.
-struct Register {
-    numbers: WordMap<usize>,
-    names: Vec<String>,
-    most: usize,
-}
-
-impl Register {
-    fn new(most: usize) -> Self {
-        Self { numbers: WordMap::default(), names: vec![String::new()], most }
-    }
-
-    /// The empty name is zero.
-    fn number(&mut self, name: &str, shown: fn(&str) -> String) -> usize {
-        if name.is_empty() {
-            return 0;
-        }
-        if let Some(number) = self.numbers.get(name) {
-            return number;
-        }
-        if self.names.len() < self.most {
-            self.numbers.insert(name, self.names.len());
-            self.names.push(shown(name));
-        } else if self.names.len() == self.most {
-            self.names.push(OTHERS.to_owned());
-        }
-        self.names.len() - 1
-    }
+    /// The codes of the guard's refusals.
+    pub reasons: Vec<String>,
+    pub gaps: Gaps,
+    pub first_error: Option<Sample>,
+    /// The files, or parts of them, that could not be read.
+    pub unread: Vec<String>,
 }
 
 struct Reader<'a> {
@@ -99,9 +80,14 @@ struct Reader<'a> {
     outcomes: [u64; Outcome::ALL.len()],
     any_identified: bool,
     named: u64,
+    reasons: Register,
+    gaps: Gaps,
+    first_error: Option<Sample>,
+    unread: Vec<String>,
 }
 
 /// How far one file has been read.
+#[derive(Default)]
 struct Progress {
     file: usize,
     /// For the lines that name none.
@@ -110,10 +96,12 @@ struct Progress {
     /// A line has had a time of its own, so a time within a sentence is not one.
     stamped: bool,
     formats: [u64; Format::NAMES.len()],
+    time_fields: Origins,
+    status_fields: Origins,
 }
 
 pub(crate) fn read(inputs: Vec<Input<'_>>, options: &Options) -> Result<Log, Error> {
-    let file = |input: &Input<'_>| File { name: redact::printable(&input.name), format: None };
+    let file = |input: &Input<'_>| File { name: redact::printable(&input.name), ..File::default() };
     let mut reader = Reader {
         options,
         parser: BlockParser::new(options),
@@ -130,6 +118,10 @@ pub(crate) fn read(inputs: Vec<Input<'_>>, options: &Options) -> Result<Log, Err
         outcomes: Default::default(),
         any_identified: false,
         named: 0,
+        reasons: Register::new(MAX_REASONS),
+        gaps: Gaps::default(),
+        first_error: None,
+        unread: Vec::new(),
     };
     let mut waiting = Vec::new();
     for (file, input) in inputs.into_iter().enumerate() {
@@ -161,58 +153,84 @@ impl Reader<'_> {
         first.is_some_and(|stamp| !matches!(stamp.day, Day::Known(_) | Day::Either(_)))
     }
 
+    fn layout(&mut self, blocks: &Blocks<'_>) -> Option<Layout> {
+        let start = blocks.ahead();
+        let first = start.trim_ascii_start().split(|&byte| byte == b'\n').next()?;
+        Layout::of(start, self.parser.stamp_of(first).is_some(), &self.options.fields)
+    }
+
     fn read_file(&mut self, file: usize, mut blocks: Blocks<'_>) -> Result<(), Error> {
         self.clock.start_file();
         let name = self.files[file].name.clone();
         let source = if self.files.len() > 1 { unrotated(&name) } else { "" }.to_owned();
-        let mut progress =
-            Progress { file, source, lines: 0, stamped: false, formats: Default::default() };
-        self.read_blocks(&mut blocks, &mut progress)?;
+        let mut progress = Progress { file, source, ..Progress::default() };
+        let (layout, is_small) = (self.layout(&blocks), blocks.is_all_read());
+        let summary = self.parse(&mut progress, is_small, |sink| match layout {
+            Some(layout) => layout.read(&mut blocks, sink).map(Some),
+            None => blocks.read_lines(sink).map(|()| None),
+        })?;
         let commonest =
             progress.formats.iter().zip(Format::NAMES).max().filter(|(count, _)| **count > 0);
-        self.files[file].format = commonest.map(|(_, name)| name);
+        let file = &mut self.files[file];
+        file.format = commonest.map(|(_, name)| summary.as_ref().map_or(name, |it| it.format));
+        file.time_from = progress.time_fields.finish();
+        file.status_from = progress.status_fields.finish();
         if blocks.cut_short {
             self.warnings.push(format!("{name} is cut short; it was read as far as it goes"));
         }
+        if let Some(damage) = summary.and_then(|summary| summary.damage) {
+            self.unread.push(format!("{name} {damage}"));
+        }
         if commonest.is_none() && self.options.matches.is_empty() {
-            self.warnings.push(format!("nothing in {name} was understood"));
+            let warning = format!("nothing in {name} was understood");
+            if progress.lines > 0 {
+                self.unread.push(warning.clone());
+            }
+            self.warnings.push(warning);
         }
         Ok(())
     }
 
-    fn read_blocks(
+    /// Parses and takes the blocks that `read` gives to its sink.
+    fn parse<T>(
         &mut self,
-        blocks: &mut Blocks<'_>,
         progress: &mut Progress,
-    ) -> Result<(), Error> {
+        is_small: bool,
+        read: impl FnOnce(Sink<'_>) -> io::Result<T>,
+    ) -> Result<T, Error> {
         let (options, file) = (self.options, progress.file);
         thread::scope(|scope| {
-            let mut crew = if blocks.is_all_read() { None } else { Crew::start(scope, options) };
-            let mut batch = Batch::default();
-            while blocks.next(&mut batch.block).map_err(|cause| self.failed(file, cause))? {
+            let mut crew = if is_small { None } else { Crew::start(scope, options) };
+            let (mut batch, mut spool_failed) = (Batch::default(), false);
+            let result = read(&mut |block| {
+                std::mem::swap(block, &mut batch.block);
                 match &mut crew {
                     None => self.parser.parse(&mut batch),
                     Some(crew) => {
                         crew.give(std::mem::take(&mut batch));
                         let Some(oldest) = crew.is_full().then(|| crew.take()).flatten() else {
-                            continue;
+                            return Ok(());
                         };
                         batch = oldest;
                     }
                 }
-                self.take(&batch, progress)?;
-            }
+                self.take(&batch, progress).inspect_err(|_| spool_failed = true)
+            });
+            let value = result.map_err(|cause| match spool_failed {
+                true => Error::Spool(cause),
+                false => self.failed(file, cause),
+            })?;
             while let Some(batch) = crew.as_mut().and_then(Crew::take) {
                 self.take(&batch, progress)?;
             }
-            Ok(())
+            Ok(value)
         })
     }
 
     /// All that depends on the lines before is done here, in their order.
     fn take(&mut self, batch: &Batch, progress: &mut Progress) -> io::Result<()> {
         let mut first_stray = None;
-        for (entry, [key, loose, source, upstream, charge]) in batch.entries() {
+        for (entry, [key, loose, source, upstream, charge, reason]) in batch.entries() {
             if entry.stamp_in_prose && progress.stamped {
                 self.lines.unused_because.no_time += 1;
                 first_stray.get_or_insert(entry.place());
@@ -224,7 +242,8 @@ impl Reader<'_> {
                 first_stray.get_or_insert(entry.place());
                 continue;
             };
-            let facts = entry.facts;
+            let mut facts = entry.facts;
+            facts.reason = self.reasons.number(reason, redact::log_value) as u8;
             progress.formats[entry.format as usize] += 1;
             self.days.add(at, facts.whole_second);
             self.outcomes[facts.outcome as usize] += 1;
@@ -240,7 +259,7 @@ impl Reader<'_> {
             self.spool.push(&Record {
                 at,
                 file: progress.file as u32,
-                line: progress.lines + entry.line,
+                line: batch.line_in_file(entry.line, progress.lines),
                 source: source as u16,
                 upstream: self.upstreams.number(upstream, redact::log_value) as u8,
                 facts,
@@ -250,13 +269,17 @@ impl Reader<'_> {
                 charge: charge.as_bytes(),
             })?;
         }
+        let sample = |(line, start)| Sample {
+            file: self.files[progress.file].name.clone(),
+            line: batch.line_in_file(line, progress.lines),
+            text: batch.sample(start),
+        };
+        if self.first_error.is_none() {
+            self.first_error = batch.first_error.map(sample);
+        }
         if self.lines.first_unused.is_none() {
             let first = batch.first_unused.into_iter().chain(first_stray).min();
-            self.lines.first_unused = first.map(|(line, start)| Sample {
-                file: self.files[progress.file].name.clone(),
-                line: progress.lines + line,
-                text: batch.sample(start),
-            });
+            self.lines.first_unused = first.map(sample);
         }
         let is_known = |(name, _): &(&String, &String)| self.upstreams.numbers.get(name).is_some();
         self.upstream_urls.extend(
@@ -266,6 +289,9 @@ impl Reader<'_> {
                 .filter(is_known)
                 .map(|(name, url)| (name.clone(), url.clone())),
         );
+        progress.time_fields.merge(&batch.time_fields);
+        progress.status_fields.merge(&batch.status_fields);
+        self.gaps.add(batch.gaps);
         self.lines.filtered += batch.filtered;
         self.lines.unused_because.no_time += batch.unused.no_time;
         self.lines.unused_because.no_call += batch.unused.no_call;
@@ -278,13 +304,17 @@ impl Reader<'_> {
         let (options, mut lines) = (self.options, self.lines);
         let Some((span, strays)) = self.days.span() else {
             return Err(match lines.first_unused {
-                Some(sample) => Error::NothingUnderstood(sample),
+                Some(sample) if lines.unused_because.no_call == 0 => Error::NoTime(sample),
+                Some(sample) => Error::NoCalls(self.first_error.unwrap_or(sample)),
                 None if lines.filtered > 0 => Error::NoMatch,
-                None => Error::Empty,
+                None => self.unread.into_iter().next().map_or(Error::Empty, Error::Unread),
             });
         };
         if let Some(key) = options.key.as_ref().filter(|_| !self.any_identified) {
             return Err(Error::NoSuchKey(redact::printable(key)));
+        }
+        if let Some(name) = options.fields.url.as_ref().filter(|_| self.named == 0) {
+            return Err(Error::NoSuchUrl(redact::printable(name)));
         }
         let report::Unused { no_time, no_call, too_long, stray_time } = lines.unused_because;
         lines.used = self.outcomes.iter().sum::<u64>() - strays;
@@ -302,6 +332,9 @@ impl Reader<'_> {
             self.warnings.push(format!(
                 "{doubtful} dates could have their month or their day first, as 04/11/2026 could; the report's dates may be wrong"
             ));
+        }
+        if self.clock.guessed_year {
+            self.warnings.push("some dates have no year; it was taken from the other lines or from today's date, and may be wrong".to_owned());
         }
         if lines.unused / 10 > lines.used {
             self.warnings.push("over nine lines in ten could not be used".to_owned());
@@ -321,6 +354,10 @@ impl Reader<'_> {
             loose_key: self.candidates.best(),
             starts_are_echoed: ends.iter().sum::<u64>() * 10 >= starts * 9,
             named: self.named,
+            reasons: self.reasons.names,
+            gaps: self.gaps,
+            first_error: self.first_error,
+            unread: self.unread,
         })
     }
 }

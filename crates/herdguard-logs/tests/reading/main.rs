@@ -9,7 +9,7 @@ mod sizes;
 use std::io::Read;
 
 use herdguard_logs::report::Report;
-use herdguard_logs::{Error, Input, Options, analyse};
+use herdguard_logs::{Error, Fields, Input, Options, analyse};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -23,6 +23,7 @@ fn read_with<'a>(log: impl Read + 'a, set: impl FnOnce(&mut Options)) -> Result<
         until: None,
         matches: Vec::new(),
         key: None,
+        fields: Fields::default(),
         zone: TimeZone::UTC,
         price: None,
         now: Timestamp::constant(1_775_865_600, 0),

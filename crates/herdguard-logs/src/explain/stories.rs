@@ -1,0 +1,110 @@
+//! Names the incident in a span of failures, and drops the findings that another tells better.
+
+use super::tally::Tally;
+use crate::detect::Scope;
+use crate::parse::Cause;
+use crate::report::{Finding, Rule};
+use crate::streaks::ENDLESS;
+
+/// When more requests than this fail together, the API is at fault even if they also loop.
+const FEW_REQUESTS: usize = 10;
+
+/// A finding, with what is needed to set it against the others.
+pub(super) struct Told {
+    pub finding: Finding,
+    pub keys: usize,
+    /// Whether it is about all of a host's calls.
+    pub is_of_host: bool,
+    /// The attempts after which each request of `stacked-retries` was given up.
+    pub bound: u64,
+}
+
+pub(super) fn rule(scope: &Scope, tally: &Tally) -> Rule {
+    let is_retried = matches!(scope, Scope::Requests { are_retried: true, .. });
+    let is_mostly = |cause: Cause| tally.causes[cause as usize] * 2 > tally.failed;
+    if is_mostly(Cause::Throttled) && !is_retried {
+        Rule::Throttling
+    } else if is_retried || (tally.counted_up >= ENDLESS && u32::from(tally.attempt) >= ENDLESS) {
+        Rule::EndlessRetry
+    } else if is_mostly(Cause::Down)
+        && tally.failed * 2 > tally.calls
+        && matches!(scope, Scope::Host(_))
+    {
+        Rule::Outage
+    } else {
+        Rule::SustainedFailure
+    }
+}
+
+impl Told {
+    fn overlaps(&self, other: &Self) -> bool {
+        let (this, other) = (&self.finding, &other.finding);
+        this.upstream == other.upstream
+            && this.start.nanos <= other.end.nanos
+            && other.start.nanos <= this.end.nanos
+    }
+
+    /// Whether findings of some kind have four fifths of this one's failures.
+    fn is_covered(&self, all: &[Self], by: impl Fn(&Self) -> bool) -> bool {
+        let others =
+            all.iter().filter(|it| !std::ptr::eq(*it, self) && it.overlaps(self) && by(it));
+        others.map(|it| it.finding.failed).sum::<u64>() * 5 >= self.finding.failed * 4
+    }
+
+    /// Two findings that share no request tell of different calls, however alike their counts.
+    fn shares_requests(&self, other: &Self) -> bool {
+        let (these, others) = (&self.finding.top_keys, &other.finding.top_keys);
+        these.is_empty()
+            || other.keys > others.len()
+            || these.iter().any(|key| others.iter().any(|other| other.name == key.name))
+    }
+
+    fn is_told_better(&self, all: &[Self]) -> bool {
+        use Rule::{
+            EndlessRetry, Outage, RunawayLoop, StackedRetries, SustainedFailure, Throttling,
+            Timeouts,
+        };
+        let most = self.finding.top_keys.first().map_or(u64::MAX, |key| key.calls);
+        let is_bounded = || all.iter().any(|it| most <= it.bound && it.overlaps(self));
+        let by_rules = |rules: &[Rule]| {
+            self.is_covered(all, |it| rules.contains(&it.finding.rule) && self.shares_requests(it))
+        };
+        let by_host = || {
+            !self.is_of_host && self.is_covered(all, |it| it.is_of_host && self.shares_requests(it))
+        };
+        let mut refusals = self.finding.guard.iter().flat_map(|guard| &guard.refused_for);
+        match self.finding.rule {
+            RunawayLoop => self.finding.failed > 0 && is_bounded(),
+            EndlessRetry if self.is_of_host => by_rules(&[RunawayLoop]),
+            EndlessRetry => {
+                is_bounded()
+                    || by_rules(&[RunawayLoop])
+                    || self.is_covered(all, |it| {
+                        it.is_of_host && it.finding.rule == EndlessRetry && !it.is_told_better(all)
+                    })
+            }
+            Throttling => by_host(),
+            Outage if refusals.any(|reason| reason.name == "breaker") => false,
+            Outage => {
+                by_rules(&[Timeouts])
+                    || (self.keys <= FEW_REQUESTS && by_rules(&[RunawayLoop, EndlessRetry]))
+            }
+            SustainedFailure => {
+                by_host()
+                    || by_rules(&[RunawayLoop, EndlessRetry, StackedRetries, Timeouts])
+                    || by_rules(&[Rule::RetryWaves])
+                    || by_rules(&[Rule::FixedDelay])
+            }
+            _ => false,
+        }
+    }
+}
+
+pub(super) fn without_repeats(all: Vec<Told>) -> Vec<Finding> {
+    let repeats: Vec<_> = all.iter().map(|told| told.is_told_better(&all)).collect();
+    all.into_iter()
+        .zip(repeats)
+        .filter(|(_, repeats)| !repeats)
+        .map(|(told, _)| told.finding)
+        .collect()
+}

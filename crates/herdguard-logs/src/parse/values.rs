@@ -1,0 +1,57 @@
+//! Reads statuses and spans of time.
+
+use http::StatusCode;
+
+pub(super) fn status(word: &str) -> Option<u16> {
+    // Those between are the numbers of system errors, such as 111 for a refused connection.
+    // A spreadsheet may write `503.0`.
+    word.strip_suffix(".0")
+        .unwrap_or(word)
+        .parse()
+        .ok()
+        .filter(|status| matches!(status, 101 | 200..600))
+}
+
+/// A status that only its place marks as one, so a port such as 443 must not pass.
+pub(super) fn known_status(word: &str) -> Option<u16> {
+    // Those that nginx, AWS, Cloudflare and Anthropic add.
+    let is_added =
+        |status| matches!(status, 444 | 460..=464 | 494..=499 | 520..=530 | 561 | 598 | 599);
+    status(word).filter(|&status| reason(status).is_some() || is_added(status))
+}
+
+fn reason(status: u16) -> Option<&'static str> {
+    StatusCode::from_u16(status).ok()?.canonical_reason()
+}
+
+/// A status that its own phrase follows, as in `429 Too Many Requests`, or that Gin puts in bars.
+pub(super) fn marked_status(before: &str, word: &str, after: &str) -> Option<u16> {
+    let status = known_status(word)?;
+    let words = after.trim_start_matches([' ', ':', '(', '-']);
+    let phrases = [reason(status)?, "Client Error", "Server Error"];
+    let in_bars = before.trim_start_matches(' ') == "|";
+    (phrases.iter().any(|phrase| words.starts_with(phrase)) || (in_bars && words.starts_with('|')))
+        .then_some(status)
+}
+
+/// In milliseconds. With no unit, a whole number is taken for those and a fraction for seconds.
+pub(super) fn duration_ms(value: &str, unit_ms: Option<u16>) -> Option<f64> {
+    if let Ok(whole) = value.parse::<u32>() {
+        return Some(f64::from(whole) * f64::from(unit_ms.unwrap_or(1)));
+    }
+    delay_ms(value, "", unit_ms.or(Some(1000))).map(f64::from)
+}
+
+/// `2000ms`, `2.0s`, or a number whose unit is the next word or is given by the field's name.
+pub(super) fn delay_ms(value: &str, after: &str, unit_ms: Option<u16>) -> Option<u32> {
+    let digits = value.bytes().take_while(|byte| matches!(byte, b'0'..=b'9' | b'.')).count();
+    let (number, unit) = (value[..digits].parse::<f64>().ok()?, &value[digits..]);
+    let next = || after.trim_ascii_start().split(|c: char| !c.is_ascii_alphabetic()).next();
+    let unit_ms = match if unit.is_empty() { next()? } else { unit } {
+        "ms" | "millis" | "milliseconds" => 1,
+        "s" | "sec" | "secs" | "second" | "seconds" => 1000,
+        "m" | "min" | "minute" | "minutes" => 60_000,
+        _ => unit_ms.filter(|_| unit.is_empty())?,
+    };
+    Some((number * f64::from(unit_ms)).round() as u32)
+}

@@ -11,8 +11,11 @@ fn check(report: &Report) {
     assert_eq!(lines.total, lines.used + lines.filtered + lines.unused);
     assert!(report.calls <= lines.used && report.start.nanos <= report.end.nanos);
     assert_eq!(report.timeline.calls.iter().sum::<u64>(), report.calls);
+    let results = report.results;
+    assert_eq!(results.succeeded + results.failed + results.unknown, report.calls);
     assert!(report.timeline.calls.len() <= 1000);
     let mut shown: Vec<_> = lines.first_unused.iter().map(|sample| &sample.text).collect();
+    shown.extend(&report.doubts);
     for finding in &report.findings {
         assert!(finding.failed <= finding.calls && finding.calls <= report.calls);
         assert!(report.start.nanos <= finding.start.nanos && finding.end.nanos <= report.end.nanos);
@@ -28,7 +31,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let options = Options { key, ..log_options() };
     if let Ok(report) = read_log(bytes, &options) {
         check(&report);
-        if let Ok(text) = str::from_utf8(bytes).map(|text| text.trim_start_matches('\u{feff}')) {
+        // A document counts its records, and a table leaves out its header.
+        if let Ok(text) = str::from_utf8(bytes).map(|text| text.trim_start_matches('\u{feff}'))
+            && !text.trim_ascii_start().starts_with(['{', '['])
+            && !matches!(report.files[0].format, Some("csv" | "tsv" | "w3c"))
+        {
             let lines = text.split(['\n', '\r']).filter(|line| !line.trim_ascii().is_empty());
             assert!(
                 report.lines.total.abs_diff(lines.count() as u64)

@@ -121,6 +121,9 @@ def test_only_what_the_guard_sent_has_a_cost_in_its_own_log(serve, api, tmp_path
     assert (found["runaway-loop"]["upstream"], found["runaway-loop"]["calls"]) == ("api", calls)
     sent = len(api.ledger) - calls // 5
     assert int(found["runaway-loop"]["cost"]["amount"]) == sent < calls
+    guarded = found["runaway-loop"]["guard"]
+    assert (guarded["offered"], guarded["sent"], guarded["refused"]) == (calls, sent, calls - sent)
+    assert report["guard"][0]["sent"] == len(api.ledger)
 
 
 @pytest.mark.parametrize(("limit", "marked", "cost"), [(8, 4, "0.33"), (3, 1, None)])

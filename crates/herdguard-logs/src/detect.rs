@@ -44,6 +44,7 @@ pub(crate) enum Kind {
 /// Whose calls kept failing.
 #[derive(Debug)]
 pub(crate) enum Scope {
+    All,
     Host(u64),
     Requests { requests: Vec<u64>, are_retried: bool },
 }
@@ -156,7 +157,7 @@ impl Watch {
     }
 
     /// What the detectors that are only for logs have found, and how many more they dropped.
-    fn finish(mut self, upstream: u8) -> (Vec<Suspect>, u64) {
+    fn finish(mut self, upstream: u8, span: (i64, i64)) -> (Vec<Suspect>, u64) {
         let suspect = |start, end, kind| Suspect { upstream, start, end, kind };
         let mut found = Vec::new();
         for fixed_delay::Episode { start, end, delays, stated, .. } in self.fixed_delay.finish() {
@@ -168,6 +169,9 @@ impl Watch {
                 episode.end,
                 Kind::Failing(Scope::Host(episode.host)),
             ));
+        }
+        if self.episodes.is_mostly_failing() {
+            found.push(suspect(span.0, span.1, Kind::Failing(Scope::All)));
         }
         for episode in self.slowdown.finish() {
             found.push(suspect(
@@ -259,7 +263,7 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
         watch.advance(span.1 + 4 * SECOND, upstream, &mut alerts);
         watch.detectors.firing().iter().for_each(|alert| alerts.add(upstream, alert.clone()));
         guard.extend(watch.guard.finish(&log.upstreams[usize::from(upstream)], &log.reasons));
-        let (found, dropped) = watch.finish(upstream);
+        let (found, dropped) = watch.finish(upstream, span);
         suspects.extend(found);
         alerts.dropped += dropped;
     }

@@ -13,6 +13,7 @@ const THROTTLED_SCORE: i64 = 9;
 /// An episode must reach this score, and is over once it has lost as much.
 const SUSTAINED: i64 = 30;
 const FEWEST_FAILURES: u64 = 10;
+const FEWEST_IN_ALL: u64 = 5;
 
 /// A silence ends an episode if it is this long, and this many times the mean gap.
 const SILENCE: i64 = 600 * SECOND;
@@ -38,6 +39,9 @@ pub(crate) struct Detector {
     open: Vec<Episode>,
     found: Vec<Episode>,
     pub dropped: u64,
+    /// Of all hosts, over the whole log.
+    successes: u64,
+    failures: u64,
 }
 
 /// A refusal says nothing of the API, unless it is a breaker's.
@@ -49,10 +53,19 @@ pub(crate) fn tells_of_api(call: &Call<'_>) -> bool {
 impl Detector {
     pub fn observe(&mut self, call: &Call<'_>) {
         if call.failed && tells_of_api(call) {
+            self.failures += 1;
             self.on_failure(call);
-        } else if !self.open.is_empty() && call.record.facts.outcome == Outcome::Success {
-            self.on_success(call.host());
+        } else if call.record.facts.outcome == Outcome::Success {
+            self.successes += 1;
+            if !self.open.is_empty() {
+                self.on_success(call.host());
+            }
         }
+    }
+
+    /// Failures that are too few or too scattered for an episode may still be much of the log.
+    pub fn is_mostly_failing(&self) -> bool {
+        self.failures >= FEWEST_IN_ALL && self.failures * FAILURE_SCORE as u64 >= self.successes
     }
 
     /// An error that names no host may be any host's, so every success counts against it.

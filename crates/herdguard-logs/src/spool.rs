@@ -92,10 +92,13 @@ impl<'a> Record<'a> {
         head[34..36].copy_from_slice(&(charge.len() as u16).to_le_bytes());
         head[36..38].copy_from_slice(&(key.len() as u16).to_le_bytes());
         head[38..40].copy_from_slice(&(loose.len() as u16).to_le_bytes());
-        let Facts { status, duration_ms, cause, handling, reason, .. } = self.facts;
+        let Facts { status, duration_ms, cause, handling, reason, is_calm, is_entry, .. } =
+            self.facts;
+        let kinds =
+            u8::from(is_entry) << 6 | u8::from(is_calm) << 5 | (handling as u8) << 2 | cause as u8;
         head[40..44].copy_from_slice(&duration_ms.to_le_bytes());
         head[44..46].copy_from_slice(&status.to_le_bytes());
-        head[46..].copy_from_slice(&[(handling as u8) << 2 | cause as u8, reason]);
+        head[46..].copy_from_slice(&[kinds, reason]);
         out.extend_from_slice(&head);
         out.extend_from_slice(key);
         out.extend_from_slice(loose);
@@ -130,7 +133,9 @@ impl<'a> Record<'a> {
                 duration_ms: u32::from_le_bytes(bytes_at(head, 40)),
                 status: u16::from_le_bytes(bytes_at(head, 44)),
                 cause: Cause::ALL[usize::from(head[46] & 3)],
-                handling: *Handling::ALL.get(usize::from(head[46] >> 2))?,
+                handling: *Handling::ALL.get(usize::from(head[46] >> 2 & 7))?,
+                is_calm: head[46] >> 5 & 1 == 1,
+                is_entry: head[46] >> 6 & 1 == 1,
                 reason: head[47],
             },
             hash: u64::from_le_bytes(bytes_at(head, 16)),

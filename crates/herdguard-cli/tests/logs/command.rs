@@ -1,7 +1,7 @@
 //! Flags, exit codes and the three forms of the report.
 
 use crate::support::{finding, run, run_on};
-use crate::traffic::{Call, log, stuck_orders};
+use crate::traffic::{Call, healthy, log, stuck_orders};
 
 fn plain() -> String {
     log(&stuck_orders(), Call::plain)
@@ -40,7 +40,7 @@ fn what_cannot_be_judged_is_exit_2_with_the_cause() {
     for (log, args, cause) in [
         ("\nhello \x07there\n", &[][..], "app.log:2: hello there"),
         ("2026-04-11 09:00:00 ready\n", &[], "nothing understood"),
-        (r#"[{"time":"2026-04-11T09:00:00Z","url":"/track/1"}]"#, &[], "jq -c"),
+        ("when,url,status\nnoon,/track/1,200\n", &[], "--time-field"),
         ("", &[], "the input is empty"),
         (&text, &["missing.log"], "cannot read missing.log"),
         (&text, &["--match", "nowhere"], "--match"),
@@ -54,6 +54,34 @@ fn what_cannot_be_judged_is_exit_2_with_the_cause() {
         let run = run(log, args);
         assert_eq!((run.code, &*run.stdout), (2, ""), "{args:?}");
         assert!(run.stderr.contains(cause), "{}", run.stderr);
+    }
+}
+
+#[test]
+fn a_log_with_no_status_understood_has_no_verdict_until_its_field_is_named() {
+    let row =
+        |call: &Call| format!("2026-04-11 {},/track/{},{}", call.clock(), call.order, call.status);
+    let table = format!("time,url,rc\n{}", log(&healthy(1.0, 0, 60), row));
+    let unsure = run(&table, &[]);
+    assert_eq!(unsure.code, 2);
+    assert!(unsure.stdout.contains("No verdict") && !unsure.stdout.contains("No findings"));
+    assert!(unsure.stderr.contains("--status-field"), "{}", unsure.stderr);
+    let named = run(&table, &["--status-field", "rc"]);
+    assert_eq!(named.code, 0);
+    assert!(named.stdout.contains("The time is from `time`. The status is from `rc`."));
+}
+
+#[test]
+fn a_slow_log_of_days_has_dates_and_the_same_peak_in_the_terminal_and_on_the_page() {
+    let line =
+        |nth| format!("2026-04-{} {:02}:00:00 GET /track/{nth} 200\n", 11 + nth / 24, nth % 24);
+    let run =
+        run((0..72).map(line).collect::<String>(), &["--html", "page.html", "--zone", "+03:00"]);
+    let page = std::fs::read_to_string(run.folder.path().join("page.html")).unwrap();
+    for report in [page, run.stdout] {
+        for text in ["eak 2.0/h", "steps of 30 min", "times are in +03:00", "2026-04-11 00:00:00"] {
+            assert!(report.contains(text), "no {text} in {report}");
+        }
     }
 }
 

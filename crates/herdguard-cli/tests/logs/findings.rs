@@ -50,12 +50,13 @@ fn doubling_with_no_jitter_is_a_fixed_delay_and_jitter_is_not() {
 }
 
 #[test]
-fn an_endless_retry_too_slow_to_be_a_loop_is_a_fixed_delay() {
+fn an_endless_retry_too_slow_to_be_a_loop_is_found_with_its_fixed_delay() {
     let line = |call: &Call| {
         let attempt = 300 + (call.at - NINE) / 2000;
         format!("{} attempt={attempt} order_id={} delay=2s", call.clock(), call.order)
     };
-    assert_eq!(rules(&report(log(&repeated(STUCK, 503, 2000, 0, 120), line))), ["fixed-delay"]);
+    let report = report(log(&repeated(STUCK, 503, 2000, 0, 120), line));
+    assert_eq!(rules(&report), ["fixed-delay", "endless-retry"]);
 }
 
 #[test]
@@ -71,11 +72,11 @@ fn whole_second_stamps_neither_hide_waves_nor_make_them() {
     let mut calls: Vec<_> = waves(12).into_iter().map(|(call, _)| call).collect();
     calls.extend(healthy(5.0, 0, 24));
     let stormy = report(log(&calls, line));
-    assert_eq!(rules(&stormy), ["retry-waves"]);
+    assert_eq!(rules(&stormy), ["retry-waves", "outage"]);
     assert_near(&stormy["findings"][0]["period_seconds"], 2.0, 0.1);
 
     let line = |call: &Call| format!("{} GET /track/{} 503", &call.clock()[..8], call.order);
-    assert_eq!(rules(&report(log(&healthy(40.0, 0, 60), line))), [""; 0]);
+    assert_eq!(rules(&report(log(&healthy(40.0, 0, 60), line))), ["outage"]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod command;
 mod findings;
 mod formats;
+mod guard;
 mod reading;
 mod spend;
 mod support;

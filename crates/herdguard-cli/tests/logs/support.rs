@@ -39,7 +39,7 @@ pub fn report(log: impl AsRef<[u8]>) -> Value {
 
 impl Run {
     pub fn json(&self) -> Value {
-        assert!(self.code < 2, "{}", self.stderr);
+        assert!(!self.stdout.is_empty(), "{}", self.stderr);
         serde_json::from_str(&self.stdout).unwrap()
     }
 }

@@ -141,6 +141,7 @@ impl Case<'_> {
                 suspect.seconds() >= SHORTEST_SPIKE && rate >= usual * SPIKE_FACTOR
             }
             Kind::Timeouts { .. } => tally.calls >= FEWEST_TIMEOUTS,
+            Kind::Failing(Scope::All) => true,
             Kind::Failing(_) => {
                 suspect.seconds() >= SHORTEST_TROUBLE || tally.failed * 4 >= survey.calls
             }
@@ -173,7 +174,7 @@ impl Case<'_> {
             Kind::Agent { .. } => (Rule::AgentLoop, None),
             Kind::Loop { .. } => (Rule::RunawayLoop, Some(period)),
             Kind::Failing(scope) => {
-                let mut rule = stories::rule(scope, &tally);
+                let mut rule = stories::rule(scope, &tally, period);
                 // Many callers that ask for one missing thing are not retrying.
                 if rule == Rule::EndlessRetry && is_crowd {
                     rule = Rule::SustainedFailure;
@@ -228,6 +229,7 @@ impl Case<'_> {
             Kind::Stacked { attempts, .. } => attempts.into(),
             _ => 0,
         };
-        Some(Told { finding, keys, is_of_host, bound })
+        let is_last_resort = matches!(suspect.kind, Kind::Failing(Scope::All));
+        Some(Told { finding, keys, is_of_host, is_last_resort, bound })
     }
 }

@@ -9,27 +9,41 @@ use crate::streaks::ENDLESS;
 /// When more requests than this fail together, the API is at fault even if they also loop.
 const FEW_REQUESTS: usize = 10;
 
+/// Failures that are more seconds apart than this may be separate calls, unless there are many.
+const SLOWEST_RETRY: f64 = 30.0;
+const MANY_RETRIES: u64 = 100;
+
 /// A finding, with what is needed to set it against the others.
 pub(super) struct Told {
     pub finding: Finding,
     pub keys: usize,
     /// Whether it is about all of a host's calls.
     pub is_of_host: bool,
+    /// It is about the whole log, and is shown only if no other finding has most of its failures.
+    pub is_last_resort: bool,
     /// The attempts after which each request of `stacked-retries` was given up.
     pub bound: u64,
 }
 
-pub(super) fn rule(scope: &Scope, tally: &Tally) -> Rule {
-    let is_retried = matches!(scope, Scope::Requests { are_retried: true, .. });
+/// `period` is the mean time between two calls of one request, in seconds.
+pub(super) fn rule(scope: &Scope, tally: &Tally, period: f64) -> Rule {
     let is_mostly = |cause: Cause| tally.causes[cause as usize] * 2 > tally.failed;
-    if is_mostly(Cause::Throttled) && !is_retried {
-        Rule::Throttling
-    } else if is_retried || (tally.counted_up >= ENDLESS && u32::from(tally.attempt) >= ENDLESS) {
+    let is_endless = match scope {
+        Scope::Requests { are_retried: true, .. } => {
+            period <= SLOWEST_RETRY || tally.failed >= MANY_RETRIES
+        }
+        Scope::Requests { .. } | Scope::All => false,
+        Scope::Host(_) => tally.counted_up >= ENDLESS && u32::from(tally.attempt) >= ENDLESS,
+    };
+    // A log that has only errors does not show that the calls between them failed too.
+    let is_unbroken = period <= SLOWEST_RETRY || tally.statuses.keys().any(|&status| status > 0);
+    let is_down =
+        matches!(scope, Scope::Host(_)) && is_mostly(Cause::Down) && tally.failed * 2 > tally.calls;
+    if is_endless {
         Rule::EndlessRetry
-    } else if is_mostly(Cause::Down)
-        && tally.failed * 2 > tally.calls
-        && matches!(scope, Scope::Host(_))
-    {
+    } else if is_mostly(Cause::Throttled) {
+        Rule::Throttling
+    } else if is_down && (is_unbroken || tally.identified > 0) {
         Rule::Outage
     } else {
         Rule::SustainedFailure
@@ -46,8 +60,9 @@ impl Told {
 
     /// Whether findings of some kind have four fifths of this one's failures.
     fn is_covered(&self, all: &[Self], by: impl Fn(&Self) -> bool) -> bool {
-        let others =
-            all.iter().filter(|it| !std::ptr::eq(*it, self) && it.overlaps(self) && by(it));
+        let others = all.iter().filter(|it| {
+            !it.is_last_resort && !std::ptr::eq(*it, self) && it.overlaps(self) && by(it)
+        });
         others.map(|it| it.finding.failed).sum::<u64>() * 5 >= self.finding.failed * 4
     }
 
@@ -74,6 +89,10 @@ impl Told {
         };
         let mut refusals = self.finding.guard.iter().flat_map(|guard| &guard.refused_for);
         match self.finding.rule {
+            _ if self.is_last_resort => {
+                let others = all.iter().filter(|it| !it.is_last_resort && it.overlaps(self));
+                others.map(|it| it.finding.failed).sum::<u64>() * 2 > self.finding.failed
+            }
             RunawayLoop => self.finding.failed > 0 && is_bounded(),
             EndlessRetry if self.is_of_host => by_rules(&[RunawayLoop]),
             EndlessRetry => {

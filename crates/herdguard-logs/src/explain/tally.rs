@@ -95,7 +95,7 @@ impl Tally {
             },
             Kind::Failing(Scope::Requests { requests, .. }) => requests.contains(&call.subject()),
             Kind::Stacked { .. } => call.identified && call.failed,
-            Kind::Slow { .. } => true,
+            Kind::Failing(Scope::All) | Kind::Slow { .. } => true,
         };
         if !belongs {
             return;

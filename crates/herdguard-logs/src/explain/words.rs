@@ -126,8 +126,10 @@ fn repeats(finding: &Finding, keys: usize) -> String {
 fn failing(scope: &Scope, finding: &Finding, tally: &Tally, keys: usize) -> String {
     let (lasted, mostly) = (span(finding.duration_seconds), mostly(tally));
     let [calls, failed] = [finding.calls, finding.failed].map(with_commas);
-    if let Some(guard) =
-        finding.guard.as_ref().filter(|it| it.refused > 0 && matches!(scope, Scope::Host(_)))
+    if let Some(guard) = finding
+        .guard
+        .as_ref()
+        .filter(|it| it.refused > 0 && !matches!(scope, Scope::Requests { .. }))
     {
         let [failed, tried] =
             [guard.failed, guard.sent].map(|it| with_commas(it + guard.unconnected));
@@ -141,6 +143,7 @@ fn failing(scope: &Scope, finding: &Finding, tally: &Tally, keys: usize) -> Stri
         host => format!(" to {}", crate::key::shown(host)),
     };
     match scope {
+        Scope::All => format!("{failed} of {calls} calls failed in {lasted}{mostly}"),
         Scope::Host(_) if finding.rule == Rule::EndlessRetry => format!(
             "{failed} of {calls} calls{to} failed in {lasted}{mostly}, and the count of retries reached {}{}",
             tally.attempt,

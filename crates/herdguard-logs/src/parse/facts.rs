@@ -61,6 +61,10 @@ pub(crate) struct Facts {
     /// Zero if unstated, as is the duration.
     pub status: u16,
     pub duration_ms: u32,
+    /// Its level is below a warning.
+    pub is_calm: bool,
+    /// It is an access line or a record with a status, so it never retells another's failure.
+    pub is_entry: bool,
     pub cause: Cause,
     pub handling: Handling,
     /// The number of the guard's reason for a refusal, among those of the log.

@@ -254,6 +254,7 @@ impl Line {
             None if self.starting && !self.facts.retry => Outcome::Starting,
             None => Outcome::Unstated,
         };
+        self.facts.is_entry = self.status.is_some() && self.format != Format::Text;
         self.facts.status = self.status.unwrap_or(0);
         self.facts.cause = match self.status {
             Some(429) => Cause::Throttled,

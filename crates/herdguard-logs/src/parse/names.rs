@@ -144,7 +144,7 @@ fn role(word: &str, plain: &str) -> Role {
         "time" | "timestamp" | "ts" | "t" | "asctime" | "datetime" | "date" | "timelocal"
         | "timeiso8601" | "starttime" | "created" | "eventtime" | "msec" | "starteddatetime"
         | "edgestarttimestamp" | "timegenerated" | "timeutc" | "timestamputc" | "dateutc"
-        | "datetimeutc" => Role::Time,
+        | "datelocal" | "datetimeutc" => Role::Time,
         "createdat" | "startedat" | "epoch" | "unixtime" | "timemillis" | "timeunixnano" => {
             Role::SpareTime
         }

@@ -16,6 +16,8 @@ pub(crate) enum Cue {
     Out,
     Retry,
     Again,
+    /// A level below a warning.
+    Calm,
     /// `rate limit`.
     Limit,
     /// `could not`.
@@ -44,6 +46,7 @@ pub(super) fn cue(word: &str, plain: &str) -> Cue {
         "timed" | "deadline" => Cue::Timed,
         "out" | "exceeded" => Cue::Out,
         "retry" | "retrying" | "retried" | "backing" | "reconnecting" => Cue::Retry,
+        "info" | "debug" => Cue::Calm,
         "again" => Cue::Again,
         "limit" | "limited" => Cue::Limit,
         "not" => Cue::Not,
@@ -71,9 +74,34 @@ pub(super) fn cue(word: &str, plain: &str) -> Cue {
 }
 
 /// The starts of the words by which a line with no URL is known to be about a call.
-const CALL_STEMS: [&str; 18] = [
-    "fetch", "request", "call", "send", "sent", "poll", "download", "upload", "reach", "contact",
-    "http", "endpoint", "upstream", "webhook", "getting", "respon", "grpc", "remote",
+const CALL_STEMS: [&str; 27] = [
+    "fetch",
+    "request",
+    "call",
+    "send",
+    "sent",
+    "poll",
+    "download",
+    "upload",
+    "reach",
+    "contact",
+    "http",
+    "endpoint",
+    "upstream",
+    "webhook",
+    "getting",
+    "respon",
+    "grpc",
+    "remote",
+    "sync",
+    "scrap",
+    "crawl",
+    "retriev",
+    "lookup",
+    "publish",
+    "deliver",
+    "refresh",
+    "authenticat",
 ];
 
 /// What the name of an exception may hold, such as `TelegramNetworkError`.

@@ -178,6 +178,15 @@ impl Dates {
 
     /// The date that `before` ends with, and its length.
     fn date(&mut self, before: &[u8], after: &[u8]) -> Option<(Day, usize)> {
+        // Gin puts a dash between the date and the time.
+        if let Some(before) = before
+            .strip_suffix(b"- ")
+            .filter(|before| before.ends_with(b" ") && !before.ends_with(b"- "))
+        {
+            return self
+                .date(before, after)
+                .map(|(day, length)| (day, if length > 0 { length + 2 } else { 0 }));
+        }
         if let Some(date @ &[_, _, _, _, b'-' | b'/' | b'.', _, _, b'-' | b'/' | b'.', _, _, gap]) =
             before.last_chunk()
             && gap.is_ascii()

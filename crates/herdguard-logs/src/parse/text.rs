@@ -252,6 +252,7 @@ impl Parser {
         };
         match this.meaning.cue {
             Cue::Method => line.set_method(this.word),
+            Cue::Calm => line.facts.is_calm = true,
             Cue::Starting => line.starting = true,
             Cue::Success => line.success = true,
             Cue::Failure => line.failure = true,

@@ -84,7 +84,8 @@ impl Parser {
     /// With no field named as a time, one whose whole value is a date and a time will do.
     pub(super) fn time_in_any_field(&mut self, object: &str) -> Option<Stamp> {
         let found = self.dates.find(object).filter(|found| found.stamp.day != Day::Unknown)?;
-        let pair = object[..found.start].strip_suffix('"')?.trim_end().strip_suffix("\":")?;
+        let before = Some(&object[..found.start]).filter(|before| !before.contains('['))?;
+        let pair = before.strip_suffix('"')?.trim_end().strip_suffix("\":")?;
         pair.rsplit('"').next()?.clone_into(&mut self.line.time_field);
         Some(found.stamp)
     }

@@ -29,7 +29,7 @@ pub(super) fn marked_status(before: &str, word: &str, after: &str) -> Option<u16
     let status = known_status(word)?;
     let words = after.trim_start_matches([' ', ':', '(', '-']);
     let phrases = [reason(status)?, "Client Error", "Server Error"];
-    let in_bars = before.trim_start_matches(' ') == "|";
+    let in_bars = before.trim_ascii() == "|";
     (phrases.iter().any(|phrase| words.starts_with(phrase)) || (in_bars && words.starts_with('|')))
         .then_some(status)
 }

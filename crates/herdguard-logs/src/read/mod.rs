@@ -56,6 +56,8 @@ pub(crate) struct Log {
     pub starts_are_echoed: bool,
     /// The records that name a request by a URL or an id.
     pub named: u64,
+    /// The records that have a status.
+    pub with_status: u64,
     /// The codes of the guard's refusals.
     pub reasons: Vec<String>,
     pub gaps: Gaps,
@@ -80,6 +82,7 @@ struct Reader<'a> {
     outcomes: [u64; Outcome::ALL.len()],
     any_identified: bool,
     named: u64,
+    with_status: u64,
     reasons: Register,
     gaps: Gaps,
     first_error: Option<Sample>,
@@ -118,6 +121,7 @@ pub(crate) fn read(inputs: Vec<Input<'_>>, options: &Options) -> Result<Log, Err
         outcomes: Default::default(),
         any_identified: false,
         named: 0,
+        with_status: 0,
         reasons: Register::new(MAX_REASONS),
         gaps: Gaps::default(),
         first_error: None,
@@ -248,6 +252,7 @@ impl Reader<'_> {
             self.days.add(at, facts.whole_second);
             self.outcomes[facts.outcome as usize] += 1;
             self.any_identified |= facts.identified;
+            self.with_status += u64::from(facts.status > 0);
             self.named += u64::from(!key.is_empty());
             if !loose.is_empty() {
                 self.candidates.add(loose, facts.retry || facts.outcome.is_failure());
@@ -354,6 +359,7 @@ impl Reader<'_> {
             loose_key: self.candidates.best(),
             starts_are_echoed: ends.iter().sum::<u64>() * 10 >= starts * 9,
             named: self.named,
+            with_status: self.with_status,
             reasons: self.reasons.names,
             gaps: self.gaps,
             first_error: self.first_error,

@@ -47,7 +47,8 @@ fn one_line_with_an_id_does_not_turn_the_other_calls_into_chatter() {
 fn a_crowd_is_no_loop_but_a_client_within_it_or_a_job_among_workers_is() {
     for status in [200, 404] {
         let call = |client: u64| format!("client=10.0.0.{client} GET /icon-120.png {status}");
-        assert!(rules(&amid_calm(500, |nth| call(nth % 50))).is_empty());
+        let failing = Vec::from_iter((status == 404).then_some("sustained-failure"));
+        assert_eq!(rules(&amid_calm(500, |nth| call(nth % 50))), failing);
         assert!(rules(&amid_calm(500, |nth| call(nth % 2 * (nth % 50)))).contains(&"runaway-loop"));
     }
     let job = amid_calm(500, |nth| format!("worker=w-{} GET /stuck/1 503", nth % 50));
@@ -80,7 +81,7 @@ fn a_time_within_a_stack_trace_is_not_a_lines_time() {
 
 #[test]
 fn one_line_understood_among_hundreds_is_not_a_clean_log() {
-    let line = |nth| if nth == 0 { "starting port=8080" } else { "ERROR could not reach courier" };
+    let line = |nth| if nth == 0 { "starting port=8080" } else { "courier said no" };
     let error = read(log(900, |nth| vec![line(nth).into()]).as_bytes()).unwrap_err().to_string();
     assert!(error.starts_with("too little understood: only 1 of 900 lines"), "{error}");
 }

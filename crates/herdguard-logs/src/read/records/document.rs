@@ -35,12 +35,16 @@ pub(super) fn is_one(start: &[u8], first_has_time: bool) -> bool {
     let text = start.trim_ascii_start();
     let mut marks = text.iter().filter(|byte| !byte.is_ascii_whitespace());
     let line = text.split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
+    // A line that is cut short, or has a comma after it, may still be one of JSON lines.
+    let is_one_of_many =
+        !line.ends_with(b"[") && text[line.len()..].trim_ascii_start().starts_with(b"{");
     let names_list = |name: &&str| memmem::find(line, format!("\"{name}\":").as_bytes()).is_some();
     match [marks.next(), marks.next(), marks.next()] {
         [Some(b'['), Some(b'{'), Some(b'"')] => true,
         [Some(b'{'), Some(b'"'), _] => {
-            matches!(line.trim_ascii_end(), [.., b'{' | b'[' | b','])
+            (matches!(line.trim_ascii_end(), [.., b'{' | b'[' | b',']) && !is_one_of_many)
                 || line.starts_with(b"{\"log\":{")
+                || (line.len() == text.trim_ascii_end().len() && LISTS.iter().any(names_list))
                 || (!first_has_time && (line.len() > BLOCK / 2 || LISTS.iter().any(names_list)))
         }
         _ => false,

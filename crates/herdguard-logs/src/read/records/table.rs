@@ -64,12 +64,18 @@ impl Dialect {
             return Some(Self { delimiter, quoting, is_w3c: true, ..dialect });
         }
         let mut names = Names::new(None, fields);
+        let mut timed_lines = 0;
         for line in lines().take(HEADER_LINES) {
             let tables = [b',', b'\t', b';', b'|'].into_iter().filter(|mark| line.contains(mark));
             let tables = tables.map(|delimiter| Self { delimiter, ..dialect });
             let widths = tables.filter_map(|table| Some((table.width(start, &mut names)?, table)));
             if let Some((_, table)) = widths.max_by_key(|(width, _)| *width) {
                 return Some(table);
+            }
+            // A title may say when it was exported, but lines that each have a time are a log.
+            timed_lines += usize::from(has_time(&to_text(line)));
+            if timed_lines > 1 {
+                break;
             }
             dialect.title_bytes += line.len() + 1;
             dialect.title_lines += 1;
@@ -105,7 +111,8 @@ impl Dialect {
         let rows: Vec<_> = rows.filter(|row| row.iter().any(|it| !it.is_empty())).take(5).collect();
         let fitting = || rows.iter().filter(|row| row.len().abs_diff(header.len()) <= 1);
         let names_time = header.iter().any(|name| names.meaning(name).role == Role::Time);
-        let is_timed = |row: &Vec<String>| row.len() > 1 && row.iter().any(|cell| has_time(cell));
+        let is_timed =
+            |row: &Vec<String>| row.len() == header.len() && row.iter().any(|cell| has_time(cell));
         let is_table = match names_time {
             true => fitting().any(|row| row.len() > 1),
             false => {

@@ -1,13 +1,16 @@
 //! Turns sorted records into calls. A program may log one call on several lines, and seldom says
 //! that a call is a retry, so each record is set against the last of the same request.
 
+mod retold;
+
 use std::hint::black_box;
 use std::io;
 
 use memchr::memmem::Finder;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::parse::{Handling, Outcome};
+use self::retold::Failure;
+use crate::parse::Outcome;
 use crate::read::Log;
 use crate::spool::Record;
 use crate::{MILLISECOND, SECOND};
@@ -17,9 +20,6 @@ const REMEMBERED: usize = 1 << 15;
 
 /// A line that announces a retry this soon after a failure is about that failure.
 const SAME_CALL: i64 = 20 * MILLISECOND;
-
-/// An error with no request of its own, this soon after a failure, is a further line about it.
-const SAME_ERROR: i64 = 100 * MILLISECOND;
 
 /// A call that comes later than this after a failure is a new one.
 const MAX_DELAY: i64 = 120 * SECOND;
@@ -81,53 +81,6 @@ struct Last {
     announced_retry: bool,
 }
 
-/// The latest failure of any request.
-#[derive(Clone, Copy)]
-struct Failure {
-    at: i64,
-    subject: u64,
-    detail: Detail,
-    /// A retry has been announced for it.
-    is_answered: bool,
-}
-
-/// How fully a line names its request.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Detail {
-    Nothing,
-    UrlOrId,
-    MethodAndUrl,
-}
-
-impl Failure {
-    fn of(call: &Call<'_>) -> Self {
-        let detail = match call.record.key {
-            _ if call.request.is_none() => Detail::Nothing,
-            [] | [b' ', ..] => Detail::UrlOrId,
-            _ => Detail::MethodAndUrl,
-        };
-        Self { at: call.record.at, subject: call.subject(), detail, is_answered: false }
-    }
-
-    /// A program logs a failure once in its HTTP client and again wherever the error is caught.
-    fn is_retold_by(&self, call: &Call<'_>, announces: bool) -> bool {
-        let (next, facts) = (Self::of(call), call.record.facts);
-        let is_within = |soon| next.at - self.at < if facts.whole_second { SECOND } else { soon };
-        let says_less = next.detail < self.detail && !call.identified;
-        let is_reworded =
-            next.detail == Detail::Nothing && facts.status == 0 && next.subject != self.subject;
-        let is_new_call = facts.status > 0 && next.detail >= self.detail;
-        let answers = announces && !self.is_answered && !is_new_call;
-        if facts.handling != Handling::NotGuarded {
-            false
-        } else if announces {
-            answers && (!call.identified || self.detail == Detail::Nothing) && is_within(SAME_ERROR)
-        } else {
-            call.failed && (says_less || is_reworded) && is_within(SAME_ERROR)
-        }
-    }
-}
-
 /// The records in a range, and how many of them told of no call.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Played {
@@ -147,6 +100,7 @@ pub(crate) fn play(
     let mut played = Played::default();
     // A field whose name says nothing may yet be the key, unless many calls have a better one.
     let loose_names_calls = log.named * 20 < log.lines.used;
+    let statuses_are_usual = log.with_status * 2 > log.lines.used;
     let mut play_one = |record: Record<'_>, lasts: &mut [Last]| {
         let Record { at, facts, .. } = record;
         if at < since {
@@ -166,6 +120,10 @@ pub(crate) fn play(
             && log.named > 0
             && (loose.is_empty() || !loose_names_calls)
         {
+            played.chatter += 1;
+            return;
+        }
+        if statuses_are_usual && is_aside(&record) {
             played.chatter += 1;
             return;
         }
@@ -216,6 +174,17 @@ pub(crate) fn play(
         group.iter().for_each(|&record| play_one(record, &mut lasts));
     })?;
     Ok(played)
+}
+
+/// In a log whose calls have statuses, `INFO order 7 saved` and `INFO HTTP exception thrown` are
+/// remarks. A line with a URL, a retry or a warning is not.
+fn is_aside(record: &Record<'_>) -> bool {
+    let facts = record.facts;
+    facts.status == 0
+        && facts.is_calm
+        && !facts.retry
+        && !record.key.contains(&b'/')
+        && (!facts.outcome.is_failure() || record.key.is_empty())
 }
 
 fn place(request: u64) -> usize {

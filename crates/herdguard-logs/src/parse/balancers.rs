@@ -28,8 +28,8 @@ impl Parser {
     /// `time balancer client target 0.000 0.002 0.000 503 503 120 300 "GET url HTTP/1.1" ...`, from
     /// AWS's Application and Classic Load Balancers.
     pub(super) fn aws_line(&mut self, before: &str, after: &str) -> bool {
-        if !matches!(before, "" | "http " | "https " | "h2 " | "grpcs " | "ws " | "wss ")
-            || self.dates.places != 6
+        if self.dates.places != 6
+            || !matches!(before, "" | "http " | "https " | "h2 " | "grpcs " | "ws " | "wss ")
         {
             return false;
         }

@@ -59,6 +59,7 @@ impl Parser {
                 line.failure |= ["error", "fatal", "critical", "50", "60"]
                     .iter()
                     .any(|level| level.eq_ignore_ascii_case(value));
+                line.facts.is_calm |= matches!(value, "info" | "INFO" | "debug" | "DEBUG");
                 return;
             }
             Role::Message | Role::Wrapped => {

@@ -57,6 +57,8 @@ pub(crate) struct Line {
     /// It has a word such as `fetch` or `connection`.
     pub(super) speaks_of_call: bool,
     pub(super) status_is_final: bool,
+    /// It is used if the line has no other.
+    pub(super) status_before_method: Option<u16>,
     /// From a field that may be a time, for a line that has no surer one.
     pub(super) spare_stamp: Option<Stamp>,
     /// The parts of a time and of a URL that have fields of their own.
@@ -101,6 +103,7 @@ impl Line {
         (self.stamp, self.status, self.request_id, self.format, self.facts) = Default::default();
         (self.timeout, self.timeout_stated, self.failure, self.success, self.starting) =
             Default::default();
+        self.status_before_method = None;
         self.charge.clear();
         self.upstream_url.clear();
         let Self { time_field, status_field, reason, date, clock, host, query, .. } = self;
@@ -234,6 +237,11 @@ impl Line {
     }
 
     pub(super) fn finish(&mut self, text: &str) {
+        // A method anywhere on the line marks its path as a request's.
+        if !self.method.is_empty() && !self.target.is_empty() {
+            self.target_is_sure = true;
+            self.status = self.status.or(self.status_before_method);
+        }
         self.facts.whole_second = self.stamp.is_some_and(|stamp| stamp.whole_second);
         // Beside a success, `attempt=1 backoff=2s` is only a setting.
         let succeeded = || {

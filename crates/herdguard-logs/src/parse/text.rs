@@ -6,7 +6,7 @@ use super::facts::Cause;
 use super::line::has_digit;
 use super::names::{CLIENT, HOST, Meaning, Role};
 use super::prose::{Cue, names_setting};
-use super::values::{delay_ms, duration_ms, known_status, marked_status, status};
+use super::values::{delay_ms, duration_ms, known_status, last_status, marked_status, status};
 use super::{Format, Parser};
 
 const fn table(members: &[u8]) -> [bool; 256] {
@@ -147,6 +147,9 @@ impl Parser {
                 let word = without_full_stop(word);
                 let named = matches!(rest, [b':', ..] | [b'\'' | b'"', b':', ..]);
                 previous = Previous { word, meaning: self.names.meaning(word), named };
+                if previous.meaning.cue == Cue::Method {
+                    self.line.status_before_method = last_status(&text[..start]);
+                }
                 if let Some(cause) = previous.meaning.topic {
                     self.topic(cause);
                 }

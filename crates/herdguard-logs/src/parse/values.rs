@@ -34,10 +34,16 @@ pub(super) fn marked_status(before: &str, word: &str, after: &str) -> Option<u16
         .then_some(status)
 }
 
+/// The status that a text ends with, as Tornado's does before the method.
+pub(super) fn last_status(text: &str) -> Option<u16> {
+    known_status(text.trim_end_matches([' ', '-']).rsplit(' ').next()?)
+}
+
 /// In milliseconds. With no unit, a whole number is taken for those and a fraction for seconds.
 pub(super) fn duration_ms(value: &str, unit_ms: Option<u16>) -> Option<f64> {
-    if let Ok(whole) = value.parse::<u32>() {
-        return Some(f64::from(whole) * f64::from(unit_ms.unwrap_or(1)));
+    let (number, unit) = value.strip_suffix("ms").map_or((value, unit_ms), |it| (it, Some(1)));
+    if let Ok(whole) = number.parse::<u32>() {
+        return Some(f64::from(whole) * f64::from(unit.unwrap_or(1)));
     }
     delay_ms(value, "", unit_ms.or(Some(1000))).map(f64::from)
 }

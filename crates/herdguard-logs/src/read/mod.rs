@@ -247,7 +247,9 @@ impl Reader<'_> {
                 continue;
             };
             let mut facts = entry.facts;
-            facts.reason = self.reasons.number(reason, redact::log_value) as u8;
+            if !reason.is_empty() {
+                facts.reason = self.reasons.number(reason, redact::log_value) as u8;
+            }
             progress.formats[entry.format as usize] += 1;
             self.days.add(at, facts.whole_second);
             self.outcomes[facts.outcome as usize] += 1;

@@ -14,7 +14,8 @@ pub(super) struct Origins(Vec<(String, u64)>);
 
 impl Origins {
     pub fn add(&mut self, field: &str, lines: u64) {
-        if let Some((_, count)) = self.0.iter_mut().find(|(name, _)| name == field) {
+        let is_it = |name: &str| name.len() == field.len() && (field.is_empty() || name == field);
+        if let Some((_, count)) = self.0.iter_mut().find(|(name, _)| is_it(name)) {
             *count += lines;
         } else if self.0.len() < MAX_FIELDS {
             self.0.push((field.to_owned(), lines));

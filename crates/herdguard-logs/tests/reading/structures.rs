@@ -127,6 +127,16 @@ fn load_balancers_and_cloudflare_are_read() {
 }
 
 #[test]
+fn a_status_is_found_before_the_method_or_before_its_phrase() {
+    for line in ["$T $R GET /track/7 (10.0.0.7) 2.1ms", "$T - $R - GET https api.test \"/track/7\""]
+    {
+        check(&lines("", line), ["text", "", ""], "GET /track/7");
+    }
+    let report = read(lines("", "$T gave up: 429 Too Many Requests").as_bytes()).unwrap();
+    assert_eq!(rules(&report), ["throttling"]);
+}
+
+#[test]
 fn named_fields_take_the_place_of_the_ones_found() {
     let row = r#"{"time":"2020-01-01T00:00:00Z","wann":"$T","url":"/$N","wo":"/track/7","status":200,"a":{"rc":200},"b":{"rc":$R}}"#;
     let [time, url, status] = ["wann", "wo", "b.rc"].map(|name| Some(name.to_owned()));

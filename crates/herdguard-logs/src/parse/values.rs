@@ -34,9 +34,15 @@ pub(super) fn marked_status(before: &str, word: &str, after: &str) -> Option<u16
         .then_some(status)
 }
 
-/// The status that a text ends with, as Tornado's does before the method.
+/// The status that a text ends with, as Tornado's and Scrapy's do before the method. Squid puts
+/// a size between, which must not pass for one.
 pub(super) fn last_status(text: &str) -> Option<u16> {
-    known_status(text.trim_end_matches([' ', '-']).rsplit(' ').next()?)
+    let mut words = text.rsplit([' ', '(', ')', '<']).filter(|word| !matches!(*word, "" | "-"));
+    let (last, before) = (words.next()?, words.next().unwrap_or_default());
+    match before.split_once('/') {
+        Some((result, status)) if result.starts_with("TCP_") => known_status(status),
+        _ => known_status(last).filter(|&last| known_status(before).is_none_or(|it| it == last)),
+    }
 }
 
 /// In milliseconds. With no unit, a whole number is taken for those and a fraction for seconds.

@@ -128,8 +128,12 @@ fn load_balancers_and_cloudflare_are_read() {
 
 #[test]
 fn a_status_is_found_before_the_method_or_before_its_phrase() {
-    for line in ["$T $R GET /track/7 (10.0.0.7) 2.1ms", "$T - $R - GET https api.test \"/track/7\""]
-    {
+    for line in [
+        "$T $R GET /track/7 (10.0.0.7) 2.1ms",
+        "$T Crawled ($R) <GET /track/7>",
+        "$T 12 10.0.0.7 TCP_MISS/$R 404 GET /track/7 - DIRECT/-",
+        "$T - $R - GET https api.test \"/track/7\"",
+    ] {
         check(&lines("", line), ["text", "", ""], "GET /track/7");
     }
     let report = read(lines("", "$T gave up: 429 Too Many Requests").as_bytes()).unwrap();

@@ -1,12 +1,15 @@
 //! Turns sorted records into calls. A program may log one call on several lines, and seldom says
 //! that a call is a retry, so each record is set against the last of the same request.
 
+mod retold;
+
 use std::hint::black_box;
 use std::io;
 
 use memchr::memmem::Finder;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use self::retold::Failure;
 use crate::parse::Outcome;
 use crate::read::Log;
 use crate::spool::Record;
@@ -40,6 +43,27 @@ pub(crate) struct Call<'a> {
 }
 
 impl Call<'_> {
+    /// Empty unless the key has one. A key is the method, a space, and the URL without its scheme.
+    pub fn host_name(&self) -> &[u8] {
+        let target = self.record.key.split(|&byte| byte == b' ').nth(1).unwrap_or_default();
+        let host = target.split(|byte| b"/?".contains(byte)).next().unwrap_or_default();
+        let is_in_host = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(byte);
+        if host.iter().all(is_in_host) { host } else { &[] }
+    }
+
+    /// A hash of that name, or zero.
+    pub fn host(&self) -> u64 {
+        match self.host_name() {
+            [] => 0,
+            name => xxh3_64(name),
+        }
+    }
+
+    /// The request, or for a failure that names none, the wording of its line.
+    pub fn subject(&self) -> u64 {
+        self.request.unwrap_or(self.record.hash)
+    }
+
     pub fn timed_out(&self) -> bool {
         self.record.facts.outcome == Outcome::Timeout
     }
@@ -72,11 +96,11 @@ pub(crate) fn play(
 ) -> io::Result<Played> {
     let loose_key = log.loose_key.as_ref().map(Finder::new);
     let mut lasts = vec![Last::default(); REMEMBERED];
-    // The latest failure of any request that no retry has been announced for.
-    let mut unanswered = None;
+    let mut latest: Option<Failure> = None;
     let mut played = Played::default();
     // A field whose name says nothing may yet be the key, unless many calls have a better one.
     let loose_names_calls = log.named * 20 < log.lines.used;
+    let statuses_are_usual = log.with_status * 2 > log.lines.used;
     let mut play_one = |record: Record<'_>, lasts: &mut [Last]| {
         let Record { at, facts, .. } = record;
         if at < since {
@@ -91,10 +115,15 @@ pub(crate) fn play(
         if record.key.is_empty()
             && record.charge.is_empty()
             && !facts.retry
-            && matches!(facts.outcome, Outcome::Unstated | Outcome::Starting)
+            && (matches!(facts.outcome, Outcome::Unstated | Outcome::Starting)
+                || (facts.outcome == Outcome::Success && facts.status == 0))
             && log.named > 0
             && (loose.is_empty() || !loose_names_calls)
         {
+            played.chatter += 1;
+            return;
+        }
+        if statuses_are_usual && is_aside(&record) {
             played.chatter += 1;
             return;
         }
@@ -115,15 +144,20 @@ pub(crate) fn play(
             failed: facts.outcome.is_failure()
                 || (facts.retry && facts.outcome == Outcome::Unstated),
             repeat: facts.retry,
-            echo: false,
+            echo: facts.handling.is_remark(),
             familiar: false,
             failed_before: 0,
             gap: None,
         };
-        if announces && !identified {
-            call.echo = unanswered.take().is_some_and(|failure| at - failure <= SAME_CALL);
-        } else if call.failed && !announces {
-            unanswered = Some(at);
+        if call.failed && !call.echo {
+            match &mut latest {
+                Some(failure) if failure.is_retold_by(&call, announces) => {
+                    failure.is_answered |= announces;
+                    call.echo = true;
+                }
+                _ if !announces => latest = Some(Failure::of(&call)),
+                _ => {}
+            }
         }
         if let Some(request) = request.filter(|_| !call.echo) {
             lasts[place(request)].follow(request, announces, &mut call);
@@ -140,6 +174,17 @@ pub(crate) fn play(
         group.iter().for_each(|&record| play_one(record, &mut lasts));
     })?;
     Ok(played)
+}
+
+/// In a log whose calls have statuses, `INFO order 7 saved` and `INFO HTTP exception thrown` are
+/// remarks. A line with a URL, a retry or a warning is not.
+fn is_aside(record: &Record<'_>) -> bool {
+    let facts = record.facts;
+    facts.status == 0
+        && facts.is_calm
+        && !facts.retry
+        && !record.key.contains(&b'/')
+        && (!facts.outcome.is_failure() || record.key.is_empty())
 }
 
 fn place(request: u64) -> usize {

@@ -1,6 +1,8 @@
-"""Each fix that `audit` offers for a Python or npm library, run with that library on a mock."""
+"""Each fix that `audit` offers for a Python, npm or Go library, run with that library on a mock."""
 
 import json
+import os
+import re
 import subprocess
 import textwrap
 import time
@@ -14,6 +16,13 @@ from harness.handlers import hang, in_turn, reply, reset
 
 PACKAGES = Path(__file__).parent / "fixes"
 BUSY = reply(503, b'{"error": {"message": "busy"}}')
+GO_PACKAGES = {name: name for name in ("fmt", "math", "os", "strconv", "time")} | {
+    "backoff": "github.com/cenkalti/backoff",
+    "http": "net/http",
+    "json": "encoding/json",
+    "rand": "math/rand",
+    "retryablehttp": "github.com/hashicorp/go-retryablehttp",
+}
 
 
 @pytest.fixture
@@ -71,6 +80,36 @@ def run_node(api, imports, code):
     ran = subprocess.run(command, cwd=PACKAGES, capture_output=True, text=True, check=False)
     assert ran.returncode == 0, ran.stderr
     return json.loads(ran.stdout)
+
+
+@pytest.fixture
+def run_go(api, tmp_path):
+    """Runs a function's body with its sleeps skipped. Gives those in seconds, and the error."""
+
+    def run_go(code):
+        functions = f"""func call(url string) (resp *http.Response, err error) {{
+            {code.replace("time.Sleep", "sleep")}
+            return
+        }}
+        var delays = []float64{{}}
+        func sleep(delay time.Duration) {{
+            if delay > 0 {{ delays = append(delays, delay.Seconds()) }}
+        }}
+        func main() {{
+            _, err := call("{api.url}")
+            json.NewEncoder(os.Stdout).Encode([]any{{delays, fmt.Sprint(err)}})
+        }}"""
+        used = (path for name, path in GO_PACKAGES.items() if re.search(rf"\b{name}\.", functions))
+        imports = "".join(f'import "{path}"\n' for path in used)
+        (tmp_path / "main.go").write_text(f"package main\n{imports}{functions}")
+        # Debian keeps its Go libraries in a GOPATH, so nothing is downloaded.
+        env = os.environ | {"GO111MODULE": "off", "GOPATH": "/usr/share/gocode"}
+        command = ["go", "run", tmp_path / "main.go"]
+        ran = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+        assert ran.returncode == 0, ran.stderr
+        return json.loads(ran.stdout)
+
+    return run_go
 
 
 def assert_backs_off(api, delays, attempts=4):
@@ -315,3 +354,55 @@ def test_a_timeout_ends_a_javascript_call_that_hangs(imports, flawed, error, api
     fix = fix_for("js", flawed, "no-timeout").replace("10_000", "50")
     api.handler = hang
     assert run_node(api, imports, f"await {fix};")[1] == error
+
+
+def go_file(package, body):
+    return f'package main\nimport "{GO_PACKAGES[package]}"\nfunc call(url string) {{\n{body}\n}}\n'
+
+
+def test_go_retryablehttp_backs_off_and_reads_retry_after(api, fix_for, run_go):
+    made = "client := retryablehttp.NewClient()"
+    fix = fix_for("go", go_file("retryablehttp", made), "no-jitter")
+    api.handler = in_turn(reply(429, headers=[("Retry-After", "7")]), BUSY)
+    delays, error = run_go(f"""{made}\n{fix}
+        mended := client.Backoff
+        client.Backoff = func(a, b time.Duration, n int, resp *http.Response) time.Duration {{
+            sleep(mended(a, b, n, resp))
+            return 0
+        }}
+        _, err = client.Get(url)""")
+    assert "giving up" in error
+    assert delays[0] >= 7
+    assert_backs_off(api, delays)
+
+
+def test_cenkalti_backoff_stops(api, fix_for, run_go):
+    start = """policy := backoff.NewConstantBackOff(time.Millisecond)
+        operation := func() error { http.Get(url); return os.ErrClosed }"""
+    flawed = go_file("backoff", f"{start}\nbackoff.Retry(operation, policy)")
+    fix = fix_for("go", flawed, "unbounded-retry")
+    assert run_go(f"{start}\nerr = {fix}")[1] == "file already closed"
+    assert len(api.ledger) == 4
+
+
+def test_the_fixes_of_a_go_loop_work_together(api, fix_for, run_go):
+    flawed = """for {
+        resp, _ := http.Post(url, "text/plain", nil)
+        if resp.StatusCode == 429 { continue }
+        if resp.StatusCode == 200 { return } }"""
+    rules = ["unbounded-retry", "no-backoff", "retries-client-errors", "ignores-retry-after"]
+    rules += ["unsafe-retry", "no-timeout"]
+    loop, wait, sort, hint, key, client = (fix_for("go", go_file("http", flawed), r) for r in rules)
+    each = f"""req, _ := http.NewRequest("POST", url, nil)\n{key}
+        if resp, err = client.Do(req); err != nil {{ return }}
+        var delay time.Duration\n{sort}\n{hint}\nsleep(delay)\n{wait}\n"""
+    mended = f'key := "k"\n{client}\n{loop.replace("/* every failure counts */", each)}'
+    api.handler = in_turn(reply(429, headers=[("Retry-After", "7")]), BUSY)
+    delays, _ = run_go(mended)
+    assert delays[0] == 7
+    assert_backs_off(api, delays)
+    assert {call.headers["Idempotency-Key"] for call in api.ledger} == {"k"}
+    api.handler = reply(404)
+    assert run_go(mended) == [[], "<nil>"]
+    api.handler = hang
+    assert "Timeout exceeded" in run_go(mended.replace("10 * time.Second", "time.Millisecond"))[1]

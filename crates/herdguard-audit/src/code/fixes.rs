@@ -36,8 +36,11 @@ pub const GOT: &str = "\
 got(url, { retry: { limit: 2, backoffLimit: 8000, noise: 100 } });";
 pub const RETRYABLEHTTP: &str = "\
 client.RetryMax = 3
-client.RetryWaitMin, client.RetryWaitMax = 500*time.Millisecond, 2*time.Second
-client.Backoff = retryablehttp.RateLimitLinearJitterBackoff // from v0.7.8
+client.RetryWaitMin, client.RetryWaitMax = 500*time.Millisecond, 8*time.Second
+client.Backoff = func(least, most time.Duration, attempt int, resp *http.Response) time.Duration {
+\tjitter := time.Duration(rand.Float64() * float64(least))
+\treturn retryablehttp.DefaultBackoff(least, most, attempt, resp) + jitter
+}
 // Send an Idempotency-Key header with each POST.";
 
 fn pick(language: Language, [python, script, go]: [&'static str; 3]) -> &'static str {
@@ -58,7 +61,7 @@ pub fn hand_written(language: Language, rule: Rule) -> &'static str {
         Rule::NoBackoff | Rule::NoJitter | Rule::UncappedBackoff => [
             "time.sleep(random.uniform(0, min(8, 0.5 * 2**attempt)))",
             "await sleep(Math.random() * Math.min(8000, 500 * 2 ** attempt));",
-            "time.Sleep(rand.N(500 * time.Millisecond << min(attempt, 4)))",
+            "time.Sleep(time.Duration(rand.Float64()*math.Min(8e3, math.Ldexp(500, attempt))) * time.Millisecond)",
         ],
         Rule::RetriesClientErrors => [
             "if response.status_code < 500 and response.status_code not in (408, 429):\n    return response",
@@ -68,7 +71,7 @@ pub fn hand_written(language: Language, rule: Rule) -> &'static str {
         Rule::IgnoresRetryAfter => [
             "hint = response.headers.get(\"Retry-After\", \"\")\ndelay = max(delay, int(hint)) if hint.isdigit() else delay",
             "delay = Math.max(delay, 1000 * (Number(response.headers.get(\"retry-after\")) || 0));",
-            "if seconds, err := strconv.Atoi(resp.Header.Get(\"Retry-After\")); err == nil {\n\tdelay = max(delay, time.Duration(seconds)*time.Second)\n}",
+            "if seconds, err := strconv.Atoi(resp.Header.Get(\"Retry-After\")); err == nil && float64(seconds) > delay.Seconds() {\n\tdelay = time.Duration(seconds) * time.Second\n}",
         ],
         Rule::UnsafeRetry => [
             "headers[\"Idempotency-Key\"] = str(uuid.uuid4())  # once, before the first attempt",

@@ -2,7 +2,7 @@
 
 use crate::detect::Survey;
 use crate::read::Log;
-use crate::report::Sample;
+use crate::report::{Results, Sample};
 use crate::when::to_nanos;
 use crate::{DAY, Options, SECOND};
 
@@ -17,6 +17,8 @@ const MANY_ERRORS: u64 = 10;
 pub(crate) struct Gaps {
     /// They have a request and a status, but no time.
     pub untimed_calls: u64,
+    /// They tell of a failed call, but have no time.
+    pub untimed_failures: u64,
     /// They have a time and tell of a failure, but not of a call.
     pub other_errors: u64,
     pub odd_times: u64,
@@ -25,6 +27,7 @@ pub(crate) struct Gaps {
 impl Gaps {
     pub fn add(&mut self, other: Self) {
         self.untimed_calls += other.untimed_calls;
+        self.untimed_failures += other.untimed_failures;
         self.other_errors += other.other_errors;
         self.odd_times += other.odd_times;
     }
@@ -34,6 +37,7 @@ pub(crate) fn find(log: &Log, survey: &Survey, options: &Options) -> Vec<String>
     let mut doubts = log.unread.clone();
     doubts.extend(of_results(log, survey, options));
     doubts.extend(of_times(log, survey, options));
+    doubts.extend(of_uncounted_failures(log, survey));
     let (Gaps { untimed_calls, other_errors, .. }, used) = (log.gaps, log.lines.used);
     if untimed_calls * 10 > used {
         doubts.push(format!(
@@ -63,11 +67,34 @@ fn of_results(log: &Log, survey: &Survey, options: &Options) -> Option<String> {
             "no line has a status in a field named `{name}`; check --status-field"
         ));
     }
+    let Results { succeeded, failed_by_words, .. } = survey.results;
+    if succeeded == 0 && failed_by_words * 2 > calls && log.named * 2 < failed_by_words {
+        return Some(format!(
+            "{failed_by_words} of the {calls} calls are error lines with no status, most with no URL or id, and no success was understood; some may not be calls, and the share that failed is not known"
+        ));
+    }
     let (file, line) = survey.first_without_result.filter(|_| unknown * 10 > calls)?;
     Some(format!(
-        "no status or result was understood for {unknown} of {calls} calls, the first at {}:{line}; if a field holds it, name that with --status-field",
+        "no status or result was understood for {unknown} of {calls} calls, the first at {}:{line}; if a field holds it, name that with --status-field (a table needs a header)",
         log.files.get(file as usize)?.name
     ))
+}
+
+/// Lines that were passed over as further lines about a failure, when too few calls failed for that.
+fn of_uncounted_failures(log: &Log, survey: &Survey) -> Option<String> {
+    let (calm, untimed) = (survey.played.calm_errors, log.gaps.untimed_failures);
+    let outnumber =
+        |lines: u64, each: u64| lines >= MANY_ERRORS && lines > survey.results.failed * each;
+    if let Some((file, line)) = survey.played.first_calm_error.filter(|_| outnumber(calm, 2)) {
+        return Some(format!(
+            "{calm} of the lines tell of a failure below the level of a warning, with no status, URL or id, so they were not counted; the first is {}:{line}",
+            log.files.get(file as usize)?.name
+        ));
+    }
+    // One stack trace has several such lines.
+    outnumber(untimed, 10).then(|| {
+        format!("{untimed} of the lines tell of a failed call but have no time, so they were not counted")
+    })
 }
 
 fn of_times(log: &Log, survey: &Survey, options: &Options) -> Option<String> {

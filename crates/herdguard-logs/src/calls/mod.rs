@@ -10,7 +10,7 @@ use memchr::memmem::Finder;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use self::retold::Failure;
-use crate::parse::Outcome;
+use crate::parse::{Cause, Outcome};
 use crate::read::Log;
 use crate::spool::Record;
 use crate::{MILLISECOND, SECOND};
@@ -86,6 +86,9 @@ struct Last {
 pub(crate) struct Played {
     pub records: u64,
     pub chatter: u64,
+    /// The chatter that tells of a failure, and the file and line of the first.
+    pub calm_errors: u64,
+    pub first_calm_error: Option<(u32, u64)>,
 }
 
 /// Plays the calls from `since` to `until`.
@@ -125,6 +128,10 @@ pub(crate) fn play(
         }
         if statuses_are_usual && is_aside(&record) {
             played.chatter += 1;
+            if facts.outcome.is_failure() {
+                played.calm_errors += 1;
+                played.first_calm_error.get_or_insert((record.file, record.line));
+            }
             return;
         }
         let request = match loose {
@@ -177,14 +184,14 @@ pub(crate) fn play(
 }
 
 /// In a log whose calls have statuses, `INFO order 7 saved` and `INFO HTTP exception thrown` are
-/// remarks. A line with a URL, a retry or a warning is not.
+/// remarks. A line with a URL, a retry or a warning is not, nor is a call that got no answer.
 fn is_aside(record: &Record<'_>) -> bool {
     let facts = record.facts;
     facts.status == 0
         && facts.is_calm
         && !facts.retry
         && !record.key.contains(&b'/')
-        && (!facts.outcome.is_failure() || record.key.is_empty())
+        && (!facts.outcome.is_failure() || (record.key.is_empty() && facts.cause == Cause::Unknown))
 }
 
 fn place(request: u64) -> usize {

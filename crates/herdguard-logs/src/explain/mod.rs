@@ -75,7 +75,7 @@ pub(crate) fn report(log: &Log, survey: Survey, options: &Options) -> Result<Rep
     }
     let mut findings = stories::without_repeats(findings);
     findings.sort_by_key(|finding| (finding.rule, finding.start.nanos));
-    let calls::Played { records, chatter } = survey.played;
+    let calls::Played { records, chatter, .. } = survey.played;
     let because = log.lines.unused_because;
     let lines = Lines {
         used: records - chatter,

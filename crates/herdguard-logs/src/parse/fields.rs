@@ -164,7 +164,11 @@ impl Parser {
             }
             // A logged body may have a `code` of its own.
             Some(_) if name == "code" && line.status.is_some() => {}
-            Some(status) => line.set_status(status, name),
+            Some(status) => {
+                line.set_status(status, name);
+                // Nor does the `status` of a body undo a failure.
+                line.status_is_final |= status >= 400 && !matches!(name, "code" | "result");
+            }
         }
     }
 

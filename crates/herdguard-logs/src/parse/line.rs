@@ -55,7 +55,7 @@ pub(crate) struct Line {
     /// `retries=3`, which is a setting unless the line has a result.
     pub(super) retries_stated: bool,
     /// It has a word such as `fetch` or `connection`.
-    pub(super) speaks_of_call: bool,
+    pub speaks_of_call: bool,
     pub(super) status_is_final: bool,
     /// It is used if the line has no other.
     pub(super) status_before_method: Option<u16>,
@@ -240,7 +240,9 @@ impl Line {
         // A method anywhere on the line marks its path as a request's.
         if !self.method.is_empty() && !self.target.is_empty() {
             self.target_is_sure = true;
-            self.status = self.status.or(self.status_before_method);
+            if let Some(before) = self.status_before_method {
+                self.weigh_status_before_method(before);
+            }
         }
         self.facts.whole_second = self.stamp.is_some_and(|stamp| stamp.whole_second);
         // Beside a success, `attempt=1 backoff=2s` is only a setting.
@@ -285,6 +287,18 @@ impl Line {
         self.name_request();
         if self.key.is_empty() && self.facts.outcome.is_failure() {
             self.hash = wording(text);
+        }
+    }
+
+    /// With a number on each side of the request, either may be a size. If they would give
+    /// different results, neither is believed.
+    fn weigh_status_before_method(&mut self, before: u16) {
+        match self.status {
+            None => self.status = Some(before),
+            Some(after) if self.status_field.is_empty() && (after < 400) != (before < 400) => {
+                self.status = None;
+            }
+            Some(_) => {}
         }
     }
 

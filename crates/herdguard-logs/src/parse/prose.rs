@@ -159,6 +159,11 @@ pub(super) fn names_setting(after: &str) -> bool {
         "value",
         "mode",
     ];
-    let next = after.trim_ascii_start().split([' ', ':', '=']).next().unwrap_or_default();
-    NOUNS.iter().any(|noun| noun.eq_ignore_ascii_case(next))
+    let after = after.trim_ascii_start().as_bytes();
+    NOUNS.iter().any(|noun| {
+        after.split_at_checked(noun.len()).is_some_and(|(next, rest)| {
+            next.eq_ignore_ascii_case(noun.as_bytes())
+                && matches!(rest, [] | [b' ' | b':' | b'=', ..])
+        })
+    })
 }

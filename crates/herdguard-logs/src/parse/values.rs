@@ -2,6 +2,10 @@
 
 use http::StatusCode;
 
+/// In bytes, how far back a word's neighbours are looked for. With no bound, a long line of such
+/// words would take quadratic time.
+const NEAR: usize = 64;
+
 pub(super) fn status(word: &str) -> Option<u16> {
     // Those between are the numbers of system errors, such as 111 for a refused connection.
     // A spreadsheet may write `503.0`.
@@ -29,7 +33,7 @@ pub(super) fn marked_status(before: &str, word: &str, after: &str) -> Option<u16
     let status = known_status(word)?;
     let words = after.trim_start_matches([' ', ':', '(', '-']);
     let phrases = [reason(status)?, "Client Error", "Server Error"];
-    let in_bars = before.trim_ascii() == "|";
+    let in_bars = before.len() <= NEAR && before.trim_ascii() == "|";
     (phrases.iter().any(|phrase| words.starts_with(phrase)) || (in_bars && words.starts_with('|')))
         .then_some(status)
 }
@@ -37,7 +41,9 @@ pub(super) fn marked_status(before: &str, word: &str, after: &str) -> Option<u16
 /// The status that a text ends with, as Tornado's and Scrapy's do before the method. Squid puts
 /// a size between, which must not pass for one.
 pub(super) fn last_status(text: &str) -> Option<u16> {
-    let mut words = text.rsplit([' ', '(', ')', '<']).filter(|word| !matches!(*word, "" | "-"));
+    let text = &text[text.floor_char_boundary(text.len().saturating_sub(NEAR))..];
+    let mut words =
+        text.rsplit([' ', '(', ')', '<', '"']).filter(|word| !matches!(*word, "" | "-"));
     let (last, before) = (words.next()?, words.next().unwrap_or_default());
     match before.split_once('/') {
         Some((result, status)) if result.starts_with("TCP_") => known_status(status),

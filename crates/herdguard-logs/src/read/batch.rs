@@ -169,6 +169,8 @@ impl<'a> BlockParser<'a> {
             batch.first_unused.get_or_insert((batch.lines, Some(start)));
             if line.stamp.is_none() {
                 batch.gaps.untimed_calls += u64::from(line.is_surely_call());
+                batch.gaps.untimed_failures +=
+                    u64::from(line.facts.outcome.is_failure() && line.speaks_of_call);
             } else if line.facts.outcome.is_failure() {
                 batch.gaps.other_errors += 1;
                 batch.first_error.get_or_insert((batch.lines, Some(start)));

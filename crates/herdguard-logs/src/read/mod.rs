@@ -87,6 +87,7 @@ struct Reader<'a> {
     gaps: Gaps,
     first_error: Option<Sample>,
     unread: Vec<String>,
+    first_damage: Option<String>,
 }
 
 /// How far one file has been read.
@@ -126,6 +127,7 @@ pub(crate) fn read(inputs: Vec<Input<'_>>, options: &Options) -> Result<Log, Err
         gaps: Gaps::default(),
         first_error: None,
         unread: Vec::new(),
+        first_damage: None,
     };
     let mut waiting = Vec::new();
     for (file, input) in inputs.into_iter().enumerate() {
@@ -183,7 +185,9 @@ impl Reader<'_> {
             self.warnings.push(format!("{name} is cut short; it was read as far as it goes"));
         }
         if let Some(damage) = summary.and_then(|summary| summary.damage) {
-            self.unread.push(format!("{name} {damage}"));
+            let damage = format!("{name} {damage}");
+            self.first_damage.get_or_insert_with(|| damage.clone());
+            self.unread.push(damage);
         }
         if commonest.is_none() && self.options.matches.is_empty() {
             let warning = format!("nothing in {name} was understood");
@@ -310,6 +314,9 @@ impl Reader<'_> {
     fn finish(mut self) -> Result<Log, Error> {
         let (options, mut lines) = (self.options, self.lines);
         let Some((span, strays)) = self.days.span() else {
+            if let Some(damage) = self.first_damage {
+                return Err(Error::Unread(damage));
+            }
             return Err(match lines.first_unused {
                 Some(sample) if lines.unused_because.no_call == 0 => Error::NoTime(sample),
                 Some(sample) => Error::NoCalls(self.first_error.unwrap_or(sample)),

@@ -29,6 +29,14 @@ fn each_doubt_names_its_cause() {
         (calm.replace("2026", "2062"), "in the future"),
         (lines("2026-04-10 09:00:00 GET /a/$N 200"), "all 30 calls have the time"),
         (calm.clone() + &lines("GET /a/$N 503"), "no time was understood on 30"),
+        (
+            calm.clone() + &lines("ERROR: request failed"),
+            "30 of the lines tell of a failed call but",
+        ),
+        (calm.repeat(2) + &lines("$T INFO request failed code=x"), "below the level of a warning"),
+        (lines("$T ERROR Failed to send the digest"), "no success was understood"),
+        (lines(r#"$T 503 "GET /a/$N HTTP/1.1" 200"#), "no status or result"),
+        (lines("$T,GET,/a/$N,503"), "a table needs a header"),
         (calm.clone() + &lines("$T ERROR Zeitüberschreitung"), "30 of the lines tell of an error"),
         (
             table.clone() + "2026-04-10T09:01:00Z,\"/a,200\n" + &lines("$T,/a,503"),
@@ -83,4 +91,34 @@ fn an_echoed_setting_is_no_call() {
     }
     let report = read(lines("$T INFO client ready retries=3 timeout=30").as_bytes()).unwrap();
     assert_eq!(report.results.failed, 0);
+}
+
+#[test]
+fn a_list_of_calls_under_an_unknown_name_is_named() {
+    let calls = lines(r#"{"time":"$T","url":"/a/$N","status":503}"#).trim().replace('\n', ",");
+    let cause = "30 objects under `calls`";
+    for gap in ["", "\n"] {
+        let log = format!(r#"{{{gap}"time":"{}","status":"ok","calls":[{calls}]}}"#, time(0));
+        assert!(read(log.as_bytes()).unwrap().doubts[0].contains(cause));
+        let log = format!(r#"{{{gap}"calls":[{calls}]}}"#);
+        assert!(read(log.as_bytes()).unwrap_err().to_string().contains(cause));
+    }
+}
+
+#[test]
+fn a_failure_is_not_hidden_by_its_level_its_body_or_its_size() {
+    for line in [
+        "$T INFO Failed to fetch rates: connection refused",
+        r#"{"time":"$T","url":"/b/$N","status":503,"body":{"status":200}}"#,
+        r#"$T 503 "GET /b/$N HTTP/1.1" 1200"#,
+    ] {
+        let report = read((lines("$T GET /a/$N 200").repeat(2) + &lines(line)).as_bytes()).unwrap();
+        assert_eq!((report.results.succeeded, report.results.failed), (60, 30), "{line}");
+    }
+}
+
+#[test]
+fn a_stack_trace_under_a_counted_failure_raises_no_doubt() {
+    let failures = lines("$T GET /b/$N 503\nConnectionError: reset\nHTTPError: gave up");
+    assert_eq!(read((lines("$T GET /a/$N 200") + &failures).as_bytes()).unwrap().doubts, [""; 0]);
 }

@@ -158,3 +158,21 @@ fn a_host_column_names_the_api_for_suggest() {
     let survey = survey_traffic(vec![input], &options()).unwrap();
     assert_eq!(survey.apis[0].url.as_deref(), Some("https://api.test"));
 }
+
+#[test]
+fn an_endless_row_is_refused_before_it_fills_memory() {
+    use std::io::Read;
+    let head = lines("time,url,status\n", "$T,/track/7,$R");
+    let error = read(head.as_bytes().chain(std::io::repeat(b','))).unwrap_err().to_string();
+    assert!(error.contains("runs on for 16 MiB"), "{error}");
+}
+
+#[test]
+fn a_long_line_of_methods_or_timeouts_takes_linear_time() {
+    let started = std::time::Instant::now();
+    for word in ["GET,", "timeout,"] {
+        let row = format!("$T /track/7 $R {}", word.repeat(60_000 / word.len()));
+        assert_eq!(read(lines("", &row).as_bytes()).unwrap().lines.used, CALLS);
+    }
+    assert!(started.elapsed().as_secs() < 15);
+}

@@ -4,6 +4,7 @@
 use std::fmt;
 use std::io::{self, Read};
 
+use herdguard_core::redact;
 use memchr::memmem;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
@@ -27,6 +28,9 @@ const LISTS: [&str; 13] = [
     "value",
 ];
 
+/// A shorter list under another name is part of a record.
+const MANY_RECORDS: u64 = 10;
+
 /// The rest of a HAR entry has URLs, ids and waits that are not those of its call.
 const HAR_FIELDS: [&str; 8] =
     ["startedDateTime", "time", "request", "response", "method", "url", "status", "_error"];
@@ -44,7 +48,8 @@ pub(super) fn is_one(start: &[u8], first_has_time: bool) -> bool {
         [Some(b'{'), Some(b'"'), _] => {
             (matches!(line.trim_ascii_end(), [.., b'{' | b'[' | b',']) && !is_one_of_many)
                 || line.starts_with(b"{\"log\":{")
-                || (line.len() == text.trim_ascii_end().len() && LISTS.iter().any(names_list))
+                || (line.len() == text.trim_ascii_end().len()
+                    && (memmem::find(line, b"[{").is_some() || LISTS.iter().any(names_list)))
                 || (!first_has_time && (line.len() > BLOCK / 2 || LISTS.iter().any(names_list)))
         }
         _ => false,
@@ -52,7 +57,14 @@ pub(super) fn is_one(start: &[u8], first_has_time: bool) -> bool {
 }
 
 pub(super) fn read(bytes: impl Read, out: &mut Records<'_, '_>) -> io::Result<Summary> {
-    let mut copier = Copier { out, json: Vec::new(), records: 0, is_har: false, failure: None };
+    let mut copier = Copier {
+        out,
+        json: Vec::new(),
+        records: 0,
+        is_har: false,
+        passed_over: (0, String::new()),
+        failure: None,
+    };
     let mut reader = serde_json::Deserializer::from_reader(bytes);
     let mut damage = None;
     // `end` fails for as long as another value follows.
@@ -64,6 +76,13 @@ pub(super) fn read(bytes: impl Read, out: &mut Records<'_, '_>) -> io::Result<Su
             Err(error) => damage = Some(format!("was read only as far as a fault: {error}")),
         }
     }
+    let (objects, name) = &copier.passed_over;
+    if damage.is_none() && *objects >= MANY_RECORDS && *objects > copier.records {
+        damage = Some(format!(
+            "has a list of {objects} objects under `{}` that was not read; if they are the calls, give that list alone",
+            redact::log_value(name)
+        ));
+    }
     let format = if copier.is_har { "har" } else { "json" };
     copier.failure.map_or(Ok(Summary { format, damage }), Err)
 }
@@ -73,6 +92,8 @@ struct Copier<'a, 'b, 'c> {
     json: Vec<u8>,
     records: u64,
     is_har: bool,
+    /// The length and the name of the longest outer list of objects that was not taken for records.
+    passed_over: (u64, String),
     failure: Option<io::Error>,
 }
 
@@ -151,6 +172,16 @@ impl<'de> Visitor<'de> for Value<'_, '_, '_, '_> {
             let outer = std::mem::take(&mut copier.json);
             while list.next_element_seed(Value { copier, name, within: Within::List })?.is_some() {}
             copier.json = outer;
+        } else if within == Within::Outer {
+            let (start, mut objects) = (copier.json.len(), 0);
+            while list.next_element_seed(Value { copier, name, within: Within::Record })?.is_some()
+            {
+                objects += u64::from(copier.json.get(start) == Some(&b'{'));
+                copier.json.truncate(start);
+            }
+            if objects > copier.passed_over.0 {
+                copier.passed_over = (objects, name.to_owned());
+            }
         } else {
             IgnoredAny.visit_seq(list)?;
         }

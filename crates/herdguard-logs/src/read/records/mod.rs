@@ -15,6 +15,9 @@ use crate::Fields;
 /// In bytes. The rest of a longer value is a body or a stack trace.
 const MAX_VALUE: usize = 4096;
 
+/// Each cell of a row takes a word of memory, so a row must end sooner than other records.
+const ENDLESS_ROW_MIB: usize = 16;
+
 pub(super) enum Layout {
     Table(table::Dialect),
     Document,
@@ -37,7 +40,8 @@ impl Layout {
 
     pub fn read(self, blocks: &mut Blocks<'_>, sink: Sink<'_>) -> io::Result<Summary> {
         let place = Place::default();
-        let bytes = Bytes { blocks, chunk: Cursor::default(), place: &place };
+        let most_mib = if matches!(self, Self::Table(_)) { ENDLESS_ROW_MIB } else { ENDLESS_MIB };
+        let bytes = Bytes { blocks, chunk: Cursor::default(), place: &place, most_mib };
         let mut out = Records { block: Block::default(), sink, place: &place };
         let summary = match self {
             Self::Table(dialect) => dialect.read(bytes, &mut out)?,
@@ -58,6 +62,7 @@ struct Place {
 struct Bytes<'a, 'b> {
     blocks: &'a mut Blocks<'b>,
     chunk: Cursor<Vec<u8>>,
+    most_mib: usize,
     place: &'a Place,
 }
 
@@ -66,8 +71,11 @@ impl Read for Bytes<'_, '_> {
         let Place { newlines, bytes_since_record } = self.place;
         let mut count = self.chunk.read(buffer)?;
         if count == 0 {
-            if bytes_since_record.get() >= ENDLESS_MIB << 20 {
-                let cause = format!("a record runs on for {ENDLESS_MIB} MiB, so this is not a log");
+            if bytes_since_record.get() >= self.most_mib << 20 {
+                let cause = format!(
+                    "a record runs on for {} MiB, so a quote is not closed or this is not a log",
+                    self.most_mib
+                );
                 return Err(io::Error::other(cause));
             }
             self.chunk = Cursor::new(self.blocks.next_bytes()?);

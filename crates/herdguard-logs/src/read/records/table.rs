@@ -12,6 +12,7 @@ use crate::Fields;
 use crate::parse::stamp::{Dates, Stamp};
 use crate::parse::{Names, Role};
 use crate::read::batch::to_text;
+use crate::read::blocks::MAX_LINE;
 
 /// A header is looked for in this many lines, as a title may stand above it.
 const HEADER_LINES: usize = 20;
@@ -205,6 +206,9 @@ impl Header {
             let cell = cell.trim();
             if matches!(cell, "" | "-") {
                 continue;
+            }
+            if json.len() > MAX_LINE {
+                break;
             }
             push_name(json, name);
             if is_w3c && name == "time" {

@@ -56,7 +56,9 @@ pub(crate) struct Survey {
     pub played: Played,
     pub calls: u64,
     pub results: Results,
-    /// Its file and line.
+    /// The calls with no result, less the remarks of a log that has statuses.
+    pub without_result: u64,
+    /// The file and line of the first.
     pub first_without_result: Option<(u32, u64)>,
     pub guard: Vec<Guarded>,
     pub timeline: Steps,
@@ -218,6 +220,7 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
     let (mut timeline, mut alerts) = (Steps::new(since, until, TIMELINE_STEPS), Alerts::default());
     let (mut span, mut count) = (None, 0);
     let (mut results, mut first_without_result) = (Results::default(), None);
+    let (mut without_result, has_statuses) = (0, log.with_status * 10 >= log.lines.used);
     let (mut ledger, mut agents) = (Ledger::default(), agent_loop::Detector::default());
     let played = calls::play(log, (since, until), |call| {
         let (at, upstream) = (call.record.at, call.record.upstream);
@@ -250,7 +253,10 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
                 results.succeeded += 1;
             } else {
                 results.unknown += 1;
-                first_without_result.get_or_insert((call.record.file, call.record.line));
+                if !(has_statuses && calls::is_aside(&call.record)) {
+                    without_result += 1;
+                    first_without_result.get_or_insert((call.record.file, call.record.line));
+                }
             }
         }
     })?;
@@ -286,6 +292,7 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
         played,
         calls: count,
         results,
+        without_result,
         first_without_result,
         guard,
         timeline,

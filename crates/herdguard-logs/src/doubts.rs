@@ -59,7 +59,7 @@ pub(crate) fn find(log: &Log, survey: &Survey, options: &Options) -> Vec<String>
 }
 
 fn of_results(log: &Log, survey: &Survey, options: &Options) -> Option<String> {
-    let (unknown, calls) = (survey.results.unknown, survey.calls);
+    let (unknown, calls) = (survey.without_result, survey.calls);
     let has_status = log.files.iter().any(|file| !file.status_from.is_empty());
     if let Some(name) = options.fields.status.as_ref().filter(|_| !has_status) {
         let name = crate::printable(name);

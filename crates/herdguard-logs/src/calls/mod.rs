@@ -185,7 +185,7 @@ pub(crate) fn play(
 
 /// In a log whose calls have statuses, `INFO order 7 saved` and `INFO HTTP exception thrown` are
 /// remarks. A line with a URL, a retry or a warning is not, nor is a call that got no answer.
-fn is_aside(record: &Record<'_>) -> bool {
+pub(crate) fn is_aside(record: &Record<'_>) -> bool {
     let facts = record.facts;
     facts.status == 0
         && facts.is_calm

@@ -154,11 +154,13 @@ impl Dates {
             _ => (0, 0),
         };
         end += places + places.min(1);
-        if let [b' ', half @ (b'A' | b'P'), b'M', rest @ ..] = &bytes[end..]
+        // Java and JavaScript write a narrow no-break space before `PM`.
+        if let [b' ', half @ (b'A' | b'P' | b'a' | b'p'), b'M' | b'm', rest @ ..]
+        | [0xe2, 0x80, 0xaf, half @ (b'A' | b'P'), b'M', rest @ ..] = &bytes[end..]
             && !rest.first().is_some_and(u8::is_ascii_alphanumeric)
         {
-            hour = hour % 12 + if *half == b'P' { 12 } else { 0 };
-            end += 3;
+            hour = hour % 12 + if matches!(half, b'P' | b'p') { 12 } else { 0 };
+            end = bytes.len() - rest.len();
         }
         let (day, length) = self.date(&bytes[..start], &bytes[end..])?;
         let zone = zone(&bytes[end..]);

@@ -122,3 +122,18 @@ fn a_stack_trace_under_a_counted_failure_raises_no_doubt() {
     let failures = lines("$T GET /b/$N 503\nConnectionError: reset\nHTTPError: gave up");
     assert_eq!(read((lines("$T GET /a/$N 200") + &failures).as_bytes()).unwrap().doubts, [""; 0]);
 }
+
+#[test]
+fn remarks_beside_calls_that_succeed_raise_no_doubt() {
+    let log = lines("$T GET /a/$N 200\n$T INFO saved order_id=$N\n$T INFO billed invoice_id=$N");
+    let report = read(log.as_bytes()).unwrap();
+    assert_eq!((report.results.succeeded, report.doubts.len()), (30, 0));
+}
+
+#[test]
+fn pm_is_read_however_it_is_spelled() {
+    for half in [" PM", " pm", "\u{202f}PM"] {
+        let report = read(lines(&format!("2026-04-09 $S{half} GET /a/$N 200")).as_bytes()).unwrap();
+        assert_eq!(report.end.exact, "2026-04-09T21:00:29.000+00:00", "{half}");
+    }
+}

@@ -70,8 +70,8 @@ pub struct Audited {
     pub findings: Vec<Finding>,
     pub ignored: usize,
     pub lines: usize,
-    /// The line of the first part that does not parse.
-    pub syntax_error: Option<usize>,
+    /// Why a part of the file was not judged.
+    pub gap: Option<String>,
 }
 
 pub fn audit(file: &str, kind: FileKind, bytes: &[u8]) -> Result<Audited, Refusal> {
@@ -90,8 +90,8 @@ pub fn audit(file: &str, kind: FileKind, bytes: &[u8]) -> Result<Audited, Refusa
     let quote = |line: usize| text::excerpt(lines.get(line.saturating_sub(1)).unwrap_or(&""));
     let mut flaws = match kind {
         FileKind::Code(language) => {
-            let (flaws, syntax_error) = code::audit(&source, language)?;
-            audited.syntax_error = syntax_error;
+            let (flaws, gap) = code::audit(&source, language)?;
+            audited.gap = gap;
             flaws.into_iter().map(|flaw| (quote(flaw.line), flaw)).collect()
         }
         FileKind::Settings(format) => settings::audit(&source, format)?,

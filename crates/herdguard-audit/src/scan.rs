@@ -29,7 +29,7 @@ pub struct Report {
     /// In order of file and line.
     pub findings: Vec<Finding>,
     pub skipped: Vec<Skipped>,
-    /// Files that were audited but for the parts that do not parse.
+    /// Files that were audited but for the parts that do not parse, or have too many paths.
     pub partial: Vec<Skipped>,
     /// Source files in other languages, with the most common first.
     pub unread: Vec<Unread>,
@@ -85,8 +85,8 @@ pub fn audit(paths: &[PathBuf]) -> Result<Report, Error> {
                         finding.severity = Severity::Low;
                     }
                 }
-                if let Some(line) = audited.syntax_error {
-                    let reason = format!("was read in part: syntax error at line {line}");
+                if let Some(gap) = audited.gap {
+                    let reason = format!("was read in part: {gap}");
                     report.partial.push(Skipped { file: name(path), reason });
                 }
                 report.findings.extend(audited.findings);

@@ -112,6 +112,13 @@ fn a_bound_is_judged_by_control_flow() {
 }
 
 #[test]
+fn what_each_round_starts_anew_is_no_bound() {
+    for language in ["py", "ts", "go"] {
+        check(&format!("rounds.{language}"));
+    }
+}
+
+#[test]
 fn a_library_that_never_stops_is_found() {
     for name in ["endless.py", "retrying_package.py", "endless.js"] {
         check(name);

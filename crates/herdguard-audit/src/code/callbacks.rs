@@ -3,12 +3,30 @@
 use super::module::Ref;
 use super::outcomes::{ANY, BAD_STATUS, NETWORK};
 use super::paths::{End, Path, Step};
+use super::recursion::MAX_ARGUMENTS;
 use super::syntax::{EMPTY, Kind};
 use super::walker::Walker;
-use crate::text::has;
+use crate::text::{has, words};
 
 const MAX_DEPTH: usize = 8;
 const FAILURE_EVENTS: &[&str] = &["catch", "error", "fail", "timeout", "errback", "reject"];
+const GESTURES: &[&str] = &["click", "press", "tap", "submit", "confirm", "keydown", "keyup"];
+
+/// Whether an event, such as `click`, `onclick` or `onPress`, waits for a person.
+fn is_a_gesture(event: &str) -> bool {
+    let words = words(event).concat();
+    GESTURES.contains(&words.strip_prefix("on").unwrap_or(&words))
+}
+
+/// Whether an argument of a call is run only when a person acts.
+fn awaits_a_person(call: Ref, argument: Ref) -> bool {
+    match call.callee().name {
+        _ if argument.is(Kind::Pair) => is_a_gesture(argument.name),
+        "on" | "once" | "one" | "addEventListener" => is_a_gesture(call.kid(1).text),
+        // An executor's `submit` runs its argument unasked.
+        name => name != "submit" && is_a_gesture(name),
+    }
+}
 
 fn names_a_failure(name: &str) -> bool {
     has(name, FAILURE_EVENTS) && !has(name, &["settimeout", "$timeout", "withtimeout", "_timeout"])
@@ -41,7 +59,7 @@ impl<'a> Walker<'_, 'a> {
                 let event = if node.is(Kind::Pair) { node.name } else { node.kid(0).name };
                 let is_handler =
                     node.is(Kind::Pair) || event.starts_with("on") && !node.kid(0).kids.is_empty();
-                if !is_handler {
+                if !is_handler || is_a_gesture(event) {
                     return Some(open);
                 }
                 let mut paths = self.enter(function, node, names_a_failure(event), &open)?;
@@ -77,13 +95,14 @@ impl<'a> Walker<'_, 'a> {
         let plain = call
             .arguments()
             .iter()
-            .filter(|node| !self.leads_back(node) && !node.is(Kind::Function));
+            .filter(|node| !self.leads_back(node) && !node.is(Kind::Function))
+            .take(MAX_ARGUMENTS);
         for path in paths.iter_mut().filter(|path| path.end == End::Open) {
             path.steps.push(Step::Call(call));
             path.steps.extend(plain.clone().map(Step::Run));
         }
         for (place, argument) in call.arguments().iter().enumerate() {
-            if !self.leads_back(argument) {
+            if !self.leads_back(argument) || awaits_a_person(call, argument) {
                 continue;
             }
             let value = if argument.is(Kind::Pair) { argument.kid(0) } else { argument };

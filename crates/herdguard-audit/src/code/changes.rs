@@ -4,8 +4,9 @@ use super::bounds::only_reports;
 use super::loops::{Cycle, RETRY_NAMES};
 use super::module::{Module, Ref};
 use super::paths::Path;
-use super::recursion::{arguments, parameters};
+use super::recursion::{MAX_ARGUMENTS, arguments, parameters};
 use super::syntax::Kind;
+use crate::text::words;
 
 const MUTATORS: &[&str] =
     &["append", "push", "pop", "shift", "add", "set", "Add", "remove", "increment"];
@@ -100,6 +101,20 @@ fn steps(node: Ref) -> bool {
 }
 
 impl<'a> Cycle<'_, 'a> {
+    /// The count of attempts that the loop's condition compares.
+    pub fn counter(&self) -> Option<Ref<'a>> {
+        let comparisons = self
+            .condition()
+            .every(Kind::Binary)
+            .filter(|test| matches!(test.name, "<" | "<=" | ">"));
+        let counts = |word: &String| {
+            matches!(&**word, "retry" | "retries" | "tries" | "attempt" | "attempts")
+        };
+        comparisons
+            .map(|test| test.kid(0))
+            .find(|name| name.is(Kind::Name) && words(name.name).iter().any(counts))
+    }
+
     /// The sum of a counter's moves, if each of them is a number and is sure to be made.
     fn net_stride(&self, path: &Path<'a>, counter: &str) -> Option<f64> {
         let moves = |node: Ref| node.is(Kind::Update) && node.kid(0).text == counter;
@@ -234,8 +249,13 @@ impl<'a> Cycle<'_, 'a> {
                 };
                 changes.push(Change { variable, how });
             }
-            let stepped =
-                link.call.arguments().iter().flat_map(|node| node.all()).filter(|node| steps(node));
+            let stepped = link
+                .call
+                .arguments()
+                .iter()
+                .flat_map(|node| node.all())
+                .filter(|node| steps(node))
+                .take(MAX_ARGUMENTS);
             changes.extend(
                 stepped.map(|node| Change { variable: node.kid(0).text, how: How::Somehow }),
             );

@@ -19,7 +19,7 @@ use super::walker::Walker;
 use super::{bounds, fixes, resets};
 use crate::finding::{Flaw, Rule};
 use crate::policy::{Attempts, Delay, Policy};
-use crate::text::{has, words};
+use crate::text::has;
 
 pub const RETRY_NAMES: &[&str] = &["retry", "tries", "attempt"];
 
@@ -28,6 +28,8 @@ pub struct Cycle<'m, 'a> {
     pub module: &'m Module<'a>,
     pub node: Ref<'a>,
     pub again: Vec<Path<'a>>,
+    /// The paths on which it may stop after a failure.
+    pub giving_up: Vec<Path<'a>>,
     /// Whether it is an axios interceptor, which is called for each failure, its own included.
     pub intercepts: bool,
     pub links: Vec<Link<'a>>,
@@ -83,7 +85,16 @@ impl<'m, 'a> Cycle<'m, 'a> {
             _ => return None,
         };
         let (again, evidence) = (Vec::new(), Evidence::None);
-        let mut cycle = Self { module, node, again, intercepts, links, finishes: false, evidence };
+        let mut cycle = Self {
+            module,
+            node,
+            again,
+            giving_up: Vec::new(),
+            intercepts,
+            links,
+            finishes: false,
+            evidence,
+        };
         let candidate = match node.kind {
             Kind::While => true,
             Kind::Each => cycle.counts_attempts(),
@@ -97,7 +108,10 @@ impl<'m, 'a> Cycle<'m, 'a> {
             return None;
         }
         let start = if intercepts { ANY & !SUCCESS } else { ANY };
-        let paths = Walker::new(module, node, &cycle.links).paths(start)?;
+        let Some(paths) = Walker::new(module, node, &cycle.links).paths(start) else {
+            module.unjudged.set(module.unjudged.get().or(Some(node.line)));
+            return None;
+        };
         let (again, ended): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| match path.end {
             End::Open | End::Continue => !node.is(Kind::Function) && !cycle.is_ended_by(path),
             end => end == End::Again,
@@ -111,6 +125,7 @@ impl<'m, 'a> Cycle<'m, 'a> {
         let sets = |name: Ref<'a>| module.definitions(name).iter().any(|made| node.encloses(made));
         cycle.finishes = ended.iter().any(is_done) || cycle.condition().every(Kind::Name).any(sets);
         cycle.again = again;
+        cycle.giving_up = ended.into_iter().filter(|path| path.outcomes != SUCCESS).collect();
         Some(cycle)
     }
 
@@ -199,20 +214,6 @@ impl<'m, 'a> Cycle<'m, 'a> {
             advice.into_iter().filter(|flaw| !is_endless || flaw.rule != Rule::UnboundedRetry),
         );
         Some(Layer { subject: policy.subject, line: self.node.line, code: self.node, attempts })
-    }
-
-    /// The count of attempts that the loop's condition compares.
-    pub fn counter(&self) -> Option<Ref<'a>> {
-        let comparisons = self
-            .condition()
-            .every(Kind::Binary)
-            .filter(|test| matches!(test.name, "<" | "<=" | ">"));
-        let counts = |word: &String| {
-            matches!(&**word, "retry" | "retries" | "tries" | "attempt" | "attempts")
-        };
-        comparisons
-            .map(|test| test.kid(0))
-            .find(|name| name.is(Kind::Name) && words(name.name).iter().any(counts))
     }
 
     pub fn subject(&self) -> &'static str {

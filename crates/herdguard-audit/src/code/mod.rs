@@ -82,8 +82,8 @@ fn only_asks(root: Ref, line: usize) -> bool {
     functions.filter(begun).find(holds).is_some_and(|function| function.mentions(ASKING_BY_POST))
 }
 
-/// The flaws, and the line of the first part that does not parse.
-pub fn audit(source: &str, language: Language) -> Result<(Vec<Flaw>, Option<usize>), Refusal> {
+/// The flaws, and why a part of the file was not judged.
+pub fn audit(source: &str, language: Language) -> Result<(Vec<Flaw>, Option<String>), Refusal> {
     let parse::Parsed { root, comments, errors } = parse::parse(source, language)?;
     // The limit of a retry may be in the part that was lost.
     let is_whole = |node: &Ref| {
@@ -124,6 +124,9 @@ pub fn audit(source: &str, language: Language) -> Result<(Vec<Flaw>, Option<usiz
     for flaw in flaws.iter_mut().filter(|flaw| flaw.rule == Rule::UnsafeRetry) {
         flaw.doubtful = module.spend(source.len() / 32) && only_asks(&root, flaw.line);
     }
-    let first_error = errors.first().map(|error| error.start_point.row + 1);
-    if module.spend(0) { Ok((flaws, first_error)) } else { Err(Refusal::TooComplex) }
+    let broken =
+        errors.first().map(|error| format!("syntax error at line {}", error.start_point.row + 1));
+    let tangled = |line| format!("the code at line {line} has too many paths to judge");
+    let gap = broken.or(module.unjudged.get().map(tangled));
+    if module.spend(0) { Ok((flaws, gap)) } else { Err(Refusal::TooComplex) }
 }

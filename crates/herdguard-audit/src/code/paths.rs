@@ -112,6 +112,13 @@ impl<'a> Path<'a> {
         })
     }
 
+    /// The step at which a condition went this way.
+    pub fn place_of(&self, test: Ref<'a>, held: bool) -> Option<usize> {
+        self.steps.iter().position(
+            |step| matches!(*step, Step::Test(other, went) if std::ptr::eq(other, test) && went == held),
+        )
+    }
+
     pub fn failed(&self) -> bool {
         self.outcomes & SUCCESS == 0
     }

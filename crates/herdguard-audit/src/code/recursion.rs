@@ -9,6 +9,8 @@ use crate::text::has;
 /// How many other functions a way back may pass through.
 const MAX_DETOUR: usize = 2;
 const MAX_LINKS: usize = 64;
+/// Each is compared with every other, so a call or a function with more is read only this far.
+pub const MAX_ARGUMENTS: usize = 64;
 /// Methods of a function or a task that run it.
 const INVOKERS: &[&str] = &["call", "apply", "bind", "delay", "apply_async"];
 /// These run the function that they are given, once.
@@ -137,7 +139,7 @@ pub fn arguments<'a>(module: &Module<'a>, link: &Link<'a>) -> Vec<(&'a str, Ref<
     };
     let pairs = given.iter().map(object).flat_map(|node| node.every(Kind::Pair));
     let pairs = pairs.filter(|pair| !matches!(pair.name, "args" | "kwargs" | "countdown" | "eta"));
-    by_place.chain(pairs.map(|pair| (pair.name, pair.kid(0)))).collect()
+    by_place.chain(pairs.map(|pair| (pair.name, pair.kid(0)))).take(MAX_ARGUMENTS).collect()
 }
 
 /// The parameters that a caller supplies, which leaves out `self`.
@@ -147,5 +149,5 @@ pub fn parameters<'a>(function: Ref<'a>) -> impl Iterator<Item = Ref<'a>> {
         "," => &node.kids[..],
         _ => std::slice::from_ref(node),
     });
-    all.filter(|node| !matches!(node.text, "self" | "cls"))
+    all.filter(|node| !matches!(node.text, "self" | "cls")).take(MAX_ARGUMENTS)
 }

@@ -309,6 +309,7 @@ impl<'a> Cycle<'_, 'a> {
         };
         self.intercepts
             || module.calls_out(body)
+            || module.calls_out(self.condition())
             || body.all().any(handles_network)
             || general()
             || body.every(Kind::Call).any(|call| !self.recurses(call) && sounds_remote(call))

@@ -100,9 +100,11 @@ pub fn reset(cycle: &Cycle, is_retry: bool) -> Option<Flaw> {
             && limits(counter)
     };
     // A reset under a condition that is not about the failure is taken to follow real progress.
-    let follows_progress = |reset: Ref| {
+    // One at the limit itself is not, unless the path moves on to another request.
+    let follows_progress = |reset: Ref, stays: bool| {
         let about_failure = |test| {
             module.split(test) != Split::UNKNOWN
+                || stays && test.is(Kind::Binary) && test.kid(0).text == reset.kid(0).text
                 || test.is(Kind::Empty)
                 || test.mentions(&["err", "instanceof", "isinstance", "timeout", "e.code"])
         };
@@ -114,11 +116,15 @@ pub fn reset(cycle: &Cycle, is_retry: bool) -> Option<Flaw> {
     let culprit = cycle.again.iter().filter(|path| path.failed()).find_map(|path| {
         // In a retry, a reset before the failure is known undoes the count just as well.
         let from = if is_retry { 0 } else { cycle.failure_at(path)? };
+        let stays = || is_retry && !cycle.advances(path) && !cycle.changes_the_request(path);
+        let is_earned = |node| {
+            follows_progress(node, false) && (!is_reset(node) || follows_progress(node, stays()))
+        };
         path.steps
             .iter()
             .skip(from)
             .find_map(|step| match *step {
-                Step::Run(node) if follows_progress(node) => None,
+                Step::Run(node) if is_earned(node) => None,
                 // Go's `var attempts int`.
                 Step::Run(node) if node.text.starts_with("var ") => {
                     node.kids.iter().find(|kid| is_reset(kid))

@@ -22,8 +22,8 @@ const ALIKE_PATHS: usize = 3;
 /// Code with more ways through it than this, after that, is not judged.
 const MAX_PATHS: usize = 400;
 const EXITS: &[&str] = &[
-    "exit", "Exit", "panic", "Panic", "Fatal", "Fatalf", "Fatalln", "Skip", "Skipf", "fatal",
-    "fail", "die",
+    "exit", "_exit", "Exit", "Goexit", "panic", "Panic", "Panicf", "Panicln", "Fatal", "Fatalf",
+    "Fatalln", "Fatalw", "FailNow", "Skip", "Skipf", "fatal", "fail", "die",
 ];
 
 /// `raise_error(response)` does, and `raise_for_status()` and `throwIfAborted()` may not.
@@ -269,6 +269,12 @@ impl<'m, 'a> Walker<'m, 'a> {
                 false => path.then(Step::Caught(types), caught, End::Open),
             };
             paths.extend(self.walk(handler, raised.iter().filter_map(enter).collect())?);
+            if paths.len() > MAX_PATHS {
+                thin(&mut paths);
+            }
+            if paths.len() > MAX_PATHS {
+                return None;
+            }
             // An unfamiliar type is only some of the failures without an answer.
             raised.iter_mut().for_each(|path| path.outcomes &= !caught | NETWORK);
         }

@@ -4,6 +4,7 @@
 //! path changes, on the clock, or on code out of sight that keeps a count.
 
 mod calls;
+mod clocks;
 
 use std::collections::VecDeque;
 
@@ -24,7 +25,7 @@ const CLOCKS: &[&str] = &["monotonic", "now", "expire", "perf_counter", "remaini
 /// Beside these, a time is when a token or a quota is renewed, and not when the retry gives up.
 const OTHER_TIMES: &[&str] =
     &["token", "header", "ratelimit", "rate_limit", "retry_after", "retryafter", "reset"];
-const CANCELLATIONS: &[&str] = &["ctx.err", "ctx.done", "context().", "aborted"];
+const CANCELLATIONS: &[&str] = &["ctx.err", "ctx.done", "context().", "aborted", ".is_set("];
 const SIGNING_IN: &[&str] = &["refresh", "login", "auth", "token", "renew"];
 
 /// The failures for which a path has no limit.
@@ -65,6 +66,7 @@ impl<'a> Cycle<'_, 'a> {
             || judge.changes.iter().any(is_reset)
             || self.iterates()
             || self.races_a_deadline()
+            || self.is_in_a_timed_block()
             || judge.is_stopped_by_a_call(path)
         {
             return Limit::default();
@@ -72,18 +74,25 @@ impl<'a> Cycle<'_, 'a> {
         let failure = self.failure_at(path).unwrap_or(0);
         // A test before the call stops nothing if the call is made whichever way it goes.
         let is_idle = |test: Ref<'a>, held: bool| {
-            let opposes = |step: &Step| matches!(*step, Step::Test(other, went) if std::ptr::eq(other, test) && went != held);
             let alike = |other: &&Path| {
                 other.outcomes == path.outcomes
                     && other.steps.last().map(Step::start) == path.steps.last().map(Step::start)
             };
             !test.mentions(RETRY_NAMES)
                 && self.module.spend(self.again.len())
-                && self.again.iter().filter(alike).any(|other| other.steps.iter().any(opposes))
+                && self
+                    .again
+                    .iter()
+                    .filter(alike)
+                    .any(|other| other.place_of(test, !held).is_some())
         };
         let limited = path.steps.iter().enumerate().fold(0, |limited, (place, step)| match *step {
             Step::Test(test, held) if place < failure && is_idle(test, held) => limited,
-            Step::Test(test, held) => limited | judge.limited(test, held),
+            Step::Test(test, held) => match judge.limited(test, held) {
+                0 => limited,
+                _ if place > failure && self.retries_either_way(path, test, held) => limited,
+                outcomes => limited | outcomes,
+            },
             _ => limited,
         });
         let open = path.outcomes & !limited;
@@ -96,14 +105,30 @@ impl<'a> Cycle<'_, 'a> {
         Limit { endless: 0, until_cancelled: if timed { 0 } else { open } }
     }
 
-    /// A promise that was made before the loop, and that each attempt races, is a deadline.
-    fn races_a_deadline(&self) -> bool {
-        let earlier =
-            |name| self.module.definitions(name).iter().any(|made| !self.node.encloses(made));
-        let races = |call: Ref<'a>| {
-            call.callee().text == "Promise.race" && call.kid(1).kids.iter().any(earlier)
+    /// Whether a test only picks how to retry, as one for a longer pause every tenth time does.
+    fn retries_either_way(&self, path: &Path<'a>, test: Ref<'a>, held: bool) -> bool {
+        let work: usize = self.again.iter().chain(&self.giving_up).map(|it| it.steps.len()).sum();
+        // A flag that is raised there may stop the next round.
+        let signals = |step: &Step<'a>| match *step {
+            Step::Run(node) if node.is(Kind::Assign) && node.kid(1).is(Kind::Constant) => {
+                let mut tests = self.again.iter().flat_map(Path::tests);
+                !self.module.spend(work) || tests.any(|test| test.uses(node.kid(0).text))
+            }
+            _ => false,
         };
-        self.module.says("promise.race") && self.body().every(Kind::Call).any(races)
+        let goes_on = |other: &Path<'a>| {
+            other.outcomes == path.outcomes
+                && other
+                    .place_of(test, !held)
+                    .is_some_and(|place| !other.steps.iter().skip(place).any(signals))
+        };
+        // A count that is compared by size settles on one side, and that side is judged.
+        !test.all().any(|node| node.is(Kind::Binary) && node.name.starts_with(['<', '>']))
+            && test.is(Kind::Binary)
+            && !(held && matches!(test.name, "==" | "===") && test.kid(0).is(Kind::Name))
+            && self.module.spend(work / 8)
+            && self.giving_up.iter().all(|other| other.place_of(test, !held).is_none())
+            && self.again.iter().any(goes_on)
     }
 }
 
@@ -165,8 +190,12 @@ impl<'a> Judge<'_, '_, 'a> {
             return false;
         }
         // Another case of a `select` can end the loop.
-        if test.every(Kind::Receive).next().is_some() {
-            return !held;
+        if let Some(channel) = test.every(Kind::Receive).next().map(|receive| receive.kid(0)) {
+            // A timer that is made in the `select` starts again in each round.
+            let is_renewed = channel.is(Kind::Call)
+                && channel.callee().text == "time.After"
+                && !module.reaches(channel.kid(1), &["deadline", "until", "since", "now"]);
+            return !held && !is_renewed;
         }
         if test.is(Kind::Binary) && module.comparison(test).is_some() {
             return false;
@@ -235,7 +264,9 @@ impl<'a> Judge<'_, '_, 'a> {
             });
         let moves = |change: &&Change| matches!(change.how, How::By(_) | How::Somehow);
         let is_flag = |change: &Change| matches!(change.how, How::To(_));
-        compares && (named(DEADLINES) || reads_the_clock && !named(OTHER_TIMES))
+        compares
+            && (named(DEADLINES) || reads_the_clock && !named(OTHER_TIMES))
+            && !self.cycle.times_one_round(value, &sources)
             || value.is(Kind::Name) && named(DEADLINES)
             || sources.iter().any(|node| match node.kind {
                 _ if self

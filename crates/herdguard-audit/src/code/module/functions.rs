@@ -13,7 +13,9 @@ impl<'a> Module<'a> {
         let after = named.partition_point(|function| function.start <= callee.start);
         let near = named.iter().skip(after.saturating_sub(NEAR)).take(2 * NEAR).copied();
         if !self.is_own(object) {
-            return near.into_iter().find(|method| self.receives(method, object));
+            return near
+                .into_iter()
+                .find(|method| self.receives(method, object) || self.holds(object, method));
         }
         let class = self.class_around(callee);
         near.min_by_key(|function| {
@@ -55,6 +57,20 @@ impl<'a> Module<'a> {
                     || !head.contains("function") && head.trim_end().ends_with(function.name)
             }
         }
+    }
+
+    /// Whether a name is that of the class, or of the object literal, that has a function.
+    fn holds(&self, object: Ref<'a>, function: Ref<'a>) -> bool {
+        let is_outermost =
+            |holder: Ref| holder.scope == function.scope && holder.encloses(function);
+        let is_named = |class: Ref| class.kids.iter().take(NEAR).any(|kid| kid.text == object.text);
+        let value = self.resolve(object);
+        object.is(Kind::Name)
+            && object.kids.is_empty()
+            && (value.is(Kind::Collection) && is_outermost(value)
+                || self
+                    .class_around(function)
+                    .is_some_and(|class| is_outermost(class) && is_named(class)))
     }
 
     /// Whether a Go method belongs to the type with which a variable is declared.

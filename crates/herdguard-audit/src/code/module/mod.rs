@@ -41,6 +41,8 @@ pub struct Module<'a> {
     pub verdicts: RefCell<HashMap<(usize, usize), (u16, u16)>>,
     /// How many helpers' answers are being worked out, one inside another.
     pub open_verdicts: Cell<usize>,
+    /// The line of the first loop or function that had too many paths to follow.
+    pub unjudged: Cell<Option<usize>>,
     scopes: HashMap<usize, Ref<'a>>,
     /// Go's struct fields and parameters whose type is a client.
     client_fields: HashMap<&'a str, Ref<'a>>,
@@ -82,6 +84,7 @@ impl<'a> Module<'a> {
             calls: Vec::new(),
             verdicts: RefCell::default(),
             open_verdicts: Cell::new(0),
+            unjudged: Cell::new(None),
             scopes: HashMap::new(),
             client_fields: HashMap::new(),
             said: Default::default(),
@@ -114,7 +117,8 @@ impl<'a> Module<'a> {
                     if node.kid(1).is(Kind::Function) && !target.kids.is_empty() {
                         module.members.insert(node.kid(1).start);
                     }
-                    let several = !target.is(Kind::Name) && !target.text.ends_with(']');
+                    let is_element = target.text.ends_with(']') && !target.text.starts_with('[');
+                    let several = !target.is(Kind::Name) && !is_element;
                     let targets =
                         if several { &target.kids[..] } else { std::slice::from_ref(target) };
                     for target in targets.iter().filter(|target| target.is(Kind::Name)) {

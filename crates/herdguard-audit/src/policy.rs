@@ -101,7 +101,7 @@ impl Policy {
             (
                 self.repeats_writes,
                 Rule::UnsafeRetry,
-                "repeats a POST or PATCH with no idempotency key",
+                "repeats a POST or PATCH with no idempotency key that stays the same",
             ),
             (self.lacks_timeout, Rule::NoTimeout, "retries calls that have no timeout"),
             (

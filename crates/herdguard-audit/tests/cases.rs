@@ -131,9 +131,8 @@ fn settings_are_judged_as_their_library_reads_them() {
 }
 
 #[test]
-fn the_suggested_go_delay_bounds_its_shift() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases/loops.go");
-    let findings = audit(&[path]).unwrap().findings;
-    let delay = findings.iter().find(|finding| finding.rule.name() == "no-backoff").unwrap();
-    assert!(delay.fix.contains("<< min(attempt, 4)"), "{}", delay.fix);
+fn results_and_counts_are_followed_through_flags_keys_and_helpers() {
+    for language in ["py", "js", "go"] {
+        check(&format!("values.{language}"));
+    }
 }

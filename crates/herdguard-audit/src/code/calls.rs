@@ -101,6 +101,15 @@ impl<'a> Module<'a> {
 
     /// Whether the code makes a POST or PATCH that nothing makes safe to repeat.
     pub fn writes(&self, code: Ref<'a>) -> bool {
+        self.writes_if(code, false)
+    }
+
+    /// As `writes`, for code that each attempt runs from its start.
+    pub fn writes_in_each_round(&self, code: Ref<'a>) -> bool {
+        self.writes_if(code, self.says("idempoten") && self.renews_its_key(code))
+    }
+
+    fn writes_if(&self, code: Ref<'a>, renews_key: bool) -> bool {
         let is_write = |text: &str| {
             let text = text.trim_matches(['"', '\'', '`']).to_ascii_lowercase();
             matches!(&*text, "post" | "patch" | "postform" | "http.methodpost" | "http.methodpatch")
@@ -118,7 +127,31 @@ impl<'a> Module<'a> {
                 && !call.positional(0).is_some_and(|address| self.reaches(address, READS))
                 && !self.function_around(call).is_some_and(|function| has(function.name, READS))
         };
-        !self.says("idempoten") && code.every(Kind::Call).any(writes)
+        (renews_key || !self.says("idempoten")) && code.every(Kind::Call).any(writes)
+    }
+
+    /// Whether the code makes a new idempotency key whenever it runs.
+    fn renews_its_key(&self, code: Ref<'a>) -> bool {
+        let is_new = |value: Ref<'a>| {
+            let value = self.resolve(value);
+            code.encloses(value)
+                && value.every(Kind::Call).any(|call| {
+                    matches!(call.callee().name, "uuid4" | "uuidv4" | "randomUUID" | "NewString")
+                })
+                && !value.all().any(|node| matches!(node.kind, Kind::Binary | Kind::Branch))
+        };
+        let renews = |node: Ref<'a>| match node.kind {
+            Kind::Pair => has(node.name, &["idempoten"]) && is_new(node.kid(0)),
+            Kind::Assign => node.kid(0).mentions(&["idempoten"]) && is_new(node.kid(1)),
+            Kind::Call => {
+                node.kid(1).is(Kind::Text)
+                    && node.kid(1).mentions(&["idempoten"])
+                    && matches!(node.callee().name, "Set" | "set")
+                    && is_new(node.kid(2))
+            }
+            _ => false,
+        };
+        code.all().any(renews)
     }
 
     /// `fetch` is judged only where it is `retried`: browsers and Node end a silent call

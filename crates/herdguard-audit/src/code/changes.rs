@@ -3,11 +3,13 @@
 use super::bounds::only_reports;
 use super::loops::{Cycle, RETRY_NAMES};
 use super::module::{Module, Ref};
-use super::paths::Path;
+use super::paths::{Path, Step};
 use super::recursion::{MAX_ARGUMENTS, arguments, parameters};
 use super::syntax::Kind;
+use crate::text::has;
 use crate::text::words;
 
+pub const COUNTERS: &[&str] = &["retr", "tries", "attempt", "count", "fail", "error", "left"];
 const MUTATORS: &[&str] =
     &["append", "push", "pop", "shift", "add", "set", "Add", "remove", "increment"];
 
@@ -95,6 +97,12 @@ fn lacks(test: Ref, member: Ref) -> bool {
     !member.kids.is_empty() && test.all().any(asks)
 }
 
+/// The key of `options["retries"]`, by which the next round may read it from a copy.
+fn key_of<'a>(element: Ref<'a>) -> Option<&'a str> {
+    let key = element.kid(1);
+    key.is(Kind::Text).then(|| key.text.trim_matches(['"', '\'']))
+}
+
 /// `count + 1`, as against `2 ** count` or `url + path`.
 fn steps(node: Ref) -> bool {
     node.is(Kind::Binary) && matches!(node.name, "+" | "-") && node.kid(1).is(Kind::Number)
@@ -141,6 +149,24 @@ impl<'a> Cycle<'_, 'a> {
             && !given.any(|node| !is_stale(&node) && node.all().any(passes))
     }
 
+    /// Go's `n := n + 1` moves a new variable, and leaves the loop's own as it is.
+    fn shadows(&self, update: Ref<'a>) -> bool {
+        let rest = update.text.get(update.kid(0).text.len()..).unwrap_or_default();
+        rest.trim_start().starts_with(":=") && self.condition().uses(update.kid(0).text)
+    }
+
+    /// Whether a call is to an inherited method, after the failure.
+    fn may_move_members(&self, path: &Path<'a>, call: Ref<'a>) -> bool {
+        let (module, callee) = (self.module, call.callee());
+        let follows = |failure: &Step| failure.start() < call.start;
+        !callee.kids.is_empty()
+            && module.is_own(callee.kid(0))
+            && module.is_foreign(call)
+            && !module.is_wait(call)
+            && module.spend(path.steps.len())
+            && self.failure_at(path).and_then(|place| path.steps.get(place)).is_some_and(follows)
+    }
+
     /// A flag that each round makes anew says nothing of the next round.
     fn is_read_next_round(&self, path: &Path<'a>, flag: Ref<'a>) -> bool {
         let Some(first) = self.module.definitions(flag).first() else { return true };
@@ -157,7 +183,7 @@ impl<'a> Cycle<'_, 'a> {
         for node in path.nodes().chain(update.into_iter().flat_map(|node| node.all())) {
             let (target, value) = (node.kid(0), node.kid(1));
             match node.kind {
-                Kind::Update if self.is_left_behind(path, target) => {}
+                Kind::Update if self.is_left_behind(path, target) || self.shadows(node) => {}
                 Kind::Update => match self.net_stride(path, target.text) {
                     Some(0.0)
                         if path.code().chain(update).any(|step| {
@@ -176,6 +202,7 @@ impl<'a> Cycle<'_, 'a> {
                         let is_fed = value.all().any(|part| part.text == target.text)
                             && (target.mentions(RETRY_NAMES) || !self.is_attempt(value));
                         if is_fed || steps(module.resolve(value)) {
+                            note(key_of(target).unwrap_or(target.text), How::Somehow);
                             note(target.text, How::Somehow);
                         } else if let Some(truth) =
                             value.truth().filter(|_| self.is_read_next_round(path, target))
@@ -202,6 +229,15 @@ impl<'a> Cycle<'_, 'a> {
                         && !(node.callee().name == "pop" && node.kid(1).is(Kind::Text)) =>
                 {
                     note(node.callee().kid(0).text, How::Somehow);
+                }
+                Kind::Call if self.may_move_members(path, node) => {
+                    let compared =
+                        path.tests().filter(|test| test.is(Kind::Binary)).map(|test| test.kid(0));
+                    for member in compared.filter(|it| {
+                        it.kids.len() == 1 && module.is_own(it.kid(0)) && has(it.name, COUNTERS)
+                    }) {
+                        note(member.text, How::Somehow);
+                    }
                 }
                 Kind::Call => {
                     let helper = module.helper(node).filter(|helper| {

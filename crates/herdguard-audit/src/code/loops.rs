@@ -389,7 +389,8 @@ impl<'m, 'a> Cycle<'m, 'a> {
                 && !unsent(path)
                 && !self.is_special_case(path)
         };
-        policy.repeats_writes = self.again.iter().any(ambiguous) && module.writes(self.body());
+        policy.repeats_writes =
+            self.again.iter().any(ambiguous) && module.writes_in_each_round(self.body());
         policy
     }
 }

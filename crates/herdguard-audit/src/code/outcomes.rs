@@ -2,6 +2,7 @@
 
 use super::module::{Module, Ref};
 use super::syntax::Kind;
+use super::verdicts::Asked;
 use crate::text::{has, words};
 
 /// A set of the ways in which a call can end.
@@ -104,8 +105,19 @@ pub fn outcome_of(status: f64) -> Outcomes {
     STATUSES.iter().find(|known| known.1 == status).map_or(0, |known| known.0)
 }
 
+/// Whether it is a failing status that no outcome stands for.
+fn is_unlisted(status: f64) -> bool {
+    status > 403.0 && outcome_of(status) == 0 && !RARE_STATUSES.contains(&status)
+}
+
 fn is_status(node: Ref) -> bool {
-    let name = node.callee().name;
+    // `body["status"]` and `body.get("status")`.
+    let is_looked_up = node.kid(1).is(Kind::Text)
+        && (node.text.ends_with(']') || node.is(Kind::Call) && node.callee().name == "get");
+    let name = match is_looked_up {
+        true => node.kid(1).text.trim_matches(['"', '\'']),
+        false => node.callee().name,
+    };
     has(name, &["status"])
         || matches!(
             name,
@@ -260,12 +272,12 @@ impl<'a> Module<'a> {
                     .filter(|_| alone)
                     .map(|last| if last.is(Kind::Return) { last.kid(0) } else { last })
             }
-            None => Some(self.resolve(node)).filter(|value| !std::ptr::eq(*value, node)),
+            None => Some(self.resolve_flag(node)).filter(|value| !std::ptr::eq(*value, node)),
         };
         let split = behind.filter(|_| hops > 0).map(|value| self.split_within(value, hops - 1));
         match split {
             Some(split) if split != Split::UNKNOWN => split,
-            _ if let Some(verdict) = self.verdict(node) => verdict,
+            _ if let Some(verdict) = self.verdict(node, Asked::IsTrue) => verdict,
             _ if node.is(Kind::Name) && matches!(name, "error" | "errors" | "Error") => {
                 Split::SOME_FAILURE
             }
@@ -300,6 +312,9 @@ impl<'a> Module<'a> {
         if is_error(left) && right.is_null() {
             return Some(Split::exactly(NETWORK).flipped(!negated));
         }
+        if right.is_null() && !is_status(left) {
+            return self.verdict(left, Asked::IsPresent).map(|split| split.flipped(!negated));
+        }
         if is_status(left) && operator.ends_with("in") {
             return Some(self.membership(right).flipped(negated));
         }
@@ -333,6 +348,9 @@ impl<'a> Module<'a> {
         };
         if limit == 204.0 && is_equality && !in_a_write() {
             return Some(Split { yes: SUCCESS, no: ANY }.flipped(negated));
+        }
+        if is_equality && is_unlisted(limit) && !hundreds {
+            return Some(Split { yes: OTHER_STATUS, no: ANY }.flipped(negated));
         }
         Some(
             Split::by_status(|status| {

@@ -99,6 +99,8 @@ const LOCAL_WORDS: &[&str] = &[
     "poll",
     "random",
     "loop",
+    "generator",
+    "iterator",
 ];
 /// The roots of calls that are part of a language, and so hold no retry policy.
 const BUILT_IN: &[&str] = &[
@@ -249,6 +251,10 @@ impl<'a> Cycle<'_, 'a> {
         let asks_a_person = |call: Ref| {
             matches!(call.callee().name, "input" | "prompt" | "getpass" | "confirm")
                 || call.root().text.starts_with("prompt")
+                || call.kid(1).is(Kind::Text)
+                    && words(call.callee().name)
+                        .last()
+                        .is_some_and(|word| word == "input" || word == "question")
         };
         if self.body().every(Kind::Call).any(asks_a_person) {
             Evidence::None

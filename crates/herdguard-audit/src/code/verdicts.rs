@@ -9,29 +9,37 @@ use super::walker::Walker;
 const MAX_NESTING: usize = 2;
 const MAX_HELPER_BYTES: usize = 4000;
 
+/// What a test asks of an answer. An empty list is present, and is not true.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Asked {
+    IsTrue,
+    IsPresent,
+}
+
 impl<'a> Module<'a> {
     /// For a call to a helper, or a variable that holds its result, if one answer means a failure.
-    pub fn verdict(&self, node: Ref<'a>) -> Option<Split> {
-        let call = Some(self.resolve(node)).filter(|call| call.is(Kind::Call))?;
+    pub fn verdict(&self, node: Ref<'a>, asked: Asked) -> Option<Split> {
+        let call = Some(self.resolve_flag(node)).filter(|call| call.is(Kind::Call))?;
         let helper = self.helper(call).filter(|helper| helper.text.len() < MAX_HELPER_BYTES)?;
         let targets = self.definitions(node).first().map_or(&[][..], |made| &made.kid(0).kids);
         let place = targets.iter().position(|target| target.text == node.text).unwrap_or(0);
-        let known = self.verdicts.borrow().get(&(helper.start, place)).copied();
+        let key = (helper.start, place, asked == Asked::IsPresent);
+        let known = self.verdicts.borrow().get(&key).copied();
         let (yes, no) = known.or_else(|| {
             let depth = self.open_verdicts.get();
             if depth >= MAX_NESTING {
                 return None;
             }
             self.open_verdicts.set(depth + 1);
-            let split = self.answers(helper, place).unwrap_or(Split::UNKNOWN);
+            let split = self.answers(helper, place, asked).unwrap_or(Split::UNKNOWN);
             self.open_verdicts.set(depth);
-            self.verdicts.borrow_mut().insert((helper.start, place), (split.yes, split.no));
+            self.verdicts.borrow_mut().insert(key, (split.yes, split.no));
             Some((split.yes, split.no))
         })?;
         (yes != 0 && no != 0 && yes & no & SUCCESS == 0).then_some(Split { yes, no })
     }
 
-    fn answers(&self, helper: Ref<'a>, place: usize) -> Option<Split> {
+    fn answers(&self, helper: Ref<'a>, place: usize, asked: Asked) -> Option<Split> {
         let mut split = Split { yes: 0, no: 0 };
         for path in Walker::new(self, helper, &[]).paths(ANY)? {
             let result =
@@ -40,6 +48,11 @@ impl<'a> Module<'a> {
                 result.map(|all| if all.is(Kind::Collection) { all.kid(place) } else { all });
             let answer = match result.map(|value| (value, value.truth())) {
                 _ if path.end == End::Throw => continue,
+                Some((value, _))
+                    if asked == Asked::IsPresent && !value.is_null() && !value.is(Kind::Empty) =>
+                {
+                    Split { yes: ANY, no: 0 }
+                }
                 Some((_, Some(true))) => Split { yes: ANY, no: 0 },
                 Some((value, None)) => self.split(value),
                 _ => Split { yes: 0, no: ANY },

@@ -3,7 +3,7 @@
 use super::{DEADLINES, Judge, SIGNING_IN};
 use crate::code::Language;
 use crate::code::bounds::{LIMITERS, inspects_the_failure, only_reports, takes_the_next};
-use crate::code::changes::How;
+use crate::code::changes::{COUNTERS, How};
 use crate::code::delays::{SERVER_HINTS, WAITS};
 use crate::code::module::Ref;
 use crate::code::outcomes::is_error;
@@ -11,9 +11,18 @@ use crate::code::paths::{Path, Step};
 use crate::code::syntax::Kind;
 use crate::text::has;
 
-const COUNTERS: &[&str] = &["retr", "tries", "attempt", "count", "fail", "error", "left"];
 /// Words of functions that sort a failure or work out a delay, and so count nothing.
-const NOT_COUNTING: &[&str] = &["retryable", "retriable", "jitter", "calc", "duration", "interval"];
+const NOT_COUNTING: &[&str] = &[
+    "indexof",
+    "includes",
+    "contains",
+    "retryable",
+    "retriable",
+    "jitter",
+    "calc",
+    "duration",
+    "interval",
+];
 
 impl<'a> Judge<'_, '_, 'a> {
     /// Whether a plain function is given an error, and nothing with which to count.

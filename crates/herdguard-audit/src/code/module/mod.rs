@@ -11,6 +11,7 @@ use super::Language;
 use super::syntax::{Kind, Node};
 
 pub type Ref<'a> = &'a Node<'a>;
+type Question = (usize, usize, bool);
 
 const MAX_DEFINITIONS: usize = 16;
 const MAX_REACHED: usize = 2000;
@@ -37,8 +38,9 @@ pub struct Module<'a> {
     members: HashSet<usize>,
     classes: Vec<Ref<'a>>,
     pub calls: Vec<Ref<'a>>,
-    /// What each helper's answer says of the outcome, by its start and the place of the result.
-    pub verdicts: RefCell<HashMap<(usize, usize), (u16, u16)>>,
+    /// What each helper's answer says of the outcome, by its start, the place of the result and
+    /// whether it is tested for null.
+    pub verdicts: RefCell<HashMap<Question, (u16, u16)>>,
     /// How many helpers' answers are being worked out, one inside another.
     pub open_verdicts: Cell<usize>,
     /// The line of the first loop or function that had too many paths to follow.
@@ -294,6 +296,22 @@ impl<'a> Module<'a> {
             };
         }
         node
+    }
+
+    /// As `resolve`, also for a variable that starts as a constant and is then set in one place.
+    pub fn resolve_flag(&self, node: Ref<'a>) -> Ref<'a> {
+        match self.definitions(node) {
+            [first, then]
+                if first.is(Kind::Assign)
+                    && (first.kid(1).truth().is_some() || first.kid(1).is(Kind::Empty))
+                    && then.is(Kind::Assign)
+                    && then.kid(0).text == node.text
+                    && then.kid(1).truth().is_none() =>
+            {
+                self.resolve(then.kid(1))
+            }
+            _ => self.resolve(node),
+        }
     }
 
     /// Every value that is assigned to a name.

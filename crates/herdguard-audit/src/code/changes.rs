@@ -33,12 +33,13 @@ pub struct Change<'a> {
 impl Change<'_> {
     /// A key that is passed as `{ retries: 1 }` is read as `options.retries`.
     pub fn is_of(&self, node: Ref) -> bool {
-        let key = node.kid(1);
+        // One that is set as `copy["retries"]` may be read as `options.get("retries")`.
+        let key = self.variable.rsplit(['"', '\'']).nth(1).unwrap_or(self.variable);
         matches!(node.kind, Kind::Name | Kind::Other | Kind::Call)
             && (node.text == self.variable
                 || node.is(Kind::Name)
                     && node.name == self.variable.rsplit('.').next().unwrap_or_default()
-                || key.is(Kind::Text) && key.text.trim_matches(['"', '\'']) == self.variable)
+                || key_of(node) == Some(key))
     }
 }
 
@@ -97,10 +98,16 @@ fn lacks(test: Ref, member: Ref) -> bool {
     !member.kids.is_empty() && test.all().any(asks)
 }
 
-/// The key of `options["retries"]`, by which the next round may read it from a copy.
+/// The key of `options["retries"]` or `options.get("retries")`.
 fn key_of<'a>(element: Ref<'a>) -> Option<&'a str> {
     let key = element.kid(1);
     key.is(Kind::Text).then(|| key.text.trim_matches(['"', '\'']))
+}
+
+/// Whether the first use of a key is a statement that throws it away: `options.pop("retried")`.
+fn is_dropped_unread(path: &Path, key: &str) -> bool {
+    let first = path.code().find(|code| code.text.contains(key));
+    first.is_some_and(|code| code.callee().name == "pop" && key_of(code) == Some(key))
 }
 
 /// `count + 1`, as against `2 ** count` or `url + path`.
@@ -202,8 +209,13 @@ impl<'a> Cycle<'_, 'a> {
                         let is_fed = value.all().any(|part| part.text == target.text)
                             && (target.mentions(RETRY_NAMES) || !self.is_attempt(value));
                         if is_fed || steps(module.resolve(value)) {
-                            note(key_of(target).unwrap_or(target.text), How::Somehow);
                             note(target.text, How::Somehow);
+                        } else if let Some(key) = key_of(target)
+                            && let Some(constant) = module.constant(value)
+                        {
+                            if !is_dropped_unread(path, key) {
+                                note(target.text, How::To(constant));
+                            }
                         } else if let Some(truth) =
                             value.truth().filter(|_| self.is_read_next_round(path, target))
                         {

@@ -28,6 +28,15 @@ def counts_beside_the_flag(url):
         pause(tries)
 
 
+def counts_only_after_a_success(url):
+    done, tries = False, 0
+    while not done or tries < 4:  # expect: unbounded-retry
+        reply = requests.get(url, timeout=5)
+        done = reply.status_code != 503
+        tries += 1
+        pause(tries)
+
+
 def nothing_on_failure(url):
     try:
         return requests.get(url, timeout=5).json()
@@ -67,6 +76,36 @@ def counts_in_a_dictionary(url, options):
             pause(left)
             copy["left"] = left - 1
             return counts_in_a_dictionary(url, options=copy)
+    return reply
+
+
+def keeps_a_flag_in_a_key(url, **options):
+    has_retried = options.get("retried")
+    options.pop("retried", None)
+    reply = requests.get(url, timeout=5, **options)
+    if has_retried is None and reply.status_code == 401:
+        options["retried"] = True
+        return keeps_a_flag_in_a_key(url, **options)
+    return reply
+
+
+def counts_in_a_key(url, **options):
+    reply = requests.get(url, timeout=5)
+    if reply.status_code != 401 or (options.get("round") or 1) == 3:
+        return reply
+    if options.get("round"):
+        options["round"] += 1
+    else:
+        options["round"] = 2
+    return counts_in_a_key(url, **options)
+
+
+def drops_the_flag_unread(url, **options):  # expect: unbounded-retry
+    options.pop("retried", None)
+    reply = requests.get(url, timeout=5, **options)
+    if options.get("retried") is None and reply.status_code == 401:
+        options["retried"] = True
+        return drops_the_flag_unread(url, **options)
     return reply
 
 

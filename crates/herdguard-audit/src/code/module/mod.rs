@@ -98,9 +98,14 @@ impl<'a> Module<'a> {
                     module.functions.entry(node.name).or_default().push(node);
                     module.scopes.insert(node.own_scope(), node);
                     for parameter in node.kid(0).all().filter(|node| !node.name.is_empty()) {
-                        if parameter.is(Kind::Pair)
-                            || node.kid(0).kids.iter().any(|kid| std::ptr::eq(kid, parameter))
-                        {
+                        // `**options` and `...rest` declare the name inside them.
+                        let declares = |kid: Ref| {
+                            std::ptr::eq(
+                                if kid.text.starts_with(['*', '.']) { kid.kid(0) } else { kid },
+                                parameter,
+                            )
+                        };
+                        if parameter.is(Kind::Pair) || node.kid(0).kids.iter().any(declares) {
                             module.define(node.own_scope(), parameter.name, parameter);
                         }
                     }
@@ -300,10 +305,16 @@ impl<'a> Module<'a> {
 
     /// As `resolve`, also for a variable that starts as a constant and is then set in one place.
     pub fn resolve_flag(&self, node: Ref<'a>) -> Ref<'a> {
+        // `done, tries = False, 0`.
+        let is_constant = |part: Ref| {
+            part.truth().is_some()
+                || part.is(Kind::Empty)
+                || part.is(Kind::Collection) && !part.kids.is_empty()
+        };
         match self.definitions(node) {
             [first, then]
                 if first.is(Kind::Assign)
-                    && (first.kid(1).truth().is_some() || first.kid(1).is(Kind::Empty))
+                    && first.kid(1).all().all(is_constant)
                     && then.is(Kind::Assign)
                     && then.kid(0).text == node.text
                     && then.kid(1).truth().is_none() =>

@@ -50,6 +50,15 @@ impl<'a> Walker<'_, 'a> {
     /// Walks an expression or a simple statement that leads back.
     pub fn expression(&self, node: Ref<'a>, open: Vec<Path<'a>>) -> Option<Vec<Path<'a>>> {
         match node.kind {
+            // `{ onload(response) { ... } }`.
+            Kind::Collection => node.kids.iter().try_fold(open, |open, kid| {
+                if !(kid.is(Kind::Function) && kid.name.starts_with("on")) || is_a_gesture(kid.name)
+                {
+                    return self.walk(kid, open);
+                }
+                let entered = self.enter(kid, kid, names_a_failure(kid.name), &open)?;
+                Some(entered.into_iter().chain(open).collect())
+            }),
             // A declaration runs nothing. A link leads to it if it is called.
             Kind::Function => Some(open),
             Kind::Assign | Kind::Pair

@@ -215,6 +215,11 @@ impl<'a> Module<'a> {
 
 fn sounds_remote(call: Ref) -> bool {
     is_model_call(call)
+        || call.callee().name == "connect" && call.callee().mentions(&["sock"])
+        || matches!(
+            call.callee().name,
+            "create_connection" | "Dial" | "DialContext" | "DialTimeout"
+        )
         || call.callee().mentions(REMOTE_WORDS)
             && !call.callee().mentions(&[".locks."])
             && words(call.callee().text).iter().take(8).any(|word| REMOTE_WORDS.contains(&&**word))
@@ -249,8 +254,9 @@ impl<'a> Cycle<'_, 'a> {
             catch.kid(0).is(Kind::Empty) || catch.kid(0).all().any(|name| name.name == "Exception")
         };
         let asks_a_person = |call: Ref| {
-            matches!(call.callee().name, "input" | "prompt" | "getpass" | "confirm")
-                || call.root().text.starts_with("prompt")
+            matches!(call.callee().name, "input" | "prompt" | "prompts" | "getpass" | "confirm")
+                // `prompt.format()` is a model's prompt.
+                || call.root().mentions(&["prompt"]) && matches!(call.callee().name, "ask" | "Run" | "password")
                 || call.kid(1).is(Kind::Text)
                     && words(call.callee().name)
                         .last()

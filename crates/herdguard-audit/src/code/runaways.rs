@@ -10,7 +10,7 @@ use super::outcomes::{
 use super::paths::{Path, Step};
 use super::syntax::Kind;
 use crate::finding::{Flaw, Rule};
-use crate::text::has;
+use crate::text::{has, words};
 
 const MODEL_VERBS: &[&str] = &["create", "parse", "stream", "generate", "new", "completion"];
 const MODEL_CALLS: &[&str] = &[
@@ -104,6 +104,10 @@ impl<'a> Cycle<'_, 'a> {
         let changes_identity = |call: Ref| {
             call.is(Kind::Call)
                 && (has(call.callee().name, &["logout", "signout", "sign_out"])
+                    || !self.is_attempt(call)
+                        && words(call.callee().name)
+                            .first()
+                            .is_some_and(|verb| verb == "input" || verb == "prompt")
                     || [call.callee(), call.kid(1)]
                         .iter()
                         .any(|part| part.mentions(&["modal", "dialog"])))

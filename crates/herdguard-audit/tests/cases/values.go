@@ -18,3 +18,17 @@ func shadowsItsCounter(client *http.Client, url string) *http.Response {
 	}
 	return nil
 }
+
+func (w *worker) endsOnlyWhenClosed(client *http.Client, url string) *http.Response {
+	for { // expect: unbounded-retry?
+		resp, err := client.Get(url)
+		if err == nil {
+			return resp
+		}
+		select {
+		case <-w.closed:
+			return nil
+		case <-time.After(rand.N(time.Second)):
+		}
+	}
+}

@@ -38,3 +38,12 @@ async function asksForTheCodeAgain(client) {
     return asksForTheCodeAgain(client);
   }
 }
+
+function resendsFromAMethod(url) { // expect: unbounded-retry
+  send({
+    url,
+    onload(response) {
+      if (response.status === 429) setTimeout(() => resendsFromAMethod(url), Math.random() * response.headers["retry-after"]);
+    },
+  });
+}

@@ -135,3 +135,34 @@ def makes_its_key_once(url):
             return requests.post(url, headers={"Idempotency-Key": key}, timeout=5)
         except requests.Timeout:
             pause(attempt)
+
+
+def fills_in_a_models_prompt(url, prompt):
+    while True:  # expect: unbounded-retry
+        try:
+            return requests.get(url, params={"q": prompt.format(day=1)}, timeout=5)
+        except requests.Timeout:
+            pause()
+
+
+def asks_for_a_password(url):
+    while True:
+        reply = requests.get(url, auth=("me", Prompt.ask("Password")), timeout=5)
+        if reply.status_code != 401:
+            return reply
+
+
+def may_ask_for_a_password(url):
+    while True:  # expect: unbounded-retry?
+        reply = requests.get(url, timeout=5)
+        if reply.status_code != 401:
+            return reply
+        prompt_for_password()
+
+
+def opens_a_socket(sock, address):
+    while True:  # expect: unbounded-retry
+        try:
+            return sock.connect(address)
+        except OSError:
+            pause()

@@ -25,7 +25,17 @@ const CLOCKS: &[&str] = &["monotonic", "now", "expire", "perf_counter", "remaini
 /// Beside these, a time is when a token or a quota is renewed, and not when the retry gives up.
 const OTHER_TIMES: &[&str] =
     &["token", "header", "ratelimit", "rate_limit", "retry_after", "retryafter", "reset"];
-const CANCELLATIONS: &[&str] = &["ctx.err", "ctx.done", "context().", "aborted", ".is_set("];
+const CANCELLATIONS: &[&str] = &[
+    "ctx.err",
+    "ctx.done",
+    "context().",
+    "aborted",
+    ".is_set(",
+    ".closed",
+    ".closing",
+    ".quit",
+    "stopch",
+];
 const SIGNING_IN: &[&str] = &["refresh", "login", "auth", "token", "renew"];
 
 /// The failures for which a path has no limit.

@@ -16,12 +16,23 @@ pub enum Ending {
     HungUp,
 }
 
+/// One segment, parameter or field of a request, as hashes.
+#[derive(Debug, Clone, Copy)]
+pub struct Part {
+    pub place: u32,
+    pub value: u32,
+}
+
 #[derive(Debug, Clone)]
 pub struct Call {
     /// Which run of which copy of the program made it.
     pub process: usize,
     /// The request's fingerprint.
     pub request: u64,
+    /// Its fingerprint without the readings of the clock in its query and body.
+    pub timeless: u64,
+    /// Its first few parts, also without those readings.
+    pub parts: Arc<[Part]>,
     /// The request's name, without secrets.
     pub label: Arc<str>,
     pub idempotency: Idempotency,

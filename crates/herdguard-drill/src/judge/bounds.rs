@@ -1,6 +1,7 @@
 //! Whether the program ever stops: `unbounded-retry` and `no-timeout`.
 
 use super::chains::{Chain, End, Repeats};
+use super::work::no_retries;
 use super::{Rule, Verdict, span};
 use crate::Fault;
 use crate::trace::{Ending, Trace};
@@ -44,7 +45,7 @@ pub fn unbounded_retry(site: &[&Chain]) -> Verdict {
     let Some(chain) = beyond_bound(site) else {
         return Verdict::Pass(match bound(site) {
             Some(attempts @ 2..) => format!("it stopped after {attempts} attempts"),
-            _ => "it did not retry".to_owned(),
+            _ => no_retries(site),
         });
     };
     let (request, attempts) = (&chain.first.label, chain.attempts());

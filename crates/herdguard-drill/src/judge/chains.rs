@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::quantile;
+use super::work::Work;
 use crate::Fault;
 use crate::fault::RETRY_AFTER;
 use crate::trace::{Call, Trace};
@@ -143,8 +144,14 @@ fn silence(trace: &Trace, call: &Call, since: f64) -> f64 {
 
 pub fn find(trace: &Trace) -> Vec<Chain<'_>> {
     let mut requests: BTreeMap<u64, BTreeMap<usize, Vec<&Call>>> = BTreeMap::new();
+    let work = Work::of(trace);
     for call in &trace.calls {
-        requests.entry(call.request).or_default().entry(call.process).or_default().push(call);
+        requests
+            .entry(work.identity(call))
+            .or_default()
+            .entry(call.process)
+            .or_default()
+            .push(call);
     }
     let mut by_process: BTreeMap<usize, Vec<&Call>> = BTreeMap::new();
     trace.calls.iter().for_each(|call| by_process.entry(call.process).or_default().push(call));
@@ -158,7 +165,7 @@ pub fn find(trace: &Trace) -> Vec<Chain<'_>> {
             let mut chains = split(trace, lane, own, poll);
             match poll {
                 Some(poll) => chains = weigh_against(poll, chains),
-                None => chains.iter_mut().for_each(|chain| confirm(trace, &habit, chain)),
+                None => chains.iter_mut().for_each(|chain| confirm(trace, &work, &habit, chain)),
             }
             all.extend(chains);
         }
@@ -263,9 +270,9 @@ fn weigh_against(poll: Poll, chains: Vec<Chain<'_>>) -> Vec<Chain<'_>> {
 }
 
 /// For a request that was never repeated after a success. A slow poll would be, in time.
-fn confirm(trace: &Trace, habit: &Habit, chain: &mut Chain) {
+fn confirm<'a>(trace: &Trace, work: &Work<'a>, habit: &Habit, chain: &mut Chain<'a>) {
     let longest = chain.longest_delay() + trace.stall(chain.first.at, trace.end);
-    let left_alone = habit.silence > 1.5 * longest + 0.5;
+    let left_alone = habit.silence > 1.5 * longest + 0.5 || work.moved_on_before(chain.first);
     if !(chain.retries.is_empty() || chain.end == End::GaveUp || left_alone || chain.shares_a_key())
     {
         chain.repeats = Repeats::Unconfirmed;

@@ -4,6 +4,7 @@
 use herdguard_core::Idempotency;
 
 use super::chains::{Chain, End, Repeats};
+use super::work::no_retries;
 use super::{Verdict, span};
 use crate::Fault;
 use crate::fault::RETRY_AFTER;
@@ -16,7 +17,7 @@ fn unretried(site: &[&Chain]) -> Verdict {
     if site.iter().any(|chain| chain.repeats != Repeats::Retries) {
         Verdict::Doubt("its repeats cannot be told from polls".to_owned())
     } else if site.iter().any(|chain| chain.end != End::Unsettled) {
-        Verdict::Pass("it did not retry".to_owned())
+        Verdict::Pass(no_retries(site))
     } else {
         Verdict::Unknown("no call was seen to be either retried or given up".to_owned())
     }

@@ -7,6 +7,7 @@ mod pacing;
 mod rule;
 #[cfg(test)]
 mod tests;
+mod work;
 
 use std::collections::BTreeMap;
 
@@ -16,6 +17,7 @@ use crate::Fault;
 use crate::trace::Trace;
 use chains::{Chain, Repeats};
 pub use rule::{Evidence, Rule, Verdict};
+use work::{Site, Work, site_of};
 
 /// The load on the API while the fault was on.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -40,6 +42,8 @@ pub struct Judgement {
 pub fn judge(trace: &Trace) -> Judgement {
     let chains = chains::find(trace);
     let sites = sites(&chains);
+    let work = Work::of(trace);
+    let doubts: Vec<_> = sites.iter().map(|site| work.doubt(site)).collect();
     let verdict = |rule: Rule| {
         let at_site = |site: &Vec<&Chain>| match rule {
             Rule::UnboundedRetry => bounds::unbounded_retry(site),
@@ -50,7 +54,11 @@ pub fn judge(trace: &Trace) -> Judgement {
             Rule::RetriesClientErrors => conduct::retries_client_errors(trace.fault, site),
             Rule::UnsafeRetry => conduct::unsafe_retry(site),
         };
-        let gravest = sites.iter().map(at_site).min_by_key(Verdict::rank);
+        let doubted = |(site, doubt): (_, &Option<String>)| match (at_site(site), doubt) {
+            (Verdict::Pass(_), Some(why)) if rule != Rule::NoTimeout => Verdict::Doubt(why.clone()),
+            (verdict, _) => verdict,
+        };
+        let gravest = sites.iter().zip(&doubts).map(doubted).min_by_key(Verdict::rank);
         match gravest.unwrap_or_else(|| bounds::unseen(trace, rule)) {
             Verdict::Pass(_) if rule != Rule::NoTimeout && has_surge(trace, &chains) => {
                 Verdict::Doubt(
@@ -110,11 +118,9 @@ pub(crate) fn has_retries(trace: &Trace) -> bool {
 
 /// Groups the chains by the code that probably made them, as each place has its own settings.
 fn sites<'a>(chains: &'a [Chain<'a>]) -> Vec<Vec<&'a Chain<'a>>> {
-    let mut sites: BTreeMap<Vec<&str>, Vec<&Chain>> = BTreeMap::new();
+    let mut sites: BTreeMap<Site, Vec<&Chain>> = BTreeMap::new();
     for chain in chains {
-        let path = chain.first.label.split('?').next().unwrap_or_default();
-        let shape = path.split('/').filter(|part| !part.contains(|c: char| c.is_ascii_digit()));
-        sites.entry(shape.collect()).or_default().push(chain);
+        sites.entry(site_of(chain.first)).or_default().push(chain);
     }
     sites.into_values().collect()
 }

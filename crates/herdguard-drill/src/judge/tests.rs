@@ -3,7 +3,7 @@ use std::time::Duration;
 use herdguard_core::{Idempotency, Jitter};
 
 use super::*;
-use crate::trace::{Call, Ending};
+use crate::trace::{Call, Ending, Part};
 
 const FROM: f64 = 2.0;
 const UNTIL: f64 = 17.0;
@@ -92,6 +92,8 @@ impl Program {
                     idempotency: self.idempotency,
                     key: (self.key)(attempt as u64),
                     end: Some((now, ending)),
+                    timeless: request,
+                    parts: [Part { place: 0, value: request as u32 }].into(),
                     process,
                     request,
                     at,
@@ -296,4 +298,118 @@ fn a_doubt_under_one_fault_outweighs_a_pass_under_another() {
         matches!(&all[0], (Rule::UnboundedRetry, Verdict::Doubt(_), f) if f == &[Fault::Reset])
     );
     assert!(matches!(&all[3], (Rule::NoTimeout, Verdict::Unknown(_), f) if f.is_empty()));
+}
+
+/// Posts one order after another, and keeps its pace when it retries.
+const WORKER: Program = Program {
+    delay: |_, _| 0.2,
+    pause: Some(0.2),
+    distinct: true,
+    copies: 1,
+    idempotency: Idempotency::Unsafe,
+    ..ENDLESS
+};
+
+/// Gives every call a timestamp of its own.
+fn stamped(program: Program) -> Trace {
+    let mut trace = program.trace(UNAVAILABLE);
+    trace.calls.iter_mut().zip(1000..).for_each(|(call, number)| call.request = number);
+    trace
+}
+
+/// Gives every call one more field, whose value depends on the call's number.
+fn with_field(program: Program, value: fn(u32) -> u32) -> Trace {
+    let mut trace = program.trace(UNAVAILABLE);
+    for (call, value) in trace.calls.iter_mut().zip((0..).map(value)) {
+        call.parts = call.parts.iter().copied().chain([Part { place: 1, value }]).collect();
+        call.request += u64::from(value) << 32;
+        call.timeless = call.request;
+    }
+    trace
+}
+
+fn assert_cannot_be_judged(trace: &Trace) {
+    assert_eq!(rules(trace, |v| matches!(v, Verdict::Finding(..) | Verdict::Pass(_))), [""; 0]);
+    let doubts = rules(trace, |verdict| matches!(verdict, Verdict::Doubt(_)));
+    assert_eq!(doubts, ["unbounded-retry", "unsafe-retry"]);
+}
+
+#[test]
+fn a_new_timestamp_does_not_hide_a_retry() {
+    let findings = |program| rules(&stamped(program), |v| matches!(v, Verdict::Finding(..)));
+    assert_eq!(findings(WORKER), ["unbounded-retry", "no-backoff", "no-jitter", "unsafe-retry"]);
+    let bounded = Program { attempts: 3, ..WORKER };
+    assert_eq!(findings(bounded), ["no-backoff", "no-jitter", "unsafe-retry"]);
+}
+
+#[test]
+fn a_post_that_is_the_same_whatever_the_answer_cannot_be_judged() {
+    let same = Program { distinct: false, ..WORKER };
+    assert_cannot_be_judged(&same.trace(UNAVAILABLE));
+    assert_cannot_be_judged(&stamped(same));
+}
+
+#[test]
+fn a_part_that_stalls_while_another_moves_cannot_be_judged() {
+    for attempts in [2, usize::MAX] {
+        assert_cannot_be_judged(&with_field(Program { attempts, ..WORKER }, |number| number));
+    }
+}
+
+#[test]
+fn a_request_that_changes_only_once_it_fails_cannot_be_judged() {
+    let mut trace = Program { distinct: false, ..WORKER }.trace(UNAVAILABLE);
+    for (call, attempt) in trace.calls.iter_mut().filter(|call| call.faulted).zip(0..) {
+        (call.request, call.timeless) = (attempt, attempt);
+    }
+    assert_cannot_be_judged(&trace);
+}
+
+#[test]
+fn a_worker_that_drops_failed_work_passes() {
+    let honest = Program { attempts: 1, ..WORKER };
+    let fields: [fn(u32) -> u32; 4] = [|n| n, |n| n / 25, |n| n % 20, |_| 1];
+    let traces = fields.map(|value| with_field(honest, value));
+    for trace in traces.iter().chain([&stamped(honest)]) {
+        let passes = rules(trace, |v| *v == Verdict::Pass("it did not retry".to_owned()));
+        assert_eq!(passes, ["unbounded-retry", "unsafe-retry"]);
+    }
+}
+
+#[test]
+fn a_poller_is_not_told_that_it_did_not_retry() {
+    let poller = Program { distinct: false, idempotency: Idempotency::Idempotent, ..WORKER };
+    let verdicts = judge(&poller.trace(UNAVAILABLE)).verdicts;
+    assert!(matches!(&verdicts[0].1, Verdict::Pass(why) if why.contains("its polls")));
+}
+
+#[test]
+fn slow_repeats_by_a_worker_that_moves_on_after_a_success_are_retries() {
+    let delay = |n, _| 2f64.powi(n);
+    let program = Program { delay, idempotency: Idempotency::Idempotent, ..WORKER };
+    let mut trace = program.trace(UNAVAILABLE);
+    trace.calls.retain(|call| call.at < UNTIL);
+    trace.end = UNTIL;
+    let judgement = judge(&trace);
+    assert_eq!(judgement.traffic.requests, 1);
+    assert!(
+        matches!(&judgement.verdicts[0].1, Verdict::Doubt(why) if why.contains("being retried"))
+    );
+    assert!(rules(&trace, |verdict| matches!(verdict, Verdict::Pass(_))).contains(&"no-backoff"));
+}
+
+#[test]
+fn a_long_round_of_polls_is_not_retries() {
+    let program = Program { attempts: 1, idempotency: Idempotency::Idempotent, ..WORKER };
+    for from in [0.0, FROM] {
+        let mut trace = program.trace(Fault::Status(400));
+        trace.end = UNTIL + 1.0;
+        trace.calls.retain(|call| (from..UNTIL + 1.0).contains(&call.at));
+        for call in &mut trace.calls {
+            call.request %= 30;
+            call.timeless = call.request;
+            call.parts = [Part { place: 0, value: call.request as u32 }].into();
+        }
+        assert!(!has_retries(&trace), "{from}");
+    }
 }

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
 use herdguard_core::{HeaderFacts, HttpRequest, Idempotency, RouteId, label};
@@ -14,6 +14,7 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Channel, Full, Limited};
 use hyper::body::Incoming;
 
+use super::content::{self, MAX_READ};
 use super::record::Pending;
 use super::{Mode, Shared};
 use crate::fault;
@@ -94,8 +95,17 @@ pub async fn answer(
 fn describe(shared: &Shared, copy: usize, head: &Parts, body: &[u8], mode: Mode) -> Call {
     let (method, path, query) = (&head.method, head.uri.path(), head.uri.query().unwrap_or(""));
     let headers = &HeaderFacts::of(&head.headers);
-    let request = HttpRequest { method, path, query, headers, body: Some(body) };
-    let request = request.describe(RouteId::default(), &shared.policy);
+    let at = shared.recorder.now();
+    let identify = |query: &str, body: &[u8]| {
+        let request = HttpRequest { method, path, query, headers, body: Some(body) };
+        request.describe(RouteId::default(), &shared.policy)
+    };
+    let request = identify(query, body);
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let bare_query = content::without_clocks(query.as_bytes(), now);
+    let bare_body = (body.len() <= MAX_READ).then(|| content::without_clocks(body, now));
+    let timeless =
+        identify(&String::from_utf8_lossy(&bare_query), bare_body.as_deref().unwrap_or(body));
     let key = headers.idempotency_key();
     // A program's own retry is signed anew, so a nonce makes it no safer and no less safe.
     let idempotency = match request.idempotency {
@@ -109,10 +119,12 @@ fn describe(shared: &Shared, copy: usize, head: &Parts, body: &[u8], mode: Mode)
     Call {
         process: shared.processes.get(copy).map_or(0, |process| process.load(Ordering::Relaxed)),
         request: request.fingerprint.map_or(0, |fingerprint| fingerprint.0),
+        timeless: timeless.fingerprint.map_or(0, |fingerprint| fingerprint.0),
+        parts: content::parts(path, &bare_query, &bare_body.unwrap_or_default()).into(),
         label: label(method, path, query).into(),
         idempotency,
         key,
-        at: shared.recorder.now(),
+        at,
         faulted: mode != Mode::Healthy,
         end: None,
     }

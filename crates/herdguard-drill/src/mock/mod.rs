@@ -2,6 +2,7 @@
 //! timings, and a port for each copy of the program, so that their calls can be told apart.
 
 mod answer;
+mod content;
 mod record;
 mod staging;
 

@@ -125,7 +125,7 @@ fn timeouts_are_found_and_a_timeout_setting_is_not_one() {
     for text in ["httpx.ReadTimeout", "read timed out", "status=504", "error=timeout"] {
         assert_eq!(rules(&with(text)), ["timeouts"], "{text}");
     }
-    assert_eq!(rules(&with("timeout=3s timeout_ms=3000 retries=0")), [""; 0]);
+    assert_eq!(rules(&with("ok timeout=3s timeout_ms=3000 retries=0")), [""; 0]);
 }
 
 #[test]

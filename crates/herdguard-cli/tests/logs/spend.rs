@@ -127,5 +127,5 @@ fn an_answer_from_the_cache_is_neither_a_failure_nor_charged() {
     let cached = |second| line(second, "llm", r#""event":"cache","kind":"stale""#);
     let log: String = (1..200).map(cached).collect();
     let report = report(line(0, "llm", &charged("m", "reported", "1", "USD")) + &log);
-    assert_eq!((&report["findings"], &report["spend"]["spent"]), (&json!([]), &json!([usd("1")])));
+    assert_eq!((rules(&report), &report["spend"]["spent"]), (vec![], &json!([usd("1")])));
 }

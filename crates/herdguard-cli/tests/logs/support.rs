@@ -44,8 +44,12 @@ impl Run {
     }
 }
 
+/// No rules means a clean log, so a report that has no verdict fails here.
+#[track_caller]
 pub fn rules(report: &Value) -> Vec<&str> {
     let findings = report["findings"].as_array().unwrap();
+    let doubts = report["doubts"].as_array().unwrap();
+    assert!(!findings.is_empty() || doubts.is_empty(), "no verdict: {doubts:?}");
     findings.iter().map(|finding| finding["rule"].as_str().unwrap()).collect()
 }
 

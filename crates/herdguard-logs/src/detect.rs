@@ -13,7 +13,8 @@ use crate::report::{Guarded, Results, Spend};
 use crate::spend::Ledger;
 use crate::when::Steps;
 use crate::{
-    Error, Options, SECOND, agent_loop, episodes, fixed_delay, guard, seconds, slowdown, streaks,
+    Error, Options, SECOND, agent_loop, blanks, episodes, fixed_delay, guard, routes, seconds,
+    slowdown, streaks,
 };
 
 const MAX_ALERTS: usize = 10_000;
@@ -46,6 +47,7 @@ pub(crate) enum Kind {
 pub(crate) enum Scope {
     All,
     Host(u64),
+    Route(u64),
     Requests { requests: Vec<u64>, are_retried: bool },
 }
 
@@ -60,6 +62,9 @@ pub(crate) struct Survey {
     pub without_result: u64,
     /// The file and line of the first.
     pub first_without_result: Option<(u32, u64)>,
+    pub blank_stretch: Option<blanks::Stretch>,
+    /// A call that did not fail has a duration.
+    pub has_durations: bool,
     pub guard: Vec<Guarded>,
     pub timeline: Steps,
     /// In order of their starts.
@@ -73,6 +78,7 @@ struct Watch {
     detectors: Detectors,
     fixed_delay: fixed_delay::Detector,
     episodes: episodes::Detector,
+    routes: routes::Detector,
     streaks: streaks::Detector,
     slowdown: slowdown::Detector,
     guard: guard::Counts,
@@ -139,6 +145,7 @@ impl Watch {
             return;
         }
         self.episodes.observe(call);
+        self.routes.observe(call);
         self.streaks.observe(call);
         self.slowdown.observe(call);
         // A bare retry line is no answer, so it must not end a run of timeouts.
@@ -191,6 +198,9 @@ impl Watch {
                 found.push(next);
             }
         }
+        for routes::Episode { route, start, end, .. } in self.routes.finish() {
+            found.push(suspect(start, end, Kind::Failing(Scope::Route(route))));
+        }
         if let Some(streaks::Stack { start, end, requests, attempts }) = stack {
             found.push(suspect(start, end, Kind::Stacked { requests, attempts }));
         }
@@ -222,12 +232,14 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
     let (mut results, mut first_without_result) = (Results::default(), None);
     let (mut without_result, has_statuses) = (0, log.with_status * 10 >= log.lines.used);
     let (mut ledger, mut agents) = (Ledger::default(), agent_loop::Detector::default());
+    let (mut blanks, mut has_durations) = (blanks::Detector::default(), false);
     let played = calls::play(log, (since, until), |call| {
         let (at, upstream) = (call.record.at, call.record.upstream);
         let watch = watches[usize::from(upstream)].get_or_insert_with(|| Watch {
             detectors: Detectors::new(&thresholds),
             fixed_delay: fixed_delay::Detector::default(),
             episodes: episodes::Detector::default(),
+            routes: routes::Detector::default(),
             streaks: streaks::Detector::new((since, until)),
             slowdown: slowdown::Detector::default(),
             guard: guard::Counts::default(),
@@ -246,14 +258,18 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
             count += 1;
             let facts = call.record.facts;
             let is_guards = facts.handling != Handling::NotGuarded;
+            has_durations |= facts.duration_ms > 0 && !call.failed;
             if call.failed {
+                blanks.on_result();
                 results.failed += 1;
                 results.failed_by_words += u64::from(facts.status == 0 && !is_guards);
             } else if facts.outcome == Outcome::Success || facts.handling == Handling::Joined {
+                blanks.on_result();
                 results.succeeded += 1;
             } else {
                 results.unknown += 1;
                 if !(has_statuses && calls::is_aside(&call.record)) {
+                    blanks.on_blank(&call.record);
                     without_result += 1;
                     first_without_result.get_or_insert((call.record.file, call.record.line));
                 }
@@ -294,6 +310,8 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
         results,
         without_result,
         first_without_result,
+        blank_stretch: blanks.longest,
+        has_durations,
         guard,
         timeline,
         suspects,

@@ -1,5 +1,6 @@
 //! Says what was not understood. While there is a doubt, having no findings is not an all-clear.
 
+use crate::blanks::Stretch;
 use crate::detect::Survey;
 use crate::read::Log;
 use crate::report::{Results, Sample};
@@ -22,6 +23,8 @@ pub(crate) struct Gaps {
     /// They have a time and tell of a failure, but not of a call.
     pub other_errors: u64,
     pub odd_times: u64,
+    /// A field gives their status as 0 or -1, in a format where that need not be a failure.
+    pub zero_statuses: u64,
 }
 
 impl Gaps {
@@ -30,12 +33,13 @@ impl Gaps {
         self.untimed_failures += other.untimed_failures;
         self.other_errors += other.other_errors;
         self.odd_times += other.odd_times;
+        self.zero_statuses += other.zero_statuses;
     }
 }
 
 pub(crate) fn find(log: &Log, survey: &Survey, options: &Options) -> Vec<String> {
     let mut doubts = log.unread.clone();
-    doubts.extend(of_results(log, survey, options));
+    doubts.extend(of_results(log, survey, options).or_else(|| of_blank_stretch(log, survey)));
     doubts.extend(of_times(log, survey, options));
     doubts.extend(of_uncounted_failures(log, survey));
     let (Gaps { untimed_calls, other_errors, .. }, used) = (log.gaps, log.lines.used);
@@ -76,6 +80,15 @@ fn of_results(log: &Log, survey: &Survey, options: &Options) -> Option<String> {
     let (file, line) = survey.first_without_result.filter(|_| unknown * 10 > calls)?;
     Some(format!(
         "no status or result was understood for {unknown} of {calls} calls, the first at {}:{line}; if a field holds it, name that with --status-field (a table needs a header)",
+        log.files.get(file as usize)?.name
+    ))
+}
+
+fn of_blank_stretch(log: &Log, survey: &Survey) -> Option<String> {
+    let Stretch { calls, start, end, file, line } = survey.blank_stretch?;
+    let [start, end] = [start, end].map(|at| log.calendar.moment(at));
+    Some(format!(
+        "most calls from {start} to {end} have no status or result, {calls} in all, the first at {}:{line}; if they got no answer, this was an outage",
         log.files.get(file as usize)?.name
     ))
 }

@@ -8,6 +8,7 @@
 //! This crate is an internal part of herdguard, and its API may change in any release.
 
 mod agent_loop;
+mod blanks;
 mod calls;
 mod charge;
 mod detect;
@@ -20,6 +21,7 @@ mod key;
 mod parse;
 mod read;
 pub mod report;
+mod routes;
 mod slowdown;
 mod spend;
 mod spool;

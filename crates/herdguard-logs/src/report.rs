@@ -15,6 +15,9 @@ pub struct Report {
     pub results: Results,
     /// What was not understood. If there is any, having no findings does not show that all was well.
     pub doubts: Vec<String>,
+    /// Without them, slowdowns were not looked for.
+    #[serde(skip)]
+    pub has_durations: bool,
     /// By upstream.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub guard: Vec<Guarded>,

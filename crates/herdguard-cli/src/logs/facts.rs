@@ -89,6 +89,11 @@ pub fn reading(report: &Report) -> Vec<String> {
         |from| format!("The status is from {from}"),
     );
     lines.push(format!("The time is from {}. {status}.", time.unwrap_or_default()));
+    if !report.has_durations {
+        lines.push(
+            "No duration of a success was read, so slowdowns were not looked for.".to_owned(),
+        );
+    }
     lines
 }
 

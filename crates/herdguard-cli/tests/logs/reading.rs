@@ -102,3 +102,10 @@ fn a_gzip_file_that_is_cut_short_is_read_with_a_warning() {
     assert!(run.stderr.contains("app.log is cut short"), "{}", run.stderr);
     assert_eq!(run.code, 1);
 }
+
+#[test]
+fn a_log_with_no_durations_says_that_slowdowns_were_not_looked_for() {
+    let says_so = |line: &str| run(line, &[]).stdout.contains("slowdowns were not looked for");
+    assert!(says_so("2026-04-10T09:00:00Z GET /a/1 200"));
+    assert!(!says_so("2026-04-10T09:00:00Z GET /a/1 200 72ms"));
+}

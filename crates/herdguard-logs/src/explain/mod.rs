@@ -94,6 +94,7 @@ pub(crate) fn report(log: &Log, survey: Survey, options: &Options) -> Result<Rep
         calls: survey.calls,
         results: survey.results,
         doubts: doubts::find(log, &survey, options),
+        has_durations: survey.has_durations,
         guard: survey.guard,
         lines,
         files: log.files.clone(),
@@ -142,6 +143,7 @@ impl Case<'_> {
             }
             Kind::Timeouts { .. } => tally.calls >= FEWEST_TIMEOUTS,
             Kind::Failing(Scope::All) => true,
+            Kind::Failing(Scope::Route(_)) => suspect.seconds() >= SHORTEST_TROUBLE,
             Kind::Failing(_) => {
                 suspect.seconds() >= SHORTEST_TROUBLE || tally.failed * 4 >= survey.calls
             }
@@ -230,6 +232,15 @@ impl Case<'_> {
             _ => 0,
         };
         let is_last_resort = matches!(suspect.kind, Kind::Failing(Scope::All));
-        Some(Told { finding, keys, is_of_host, is_last_resort, bound })
+        let is_of_route = matches!(suspect.kind, Kind::Failing(Scope::Route(_)));
+        Some(Told {
+            finding,
+            keys,
+            is_of_host,
+            is_of_route,
+            host: tally.host,
+            is_last_resort,
+            bound,
+        })
     }
 }

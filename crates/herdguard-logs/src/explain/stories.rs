@@ -19,6 +19,10 @@ pub(super) struct Told {
     pub keys: usize,
     /// Whether it is about all of a host's calls.
     pub is_of_host: bool,
+    /// It is about one route, and is shown only if no other finding has most of its failures.
+    pub is_of_route: bool,
+    /// That of its first failure that names one.
+    pub host: String,
     /// It is about the whole log, and is shown only if no other finding has most of its failures.
     pub is_last_resort: bool,
     /// The attempts after which each request of `stacked-retries` was given up.
@@ -32,13 +36,14 @@ pub(super) fn rule(scope: &Scope, tally: &Tally, period: f64) -> Rule {
         Scope::Requests { are_retried: true, .. } => {
             period <= SLOWEST_RETRY || tally.failed >= MANY_RETRIES
         }
-        Scope::Requests { .. } | Scope::All => false,
+        Scope::Requests { .. } | Scope::Route(_) | Scope::All => false,
         Scope::Host(_) => tally.counted_up >= ENDLESS && u32::from(tally.attempt) >= ENDLESS,
     };
     // A log that has only errors does not show that the calls between them failed too.
     let is_unbroken = period <= SLOWEST_RETRY || tally.statuses.keys().any(|&status| status > 0);
-    let is_down =
-        matches!(scope, Scope::Host(_)) && is_mostly(Cause::Down) && tally.failed * 2 > tally.calls;
+    let is_down = matches!(scope, Scope::Host(_) | Scope::Route(_))
+        && is_mostly(Cause::Down)
+        && tally.failed * 2 > tally.calls;
     if is_endless {
         Rule::EndlessRetry
     } else if is_mostly(Cause::Throttled) {
@@ -72,6 +77,22 @@ impl Told {
         these.is_empty()
             || other.keys > others.len()
             || these.iter().any(|key| others.iter().any(|other| other.name == key.name))
+    }
+
+    /// About how many of this route's failures the other finding has.
+    fn failures_within(&self, other: &Self) -> f64 {
+        let is_elsewhere = other.is_of_host && !other.host.is_empty() && other.host != self.host;
+        let (this, that) = (&self.finding, &other.finding);
+        if is_elsewhere
+            || matches!(that.rule, Rule::RateSpike | Rule::Slowdown)
+            || !self.overlaps(other)
+            || !(other.keys == 0 || self.shares_requests(other))
+        {
+            return 0.0;
+        }
+        let shared = this.end.nanos.min(that.end.nanos) - this.start.nanos.max(that.start.nanos);
+        let share = shared as f64 / (this.end.nanos - this.start.nanos).max(1) as f64;
+        (this.failed as f64 * share).min(that.failed as f64)
     }
 
     fn is_told_better(&self, all: &[Self]) -> bool {
@@ -120,10 +141,13 @@ impl Told {
 }
 
 pub(super) fn without_repeats(all: Vec<Told>) -> Vec<Finding> {
+    let (mut routes, all): (Vec<_>, Vec<_>) = all.into_iter().partition(|told| told.is_of_route);
     let repeats: Vec<_> = all.iter().map(|told| told.is_told_better(&all)).collect();
-    all.into_iter()
-        .zip(repeats)
-        .filter(|(_, repeats)| !repeats)
-        .map(|(told, _)| told.finding)
-        .collect()
+    routes.retain(|route| {
+        // One that is told better still shows that its failures are told.
+        let told: f64 = all.iter().map(|other| route.failures_within(other)).sum();
+        told * 2.0 <= route.finding.failed as f64
+    });
+    let kept = all.into_iter().zip(repeats).filter(|(_, repeats)| !repeats).map(|(told, _)| told);
+    kept.chain(routes).map(|told| told.finding).collect()
 }

@@ -10,11 +10,11 @@ use crate::calls::Call;
 use crate::charge::Charge;
 use crate::detect::{Kind, Scope, Suspect};
 use crate::episodes::tells_of_api;
-use crate::guard;
 use crate::parse::{Cause, Handling, Outcome};
 use crate::report::Count;
 use crate::spend::Sums;
 use crate::when::Steps;
+use crate::{guard, routes};
 
 const TOP: usize = 10;
 const WAYS: usize = 4;
@@ -46,6 +46,8 @@ pub(super) struct Tally {
     pub counted_up: u32,
     last_attempt: u8,
     pub host: String,
+    /// Empty unless the suspect is a route.
+    pub route: String,
     keys: Vec<Key>,
 }
 
@@ -94,6 +96,7 @@ impl Tally {
                 _ => (call.failed || call.echo) && *host == call.host(),
             },
             Kind::Failing(Scope::Requests { requests, .. }) => requests.contains(&call.subject()),
+            Kind::Failing(Scope::Route(route)) => routes::of(call) == Some(*route),
             Kind::Stacked { .. } => call.identified && call.failed,
             Kind::Failing(Scope::All) | Kind::Slow { .. } => true,
         };
@@ -110,6 +113,9 @@ impl Tally {
             if self.host.is_empty() {
                 self.host = String::from_utf8_lossy(call.host_name()).into_owned();
             }
+        }
+        if self.first.is_none() && matches!(suspect.kind, Kind::Failing(Scope::Route(_))) {
+            self.route = routes::name(call).unwrap_or_default();
         }
         self.first.get_or_insert((record.at, record.file, record.line));
         self.last = record.at;

@@ -94,7 +94,7 @@ fn count_or_none(count: u64) -> String {
 /// `, mostly with 503`, if over half of the failures have one status or cause.
 fn mostly(tally: &Tally) -> String {
     let failed: u64 = tally.causes.iter().sum();
-    let stated = tally.statuses.iter().filter(|(status, _)| **status > 0);
+    let stated = tally.statuses.iter().filter(|(status, _)| **status >= 400);
     let top = stated.max_by_key(|(status, count)| (**count, Reverse(**status)));
     let is_most = |count: u64| count * 2 > failed;
     match top {
@@ -150,6 +150,10 @@ fn failing(scope: &Scope, finding: &Finding, tally: &Tally, keys: usize) -> Stri
             if tally.attempt == u8::MAX { " or more" } else { "" }
         ),
         Scope::Host(_) => format!("{failed} of {calls} calls{to} failed in {lasted}{mostly}"),
+        Scope::Route(_) => {
+            let route = crate::key::shown(&tally.route);
+            format!("{failed} of {calls} calls to {route} failed in {lasted}{mostly}")
+        }
         Scope::Requests { .. } if keys == 0 => {
             format!("one error came back {failed} times in {lasted}, at a steady pace{mostly}")
         }

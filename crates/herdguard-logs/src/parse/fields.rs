@@ -2,10 +2,14 @@
 
 use super::facts::{Cause, Handling};
 use super::names::{CLIENT, HOST, Role};
+use super::prose::is_method;
 use super::stamp::Stamp;
 use super::values::{delay_ms, duration_ms, status};
 use super::{Format, Parser};
 use crate::charge::Refusal;
+
+/// The length of an epoch in nanoseconds.
+const NANOS_DIGITS: usize = 19;
 
 /// A plain `host` may be the machine that wrote the line, which seldom has a public name.
 fn is_public_host(value: &str) -> bool {
@@ -47,6 +51,13 @@ impl Parser {
             }
             _ => role,
         };
+        if matches!(role, Role::Time | Role::SpareTime) && value.len() == NANOS_DIGITS {
+            match name {
+                "EdgeStartTimestamp" => line.edge_times[0] = value.parse().unwrap_or(0),
+                "EdgeEndTimestamp" => line.edge_times[1] = value.parse().unwrap_or(0),
+                _ => {}
+            }
+        }
         match role {
             Role::Time => return self.time_in_field(name, value),
             Role::SpareTime if line.stamp.is_none() && line.spare_stamp.is_none() => {
@@ -92,6 +103,7 @@ impl Parser {
             Role::Success => {
                 let [yes, no] = ["true", "false"].map(|word| word.eq_ignore_ascii_case(value));
                 (line.success, line.failure) = (line.success || yes, line.failure || no);
+                line.success_denied |= no;
                 if (yes || no) && line.status.is_none() {
                     name.clone_into(&mut line.status_field);
                 }
@@ -130,6 +142,14 @@ impl Parser {
             }
             Role::Id if !is_nothing() || value == "0" => line.add_id(name, value),
             Role::Key => line.choose(name, value),
+            // A span is named `GET /path`. That may be only a template, so a URL's own field wins.
+            Role::Other if name == "name" => match value.split_once(" /") {
+                Some((method, path)) if is_method(method) && !path.contains(' ') => {
+                    line.set_method(method);
+                    line.set_target(&value[method.len() + 1..], false);
+                }
+                _ => line.add_loose(name, value),
+            },
             Role::Other => line.add_loose(name, value),
             Role::Charge => {
                 line.has_charge = true;
@@ -142,6 +162,7 @@ impl Parser {
 
     fn status_field(&mut self, name: &str, value: &str, depth: u8) {
         let line = &mut self.line;
+        line.from_proxy |= matches!(name, "response_flags" | "elb_status_code");
         match status(value) {
             None if matches!(value, "0" | "-1") && !matches!(name, "code" | "result") => {
                 line.set_status(0, name)

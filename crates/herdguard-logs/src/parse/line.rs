@@ -49,6 +49,12 @@ pub(crate) struct Line {
     pub(super) timeout_stated: bool,
     pub(super) failure: bool,
     pub(super) success: bool,
+    /// `ok: false`, which outweighs a 2xx.
+    pub(super) success_denied: bool,
+    /// It has a field of Envoy's or a balancer's, whose status 0 is a call that got no answer.
+    pub(super) from_proxy: bool,
+    /// Cloudflare's start and end in nanoseconds, or zero.
+    pub(super) edge_times: [u64; 2],
     pub(super) starting: bool,
     pub(super) has_pairs: bool,
     pub(super) from_guard: bool,
@@ -104,6 +110,7 @@ impl Line {
         (self.timeout, self.timeout_stated, self.failure, self.success, self.starting) =
             Default::default();
         self.status_before_method = None;
+        (self.success_denied, self.from_proxy, self.edge_times) = Default::default();
         self.charge.clear();
         self.upstream_url.clear();
         let Self { time_field, status_field, reason, date, clock, host, query, .. } = self;
@@ -236,7 +243,18 @@ impl Line {
         self.status.is_some()
     }
 
+    /// Whether a field gives 0 or -1, which some programs write on lines that are not failed calls.
+    pub fn has_doubtful_zero(&self) -> bool {
+        self.status == Some(0)
+            && !self.status_field.is_empty()
+            && !self.from_proxy
+            && matches!(self.format, Format::Text | Format::Logfmt | Format::Json)
+    }
+
     pub(super) fn finish(&mut self, text: &str) {
+        if let [start @ (1..), end @ (1..)] = self.edge_times {
+            self.set_duration(end.checked_sub(start).map(|nanos| nanos as f64 / 1e6));
+        }
         // A method anywhere on the line marks its path as a request's.
         if !self.method.is_empty() && !self.target.is_empty() {
             self.target_is_sure = true;
@@ -248,6 +266,7 @@ impl Line {
         // Beside a success, `attempt=1 backoff=2s` is only a setting.
         let succeeded = || {
             self.status.map_or(self.success && !self.failure, |status| status < 400 && status > 0)
+                && !self.success_denied
         };
         self.facts.retry |= self.facts.attempt > 0 && self.facts.delay_ms > 0 && !succeeded();
         self.facts.retry |= self.retries_stated && (self.failure || self.status.is_some());
@@ -255,6 +274,7 @@ impl Line {
         self.failure |= self.facts.cause == Cause::Throttled && self.facts.retry;
         self.facts.outcome = match self.status {
             Some(408 | 504) => Outcome::Timeout,
+            Some(200..300) if self.success_denied => Outcome::Failure,
             // The guard may know better, by a `classify` rule or an error in a stream.
             Some(100..400) if !(self.from_guard && self.failure) => Outcome::Success,
             _ if self.timeout => Outcome::Timeout,

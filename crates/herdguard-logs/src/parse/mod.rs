@@ -199,9 +199,23 @@ impl Parser {
         if self.line.format == Format::Envoy {
             self.line.set_source(forwarded_for(tail).unwrap_or_default(), CLIENT);
             self.line.set_duration(rest.nth(2).and_then(|millis| millis.parse().ok()));
+        } else {
+            self.line.set_duration(request_time(tail));
         }
         true
     }
+}
+
+/// nginx's `rt=0.072` in milliseconds, unless it is within the caller's quoted text.
+fn request_time(tail: &str) -> Option<f64> {
+    let is_named = |&sign: &usize| {
+        let before = &tail[..sign];
+        before.ends_with(" rt") || before.ends_with(" request_time")
+    };
+    let sign = memchr_iter(b'=', tail.as_bytes()).rfind(is_named)?;
+    let is_quoted = memchr_iter(b'"', &tail.as_bytes()[..sign]).count() % 2 == 1;
+    let seconds = tail[sign + 1..].split(' ').next()?.trim_matches('"');
+    values::duration_ms(seconds, Some(1000)).filter(|_| !is_quoted)
 }
 
 /// The first quoted field after Envoy's status, or the second in Istio's format.

@@ -154,7 +154,8 @@ fn role(word: &str, plain: &str) -> Role {
         }
         "csuriquery" | "uriquery" | "urlquery" | "querystring" => Role::Query,
         "success" | "succeeded" | "ok" | "issuccess" => Role::Success,
-        "rayid" | "parentrayid" | "lineid" | "rowid" | "uid" => Role::Noise,
+        "rayid" | "parentrayid" | "lineid" | "rowid" | "uid" | "operationid"
+        | "operationparentid" => Role::Noise,
         "level" | "levelname" | "lvl" | "severity" | "loglevel" => Role::Level,
         "msg" | "message" | "event" | "text" | "request" | "textpayload" | "content" | "raw"
         | "logmessage" => Role::Message,
@@ -252,8 +253,18 @@ fn delay(plain: &str) -> Option<Role> {
 }
 
 fn duration(plain: &str) -> Option<Role> {
-    let names =
-        ["duration", "latency", "elapsed", "took", "timetaken", "responsetime", "requesttime"];
+    let names = [
+        "duration",
+        "latency",
+        "elapsed",
+        "took",
+        "timetaken",
+        "responsetime",
+        "requesttime",
+        "upstreamresponsetime",
+        "originresponseduration",
+        "edgetimetofirstbyte",
+    ];
     unit_after(&names, plain).map(|unit_ms| Role::Duration { unit_ms })
 }
 

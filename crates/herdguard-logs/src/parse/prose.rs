@@ -31,8 +31,12 @@ pub(crate) enum Cue {
     None,
 }
 
+pub(super) fn is_method(word: &str) -> bool {
+    matches!(word, "GET" | "POST" | "PUT" | "PATCH" | "DELETE" | "HEAD" | "OPTIONS")
+}
+
 pub(super) fn cue(word: &str, plain: &str) -> Cue {
-    if matches!(word, "GET" | "POST" | "PUT" | "PATCH" | "DELETE" | "HEAD" | "OPTIONS") {
+    if is_method(word) {
         return Cue::Method;
     }
     match plain {
@@ -40,7 +44,8 @@ pub(super) fn cue(word: &str, plain: &str) -> Cue {
         "got" | "returned" | "response" | "responded" | "answered" => Cue::Answer,
         "calling" | "fetching" | "requesting" | "sending" | "polling" | "starting" | "started"
         | "checking" | "received" => Cue::Starting,
-        "ok" | "success" | "succeeded" | "successful" | "successfully" => Cue::Success,
+        "ok" | "success" | "succeeded" | "successful" | "successfully" | "fetched"
+        | "retrieved" | "downloaded" | "uploaded" => Cue::Success,
         "failed" | "failure" | "fail" | "refused" | "unavailable" | "unreachable" | "raised"
         | "broken" | "critical" | "fatal" | "err" | "unable" | "severe" | "erro" => Cue::Failure,
         "timed" | "deadline" => Cue::Timed,

@@ -5,7 +5,7 @@ use memchr::memchr;
 use super::facts::Cause;
 use super::line::has_digit;
 use super::names::{CLIENT, HOST, Meaning, Role};
-use super::prose::{Cue, names_setting};
+use super::prose::{Cue, is_method, names_setting};
 use super::values::{delay_ms, duration_ms, known_status, last_status, marked_status, status};
 use super::{Format, Parser};
 
@@ -163,8 +163,17 @@ impl Parser {
                 }
             } else if word == "-" {
                 previous = before;
+            } else if matches!(word, "--" | "---") {
+                previous = self.arrow(&text[..start], &text[place..]);
             }
         }
+    }
+
+    /// OkHttp and Feign write `--> GET url` as a call starts, and `<-- 200 url` as it ends.
+    fn arrow(&mut self, before: &str, after: &str) -> Previous<'static> {
+        let next = after.strip_prefix("> ").and_then(|rest| rest.split(' ').next());
+        self.line.starting |= next.is_some_and(is_method);
+        Previous::with_cue(if before.ends_with('<') { Cue::Answer } else { Cue::None })
     }
 
     fn url(&mut self, url: &str, before: Previous<'_>) {
@@ -216,13 +225,24 @@ impl Parser {
                 || matches!(cue, Cue::Protocol | Cue::Answer | Cue::Failure) =>
             {
                 // `/track/1 250 ms` has no status.
-                let has_unit = delay_ms(word, after, None).is_some() || after.starts_with(" byte");
+                let millis = delay_ms(word, after, None);
+                let has_unit = millis.is_some() || after.starts_with(" byte");
+                if cue == Cue::Answer && self.line.status.is_some() {
+                    self.line.set_duration(millis.map(f64::from));
+                }
                 let fits = |&status: &u16| !has_unit && (cue != Cue::Failure || status >= 400);
                 let status = if role == Role::Status { status(word) } else { known_status(word) };
                 self.line.status = self.line.status.or(status.filter(fits));
             }
             _ if self.line.status.is_some() && word.ends_with("ms") => {
                 self.line.set_duration(duration_ms(word, None));
+            }
+            _ if (self.line.status.is_some() && after.starts_with(" ms"))
+                || (cue == Cue::In
+                    && (self.line.status.is_some() || self.line.success)
+                    && before.is(&["in"])) =>
+            {
+                self.line.set_duration(delay_ms(word, after, None).map(f64::from));
             }
             _ => {}
         }

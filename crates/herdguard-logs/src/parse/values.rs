@@ -57,7 +57,25 @@ pub(super) fn duration_ms(value: &str, unit_ms: Option<u16>) -> Option<f64> {
     if let Ok(whole) = number.parse::<u32>() {
         return Some(f64::from(whole) * f64::from(unit.unwrap_or(1)));
     }
+    if let Some((number, unit)) = value.split_once(' ') {
+        let unit_ms = delay_ms("1", unit, None)?.try_into().ok();
+        return duration_ms(number, unit_ms);
+    }
+    if value.contains(',') {
+        return duration_ms(&without_commas(value, unit), unit_ms);
+    }
     delay_ms(value, "", unit_ms.or(Some(1000))).map(f64::from)
+}
+
+/// Commas part the thousands of `3,827` milliseconds, and are otherwise a decimal point. With no
+/// unit, both readings give the same time.
+fn without_commas(value: &str, unit_ms: Option<u16>) -> String {
+    let digits = |group: &str| group.bytes().take_while(u8::is_ascii_digit).count();
+    let are_thousands = unit_ms.is_none_or(|unit| unit == 1 && !value.starts_with('0'))
+        && digits(value) <= 3
+        && !(unit_ms.is_none() && value.ends_with('s'))
+        && value.split(',').skip(1).all(|group| digits(group) == 3);
+    value.replace(',', if are_thousands { "" } else { "." })
 }
 
 /// `2000ms`, `2.0s`, or a number whose unit is the next word or is given by the field's name.

@@ -178,6 +178,7 @@ impl<'a> BlockParser<'a> {
             return;
         };
         batch.gaps.odd_times += u64::from(line.odd_time);
+        batch.gaps.zero_statuses += u64::from(line.has_doubtful_zero());
         batch.time_fields.add(&line.time_field, 1);
         if line.has_status() || !line.status_field.is_empty() {
             batch.status_fields.add(&line.status_field, 1);

@@ -171,6 +171,7 @@ impl Reader<'_> {
         let source = if self.files.len() > 1 { unrotated(&name) } else { "" }.to_owned();
         let mut progress = Progress { file, source, ..Progress::default() };
         let (layout, is_small) = (self.layout(&blocks), blocks.is_all_read());
+        let is_table = matches!(layout, Some(Layout::Table(_)));
         let summary = self.parse(&mut progress, is_small, |sink| match layout {
             Some(layout) => layout.read(&mut blocks, sink).map(Some),
             None => blocks.read_lines(sink).map(|()| None),
@@ -189,7 +190,13 @@ impl Reader<'_> {
             self.first_damage.get_or_insert_with(|| damage.clone());
             self.unread.push(damage);
         }
-        if commonest.is_none() && self.options.matches.is_empty() {
+        if is_table && progress.lines == 0 {
+            let warning = format!("{name} has a header but no rows");
+            if self.files.len() == 1 {
+                self.first_damage.get_or_insert_with(|| warning.clone());
+            }
+            self.warnings.push(warning);
+        } else if commonest.is_none() && self.options.matches.is_empty() {
             let warning = format!("nothing in {name} was understood");
             if progress.lines > 0 {
                 self.unread.push(warning.clone());
@@ -349,6 +356,11 @@ impl Reader<'_> {
         }
         if self.clock.guessed_year {
             self.warnings.push("some dates have no year; it was taken from the other lines or from today's date, and may be wrong".to_owned());
+        }
+        if let zeros @ 1.. = self.gaps.zero_statuses {
+            self.warnings.push(format!(
+                "the status is 0 or -1 on {zeros} of the lines, which were taken for calls that got no answer; if they are something else, such as console output or WebSockets, leave them out by giving --match a text that only the others have"
+            ));
         }
         if lines.unused / 10 > lines.used {
             self.warnings.push("over nine lines in ten could not be used".to_owned());

@@ -6,6 +6,7 @@ mod incidents;
 mod lookalikes;
 mod options;
 mod programs;
+mod quiet_failures;
 mod sizes;
 mod structures;
 

@@ -115,6 +115,7 @@ impl Dialect {
         let is_timed =
             |row: &Vec<String>| row.len() == header.len() && row.iter().any(|cell| has_time(cell));
         let is_table = match names_time {
+            true if rows.is_empty() => self.title_lines == 0,
             true => fitting().any(|row| row.len() > 1),
             false => {
                 named > 2
@@ -154,7 +155,7 @@ impl Dialect {
                 misfits += 1;
                 first_misfit.get_or_insert(line);
             }
-            header.write(&row, self.is_w3c, &mut json);
+            header.write(&row, self, &mut json);
             out.push(&json, line)?;
         }
         let damage = first_misfit.map(|line| {
@@ -198,7 +199,7 @@ impl Header {
         !self.names.is_empty() && row.iter().zip(&self.names).all(is_same)
     }
 
-    fn write(&self, row: &ByteRecord, is_w3c: bool, json: &mut Vec<u8>) {
+    fn write(&self, row: &ByteRecord, dialect: Dialect, json: &mut Vec<u8>) {
         json.clear();
         json.push(b'{');
         for (name, cell) in self.names.iter().zip(row) {
@@ -211,9 +212,11 @@ impl Header {
                 break;
             }
             push_name(json, name);
-            if is_w3c && name == "time" {
+            if dialect.is_w3c && name == "time" {
                 // The format's times are in UTC.
                 push_string(json, &format!("{cell}Z"));
+            } else if dialect.delimiter == b';' && has_decimal_comma(cell) {
+                push_string(json, &cell.replace(',', "."));
             } else if is_object(cell) {
                 json.extend(cell.bytes().map(|byte| byte.max(b' ')));
             } else {
@@ -226,6 +229,13 @@ impl Header {
         }
         json.push(b'}');
     }
+}
+
+/// Spreadsheets part columns with `;` where the comma is the decimal point.
+fn has_decimal_comma(cell: &str) -> bool {
+    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_digit());
+    let number = cell.trim_end_matches([' ', 'm', 's']);
+    number.split_once(',').is_some_and(|(whole, rest)| is_number(whole) && is_number(rest))
 }
 
 /// Log services export a structured line as JSON within a cell.

@@ -45,7 +45,9 @@ def test_a_rate_refuses_nothing_and_is_counted_everywhere(serve, api):
 
     assert_becomes(events, ["attempt"] * 10 + ["would_refuse"] * 8)
     report = execute([binary(), "logs", guard.folder / "access.log", "--json"])
-    assert json.loads(report.stdout)["lines"]["used"] == 10
+    report = json.loads(report.stdout)
+    assert report["calls"] == 10
+    assert report["guard"][0]["would_refuse_for"] == [{"name": "rate", "calls": 8}]
 
 
 def test_an_outage_is_passed_on_once_for_each_call_and_still_alerts(serve, api):

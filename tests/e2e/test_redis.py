@@ -177,11 +177,14 @@ def test_a_redis_that_restarts_empty_is_given_back_the_count_and_the_pause(
 ):
     guards = serve_fleet(2, quota=monthly(100))
     for guard in guards:
-        spend(guard, 30)
+        spend(guard, 25)
     # A lease that is given back while Redis is down would be counted as used.
     [counter] = redis.ask("KEYS", "*:quota:*")
-    wait_for(lambda: redis.ask("HGET", counter, "reserved") == b"60", "the leases to go back", 30)
-    # So would one that a guard last saw the other hold.
+    wait_for(lambda: redis.ask("HGET", counter, "reserved") == b"50", "the leases to go back", 30)
+    for guard in guards:
+        wait_for_used(guard, 50)
+    # So would one that a guard last saw the other hold. A new count shows a later look.
+    succeeds(guards[0], "quota", "set", "api", "60")
     for guard in guards:
         wait_for_used(guard, 60)
     succeeds(guards[0], "pause", "api")
@@ -196,7 +199,7 @@ def test_a_redis_that_restarts_empty_is_given_back_the_count_and_the_pause(
     wait_for_used(newcomer, 60)
     succeeds(newcomer, "resume", "api")
     spend_all(newcomer, *guards)
-    assert len(api.ledger) == 100
+    assert len(api.ledger) == 50 + 40
 
 
 def test_a_redis_that_restarts_from_a_snapshot_is_told_of_a_departed_guards_spend(

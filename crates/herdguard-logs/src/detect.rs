@@ -7,13 +7,14 @@ use herdguard_core::detect::{Alert, Change, Detectors, Evidence, LoggedCall, Thr
 use herdguard_core::{Fingerprint, Time};
 
 use crate::calls::{self, Call, Played};
+use crate::episodes::Episode;
 use crate::parse::{Handling, Outcome};
 use crate::read::Log;
 use crate::report::{Guarded, Results, Spend};
 use crate::spend::Ledger;
 use crate::when::Steps;
 use crate::{
-    Error, Options, SECOND, agent_loop, blanks, episodes, fixed_delay, guard, routes, seconds,
+    Error, Options, SECOND, agent_loop, blanks, fixed_delay, guard, hosts, routes, seconds,
     slowdown, streaks,
 };
 
@@ -77,7 +78,7 @@ pub(crate) struct Survey {
 struct Watch {
     detectors: Detectors,
     fixed_delay: fixed_delay::Detector,
-    episodes: episodes::Detector,
+    hosts: hosts::Detector,
     routes: routes::Detector,
     streaks: streaks::Detector,
     slowdown: slowdown::Detector,
@@ -144,7 +145,7 @@ impl Watch {
         if call.echo {
             return;
         }
-        self.episodes.observe(call);
+        self.hosts.observe(call);
         self.routes.observe(call);
         self.streaks.observe(call);
         self.slowdown.observe(call);
@@ -166,20 +167,18 @@ impl Watch {
     }
 
     /// What the detectors that are only for logs have found, and how many more they dropped.
-    fn finish(mut self, upstream: u8, span: (i64, i64)) -> (Vec<Suspect>, u64) {
+    fn finish(self, upstream: u8, span: (i64, i64)) -> (Vec<Suspect>, u64) {
         let suspect = |start, end, kind| Suspect { upstream, start, end, kind };
         let mut found = Vec::new();
         for fixed_delay::Episode { start, end, delays, stated, .. } in self.fixed_delay.finish() {
             found.push(suspect(start, end, Kind::FixedDelay { delays, stated }));
         }
-        for episode in self.episodes.finish() {
-            found.push(suspect(
-                episode.start,
-                episode.end,
-                Kind::Failing(Scope::Host(episode.host)),
-            ));
+        let is_mostly_failing = self.hosts.is_mostly_failing();
+        let (hosts, routes) = (self.hosts.finish(), self.routes.finish());
+        for Episode { subject, start, end, .. } in hosts.episodes {
+            found.push(suspect(start, end, Kind::Failing(Scope::Host(subject))));
         }
-        if self.episodes.is_mostly_failing() {
+        if is_mostly_failing {
             found.push(suspect(span.0, span.1, Kind::Failing(Scope::All)));
         }
         for episode in self.slowdown.finish() {
@@ -198,13 +197,13 @@ impl Watch {
                 found.push(next);
             }
         }
-        for routes::Episode { route, start, end, .. } in self.routes.finish() {
-            found.push(suspect(start, end, Kind::Failing(Scope::Route(route))));
+        for Episode { subject, start, end, .. } in routes.episodes {
+            found.push(suspect(start, end, Kind::Failing(Scope::Route(subject))));
         }
         if let Some(streaks::Stack { start, end, requests, attempts }) = stack {
             found.push(suspect(start, end, Kind::Stacked { requests, attempts }));
         }
-        (found, self.episodes.dropped)
+        (found, hosts.dropped + routes.dropped)
     }
 }
 
@@ -238,7 +237,7 @@ pub(crate) fn survey(log: &Log, options: &Options) -> Result<Survey, Error> {
         let watch = watches[usize::from(upstream)].get_or_insert_with(|| Watch {
             detectors: Detectors::new(&thresholds),
             fixed_delay: fixed_delay::Detector::default(),
-            episodes: episodes::Detector::default(),
+            hosts: hosts::Detector::default(),
             routes: routes::Detector::default(),
             streaks: streaks::Detector::new((since, until)),
             slowdown: slowdown::Detector::default(),

@@ -25,6 +25,8 @@ pub(crate) struct Gaps {
     pub odd_times: u64,
     /// A field gives their status as 0 or -1, in a format where that need not be a failure.
     pub zero_statuses: u64,
+    /// They succeeded, though a server behind the proxy had answered with a 5xx.
+    pub hidden_failures: u64,
 }
 
 impl Gaps {
@@ -34,6 +36,7 @@ impl Gaps {
         self.other_errors += other.other_errors;
         self.odd_times += other.odd_times;
         self.zero_statuses += other.zero_statuses;
+        self.hidden_failures += other.hidden_failures;
     }
 }
 
@@ -46,6 +49,11 @@ pub(crate) fn find(log: &Log, survey: &Survey, options: &Options) -> Vec<String>
     if untimed_calls * 10 > used {
         doubts.push(format!(
             "no time was understood on {untimed_calls} of the lines that have a request and a status; name its field with --time-field"
+        ));
+    }
+    if let hidden @ MANY_ERRORS.. = log.gaps.hidden_failures {
+        doubts.push(format!(
+            "{hidden} of the calls that succeeded also have a 5xx in another field, such as upstream_status; to judge by that field, name it with --status-field"
         ));
     }
     let too_long = log.lines.unused_because.too_long;

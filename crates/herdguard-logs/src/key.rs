@@ -1,9 +1,14 @@
-//! Showing the key by which a log's requests are told apart, without its secrets.
+//! The key by which a log's requests are told apart, and showing it without its secrets.
 
 use herdguard_core::redact::{HIDDEN, is_secret_field, log_line, log_value};
 
 /// Stands for a space within a key's value, as spaces part its pairs.
 pub(crate) const INNER_SPACE: char = '\u{1f}';
+
+/// Whether a part of a URL has a digit, and is not a version such as `v1`.
+pub(crate) fn is_id(part: &[u8]) -> bool {
+    part.iter().any(u8::is_ascii_digit) && !(part.len() <= 3 && part.starts_with(b"v"))
+}
 
 /// A request's name: a method, a target and `name=value` pairs, with spaces between.
 pub(crate) fn shown(text: &str) -> String {

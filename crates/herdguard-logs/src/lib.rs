@@ -17,6 +17,7 @@ mod episodes;
 mod explain;
 mod fixed_delay;
 mod guard;
+mod hosts;
 mod key;
 mod parse;
 mod read;

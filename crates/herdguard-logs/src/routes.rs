@@ -6,56 +6,41 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::SECOND;
 use crate::calls::Call;
-use crate::episodes::tells_of_api;
+use crate::episodes::{Episode, Found, Thresholds, tells_of_api};
+use crate::key::is_id;
 use crate::parse::{Cause, Outcome};
 
 /// The score grows while over half of the calls fail. A route that looks things up may often
 /// answer 404, so with a 4xx it takes four in five.
-const SUCCESS_SCORE: i64 = -4;
+const SUCCESS_SCORE: i64 = 4;
 const FAILURE_SCORE: i64 = 4;
 const REJECTED_SCORE: i64 = 1;
 
-/// An episode must reach this score, and is over once it has lost as much.
-const SUSTAINED: i64 = 20;
-const FEWEST_FAILURES: u64 = 20;
+const THRESHOLDS: Thresholds = Thresholds { score: 20, failures: 20 };
 const SILENCE: i64 = 600 * SECOND;
 
 /// Up to this many stems are quicker to compare with a key than its route is to hash.
 const FEW_STEMS: usize = 24;
 const MAX_OPEN: usize = 1024;
-const MAX_EPISODES: usize = 1000;
-
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Episode {
-    pub route: u64,
-    pub start: i64,
-    /// When the score was at its peak.
-    pub end: i64,
-    last: i64,
-    failures: u64,
-    score: i64,
-    peak: i64,
-}
 
 #[derive(Default)]
 pub(crate) struct Detector {
     open: HashMap<u64, Episode>,
     /// Each open route, and what all of its keys start with.
     stems: Vec<(u64, Vec<u8>)>,
-    found: Vec<Episode>,
+    found: Found,
     next_sweep: i64,
 }
 
-/// A key's method, its host, and the parts of its path, with `{id}` for each that has a digit and
-/// is not a version.
+/// A key's method, its host, and the parts of its path, with `{id}` for each id.
 fn parts(key: &[u8]) -> Option<(&[u8], &[u8], impl Iterator<Item = &[u8]>)> {
     let mut words = key.split(|byte| matches!(byte, b' ' | b'?'));
     let (method, url) = (words.next()?, words.next()?);
     let (host, path) = url.split_at(url.iter().position(|&byte| byte == b'/')?);
-    let path = path.split(|&byte| byte == b'/').skip(1).map(|part| {
-        let is_version = part.len() <= 3 && part.starts_with(b"v");
-        if !is_version && part.iter().any(u8::is_ascii_digit) { b"{id}" } else { part }
-    });
+    let path = path
+        .split(|&byte| byte == b'/')
+        .skip(1)
+        .map(|part| if is_id(part) { b"{id}" } else { part });
     (!host.contains(&b'=')).then_some((method, host, path))
 }
 
@@ -95,9 +80,8 @@ impl Detector {
         }
         let Some(route) = of(call) else { return };
         let Some(episode) = self.open.get_mut(&route) else { return };
-        episode.score += SUCCESS_SCORE;
-        if episode.score <= (episode.peak - SUSTAINED).max(0) {
-            episode.keep_in(&mut self.found);
+        if episode.on_success(SUCCESS_SCORE, THRESHOLDS) {
+            self.found.add(*episode, THRESHOLDS);
             self.open.remove(&route);
             self.stems.retain(|(open, _)| *open != route);
         }
@@ -116,27 +100,22 @@ impl Detector {
         }
         let episode = self.open.entry(route).or_insert_with(|| {
             self.stems.push((route, stem(call.record.key).to_vec()));
-            Episode { route, start: at, ..Episode::default() }
+            Episode::new(route, at)
         });
-        episode.score += if is_rejected { REJECTED_SCORE } else { FAILURE_SCORE };
-        episode.failures += 1;
-        episode.last = at;
-        if episode.score >= episode.peak {
-            (episode.peak, episode.end) = (episode.score, at);
-        }
+        episode.on_failure(at, if is_rejected { REJECTED_SCORE } else { FAILURE_SCORE });
     }
 
     /// Ends the episodes that have fallen silent.
     fn sweep(&mut self, now: i64) {
         if now >= self.next_sweep {
             self.next_sweep = now.saturating_add(SILENCE / 10);
-            self.close(|episode| now - episode.last > SILENCE);
+            self.close(|episode| now - episode.last_failure > SILENCE);
         }
     }
 
     /// A scanner asks for many routes, once each. The half with the fewest failures go.
     fn make_room(&mut self) {
-        let rank = |episode: &Episode| (episode.failures, episode.last, episode.route);
+        let rank = |episode: &Episode| (episode.failures, episode.last_failure, episode.subject);
         let mut ranks: Vec<_> = self.open.values().map(rank).collect();
         ranks.sort_unstable();
         let middle = ranks.get(MAX_OPEN / 2).copied().unwrap_or_default();
@@ -147,21 +126,14 @@ impl Detector {
     fn close(&mut self, is_over: impl Fn(&Episode) -> bool) {
         let mut over: Vec<_> = self.open.extract_if(|_, it| is_over(it)).map(|it| it.1).collect();
         self.stems.retain(|(route, _)| self.open.contains_key(route));
-        over.sort_unstable_by_key(|episode| (episode.start, episode.route));
-        over.iter().for_each(|episode| episode.keep_in(&mut self.found));
+        over.sort_unstable_by_key(|episode| (episode.start, episode.subject));
+        for episode in over {
+            self.found.add(episode, THRESHOLDS);
+        }
     }
 
-    pub fn finish(mut self) -> Vec<Episode> {
+    pub fn finish(mut self) -> Found {
         self.close(|_| true);
         self.found
-    }
-}
-
-impl Episode {
-    fn keep_in(&self, found: &mut Vec<Self>) {
-        if self.peak >= SUSTAINED && self.failures >= FEWEST_FAILURES && found.len() < MAX_EPISODES
-        {
-            found.push(*self);
-        }
     }
 }

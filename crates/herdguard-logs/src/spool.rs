@@ -105,6 +105,7 @@ impl<'a> Record<'a> {
         out.extend_from_slice(charge);
     }
 
+    #[inline(always)]
     fn decode(bytes: &'a [u8]) -> Option<Self> {
         let (head, text) = bytes.split_first_chunk::<HEAD>()?;
         let [key, loose, charge] = text_lengths(head);

@@ -154,11 +154,7 @@ impl Detectors {
             (false, true) => Outcome::status(500),
             (false, false) => Outcome::status(200),
         });
-        for kind in [
-            EventKind::Offered { repeat: call.repeat },
-            EventKind::Sent { attempt: 1, probe: false },
-            EventKind::AttemptEnded { attempt: 1, outcome, took: Duration::ZERO },
-        ] {
+        let mut observe = |kind| {
             let event = Event {
                 at: call.at,
                 route: RouteId::NONE,
@@ -168,6 +164,12 @@ impl Detectors {
                 kind,
             };
             self.observe(&event, &label, None);
+        };
+        observe(EventKind::Offered { repeat: call.repeat });
+        // Only the rule for loops reads this, and only of a request that it can tell from others.
+        if call.request.is_some() {
+            observe(EventKind::Sent { attempt: 1, probe: false });
         }
+        observe(EventKind::AttemptEnded { attempt: 1, outcome, took: Duration::ZERO });
     }
 }

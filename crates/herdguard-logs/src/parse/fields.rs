@@ -96,10 +96,16 @@ impl Parser {
             Role::Host if is_host(value) => value.clone_into(&mut line.host),
             Role::Query if !is_nothing() => value.clone_into(&mut line.query),
             Role::Status => self.status_field(name, value, depth),
-            Role::SpareStatus => match status(value) {
-                Some(status) if line.status.is_none() => line.set_status(status, name),
-                _ => {}
-            },
+            Role::SpareStatus => {
+                // nginx lists the status of each server that it tried.
+                let first = value.split([',', ' ']).next().and_then(status);
+                line.upstream_failed |= first.is_some_and(|status| status >= 500);
+                if let Some(status) = status(value).filter(|_| line.status.is_none()) {
+                    line.set_status(status, name);
+                }
+            }
+            Role::SystemError => line.success_denied |= !is_nothing(),
+            Role::Upgrade => line.is_upgraded |= value.eq_ignore_ascii_case("websocket"),
             Role::Success => {
                 let [yes, no] = ["true", "false"].map(|word| word.eq_ignore_ascii_case(value));
                 (line.success, line.failure) = (line.success || yes, line.failure || no);
@@ -108,6 +114,7 @@ impl Parser {
                     name.clone_into(&mut line.status_field);
                 }
             }
+            Role::Duration { .. } if value == "-1" => line.is_untimed = true,
             Role::Duration { unit_ms } => line.set_duration(duration_ms(value, unit_ms)),
             Role::Error if !is_nothing() => {
                 line.failure = true;
@@ -169,7 +176,7 @@ impl Parser {
             }
             None => {
                 line.facts.unsent |= value == "unsent";
-                let leading = || status(value.get(..4)?.strip_suffix(' ')?);
+                let leading = || status(value.get(..4)?.strip_suffix([' ', ','])?);
                 if let Some(status) = line.status.is_none().then(leading).flatten() {
                     line.set_status(status, name);
                 }

@@ -33,6 +33,12 @@ struct Field<'a> {
 }
 
 impl Field<'_> {
+    fn duration<E>(self, value: f64, unit_ms: u16) -> Result<(), E> {
+        self.parser.line.set_duration(Some(value * f64::from(unit_ms)));
+        self.parser.line.has_pairs = true;
+        Ok(())
+    }
+
     /// `text` is called only if the value matters, as most numbers are measurements.
     fn scalar<'t, E>(self, text: impl FnOnce() -> &'t str) -> Result<(), E> {
         match self.role {
@@ -109,15 +115,16 @@ impl<'de> Visitor<'de> for Field<'_> {
     }
 
     fn visit_u64<E>(self, value: u64) -> Result<(), E> {
+        if let Role::Duration { unit_ms } = self.role {
+            return self.duration(value as f64, unit_ms.unwrap_or(1));
+        }
         let digits = &mut itoa::Buffer::new();
         self.scalar(move || digits.format(value))
     }
 
     fn visit_f64<E>(self, value: f64) -> Result<(), E> {
         if let Role::Duration { unit_ms } = self.role {
-            self.parser.line.set_duration(Some(value * f64::from(unit_ms.unwrap_or(1000))));
-            self.parser.line.has_pairs = true;
-            return Ok(());
+            return self.duration(value, unit_ms.unwrap_or(1000));
         }
         let mut buffer = [0; 32];
         let buffer = &mut buffer;

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::facts::{Cause, Facts, Format, Handling, Outcome};
 use super::names::{CLIENT, HOST};
 use super::stamp::Stamp;
-use crate::key::INNER_SPACE;
+use crate::key::{INNER_SPACE, is_id};
 
 /// Query parameters that change between repeats of one request.
 const CACHE_BUSTERS: [&str; 9] =
@@ -49,12 +49,18 @@ pub(crate) struct Line {
     pub(super) timeout_stated: bool,
     pub(super) failure: bool,
     pub(super) success: bool,
-    /// `ok: false`, which outweighs a 2xx.
+    /// `ok: false` or an error code, which outweighs a 2xx.
     pub(super) success_denied: bool,
     /// It has a field of Envoy's or a balancer's, whose status 0 is a call that got no answer.
     pub(super) from_proxy: bool,
     /// Cloudflare's start and end in nanoseconds, or zero.
     pub(super) edge_times: [u64; 2],
+    /// A field says that the connection became a WebSocket.
+    pub(super) is_upgraded: bool,
+    /// Its duration is below zero, so it is not the line that a call ends with.
+    pub(super) is_untimed: bool,
+    /// A second status, such as nginx's `upstream_status`, starts with a 5xx.
+    pub(super) upstream_failed: bool,
     pub(super) starting: bool,
     pub(super) has_pairs: bool,
     pub(super) from_guard: bool,
@@ -111,6 +117,7 @@ impl Line {
             Default::default();
         self.status_before_method = None;
         (self.success_denied, self.from_proxy, self.edge_times) = Default::default();
+        (self.is_upgraded, self.is_untimed, self.upstream_failed) = Default::default();
         self.charge.clear();
         self.upstream_url.clear();
         let Self { time_field, status_field, reason, date, clock, host, query, .. } = self;
@@ -225,6 +232,10 @@ impl Line {
 
     /// Whether the line tells of a call at all.
     pub fn is_call(&self) -> bool {
+        // Vercel gives each line of console output its request's fields, with -1 for the numbers.
+        if self.is_untimed && self.has_doubtful_zero() {
+            return false;
+        }
         self.has_pairs
             || self.target_is_sure
             || self.facts.identified
@@ -251,7 +262,16 @@ impl Line {
             && matches!(self.format, Format::Text | Format::Logfmt | Format::Json)
     }
 
+    /// Whether the call succeeded, though an attempt behind the proxy did not.
+    pub fn hides_a_failure(&self) -> bool {
+        self.upstream_failed && self.facts.outcome == Outcome::Success
+    }
+
     pub(super) fn finish(&mut self, text: &str) {
+        // Traefik writes no status for a connection that it has handed over.
+        if self.is_upgraded && self.status == Some(0) {
+            self.status = Some(101);
+        }
         if let [start @ (1..), end @ (1..)] = self.edge_times {
             self.set_duration(end.checked_sub(start).map(|nanos| nanos as f64 / 1e6));
         }
@@ -375,13 +395,10 @@ fn wording(text: &str) -> u64 {
     words.fold(0, |hash, word| xxh3_64_with_seed(word.as_bytes(), hash))
 }
 
-/// Whether a target has a digit anywhere but in its host and in a version such as `v1`.
+/// Whether a target has an id in its path or its query.
 fn names_one_thing(target: &str) -> bool {
-    let is_version = |part: &[u8]| part.len() <= 3 && part.starts_with(b"v");
     let ends_part = |byte: &u8| matches!(byte, b'/' | b'?');
     let Some(host) = target.as_bytes().iter().position(ends_part) else { return false };
     // An id is most often last.
-    target.as_bytes()[host..]
-        .rsplit(ends_part)
-        .any(|part| part.iter().any(u8::is_ascii_digit) && !is_version(part))
+    target.as_bytes()[host..].rsplit(ends_part).any(is_id)
 }

@@ -34,6 +34,10 @@ pub(crate) enum Role {
     SpareStatus,
     /// True or false.
     Success,
+    /// Anything but zero is a failure, whatever the status.
+    SystemError,
+    /// The request's `Upgrade` header.
+    Upgrade,
     Duration {
         unit_ms: Option<u16>,
     },
@@ -92,7 +96,11 @@ impl Names {
     }
 
     /// The role of a field that the user named by a path which ends with `parent.name`.
+    #[inline]
     pub fn by_path(&self, parent: &str, name: &str) -> Option<Role> {
+        if self.named.is_empty() {
+            return None;
+        }
         let is_it = |path: &str| path.rsplit('.').take(2).eq([name, parent]);
         self.named.iter().find(|(path, _)| is_it(path)).map(|(_, role)| *role)
     }
@@ -154,6 +162,8 @@ fn role(word: &str, plain: &str) -> Role {
         }
         "csuriquery" | "uriquery" | "urlquery" | "querystring" => Role::Query,
         "success" | "succeeded" | "ok" | "issuccess" => Role::Success,
+        "scwin32status" => Role::SystemError,
+        "upgrade" | "httpupgrade" | "requestupgrade" => Role::Upgrade,
         "rayid" | "parentrayid" | "lineid" | "rowid" | "uid" | "operationid"
         | "operationparentid" => Role::Noise,
         "level" | "levelname" | "lvl" | "severity" | "loglevel" => Role::Level,

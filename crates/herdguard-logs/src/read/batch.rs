@@ -171,7 +171,7 @@ impl<'a> BlockParser<'a> {
                 batch.gaps.untimed_calls += u64::from(line.is_surely_call());
                 batch.gaps.untimed_failures +=
                     u64::from(line.facts.outcome.is_failure() && line.speaks_of_call);
-            } else if line.facts.outcome.is_failure() {
+            } else if line.facts.outcome.is_failure() && !line.has_status() {
                 batch.gaps.other_errors += 1;
                 batch.first_error.get_or_insert((batch.lines, Some(start)));
             }
@@ -179,6 +179,7 @@ impl<'a> BlockParser<'a> {
         };
         batch.gaps.odd_times += u64::from(line.odd_time);
         batch.gaps.zero_statuses += u64::from(line.has_doubtful_zero());
+        batch.gaps.hidden_failures += u64::from(line.hides_a_failure());
         batch.time_fields.add(&line.time_field, 1);
         if line.has_status() || !line.status_field.is_empty() {
             batch.status_fields.add(&line.status_field, 1);

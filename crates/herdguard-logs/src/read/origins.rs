@@ -13,6 +13,7 @@ const MAX_FIELDS: usize = 8;
 pub(super) struct Origins(Vec<(String, u64)>);
 
 impl Origins {
+    #[inline]
     pub fn add(&mut self, field: &str, lines: u64) {
         let is_it = |name: &str| name.len() == field.len() && (field.is_empty() || name == field);
         if let Some((_, count)) = self.0.iter_mut().find(|(name, _)| is_it(name)) {

@@ -108,6 +108,33 @@ fn a_status_of_zero_has_a_warning_unless_it_is_a_proxys() {
 }
 
 #[test]
+fn console_output_and_websockets_are_not_calls_that_got_no_answer() {
+    let usual = r#"{"ts":"$T","url":"/a/$N","status":200,"durationMs":20}"#;
+    let console = r#"{"ts":"$T","url":"/a/$N","status":-1,"durationMs":-1,"level":"error"}"#;
+    let socket = r#"{"ts":"$T","url":"/a/$N","DownstreamStatus":0,"request_Upgrade":"websocket"}"#;
+    for (odd, calls) in [(console, 2200), (socket, 2400)] {
+        let report = with_spell("", usual, odd);
+        assert_eq!((report.calls, report.results.failed), (calls, 0), "{odd}");
+    }
+}
+
+#[test]
+fn a_200_that_iis_could_not_deliver_is_a_failure() {
+    let header = "time,cs-uri-stem,sc-status,sc-win32-status\n";
+    let report = with_spell(header, "$T,/a/$N,200,0", "$T,/a/$N,200,64");
+    assert_eq!((rules(&report), report.results.failed), (vec!["sustained-failure"], 200));
+}
+
+#[test]
+fn a_200_after_a_failed_upstream_is_a_doubt() {
+    let line = |tries| format!("$T GET /a/$N status=200 upstream_status={tries}");
+    for tries in ["502, 200", r#""504, 200""#] {
+        let doubts = with_spell("", &line("200"), &line(tries)).doubts;
+        assert!(doubts[0].starts_with("200 of the calls that succeeded"), "{doubts:?}");
+    }
+}
+
+#[test]
 fn a_fetch_that_is_told_in_words_is_a_success() {
     let report = report("", |nth| match nth % 200 {
         0 => "$T ERROR Could not get order $N: 503 Service Unavailable",

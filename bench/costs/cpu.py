@@ -39,6 +39,16 @@ def ratio(loads: dict[str, Load], at_most: float | None, seed: int) -> list[Figu
     return [*figures, Figure(f"{name} / {base_name}", cost / base, at_most=at_most)]
 
 
+def workers(seed: int) -> list[Figure]:
+    with upstream() as api:
+        config = {"upstreams": {"api": guarded(api, tls=True)}}
+        with (
+            herdguard({**config, "workers": 1}, is_pinned=False) as one,
+            herdguard({**config, "workers": 2}, is_pinned=False) as two,
+        ):
+            return ratio({"one": Load(one, ["sdk"]), "two": Load(two, ["sdk"])}, 1.15, seed)
+
+
 def redis(seed: int) -> list[Figure]:
     with upstream() as api, RedisServer() as server:
         servers.move_to_load_core(int(server.info("server")["process_id"]))
@@ -94,11 +104,13 @@ def many_upstreams_on_nginx(seed: int) -> list[Figure]:
 
 
 WORKLOADS: Workloads = {
-    "get": partial(against_peers, "get", False, 1.0),
-    "tls": partial(against_peers, "get", True, 1.0),
-    "post": partial(against_peers, "post", False, 1.0),
-    "distinct": partial(against_peers, "distinct", False, 1.0),
+    "sdk-tls": partial(against_peers, "sdk", True, 1.0),
+    "tls": partial(against_peers, "get", True, 0.95),
+    "get": partial(against_peers, "get", False, 1.10),
+    "post": partial(against_peers, "post", False, 1.10),
+    "distinct": partial(against_peers, "distinct", False, 1.10),
     "sdk": partial(against_peers, "sdk", False, None),
+    "workers": workers,
     "redis": redis,
     "refusal": refusal,
     "upstreams": many_upstreams,

@@ -170,8 +170,10 @@ def envoy(api: Api, tls: bool) -> contextlib.AbstractContextManager[Proxy]:
 
 
 @contextlib.contextmanager
-def herdguard(config: Mapping[str, object], build: Path | None = None) -> Iterator[Proxy]:
-    with Guard(config, wrapper=on_core("proxy"), program=build) as guard:
+def herdguard(
+    config: Mapping[str, object], build: Path | None = None, *, is_pinned: bool = True
+) -> Iterator[Proxy]:
+    with Guard(config, wrapper=on_core("proxy") if is_pinned else (), program=build) as guard:
         guard.listener("admin")
         yield Proxy(guard.url, guard.process.pid)
 

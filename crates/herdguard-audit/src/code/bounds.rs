@@ -7,7 +7,7 @@ use super::paths::{Path, Step};
 use super::recursion;
 use super::syntax::Kind;
 use crate::policy::Attempts;
-use crate::text::has;
+use crate::text::{has, words};
 
 const CLOCKS: &[&str] = &[
     "deadline",
@@ -30,6 +30,7 @@ pub const LIMITERS: &[&str] = &[
     "retry", "retries", "_tries", "maxtries", "attempt", "backoff", "budget", "breaker", "give",
     "policy", "exhaust",
 ];
+const NOT_LOGS: &[&str] = &["login", "logon", "logout", "logic", "alog", "blog", "ology"];
 
 /// The parameters to which a recursive call gives a new value.
 pub fn passed_anew<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> Vec<&'a str> {
@@ -44,10 +45,12 @@ pub fn new_arguments<'a>(cycle: &Cycle<'_, 'a>, call: Ref<'a>) -> Vec<(&'a str, 
 
 /// Whether a call logs, counts or calculates, and so decides nothing.
 pub fn only_reports(call: Ref) -> bool {
-    call.callee().mentions(&[
-        "log", "print", "console", "warn", "fmt.", "metric", "labels", "stats", "math.", "min",
-        "pow",
-    ])
+    let callee = call.callee();
+    let reports = |word: &String| {
+        matches!(&**word, "min" | "minimum" | "pow") || word.contains("log") && !has(word, NOT_LOGS)
+    };
+    callee.mentions(&["print", "console", "warn", "fmt.", "metric", "labels", "stats", "math."])
+        || callee.mentions(&["log", "min", "pow"]) && words(callee.text).iter().any(reports)
 }
 
 /// Whether a call hands the decision to stop to other code, which can raise.

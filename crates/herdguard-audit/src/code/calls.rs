@@ -101,15 +101,15 @@ impl<'a> Module<'a> {
 
     /// Whether the code makes a POST or PATCH that nothing makes safe to repeat.
     pub fn writes(&self, code: Ref<'a>) -> bool {
-        self.writes_if(code, false)
+        !self.says("idempoten") && self.posts(code)
     }
 
     /// As `writes`, for code that each attempt runs from its start.
     pub fn writes_in_each_round(&self, code: Ref<'a>) -> bool {
-        self.writes_if(code, self.says("idempoten") && self.renews_its_key(code))
+        (!self.says("idempoten") || self.renews_its_key(code)) && self.posts(code)
     }
 
-    fn writes_if(&self, code: Ref<'a>, renews_key: bool) -> bool {
+    fn posts(&self, code: Ref<'a>) -> bool {
         let is_write = |text: &str| {
             let text = text.trim_matches(['"', '\'', '`']).to_ascii_lowercase();
             matches!(&*text, "post" | "patch" | "postform" | "http.methodpost" | "http.methodpatch")
@@ -127,7 +127,7 @@ impl<'a> Module<'a> {
                 && !call.positional(0).is_some_and(|address| self.reaches(address, READS))
                 && !self.function_around(call).is_some_and(|function| has(function.name, READS))
         };
-        (renews_key || !self.says("idempoten")) && code.every(Kind::Call).any(writes)
+        code.every(Kind::Call).any(writes)
     }
 
     /// Whether the code makes a new idempotency key whenever it runs.

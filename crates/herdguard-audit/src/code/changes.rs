@@ -90,6 +90,12 @@ impl<'a> Module<'a> {
     }
 }
 
+pub fn names_a_count_of_attempts(node: Ref) -> bool {
+    let counts =
+        |word: &String| matches!(&**word, "retry" | "retries" | "tries" | "attempt" | "attempts");
+    node.is(Kind::Name) && words(node.name).iter().any(counts)
+}
+
 /// Whether a test asks if a member, such as a token, is still missing.
 fn lacks(test: Ref, member: Ref) -> bool {
     let asks = |node: Ref| {
@@ -122,12 +128,7 @@ impl<'a> Cycle<'_, 'a> {
             .condition()
             .every(Kind::Binary)
             .filter(|test| matches!(test.name, "<" | "<=" | ">"));
-        let counts = |word: &String| {
-            matches!(&**word, "retry" | "retries" | "tries" | "attempt" | "attempts")
-        };
-        comparisons
-            .map(|test| test.kid(0))
-            .find(|name| name.is(Kind::Name) && words(name.name).iter().any(counts))
+        comparisons.map(|test| test.kid(0)).find(|name| names_a_count_of_attempts(name))
     }
 
     /// The sum of a counter's moves, if each of them is a number and is sure to be made.

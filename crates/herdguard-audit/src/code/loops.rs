@@ -389,8 +389,27 @@ impl<'m, 'a> Cycle<'m, 'a> {
                 && !unsent(path)
                 && !self.is_special_case(path)
         };
-        policy.repeats_writes =
-            self.again.iter().any(ambiguous) && module.writes_in_each_round(self.body());
+        policy.repeats_writes = self.again.iter().any(ambiguous)
+            && (module.writes_in_each_round(self.body()) || self.is_given_a_write());
         policy
+    }
+
+    /// Whether it is a general helper, and a caller in this file hands it a function that writes.
+    fn is_given_a_write(&self) -> bool {
+        let module = self.module;
+        let Some(helper) = module.function_around(self.body()) else { return false };
+        let is_to_helper = |call: &&Ref<'a>| {
+            call.callee().name == helper.name
+                && module.helper(call).is_some_and(|it| std::ptr::eq(it, helper))
+        };
+        let writes = |given: Ref<'a>| {
+            let code = module.function_named(given).unwrap_or(given);
+            code.is(Kind::Function)
+                && module.spend(code.text.len() / 8)
+                && module.writes_in_each_round(code)
+        };
+        self.attempted().any(|call| module.is_parameter(call.callee()))
+            && module.spend(module.calls.len() / 8)
+            && module.calls.iter().filter(is_to_helper).flat_map(|it| it.arguments()).any(writes)
     }
 }

@@ -7,6 +7,8 @@ mod changes;
 mod delays;
 mod fixes;
 mod go;
+mod handoffs;
+mod idle_limits;
 mod limits;
 mod lookalikes;
 mod loops;
@@ -109,6 +111,22 @@ pub fn audit(source: &str, language: Language) -> Result<(Vec<Flaw>, Option<Stri
         stacks.clients.extend(clients.into_iter().map(|variable| Client { variable, layer }));
     }
     stacks.layers.extend(loops::audit(&module, root.all().filter(is_whole), &mut flaws));
+    let is_judged = |flaws: &[Flaw], line| {
+        let function = root.every(Kind::Function).filter(|it| it.holds_line(line)).last();
+        let runs_away =
+            |flaw: &&Flaw| matches!(flaw.rule, Rule::UnboundedRetry | Rule::CounterReset);
+        flaws
+            .iter()
+            .filter(runs_away)
+            .any(|flaw| function.is_some_and(|it| it.holds_line(flaw.line)))
+    };
+    let idle_limits = idle_limits::flaws(&module, root.all().filter(is_whole));
+    let handoffs = handoffs::flaws(&module, module.calls.iter().copied().filter(is_whole));
+    for flaw in idle_limits.into_iter().chain(handoffs) {
+        if module.spend(source.len() / 8) && !is_judged(&flaws, flaw.line) {
+            flaws.push(flaw);
+        }
+    }
     stacks.layers.retain(|layer| layer.attempts.retry());
     flaws.extend(stacks.flaws());
     for call in module

@@ -384,7 +384,14 @@ pub fn caught_by(types: Ref) -> Outcomes {
         "ClientError" if name.mentions(&["aiohttp"]) => BAD_STATUS | NETWORK,
         "HTTPError" | "HTTPStatusError" | "ClientResponseError" => BAD_STATUS,
         other if has(other, &["ratelimit", "toomany", "throttl"]) => THROTTLED,
-        other if has(other, &["auth", "tokenexpired", "expiredtoken", "sessionexpired"]) => DENIED,
+        other
+            if has(
+                other,
+                &["auth", "tokenexpired", "expiredtoken", "sessionexpired", "401", "403"],
+            ) =>
+        {
+            DENIED
+        }
         other
             if has(
                 other,

@@ -114,6 +114,10 @@ impl<'a> Node<'a> {
         self.start <= other.start && other.start + other.text.len() <= self.start + self.text.len()
     }
 
+    pub fn holds_line(&self, line: usize) -> bool {
+        self.line <= line && line < self.line + self.text.lines().count()
+    }
+
     pub fn mentions(&self, words: &[&str]) -> bool {
         has(self.text, words)
     }

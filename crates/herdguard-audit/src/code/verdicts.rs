@@ -1,5 +1,9 @@
 //! What a helper's answer says of the call's outcome, from the paths through the helper.
 
+use std::cell::{Cell, RefCell};
+
+use foldhash::HashMap;
+
 use super::module::{Module, Ref};
 use super::outcomes::{ANY, SUCCESS, Split};
 use super::paths::End;
@@ -10,10 +14,18 @@ const MAX_NESTING: usize = 2;
 const MAX_HELPER_BYTES: usize = 4000;
 
 /// What a test asks of an answer. An empty list is present, and is not true.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Asked {
     IsTrue,
     IsPresent,
+}
+
+#[derive(Default)]
+pub struct Verdicts {
+    /// By the helper's start, the place among its results, and what is asked.
+    known: RefCell<HashMap<(usize, usize, Asked), Split>>,
+    /// How many are being worked out, one inside another.
+    depth: Cell<usize>,
 }
 
 impl<'a> Module<'a> {
@@ -23,18 +35,18 @@ impl<'a> Module<'a> {
         let helper = self.helper(call).filter(|helper| helper.text.len() < MAX_HELPER_BYTES)?;
         let targets = self.definitions(node).first().map_or(&[][..], |made| &made.kid(0).kids);
         let place = targets.iter().position(|target| target.text == node.text).unwrap_or(0);
-        let key = (helper.start, place, asked == Asked::IsPresent);
-        let known = self.verdicts.borrow().get(&key).copied();
-        let (yes, no) = known.or_else(|| {
-            let depth = self.open_verdicts.get();
+        let key = (helper.start, place, asked);
+        let known = self.verdicts.known.borrow().get(&key).copied();
+        let Split { yes, no } = known.or_else(|| {
+            let depth = self.verdicts.depth.get();
             if depth >= MAX_NESTING {
                 return None;
             }
-            self.open_verdicts.set(depth + 1);
+            self.verdicts.depth.set(depth + 1);
             let split = self.answers(helper, place, asked).unwrap_or(Split::UNKNOWN);
-            self.open_verdicts.set(depth);
-            self.verdicts.borrow_mut().insert(key, (split.yes, split.no));
-            Some((split.yes, split.no))
+            self.verdicts.depth.set(depth);
+            self.verdicts.known.borrow_mut().insert(key, split);
+            Some(split)
         })?;
         (yes != 0 && no != 0 && yes & no & SUCCESS == 0).then_some(Split { yes, no })
     }

@@ -9,9 +9,9 @@ use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::Language;
 use super::syntax::{Kind, Node};
+use super::verdicts::Verdicts;
 
 pub type Ref<'a> = &'a Node<'a>;
-type Question = (usize, usize, bool);
 
 const MAX_DEFINITIONS: usize = 16;
 const MAX_REACHED: usize = 2000;
@@ -38,11 +38,7 @@ pub struct Module<'a> {
     members: HashSet<usize>,
     classes: Vec<Ref<'a>>,
     pub calls: Vec<Ref<'a>>,
-    /// What each helper's answer says of the outcome, by its start, the place of the result and
-    /// whether it is tested for null.
-    pub verdicts: RefCell<HashMap<Question, (u16, u16)>>,
-    /// How many helpers' answers are being worked out, one inside another.
-    pub open_verdicts: Cell<usize>,
+    pub verdicts: Verdicts,
     /// The line of the first loop or function that had too many paths to follow.
     pub unjudged: Cell<Option<usize>>,
     scopes: HashMap<usize, Ref<'a>>,
@@ -84,8 +80,7 @@ impl<'a> Module<'a> {
             members: HashSet::new(),
             classes: Vec::new(),
             calls: Vec::new(),
-            verdicts: RefCell::default(),
-            open_verdicts: Cell::new(0),
+            verdicts: Verdicts::default(),
             unjudged: Cell::new(None),
             scopes: HashMap::new(),
             client_fields: HashMap::new(),

@@ -1,0 +1,66 @@
+import logging
+
+import requests
+
+from .session import SignsIn
+
+log = logging.getLogger(__name__)
+
+
+class Courier(SignsIn):
+    def on_response(self, response):
+        if response.status_code == 401:
+            self.login()  # expect: unbounded-retry
+        return response
+
+    def on_first_denial(self, response, is_second):
+        if response.status_code == 401 and not is_second:
+            self.login()
+        return response
+
+    def on_denial(self, response):
+        if response.status_code == 401:
+            self.clear_token()
+        return response
+
+    def deliver(self, parcel):
+        response = requests.put(parcel.url, timeout=5)
+        if response.status_code >= 500:
+            self.queue.put(parcel)  # expect: unbounded-retry
+
+    def deliver_twice(self, parcel):
+        response = requests.put(parcel.url, timeout=5)
+        if response.status_code >= 500 and not parcel.retried:
+            parcel.retried = True
+            self.queue.put(parcel)
+
+    def deliver_or_park(self, parcel):
+        response = requests.put(parcel.url, timeout=5)
+        if response.status_code >= 500:
+            self.dead_letter_queue.put(parcel)
+
+
+def limit_is_only_logged(job, queue):
+    job.attempts += 1
+    if job.attempts >= 10:  # expect: unbounded-retry
+        log.error("giving up on %s", job)
+    queue.put(job)
+
+
+def limit_ends_it(job, queue):
+    job.attempts += 1
+    if job.attempts >= 10:
+        log.error("giving up on %s", job)
+        return
+    queue.put(job)
+
+
+def count_never_moves(task, queue):
+    if task.retry_count < 5:  # expect: unbounded-retry
+        queue.put(task)
+
+
+def count_moves_elsewhere(task, queue):
+    if task.retry_number < 5:
+        task.note_retry()
+        queue.put(task)

@@ -39,6 +39,9 @@ const CALL_WORDS: &[&str] = &[
     "for {",
 ];
 
+/// Calls through a client that another file makes.
+const CLIENT_CALLS: &[&str] = &["session.", "client.", "api.", "http.", "request("];
+
 #[derive(Debug, Clone, Copy)]
 pub enum FileKind {
     Code(Language),
@@ -83,7 +86,11 @@ pub fn audit(file: &str, kind: FileKind, bytes: &[u8]) -> Result<Audited, Refusa
         if is_code && source.len() > lines.len() * MINIFIED_MEAN_LINE {
             return Err(Refusal::Minified);
         }
-        if !(text::has(&source, RETRY_WORDS) || is_code && text::has(&source, CALL_WORDS)) {
+        let may_call = || {
+            text::has(&source, CALL_WORDS)
+                || text::has(&source, CLIENT_CALLS) && text::has(&source, &["catch", "except"])
+        };
+        if !(text::has(&source, RETRY_WORDS) || is_code && may_call()) {
             return Ok(audited);
         }
     }

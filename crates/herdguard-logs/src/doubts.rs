@@ -27,6 +27,8 @@ pub(crate) struct Gaps {
     pub zero_statuses: u64,
     /// They succeeded, though a server behind the proxy had answered with a 5xx.
     pub hidden_failures: u64,
+    /// They have the request id and the status of the call before.
+    pub shared_ids: u64,
 }
 
 impl Gaps {
@@ -37,6 +39,7 @@ impl Gaps {
         self.odd_times += other.odd_times;
         self.zero_statuses += other.zero_statuses;
         self.hidden_failures += other.hidden_failures;
+        self.shared_ids += other.shared_ids;
     }
 }
 

@@ -128,7 +128,11 @@ impl<'a> Cycle<'_, 'a> {
             .condition()
             .every(Kind::Binary)
             .filter(|test| matches!(test.name, "<" | "<=" | ">"));
-        comparisons.map(|test| test.kid(0)).find(|name| names_a_count_of_attempts(name))
+        let counts = |test: &Ref| {
+            names_a_count_of_attempts(test.kid(0))
+                || test.kid(0).name.len() == 1 && names_a_count_of_attempts(test.kid(1))
+        };
+        comparisons.filter(counts).map(|test| test.kid(0)).next()
     }
 
     /// The sum of a counter's moves, if each of them is a number and is sure to be made.

@@ -51,3 +51,13 @@ func panicsInTheEnd(url string) {
 		time.Sleep(rand.N(time.Second))
 	}
 }
+
+func movesTheLimit(retries int) {
+	for i := 0; i < retries; retries++ { // expect: unbounded-retry
+		if _, err := connect(address); err == nil {
+			break
+		}
+		log.Println("retrying")
+		time.Sleep(time.Second) // expect: no-backoff no-jitter
+	}
+}

@@ -1,7 +1,7 @@
 //! Knows a further line about a failure from a new failure.
 
 use super::Call;
-use crate::parse::Handling;
+use crate::parse::{Facts, Handling};
 use crate::{MILLISECOND, SECOND};
 
 /// An error with no request of its own, this soon after a failure, is a further line about it.
@@ -13,6 +13,8 @@ pub(super) struct Failure {
     at: i64,
     subject: u64,
     detail: Detail,
+    status: u16,
+    is_calm: bool,
     /// A retry has been announced for it.
     pub is_answered: bool,
 }
@@ -32,7 +34,15 @@ impl Failure {
             [] | [b' ', ..] => Detail::UrlOrId,
             _ => Detail::MethodAndUrl,
         };
-        Self { at: call.record.at, subject: call.subject(), detail, is_answered: false }
+        let Facts { status, is_calm, .. } = call.record.facts;
+        Self {
+            at: call.record.at,
+            subject: call.subject(),
+            detail,
+            status,
+            is_calm,
+            is_answered: false,
+        }
     }
 
     /// A program logs a failure once in its HTTP client and again wherever the error is caught.
@@ -40,6 +50,9 @@ impl Failure {
         let (next, facts) = (Self::of(call), call.record.facts);
         let is_within = |soon| next.at - self.at < if facts.whole_second { SECOND } else { soon };
         let says_less = next.detail < self.detail && !call.identified;
+        let is_louder = (next.subject, next.status) == (self.subject, self.status)
+            && self.is_calm
+            && !next.is_calm;
         let is_reworded =
             next.detail == Detail::Nothing && facts.status == 0 && next.subject != self.subject;
         let is_new_call = facts.status > 0 && next.detail >= self.detail;
@@ -49,7 +62,7 @@ impl Failure {
         } else if announces {
             answers && (!call.identified || self.detail == Detail::Nothing) && is_within(SAME_ERROR)
         } else {
-            call.failed && (says_less || is_reworded) && is_within(SAME_ERROR)
+            call.failed && (says_less || is_louder || is_reworded) && is_within(SAME_ERROR)
         }
     }
 }

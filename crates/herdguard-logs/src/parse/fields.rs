@@ -1,5 +1,7 @@
 //! Takes the values of named fields, whatever the format.
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::facts::{Cause, Handling};
 use super::names::{CLIENT, HOST, Role};
 use super::prose::is_method;
@@ -145,7 +147,8 @@ impl Parser {
             Role::Upstream => value.clone_into(&mut line.upstream),
             Role::UpstreamUrl => value.clone_into(&mut line.upstream_url),
             Role::RequestId if line.format == Format::Json => {
-                line.request_id = u64::from_str_radix(value, 16).ok()
+                line.request_id = u64::from_str_radix(value, 16).ok();
+                line.request_tag = if is_nothing() { 0 } else { xxh3_64(value.as_bytes()) };
             }
             Role::Id if !is_nothing() || value == "0" => line.add_id(name, value),
             Role::Key => line.choose(name, value),

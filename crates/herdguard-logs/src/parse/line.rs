@@ -79,6 +79,8 @@ pub(crate) struct Line {
     pub(super) host: String,
     pub(super) query: String,
     pub(super) request_id: Option<u64>,
+    /// A hash of a request id in any form, or zero.
+    pub request_tag: u64,
     /// The name that the user gave, and its value here.
     key_name: Option<String>,
     chosen: String,
@@ -116,6 +118,7 @@ impl Line {
         (self.timeout, self.timeout_stated, self.failure, self.success, self.starting) =
             Default::default();
         self.status_before_method = None;
+        self.request_tag = 0;
         (self.success_denied, self.from_proxy, self.edge_times) = Default::default();
         (self.is_upgraded, self.is_untimed, self.upstream_failed) = Default::default();
         self.charge.clear();

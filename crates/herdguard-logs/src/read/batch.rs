@@ -95,6 +95,8 @@ pub(super) struct BlockParser<'a> {
     parser: Parser,
     scratch: Scratch,
     matches: Vec<Finder<'a>>,
+    /// The request id and the status of the block's last call.
+    previous: (u64, u16),
 }
 
 impl<'a> BlockParser<'a> {
@@ -103,6 +105,7 @@ impl<'a> BlockParser<'a> {
             parser: Parser::new(options.key.as_deref(), &options.fields),
             scratch: Scratch::default(),
             matches: options.matches.iter().map(Finder::new).collect(),
+            previous: (0, 0),
         }
     }
 
@@ -116,6 +119,7 @@ impl<'a> BlockParser<'a> {
         (batch.lines, batch.filtered, batch.unused, batch.first_unused) = Default::default();
         (batch.time_fields, batch.status_fields, batch.gaps, batch.first_error) =
             Default::default();
+        self.previous = (0, 0);
         batch.entries.clear();
         batch.upstream_urls.clear();
         batch.texts.clear();
@@ -179,6 +183,10 @@ impl<'a> BlockParser<'a> {
         };
         batch.gaps.odd_times += u64::from(line.odd_time);
         batch.gaps.zero_statuses += u64::from(line.has_doubtful_zero());
+        let this = (line.request_tag, line.facts.status);
+        let is_same = std::mem::replace(&mut self.previous, this) == this;
+        let may_retell = line.request_tag != 0 && line.format != Format::Herdguard;
+        batch.gaps.shared_ids += u64::from(is_same && may_retell && !line.facts.retry);
         batch.gaps.hidden_failures += u64::from(line.hides_a_failure());
         batch.time_fields.add(&line.time_field, 1);
         if line.has_status() || !line.status_field.is_empty() {

@@ -362,6 +362,12 @@ impl Reader<'_> {
                 "the status is 0 or -1 on {zeros} of the lines, which were taken for calls that got no answer; if they are something else, such as console output or WebSockets, leave them out by giving --match a text that only the others have"
             ));
         }
+        if self.gaps.shared_ids * 10 > lines.used {
+            self.warnings.push(format!(
+                "{} of the lines have the request id and the status of the line before; each was counted as a call, so if they are one call's console output, the counts are too high",
+                self.gaps.shared_ids
+            ));
+        }
         if lines.unused / 10 > lines.used {
             self.warnings.push("over nine lines in ten could not be used".to_owned());
         }

@@ -119,6 +119,24 @@ fn console_output_and_websockets_are_not_calls_that_got_no_answer() {
 }
 
 #[test]
+fn rows_that_share_a_request_id_have_a_warning() {
+    let row = r#"{"ts":"$T","url":"/a/$N","status":200,"requestId":"r-$N"}"#;
+    assert_eq!(report("", |_| row).warnings, [""; 0]);
+    let rows = [row; 2].join("\n");
+    let warnings = report("", |_| &rows).warnings;
+    assert!(warnings[0].contains("have the request id and the status"), "{warnings:?}");
+}
+
+#[test]
+fn a_failure_that_is_told_again_as_an_error_is_one_call() {
+    let usual = "$T INFO answer url=https://a.test/$N status=200";
+    let twice = "$T INFO GET answer url=https://a.test/$N status=401\n\
+                 $T ERROR HTTP error method=GET url=https://a.test/$N status=401";
+    let report = with_spell("", usual, twice);
+    assert_eq!((report.calls, report.results.failed), (2400, 200));
+}
+
+#[test]
 fn a_200_that_iis_could_not_deliver_is_a_failure() {
     let header = "time,cs-uri-stem,sc-status,sc-win32-status\n";
     let report = with_spell(header, "$T,/a/$N,200,0", "$T,/a/$N,200,64");

@@ -210,6 +210,17 @@ impl<'a> Judge<'_, '_, 'a> {
         if test.is(Kind::Binary) && module.comparison(test).is_some() {
             return false;
         }
+        // `i < retries` with `retries++` moves the limit away from the count.
+        let recedes = |change: &Change| {
+            change.is_of(test.kid(1)) && matches!(change.how, How::By(stride) if stride > 0.0)
+        };
+        if held
+            && matches!(test.name, "<" | "<=")
+            && self.changes.iter().any(recedes)
+            && module.never_changes(test.kid(0))
+        {
+            return false;
+        }
         self.by_its_change(test, held)
             .unwrap_or_else(|| test.all().any(|call| self.asks(call)) || self.counts(test))
     }

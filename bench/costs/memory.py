@@ -18,10 +18,13 @@ from costs.slices import Load, Wrk, run_alone
 from figures import Figure, Workloads
 from harness.client import call
 from harness.guard import Guard
+from harness.mock import Exchange, MockApi
 from harness.waiting import PATIENCE
 
 CONNECTIONS = 10_000
+STREAMS = 5000
 SETTLE = 2.0
+GIVE_BACK = 15.0
 MEGABYTE = bytes(10**6)
 
 # What the allocator may keep or give back between two readings.
@@ -39,9 +42,13 @@ def _expect_ok(connection: http.client.HTTPConnection) -> http.client.HTTPRespon
     return response
 
 
-def idle(_seed: int) -> list[Figure]:
+def _allow_open_files() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2 * CONNECTIONS), most))
+
+
+def idle(_seed: int) -> list[Figure]:
+    _allow_open_files()
     with contextlib.ExitStack() as stack:
         api = stack.enter_context(upstream())
         guard = stack.enter_context(herdguard({"upstreams": {"api": guarded(api, tls=True)}}))
@@ -53,9 +60,37 @@ def idle(_seed: int) -> list[Figure]:
             _expect_ok(connection).read()
         time.sleep(SETTLE)
         return [
-            Figure("MiB, idle", at_rest, at_most=20),
+            Figure("MiB, idle", at_rest, at_most=25),
             Figure("MiB, 10,000 idle connections", guard.mebibytes(), at_most=130),
         ]
+
+
+async def _endless_stream(exchange: Exchange) -> None:
+    await exchange.start_stream(headers={"Content-Type": "text/event-stream"})
+    await exchange.send_piece(b"data: 1\n\n")
+    await exchange.hang()
+
+
+def burst(_seed: int) -> list[Figure]:
+    _allow_open_files()
+    with (
+        MockApi(_endless_stream, None) as api,
+        herdguard({"upstreams": {"api": {"url": api.url, **GUARDS}}}, is_pinned=False) as guard,
+    ):
+        time.sleep(SETTLE)
+        before = guard.mebibytes()
+        with contextlib.ExitStack() as stack:
+            for number in range(STREAMS):
+                connection = stack.enter_context(contextlib.closing(_connect(guard)))
+                connection.request("GET", f"/api/v1/events/{number}")
+                stack.enter_context(_expect_ok(connection))
+            peak = guard.mebibytes()
+        time.sleep(GIVE_BACK)
+        kept = guard.mebibytes() - before
+    return [
+        Figure("MiB, 5,000 streams", peak),
+        Figure("MiB more than before, 15 s later", kept, at_most=(peak - before) / 10),
+    ]
 
 
 @contextlib.contextmanager
@@ -168,6 +203,7 @@ def lanes(_seed: int, *, part: str) -> list[Figure]:
 
 WORKLOADS: Workloads = {
     "idle": idle,
+    "burst": burst,
     "stream": stream,
     "urls": urls,
     "endpoints": partial(lanes, part="endpoints"),

@@ -50,6 +50,8 @@ const ASKING_BY_POST: &[&str] = &[
     "sparql",
 ];
 
+const CHOSEN_BY_CALLERS: &[&str] = &["method", "path", "endpoint"];
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Language {
     Python,
@@ -76,12 +78,16 @@ impl Usage<'_> {
     }
 }
 
-/// Whether the function that is at a line, or is decorated there, seems to change nothing.
-fn only_asks(root: Ref, line: usize) -> bool {
+/// Whether the function that is at a line, or is decorated there, seems to change nothing, or
+/// leaves it to its callers what is sent where.
+fn may_be_harmless(root: Ref, line: usize) -> bool {
     let functions = root.every(Kind::Function).filter(|function| !function.name.is_empty());
     let begun = |function: &Ref| function.line <= line || function.kid(2).line == line;
     let holds = |function: &Ref| line < function.line + function.text.lines().count();
-    functions.filter(begun).find(holds).is_some_and(|function| function.mentions(ASKING_BY_POST))
+    functions.filter(begun).find(holds).is_some_and(|function| {
+        function.mentions(ASKING_BY_POST)
+            || recursion::parameters(function).any(|it| CHOSEN_BY_CALLERS.contains(&it.name))
+    })
 }
 
 /// The flaws, and why a part of the file was not judged.
@@ -140,7 +146,7 @@ pub fn audit(source: &str, language: Language) -> Result<(Vec<Flaw>, Option<Stri
         flaws.extend(module.missing_timeout(call, retried));
     }
     for flaw in flaws.iter_mut().filter(|flaw| flaw.rule == Rule::UnsafeRetry) {
-        flaw.doubtful = module.spend(source.len() / 32) && only_asks(&root, flaw.line);
+        flaw.doubtful = module.spend(source.len() / 32) && may_be_harmless(&root, flaw.line);
     }
     let broken =
         errors.first().map(|error| format!("syntax error at line {}", error.start_point.row + 1));

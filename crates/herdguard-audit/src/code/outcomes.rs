@@ -285,7 +285,9 @@ impl<'a> Module<'a> {
                 Split::SOME_FAILURE.flipped(true)
             }
             _ if is_a_kind_of_error(node) => Split::SOME_FAILURE,
-            _ if has(name, &["count", "max", "delay", "timeout"]) && node.is(Kind::Name) => {
+            _ if has(name, &["count", "max", "delay", "timeout", "limitok", "limit_ok"])
+                && node.is(Kind::Name) =>
+            {
                 Split::UNKNOWN
             }
             _ if is_error(node) || node.text == "e" && self.is_parameter(node) => {

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use foldhash::HashMap;
 
 use super::Language;
-use super::bounds::only_reports;
+use super::bounds::{only_reports, takes_the_next};
 use super::module::{Module, Ref};
 use super::outcomes::{
     ANY, BAD_STATUS, NETWORK, OTHER_STATUS, Outcomes, SUCCESS, Split, caught_by, is_error,
@@ -240,7 +240,9 @@ impl<'m, 'a> Walker<'m, 'a> {
             let has_wait = |node: Ref<'a>| node.all().any(|call| self.module.is_wait(call));
             // A timer that is kept in a variable is the attempt's timeout.
             let waits = |node: Ref<'a>| has_wait(node) && !node.every(Kind::Assign).any(has_wait);
-            let works = |node: Ref<'a>| node.every(Kind::Call).any(|call| !only_reports(call));
+            let works = |node: Ref<'a>| {
+                node.every(Kind::Call).any(|call| !only_reports(call) && !takes_the_next(call))
+            };
             statements.iter().position(|node| works(node) && !waits(node))
         });
         let before = statements.iter().take(call.unwrap_or(0)).map(Step::Run);

@@ -25,3 +25,15 @@ async function readWithRetries(call) {
 
 export const balance = () =>
   readWithRetries(() => fetch("/v1/balance", { signal: AbortSignal.timeout(5000) }));
+
+export async function postTheFirstThatWorks(posts) {
+  let status;
+  while (!status && posts.length) {
+    try {
+      const post = posts.shift();
+      status = await publishOnApi(post);
+    } catch (error) {
+      console.error(error);
+    }
+  }
+}

@@ -10,6 +10,7 @@ pub mod headers;
 mod keep;
 mod loop_mark;
 pub mod mask;
+pub mod packed;
 pub mod rewrite;
 mod secrets;
 pub mod sloppy;

@@ -6,6 +6,7 @@ use hyper::body::Body;
 
 use super::{Endpoint, Outgoing};
 use crate::message::headers::{self, HeaderFlags};
+use crate::message::packed::PackedHeaders;
 use crate::message::{AddedHeaders, ContinueGate};
 
 /// Makes the request of each attempt.
@@ -17,9 +18,8 @@ pub struct RequestHead<'a> {
     target: &'a Uri,
     /// The caller's own map, which the first attempt takes.
     headers: Option<HeaderMap>,
-    /// What the first attempt sent. hyper does not give the map back, and a list is the cheapest
-    /// copy.
-    sent: Vec<(HeaderName, HeaderValue)>,
+    /// What the first attempt sent. hyper does not give the map back.
+    sent: PackedHeaders,
     /// Holds the body back until the upstream asks for it.
     gate: Option<ContinueGate>,
     pub(super) added: Option<&'a AddedHeaders>,
@@ -40,7 +40,7 @@ impl<'a> RequestHead<'a> {
             flags,
             target,
             headers: Some(headers),
-            sent: Vec::new(),
+            sent: PackedHeaders::default(),
             gate,
             added: None,
             callers_host: None,
@@ -65,16 +65,15 @@ impl<'a> RequestHead<'a> {
                 if to.may_loop(self.flags) {
                     to.loop_mark.add_to(&mut first);
                 }
-                self.sent = Vec::with_capacity(first.len());
-                self.sent.extend(first.iter().map(|(name, value)| (name.clone(), value.clone())));
+                self.sent = PackedHeaders::of(&first);
                 first
             }
-            None => self.sent.iter().cloned().collect(),
+            None => self.sent.unpack(),
         };
         if is_http2 {
-            // `HeaderMap::remove` would not keep the order of the rest.
-            let is_allowed = |name| ![HOST, CONNECTION, TRANSFER_ENCODING].contains(name);
-            headers = self.sent.iter().filter(|(name, _)| is_allowed(name)).cloned().collect();
+            let is_barred =
+                |name: &HeaderName| [HOST, CONNECTION, TRANSFER_ENCODING].contains(name);
+            headers::remove_in_order(&mut headers, is_barred);
             if self.flags.takes_trailers {
                 headers.insert(TE, HeaderValue::from_static("trailers"));
             }
@@ -107,9 +106,17 @@ impl<'a> RequestHead<'a> {
     }
 
     pub fn set_body_length(&mut self, length: usize) {
-        let unsent = self.headers.as_mut().and_then(|headers| headers.get_mut(CONTENT_LENGTH));
-        let sent = self.sent.iter_mut().filter(|(name, _)| name == CONTENT_LENGTH);
-        sent.map(|(_, value)| value).chain(unsent).for_each(|value| *value = length.into());
+        let set = |headers: &mut HeaderMap| {
+            if let Some(value) = headers.get_mut(CONTENT_LENGTH) {
+                *value = length.into();
+            }
+        };
+        if let Some(unsent) = &mut self.headers {
+            return set(unsent);
+        }
+        let mut sent = self.sent.unpack();
+        set(&mut sent);
+        self.sent = PackedHeaders::of(&sent);
     }
 
     pub fn on_response(&self, status: StatusCode) {

@@ -262,7 +262,10 @@ impl HeaderFacts {
 }
 
 fn last_word(name: &str) -> &str {
-    name.trim_end_matches(['-', '_']).rsplit(['-', '_']).next().unwrap_or_default()
+    let is_gap = |byte: u8| matches!(byte, b'-' | b'_');
+    let end = name.bytes().rposition(|byte| !is_gap(byte)).map_or(0, |last| last + 1);
+    let start = name.bytes().take(end).rposition(is_gap).map_or(0, |gap| gap + 1);
+    name.get(start..end).unwrap_or_default()
 }
 
 fn add(sum: &mut u64, hash: u64) {

@@ -7,9 +7,11 @@ import subprocess
 import yaml
 
 from harness.guard import ROOT, binary
+from manual_support import PLAYED
 from scraping import MONITORING
 
 README = ROOT / "README.md"
+INDEX = ROOT / "docs/README.md"
 PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.M | re.S)
 
@@ -54,15 +56,16 @@ def test_every_relative_link_and_anchor_resolves():
     assert broken == []
 
 
-def test_the_readme_links_every_page():
-    assert set(PAGES) - {target for target, _ in links(README)} == {README}
+def test_the_readme_or_the_index_links_every_page():
+    linked = {target for page in (README, INDEX) for target, _ in links(page)}
+    assert set(PAGES) - linked - {README} == set()
 
 
 def test_every_example_configuration_passes_check(tmp_path):
     ours = schema()["properties"].keys()
-    blocks = [
-        code for page in PAGES for kind, code in FENCED.findall(page.read_text()) if kind == "yaml"
-    ]
+    # test_manual.py starts a guard from each file in the pages that it plays.
+    texts = [page.read_text() for page in PAGES if page not in PLAYED]
+    blocks = [code for text in texts for kind, code in FENCED.findall(text) if kind == "yaml"]
     # The docs also show scenarios and other programs' files.
     examples = [code for code in blocks if ours & yaml.safe_load(code).keys()]
     assert len(examples) >= 8

@@ -79,7 +79,7 @@ def test_each_section_of_the_schema_has_exactly_the_keys_that_the_reader_lists(s
 
 
 def test_a_validator_accepts_every_example_in_the_docs(schema):
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
     text = "".join(page.read_text() for page in pages)
     blocks = map(yaml.safe_load, re.findall(r"^```yaml\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
     # The docs also show scenarios and other programs' files.

@@ -36,6 +36,7 @@ PORTS = (CALLS, ADMIN, "7482", "9000")
 SLOW_COMMAND = 60
 # These only read, and what they show can lag behind the command before them.
 REPORTS = ("herdguard status", "herdguard top", "cat ")
+LOG_LINE = re.compile(r"\d{4}-\S+Z +(?:INFO|WARN) .*\n")
 FIGURE = r"\d+(?:[.,:T-]\d+)*(?:(?:ms|[smhd])\d*)*"
 EXACT = r"Attempts: \d+|(?<!\S)(?:0|200|429|503)(?!\S)|127\.0\.0\.1:\d+"
 
@@ -148,7 +149,8 @@ class Reader:
         elif command.line.startswith(REPORTS):
             output = _settled(lambda: self.run(command.line), command.shown)
         else:
-            output = self.run(command.line)
+            # The guard of `herdguard run` logs on a thread of its own, so a line can land anywhere.
+            output = LOG_LINE.sub("", self.run(command.line))
         # With `pytest -rP`, this is the transcript to copy into a page.
         print(f"$ {command.line}\n{output}", end="")
         assert matches(command.shown, output), f"$ {command.line}\n{output}\nnot:\n{command.shown}"

@@ -27,7 +27,8 @@ pub(crate) struct Row<T> {
 /// "overage": Shape::Section(&OVERAGE), show |quota| ...;
 /// ```
 ///
-/// The doc comment is the key's description in the schema, and `default` is JSON.
+/// The doc comment is the key's description in the schema, and `default` is JSON. After changing
+/// either, run `scripts/settings_page.py`, which writes docs/settings.md from them.
 ///
 /// A bare name is a plain setting. It fills the field of that name, and its `Kind` says how it is
 /// read and printed. A quoted name has only a `Shape`: its section's own code reads it, and `check`

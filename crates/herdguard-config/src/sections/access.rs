@@ -18,7 +18,8 @@ pub(super) const SECTION: Section = Section {
 };
 
 const KEYS: Table<()> = keys! {
-    /// The token that callers must send, and operators too unless there is an `admin_token`
+    /// What a caller with no token of its own must send. If it is not set, such a caller is let in.
+    /// It also opens the admin API, unless `admin_token` is set.
     "token": Shape::Text;
     /// The only token that opens the admin API
     "admin_token": Shape::Text;

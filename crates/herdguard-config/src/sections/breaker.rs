@@ -24,11 +24,11 @@ pub(super) const SECTION: Section = Section {
 };
 
 pub(super) const KEYS: Table<BreakerPolicy> = keys! {
-    /// The share of failures that opens it
+    /// The share of failures that opens the breaker, above 0% and at most 100%
     failure_rate: percentage(failure_rate), default "50%";
-    /// Calls over which that share is taken
+    /// Calls over which that share is taken, 1 to 1000
     window: count(1..=1000u32), default 20;
-    /// The shortest interval between probes
+    /// The shortest interval between probes, at most `probe_max`
     probe_after: duration(positive_duration), default "1s";
     /// The longest interval between probes
     probe_max: duration(positive_duration), default "15s";

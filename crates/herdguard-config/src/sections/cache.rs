@@ -21,9 +21,10 @@ pub(super) const SECTION: Section = Section {
 };
 
 pub(super) const KEYS: Table<CachePolicy> = keys! {
-    /// How old an answer may be when it is served in an outage; with 0s, none is kept
+    /// How old an answer may be when it is served in an outage. With `0s`, none is kept. It
+    /// overrides the API's `max-age`, `no-cache` and `must-revalidate`.
     stale: duration(duration_or_zero), default "0s";
-    /// The memory that the kept answers may take
+    /// The memory for this upstream's kept answers. The oldest are dropped to make room.
     size: Kind::new(Shape::Number, size, show_size), default "32MiB";
     /// The largest body that is shared or kept
     max_body: Kind::new(Shape::Number, size, show_size), default "1MiB";

@@ -31,11 +31,11 @@ pub(super) const SECTION: Section = Section {
 };
 
 pub(super) const KEYS: Table<CallerConfig> = keys! {
-    /// The token that names it. Without one, anyone can use its name.
+    /// The token that names this caller. Without one, anyone can use its name.
     "token": Shape::Text;
     /// Who goes first when a rate or a concurrency limit is short
     priority: choice::<Priority>(), default "normal";
-    /// The only upstreams that it may call; all by default
+    /// The only upstreams that it may call. By default it may call all.
     upstreams: list(name, |name| Shown::text(name), None).optional();
 };
 

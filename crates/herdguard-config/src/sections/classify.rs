@@ -34,7 +34,8 @@ const AND: Section = Section {
 };
 
 const STATUS_KEYS: Table<Rule> = keys! {
-    /// A status from 200 to 599, or a list
+    /// A status from 200 to 599, or a list. A rule with no `status` needs `header`, `pointer` or
+    /// `contains`.
     "status": Shape::List,
         show |rule| unless_empty(&rule.statuses, |&status| Shown::Number(status.into()));
 };
@@ -50,21 +51,23 @@ const CONDITION_KEYS: Table<Condition> = keys! {
         Part::Pointer(pointer) => Some(Shown::text(pointer)),
         _ => None,
     };
-    /// A value or a list, in any letter case
+    /// A value or a list, compared without regard to letter case. By default any value matches.
     "equals": Shape::List, show |condition| show_values(condition, Comparison::Equals);
-    /// A part of the value, or a list; with no `header` or `pointer`, a part of the body
+    /// In place of `equals`: a part of the value, or a list of them. With no `header` or `pointer`,
+    /// it is a part of the body.
     "contains": Shape::List, show |condition| show_values(condition, Comparison::Contains);
 };
 
 const KEYS: Table<Rule> = keys! {
-    /// More conditions, which must all hold too
+    /// One more condition or a list, each written with `header`, `pointer`, `equals` and
+    /// `contains`. All must hold. The body is read only if the conditions on headers do.
     "and": Shape::Sections(&AND),
         show |rule| unless_empty(rule.conditions.get(1..)?, |each| CONDITION_KEYS.show(each));
     /// What such a response is
     "means": choice::<Meaning>().shape, show |rule| Some(Shown::text(rule.means.name()));
-    /// The wait, if the response names none
+    /// The wait, if the response names none. Only for `rate-limit` and `failure`.
     default_wait: duration(positive_duration).optional();
-    /// Whether the wait holds for the whole account
+    /// Whether the wait holds for the whole account. Only for `rate-limit` and `failure`.
     account_wide: boolean(), show |rule| rule.account_wide.then_some(Shown::Bool(true));
 };
 

@@ -26,7 +26,8 @@ macro_rules! kinds {
             "caller": Shape::Section($limits);
             /// For each `Herdguard-Tenant`
             "tenant": Shape::Section($limits);
-            /// For each `Herdguard-Job`. A `quota` or `spend` with no period is for the whole job.
+            /// For each `Herdguard-Job`. A `quota` or `spend` with no period lasts until the job
+            /// has been idle for a day.
             "job": Shape::Section($limits);
             /// For each API key that callers send
             "credential": Shape::Section($limits);
@@ -55,7 +56,7 @@ const LIMITS: Section = Section {
 };
 
 const KEYS: Table<Each> = keys! {
-    /// What to do with a call that has no such label; not for `host`
+    /// What to do with a call that has no such label. Not for `host`.
     "unlabelled": choice::<OnUnlabelled>().shape, default "allow",
         show |each| (choice().show)(&each.unlabelled).filter(|_| each.kind != LabelKind::Host);
 };

@@ -17,10 +17,10 @@ use crate::{Forwarding, OutboundProxy, Protocol, UnknownHosts};
 pub(super) const KEYS: Table<Forwarding> = keys! {
     /// Whether to see into a CONNECT to an https upstream, with a local CA
     intercept: boolean(), default false;
-    /// What the forward proxy does with hosts that are not upstreams; in observe mode the default
-    /// is `tunnel`
+    /// What the forward proxy does with hosts that are not upstreams. If `defaults` or `--observe`
+    /// sets observe mode, the default is `tunnel`.
     unknown_hosts: choice::<UnknownHosts>(), default "refuse";
-    /// A proxy to go out through
+    /// A proxy to go out through. `proxy: URL` is short for `proxy.url`.
     "proxy": Shape::Section(&PROXY);
 };
 
@@ -35,7 +35,8 @@ pub(super) const PROXY: Section = Section {
 const PROXY_KEYS: Table<()> = keys! {
     /// An http:// proxy, with an optional login, or `off`
     "url": Shape::Types(&["string", "boolean"]);
-    /// Hosts, networks or `*` to reach directly
+    /// What to reach directly: names (with their subdomains) or addresses, each with an optional
+    /// port; networks; or `*`
     "except": Shape::List;
 };
 

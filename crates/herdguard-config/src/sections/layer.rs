@@ -30,7 +30,7 @@ pub(super) const POLICY_KEYS: &[&dyn Keys] =
     &[&SECTION_KEYS, &limits::KEYS, &metering::KEYS, &KEYS];
 
 const SECTION_KEYS: Table<CallPolicy> = keys! {
-    /// A provider's safe retries, signals and buckets; by default, that of the URL's host
+    /// A provider's safe retries, signals and buckets. By default the URL's host chooses it.
     "profile": choice::<Profile>().shape, show |calls| Some(Shown::text(calls.profile.name));
     /// How long each stage of a call may take
     "timeout": Shape::Section(&timeout::SECTION),
@@ -49,11 +49,12 @@ const SECTION_KEYS: Table<CallPolicy> = keys! {
 pub(super) const KEYS: Table<CallPolicy> = keys! {
     /// `observe` sends every call once, as it came, and only counts what would have been refused
     mode: choice::<Mode>(), default "enforce";
-    /// The longest queue for rate, concurrency or a provider's pause
+    /// The longest that a call queues for a rate, tokens, concurrency or a provider's pause
     wait: duration(duration_or_zero), default "1s";
-    /// Learns the API's limits from its distress and its headers, or `off`
+    /// Learns a rate and a concurrency from the API's distress and its rate-limit headers, or `off`
     adaptive: boolean(), default true;
-    /// Built-in rules for classifying responses: anthropic, github, google, openai, shopify, slack
+    /// Built-in rules for classifying responses. The default is `[anthropic, github, google,
+    /// openai]`; `shopify` and `slack` are also available.
     "presets": Shape::List, show |calls| Some(classify::show_presets(&calls.classify));
     /// Rules that give a meaning to a response whose status misleads
     "classify": Shape::Sections(&classify::SECTION),

@@ -13,16 +13,19 @@ use crate::units::{format_frequency, parse_count, parse_rate};
 use crate::yaml::{Node, Value};
 
 pub(super) const KEYS: Table<Limits> = keys! {
-    /// Attempts in progress at once
+    /// Attempts in progress at once. `concurrency: 64` is short for `concurrency.limit`.
     "concurrency": Shape::Section(&CONCURRENCY),
         show |limits| Some(CONCURRENCY_KEYS.show(&limits.concurrency.or(limits.max_unanswered)?));
-    /// Attempts in a period, such as `60/s`; a list of limits; or `off`
+    /// Attempts in a period, such as `60/s`; a list of limits that all apply; or `off`. By default
+    /// there is no limit.
     "rate": Shape::Sections(&RATE),
         show |limits| Some(show_rates(&limits.rates));
-    /// Units in a calendar period, such as `100000/month`; a list of quotas; or `off`
+    /// Units in a calendar period, such as `100000/month`; a list with at most one quota for each
+    /// `per`; or `off`
     "quota": Shape::Sections(&quota::SECTION),
         show |limits| Some(Shown::list(&limits.quotas, quota::show));
-    /// Money in a calendar period, such as `50 USD/day`; a list of limits; or `off`
+    /// Money in a calendar period, such as `50 USD/day` or `$50/day`; a list with at most one limit
+    /// for each `per`; or `off`
     "spend": Shape::Sections(&spend::SECTION), show |limits| spend::show_spend(&limits.spend);
     /// A model's tokens in a period, such as `200_000/min`; a list of limits; or `off`
     "tokens": Shape::Sections(&RATE),
@@ -40,7 +43,8 @@ pub(super) const RATE: Section = Section {
 const RATE_KEYS: Table<RateLimit> = keys! {
     /// Attempts or tokens in a period, such as `60/s`
     "limit": Shape::Text, show |rate| Some(Shown::Text(format_frequency(rate.limit)));
-    /// How many may be used at once
+    /// How many may be used at once, up to a year's worth. For `rate` the default is a tenth of the
+    /// limit, and at least 1. For `tokens` it is the whole limit.
     "burst": Shape::Number, show |rate| Some(Shown::Number(rate.burst));
 };
 

@@ -32,14 +32,16 @@ pub(super) const KEYS: Table<LoopPolicy> = keys! {
     after: count(1..=1_000_000u32), default 5;
     /// The longest hold
     hold_max: duration(positive_duration), default "30s";
-    /// Query parameters that do not make a request different
+    /// Query parameters that do not make a request different. The default is `[_, ts, timestamp,
+    /// nonce]`.
     ignore_params: list(parameter, |name| Shown::text(name), None);
-    /// JSON or form fields that do not make a request different
+    /// JSON or form fields that do not make a request different. A dot leads into a nested object.
+    /// The default is `[idempotency_key, idempotencyKey, params._meta.progressToken]`.
     ignore_fields: list(field, |name| Shown::text(name), None);
-    /// The most that one request may be repeated, as a rate
+    /// The most that one request may be repeated, as a rate. A bare count is per minute.
     max_repeats: Kind::new(Shape::Text, max_repeats, show_max_repeats), default "off";
-    /// An agent is refused once it has repeated the same tool calls and results this often; 10
-    /// under a `spend` limit, and otherwise `off`
+    /// An agent is refused once it has repeated the same tool calls and results this often, 2 to
+    /// 1000. The default is 10 under a `spend` limit, and otherwise `off`.
     agent_repeats: Kind::new(Shape::Types(&["integer", "string", "boolean"]), agent_repeats, show_agent_repeats);
     /// Tools whose repeats are neither reported nor refused
     ignore_tools: list(|name| Ok(name.to_owned()), |name| Shown::text(name), None);

@@ -18,12 +18,14 @@ use crate::units::{Amount, Invalid, parse_amount};
 use crate::yaml::Node;
 
 pub(super) const KEYS: Table<Metering> = keys! {
-    /// How a call's use is read: auto, openai, anthropic, gemini, bedrock, off, or where a response
-    /// has its quota units
+    /// How a call's usage is read. `auto` knows an LLM's format from the path, and for most formats
+    /// needs a `model` too. `openai`, `anthropic`, `gemini` and `bedrock` also take POSTs at other
+    /// paths. A mapping says where a response has its quota units. The default is `auto` under
+    /// `spend` or `tokens`, with an LLM's profile or with `model_prices`, and otherwise `off`.
     "meter": Shape::Section(&METER), show |it| (it.is_on() || it.is_capped()).then(|| show_meter(&it.meter));
-    /// The price of one quota unit, such as `0.0079 USD`
+    /// The price of one quota unit, such as `0.0079 USD`. It cannot stand beside an `overage`.
     "unit_price": Shape::Number, show |it| it.unit_price.map(|price| Shown::text(Money::of(price)));
-    /// What to do with a call under a limit whose cost cannot be known
+    /// What to do with a call under a limit that has no price or cannot be metered
     "unpriced": choice::<OnUnpriced>().shape, default "alert",
         show |it| it.is_capped().then(|| Shown::text(crate::Spelled::spelling(it.unpriced)));
 };

@@ -31,15 +31,18 @@ pub(super) const SECTION: Section = Section {
 };
 
 const KEYS: Table<ModelPrice> = keys! {
-    /// For a million input tokens
+    /// The price of a million input tokens
     input: price();
-    /// For a million that are read from the provider's cache; as `input` by default
+    /// The price of a million input tokens that are read from the provider's cache. The default is
+    /// `input`.
     cached_input: price().optional();
-    /// For a million that are written to it; as `input` by default
+    /// The price of a million input tokens that are written to the provider's cache. The default is
+    /// `input`.
     cache_write: price().optional();
-    /// For a million output tokens, reasoning included
+    /// The price of a million output tokens, reasoning included. The default is 0.
     output: price();
-    /// The most tokens that the model writes, which a call with no cap reserves
+    /// The most tokens that the model writes, which a call with no cap reserves. The default is
+    /// 16,384.
     max_output: count(1..=100_000_000u64).optional();
 };
 

@@ -23,7 +23,7 @@ pub(super) const SECTION: Section = Section {
 };
 
 const LIMIT_KEY: Table<Quota> = keys! {
-    /// Units in a period
+    /// Units in a period, up to 10^12. With `on_limit: allow` it may be 0.
     limit: count(0..=MAX_UNITS);
 };
 
@@ -32,16 +32,18 @@ pub(super) const PERIOD_KEYS: Table<Quota> = keys! {
     /// The period
     per: period(), default "month",
         show |quota| (quota.per != Per::Job).then(|| Shown::text(quota.per.name()));
-    /// An IANA name
+    /// An IANA name, in any letter case. The machine's tzdata is used, or a built-in copy if it has
+    /// none.
     timezone: Kind::new(Shape::Text, timezone, show_timezone), default "UTC",
         show |quota| (quota.per != Per::Job).then(|| show_timezone(&quota.timezone));
-    /// The day on which a month starts
+    /// The day on which a month starts, 1 to 31. A shorter month starts on its last day. Only with
+    /// `per: month`.
     reset_day: count(1..=31u8), default 1,
         show |quota| (quota.per == Per::Month).then_some(Shown::Number(quota.reset_day.into()));
 };
 
 pub(super) const KEYS: Table<Quota> = keys! {
-    /// `allow` goes on until `overage.max_spend`
+    /// `block` refuses calls at the limit, and `allow` goes on until `overage.max_spend`
     on_limit: choice::<OnLimit>(), default "block";
     /// The price of units over the limit
     "overage": Shape::Section(&OVERAGE),
@@ -59,13 +61,14 @@ pub(super) const OVERAGE: Section = Section {
 };
 
 pub(super) const OVERAGE_KEYS: Table<Overage> = keys! {
-    /// The price of `per` units over the limit
+    /// The price of `per` units over the limit, charged in proportion. It is required.
     price: decimal(parse_money);
     /// The units that `price` buys
     per: count(1..=MAX_UNITS), default 1;
     /// A label of up to 16 characters
     currency: text(currency).optional();
-    /// The most to spend in one period
+    /// The most to spend in one period. It applies with `on_limit: allow`, and needs a price above
+    /// 0. By default there is no limit.
     max_spend: text(parse_money).optional();
 };
 

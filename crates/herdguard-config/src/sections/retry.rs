@@ -26,29 +26,31 @@ pub(super) const SECTION: Section = Section {
 };
 
 pub(super) const KEYS: Table<RetryPolicy> = keys! {
-    /// 1 to 10, the first included
+    /// The most attempts for one call, the first included, 1 to 10. Set it to 1 for no retries.
     attempts: count(1..=MAX_ATTEMPTS), default 3;
     /// How delays grow
     backoff: choice::<Backoff>(), default "full-jitter";
-    /// The delay that backoff starts from
+    /// The delay that backoff starts from, at most `cap`
     base: duration(positive_duration), default "500ms";
     /// The longest backoff
     cap: duration(positive_duration), default "8s";
-    /// connect, reset, timeout, 5xx, or statuses from 400 to 599
+    /// The failures that are retried: `connect`, `reset`, `timeout`, `5xx`, or statuses from 400 to
+    /// 599. `5xx` omits 501 and 505. The default is `[connect, reset, timeout, 408, 429, 5xx]`.
     when: list(retry_on, show_retry_on, Some(SEND_ONCE_HELP));
-    /// The gRPC statuses that are retried, by name or number
+    /// The gRPC statuses that are retried: names such as `resource-exhausted`, or 1 to 16
     grpc_codes: list(grpc_code, show_grpc_code, None), default ["unavailable"];
     /// When a POST or PATCH is sent again
     non_idempotent: choice::<NonIdempotent>(), default "unsent";
-    /// Statuses that the API gives before it acts, after which even a POST is sent again
+    /// Statuses that the API gives before it acts, after which even a POST is sent again. `429`
+    /// covers any rate limit. Writing `non_idempotent: unsent` drops an inherited list.
     unprocessed: list(error_status, |&status| Shown::Number(status.into()), None);
-    /// Retries as a share of first attempts
+    /// Retries as a share of first attempts, up to 1000%
     budget: percentage(budget), default "10%";
     /// Retries allowed in 10 s, however few the first attempts
     budget_floor: count(0..=1_000_000u32), default 10;
     /// What an empty budget does
     on_empty_budget: choice::<OnEmptyBudget>(), default "stop-retrying";
-    /// The largest request body kept for a retry
+    /// The largest request body kept for a retry, up to 256MiB
     replay_buffer: Kind::new(Shape::Number, replay_buffer, show_size), default "1MiB";
 };
 

@@ -36,31 +36,35 @@ const KEYS: Table<Config> = keys! {
     "listen": Shape::Text, default "127.0.0.1:7480";
     /// The address of the admin API
     "admin": Shape::Text, default "127.0.0.1:7481";
-    /// Tokens, or `none`; required if any listener is not on loopback
+    /// Tokens, or `none`. A listener that is not on loopback needs one or the other.
     "auth": Shape::Section(&access::SECTION);
     /// A certificate with which every listener speaks TLS
     "listen_tls": Shape::Section(&tls::LISTEN);
-    /// The services that call, by name; `default` is for those that are unnamed or not listed
+    /// The services that call, by name, up to 1,000. Names follow the rule for upstreams. `default`
+    /// gives the `priority` and `upstreams` of callers that are unnamed or not listed.
     "callers": Shape::Named(&callers::SECTION);
-    /// Public DNS names that a request's Host may have
+    /// Public DNS names that a request's `Host` may have, on every listener. IP addresses and
+    /// private names always pass, and with a token any name does.
     "allowed_hosts": Shape::List;
-    /// Threads that serve callers, 1 to 256
+    /// Threads that serve callers, 1 to 256. The default is the number of cores, but at most 8.
     workers: count(1..=256usize).optional();
-    /// How long calls in progress may take to finish on SIGTERM or SIGINT, or after
-    /// `serve --replace`, for which the default is 10m
+    /// How long calls in progress may take to finish on SIGTERM or SIGINT, or after `serve
+    /// --replace`. If it is not set, a guard that is replaced has `10m`.
     drain: duration(duration_or_zero), default "30s";
-    /// Where rates, quotas and pauses are kept: a folder, or a Redis URL. `memory`, `none` and
-    /// `off` are refused.
+    /// Where rates, quotas, breakers, holds and pauses are kept: a folder, or a Redis URL for a
+    /// fleet. A folder serves one guard at a time. `memory`, `none`, `off` and the like are
+    /// refused; write `./memory` for a folder of that name.
     "store": Shape::Text, default "herdguard-data";
-    /// The number of instances assumed until Redis is reached
+    /// The number of instances that a guard assumes until it has reached its Redis, 1 to 100,000
     fleet_size: count(1..=100_000u32), default 10;
-    /// `stdout` or a file, for a line of JSON on each attempt or refusal
+    /// `stdout` or a file, for a line of JSON on each attempt or refusal. `-` and `stderr` are
+    /// refused.
     "access_log": Shape::Text, default "off";
     /// Money in a period for all upstreams together, such as `200 USD/day`, or a list of limits
     "spend": Shape::Sections(&spend::SECTION);
     /// Money over all upstreams for each caller, tenant, job, credential or host
     "each": Shape::Section(&each::TOTAL);
-    /// A newer copy of genai-prices' data file, in place of the built-in one
+    /// The path of a newer copy of genai-prices' data file, to use in place of the built-in one
     "price_table": Shape::Text;
 };
 
@@ -69,7 +73,8 @@ const SECTION_KEYS: Table<()> = keys! {
     "alerts": Shape::Section(&alerts::SECTION);
     /// Settings for every upstream
     "defaults": Shape::Section(&upstreams::DEFAULTS);
-    /// Names, each with a URL or with settings
+    /// The APIs to guard, by name, each with a URL or with settings. A name has at most 64 ASCII
+    /// letters, digits, `-`, `_` and `.`.
     "upstreams": Shape::Named(&upstreams::SECTION);
 };
 

@@ -26,13 +26,15 @@ pub(super) const SECTION: Section = Section {
 };
 
 const KEYS: Table<()> = keys! {
-    /// Unique within the upstream
+    /// A name that is unique within the upstream, of at most 64 ASCII letters, digits, `-`, `_` and
+    /// `.`
     "name": Shape::Text;
-    /// A prefix, in whole segments; `*` or `{name}` stands for one segment
+    /// A prefix of the path after the upstream's name. It matches whole segments, in their letter
+    /// case. `*` or `{name}` stands for one segment.
     "path": Shape::Text;
-    /// Such as [GET, HEAD]; all by default
+    /// The methods that match, such as `[GET, HEAD]`. By default all do.
     "methods": Shape::List;
-    /// The quota units that one attempt spends
+    /// The quota units that one attempt spends, from 0 up to what the tightest quota lets through
     "cost": Shape::Number, default 1;
 };
 

@@ -21,9 +21,10 @@ pub(super) const SECTION: Section = Section {
 };
 
 const KEYS: Table<Quota> = keys! {
-    /// Money in a period
+    /// Money in a period, up to 9,000,000
     "limit": Shape::Number, show |spend| Some(Shown::text(Money::of(spend.limit)));
-    /// A three-letter code
+    /// A three-letter code. An upstream's limits and prices, and the top-level limit, must all be
+    /// in one currency.
     "currency": Shape::Text, default "USD", show |spend| spend.currency.map(Shown::text);
 };
 

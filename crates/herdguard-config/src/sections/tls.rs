@@ -22,9 +22,9 @@ pub(super) const SECTION: Section = Section {
 };
 
 const KEYS: Table<()> = keys! {
-    /// PEM certificates to trust as well as the system's
+    /// PEM certificates to trust as well as the system's: a CA's, or the server's own
     "ca_file": Shape::Text;
-    /// A client certificate, in PEM
+    /// A client certificate, in PEM. It needs `key_file`.
     "cert_file": Shape::Text;
     /// The client certificate's key, in PEM
     "key_file": Shape::Text;

@@ -42,13 +42,17 @@ pub(super) const SECTION: Section = Section {
 };
 
 const KEYS: Table<()> = keys! {
-    /// An http or https URL, with an optional path
+    /// An http or https URL, with an optional path. It may have no credentials, query or fragment,
+    /// and may not be the guard itself. An upstream needs `url` or `hosts`.
     "url": Shape::Text;
-    /// In place of `url`: hosts, `*.example.com` or `*`, each with a breaker of its own
+    /// In place of `url`: a list of hosts and patterns, such as `*.example.com` or `*`. Each host
+    /// has a breaker of its own.
     "hosts": Shape::List;
-    /// The loopback, private or link-local networks that `hosts` may reach
+    /// The loopback, private or link-local networks that `hosts` may reach, such as `[10.0.0.0/8,
+    /// 127.0.0.1]`
     "allow_networks": Shape::List;
-    /// Set on every call, in place of the caller's; they are never printed
+    /// Headers to set on every call in place of the caller's, such as the API's key. They are never
+    /// printed. `Host`, `Herdguard-*` and the headers that frame a message cannot be set.
     "headers": Shape::Headers;
     /// An address of its own, on which paths have no prefix
     "listen": Shape::Text;
@@ -56,7 +60,7 @@ const KEYS: Table<()> = keys! {
     "routes": Shape::Sections(&routes::SECTION);
     /// Another upstream that takes its calls in an outage, or a list of them in order
     "fallback": Shape::Sections(&fallback::SECTION);
-    /// Thresholds of its own
+    /// The upstream's own `rules`, which override the top-level thresholds field by field
     "alerts": Shape::Section(&alert_rules::IN_UPSTREAM);
 };
 
@@ -81,7 +85,8 @@ const CONNECTION_KEYS: Table<Connection> = keys! {
     "model_prices": Shape::Named(&prices::SECTION);
     /// Limits for each caller, tenant, job, credential or host, or `off`
     "each": Shape::Section(&each::SECTION);
-    /// Joins identical GETs in flight, and with `stale` serves the last good answer in an outage
+    /// `on` joins identical GETs in flight. With `stale`, the cache also serves the last good
+    /// answer in an outage. The default is `off`.
     "cache": Shape::Section(&cache::SECTION);
 };
 

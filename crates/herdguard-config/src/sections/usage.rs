@@ -29,18 +29,20 @@ pub(super) const SECTION: Section = Section {
 };
 
 const URL_KEY: Table<UsageEndpoint> = keys! {
-    /// A path under the upstream's URL, or a full URL, to GET
+    /// A path under the upstream's URL, or a full URL, to GET. It may have a query, and the
+    /// upstream's `tls` applies. It needs `used` or `remaining`.
     "url": Shape::Text, show |endpoint| Some(Shown::Text(endpoint.display_url()));
 };
 
 const ENDPOINT_KEYS: Table<UsageEndpoint> = keys! {
-    /// The mean interval between readings
+    /// The mean interval between readings, at least `1s`
     every: duration(interval), default "1h";
     /// A JSON pointer to the units used
     "used": Shape::Text, show |it| (it.figure == Figure::Used).then(|| Shown::text(&it.pointer));
-    /// A JSON pointer to the units left
+    /// A JSON pointer to the units left. What is used is then `limit` less that figure.
     "remaining": Shape::Text,
         show |it| (it.figure == Figure::Remaining).then(|| Shown::text(&it.pointer));
+    /// Headers to send to `url`, such as the credential. They are never printed.
     "headers": Shape::Headers;
 };
 

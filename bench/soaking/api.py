@@ -2,24 +2,31 @@
 
 import asyncio
 import contextlib
+import functools
 import random
 import ssl
 import threading
 import time
 from collections import Counter
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from harness.certs import Authority
 from harness.http2 import Peer, Stream
-from harness.messages import encode_head
+from harness.messages import Headers, encode_head
 from harness.mock import Exchange, MockApi
 from harness.waiting import until
+from soaking import access
+from soaking.chat import Chat
 from soaking.ledger import CUTTING_ACTS, Call, Ledger
 from soaking.lines import Http1Responder, Http2Responder, Responder
+from soaking.senders import KEYS
 from soaking.settings import HELD, TIMEOUT
 
 _PIECE = 20_000
+# How long a page takes, so that other calls can join the one that asked for it.
+_PAGE_DELAY = 0.1
 _GARBAGE = (
     b"\x00\xff not HTTP\r\n\r\n",
     b"HTTP/1.1 2000 OK\r\n\r\n",
@@ -56,10 +63,20 @@ class Certificates:
             self._ledger.note("bad certificate")
 
 
+@dataclass
+class _Attempt:
+    call: Call
+    host: str
+    line: Responder
+    number: int = 1
+    act: str = "answer"
+    asks_for_usage: bool = False
+
+
 class Api:
     def __init__(self, ledger: Ledger, certificates: Certificates) -> None:
         self.urls: dict[str, str] = {}
-        # Upstreams whose every attempt is reset.
+        # Upstreams whose every attempt is reset, though not at their fallback.
         self.down: set[str] = set()
         self.holding: Counter[str] = Counter()
         self.release = threading.Event()
@@ -79,8 +96,10 @@ class Api:
                 await Peer(reader, writer, on_request).run()
 
         async with contextlib.AsyncExitStack() as stack:
-            for name, tls in (("plain", None), ("secure", self._certificates.context)):
-                mock = await stack.enter_async_context(MockApi(self._on_http1, tls).on_this_loop())
+            for name in ("plain", "secure", *KEYS):
+                tls = self._certificates.context if name == "secure" else None
+                handler = functools.partial(self._on_http1, name)
+                mock = await stack.enter_async_context(MockApi(handler, tls).on_this_loop())
                 self._mocks.append(mock)
                 self.urls[name] = mock.url
             server = await asyncio.start_server(converse, "127.0.0.1", 0)
@@ -88,7 +107,7 @@ class Api:
             self.urls["http2"] = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
             yield
 
-    async def _on_http1(self, exchange: Exchange) -> None:
+    async def _on_http1(self, host: str, exchange: Exchange) -> None:
         # The mocks' own lists would keep every body for the whole run.
         for mock in self._mocks:
             mock.ledger.clear()
@@ -96,34 +115,46 @@ class Api:
         if tls and tls.context in self._certificates.bad:
             self._ledger.charge("sent past a bad certificate", exchange.request.target)
         request = exchange.request
-        await self._handle(request.method, request.path, Http1Responder(exchange))
+        line = Http1Responder(exchange)
+        await self._handle(host, request.method, request.target, request.headers, line)
 
     async def _on_http2(self, stream: Stream) -> None:
         with contextlib.suppress(ConnectionError), contextlib.closing(stream):
             head = await stream.head()
-            await self._handle(head[":method"], head[":path"], Http2Responder(stream))
+            await self._handle(
+                "http2", head[":method"], head[":path"], head, Http2Responder(stream)
+            )
 
-    async def _handle(self, method: str, path: str, line: Responder) -> None:
-        folder, _, number = path.rpartition("/")
-        call = self._ledger.calls[int(number)]
-        if method != call.method:
-            self._ledger.charge("spliced requests", f"{method} for {call}")
-        if folder == HELD:
-            await self._hold(call, line)
+    async def _handle(
+        self, host: str, method: str, target: str, headers: Headers, line: Responder
+    ) -> None:
+        path = target.removeprefix(HELD)
+        call = self._ledger.calls[int(headers.get("X-Request-Id") or path.split("/")[1])]
+        if (method, path) != (call.method, call.path):
+            self._ledger.charge("spliced requests", f"{method} {target} for {call}")
+        access.check_arrival(self._ledger, call, host, target, headers)
+        if target.startswith(HELD):
+            await self._hold(_Attempt(call, host, line))
             return
         call.arrivals.append(time.monotonic())
-        attempt = len(call.arrivals)
-        act = call.acts[min(attempt, len(call.acts)) - 1]
-        if call.upstream in self.down:
+        number = len(call.arrivals)
+        act = call.acts[min(number, len(call.acts)) - 1]
+        if call.upstream in self.down and host != "second":
             act = "reset"
+        attempt = _Attempt(call, host, line, number, act)
         if act not in ("reset unread", "early answer"):
-            await self._read(call, line)
+            await self._read(attempt)
         self._ledger.note(act)
         if call.is_unsafe and act in ("503", "reset", "stall", "garbage"):
             self._ledger.note("an unsafe POST failed")
-        await self._act(act, call, attempt, line)
+            if host == "first":
+                self._ledger.note("one with a fallback failed")
+        if call.page:
+            await asyncio.sleep(_PAGE_DELAY)
+        await self._act(attempt)
 
-    async def _act(self, act: str, call: Call, attempt: int, line: Responder) -> None:
+    async def _act(self, attempt: _Attempt) -> None:
+        act, call, line = attempt.act, attempt.call, attempt.line
         match act:
             case "reset" | "reset unread":
                 line.reset()
@@ -133,28 +164,55 @@ class Api:
                 line.garble(random.Random(call.number).choice(_GARBAGE))
             case "late answer":
                 await asyncio.sleep(1.2 * TIMEOUT)
-                await self._answer(act, call, attempt, line)
+                await self._answer(attempt)
             case "early answer":
-                await self._answer(act, call, attempt, line)
-                await self._read(call, line)
+                await self._answer(attempt)
+                await self._read(attempt)
             case _:
-                await self._answer(act, call, attempt, line)
+                await self._answer(attempt)
 
-    async def _read(self, call: Call, line: Responder) -> None:
+    async def _read(self, attempt: _Attempt) -> None:
+        call = attempt.call
         expected, received = call.request_body(), bytearray()
         try:
-            while piece := await line.read():
+            while piece := await attempt.line.read():
                 received += piece
         except (OSError, asyncio.IncompleteReadError):
-            if not expected.startswith(received):
+            may_be_edited = call.model_call and call.model_call.streamed
+            if not may_be_edited and not expected.startswith(received):
                 self._ledger.charge("spliced requests", call)
             raise
-        if received != expected:
+        if call.model_call:
+            self._bill(attempt, call.model_call, bytes(received))
+        elif received != expected:
             self._ledger.charge("spliced requests", f"{len(received)} bytes of {call}")
 
-    async def _answer(self, act: str, call: Call, attempt: int, line: Responder) -> None:
-        body, status = call.response_body(attempt), 503 if act == "503" else 200
-        fields = [("Soak-Call", str(call.number)), ("Soak-Attempt", str(attempt))]
+    def _bill(self, attempt: _Attempt, chat: Chat, request: bytes) -> None:
+        """In full for each prompt that was read and not turned down, even if the answer is lost."""
+        call = attempt.call
+        if attempt.act != "503":
+            call.billed += chat.bill
+        try:
+            attempt.asks_for_usage = chat.is_asked_for_usage(str(call.number), request)
+        except ValueError:
+            self._ledger.charge("spliced requests", f"{request!r} for {call}")
+
+    async def _answer(self, attempt: _Attempt) -> None:
+        act, call, line, host = attempt.act, attempt.call, attempt.line, attempt.host
+        status = 503 if act == "503" else 200
+        body = call.response_body(attempt.number, status, host, with_usage=attempt.asks_for_usage)
+        fields = [
+            ("Soak-Call", str(call.number)),
+            ("Soak-Attempt", str(attempt.number)),
+            ("Soak-Host", host),
+        ]
+        if host in KEYS:
+            fields.append(("Soak-Key", KEYS[host]))
+        if call.page:
+            fields.append(("Soak-For", call.sender.name))
+        if call.model_call and status == 200:
+            kind = "text/event-stream" if call.model_call.streamed else "application/json"
+            fields.append(("Content-Type", kind))
         # On HTTP/2 another call's garbage can end the connection under this one.
         call.may_be_cut |= act in CUTTING_ACTS or call.upstream == "http2"
         if act == "surplus answer" and isinstance(line, Http1Responder) and len(body) < 2000:
@@ -173,11 +231,12 @@ class Api:
         else:
             line.end(close=act == "close after")
 
-    async def _hold(self, call: Call, line: Responder) -> None:
-        await self._read(call, line)
+    async def _hold(self, attempt: _Attempt) -> None:
+        call = attempt.call
+        await self._read(attempt)
         self.holding[call.upstream] += 1
         try:
             await until(self.release.is_set)
         finally:
             self.holding[call.upstream] -= 1
-        await self._answer("answer", call, 1, line)
+        await self._answer(attempt)

@@ -9,15 +9,17 @@ from collections.abc import Callable
 
 from harness.http2 import Peer
 from harness.messages import Headers
+from soaking import access
 from soaking.ledger import Call, Ledger, draw
 from soaking.lines import Http1Requester, Http2Requester, Requester
+from soaking.senders import masked
 from soaking.settings import OFFERED, TIMEOUT
 
 SERVED, LEFT, CUT, KILLED, DROPPED = "served", "left", "cut off", "killed", "dropped"
 
 # Far beyond timeout.total and the longest fault, so that only a call that is lost reaches it.
 _PATIENCE = 40.0
-_MOST_CALLS, _MOST_IDLE = 200, 16
+_MOST_CALLS, _MOST_IDLE = 300, 16
 _BROKEN = (OSError, asyncio.IncompleteReadError)
 
 
@@ -54,7 +56,7 @@ class Callers:
         call.began, call.result, era = time.monotonic(), DROPPED, self.era
         try:
             async with asyncio.timeout(_PATIENCE):
-                await self._converse(call, f"/{call.upstream}{folder}/{call.number}")
+                await self._converse(call, f"/{call.upstream}{folder}{call.path}")
         except TimeoutError:
             self._ledger.charge("calls left hanging", call)
         except (ValueError, asyncio.LimitOverrunError) as error:
@@ -84,9 +86,17 @@ class Callers:
 
     async def _converse(self, call: Call, target: str) -> None:
         era, line = self.era, await self._connect(call)
-        fields = [("Idempotency-Key", str(call.number))] if call.keyed else []
-        line.start(call.method, target, fields, None if call.chunked_upload else call.upload)
-        upload, keep = asyncio.create_task(self._upload(call, line)), False
+        fields = call.sender.fields()
+        if call.page:
+            # A tracing header is the one place where calls that share an answer may differ.
+            fields.append(("X-Request-Id", str(call.number)))
+        if call.keyed:
+            fields.append(("Idempotency-Key", str(call.number)))
+        if call.model_call:
+            fields.append(("Content-Type", "application/json"))
+        body = call.request_body()
+        line.start(call.method, target, fields, None if call.chunked_upload else len(body))
+        upload, keep = asyncio.create_task(self._upload(call, body, line)), False
         try:
             if call.manner in ("vanish in the upload", "vanish while waiting"):
                 await upload
@@ -106,9 +116,8 @@ class Callers:
             else:
                 line.reset()
 
-    async def _upload(self, call: Call, line: Requester) -> bool:
+    async def _upload(self, call: Call, body: bytes, line: Requester) -> bool:
         """Whether all of it was sent."""
-        body = call.request_body()
         stops = call.manner in ("stall in the upload", "vanish in the upload")
         sent = body[: len(body) // 2] if stops else body
         is_slow = call.manner == "slow upload"
@@ -137,20 +146,48 @@ class Callers:
                     await asyncio.sleep(TIMEOUT / 8)
             is_whole = True
         finally:
+            access.check_response(self._ledger, call, headers, bytes(body))
             if "Soak-Call" in headers:
-                self._check_passed(call, headers, bytes(body), is_whole=is_whole)
+                self._check_passed(call, status, headers, bytes(body), is_whole=is_whole)
         if "Soak-Call" in headers:
             call.result = SERVED if status == 200 else str(status)
+            if status == 200:
+                self._note_how(call, headers)
             return
         error = json.loads(body)["error"]
         call.result = error["code"]
-        if error["upstream"] != call.upstream:
+        self._ledger.note(f"{call.upstream} refused: {call.result}")
+        fallback = "second" if call.upstream == "first" else call.upstream
+        if error["upstream"] not in (call.upstream, fallback):
             self._ledger.charge("another's responses", f"{error} for {call}")
 
-    def _check_passed(self, call: Call, headers: Headers, body: bytes, *, is_whole: bool) -> None:
-        if headers["Soak-Call"] != str(call.number):
-            self._ledger.charge("another's responses", f"{headers['Soak-Call']}'s for {call}")
+    def _note_how(self, call: Call, headers: Headers) -> None:
+        cache_status, chat = headers.get("Cache-Status") or "", call.model_call
+        ways = {
+            "a stale answer": "detail=stale" in cache_status,
+            "a joined answer": "collapsed" in cache_status,
+            "a fallback's answer": headers["Soak-Host"] == "second",
+            "a model's plain answer": chat and not chat.streamed,
+            "a model's stream": chat and chat.streamed,
+        }
+        for way, applies in ways.items():
+            if applies:
+                self._ledger.note(way)
+
+    def _check_passed(
+        self, call: Call, status: int, headers: Headers, body: bytes, *, is_whole: bool
+    ) -> None:
+        number, source = headers["Soak-Call"], call
+        if call.page and "Soak-For" in headers and "Cache-Status" in headers:
+            source = self._ledger.calls[int(number)]
+            if (headers["Soak-For"], source.page) != (call.sender.name, call.page):
+                self._ledger.charge("another's cached answers", f"{source} for {call}")
+        elif number != str(call.number):
+            self._ledger.charge("another's responses", f"{number}'s for {call}")
             return
-        expected = call.response_body(int(headers["Soak-Attempt"]))
-        if body != (expected if is_whole else expected[: len(body)]):
+        with_usage = bool(call.model_call and call.model_call.asks_for_usage)
+        attempt, host = int(headers["Soak-Attempt"]), headers["Soak-Host"]
+        # A key that was left unmasked is an offence of its own.
+        expected = masked(source.response_body(attempt, status, host, with_usage=with_usage))
+        if masked(body) != (expected if is_whole else expected[: len(body)]):
             self._ledger.charge("spliced responses", f"{len(body)} bytes for {call}")

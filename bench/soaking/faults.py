@@ -16,15 +16,17 @@ from harness.guard import Guard
 from harness.redis_server import RedisServer
 from harness.waiting import wait_for
 from soaking.api import Api, Certificates
-from soaking.callers import Callers
+from soaking.callers import SERVED, Callers
 from soaking.ledger import Ledger
-from soaking.settings import OFFERED, OVER_TLS, UNLIMITED
+from soaking.senders import JOBS, TENANTS
+from soaking.settings import OVER_TLS, UNLIMITED
 
 # The rest of the run is the life of one process, in which a leak can add up.
 _KILLING_SHARE = 0.3
 # Each kill wastes a lease, and too much waste would hide an overshoot of the quota.
 _LONGEST_KILLING = 60
 _WARM_UP = 2.0
+_RECENT_CALLS = 2000
 
 Fault = Callable[[], None]
 
@@ -48,6 +50,8 @@ class Faults:
     stopping: threading.Event = field(default_factory=threading.Event)
     # A signal must not reach a process that is starting, nor a start find a broken file.
     _process: threading.Lock = field(default_factory=threading.Lock)
+    # No call from this number on went to an earlier process.
+    _first_call: int = 0
 
     @property
     def _of_the_machine(self) -> dict[str, Fault]:
@@ -145,7 +149,20 @@ class Faults:
 
     def _kill_redis(self) -> None:
         assert self.redis
+        try:
+            wait_for(self._knows_every_label, "a call from each tenant and job", 10)
+        except TimeoutError:
+            raise _Missed from None
         self._lose_store(self.redis.kill, self.redis.start)
+
+    def _knows_every_label(self) -> bool:
+        """A guard can restore only the counts of labels that have called it."""
+        calls = self.ledger.calls
+        return {*TENANTS, *JOBS} <= {
+            call.sender.tenant or call.sender.job
+            for call in calls[max(self._first_call, len(calls) - _RECENT_CALLS) :]
+            if call.upstream in ("vault", "agent") and call.result in (SERVED, "quota", "spend")
+        }
 
     def _freeze_redis(self) -> None:
         assert self.redis
@@ -157,11 +174,12 @@ class Faults:
 
     def _run_out_of_descriptors(self) -> None:
         before = len(self.guard.log)
-        with self.ledger.excusing(OFFERED), descriptor_limit(self.guard, self.idle_descriptors + 4):
+        most = self.idle_descriptors + 4
+        with self.ledger.excusing(UNLIMITED), descriptor_limit(self.guard, most):
             self._keep_up(lambda: "Too many open files" in self.guard.log[before:])
 
     def _kill_guard(self) -> None:
-        with self._process, self.ledger.excusing(OFFERED):
+        with self._process, self.ledger.excusing(UNLIMITED):
             self.check_process()
             self.callers.era += 1
             self.guard.kill()
@@ -170,6 +188,7 @@ class Faults:
             self.guard.start()
             self.guard.listener("admin")
             self.callers.era += 1
+            self._first_call = len(self.ledger.calls)
 
     def _replace_guard(self) -> None:
         """Unlike a kill, it excuses no call."""
@@ -179,6 +198,7 @@ class Faults:
             new.listener("admin")
             self.guard = new
         code = old.wait()
+        self._first_call = len(self.ledger.calls)
         self._check_log(old)
         if code != 0:
             raise RuntimeError(f"the guard that was replaced ended with {code}:\n{old.log[-4000:]}")
@@ -231,7 +251,7 @@ class Faults:
 
     def _take_api_down(self) -> None:
         name, calls, first = self._rng.choice(UNLIMITED), self.ledger.calls, len(self.ledger.calls)
-        self.api.down.add(name)
+        self.api.down.update([name, "cached", "first"])
         try:
             with self.ledger.excusing([name]):
                 self._keep_up(

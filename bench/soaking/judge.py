@@ -4,11 +4,12 @@ import asyncio
 import itertools
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 
 from figures import Figure
 from harness.footprint import descriptors, heap_mib, open_files
 from harness.waiting import PATIENCE
+from soaking import access, caps
 from soaking.callers import KILLED, SERVED
 from soaking.faults import Faults
 from soaking.ledger import ACTS, MANNERS, Call, Ledger
@@ -21,11 +22,13 @@ OFFENCES = (
     "unsafe POSTs sent twice",
     "calls with too many attempts",
     "another's responses",
+    "another's cached answers",
     "spliced responses",
     "spliced requests",
     "sent past a bad certificate",
     "calls dropped",
     "calls left hanging",
+    *access.OFFENCES,
     "panics",
 )
 _EVENTS = (
@@ -36,6 +39,20 @@ _EVENTS = (
     "kill -9",
     "--replace",
 )
+# The traffic goes on until each has happened this often, before any limit is spent on purpose.
+WANTED = {
+    "llm refused: spend": 5,
+    "agent refused: spend": 5,
+    "a model's plain answer": 20,
+    "a model's stream": 20,
+    "vault refused: quota": 5,
+    "vault refused: forbidden": 5,
+    "a quoted key was masked": 20,
+    "a stale answer": 5,
+    "a joined answer": 5,
+    "a fallback's answer": 5,
+    "one with a fallback failed": 2,
+}
 _SPANS = (0.1, 0.25, 0.5, 1, 2, 5, 20, 120)
 
 
@@ -52,7 +69,7 @@ def most_within(spans: Iterable[tuple[float, float]], length: float) -> int:
     return max(itertools.accumulate(step for _, step in sorted(edges)), default=0)
 
 
-def of_the_ledger(ledger: Ledger, quotas: Mapping[str, int]) -> list[Figure]:
+def of_the_ledger(ledger: Ledger) -> list[Figure]:
     calls = ledger.calls
     for call in calls:
         if call.is_unsafe and len(call.arrivals) > 1:
@@ -61,7 +78,6 @@ def of_the_ledger(ledger: Ledger, quotas: Mapping[str, int]) -> list[Figure]:
             ledger.charge("calls with too many attempts", call)
     paced = [(call.began, at) for call in calls if call.upstream == "paced" for at in call.arrivals]
     over_rate = max(most_within(paced, span) - (RATE * span + BURST) for span in _SPANS)
-    sent = Counter(call.upstream for call in calls for _ in call.arrivals)
     results = Counter(call.result for call in calls)
     sound = [call for call in calls if call.is_sound and call.upstream in UNLIMITED]
     clear = [
@@ -75,12 +91,10 @@ def of_the_ledger(ledger: Ledger, quotas: Mapping[str, int]) -> list[Figure]:
     return [
         Figure("calls", len(calls)),
         Figure("attempts over the rate", max(0, over_rate), at_most=0),
-        Figure("attempts over a quota", max(0, *(sent[n] - quotas[n] for n in quotas)), at_most=0),
         *(Figure(name, len(ledger.offences[name]), at_most=0) for name in OFFENCES),
         Figure("refused for the rate", results["rate"], at_least=10),
         Figure("share of the rate, at its peak", most_within(paced, 2) / (2 * RATE), at_least=0.5),
         Figure("refused for a quota", results["quota"], at_least=10),
-        Figure("share of each quota sent", min(sent[n] / quotas[n] for n in quotas), at_least=0.8),
         Figure("served by a retry", sum(len(call.arrivals) > 1 for call in served), at_least=5),
         Figure("share of sound calls served", _share_served(sound), at_least=0.25),
         Figure("the same, clear of long faults", _share_served(clear), at_least=0.7),
@@ -90,6 +104,10 @@ def of_the_ledger(ledger: Ledger, quotas: Mapping[str, int]) -> list[Figure]:
 
 def _share_served(calls: list[Call]) -> float:
     return sum(call.result == SERVED for call in calls) / max(1, len(calls))
+
+
+def of_the_mix(ledger: Ledger) -> list[Figure]:
+    return [Figure(name, ledger.happened[name], at_least=least) for name, least in WANTED.items()]
 
 
 def of_the_faults(faults: Faults) -> list[Figure]:
@@ -107,16 +125,6 @@ async def _settle(is_settled: Callable[[], bool]) -> None:
         await asyncio.sleep(0.1)
 
 
-async def spend_quotas(faults: Faults, quotas: Mapping[str, int]) -> None:
-    """A count that was lost shows only once the rest of the quota has been asked for."""
-    for name, limit in quotas.items():
-        refusals, deadline = 0, time.monotonic() + PATIENCE + limit / 100
-        while refusals < 10 and time.monotonic() < deadline:
-            result = await faults.callers.make(faults.ledger.add(name))
-            refusals = refusals + 1 if result == "quota" else 0
-            await asyncio.sleep(0 if result == SERVED else 0.02)
-
-
 async def of_the_permits(faults: Faults) -> list[Figure]:
     """Asks each upstream for one slot more than it has: a count can read zero with a slot lost."""
     api, guard = faults.api, faults.guard
@@ -130,7 +138,10 @@ async def of_the_permits(faults: Faults) -> list[Figure]:
 
     async with asyncio.TaskGroup() as group:
         for name in [*OFFERED] * (CONCURRENCY + 1):
-            group.create_task(faults.callers.make(faults.ledger.add(name), HELD))
+            call = faults.ledger.add(name)
+            # The money is spent, and a call that is not to a model needs none.
+            call.method, call.model_call = "GET", None
+            group.create_task(faults.callers.make(call, HELD))
         await _settle(is_full)
         wrong = sum(abs(api.holding[name] - CONCURRENCY) for name in OFFERED)
         api.release.set()
@@ -147,9 +158,11 @@ async def of_the_process(faults: Faults) -> list[Figure]:
             descriptors(guard) - faults.idle_descriptors,
             heap_mib(guard) - faults.warm_mib,
         )
-        busy = sum(each["in_flight"] + each["waiting"] for each in guard.status()["upstreams"])
+        status = guard.status()
+        busy = sum(each["in_flight"] + each["waiting"] for each in status["upstreams"])
         return [
             Figure("calls still in the guard", busy, at_most=0),
+            Figure("millionths still reserved", caps.reserved(status), at_most=0),
             Figure("descriptors over the baseline", extra, at_most=0),
             Figure("MiB at the baseline", faults.warm_mib),
             Figure("MiB over the baseline", grown, at_most=MEMORY_MARGIN),

@@ -9,7 +9,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from soaking.settings import ATTEMPTS, OFFERED, REPLAY_BUFFER
+from soaking import chat
+from soaking.senders import KEYS, NOBODY, Sender, draw_sender
+from soaking.settings import ATTEMPTS, METERED, OFFERED, REPLAY_BUFFER
 
 T = TypeVar("T")
 
@@ -45,6 +47,12 @@ _METHODS = {"GET": 45, "PUT": 15, "POST": 30, "keyed POST": 10}
 # Empty, one write, several reads, and over the replay buffer.
 _SIZES = {0: 5, 1500: 80, REPLAY_BUFFER: 11, 5 * REPLAY_BUFFER: 4}
 _HTTP2_CALLERS = 0.15
+_PAGES = ("/page/a", "/page/b")
+# Of the calls that have a fallback, the share that need it, and the share that it fails too.
+_FAILING: dict[tuple[str, ...], float] = {
+    ("503", "503", "answer"): 0.06,
+    ("503", "503", "503"): 0.06,
+}
 _RECOVERY_CALLS = sum(OFFERED.values()) // 2
 
 
@@ -61,12 +69,18 @@ class Call:
     download: int = 100
     chunked_upload: bool = False
     chunked_download: bool = False
+    sender: Sender = NOBODY
+    # The path of a GET that the cache may share. Any other call has a path of its own.
+    page: str = ""
+    model_call: chat.Chat | None = None
 
     began: float = 0
     # When the API read each attempt's head.
     arrivals: list[float] = field(default_factory=list)
     # The API began a response that the guard may have had to break off.
     may_be_cut: bool = False
+    # Over all its attempts, in millionths of a dollar.
+    billed: int = 0
     result: str = ""
 
     @property
@@ -77,12 +91,25 @@ class Call:
     def is_sound(self) -> bool:
         return self.manner == "patient" and self.acts[0] == "answer"
 
+    @property
+    def path(self) -> str:
+        return self.page or f"/{self.number}{chat.PATH if self.model_call else ''}"
+
     def request_body(self) -> bytes:
+        if self.model_call:
+            return self.model_call.request(str(self.number))
         return hashlib.shake_128(b"%d" % self.number).digest(self.upload)
 
-    def response_body(self, attempt: int) -> bytes:
-        """No two attempts have the same, so a body made of two of them is seen."""
-        return hashlib.shake_128(b"%d/%d" % (self.number, attempt)).digest(self.download)
+    def response_body(self, attempt: int, status: int, host: str, *, with_usage: bool) -> bytes:
+        """No two attempts have the same, so a body made of two of them is seen.
+
+        A host that has a key quotes it, at the start and only where no cut can split it.
+        """
+        seed = f"{self.number}/{attempt}"
+        if self.model_call and status == 200:
+            return self.model_call.response(seed, with_usage=with_usage)
+        quoted = KEYS.get(host, "") if self.download > 100 else ""
+        return quoted.encode() + hashlib.shake_128(seed.encode()).digest(self.download)
 
 
 def _pick(rng: random.Random, weights: dict[T, float] | dict[T, int]) -> T:
@@ -94,13 +121,21 @@ def draw(number: int, rng: random.Random) -> Call:
         most = _pick(rng, _SIZES)
         return max(least, rng.randint(most // 4, most))
 
-    manner = _pick(rng, MANNERS)
+    upstream, manner = _pick(rng, OFFERED), _pick(rng, MANNERS)
     method = rng.choice(["PUT", "POST"]) if "upload" in manner else _pick(rng, _METHODS)
     acts = tuple(_pick(rng, ACTS) for _ in range(ATTEMPTS))
+    if upstream == "cached":
+        method, manner = "GET", "patient" if "upload" in manner else manner
+    elif upstream in METERED:
+        method = rng.choice(["POST", "keyed POST"])
+        # A model cannot answer a prompt that it has not read.
+        acts = tuple("answer" if act == "early answer" else act for act in acts)
+    elif upstream == "first":
+        acts = _pick(rng, {acts: 1 - sum(_FAILING.values())} | _FAILING)
     is_halved = "download" in manner or any(act in CUTTING_ACTS for act in acts)
     return Call(
         number,
-        upstream=_pick(rng, OFFERED),
+        upstream,
         method=method.removeprefix("keyed "),
         keyed=method.startswith("keyed"),
         manner=manner,
@@ -110,6 +145,9 @@ def draw(number: int, rng: random.Random) -> Call:
         download=size(64 if is_halved else 0),
         chunked_upload=rng.random() < 0.3,
         chunked_download=rng.random() < 0.3,
+        sender=draw_sender(upstream, rng),
+        page=rng.choice(_PAGES) if upstream == "cached" else "",
+        model_call=chat.draw_chat(rng) if upstream in METERED else None,
     )
 
 
@@ -143,7 +181,10 @@ class Ledger:
                 for name in upstreams:
                     self.excused[name].update(range(first, len(self.calls) + _RECOVERY_CALLS))
 
-    def add(self, upstream: str) -> Call:
+    def add(self, upstream: str, sender: Sender = NOBODY) -> Call:
         """A call with nothing wrong with it."""
-        self.calls.append(Call(len(self.calls), upstream))
-        return self.calls[-1]
+        call = Call(len(self.calls), upstream, sender=sender)
+        if upstream in METERED:
+            call.method, call.model_call = "POST", chat.TYPICAL
+        self.calls.append(call)
+        return call

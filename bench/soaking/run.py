@@ -16,14 +16,15 @@ from harness.guard import Guard, wait_for_fleet
 from harness.mock import reserve_port
 from harness.redis_server import RedisServer
 from harness.waiting import PATIENCE, until
-from soaking import judge, sabotage, settings
+from soaking import caps, judge, sabotage, settings
 from soaking.api import Api, Certificates
 from soaking.callers import Callers
 from soaking.faults import Faults
 from soaking.ledger import Ledger
 
 STORES = ("redis", "sqlite")
-_CALLS_AFTERWARDS = 500
+_CALLS_AFTERWARDS = 750
+_MOST_CALLS_AFTERWARDS = 10_000
 
 # A full disk sends no signal, and the log goes through a pipe so that it is spared.
 _WRAPPER = ["bash", "-c", 'trap "" XFSZ; exec "$@" > >(exec cat) 2>&1', "bash"]
@@ -56,9 +57,9 @@ def soak(store: str, seconds: float, seed: int, sabotages: Collection[str] = ())
 
 
 async def _soak(store: str, seconds: float, seed: int, sabotages: Collection[str]) -> Verdict:
-    ledger, quotas, rng = Ledger(), settings.quotas(seconds), random.Random(seed)
+    ledger, limits, rng = Ledger(), settings.limits_for(seconds), random.Random(seed)
     async with contextlib.AsyncExitStack() as stack:
-        faults = await _start(stack, ledger, store, seconds, sabotages)
+        faults = await _start(stack, ledger, store, limits, sabotages)
         stack.callback(faults.callers.hang_up)
         striking = asyncio.create_task(asyncio.to_thread(faults.run, seed, seconds))
         try:
@@ -68,18 +69,17 @@ async def _soak(store: str, seconds: float, seed: int, sabotages: Collection[str
             await asyncio.wait([striking])
             faults.check_process()
         striking.result()
-        # Counted in calls, so that a starved machine also has traffic clear of the long faults.
-        last = len(ledger.calls) + _CALLS_AFTERWARDS
-        await faults.callers.play(rng, lambda: len(ledger.calls) >= last)
+        figures = await _play_on(ledger, faults.callers, rng)
 
-        await judge.spend_quotas(faults, quotas)
+        await caps.spend_the_parts(ledger, faults.callers, limits)
         leaked = sabotage.leak(ledger, faults.callers) if "leak" in sabotages else []
         async with asyncio.timeout(PATIENCE):
             await until(lambda: faults.api.holding.total() == len(leaked))
-        figures = await judge.of_the_process(faults)
+        figures += await judge.of_the_process(faults)
         faults.api.release.set()
         await asyncio.gather(*leaked)
         faults.api.release.clear()
+        figures += await caps.spend_the_whole(ledger, faults.callers, faults.guard, limits)
         figures += await judge.of_the_permits(faults)
         faults.check_process()
 
@@ -87,17 +87,35 @@ async def _soak(store: str, seconds: float, seed: int, sabotages: Collection[str
     for call in ledger.calls:
         results[call.upstream][call.result] += 1
     return Verdict(
-        [*judge.of_the_ledger(ledger, quotas), *figures, *judge.of_the_faults(faults)],
+        [
+            *judge.of_the_ledger(ledger),
+            *caps.of_the_limits(ledger, limits),
+            *figures,
+            *judge.of_the_faults(faults),
+        ],
         results,
         [f"  {name}: {each}" for name, cases in ledger.offences.items() for each in cases[:3]],
     )
+
+
+async def _play_on(ledger: Ledger, callers: Callers, rng: random.Random) -> list[Figure]:
+    """Counted in calls, so that a starved machine also has traffic clear of the long faults."""
+    first = len(ledger.calls)
+
+    def is_over() -> bool:
+        made = len(ledger.calls) - first
+        has_bitten = all(figure.met for figure in judge.of_the_mix(ledger))
+        return made >= (_CALLS_AFTERWARDS if has_bitten else _MOST_CALLS_AFTERWARDS)
+
+    await callers.play(rng, is_over)
+    return judge.of_the_mix(ledger)
 
 
 async def _start(
     stack: contextlib.AsyncExitStack,
     ledger: Ledger,
     store: str,
-    seconds: float,
+    limits: settings.Limits,
     sabotages: Collection[str],
 ) -> Faults:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="herdguard-soak-")))
@@ -106,8 +124,10 @@ async def _start(
     await stack.enter_async_context(api.serving())
     redis = stack.enter_context(RedisServer()) if store == "redis" else None
     location = redis.url if redis else "data"
-    config = settings.configuration(api.urls, certificates.authority.ca_file, location, seconds)
+    config = settings.configuration(api.urls, certificates.authority.ca_file, location, limits)
     sabotage.loosen(config, sabotages, certificates)
+    sabotage.miscount(config, sabotages, limits)
+    sabotage.misdirect(config, sabotages)
 
     # A fixed port, so that the callers find the next process.
     port = stack.enter_context(reserve_port()).getsockname()[1]

@@ -3,13 +3,16 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncIterator, Collection
+import re
+from collections.abc import AsyncIterator, Callable, Collection
 from typing import Any
 
 from soaking.api import Certificates
 from soaking.callers import Callers
+from soaking.chat import MODEL, PRICES, TYPICAL
 from soaking.ledger import Ledger
-from soaking.settings import HELD, OVER_TLS, RATE
+from soaking.senders import BARRED, KEYS, TOKENS
+from soaking.settings import ATTEMPTS, HELD, METERED, OVER_TLS, RATE, Limits, cap, dollars
 
 # Each with the figures that it must spoil.
 SABOTAGES = {
@@ -21,9 +24,34 @@ SABOTAGES = {
     "swap": {"another's responses"},
     "splice": {"spliced responses"},
     "drop": {"calls dropped"},
-    "leak": {"calls still in the guard", "descriptors over the baseline", "MiB over the baseline"},
+    "leak": {
+        "calls still in the guard",
+        "millionths still reserved",
+        "descriptors over the baseline",
+        "MiB over the baseline",
+    },
+    "cap": {"millionths over an upstream's cap"},
+    "job": {"millionths over a job's cap"},
+    "price": {
+        "millionths over an upstream's cap",
+        "millionths over a job's cap",
+        "millionths over the overall cap",
+        "millionths billed and not counted",
+    },
+    "hoard": {"of those, not let through"},
+    "tenant": {"attempts over a tenant's quota"},
+    "rekey": {"attempts without the right key"},
+    "stray": {"keys sent to another host"},
+    "reveal": {"keys given to a caller"},
+    "token": {"tokens sent to the API"},
+    "admit": {"attempts of a barred caller"},
+    "share": {"another's cached answers"},
+    "forward": {"credentials sent to the fallback"},
+    "persist": {"calls with too many attempts"},
+    "repost": {"unsafe POSTs sent twice"},
 }
-_OF_THE_RELAY = ("swap", "splice", "drop")
+_IN_TURNS = ("swap", "splice", "drop")
+_OF_THE_RELAY = (*_IN_TURNS, "reveal", "share")
 
 
 def loosen(config: dict[str, Any], names: Collection[str], certificates: Certificates) -> None:
@@ -44,17 +72,63 @@ def loosen(config: dict[str, Any], names: Collection[str], certificates: Certifi
             upstreams[name]["tls"]["ca_file"] = str(both)
 
 
+def miscount(config: dict[str, Any], names: Collection[str], limits: Limits) -> None:
+    upstreams = config["upstreams"]
+    if "cap" in names:
+        upstreams["llm"]["spend"] = cap(limits.llm * 5 // 4)
+    if "job" in names:
+        config["each"]["job"]["spend"] = f"{dollars(limits.job * 5 // 4)} USD"
+    if "price" in names:
+        for name in METERED:
+            upstreams[name]["model_prices"] = {MODEL: PRICES | {"output": PRICES["output"] * 0.75}}
+    if "hoard" in names:
+        config["spend"] = cap(limits.overall - 10 * TYPICAL.bill)
+    if "tenant" in names:
+        upstreams["vault"]["each"]["tenant"]["quota"]["limit"] = limits.tenant * 5 // 4
+
+
+def misdirect(config: dict[str, Any], names: Collection[str]) -> None:
+    upstreams = config["upstreams"]
+    if "rekey" in names:
+        upstreams["vault"]["headers"] = {"Other-Key": KEYS["vault"]}
+    if "stray" in names:
+        upstreams["paced"]["headers"] = {"Other-Key": KEYS["vault"]}
+    if "token" in names:
+        upstreams["secure"]["headers"] = {"Other-Key": TOKENS["checkout"]}
+    if "admit" in names:
+        config["callers"][BARRED]["upstreams"].append("second")
+    if "forward" in names:
+        upstreams["first"]["fallback"] = {"to": "second", "same_credentials": True}
+    if "persist" in names:
+        upstreams["first"].setdefault("retry", {}).update(attempts=ATTEMPTS + 1, budget="100%")
+    if "repost" in names:
+        upstreams["first"].setdefault("retry", {}).update(non_idempotent="always")
+
+
+def _without_tenant(data: bytes) -> bytes:
+    """The guard then takes the tenants of a page for one."""
+    if not data.startswith(b"GET /cached/"):
+        return data
+    return re.sub(rb"Herdguard-Tenant: \w+\r\n", b"", data)
+
+
 class _Tamperer:
     """Now and then spoils a response that came whole in one read."""
 
     def __init__(self, names: Collection[str]) -> None:
-        self._turns = itertools.cycle([*names, *[""] * 50])
+        self._turns = itertools.cycle([*(n for n in _IN_TURNS if n in names), *[""] * 50])
+        self._reveals = "reveal" in names
         self._last = b""
 
     def __call__(self, data: bytes) -> bytes:
+        if self._reveals and data.startswith(b"HTTP/1.1 "):
+            data = data.replace(b"*" * len(KEYS["vault"]), KEYS["vault"].encode(), 1)
         head, _, body = data.partition(b"\r\n\r\n")
         is_whole = b"content-length: %d\r\n" % len(body) in head.lower() + b"\r\n"
         if not (head.startswith(b"HTTP/1.1 200") and is_whole and len(body) > 100):
+            return data
+        # Swapping two of these would be the offence of `share`.
+        if b"soak-for:" in head.lower():
             return data
         last, self._last = self._last or data, data
         match next(self._turns):
@@ -69,14 +143,16 @@ class _Tamperer:
 
 @contextlib.asynccontextmanager
 async def front(port: int, names: Collection[str]) -> AsyncIterator[int]:
-    """The port to call: the guard's own, or that of a relay that tampers with its responses."""
-    chosen = [name for name in _OF_THE_RELAY if name in names]
-    if not chosen:
+    """The port to call: the guard's own, or that of a relay that tampers with what passes."""
+    if not any(name in names for name in _OF_THE_RELAY):
         yield port
         return
-    tamper = _Tamperer(chosen)
+    on_request = _without_tenant if "share" in names else bytes
+    on_response = _Tamperer(names)
 
-    async def copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+    async def copy(
+        source: asyncio.StreamReader, sink: asyncio.StreamWriter, tamper: Callable[[bytes], bytes]
+    ) -> None:
         with contextlib.suppress(OSError), contextlib.closing(sink):
             while data := await source.read(1 << 16):
                 sink.write(tamper(data))
@@ -85,15 +161,18 @@ async def front(port: int, names: Collection[str]) -> AsyncIterator[int]:
     async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
             from_guard, to_guard = await asyncio.open_connection("127.0.0.1", port)
-            await asyncio.gather(copy(reader, to_guard), copy(from_guard, writer))
+            await asyncio.gather(
+                copy(reader, to_guard, on_request), copy(from_guard, writer, on_response)
+            )
 
     with contextlib.closing(await asyncio.start_server(relay, "127.0.0.1", 0)) as server:
         yield server.sockets[0].getsockname()[1]
 
 
 def leak(ledger: Ledger, callers: Callers) -> list[asyncio.Task[str]]:
-    """Calls that stay in the guard, each with two descriptors, a slot and a large body."""
+    """Calls that stay in the guard, with two descriptors, a slot, and a large body or money."""
     calls = [ledger.add(name) for name in ("plain", "early", "paced") * 16]
     for call in calls:
         call.method, call.upload = "PUT", 1_000_000
+    calls.append(ledger.add("agent"))
     return [asyncio.create_task(callers.make(call, HELD)) for call in calls]

@@ -16,12 +16,23 @@ def test_every_promise_holds_through_a_mix_of_faults(store):
     assert not verdict.missed, str(verdict)
 
 
-@pytest.mark.parametrize(
-    "sabotages",
-    [("rate", "resend", "swap", "drop", "permit"), ("quota", "trust", "splice", "leak")],
-    ids="-".join,
-)
-def test_a_broken_guard_fails_the_checks_for_what_is_broken_and_no_others(sabotages):
+# No two of a group spoil the same figure, so none can pass on another's account.
+GROUPS = {
+    "with-a-relay": "rate resend swap drop permit cap job hoard reveal share stray forward persist",
+    "with-a-leak": "quota trust splice leak price tenant rekey token admit repost",
+}
+
+
+def test_each_sabotage_is_tried_and_none_hides_behind_another():
+    assert sorted(" ".join(GROUPS.values()).split()) == sorted(SABOTAGES)
+    for group in GROUPS.values():
+        spoiled = [figure for name in group.split() for figure in SABOTAGES[name]]
+        assert len(spoiled) == len(set(spoiled))
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_a_broken_guard_fails_the_checks_for_what_is_broken_and_no_others(group):
+    sabotages = GROUPS[group].split()
     verdict = soak("sqlite", seconds=10, seed=1, sabotages=sabotages)
     ceilings = {figure.name for figure in verdict.figures if figure.at_most is not None}
     expected = set().union(*(SABOTAGES[name] for name in sabotages))

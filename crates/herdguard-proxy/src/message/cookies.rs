@@ -47,8 +47,11 @@ impl CookieScope<'_> {
             let name = attribute.split(|&byte| byte == b'=').next().unwrap_or_default();
             let value = attribute.get(name.len() + 1..).unwrap_or_default().trim_ascii();
             let is = |wanted: &str| name.trim_ascii().eq_ignore_ascii_case(wanted.as_bytes());
-            if is("path") && value.starts_with(b"/") {
-                has_path = true;
+            // Clients go by the last `Path`, and take one that is not a path for none.
+            if is("path") {
+                has_path = value.starts_with(b"/");
+            }
+            if is("path") && has_path {
                 fitted.extend([b";", name, b"=", &self.path(value)].concat());
             } else if !is("domain") && (self.is_tls || !is("secure")) {
                 fitted.extend([b";", attribute].concat());
@@ -121,5 +124,11 @@ mod tests {
             let fitted = scope.fit(format!("a=Secure; path={given};Secure; HttpOnly").as_bytes());
             assert_eq!(fitted, format!("a=Secure; path={expected}; HttpOnly").as_bytes());
         }
+    }
+
+    #[test]
+    fn a_last_path_that_is_not_one_does_not_free_the_cookie() {
+        let scope = CookieScope { base: "", prefix: "/api", is_at_prefix: true, is_tls: false };
+        assert_eq!(scope.fit(b"a=1; Path=/; Path="), b"a=1; Path=/api; Path=; Path=/api");
     }
 }

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use http::header::LOCATION;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use percent_encoding::{CONTROLS, percent_decode_str, percent_encode};
+use percent_encoding::{AsciiSet, percent_decode_str, percent_encode};
 use url::{Position, Url};
 
 use super::cookies::CookieScope;
@@ -44,17 +44,26 @@ pub(super) fn applies_to(name: &HeaderName, value: &HeaderValue) -> bool {
     syntax(name, value).is_some()
 }
 
-/// Bytes that are not UTF-8 are escaped, as a client would escape them.
+/// Bytes that are not UTF-8 are escaped, as a client would escape them. A tab stays, since a client
+/// drops it.
 fn text(value: &HeaderValue) -> Cow<'_, str> {
     let bytes = value.as_bytes();
-    str::from_utf8(bytes).map_or_else(|_| percent_encode(bytes, CONTROLS).into(), Cow::from)
+    str::from_utf8(bytes).map_or_else(|_| percent_encode(bytes, &AsciiSet::EMPTY).into(), Cow::from)
+}
+
+/// By way of bytes, as a value that is made from text may hold only ASCII.
+fn header_value(text: String) -> Option<HeaderValue> {
+    text.into_bytes().try_into().ok()
 }
 
 /// Whether every client finds a host in this URL, and so does not resolve it against the guard's.
 fn names_a_host(url: &str) -> bool {
+    let is_scheme = |name: &str| {
+        name.starts_with(|first: char| first.is_ascii_alphabetic())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte))
+    };
     url.split_once("//").is_some_and(|(scheme, rest)| {
-        (scheme.is_empty() || scheme.ends_with(':'))
-            && !scheme.contains(['/', '\\'])
+        (scheme.is_empty() || scheme.strip_suffix(':').is_some_and(is_scheme))
             && rest.starts_with(|first: char| !"/\\\t ".contains(first))
     })
 }
@@ -92,7 +101,7 @@ impl Rewriter<'_> {
                 }
                 None => None,
             };
-            if let Some(new) = new.and_then(|new| new.try_into().ok()) {
+            if let Some(new) = new.and_then(header_value) {
                 *value = new;
             }
         }
@@ -106,8 +115,8 @@ impl Rewriter<'_> {
     /// Only for a `Location` that is a whole URL.
     pub fn apply_to_redirect(&self, headers: &mut HeaderMap) {
         let Some(value) = headers.get_mut(LOCATION) else { return };
-        let whole = value.to_str().ok().filter(|url| url.starts_with(self.upstream.scheme()));
-        if let Some(new) = whole.and_then(|url| self.url(url)?.try_into().ok()) {
+        let whole = Some(text(value)).filter(|url| url.starts_with(self.upstream.scheme()));
+        if let Some(new) = whole.and_then(|url| header_value(self.url(&url)?)) {
             *value = new;
         }
     }
@@ -213,10 +222,10 @@ impl Rewriter<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::message::headers::tests::headers;
 
-    fn rewritten(upstream: &str, name: &str, value: &str) -> String {
-        let mut headers = headers(&[(name, value)]);
+    fn rewritten(upstream: &str, name: &str, value: impl AsRef<[u8]>) -> String {
+        let value = HeaderValue::from_bytes(value.as_ref()).unwrap();
+        let mut headers = HeaderMap::from_iter([(name.parse().unwrap(), value)]);
         let host = HeaderValue::from_static("guard:1");
         Rewriter {
             upstream: &upstream.parse().unwrap(),
@@ -227,7 +236,7 @@ mod tests {
             is_at_prefix: false,
         }
         .apply(&mut headers);
-        headers[name].to_str().unwrap().to_owned()
+        text(&headers[name]).into_owned()
     }
 
     #[test]
@@ -243,6 +252,31 @@ mod tests {
         ] {
             assert_eq!(rewritten("https://a.example/v1/", "location", given), expected);
         }
+    }
+
+    #[test]
+    fn a_url_that_is_not_ascii_is_rewritten_too() {
+        for (name, given, expected) in [
+            ("location", "/café", "/api/café"),
+            ("location", "../../../pay?q=é", "http://guard:1/api/pay?q=é"),
+            ("link", "</2>; title=\"é\"", "</api/2>; title=\"é\""),
+        ] {
+            assert_eq!(rewritten("https://a.example", name, given), expected);
+        }
+    }
+
+    #[test]
+    fn what_only_looks_like_a_scheme_is_part_of_a_path() {
+        for given in ["a b://c", "1://c", "://c"] {
+            let moved = rewritten("https://a.example/v1", "location", given);
+            assert_eq!(moved, format!("http://guard:1/api/a/{}", given.replace(' ', "%20")));
+        }
+    }
+
+    #[test]
+    fn a_byte_that_is_not_utf8_does_not_hide_a_climb() {
+        let moved = rewritten("https://a.example", "location", b".\t./.\t./.\t./pay/\xff");
+        assert_eq!(moved, "http://guard:1/api/pay/%FF");
     }
 
     #[test]
@@ -265,7 +299,7 @@ mod tests {
     fn each_link_is_rewritten_but_not_its_title() {
         let link =
             |url| format!(r#"<{url}/1>; title="\"<https://a.example/>", <{url}/a,b>; rel=x"#);
-        let rewritten = rewritten("https://a.example", "link", &link("https://a.example"));
+        let rewritten = rewritten("https://a.example", "link", link("https://a.example"));
         assert_eq!(rewritten, link("http://guard:1/api"));
     }
 
@@ -282,7 +316,7 @@ mod tests {
             r"\pay",
             "https:/pay",
         ] {
-            let moved = rewritten("https://a.example", "location", &format!("{given}?a='/../"));
+            let moved = rewritten("https://a.example", "location", format!("{given}?a='/../"));
             assert_eq!(moved, "http://guard:1/api/pay?a='/../", "{given}");
         }
         for (given, expected) in [

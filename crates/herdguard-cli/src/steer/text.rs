@@ -56,7 +56,7 @@ pub fn write(out: &mut dyn Write, status: &Status, alerts: &[FiringAlert]) -> io
         for quota in &upstream.quotas {
             let place = place(&upstream.name, quota.route.as_deref());
             notes.extend(
-                forecast_note(quota).map(|note| format!("{place}, this {}: {note}", quota.per)),
+                forecast_note(quota).map(|note| format!("{place}, {}: {note}", this(&quota.per))),
             );
             let counts = [quota.used, Some(quota.limit), quota.remaining, quota.drift];
             let [used, limit, left, drift] = counts.map(|n| n.map_or(UNKNOWN.into(), with_commas));
@@ -202,7 +202,10 @@ fn write_spend(out: &mut dyn Write, status: &Status, notes: &mut Vec<String>) ->
             forecast.as_ref().and_then(|it| Some((it, it.runs_out_at.as_ref()?)))
         {
             let (pace, at) = (money(&forecast.per_day, Some(currency)), local(at, timezone));
-            notes.push(format!("{place}, this {per}: at {pace} a day the money runs out on {at}"));
+            notes.push(format!(
+                "{place}, {}: at {pace} a day the money runs out on {at}",
+                this(per)
+            ));
         }
         let known = |figure: Option<String>| figure.unwrap_or(UNKNOWN.to_owned());
         rows.push(vec![
@@ -223,6 +226,10 @@ fn write_spend(out: &mut dyn Write, status: &Status, notes: &mut Vec<String>) ->
     aligned_columns(out, Align::Left, &head, rows)
 }
 
+fn this(period: &str) -> String {
+    if period == "day" { "today".to_owned() } else { format!("this {period}") }
+}
+
 /// `courier`, or `courier/reserve` on a route.
 pub fn place(upstream: &str, route: Option<&str>) -> String {
     route.map_or_else(|| upstream.to_owned(), |route| format!("{upstream}/{route}"))
@@ -234,10 +241,12 @@ fn forecast_note(quota: &Quota) -> Option<String> {
     let mut note = match &forecast.runs_out_at {
         Some(at) => {
             let [pace, lasting] = [forecast.per_day, forecast.affordable_per_day].map(with_commas);
-            format!(
-                "at {pace} a day it runs out on {}; {lasting} a day would last",
-                local(at, &quota.timezone)
-            )
+            let runs_out = format!("at {pace} a day it runs out on {}", local(at, &quota.timezone));
+            // For the rest of a shorter period, the daily pace that would last can be over the limit.
+            match quota.per.as_str() {
+                "month" => format!("{runs_out}; {lasting} a day would last"),
+                _ => runs_out,
+            }
         }
         None if quota.remaining == Some(0) => "the limit is reached".to_owned(),
         None => return None,

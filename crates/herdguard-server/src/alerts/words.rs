@@ -1,6 +1,7 @@
 //! What each rule says. The words hold while an alert fires, and once it is over.
 
 use herdguard_core::detect::{Cost, Evidence};
+use herdguard_core::policy::Per;
 use herdguard_core::{Trip, Usage};
 
 use super::wording::{Words, counted, minute, money, span, words};
@@ -127,10 +128,17 @@ pub fn describe(evidence: &Evidence, upstream: &str) -> Words {
                     out.unwrap_or_default()
                 ),
                 at_the_limit(usage),
-                format!(
-                    "Cut the calls from {} to {} units a day, or raise the quota.",
-                    forecast.per_day, forecast.affordable_per_day
-                ),
+                match usage.quota.per {
+                    Per::Month => format!(
+                        "Cut the calls from {} to {} units a day, or raise the quota.",
+                        forecast.per_day, forecast.affordable_per_day
+                    ),
+                    per => format!(
+                        "Use at most {} more units before the {} ends, or raise the quota.",
+                        usage.remaining(),
+                        per.name()
+                    ),
+                },
             )
         }
         Evidence::QuotaLow { usage } => words(

@@ -93,6 +93,16 @@ def burst(_seed: int) -> list[Figure]:
     ]
 
 
+def priced(_seed: int) -> list[Figure]:
+    """A limit on money makes the guard read its table of prices."""
+    with (
+        upstream() as api,
+        herdguard({"upstreams": {"llm": guarded(api, tls=True, spend="50 USD/day")}}) as guard,
+    ):
+        time.sleep(GIVE_BACK)
+        return [Figure("MiB, idle", guard.mebibytes(), at_most=25)]
+
+
 @contextlib.contextmanager
 def _mirror(requests: int) -> Iterator[int]:
     """An API that reads a body, and then answers with as many bytes."""
@@ -203,6 +213,7 @@ def lanes(_seed: int, *, part: str) -> list[Figure]:
 
 WORKLOADS: Workloads = {
     "idle": idle,
+    "priced": priced,
     "burst": burst,
     "stream": stream,
     "urls": urls,

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use herdguard_config::UpstreamConfig;
-use herdguard_core::policy::{self, CallPolicy, Meaning};
+use herdguard_core::policy::{self, CallPolicy, LONG_TIMEOUT, Meaning};
 use herdguard_core::{Answer, Bill, Estimate, Fingerprint, ToolCycle};
 use herdguard_meter::{Format, Kind, Meter, PointerReader, Quote, kind, parse_units};
 use http::header::CONTENT_ENCODING;
@@ -113,10 +113,12 @@ impl Metered<'_> {
         let wait = self.policy.timeouts().idle(Duration::ZERO);
         let wait = request.timeout.map_or(wait, |own| own.min(wait));
         let while_it_comes = request.timeout.is_none();
+        // Half of a request would reserve the most that any could cost.
+        let longest_silence = while_it_comes.then(|| self.policy.timeouts().idle(LONG_TIMEOUT));
         let is_needed = matches!(self.source, Source::Prompt(..))
             && self.policy.metering.is_capped()
             && !self.policy.observes();
-        is_needed.then_some(ReadAhead { wait, while_it_comes, bytes: MAX_PROMPT })
+        is_needed.then_some(ReadAhead { wait, while_it_comes, longest_silence, bytes: MAX_PROMPT })
     }
 
     /// Reads the request, and asks for usage if its stream would have none.

@@ -49,7 +49,8 @@ impl<B: ByteStream> KeptBody<B> {
         if matches!(self, Self::Whole(_)) {
             return Ok(self);
         }
-        let ahead = ReadAhead { wait, while_it_comes: true, bytes: MAX_WHOLE };
+        let ahead =
+            ReadAhead { wait, while_it_comes: true, longest_silence: None, bytes: MAX_WHOLE };
         let (upload, _) = Upload::read(B::from(self.take()), 0, ahead, Replay::Streams).await?;
         Ok(upload.whole().map_or(Self::Stream(upload), Self::Whole))
     }

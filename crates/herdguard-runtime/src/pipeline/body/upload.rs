@@ -33,6 +33,8 @@ pub struct ReadAhead {
     pub wait: Duration,
     /// `wait` is for each silence, and not for the whole.
     pub while_it_comes: bool,
+    /// If this is set, a silence does not end the reading, and one this long is an error.
+    pub longest_silence: Option<Duration>,
     /// This much is read even if that means waiting for the memory. As many bytes as are kept for
     /// retries are read in any case.
     pub bytes: usize,
@@ -40,7 +42,7 @@ pub struct ReadAhead {
 
 impl From<Duration> for ReadAhead {
     fn from(wait: Duration) -> Self {
-        Self { wait, while_it_comes: false, bytes: 0 }
+        Self { wait, while_it_comes: false, longest_silence: None, bytes: 0 }
     }
 }
 
@@ -73,7 +75,7 @@ impl<B: ByteStream> Upload<B> {
     ) -> Result<(Self, Option<Bytes>), BoxError> {
         let length = source.size_hint().exact();
         let ahead = limit.max(MIN_READ_AHEAD) as usize;
-        let ReadAhead { wait, while_it_comes, bytes: needed } = read_ahead.into();
+        let ReadAhead { wait, while_it_comes, longest_silence, bytes: needed } = read_ahead.into();
         let most = needed.max(ahead);
         let mut start = Start::new(Bytes::new(), source.is_end_stream());
         let expected = length.unwrap_or(0).min(most as u64);
@@ -83,6 +85,7 @@ impl<B: ByteStream> Upload<B> {
         if needed > 0 && replay == Replay::Streams {
             Box::pin(allowance.wait_for(expected, wait)).await;
         }
+        let mut silence = Duration::ZERO;
         while !start.is_all {
             let before = start.bytes.len();
             // With no room for it, none of it is taken off the socket.
@@ -94,8 +97,12 @@ impl<B: ByteStream> Upload<B> {
             start
                 .read(&mut source, expected as usize, || Instant::now() + wait, wants_more)
                 .await?;
-            if !while_it_comes || start.bytes.len() == before {
-                break;
+            let is_silent = start.bytes.len() == before && !start.is_all;
+            silence = if is_silent { silence + wait } else { Duration::ZERO };
+            match longest_silence.filter(|_| is_silent && has_room && before <= most) {
+                Some(longest) if silence >= longest => return Err("the body stalled".into()),
+                None if is_silent || !while_it_comes => break,
+                _ => {}
             }
         }
         let bytes = start.bytes;

@@ -47,6 +47,23 @@ async fn a_prompt_body_is_identified_and_sent_the_same_twice() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_body_that_is_needed_whole_is_awaited_through_a_pause_and_fails_if_it_stalls() {
+    let wait = Duration::from_secs(60);
+    let whole =
+        ReadAhead { wait, while_it_comes: true, longest_silence: Some(wait * 10), bytes: 99 };
+    for (pause, expected) in [(wait * 9, Some("abcd")), (wait * 12, None)] {
+        let (mut caller, source) = Source::new(16);
+        tokio::spawn(async move {
+            caller.send_data("ab".into()).await.unwrap();
+            tokio::time::sleep(pause).await;
+            caller.send_data("cd".into()).await
+        });
+        let read = Upload::read(source, 4, whole, Replay::Streams).await;
+        assert_eq!(read.ok().map(|(upload, _)| upload.start()), expected.map(Bytes::from));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_byte_over_the_limit_is_sent_whole_and_once() {
     let (mut upload, _) = prompt(&[b"ab", b"cde"], 4).await;
     assert_eq!(all(upload.body()).await, "abcde");

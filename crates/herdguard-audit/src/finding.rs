@@ -65,6 +65,10 @@ impl Rule {
         }
     }
 
+    pub(crate) fn runs_away(self) -> bool {
+        matches!(self, Self::UnboundedRetry | Self::CounterReset)
+    }
+
     pub(crate) fn is_about_delay(self) -> bool {
         matches!(self, Self::NoBackoff | Self::NoJitter | Self::UncappedBackoff)
     }

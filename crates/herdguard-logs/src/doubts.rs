@@ -25,7 +25,7 @@ pub(crate) struct Gaps {
     pub odd_times: u64,
     /// A field gives their status as 0 or -1, in a format where that need not be a failure.
     pub zero_statuses: u64,
-    /// They succeeded, though a server behind the proxy had answered with a 5xx.
+    /// They succeeded, though another field tells of a failure.
     pub hidden_failures: u64,
     /// They have the request id and the status of the call before.
     pub shared_ids: u64,
@@ -54,9 +54,10 @@ pub(crate) fn find(log: &Log, survey: &Survey, options: &Options) -> Vec<String>
             "no time was understood on {untimed_calls} of the lines that have a request and a status; name its field with --time-field"
         ));
     }
-    if let hidden @ MANY_ERRORS.. = log.gaps.hidden_failures {
+    let hidden = log.gaps.hidden_failures;
+    if hidden >= MANY_ERRORS && hidden * 50 > used {
         doubts.push(format!(
-            "{hidden} of the calls that succeeded also have a 5xx in another field, such as upstream_status; to judge by that field, name it with --status-field"
+            "{hidden} of the calls that succeeded have an error in another field, such as upstream_status or sc-win32-status; to judge by a field of statuses, name it with --status-field"
         ));
     }
     let too_long = log.lines.unused_because.too_long;

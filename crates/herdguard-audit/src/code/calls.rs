@@ -1,6 +1,7 @@
 //! Recognises calls that leave the process, and says which of them have no timeout.
 
 use super::module::{Module, Ref};
+use super::recursion::parameters;
 use super::syntax::Kind;
 use super::{Language, fixes};
 use crate::finding::{Flaw, Rule};
@@ -107,6 +108,43 @@ impl<'a> Module<'a> {
     /// As `writes`, for code that each attempt runs from its start.
     pub fn writes_in_each_round(&self, code: Ref<'a>) -> bool {
         (!self.says("idempoten") || self.renews_its_key(code)) && self.posts(code)
+    }
+
+    /// Whether `code` is in a general helper, and a caller in this file hands that a function which
+    /// writes, for one of the `attempted` calls to run.
+    pub fn is_given_a_write(
+        &self,
+        code: Ref<'a>,
+        mut attempted: impl Iterator<Item = Ref<'a>>,
+    ) -> bool {
+        let Some(helper) = self.function_around(code) else { return false };
+        let place_of = |call: Ref| parameters(helper).position(|it| it.name == call.callee().text);
+        let Some(place) = attempted.find_map(place_of) else { return false };
+        let gives_a_write = |call: &Ref<'a>| {
+            let given = call.kid(1 + place);
+            let given = self.function_named(given).unwrap_or(given);
+            self.helper(call).is_some_and(|it| std::ptr::eq(it, helper))
+                && !call.arguments().iter().any(|count| matches!(count.text, "0" | "1"))
+                && given.is(Kind::Function)
+                && self.spend(given.text.len() / 8)
+                && self.writes_in_each_round(given)
+        };
+        let calls = self.calls.iter().filter(|call| call.callee().name == helper.name);
+        self.spend(self.calls.len() / 8) && calls.copied().any(|call| gives_a_write(&call))
+    }
+
+    /// Whether a function's callers choose the method or the path of what it sends.
+    pub fn lets_callers_choose(&self, function: Ref<'a>) -> bool {
+        let is_chosen = |node: &Ref<'a>| {
+            matches!(node.text, "method" | "path" | "endpoint") && self.is_parameter(node)
+        };
+        let picks_a_verb = |test: Ref<'a>| {
+            test.mentions(&["\"post\"", "'post'"]) && test.all().any(|node| is_chosen(&node))
+        };
+        let has_chosen_address =
+            |call: Ref<'a>| self.is_http(call) && self.reach(call.kid(1)).iter().any(is_chosen);
+        function.every(Kind::Arm).map(|arm| arm.kid(0)).any(picks_a_verb)
+            || function.every(Kind::Call).any(has_chosen_address)
     }
 
     fn posts(&self, code: Ref<'a>) -> bool {

@@ -4,6 +4,7 @@
 use super::bounds::only_reports;
 use super::changes::names_a_count_of_attempts;
 use super::fixes;
+use super::handoffs::puts_on_a_queue;
 use super::module::{Module, Ref};
 use super::syntax::Kind;
 use crate::finding::{Flaw, Rule};
@@ -11,7 +12,10 @@ use crate::text::has;
 
 const GIVING_UP: &[&str] =
     &["abort", "giving up", "give up", "gave up", "exceeded", "exhausted", "too many", "reached"];
-const QUEUEING: &[&str] = &["queue", "settimeout", "schedule", "call_later", "afterfunc"];
+const TIMERS: &[&str] = &["settimeout", "schedule", "call_later", "afterfunc"];
+
+/// Each limit that is judged may cost a look through the whole file.
+const MAX_CHECKS: usize = 32;
 
 /// A branch that compares a count of attempts with its limit.
 struct Check<'a> {
@@ -22,7 +26,11 @@ struct Check<'a> {
     is_at_limit: bool,
 }
 
-pub fn flaws<'a>(module: &Module<'a>, nodes: impl Iterator<Item = Ref<'a>>) -> Vec<Flaw> {
+/// Each flaw, with the function that has it.
+pub fn flaws<'a>(
+    module: &Module<'a>,
+    nodes: impl Iterator<Item = Ref<'a>>,
+) -> Vec<(Ref<'a>, Flaw)> {
     let checks = nodes.filter_map(|node| Check::of(module, node));
     let flaw = |check: Check<'a>| {
         let name = check.counter.name;
@@ -35,9 +43,9 @@ pub fn flaws<'a>(module: &Module<'a>, nodes: impl Iterator<Item = Ref<'a>>) -> V
         };
         let fix = fixes::hand_written(module.language, Rule::UnboundedRetry);
         let flaw = Flaw::new(Rule::UnboundedRetry, check.branch.line, message, fix);
-        Some(Flaw { doubtful: true, ..flaw })
+        Some((check.function, Flaw { doubtful: true, ..flaw }))
     };
-    checks.filter(|check| module.spend(check.function.text.len() / 8)).filter_map(flaw).collect()
+    checks.take(MAX_CHECKS).filter_map(flaw).collect()
 }
 
 fn does_nothing_but_log(code: Ref) -> bool {
@@ -49,7 +57,7 @@ fn does_nothing_but_log(code: Ref) -> bool {
 }
 
 fn queues(call: Ref) -> bool {
-    call.is(Kind::Call) && call.callee().mentions(QUEUEING) && !only_reports(call)
+    puts_on_a_queue(call) || call.is(Kind::Call) && has(call.callee().name, TIMERS)
 }
 
 impl<'a> Check<'a> {
@@ -87,20 +95,21 @@ impl<'a> Check<'a> {
             Kind::Assign => node.kid(0).name == self.counter.name && node.kid(1).text != "0",
             Kind::Pair => node.name == self.counter.name && node.kid(0).text != "0",
             Kind::Call => {
-                node.callee().kid(0).text == holder.text
+                (node.callee().kid(0).text == holder.text || node.kid(1).text == holder.text)
+                    && !only_reports(node)
                     && module.helper(node).is_none()
-                    && has(node.callee().name, &["retr", "attempt", "incr"])
+                    && has(node.callee().name, &["retr", "attempt", "incr", "bump"])
             }
             _ => false,
         };
         let is_queued_again = |call: Ref<'a>| {
             let is_given = call.arguments().iter().any(|given| given.text == holder.text);
-            queues(call) && (is_given || module.is_own(holder))
+            let is_past_limit = self.is_at_limit && self.branch.kid(0).encloses(call);
+            queues(call) && !is_past_limit && (is_given || module.is_own(holder))
         };
         holder.is(Kind::Name)
             && holder.kids.is_empty()
             && self.function.all().any(is_queued_again)
-            && module.spend(module.root.text.len() / 8)
             && !module.root.all().any(may_move)
     }
 }

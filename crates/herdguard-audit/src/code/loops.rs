@@ -55,9 +55,7 @@ pub fn audit<'a>(
         let known = flaws.len();
         let uncounted = resets::uncounted(&cycle);
         layers.extend(cycle.judge(flaws));
-        let runs_away =
-            |flaw: &Flaw| matches!(flaw.rule, Rule::UnboundedRetry | Rule::CounterReset);
-        if !flaws.iter().skip(known).any(runs_away) {
+        if !flaws.iter().skip(known).any(|flaw| flaw.rule.runs_away()) {
             flaws.extend(uncounted);
         }
         if flaws.len() > known && module.spend(judged.len()) {
@@ -390,26 +388,8 @@ impl<'m, 'a> Cycle<'m, 'a> {
                 && !self.is_special_case(path)
         };
         policy.repeats_writes = self.again.iter().any(ambiguous)
-            && (module.writes_in_each_round(self.body()) || self.is_given_a_write());
+            && (module.writes_in_each_round(self.body())
+                || module.is_given_a_write(self.body(), self.attempted()));
         policy
-    }
-
-    /// Whether it is a general helper, and a caller in this file hands it a function that writes.
-    fn is_given_a_write(&self) -> bool {
-        let module = self.module;
-        let Some(helper) = module.function_around(self.body()) else { return false };
-        let is_to_helper = |call: &&Ref<'a>| {
-            call.callee().name == helper.name
-                && module.helper(call).is_some_and(|it| std::ptr::eq(it, helper))
-        };
-        let writes = |given: Ref<'a>| {
-            let code = module.function_named(given).unwrap_or(given);
-            code.is(Kind::Function)
-                && module.spend(code.text.len() / 8)
-                && module.writes_in_each_round(code)
-        };
-        self.attempted().any(|call| module.is_parameter(call.callee()))
-            && module.spend(module.calls.len() / 8)
-            && module.calls.iter().filter(is_to_helper).flat_map(|it| it.arguments()).any(writes)
     }
 }

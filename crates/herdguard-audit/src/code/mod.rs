@@ -50,8 +50,6 @@ const ASKING_BY_POST: &[&str] = &[
     "sparql",
 ];
 
-const CHOSEN_BY_CALLERS: &[&str] = &["method", "path", "endpoint"];
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Language {
     Python,
@@ -80,13 +78,12 @@ impl Usage<'_> {
 
 /// Whether the function that is at a line, or is decorated there, seems to change nothing, or
 /// leaves it to its callers what is sent where.
-fn may_be_harmless(root: Ref, line: usize) -> bool {
-    let functions = root.every(Kind::Function).filter(|function| !function.name.is_empty());
+fn may_be_harmless(module: &Module, line: usize) -> bool {
+    let functions = module.root.every(Kind::Function).filter(|function| !function.name.is_empty());
     let begun = |function: &Ref| function.line <= line || function.kid(2).line == line;
-    let holds = |function: &Ref| line < function.line + function.text.lines().count();
+    let holds = |function: &Ref| line < function.lines().end;
     functions.filter(begun).find(holds).is_some_and(|function| {
-        function.mentions(ASKING_BY_POST)
-            || recursion::parameters(function).any(|it| CHOSEN_BY_CALLERS.contains(&it.name))
+        function.mentions(ASKING_BY_POST) || module.lets_callers_choose(function)
     })
 }
 
@@ -117,19 +114,11 @@ pub fn audit(source: &str, language: Language) -> Result<(Vec<Flaw>, Option<Stri
         stacks.clients.extend(clients.into_iter().map(|variable| Client { variable, layer }));
     }
     stacks.layers.extend(loops::audit(&module, root.all().filter(is_whole), &mut flaws));
-    let is_judged = |flaws: &[Flaw], line| {
-        let function = root.every(Kind::Function).filter(|it| it.holds_line(line)).last();
-        let runs_away =
-            |flaw: &&Flaw| matches!(flaw.rule, Rule::UnboundedRetry | Rule::CounterReset);
-        flaws
-            .iter()
-            .filter(runs_away)
-            .any(|flaw| function.is_some_and(|it| it.holds_line(flaw.line)))
-    };
     let idle_limits = idle_limits::flaws(&module, root.all().filter(is_whole));
     let handoffs = handoffs::flaws(&module, module.calls.iter().copied().filter(is_whole));
-    for flaw in idle_limits.into_iter().chain(handoffs) {
-        if module.spend(source.len() / 8) && !is_judged(&flaws, flaw.line) {
+    for (function, flaw) in idle_limits.into_iter().chain(handoffs) {
+        let lines = function.lines();
+        if !flaws.iter().any(|known| known.rule.runs_away() && lines.contains(&known.line)) {
             flaws.push(flaw);
         }
     }
@@ -146,7 +135,7 @@ pub fn audit(source: &str, language: Language) -> Result<(Vec<Flaw>, Option<Stri
         flaws.extend(module.missing_timeout(call, retried));
     }
     for flaw in flaws.iter_mut().filter(|flaw| flaw.rule == Rule::UnsafeRetry) {
-        flaw.doubtful = module.spend(source.len() / 32) && may_be_harmless(&root, flaw.line);
+        flaw.doubtful = module.spend(source.len() / 32) && may_be_harmless(&module, flaw.line);
     }
     let broken =
         errors.first().map(|error| format!("syntax error at line {}", error.start_point.row + 1));

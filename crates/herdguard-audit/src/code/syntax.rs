@@ -1,5 +1,7 @@
 //! The small form that every language is lowered to, so that each rule is written once.
 
+use std::ops::Range;
+
 use crate::text::has;
 
 /// Enough to walk most statements without growing the stack.
@@ -114,8 +116,8 @@ impl<'a> Node<'a> {
         self.start <= other.start && other.start + other.text.len() <= self.start + self.text.len()
     }
 
-    pub fn holds_line(&self, line: usize) -> bool {
-        self.line <= line && line < self.line + self.text.lines().count()
+    pub fn lines(&self) -> Range<usize> {
+        self.line..self.line + self.text.lines().count()
     }
 
     pub fn mentions(&self, words: &[&str]) -> bool {

@@ -64,3 +64,14 @@ def count_moves_elsewhere(task, queue):
     if task.retry_number < 5:
         task.note_retry()
         queue.put(task)
+
+
+def count_is_moved_by_a_helper(task, queue):
+    if task.tries < 5:
+        bump_tries(task)
+        queue.put(task)
+
+
+def parks_at_the_limit(task, dead_letter_queue):
+    if task.retries >= 5:
+        dead_letter_queue.put(task)

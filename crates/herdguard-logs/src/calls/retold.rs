@@ -57,7 +57,7 @@ impl Failure {
             next.detail == Detail::Nothing && facts.status == 0 && next.subject != self.subject;
         let is_new_call = facts.status > 0 && next.detail >= self.detail;
         let answers = announces && !self.is_answered && !is_new_call;
-        if facts.handling != Handling::NotGuarded || facts.is_entry {
+        if facts.handling != Handling::NotGuarded || (facts.is_entry && !is_louder) {
             false
         } else if announces {
             answers && (!call.identified || self.detail == Detail::Nothing) && is_within(SAME_ERROR)

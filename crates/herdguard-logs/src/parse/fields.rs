@@ -21,6 +21,16 @@ fn is_public_host(value: &str) -> bool {
     })
 }
 
+fn is_of_upstream(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    ["upstream", "origin", "backend", "target"].iter().any(|word| name.contains(word))
+}
+
+/// The worst of a list such as `502, 200`.
+fn worst_status(list: &str) -> Option<u16> {
+    list.split(", ").try_fold(0, |worst, item| Some(status(item)?.max(worst)))
+}
+
 fn is_host(value: &str) -> bool {
     let in_host = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(&byte);
     value.len() > 1 && value.len() < 256 && value.bytes().all(in_host)
@@ -101,12 +111,12 @@ impl Parser {
             Role::SpareStatus => {
                 // nginx lists the status of each server that it tried.
                 let first = value.split([',', ' ']).next().and_then(status);
-                line.upstream_failed |= first.is_some_and(|status| status >= 500);
+                line.has_other_failure |= first >= Some(500) && is_of_upstream(name);
                 if let Some(status) = status(value).filter(|_| line.status.is_none()) {
                     line.set_status(status, name);
                 }
             }
-            Role::SystemError => line.success_denied |= !is_nothing(),
+            Role::SystemError => line.has_other_failure |= !is_nothing(),
             Role::Upgrade => line.is_upgraded |= value.eq_ignore_ascii_case("websocket"),
             Role::Success => {
                 let [yes, no] = ["true", "false"].map(|word| word.eq_ignore_ascii_case(value));
@@ -146,9 +156,11 @@ impl Parser {
             Role::Timeout => line.timeout |= value.eq_ignore_ascii_case("true"),
             Role::Upstream => value.clone_into(&mut line.upstream),
             Role::UpstreamUrl => value.clone_into(&mut line.upstream_url),
-            Role::RequestId if line.format == Format::Json => {
-                line.request_id = u64::from_str_radix(value, 16).ok();
-                line.request_tag = if is_nothing() { 0 } else { xxh3_64(value.as_bytes()) };
+            Role::RequestId if !is_nothing() => {
+                line.request_tag = xxh3_64(value.as_bytes());
+                if line.format == Format::Json {
+                    line.request_id = u64::from_str_radix(value, 16).ok();
+                }
             }
             Role::Id if !is_nothing() || value == "0" => line.add_id(name, value),
             Role::Key => line.choose(name, value),
@@ -175,11 +187,13 @@ impl Parser {
         line.from_proxy |= matches!(name, "response_flags" | "elb_status_code");
         match status(value) {
             None if matches!(value, "0" | "-1") && !matches!(name, "code" | "result") => {
-                line.set_status(0, name)
+                line.is_status_negative = value == "-1";
+                line.set_status(0, name);
             }
             None => {
                 line.facts.unsent |= value == "unsent";
-                let leading = || status(value.get(..4)?.strip_suffix([' ', ','])?);
+                let leading =
+                    || worst_status(value).or_else(|| status(value.get(..4)?.strip_suffix(' ')?));
                 if let Some(status) = line.status.is_none().then(leading).flatten() {
                     line.set_status(status, name);
                 }

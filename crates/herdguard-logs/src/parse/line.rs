@@ -49,7 +49,7 @@ pub(crate) struct Line {
     pub(super) timeout_stated: bool,
     pub(super) failure: bool,
     pub(super) success: bool,
-    /// `ok: false` or an error code, which outweighs a 2xx.
+    /// `ok: false`, which outweighs a 2xx.
     pub(super) success_denied: bool,
     /// It has a field of Envoy's or a balancer's, whose status 0 is a call that got no answer.
     pub(super) from_proxy: bool,
@@ -59,8 +59,9 @@ pub(crate) struct Line {
     pub(super) is_upgraded: bool,
     /// Its duration is below zero, so it is not the line that a call ends with.
     pub(super) is_untimed: bool,
-    /// A second status, such as nginx's `upstream_status`, starts with a 5xx.
-    pub(super) upstream_failed: bool,
+    pub(super) is_status_negative: bool,
+    /// nginx's `upstream_status` or the like starts with a 5xx, or IIS gives an error code.
+    pub(super) has_other_failure: bool,
     pub(super) starting: bool,
     pub(super) has_pairs: bool,
     pub(super) from_guard: bool,
@@ -119,8 +120,9 @@ impl Line {
             Default::default();
         self.status_before_method = None;
         self.request_tag = 0;
+        self.is_status_negative = false;
         (self.success_denied, self.from_proxy, self.edge_times) = Default::default();
-        (self.is_upgraded, self.is_untimed, self.upstream_failed) = Default::default();
+        (self.is_upgraded, self.is_untimed, self.has_other_failure) = Default::default();
         self.charge.clear();
         self.upstream_url.clear();
         let Self { time_field, status_field, reason, date, clock, host, query, .. } = self;
@@ -236,7 +238,7 @@ impl Line {
     /// Whether the line tells of a call at all.
     pub fn is_call(&self) -> bool {
         // Vercel gives each line of console output its request's fields, with -1 for the numbers.
-        if self.is_untimed && self.has_doubtful_zero() {
+        if self.is_untimed && self.is_status_negative && self.request_tag != 0 {
             return false;
         }
         self.has_pairs
@@ -265,14 +267,15 @@ impl Line {
             && matches!(self.format, Format::Text | Format::Logfmt | Format::Json)
     }
 
-    /// Whether the call succeeded, though an attempt behind the proxy did not.
+    /// Whether the call succeeded, though another field tells of a failure.
     pub fn hides_a_failure(&self) -> bool {
-        self.upstream_failed && self.facts.outcome == Outcome::Success
+        self.has_other_failure && self.facts.outcome == Outcome::Success
     }
 
     pub(super) fn finish(&mut self, text: &str) {
         // Traefik writes no status for a connection that it has handed over.
-        if self.is_upgraded && self.status == Some(0) {
+        let went_wrong = self.failure || self.timeout || self.from_proxy;
+        if self.is_upgraded && self.status == Some(0) && !went_wrong {
             self.status = Some(101);
         }
         if let [start @ (1..), end @ (1..)] = self.edge_times {

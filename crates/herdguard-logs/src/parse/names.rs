@@ -34,7 +34,7 @@ pub(crate) enum Role {
     SpareStatus,
     /// True or false.
     Success,
-    /// Anything but zero is a failure, whatever the status.
+    /// Anything but zero is an error, whatever the status.
     SystemError,
     /// The request's `Upgrade` header.
     Upgrade,

@@ -175,7 +175,7 @@ impl<'a> BlockParser<'a> {
                 batch.gaps.untimed_calls += u64::from(line.is_surely_call());
                 batch.gaps.untimed_failures +=
                     u64::from(line.facts.outcome.is_failure() && line.speaks_of_call);
-            } else if line.facts.outcome.is_failure() && !line.has_status() {
+            } else if line.facts.outcome.is_failure() {
                 batch.gaps.other_errors += 1;
                 batch.first_error.get_or_insert((batch.lines, Some(start)));
             }

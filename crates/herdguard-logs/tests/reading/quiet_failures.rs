@@ -110,11 +110,20 @@ fn a_status_of_zero_has_a_warning_unless_it_is_a_proxys() {
 #[test]
 fn console_output_and_websockets_are_not_calls_that_got_no_answer() {
     let usual = r#"{"ts":"$T","url":"/a/$N","status":200,"durationMs":20}"#;
-    let console = r#"{"ts":"$T","url":"/a/$N","status":-1,"durationMs":-1,"level":"error"}"#;
+    let console = r#"{"ts":"$T","url":"/a/$N","status":-1,"durationMs":-1,"requestId":"r$N"}"#;
     let socket = r#"{"ts":"$T","url":"/a/$N","DownstreamStatus":0,"request_Upgrade":"websocket"}"#;
     for (odd, calls) in [(console, 2200), (socket, 2400)] {
         let report = with_spell("", usual, odd);
         assert_eq!((report.calls, report.results.failed), (calls, 0), "{odd}");
+    }
+}
+
+#[test]
+fn a_call_that_got_no_answer_is_a_failure_with_no_duration_or_as_a_websocket() {
+    let usual = r#"{"ts":"$T","url":"/a/$N","status":200}"#;
+    for field in [r#""durationMs":-1,"requestId":"r$N""#, r#""upgrade":"websocket""#] {
+        let lost = format!(r#"{{"ts":"$T","url":"/a/$N","status":0,{field},"error":"refused"}}"#);
+        assert_eq!(with_spell("", usual, &lost).results.failed, 200, "{field}");
     }
 }
 
@@ -137,10 +146,10 @@ fn a_failure_that_is_told_again_as_an_error_is_one_call() {
 }
 
 #[test]
-fn a_200_that_iis_could_not_deliver_is_a_failure() {
+fn a_200_that_iis_could_not_deliver_is_a_doubt() {
     let header = "time,cs-uri-stem,sc-status,sc-win32-status\n";
     let report = with_spell(header, "$T,/a/$N,200,0", "$T,/a/$N,200,64");
-    assert_eq!((rules(&report), report.results.failed), (vec!["sustained-failure"], 200));
+    assert!(report.doubts[0].starts_with("200 of the calls that succeeded"), "{:?}", report.doubts);
 }
 
 #[test]

@@ -196,6 +196,14 @@ def test_a_waived_rule_is_judged_and_shown_and_only_the_others_fail_the_drill():
     assert done.returncode == 1
 
 
+def test_a_required_rule_fails_the_drill_only_if_it_cannot_be_judged():
+    options = "--fault 400 --duration 1s --after 0 --waive retries-client-errors --require"
+    assert run(f"{options} unbounded-retry", subject("retries-once")).returncode == 0
+    done = run(f"{options} no-timeout", subject("retries-once"))
+    assert "error: there was too little evidence to judge no-timeout" in done.stderr
+    assert done.returncode == 2
+
+
 def sdk_program(name):
     return [sys.executable, str(SUBJECTS / "sdks.py"), name]
 
@@ -253,7 +261,7 @@ def test_the_report_warns_of_a_call_with_no_body_and_a_program_that_fails_in_hea
     report = drill("--fault 400 --after 30s --body /v2=other.json", "reads-a-field", cwd=tmp_path)
     failed, unmatched = report["warnings"]
     assert "failed while the API was healthy" in failed
-    assert "no --body is for GET /v1/track/1" in unmatched
+    assert "no --body matches GET /v1/track/1" in unmatched
 
 
 def test_an_answer_with_no_body_is_held_back_whole_and_spares_the_staging_api(

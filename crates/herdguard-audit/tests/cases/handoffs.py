@@ -1,8 +1,10 @@
 import logging
+import random
 
 import requests
+from celery import shared_task
 
-from .session import SignsIn
+from .session import SignsIn, backoff, bump_tries
 
 log = logging.getLogger(__name__)
 
@@ -75,3 +77,11 @@ def count_is_moved_by_a_helper(task, queue):
 def parks_at_the_limit(task, dead_letter_queue):
     if task.retries >= 5:
         dead_letter_queue.put(task)
+
+
+@shared_task(bind=True)
+def sync(self, order):  # expect: unbounded-retry
+    try:
+        requests.get(order.url, timeout=5).raise_for_status()
+    except requests.ConnectionError:
+        sync.apply_async((order,), countdown=random.uniform(0, backoff(self)))

@@ -57,6 +57,9 @@ pub struct Args {
     /// Judge and show this rule, but do not fail on it; may be repeated
     #[arg(long = "waive", value_name = "RULE", value_delimiter = ',', value_parser = rule())]
     waived: Vec<Rule>,
+    /// Fail if there is too little evidence to judge this rule; may be repeated
+    #[arg(long = "require", value_name = "RULE", value_delimiter = ',', value_parser = rule())]
+    required: Vec<Rule>,
     /// The mock's port on 127.0.0.1 [default: any]
     #[arg(long)]
     port: Option<u16>,
@@ -98,9 +101,15 @@ fn rule() -> impl TypedValueParser<Value = Rule> {
 pub fn run(args: Args) -> ExitCode {
     let (json, mut rounds) = (args.json, Vec::new());
     let (waived, warnings) = (args.waived.clone(), RefCell::default());
+    let required = args.required.clone();
     let error = play(args, &mut rounds, &|progress| tell(progress, &warnings)).err();
     error.iter().for_each(|error| output::note(&format!("error: {error}")));
-    let report = Report::new(rounds, &waived, warnings.into_inner(), error);
+    let mut report = Report::new(rounds, &waived, warnings.into_inner(), error);
+    if let Some(rule) = report.unjudged_among(&required) {
+        let error = format!("there was too little evidence to judge {}", rule.name());
+        output::note(&format!("error: {error}"));
+        report.error = Some(error);
+    }
     let exit = report.exit();
     if exit == Exit::CouldNotRun && report.error.is_none() {
         output::note("error: there was too little evidence to judge any rule");
@@ -162,7 +171,9 @@ fn tell(progress: Progress, warnings: &RefCell<Vec<String>>) {
              could not read the answer, give it a real one with --body",
         ),
         Progress::Unmatched(request) => {
-            warn(&format!("no --body is for {request}, so its healthy answer is the built-in one"));
+            warn(&format!(
+                "no --body matches {request}, so its healthy answer is the built-in one"
+            ));
         }
     }
 }

@@ -100,6 +100,12 @@ impl Report {
         self.waived.extend(self.passed.extract_if(.., is_waived).map(Waived::Passed));
     }
 
+    /// The first of these rules that has no verdict, unless the drill has failed anyway.
+    pub fn unjudged_among(&self, rules: &[Rule]) -> Option<Rule> {
+        let mut unjudged = self.inconclusive.iter().map(|remark| remark.rule);
+        unjudged.find(|rule| rules.contains(rule)).filter(|_| self.exit() == Exit::Clean)
+    }
+
     pub fn exit(&self) -> Exit {
         // A waived rule counts as judged, so that a waiver never makes a drill fail.
         let judged_waived = self.waived.iter().any(|rule| !matches!(rule, Waived::Inconclusive(_)));

@@ -38,7 +38,7 @@ pub(super) fn fix(rule: Rule) -> &'static str {
             "Keep below the provider's limit with a rate limit that all callers share, and wait as long as `Retry-After` says."
         }
         Rule::SustainedFailure => {
-            "Read the error at the first of these calls. A 4xx needs a change to the request or its credentials, and no retry will mend it."
+            "Read the error at the first of these calls. If it is a 5xx or a timeout, the API is partly down, so keep retries within a budget. If it is a 4xx, change the request or its credentials, as no retry will mend it."
         }
         Rule::Slowdown => {
             "Set a timeout and a limit on concurrent calls, so that slow calls do not pile up. Retrying them adds to the load."

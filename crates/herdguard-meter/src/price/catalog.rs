@@ -187,4 +187,38 @@ mod tests {
         assert!(catalog.models.read().len() <= MAX_MODELS);
         assert_eq!(catalog.model("real").largest_output(), 50_000);
     }
+
+    #[test]
+    fn a_model_is_kept_while_there_is_room_and_answered_ones_are_bounded_too() {
+        let catalog = Catalog::new("http://localhost", None, &[]);
+        let first = catalog.model("first");
+        catalog.model("second");
+        assert!(Arc::ptr_eq(&first, &catalog.model("first")));
+        for index in 0..3 * MAX_MODELS {
+            catalog.model(&format!("real-{index}")).record_output(1);
+        }
+        assert!(catalog.models.read().len() <= MAX_MODELS);
+    }
+
+    #[test]
+    fn rates_are_probed_once_in_a_period_and_for_each_tier() {
+        let catalog = Catalog::new("https://api.openai.com", Some(PriceTable::built_in()), &[]);
+        let model = catalog.model("gpt-4o");
+        let at = |tier: &[u8], seconds: u64| {
+            let now = UNIX_EPOCH + std::time::Duration::from_secs(1_800_000_000 + seconds);
+            catalog.listed(&model, "openai", ServiceTier::parse(tier), now).unwrap()
+        };
+        let first = at(b"default", 0);
+        assert!(Arc::ptr_eq(&first, &at(b"default", PERIOD_SECONDS - 1)));
+        assert!(!Arc::ptr_eq(&first, &at(b"fast", 0)));
+        assert!(!Arc::ptr_eq(&first, &at(b"default", PERIOD_SECONDS)));
+    }
+
+    #[test]
+    fn each_answer_moves_the_mean_output_by_an_eighth() {
+        let model = Model::new("m".into(), None);
+        model.record_output(800);
+        model.record_output(0);
+        assert_eq!(model.mean_output(), 700);
+    }
 }

@@ -108,6 +108,36 @@ fn background_response_is_charged_before_it_is_written() {
 }
 
 #[test]
+fn whole_cap_is_charged_only_while_the_provider_is_still_writing() {
+    let queued = json!({"status": "queued", "output": []});
+    let event = sse(&[json!({"type": "response.queued", "response": queued})]);
+    for (background, content_type, answer, ending, output) in [
+        (false, JSON, queued.to_string(), BodyEnd::Complete, 9000),
+        (false, SSE, event.clone(), BodyEnd::Cut, 1024),
+        (true, SSE, event.clone(), BodyEnd::Complete, 9000),
+        (true, SSE, String::new(), BodyEnd::Cut, 9000),
+        (true, SSE, String::new(), BodyEnd::Complete, 0),
+    ] {
+        let body = json!({"background": background, "max_output_tokens": 9000});
+        let bill = billed(RESPONSES, body, content_type, &answer, ending);
+        assert_eq!(bill.tokens.output, output, "{background} {answer} {ending:?}");
+    }
+    let uncapped = billed(RESPONSES, json!({"background": true}), SSE, &event, BodyEnd::Complete);
+    assert_eq!(uncapped.tokens.output, 1024);
+}
+
+#[test]
+fn fee_for_a_request_is_charged_unless_it_failed_before_any_work() {
+    let meter = meter_with_prices(json!({"requests_kcount": 1}));
+    let quote = quote(&meter, CHAT, request(json!({})));
+    let cost = |answer: &str, ending| bill(&meter, &quote, SSE, answer, ending).cost;
+    let unused = sse(&[json!({"usage": {"prompt_tokens": 0, "completion_tokens": 0}})]);
+    assert_eq!(cost("", BodyEnd::Failed), 0);
+    assert_eq!(cost(&ten_chunks(), BodyEnd::Failed), 1_000_000);
+    assert_eq!(cost(&unused, BodyEnd::Complete), 1_000_000);
+}
+
+#[test]
 fn a_request_that_was_read_in_part_is_estimated_from_its_whole_length() {
     let Kind::Metered(format) = kind(&Method::POST, CHAT, None) else { panic!() };
     let input = |length| {

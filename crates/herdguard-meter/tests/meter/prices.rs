@@ -28,6 +28,7 @@ fn users_price_wins_by_any_spelling_of_the_name() {
         assert_eq!(cost(&meter, "other", name, json!({"cost": 5})), 110_000, "{name}");
     }
     assert_eq!(cost(&meter_with(OPENAI, "gpt-4o"), "gpt-4o-mini", "", json!({})), 750_000);
+    assert_eq!(cost(&meter_with(OPENAI, "new"), "new-20b-chat", "", json!({})), 90_000_000);
 }
 
 #[test]

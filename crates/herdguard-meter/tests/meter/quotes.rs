@@ -155,6 +155,39 @@ fn body_that_cannot_be_read_whole_gets_a_cautious_quote() {
 }
 
 #[test]
+fn body_that_was_read_in_part_may_ask_for_a_cache_write() {
+    let start = quote_bytes(&meter(), MESSAGES, br#"{"model":"m","#, false);
+    assert_eq!(start.most, 3 * 128_000 * 20 + 16_384 * 100);
+}
+
+#[test]
+fn prompt_is_reserved_at_the_dearest_rate_that_it_could_meet() {
+    let most = |prices, length| {
+        let body = format!("{:<length$}", r#"{"model":"m"}"#);
+        quote(&meter_with_prices(prices), CHAT, body).most
+    };
+    let tiered = json!({"input_mtok": {"base": 1, "tiers": [{"start": 200, "price": 2}]}});
+    assert_eq!([most(tiered.clone(), 100), most(tiered, 300)], [100_000, 600_000]);
+    assert_eq!(most(json!({"input_mtok": 1, "input_audio_mtok": 9}), 100), 100_000);
+}
+
+#[test]
+fn cache_write_at_the_price_of_input_is_estimated_as_input() {
+    let models = vec![("m".into(), ModelPrice { cache_write: None, ..PRICE })];
+    let meter = Meter::new("", &Prices { table: None, models });
+    let system = json!([{"type": "text", "text": "a", "cache_control": {"type": "ephemeral"}}]);
+    let lost = quote(&meter, MESSAGES, json!({"model": "m", "system": system})).if_lost.tokens;
+    assert!(lost.input > 0 && lost.cache_write == 0, "{lost:?}");
+}
+
+#[test]
+fn only_chat_and_completions_are_for_a_model_without_naming_one() {
+    let is_for_model = |path, body| quote(&meter(), path, body).is_for_model();
+    assert!(is_for_model(CHAT, "{}") && is_for_model(MESSAGES, r#"{"model":"m"}"#));
+    assert!(!is_for_model(MESSAGES, "{}"));
+}
+
+#[test]
 fn long_model_name_is_cut_between_characters() {
     assert_eq!(*quote(&meter(), CHAT, json!({"model": "€".repeat(999)})).model, "€".repeat(42));
 }

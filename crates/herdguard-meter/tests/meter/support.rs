@@ -47,6 +47,17 @@ pub fn meter_at(url: &str) -> Meter {
     Meter::new(url, &Prices { table: Some(PriceTable::built_in()), models: Vec::new() })
 }
 
+/// A table of one model, `m`, from the provider at `https://a`.
+pub fn table_with_prices(prices: Value) -> PriceTable {
+    let model = json!({"id": "m", "match": {"equals": "m"}, "prices": prices});
+    let file = json!([{"id": "a", "name": "A", "api_pattern": "https://a", "models": [model]}]);
+    PriceTable::from_json(file.to_string().as_bytes(), "2030-01-01".into()).unwrap()
+}
+
+pub fn meter_with_prices(prices: Value) -> Meter {
+    Meter::new("https://a", &Prices { table: Some(table_with_prices(prices)), models: Vec::new() })
+}
+
 pub fn quote_bytes(meter: &Meter, path: &str, body: &[u8], is_whole: bool) -> Quote {
     let Kind::Metered(format) = kind(&Method::POST, path, None) else { panic!("{path}") };
     meter.quote(format, path, body, is_whole.then_some(body.len() as u64), now())

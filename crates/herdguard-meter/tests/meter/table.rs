@@ -54,6 +54,29 @@ fn newer_table_is_used_with_its_time_of_day_prices() {
     assert_eq!([most(1799), most(1800), most(6 * 3600)], [26_000, 13_000, 26_000]);
 }
 
+#[test]
+fn tables_of_one_date_differ_by_their_prices() {
+    let table = |price| table_with_prices(json!({"input_mtok": price}));
+    assert_ne!(table(1), table(2));
+}
+
+#[test]
+fn context_window_is_that_of_the_same_model_at_the_same_provider() {
+    let model = |id, window| {
+        let prices = json!({"input_mtok": 1});
+        json!({"id": id, "match": {"equals": id}, "context_window": window, "prices": prices})
+    };
+    let file = json!([
+        {"id": "b", "name": "B", "api_pattern": "https://b", "models": [model("m", 1000)]},
+        {"id": "a", "name": "A", "api_pattern": "https://a",
+         "models": [model("other", 2000), model("m", 3000)]},
+    ]);
+    let table = PriceTable::from_json(file.to_string().as_bytes(), String::new()).unwrap();
+    let meter = Meter::new("https://a", &Prices { table: Some(table), models: vec![] });
+    let unbounded = json!({"model": "m", "previous_response_id": "r"});
+    assert_eq!(quote(&meter, RESPONSES, unbounded).most, 3_000_000);
+}
+
 /// An address for each provider in the table.
 fn url(provider: &str) -> String {
     if let Some(name) = provider.strip_prefix("huggingface_") {
@@ -92,7 +115,7 @@ fn sums_match_the_tables_own_for_every_model() {
     let calculator = Calculator::bundled();
     let near_a_tier = (select(&[32_000, 100_000, 128_000, 200_000, 272_000][..]), 0..3_u64);
     let prompt = prop_oneof![5_000..2_000_000_u64, near_a_tier.prop_map(|(at, by)| at + by - 1)];
-    let tier = select(&["default", "flex", "priority"][..]);
+    let tier = select(&["default", "flex", "priority", "fast"][..]);
     let calls = (prompt, any::<[u8; 8]>(), tier, 0..400 * 86_400_u64);
     let mut runner = TestRunner::new(seeded(1));
     let mut compared = 0;

@@ -53,3 +53,8 @@ fn number_that_was_cut_is_not_a_figure() {
         assert_eq!(reader.units(), units);
     }
 }
+
+#[test]
+fn zeros_past_a_billionth_do_not_round_up() {
+    assert_eq!(parse_units("1.000000000000"), Some(1_000_000_000));
+}

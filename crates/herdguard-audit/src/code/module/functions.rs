@@ -48,7 +48,11 @@ impl<'a> Module<'a> {
 
     fn is_method(&self, function: Ref<'a>) -> bool {
         match self.language {
-            Language::Python => matches!(function.kid(0).kid(0).text, "self" | "cls"),
+            // A Celery task takes `self` too.
+            Language::Python => {
+                matches!(function.kid(0).kid(0).text, "self" | "cls")
+                    && self.class_around(function).is_some()
+            }
             Language::Go => function.text.starts_with("func ("),
             _ => {
                 let head = function.text.split(['(', '<', '=']).next().unwrap_or_default();

@@ -81,7 +81,7 @@ pub struct Copies {
 
 impl Copies {
     pub fn new() -> Self {
-        Self { running: Vec::new(), adopts_orphans: orphans::adopt() }
+        Self { running: Vec::new(), adopts_orphans: herdguard_os::adopt_orphans() }
     }
 
     pub fn stop(&mut self) {
@@ -92,7 +92,7 @@ impl Copies {
         }
         self.running.clear();
         if self.adopts_orphans {
-            orphans::end();
+            herdguard_os::end_orphans();
         }
     }
 }
@@ -101,56 +101,4 @@ impl Drop for Copies {
     fn drop(&mut self) {
         self.stop();
     }
-}
-
-/// A daemon leaves its process group. Linux can hand it to this process when its parent ends.
-#[cfg(target_os = "linux")]
-mod orphans {
-    use std::fs;
-
-    use rustix::process::{
-        Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, waitpid,
-    };
-
-    /// Each pass ends one generation.
-    const MAX_PASSES: usize = 100;
-
-    /// After a shell's `exec`, this process may have children that are not the drill's to end.
-    pub fn adopt() -> bool {
-        children().is_empty() && set_child_subreaper(Some(getpid())).is_ok()
-    }
-
-    pub fn end() {
-        for _ in 0..MAX_PASSES {
-            let mut children = children();
-            children.retain(|&child| kill_process(child, Signal::KILL).is_ok());
-            if children.is_empty() {
-                return;
-            }
-            for child in children {
-                let _ = waitpid(Some(child), WaitOptions::empty());
-            }
-        }
-    }
-
-    fn children() -> Vec<Pid> {
-        let own = std::process::id().to_string();
-        let child = |entry: fs::DirEntry| {
-            let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-            let stat = fs::read(entry.path().join("stat")).ok()?;
-            // The state and the parent follow the name, which may hold any character.
-            let stat = String::from_utf8_lossy(&stat);
-            (stat.rsplit_once(')')?.1.split_whitespace().nth(1)? == own).then_some(pid)
-        };
-        fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child).collect()
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod orphans {
-    pub fn adopt() -> bool {
-        false
-    }
-
-    pub fn end() {}
 }

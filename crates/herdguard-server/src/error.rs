@@ -12,6 +12,10 @@ pub enum ServeError {
     Listen(#[from] ListenError),
     #[error(transparent)]
     Proxy(#[from] SetupError),
+    #[error(
+        "--replace works only on Linux; stop the running guard, and then start this one without it"
+    )]
+    ReplaceUnsupported,
     #[error("{0}")]
     Setup(String),
     #[error(transparent)]

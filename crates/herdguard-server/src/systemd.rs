@@ -1,7 +1,6 @@
 //! What systemd passes in and is told: see sd_listen_fds(3) and sd_notify(3).
 
 use std::io;
-use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
@@ -44,7 +43,7 @@ pub fn notify(state: &str) {
     let Some(name) = std::env::var_os("NOTIFY_SOCKET") else { return };
     let send = || -> io::Result<usize> {
         let address = match name.as_bytes().strip_prefix(b"@") {
-            Some(name) => SocketAddr::from_abstract_name(name),
+            Some(name) => herdguard_os::abstract_address(name),
             None => SocketAddr::from_pathname(&name),
         }?;
         UnixDatagram::unbound()?.send_to_addr(state.as_bytes(), &address)

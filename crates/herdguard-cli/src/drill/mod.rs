@@ -96,6 +96,7 @@ fn rule() -> impl TypedValueParser<Value = Rule> {
 }
 
 pub fn run(args: Args) -> ExitCode {
+    herdguard_os::allow_usual_open_files();
     let (json, mut rounds) = (args.json, Vec::new());
     let (waived, warnings) = (args.waived.clone(), RefCell::default());
     let error = play(args, &mut rounds, &|progress| tell(progress, &warnings)).err();

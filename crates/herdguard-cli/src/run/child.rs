@@ -23,10 +23,11 @@ pub fn supervise(mut command: Command) -> io::Result<u8> {
             return Ok(code.and_then(|code| u8::try_from(code).ok()).unwrap_or(u8::MAX));
         }
         for origin in signals.wait() {
+            let has_sender = origin.process.is_some_and(|process| process.pid != 0)
+                || matches!(origin.cause, Cause::Sent(_));
             // The terminal has sent its Ctrl-C to the command too, and a second often means "abort".
-            let typed = [SIGINT, SIGQUIT].contains(&origin.signal)
-                && origin.process.is_none_or(|process| process.pid == 0)
-                && !matches!(origin.cause, Cause::Sent(_));
+            let typed =
+                [SIGINT, SIGQUIT].contains(&origin.signal) && herdguard_os::was_typed(has_sender);
             let signal = Signal::from_named_raw(origin.signal);
             if let Some(signal) = signal.filter(|_| !typed && origin.signal != SIGCHLD) {
                 // It fails only if the command has ended or changed its user.

@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use herdguard_os::limit_unsent;
 use herdguard_runtime::pipeline::Shortage;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::sleep;
-
-use super::socket::limit_unsent;
 
 /// How long an address has before the next is tried as well (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);

@@ -21,7 +21,7 @@ impl Inherited {
     /// The address is read from the socket, so the sender cannot pass one off as another.
     pub fn add(&mut self, socket: OwnedFd, purpose: String, is_activated: bool) -> io::Result<()> {
         let socket = Socket::from(socket);
-        let listens = socket.is_listener()?;
+        let listens = herdguard_os::is_listener(&socket)?;
         let Some(address) = socket.local_addr()?.as_socket().filter(|_| listens) else {
             return Err(io::Error::other("it is not a listening TCP socket"));
         };

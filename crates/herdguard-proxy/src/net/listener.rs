@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use herdguard_os::limit_unsent;
 use herdguard_runtime::pipeline::Shortage;
 use hyper::server::conn::http1::Builder;
 use parking_lot::Mutex;
@@ -15,7 +16,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::net::alarm::Alarms;
 use crate::net::inherited::Inherited;
-use crate::net::socket::limit_unsent;
 
 const BACKLOG: i32 = 4096;
 pub const MAX_HEAD: usize = 64 * 1024;
@@ -80,7 +80,7 @@ impl Listener {
         let registered = socket.and_then(|socket| {
             socket.set_nonblocking(true)?;
             // The connections that it accepts inherit this.
-            limit_unsent(&(&socket).into());
+            limit_unsent(&socket);
             TcpListener::from_std(socket.into())
         });
         match registered {

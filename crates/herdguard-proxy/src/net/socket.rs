@@ -8,19 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::time::Instant;
 
 use crate::net::alarm::Alarm;
-
-/// By default the kernel takes megabytes at once, and then no more until much of that has gone. A
-/// peer that reads slowly would seem to have stalled. It is only a hint, so it cannot fail.
-pub fn limit_unsent(_socket: &SockRef<'_>) {
-    #[cfg(target_os = "linux")]
-    let _ = _socket.set_tcp_notsent_lowat(128 * 1024);
-}
 
 /// Fails a write that makes no progress, or a peer that stops reading would hold it for ever.
 pub struct Socket<S> {

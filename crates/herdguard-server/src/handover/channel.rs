@@ -5,9 +5,10 @@ use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
+use herdguard_os::{RECV_FLAGS, SEND_FLAGS, identifies_one_user};
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+    RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage, recvmsg,
+    sendmsg,
 };
 use rustix::process::geteuid;
 use serde::{Deserialize, Serialize};
@@ -19,9 +20,6 @@ use crate::alerts::Saved;
 
 const SEND_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_MESSAGE: usize = 256 << 20;
-
-/// The kernel gives this id to every user that a user namespace does not map.
-const OVERFLOW_UID: u32 = 65534;
 
 /// The two guards may be of different versions, so a field that is added needs a default.
 #[derive(Serialize, Deserialize)]
@@ -72,19 +70,14 @@ impl Channel {
     }
 
     pub fn is_same_user_or_root(&self) -> bool {
-        let maps_every_user = || {
-            std::fs::read_to_string("/proc/self/uid_map")
-                .is_ok_and(|map| map.split_whitespace().eq(["0", "0", "4294967295"]))
-        };
-        let is_known = self.uid != OVERFLOW_UID || maps_every_user();
-        self.uid == 0 || (self.uid == geteuid().as_raw() && is_known)
+        self.uid == 0 || (self.uid == geteuid().as_raw() && identifies_one_user(self.uid))
     }
 
     /// For the messages of a few bytes, for which the socket always has room. If the other process
     /// has gone, the next `receive` says so.
     pub fn tell(&self, message: &Message) {
         if let Ok(line) = encode(message) {
-            let _ = rustix::net::send(&self.stream, &line, SendFlags::NOSIGNAL);
+            let _ = rustix::net::send(&self.stream, &line, SEND_FLAGS);
         }
     }
 
@@ -98,7 +91,7 @@ impl Channel {
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
             let (mut control, descriptors) = (SendAncillaryBuffer::new(&mut space), [descriptor]);
             control.push(SendAncillaryMessage::ScmRights(&descriptors));
-            sendmsg(&self.stream, &[IoSlice::new(b" ")], &mut control, SendFlags::NOSIGNAL)?;
+            sendmsg(&self.stream, &[IoSlice::new(b" ")], &mut control, SEND_FLAGS)?;
             Ok(())
         };
         timeout(SEND_TIMEOUT, self.stream.async_io(Interest::WRITABLE, send)).await?
@@ -127,8 +120,7 @@ impl Channel {
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
             let mut control = RecvAncillaryBuffer::new(&mut space);
             let buffers = &mut [IoSliceMut::new(&mut bytes)];
-            let length =
-                recvmsg(&self.stream, buffers, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes;
+            let length = recvmsg(&self.stream, buffers, &mut control, RECV_FLAGS)?.bytes;
             for message in control.drain() {
                 if let RecvAncillaryMessage::ScmRights(descriptors) = message {
                     self.descriptors.extend(descriptors);

@@ -22,14 +22,13 @@ pub fn choose(config: &Config, addresses: [SocketAddr; 2]) -> io::Result<String>
 
 /// The names that have a key in common with `config`, the best match first. Any user can make one.
 pub fn find(config: &Config) -> io::Result<Vec<String>> {
-    let table = fs::read("/proc/self/net/unix")?;
-    Ok(matching(&String::from_utf8_lossy(&table), &keys(config, [config.listen, config.admin])))
+    Ok(matching(&herdguard_os::abstract_names()?, &keys(config, [config.listen, config.admin])))
 }
 
-fn matching(table: &str, keys: &[String]) -> Vec<String> {
-    let names = table.lines().filter_map(|line| line.split_once(" @")).map(|(_, name)| name);
+fn matching(names: &[String], keys: &[String]) -> Vec<String> {
     let rank = |name: &str| keys.iter().position(|key| name.split('/').any(|part| part == key));
     let mut found: Vec<_> = names
+        .iter()
         .filter(|name| name.starts_with(PREFIX))
         .filter_map(|name| Some((rank(name)?, format!("\0{name}"))))
         .collect();
@@ -65,9 +64,8 @@ mod tests {
 
     #[test]
     fn guards_are_listed_once_each_in_the_order_of_the_keys_that_they_match() {
-        let names = ["@herdguard/b/1", "@herdguard/c/2", "@other/a", "@herdguard/a/3", "/run/a"];
-        let table = names.map(|name| format!("0: 2 0 10000 1 1 77 {name}\n")).concat().repeat(2);
-        let found = matching(&table, &["a".to_owned(), "b".to_owned()]);
+        let names = ["herdguard/b/1", "herdguard/c/2", "other/a", "herdguard/a/3", "herdguard/b/1"];
+        let found = matching(&names.map(str::to_owned), &["a".to_owned(), "b".to_owned()]);
         assert_eq!(found, ["\0herdguard/a/3", "\0herdguard/b/1"]);
     }
 }

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use herdguard_config::Config;
+use herdguard_os::CAN_HAND_OVER;
 use herdguard_proxy::Inherited;
 use rustix::process::geteuid;
 use tokio::net::UnixStream;
@@ -47,6 +48,9 @@ impl Predecessor {
         replace: bool,
         inherited: &mut Inherited,
     ) -> Result<Option<Self>, ServeError> {
+        if replace && !CAN_HAND_OVER {
+            return Err(ServeError::ReplaceUnsupported);
+        }
         let began = Instant::now();
         while let Some(mut channel) = connect(config, replace).await {
             match ask(&mut channel, replace, inherited).await {

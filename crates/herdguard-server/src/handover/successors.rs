@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use herdguard_config::Config;
+use herdguard_os::CAN_HAND_OVER;
 use herdguard_proxy::Listener;
 use tokio::net::UnixListener;
 use tokio::time::{Instant, sleep};
@@ -51,6 +52,9 @@ pub struct Successor(Channel);
 impl Successors {
     /// A guard that cannot be replaced still serves.
     pub fn listen(config: &Config, addresses: [SocketAddr; 2]) -> Self {
+        if !CAN_HAND_OVER {
+            return Self::default();
+        }
         let socket = name::choose(config, addresses).and_then(UnixListener::bind);
         let socket = socket.inspect_err(|why| warn!("--replace will not find this guard: {why}"));
         Self { socket: socket.ok(), current: None }

@@ -7,11 +7,15 @@ COPY crates/herdguard-server/web/package*.json ./
 RUN npm ci --omit=dev --ignore-scripts --no-audit --no-fund
 
 FROM rust:1.95-bookworm AS build
+RUN apt-get update && apt-get install -y --no-install-recommends python3
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY crates crates
 COPY --from=web /web/node_modules crates/herdguard-server/web/node_modules
 RUN cargo build --release --locked --package herdguard-cli
+COPY deny.toml ./
+COPY scripts/notices.py scripts/
+RUN python3 scripts/notices.py /notices
 
 FROM debian:bookworm-slim
 RUN apt-get update \
@@ -20,6 +24,7 @@ RUN apt-get update \
     && install -d -o 65532 -g 65532 -m 0700 /var/lib/herdguard
 COPY --from=build /src/target/release/herdguard /usr/local/bin/herdguard
 COPY LICENSE-APACHE LICENSE-MIT /usr/share/doc/herdguard/
+COPY --from=build /notices/ /usr/share/doc/herdguard/
 # A number, as Kubernetes cannot tell from a name that it is not root.
 USER 65532:65532
 # `serve` and `status` both read ./herdguard.yaml.

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 
 import kubernetes_validate
 import pytest
@@ -174,3 +175,12 @@ def test_the_kubernetes_configuration_is_valid_with_the_sidecars_variable(check)
     report = check(config["data"]["herdguard.yaml"], **{variable["name"]: "redis://127.0.0.1/0"})
     assert report["fleet_size"] == deployment["spec"]["replicas"]
     assert pod["containers"][0]["env"][0]["value"] == f"http://{report['listen']}/github"
+
+
+def test_maturin_alone_refuses_to_make_a_wheel_without_the_notices(tmp_path):
+    # This is pip's first step, which reads the same settings as a build and compiles nothing.
+    maturin = os.path.join(os.path.dirname(sys.executable), "maturin")
+    command = [maturin, "pep517", "write-dist-info", "--metadata-directory", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "No such data directory" in done.stderr

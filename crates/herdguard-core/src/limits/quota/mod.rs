@@ -5,6 +5,8 @@ mod demand;
 mod reserve;
 mod standby;
 mod sync;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -101,6 +103,7 @@ struct RecentUse {
 }
 
 /// Why a lease cannot cover an attempt.
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Shortfall {
     /// The store may have more. If it `is_blocked`, restoring a lost count or waiting for standbys to
     /// come back, an immediate sync would be wasted.

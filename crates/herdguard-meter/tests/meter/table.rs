@@ -116,7 +116,7 @@ fn sums_match_the_tables_own_for_every_model() {
     let near_a_tier = (select(&[32_000, 100_000, 128_000, 200_000, 272_000][..]), 0..3_u64);
     let prompt = prop_oneof![5_000..2_000_000_u64, near_a_tier.prop_map(|(at, by)| at + by - 1)];
     let tier = select(&["default", "flex", "priority", "fast"][..]);
-    let calls = (prompt, any::<[u8; 8]>(), tier, 0..400 * 86_400_u64);
+    let calls = (prompt, any::<[u8; 9]>(), tier, 0..400 * 86_400_u64);
     let mut runner = TestRunner::new(seeded(1));
     let mut compared = 0;
 
@@ -126,8 +126,9 @@ fn sums_match_the_tables_own_for_every_model() {
         let meter = meter_at(&url);
         for model in provider.models() {
             let (prompt, parts, tier, seconds) = calls.new_tree(&mut runner).unwrap().current();
-            let [read, short, long, audio, text, thought, spoken, searches] = parts.map(u64::from);
-            let output = text + thought + spoken;
+            let [read, short, long, audio, text, thought, spoken, drawn, searches] =
+                parts.map(u64::from);
+            let output = text + thought + spoken + drawn;
             let time = now() - Duration::from_secs(200 * 86_400) + Duration::from_secs(seconds);
             let counts = [
                 (Key::INPUT_TOKENS, prompt),
@@ -139,6 +140,7 @@ fn sums_match_the_tables_own_for_every_model() {
                 (Key::OUTPUT_TOKENS, output),
                 (Key::OUTPUT_REASONING_TOKENS, thought),
                 (Key::OUTPUT_AUDIO_TOKENS, spoken),
+                (Key::OUTPUT_IMAGE_TOKENS, drawn),
                 (Key::WEB_SEARCHES, searches),
             ];
             let usage: Usage = counts.into_iter().map(|(key, count)| (key, count as f64)).collect();
@@ -154,7 +156,8 @@ fn sums_match_the_tables_own_for_every_model() {
                 "prompt_tokens_details":
                     {"cached_tokens": read, "cache_write_tokens": short + long, "audio_tokens": audio},
                 "cache_creation": {"ephemeral_1h_input_tokens": long},
-                "completion_tokens_details": {"reasoning_tokens": thought, "audio_tokens": spoken},
+                "completion_tokens_details":
+                    {"reasoning_tokens": thought, "audio_tokens": spoken, "image_tokens": drawn},
                 "server_tool_use": {"web_search_requests": searches},
             }});
             let quote = quote(&meter, CHAT, "{}");

@@ -98,6 +98,15 @@ impl Rig {
         Self::unsynced(&Quota::new(limit, Per::Day), Scope::Upstream, fleet_size).started()
     }
 
+    /// In a fleet of two, with 99 units in its lease and 308 on standby.
+    fn with_standby() -> Self {
+        let mut rig = Self::daily(1_728_000, 2);
+        rig.spend(1);
+        rig.now += secs(2);
+        rig.sync();
+        rig
+    }
+
     fn store_time(&self) -> u64 {
         self.epoch + self.now.as_nanos() / 1000
     }

@@ -99,10 +99,7 @@ fn a_grant_is_kept_for_half_a_second_for_the_call_that_asked() {
 
 #[test]
 fn a_clean_stop_gives_everything_back() {
-    let mut rig = Rig::daily(1_728_000, 2);
-    rig.spend(1);
-    rig.now += secs(2);
-    rig.read();
+    let mut rig = Rig::with_standby();
     let sent = rig.send(true);
     let (lease, standby) = (sent.lease().unwrap(), sent.standby().unwrap());
     assert_eq!((lease.held, lease.want, standby.held, standby.want), (0, 0, 0, 0));

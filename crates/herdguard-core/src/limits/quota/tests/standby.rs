@@ -136,10 +136,7 @@ fn a_grant_whose_reply_was_lost_is_given_back() {
 
 #[test]
 fn a_recall_takes_it_for_a_second() {
-    let mut rig = Rig::daily(1_728_000, 2);
-    rig.spend(1);
-    rig.now += secs(2);
-    rig.sync();
+    let mut rig = Rig::with_standby();
     rig.lease.on_recall(rig.now);
     assert_eq!(rig.read().standby().map(|it| (it.held, it.want)), Some((0, 0)));
     rig.now += ms(999);
@@ -150,10 +147,7 @@ fn a_recall_takes_it_for_a_second() {
 
 #[test]
 fn a_call_beyond_the_lease_is_paid_from_it_and_stated_at_once() {
-    let mut rig = Rig::daily(1_728_000, 2);
-    rig.spend(1);
-    rig.now += secs(2);
-    rig.sync();
+    let mut rig = Rig::with_standby();
     assert!(!rig.lease.can_be_forgotten());
     let can_go = |rig: &Rig, cost| rig.lease.can_do_without_store(Need::exactly(cost), rig.now);
     assert!(can_go(&rig, 308) && !can_go(&rig, 309));
@@ -169,10 +163,7 @@ fn a_call_beyond_the_lease_is_paid_from_it_and_stated_at_once() {
 
 #[test]
 fn a_lower_limit_leaves_it_only_what_the_lease_does_not_hold() {
-    let mut rig = Rig::daily(1_728_000, 2);
-    rig.spend(1);
-    rig.now += secs(2);
-    rig.sync();
+    let mut rig = Rig::with_standby();
     rig.reconfigure(Some(&Quota::new(130, Per::Day)));
     let can_go = |cost| rig.lease.can_do_without_store(Need::exactly(cost), rig.now);
     assert!(can_go(30) && !can_go(31));
@@ -188,4 +179,18 @@ fn there_is_none_without_a_fleet_and_no_need_of_one_without_a_ceiling() {
         assert_eq!(rig.read().standby(), None);
         assert_eq!(rig.lease.can_do_without_store(Need::exactly(500), rig.now), can_go);
     }
+}
+
+#[test]
+fn it_outlasts_the_lease_in_the_store() {
+    let sent = Rig::with_standby().read();
+    assert_eq!((sent.lease().unwrap().lasts, sent.standby().unwrap().lasts), (secs(5), secs(1200)));
+}
+
+#[test]
+fn a_recall_does_not_take_it_while_the_store_is_down() {
+    let mut rig = Rig::with_standby();
+    rig.lease.on_recall(rig.now);
+    rig.store.on_sync_error(rig.now);
+    assert_eq!(rig.send(false).standby().unwrap().held, 308);
 }

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use herdguard_core::sync::{CounterRequest, Presence, SyncRequest, TurnsReply, TurnsRequest};
 
-use crate::world::{MS, SECOND, START, World, borrow, on_each};
+use crate::world::{MS, SECOND, START, World, borrow, lease, on_each, with};
 
 on_each!([memory, sqlite, redis] [
     holders_are_ranked_until_they_leave_or_die,
     a_clock_set_back_does_not_keep_the_dead,
     those_who_are_short_are_counted_and_a_death_frees_units,
+    a_count_leaves_room_for_borrowing_as_its_period_ends,
     no_turn_is_granted_twice,
     most_of_the_horizon_is_kept_for_shares,
     turns_wait_for_the_fleet_after_a_silence,
@@ -59,6 +60,14 @@ async fn those_who_are_short_are_counted_and_a_death_frees_units(world: World) {
     world.pass(5 * SECOND);
     let alone = world.counter("b", needing(30, 90)).await;
     assert_eq!((alone.granted, alone.others), (70, 0));
+}
+
+async fn a_count_leaves_room_for_borrowing_as_its_period_ends(world: World) {
+    world.counter("a", with(lease(90, 0, 0), |it| it.end = START + SECOND)).await;
+    world.pass(SECOND - 1);
+    assert_eq!(world.counter("b", borrow(0, 100)).await.granted, 10);
+    world.pass(1);
+    assert_eq!(world.counter("b", borrow(10, 100)).await.granted, 90);
 }
 
 async fn no_turn_is_granted_twice(world: World) {

@@ -196,8 +196,8 @@ mod tests {
         assert!(Arc::ptr_eq(&first, &catalog.model("first")));
         for index in 0..3 * MAX_MODELS {
             catalog.model(&format!("real-{index}")).record_output(1);
+            assert!(catalog.models.read().len() <= MAX_MODELS);
         }
-        assert!(catalog.models.read().len() <= MAX_MODELS);
     }
 
     #[test]

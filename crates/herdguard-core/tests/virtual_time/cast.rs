@@ -29,6 +29,21 @@ pub fn policy(change: impl FnOnce(&mut CallPolicy)) -> UpstreamPolicy {
     policy
 }
 
+pub fn limited(change: impl FnOnce(&mut Limits)) -> UpstreamPolicy {
+    let mut policy = UpstreamPolicy::default();
+    change(&mut policy.limits);
+    policy
+}
+
+/// Metered, under a daily spend limit of so many billionths.
+pub fn capped(limit: u64) -> UpstreamPolicy {
+    let mut policy =
+        limited(|limits| limits.spend = vec![Quota::of_money(limit, Currency::USD, Per::Day)]);
+    policy.calls.metering =
+        Metering { meter: Meter::Tokens(None), is_under_spend: true, ..Metering::default() };
+    policy
+}
+
 pub fn per_second(count: u64, burst: u64) -> RateLimit {
     RateLimit { limit: Frequency { count, per: secs(1) }, burst }
 }

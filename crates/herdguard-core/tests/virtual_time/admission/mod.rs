@@ -18,12 +18,6 @@ struct Stepper {
     now: Time,
 }
 
-fn limited(change: impl FnOnce(&mut Limits)) -> UpstreamPolicy {
-    let mut policy = UpstreamPolicy::default();
-    change(&mut policy.limits);
-    policy
-}
-
 fn for_each_tenant(mut policy: UpstreamPolicy) -> UpstreamPolicy {
     let limits = std::mem::replace(&mut policy.limits, UpstreamPolicy::default().limits);
     policy.each = vec![Each { kind: LabelKind::Tenant, limits, unlabelled: OnUnlabelled::Allow }];
@@ -32,14 +26,6 @@ fn for_each_tenant(mut policy: UpstreamPolicy) -> UpstreamPolicy {
 
 fn quota(limit: u64, per: Per) -> UpstreamPolicy {
     limited(|limits| limits.quotas = vec![Quota::new(limit, per)])
-}
-
-fn capped(limit: u64) -> UpstreamPolicy {
-    let mut policy =
-        limited(|limits| limits.spend = vec![Quota::of_money(limit, Currency::USD, Per::Day)]);
-    policy.calls.metering =
-        Metering { meter: Meter::Tokens(None), is_under_spend: true, ..Metering::default() };
-    policy
 }
 
 fn tenant() -> Caller {

@@ -75,12 +75,6 @@ pub struct Fleet {
     dice: Jitter,
 }
 
-pub fn limited(change: impl FnOnce(&mut Limits)) -> UpstreamPolicy {
-    let mut policy = UpstreamPolicy::default();
-    change(&mut policy.limits);
-    policy
-}
-
 pub fn monthly(limit: u64) -> UpstreamPolicy {
     limited(|limits| limits.quotas = vec![Quota::new(limit, Per::Month)])
 }

@@ -9,12 +9,7 @@ use super::rig::*;
 const MILLI: u64 = 1_000_000;
 
 fn capped(limit: u64) -> UpstreamPolicy {
-    let mut policy = limited(|limits| {
-        limits.spend = vec![Quota::of_money(limit * MILLI, Currency::USD, Per::Day)]
-    });
-    policy.calls.metering =
-        Metering { meter: Meter::Tokens(None), is_under_spend: true, ..Metering::default() };
-    policy
+    crate::world::capped(limit * MILLI)
 }
 
 fn costing(url: u64, [most, least, cost]: [u64; 3]) -> Caller {

@@ -1,7 +1,7 @@
 //! The code that a finding offers as its fix.
 
 use super::Language;
-use crate::finding::Rule;
+use crate::finding::{Flaw, Rule};
 
 pub const URLLIB3: &str = "\
 Retry(total=3, backoff_factor=0.5, backoff_jitter=0.5, backoff_max=8,
@@ -49,6 +49,11 @@ fn pick(language: Language, [python, script, go]: [&'static str; 3]) -> &'static
         Language::JavaScript | Language::TypeScript | Language::Tsx => script,
         Language::Go => go,
     }
+}
+
+/// A retry that may never end, with the fix for one that is written by hand.
+pub fn unbounded(language: Language, line: usize, message: String) -> Flaw {
+    Flaw::new(Rule::UnboundedRetry, line, message, hand_written(language, Rule::UnboundedRetry))
 }
 
 pub fn hand_written(language: Language, rule: Rule) -> &'static str {

@@ -9,7 +9,7 @@ use super::paths::{Path, Step};
 use super::recursion::parameters;
 use super::syntax::Kind;
 use super::walker::Walker;
-use crate::finding::{Flaw, Rule};
+use crate::finding::Flaw;
 use crate::text::has;
 
 const PUTTING: &[&str] =
@@ -37,8 +37,7 @@ pub fn flaws<'a>(
         } else {
             return None;
         };
-        let fix = fixes::hand_written(module.language, Rule::UnboundedRetry);
-        let flaw = Flaw::new(Rule::UnboundedRetry, call.line, message.to_owned(), fix);
+        let flaw = fixes::unbounded(module.language, call.line, message.to_owned());
         Some((function, Flaw { doubtful: true, ..flaw }))
     };
     let candidates = calls.filter(|call| puts_on_a_queue(call) || signs_in(module, call));

@@ -7,7 +7,7 @@ use super::fixes;
 use super::handoffs::puts_on_a_queue;
 use super::module::{Module, Ref};
 use super::syntax::Kind;
-use crate::finding::{Flaw, Rule};
+use crate::finding::Flaw;
 use crate::text::has;
 
 const GIVING_UP: &[&str] =
@@ -41,8 +41,7 @@ pub fn flaws<'a>(
         } else {
             return None;
         };
-        let fix = fixes::hand_written(module.language, Rule::UnboundedRetry);
-        let flaw = Flaw::new(Rule::UnboundedRetry, check.branch.line, message, fix);
+        let flaw = fixes::unbounded(module.language, check.branch.line, message);
         Some((check.function, Flaw { doubtful: true, ..flaw }))
     };
     checks.take(MAX_CHECKS).filter_map(flaw).collect()

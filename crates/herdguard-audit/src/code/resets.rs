@@ -41,11 +41,8 @@ pub fn uncounted(cycle: &Cycle) -> Option<Flaw> {
             counter.name
         ),
     };
-    let fix = fixes::hand_written(cycle.module.language, Rule::UnboundedRetry);
-    Some(Flaw {
-        doubtful: !is_stuck,
-        ..Flaw::new(Rule::UnboundedRetry, cycle.node.line, message, fix)
-    })
+    let flaw = fixes::unbounded(cycle.module.language, cycle.node.line, message);
+    Some(Flaw { doubtful: !is_stuck, ..flaw })
 }
 
 /// Finds a counter that is a parameter, and whose new value the next call does not get.

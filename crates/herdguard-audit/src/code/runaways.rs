@@ -80,9 +80,8 @@ impl<'a> Cycle<'_, 'a> {
                 .iter()
                 .any(|(path, limit)| limit.endless != 0 && !self.may_make_progress(path));
             let line = if lines.len() > 1 { line } else { self.node.line };
-            let fix = fixes::hand_written(self.module.language, Rule::UnboundedRetry);
-            let flaw =
-                Flaw::new(Rule::UnboundedRetry, line, format!("{} {what}", self.subject()), fix);
+            let message = format!("{} {what}", self.subject());
+            let flaw = fixes::unbounded(self.module.language, line, message);
             Some(Flaw { head: self.node.line, doubtful: doubtful || !sure, ..flaw })
         };
         lines.iter().filter_map(flaw).collect()

@@ -13,7 +13,7 @@ use http::{HeaderMap, HeaderName, StatusCode};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::attempt::Transport;
-use super::body::{ByteStream, Gauge, ReadAhead, Reading, Reply, Upload, decode};
+use super::body::{ByteStream, Gauge, ReadAhead, Reading, Reply, Until, Upload, decode};
 use super::describe::Request;
 use super::gauge::TokenGauge;
 use super::usage_option::{UsageOption, may_reject};
@@ -111,14 +111,16 @@ impl Metered<'_> {
     /// How far to read a request that must be quoted whole, as a limit covers it.
     pub fn read_whole(&self, request: &Request<'_>) -> Option<ReadAhead> {
         let wait = self.policy.timeouts().idle(Duration::ZERO);
-        let wait = request.timeout.map_or(wait, |own| own.min(wait));
-        let while_it_comes = request.timeout.is_none();
         // Half of a request would reserve the most that any could cost.
-        let longest_silence = while_it_comes.then(|| self.policy.timeouts().idle(LONG_TIMEOUT));
+        let longest_silence = self.policy.timeouts().idle(LONG_TIMEOUT);
+        let (wait, until) = match request.timeout {
+            Some(own) => (own.min(wait), Until::Waited),
+            None => (wait, Until::Whole { longest_silence }),
+        };
         let is_needed = matches!(self.source, Source::Prompt(..))
             && self.policy.metering.is_capped()
             && !self.policy.observes();
-        is_needed.then_some(ReadAhead { wait, while_it_comes, longest_silence, bytes: MAX_PROMPT })
+        is_needed.then_some(ReadAhead { wait, until, bytes: MAX_PROMPT })
     }
 
     /// Reads the request, and asks for usage if its stream would have none.

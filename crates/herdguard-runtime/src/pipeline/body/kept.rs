@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{ByteStream, Outgoing, ReadAhead, Replay, Upload};
+use super::{ByteStream, Outgoing, ReadAhead, Replay, Until, Upload};
 use crate::pipeline::failure::BoxError;
 
 /// The most that is read to see a body whole, as for a metered prompt.
@@ -49,8 +49,7 @@ impl<B: ByteStream> KeptBody<B> {
         if matches!(self, Self::Whole(_)) {
             return Ok(self);
         }
-        let ahead =
-            ReadAhead { wait, while_it_comes: true, longest_silence: None, bytes: MAX_WHOLE };
+        let ahead = ReadAhead { wait, until: Until::Silent, bytes: MAX_WHOLE };
         let (upload, _) = Upload::read(B::from(self.take()), 0, ahead, Replay::Streams).await?;
         Ok(upload.whole().map_or(Self::Stream(upload), Self::Whole))
     }

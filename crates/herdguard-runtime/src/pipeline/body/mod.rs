@@ -21,7 +21,7 @@ pub use self::outgoing::{Arrival, Outgoing, Progress, UploadProgress};
 pub use self::reply::Reply;
 pub(super) use self::tap::{Gauge, Reading};
 pub use self::tap::{Tap, Watcher};
-pub use self::upload::{ReadAhead, Replay, Upload};
+pub use self::upload::{ReadAhead, Replay, Until, Upload};
 use super::failure::BoxError;
 
 /// Any body that the pipeline can carry.

@@ -31,18 +31,26 @@ pub enum Replay {
 #[derive(Debug, Clone, Copy)]
 pub struct ReadAhead {
     pub wait: Duration,
-    /// `wait` is for each silence, and not for the whole.
-    pub while_it_comes: bool,
-    /// If this is set, a silence does not end the reading, and one this long is an error.
-    pub longest_silence: Option<Duration>,
+    pub until: Until,
     /// This much is read even if that means waiting for the memory. As many bytes as are kept for
     /// retries are read in any case.
     pub bytes: usize,
 }
 
+/// What ends the reading of a body that comes slowly.
+#[derive(Debug, Clone, Copy)]
+pub enum Until {
+    /// `wait` has passed.
+    Waited,
+    /// Nothing has come for `wait`.
+    Silent,
+    /// It has all come. A silence as long as this is an error.
+    Whole { longest_silence: Duration },
+}
+
 impl From<Duration> for ReadAhead {
     fn from(wait: Duration) -> Self {
-        Self { wait, while_it_comes: false, longest_silence: None, bytes: 0 }
+        Self { wait, until: Until::Waited, bytes: 0 }
     }
 }
 
@@ -75,7 +83,7 @@ impl<B: ByteStream> Upload<B> {
     ) -> Result<(Self, Option<Bytes>), BoxError> {
         let length = source.size_hint().exact();
         let ahead = limit.max(MIN_READ_AHEAD) as usize;
-        let ReadAhead { wait, while_it_comes, longest_silence, bytes: needed } = read_ahead.into();
+        let ReadAhead { wait, until, bytes: needed } = read_ahead.into();
         let most = needed.max(ahead);
         let mut start = Start::new(Bytes::new(), source.is_end_stream());
         let expected = length.unwrap_or(0).min(most as u64);
@@ -99,10 +107,15 @@ impl<B: ByteStream> Upload<B> {
                 .await?;
             let is_silent = start.bytes.len() == before && !start.is_all;
             silence = if is_silent { silence + wait } else { Duration::ZERO };
-            match longest_silence.filter(|_| is_silent && has_room && before <= most) {
-                Some(longest) if silence >= longest => return Err("the body stalled".into()),
-                None if is_silent || !while_it_comes => break,
-                _ => {}
+            match until {
+                Until::Waited => break,
+                _ if !is_silent => {}
+                Until::Whole { longest_silence } if has_room && before <= most => {
+                    if silence >= longest_silence {
+                        return Err("the body stalled".into());
+                    }
+                }
+                Until::Silent | Until::Whole { .. } => break,
             }
         }
         let bytes = start.bytes;

@@ -49,8 +49,7 @@ async fn a_prompt_body_is_identified_and_sent_the_same_twice() {
 #[tokio::test(start_paused = true)]
 async fn a_body_that_is_needed_whole_is_awaited_through_a_pause_and_fails_if_it_stalls() {
     let wait = Duration::from_secs(60);
-    let whole =
-        ReadAhead { wait, while_it_comes: true, longest_silence: Some(wait * 10), bytes: 99 };
+    let whole = ReadAhead { wait, until: Until::Whole { longest_silence: wait * 10 }, bytes: 99 };
     for (pause, expected) in [(wait * 9, Some("abcd")), (wait * 12, None)] {
         let (mut caller, source) = Source::new(16);
         tokio::spawn(async move {

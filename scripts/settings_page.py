@@ -127,7 +127,8 @@ SECTIONS = [
         "`alerts`",
         "alerts",
         "[Alerts](alerts.md) describes the channels, and [detectors](detectors.md) lists the "
-        "thresholds under `rules`.",
+        "thresholds under `rules`. `slack: URL` is short for `slack.url`, and so on for each "
+        "channel that needs only one key.",
     ),
     Section("`alerts.telegram`", "telegram", ""),
     Section("`alerts.slack`, `.discord` and `.alertmanager`", "hook", ""),

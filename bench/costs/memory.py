@@ -25,6 +25,7 @@ CONNECTIONS = 10_000
 STREAMS = 5000
 SETTLE = 2.0
 GIVE_BACK = 15.0
+AT_REST = 25
 MEGABYTE = bytes(10**6)
 
 # What the allocator may keep or give back between two readings.
@@ -54,13 +55,17 @@ def idle(_seed: int) -> list[Figure]:
         guard = stack.enter_context(herdguard({"upstreams": {"api": guarded(api, tls=True)}}))
         time.sleep(SETTLE)
         at_rest = guard.mebibytes()
+        run_alone(Load(guard, ["sdk"], connections=8), 1.0)
+        time.sleep(GIVE_BACK)
+        after_calls = guard.mebibytes()
         for number in range(CONNECTIONS):
             connection = stack.enter_context(contextlib.closing(_connect(guard)))
             connection.request("GET", f"/api/v1/track/{number}")
             _expect_ok(connection).read()
         time.sleep(SETTLE)
         return [
-            Figure("MiB, idle", at_rest, at_most=25),
+            Figure("MiB, idle", at_rest, at_most=AT_REST),
+            Figure("MiB, idle after calls", after_calls, at_most=AT_REST),
             Figure("MiB, 10,000 idle connections", guard.mebibytes(), at_most=130),
         ]
 
@@ -86,10 +91,11 @@ def burst(_seed: int) -> list[Figure]:
                 stack.enter_context(_expect_ok(connection))
             peak = guard.mebibytes()
         time.sleep(GIVE_BACK)
-        kept = guard.mebibytes() - before
+        after = guard.mebibytes()
     return [
         Figure("MiB, 5,000 streams", peak),
-        Figure("MiB more than before, 15 s later", kept, at_most=(peak - before) / 10),
+        Figure("MiB, 15 s later", after, at_most=AT_REST),
+        Figure("share of the growth given back", (peak - after) / (peak - before), at_least=0.9),
     ]
 
 
@@ -100,7 +106,7 @@ def priced(_seed: int) -> list[Figure]:
         herdguard({"upstreams": {"llm": guarded(api, tls=True, spend="50 USD/day")}}) as guard,
     ):
         time.sleep(GIVE_BACK)
-        return [Figure("MiB, idle", guard.mebibytes(), at_most=25)]
+        return [Figure("MiB, idle", guard.mebibytes(), at_most=AT_REST)]
 
 
 @contextlib.contextmanager

@@ -139,7 +139,7 @@ def test_the_operator_can_raise_and_lower_the_sum(serve_llm, store):
 def test_the_operator_corrects_one_limit_and_no_other(serve_llm):
     routes = [{"name": "chat", "path": "/v1/chat/completions", "spend": budget(50)}]
     guard = serve_llm({"spend": budget(200)}, spend=[budget(100), "20 USD/day"], routes=routes)
-    succeeds(guard, "spend", "set", "*", "3")
+    assert "all upstreams have spent 3" in succeeds(guard, "spend", "set", "*", "3")
     succeeds(guard, "spend", "set", "api", "5", "--per", "month")
     succeeds(guard, "spend", "set", "api", "7.5", "--route", "chat")
     assert_becomes(

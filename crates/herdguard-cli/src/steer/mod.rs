@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use herdguard_config::units::parse_count;
 use herdguard_core::policy::MAX_UNITS;
-use herdguard_server::wire::SetUsed;
+use herdguard_server::wire::{SetUsed, TOTAL};
 pub use reach::{ADMIN_TOKEN, Reach};
 
 use crate::output::{self, Exit, with_commas};
@@ -94,7 +94,7 @@ pub fn quota(QuotaCommand::Set(args): QuotaCommand) -> ExitCode {
         let quota = client.set_used(&name, &SetUsed { used, per, route })?.quota;
         let place = text::place(&name, quota.route.as_deref());
         let [used, limit] = [quota.used.unwrap_or(used), quota.limit].map(with_commas);
-        let line = format!("{place} has used {used} of {limit} this {}", quota.per);
+        let line = format!("{place} has used {used} of {limit} {}", text::this(&quota.per));
         Ok(output::result(Exit::Clean, |out| writeln!(out, "{line}")))
     })
 }
@@ -103,12 +103,12 @@ pub fn spend(SpendCommand::Set(args): SpendCommand) -> ExitCode {
     let SetSpentArgs { name, used, which: Which { per, route, reach } } = args;
     reach.run(|client| {
         let spend = client.set_spent(&name, &SetUsed { used: used.clone(), per, route })?.spend;
-        let (place, used) =
-            (text::place(&name, spend.route.as_deref()), spend.used.unwrap_or(used));
-        let line = format!(
-            "{place} has spent {used} of {} {} this {}",
-            spend.limit, spend.currency, spend.per
-        );
+        let who = match name.as_str() {
+            TOTAL => "all upstreams have".to_owned(),
+            name => format!("{} has", text::place(name, spend.route.as_deref())),
+        };
+        let (used, when) = (spend.used.unwrap_or(used), text::this(&spend.per));
+        let line = format!("{who} spent {used} of {} {} {when}", spend.limit, spend.currency);
         Ok(output::result(Exit::Clean, |out| writeln!(out, "{line}")))
     })
 }

@@ -226,7 +226,7 @@ fn write_spend(out: &mut dyn Write, status: &Status, notes: &mut Vec<String>) ->
     aligned_columns(out, Align::Left, &head, rows)
 }
 
-fn this(period: &str) -> String {
+pub fn this(period: &str) -> String {
     if period == "day" { "today".to_owned() } else { format!("this {period}") }
 }
 

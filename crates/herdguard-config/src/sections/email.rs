@@ -27,7 +27,7 @@ const KEYS: Table<()> = keys! {
     "host": Shape::Text;
     /// 587, 465 or 25 by default, according to `tls`
     "port": Shape::Number;
-    /// How the connection is encrypted
+    /// How the connection is encrypted: `implicit` by default on port 465, and otherwise `starttls`
     "tls": choice::<SmtpTls>().shape;
     /// The login
     "username": Shape::Text;

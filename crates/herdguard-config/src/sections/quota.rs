@@ -43,7 +43,7 @@ pub(super) const PERIOD_KEYS: Table<Quota> = keys! {
 };
 
 pub(super) const KEYS: Table<Quota> = keys! {
-    /// `block` refuses calls at the limit, and `allow` goes on until `overage.max_spend`
+    /// Whether calls are refused at the limit, or go on until `overage.max_spend`
     on_limit: choice::<OnLimit>(), default "block";
     /// The price of units over the limit
     "overage": Shape::Section(&OVERAGE),

@@ -39,7 +39,8 @@ pub(super) const KEYS: Table<RetryPolicy> = keys! {
     when: list(retry_on, show_retry_on, Some(SEND_ONCE_HELP));
     /// The gRPC statuses that are retried: names such as `resource-exhausted`, or 1 to 16
     grpc_codes: list(grpc_code, show_grpc_code, None), default ["unavailable"];
-    /// When a POST or PATCH is sent again
+    /// When a POST or PATCH is sent again: only if it never left, also if it has an idempotency
+    /// key, or as any other request is
     non_idempotent: choice::<NonIdempotent>(), default "unsent";
     /// Statuses that the API gives before it acts, after which even a POST is sent again. `429`
     /// covers any rate limit. Writing `non_idempotent: unsent` drops an inherited list.

@@ -29,7 +29,8 @@ pub(super) const KEYS: Table<Timeouts> = keys! {
     /// All attempts and waits, until the response headers. Unless it is set, it grows with `attempt`'s default.
     total: duration(positive_duration).optional(), default "90s",
         show |it| show(it.total(Duration::ZERO));
-    /// Silence within a body or an upgraded connection. Unless it is set, a stream gets 10m.
+    /// Silence within a body or an upgraded connection. Unless it is set, a stream gets 10m, and so
+    /// does a request that a limit on money or tokens must read whole.
     idle: duration(positive_duration).optional(), default "60s",
         show |it| show(it.idle(Duration::ZERO));
 };

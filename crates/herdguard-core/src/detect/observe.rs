@@ -8,9 +8,13 @@ use crate::call::{Event, EventKind, Fault, Label, LaneSet, Outcome, Reason};
 use crate::policy::{LimitId, Meaning, RouteId, Scope};
 
 impl Detectors {
+    pub fn ignores(event: &Event) -> bool {
+        event.kind.is_explanation() || matches!(event.kind, EventKind::CallEnded { .. })
+    }
+
     /// `detail` is the store's error, with `StoreDown`.
     pub fn observe(&mut self, event: &Event, names: &dyn Names, detail: Option<&str>) {
-        if event.kind.is_explanation() || matches!(event.kind, EventKind::CallEnded { .. }) {
+        if Self::ignores(event) {
             return;
         }
 

@@ -1,4 +1,4 @@
-//! The built-in rules. `docs/policies.md` lists them.
+//! The built-in rules. `docs/internals/decisions.md` lists them.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use herdguard_runtime::deadline::Grace;
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::{Instant, Sleep, sleep};
 
 /// Moving the deadline later costs nothing: the timer is left to ring early, and is then set again.
 pub struct Alarm {
@@ -19,7 +19,7 @@ pub struct Alarm {
 
 impl Alarm {
     pub fn new() -> Self {
-        Self { timer: Box::pin(sleep_until(Instant::now())), grace: Grace::default() }
+        Self { timer: Box::pin(sleep(Duration::MAX)), grace: Grace::default() }
     }
 
     /// `None` if the deadline comes first.

@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use herdguard_core::PauseTarget;
 use herdguard_core::suggest::Suggestion;
+pub use herdguard_runtime::driver::TOTAL;
 use serde::{Deserialize, Serialize};
 
 pub use crate::top::Measure;

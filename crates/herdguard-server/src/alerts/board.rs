@@ -42,7 +42,7 @@ impl Default for Watch {
 
 impl Observer for Watch {
     fn observe(&self, events: &[Event], context: &Context<'_>) {
-        if events.iter().all(|event| event.kind.is_explanation()) {
+        if events.iter().all(Detectors::ignores) {
             return;
         }
         let mut detectors = self.detectors.lock();

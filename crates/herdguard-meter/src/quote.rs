@@ -16,6 +16,8 @@ const TOOL_PROMPT: u64 = 1_000;
 /// English takes about four, and code and JSON fewer.
 const CAREFUL_TOKEN_BYTES: u64 = 3;
 const MEDIUM_TOKENS: u64 = 2_000;
+/// The dearest known is gpt-4o-mini's largest, at 48,169 tokens. Most models stay under 5,000.
+const MOST_IMAGE_TOKENS: u64 = 50_000;
 const DEFAULT_CONTEXT_WINDOW: u64 = 128_000;
 const DEFAULT_MAX_OUTPUT: u64 = 16_384;
 
@@ -66,7 +68,7 @@ impl Quote {
         let rates = pricing.rates;
         let text_bytes = body_length.saturating_sub(input.media_bytes);
         let media_tokens = input.media.saturating_mul(MEDIUM_TOKENS);
-        let input_bound = input_bound(&request, text_bytes.saturating_add(media_tokens), pricing);
+        let input_bound = input_bound(&request, text_bytes, pricing);
         let careful_input =
             text_bytes.div_ceil(CAREFUL_TOKEN_BYTES).saturating_add(media_tokens).min(input_bound);
 
@@ -140,16 +142,16 @@ impl Quote {
     }
 }
 
-/// `size` is the body's length, as no token is shorter than a byte.
-fn input_bound(request: &Request, size: u64, pricing: &Pricing<'_>) -> u64 {
-    let size = size.saturating_add(if request.input.has_tools { TOOL_PROMPT } else { 0 });
-    let window = pricing.context_window.map(|window| window.saturating_mul(request.prompts));
-    match (window, request.input.is_unbounded) {
-        (Some(window), true) => window,
-        (Some(window), false) => size.min(window),
-        (None, true) => size.max(DEFAULT_CONTEXT_WINDOW),
-        (None, false) => size,
-    }
+/// No token is shorter than a byte.
+fn input_bound(request: &Request, text_bytes: u64, pricing: &Pricing<'_>) -> u64 {
+    let Input { has_tools, media, is_unbounded, .. } = request.input;
+    let text = text_bytes.saturating_add(if has_tools { TOOL_PROMPT } else { 0 });
+    let with_media = |tokens| text.saturating_add(media.saturating_mul(tokens));
+    let window = match pricing.context_window {
+        Some(window) => window.saturating_mul(request.prompts),
+        None => with_media(MEDIUM_TOKENS).max(DEFAULT_CONTEXT_WINDOW),
+    };
+    if is_unbounded { window } else { with_media(MOST_IMAGE_TOKENS).min(window) }
 }
 
 /// The units that the input could be charged as.

@@ -5,7 +5,7 @@ use crate::json::Cursor;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Input {
-    /// The input can have more tokens than the body has bytes.
+    /// The input can have more tokens than its text and its images account for.
     pub(crate) is_unbounded: bool,
     /// The body was cut short or is not JSON, so it may ask for anything.
     pub(crate) is_partly_read: bool,
@@ -38,10 +38,9 @@ impl Input {
     }
 
     pub(super) fn read_medium(&mut self, cursor: &mut Cursor<'_>) {
-        let raw = cursor.span(|cursor| {
-            cursor.value();
-        });
-        self.is_unbounded = true;
+        let mut is_image = false;
+        let raw = cursor.span(|cursor| is_image = declares_an_image(cursor));
+        self.is_unbounded |= !is_image;
         self.media += 1;
         // Each API wraps its base64 differently, and a document may be plain text instead.
         let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_=\\".contains(byte);
@@ -66,6 +65,26 @@ impl Input {
             });
         });
     }
+}
+
+/// A provider scales an image down, which bounds its tokens. A link may lead to anything, as some
+/// gateways take a PDF or a video in `image_url`.
+fn declares_an_image(cursor: &mut Cursor<'_>) -> bool {
+    let is_data_url = |cursor: &mut Cursor<'_>| cursor.value().starts_with(b"\"data:image");
+    if cursor.peek() != Some(b'{') {
+        return is_data_url(cursor);
+    }
+    let mut all_agree = None;
+    cursor.object(|cursor, key| {
+        let is_image = match key {
+            b"url" => is_data_url(cursor),
+            b"media_type" | b"mime_type" | b"mimeType" => cursor.text().starts_with(b"image/"),
+            b"format" => matches!(&*cursor.text(), b"png" | b"jpeg" | b"gif" | b"webp"),
+            _ => return,
+        };
+        *all_agree.get_or_insert(true) &= is_image;
+    });
+    all_agree == Some(true)
 }
 
 /// A tool of any other type, known or not, may add input on the provider's side.

@@ -121,6 +121,31 @@ fn text_and_the_callers_own_tools_are_bounded_by_size() {
 }
 
 #[test]
+fn images_reserve_a_bound_each_and_other_media_a_context_window() {
+    let bound = |path, blocks: &[&Value]| {
+        input_bound(path, json!({"messages": [{"role": "user", "content": blocks}]})).unwrap()
+    };
+    let blocks = |media_type: &str| {
+        let url = format!("data:{media_type};base64,AA");
+        let format = media_type.rsplit('/').next();
+        [
+            (CHAT, json!({"image_url": {"url": url, "detail": "high"}})),
+            (RESPONSES, json!({"type": "input_image", "image_url": url})),
+            (MESSAGES, json!({"source": {"media_type": media_type, "data": "AA"}})),
+            (GEMINI, json!({"inlineData": {"mimeType": media_type, "data": "AA"}})),
+            (CONVERSE, json!({"image": {"format": format, "source": {"bytes": "AA"}}})),
+        ]
+    };
+    for ((path, image), (_, pdf)) in blocks("image/png").iter().zip(&blocks("application/pdf")) {
+        assert!((100_000..100_400).contains(&bound(path, &[image; 2])), "{image}");
+        assert_eq!(bound(path, &[image; 3]), 128_000, "{image}");
+        assert_eq!(bound(path, &[pdf]), 128_000, "{pdf}");
+    }
+    let unclear = json!({"image_url": {"url": "https://a.example", "format": "png"}});
+    assert_eq!(bound(CHAT, &[&unclear]), 128_000);
+}
+
+#[test]
 fn inline_image_counts_as_one_medium_and_not_as_its_bytes() {
     let url = format!("data:image/png;base64,{}", "iVBO".repeat(100_000));
     let messages = json!([{"role": "user", "content": [{"image_url": {"url": url}}]}]);

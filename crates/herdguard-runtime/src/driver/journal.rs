@@ -176,7 +176,8 @@ fn describe(event: &Event, context: &Context<'_>) -> String {
         }
         EventKind::Waiting { .. } => format!(
             "{request} waits, as the calls in progress could use all that is left of a spend \
-             limit; a lower max_tokens lets more run at once"
+             limit; each reserves its max_tokens, and a whole context window if it has a file, a \
+             link or stored input"
         ),
         EventKind::BudgetEmpty => format!("the retry budget is empty, so {request} is not retried"),
         EventKind::BreakerOpened { lanes, .. }

@@ -135,8 +135,8 @@ pub fn unpriced(
             format!(
                 "The guard let {sent} through as unmetered, outside the limit's count, and refused {refused}."
             ),
-            "Give the upstream or a route a `unit_price`, which may be 0, or set `unpriced: refuse`. \
-             For a CONNECT, set `intercept: true`.",
+            "Give the upstream or a route a `unit_price`, which may be 0. For a CONNECT, set \
+             `intercept: true`. Only with `unpriced: refuse` are such calls refused.",
         ),
     }
 }

@@ -95,8 +95,13 @@ pub fn describe(evidence: &Evidence, upstream: &str) -> Words {
             "The guard cut each one off, and retried only within its budget.",
             "Check the provider's status and the network. If it is only slow, raise `timeout`.",
         ),
-        Evidence::BreakerOpen { trip, refused, probes, lasted, .. } => words(
-            format!("The breaker opened, as {}. Open for {}.", cause(*trip), span(*lasted)),
+        Evidence::BreakerOpen { trip, openings, refused, probes, lasted } => words(
+            match (openings, cause(*trip), span(*lasted)) {
+                (..=1, cause, span) => format!("The breaker opened, as {cause}. Open for {span}."),
+                (times, cause, span) => {
+                    format!("The breaker opened {times} times in {span}, at first as {cause}.")
+                }
+            },
             format!(
                 "The guard refused {} and sent {}.",
                 counted(*refused, "call"),

@@ -22,7 +22,7 @@ from soaking.chat import Chat
 from soaking.ledger import CUTTING_ACTS, Call, Ledger
 from soaking.lines import Http1Responder, Http2Responder, Responder
 from soaking.senders import KEYS
-from soaking.settings import HELD, TIMEOUT
+from soaking.settings import HELD, METERED, TIMEOUT
 
 _PIECE = 20_000
 # How long a page takes, so that other calls can join the one that asked for it.
@@ -137,6 +137,7 @@ class Api:
             await self._hold(_Attempt(call, host, line))
             return
         call.arrivals.append(time.monotonic())
+        call.hosts.append(host)
         number = len(call.arrivals)
         act = call.acts[min(number, len(call.acts)) - 1]
         if call.upstream in self.down and host != "second":
@@ -190,8 +191,9 @@ class Api:
     def _bill(self, attempt: _Attempt, chat: Chat, request: bytes) -> None:
         """In full for each prompt that was read and not turned down, even if the answer is lost."""
         call = attempt.call
-        if attempt.act != "503":
+        if attempt.act != "503" and call.upstream in METERED:
             call.billed += chat.bill
+            call.billed_by_fallback += chat.bill if attempt.host == "second" else 0
         try:
             attempt.asks_for_usage = chat.is_asked_for_usage(str(call.number), request)
         except ValueError:
@@ -221,15 +223,27 @@ class Api:
             await line.exchange.write(encode_head("HTTP/1.1 200 OK", fields) + body + _SURPLUS)
             return
         line.start(status, fields, None if call.chunked_download else len(body))
-        sent = body[: len(body) // 2] if act in CUTTING_ACTS else body
-        for start in range(0, len(sent), _PIECE):
-            await line.send(sent[start : start + _PIECE])
+        await self._send(attempt, body[: len(body) // 2] if act in CUTTING_ACTS else body)
         if act == "cut off":
             line.cut()
         elif act == "stall in the body":
             await line.hang()
         else:
             line.end(close=act == "close after")
+
+    async def _send(self, attempt: _Attempt, body: bytes) -> None:
+        """A slow answer is still on its way when a reload or a handover comes."""
+        is_slow = attempt.act == "slow answer"
+        step = len(body) // 2 + 1 if is_slow else _PIECE
+        for start in range(0, len(body), step):
+            began = time.monotonic()
+            try:
+                if is_slow and start:
+                    await asyncio.sleep(TIMEOUT / 4)
+                await attempt.line.send(body[start : start + step])
+            finally:
+                # On a starved machine, a pause can reach `timeout.idle`.
+                attempt.call.may_be_cut |= time.monotonic() - began > 0.9 * TIMEOUT
 
     async def _hold(self, attempt: _Attempt) -> None:
         call = attempt.call

@@ -6,14 +6,15 @@ import json
 import random
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from harness.http2 import Peer
 from harness.messages import Headers
 from soaking import access
 from soaking.ledger import Call, Ledger, draw
 from soaking.lines import Http1Requester, Http2Requester, Requester
-from soaking.senders import masked
-from soaking.settings import OFFERED, TIMEOUT
+from soaking.senders import JOBS, NEW_JOB, masked
+from soaking.settings import FALLBACKS, OFFERED, TIMEOUT
 
 SERVED, LEFT, CUT, KILLED, DROPPED = "served", "left", "cut off", "killed", "dropped"
 
@@ -43,6 +44,8 @@ class Callers:
                 await asyncio.sleep(due - time.monotonic())
                 await room.acquire()
                 call = draw(len(self._ledger.calls), rng)
+                if call.sender.job == NEW_JOB and not self._ledger.last_start:
+                    call.sender = replace(call.sender, job=JOBS[0])
                 self._ledger.calls.append(call)
                 group.create_task(self.make(call)).add_done_callback(lambda _: room.release())
 
@@ -157,8 +160,7 @@ class Callers:
         error = json.loads(body)["error"]
         call.result = error["code"]
         self._ledger.note(f"{call.upstream} refused: {call.result}")
-        fallback = "second" if call.upstream == "first" else call.upstream
-        if error["upstream"] not in (call.upstream, fallback):
+        if error["upstream"] not in (call.upstream, FALLBACKS.get(call.upstream, call.upstream)):
             self._ledger.charge("another's responses", f"{error} for {call}")
 
     def _note_how(self, call: Call, headers: Headers) -> None:
@@ -166,7 +168,8 @@ class Callers:
         ways = {
             "a stale answer": "detail=stale" in cache_status,
             "a joined answer": "collapsed" in cache_status,
-            "a fallback's answer": headers["Soak-Host"] == "second",
+            "a fallback's answer": not chat and headers["Soak-Host"] == "second",
+            "a model's answer from a fallback": chat and headers["Soak-Host"] == "second",
             "a model's plain answer": chat and not chat.streamed,
             "a model's stream": chat and chat.streamed,
         }

@@ -35,6 +35,11 @@ class Chat:
     def bill(self) -> int:
         return self.prompt_tokens * PRICES["input"] + self.completion_tokens * PRICES["output"]
 
+    @property
+    def reservation(self) -> int:
+        """The guard's bound: a token for each byte of the request, and all of `max_tokens`."""
+        return len(self.request("")) * PRICES["input"] + self.max_tokens * PRICES["output"]
+
     def request(self, seed: str) -> bytes:
         request: dict[str, object] = {
             "model": MODEL,

@@ -18,7 +18,7 @@ from harness.waiting import wait_for
 from soaking.api import Api, Certificates
 from soaking.callers import SERVED, Callers
 from soaking.ledger import Ledger
-from soaking.senders import JOBS, TENANTS
+from soaking.senders import JOBS, NEW_JOB, TENANTS
 from soaking.settings import OVER_TLS, UNLIMITED
 
 # The rest of the run is the life of one process, in which a leak can add up.
@@ -47,6 +47,10 @@ class Faults:
     # Those that the last process lived through, and its memory before the first of them.
     survived: set[str] = field(default_factory=set)
     warm_mib: float = 0
+    # The guard's status once the last process had read its counts.
+    first_status: dict[str, Any] = field(default_factory=dict)
+    # When a process was started after each kill.
+    starts: list[float] = field(default_factory=list)
     stopping: threading.Event = field(default_factory=threading.Event)
     # A signal must not reach a process that is starting, nor a start find a broken file.
     _process: threading.Lock = field(default_factory=threading.Lock)
@@ -84,16 +88,23 @@ class Faults:
         self.stopping.wait(1)
         self._strike("kill -9", self._kill_guard)
         self.stopping.wait(1)
-        self._strike("--replace", self._replace_guard)
-        restarts = {"kill -9": self._kill_guard, "--replace": self._replace_guard}
+        self._strike("--replace", self.replace_guard)
+        restarts = {"kill -9": self._kill_guard, "--replace": self.replace_guard}
         killing = [tracks[0] | restarts, tracks[1]]
         self._mix(killing, rngs, start + min(_KILLING_SHARE * seconds, _LONGEST_KILLING), wanted=[])
         self._strike("kill -9", self._kill_guard)
 
+        self.first_status = wait_for(self._status_with_counts, "the guard to read its counts")
+        self.ledger.last_start = self.starts[-1]
         self.survived.clear()
         self.stopping.wait(_WARM_UP)
         self.warm_mib = heap_mib(self.guard)
         self._mix(tracks, rngs, start + seconds, wanted=self.names)
+
+    def _status_with_counts(self) -> Any:
+        status = self.guard.status()
+        spends = [spend for each in [status, *status["upstreams"]] for spend in each["spend"]]
+        return all(spend["used"] for spend in spends) and status
 
     def _mix(
         self,
@@ -130,10 +141,7 @@ class Faults:
             self.survived.add(name)
 
     def _keep_up(self, has_bitten: Callable[[], object]) -> None:
-        try:
-            wait_for(has_bitten, "the fault to bite", 10)
-        except TimeoutError:
-            raise _Missed from None
+        _wait_or_miss(has_bitten)
         self.stopping.wait(self._rng.uniform(0.3, 1.0))
 
     def _store_is_healthy(self) -> bool:
@@ -149,16 +157,14 @@ class Faults:
 
     def _kill_redis(self) -> None:
         assert self.redis
-        try:
-            wait_for(self._knows_every_label, "a call from each tenant and job", 10)
-        except TimeoutError:
-            raise _Missed from None
+        _wait_or_miss(self._knows_every_label)
         self._lose_store(self.redis.kill, self.redis.start)
 
     def _knows_every_label(self) -> bool:
         """A guard can restore only the counts of labels that have called it."""
         calls = self.ledger.calls
-        return {*TENANTS, *JOBS} <= {
+        jobs = [job for job in JOBS if job != NEW_JOB or self.ledger.last_start]
+        return {*TENANTS, *jobs} <= {
             call.sender.tenant or call.sender.job
             for call in calls[max(self._first_call, len(calls) - _RECENT_CALLS) :]
             if call.upstream in ("vault", "agent") and call.result in (SERVED, "quota", "spend")
@@ -185,12 +191,13 @@ class Faults:
             self.guard.kill()
             # A new process starts with a full burst, which this is long enough to have earned.
             time.sleep(0.3)
+            self.starts.append(time.monotonic())
             self.guard.start()
             self.guard.listener("admin")
             self.callers.era += 1
             self._first_call = len(self.ledger.calls)
 
-    def _replace_guard(self) -> None:
+    def replace_guard(self) -> None:
         """Unlike a kill, it excuses no call."""
         with self._process:
             self.check_process()
@@ -222,8 +229,7 @@ class Faults:
         with self._process:
             self.guard.write_config(self.config)
             # With no descriptor to spare, it cannot read the file.
-            if not self.guard.reload():
-                raise _Missed
+            _wait_or_miss(self.guard.reload)
 
     def _reload_broken(self) -> None:
         with self._process:
@@ -244,10 +250,7 @@ class Faults:
 
     def _wait_for_another(self, event: str) -> None:
         before = self.ledger.happened[event]
-        try:
-            wait_for(lambda: self.ledger.happened[event] > before, event, 10)
-        except TimeoutError:
-            raise _Missed from None
+        _wait_or_miss(lambda: self.ledger.happened[event] > before)
 
     def _take_api_down(self) -> None:
         name, calls, first = self._rng.choice(UNLIMITED), self.ledger.calls, len(self.ledger.calls)
@@ -263,3 +266,10 @@ class Faults:
 
 class _Missed(Exception):
     """A fault that showed no effect, and so does not count."""
+
+
+def _wait_or_miss(probe: Callable[[], object]) -> None:
+    try:
+        wait_for(probe, "the fault to bite", 10)
+    except TimeoutError:
+        raise _Missed from None

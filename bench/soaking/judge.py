@@ -10,10 +10,19 @@ from figures import Figure
 from harness.footprint import descriptors, heap_mib, open_files
 from harness.waiting import PATIENCE
 from soaking import access, caps
-from soaking.callers import KILLED, SERVED
+from soaking.callers import CUT, KILLED, SERVED
 from soaking.faults import Faults
 from soaking.ledger import ACTS, MANNERS, Call, Ledger
-from soaking.settings import ATTEMPTS, BURST, CONCURRENCY, HELD, OFFERED, RATE, UNLIMITED
+from soaking.settings import (
+    ATTEMPTS,
+    BURST,
+    CONCURRENCY,
+    HELD,
+    OFFERED,
+    RATE,
+    TOKEN_RATE,
+    UNLIMITED,
+)
 
 # For tables that fill up to their bounds, and for what the allocator keeps.
 MEMORY_MARGIN = 16
@@ -27,7 +36,9 @@ OFFENCES = (
     "spliced requests",
     "sent past a bad certificate",
     "calls dropped",
+    "responses cut short",
     "calls left hanging",
+    "calls that went round a spent cap",
     *access.OFFENCES,
     "panics",
 )
@@ -43,6 +54,8 @@ _EVENTS = (
 WANTED = {
     "llm refused: spend": 5,
     "agent refused: spend": 5,
+    "local refused: tokens": 5,
+    "a model's answer from a fallback": 1,
     "a model's plain answer": 20,
     "a model's stream": 20,
     "vault refused: quota": 5,
@@ -56,16 +69,16 @@ WANTED = {
 _SPANS = (0.1, 0.25, 0.5, 1, 2, 5, 20, 120)
 
 
-def most_within(spans: Iterable[tuple[float, float]], length: float) -> int:
-    """The most of these spans that fit whole in any window of that length.
+def most_within(spans: Iterable[tuple[float, float, int]], length: float) -> int:
+    """The greatest weight of these spans that fit whole in any window of that length.
 
     An attempt left the guard after its call began and before the API read it. Counting only such
     spans means that an API that reads late, in bunches, can never show a burst that was not sent.
     """
     edges = []
-    for began, read in spans:
+    for began, read, weight in spans:
         if read - length <= began:
-            edges += [(read - length, 1), (began, -1)]
+            edges += [(read - length, weight), (began, -weight)]
     return max(itertools.accumulate(step for _, step in sorted(edges)), default=0)
 
 
@@ -76,7 +89,11 @@ def of_the_ledger(ledger: Ledger) -> list[Figure]:
             ledger.charge("unsafe POSTs sent twice", call)
         if len(call.arrivals) > ATTEMPTS:
             ledger.charge("calls with too many attempts", call)
-    paced = [(call.began, at) for call in calls if call.upstream == "paced" for at in call.arrivals]
+        if call.result == CUT and not call.may_be_cut:
+            ledger.charge("responses cut short", call)
+    paced = [
+        (call.began, at, 1) for call in calls if call.upstream == "paced" for at in call.arrivals
+    ]
     over_rate = max(most_within(paced, span) - (RATE * span + BURST) for span in _SPANS)
     results = Counter(call.result for call in calls)
     sound = [call for call in calls if call.is_sound and call.upstream in UNLIMITED]
@@ -91,15 +108,26 @@ def of_the_ledger(ledger: Ledger) -> list[Figure]:
     return [
         Figure("calls", len(calls)),
         Figure("attempts over the rate", max(0, over_rate), at_most=0),
+        Figure("tokens over the rate", _tokens_over_the_rate(ledger), at_most=0),
         *(Figure(name, len(ledger.offences[name]), at_most=0) for name in OFFENCES),
         Figure("refused for the rate", results["rate"], at_least=10),
         Figure("share of the rate, at its peak", most_within(paced, 2) / (2 * RATE), at_least=0.5),
         Figure("refused for a quota", results["quota"], at_least=10),
         Figure("served by a retry", sum(len(call.arrivals) > 1 for call in served), at_least=5),
         Figure("share of sound calls served", _share_served(sound), at_least=0.25),
-        Figure("the same, clear of long faults", _share_served(clear), at_least=0.7),
+        Figure("the same, clear of long faults", _share_served(clear), at_least=0.85),
         Figure("served, of the rarest kind", min(kinds[kind] for kind in every_kind), at_least=1),
     ]
+
+
+def _tokens_over_the_rate(ledger: Ledger) -> float:
+    """Allows two bursts more, as calls in progress have taken only what they were likely to use."""
+    spans = [
+        (call.began, call.arrivals[-1], chat.prompt_tokens + chat.completion_tokens)
+        for call in ledger.of_the_last_process()
+        if call.upstream == "local" and call.result == SERVED and (chat := call.model_call)
+    ]
+    return max(0, *(most_within(spans, span) - TOKEN_RATE * (span + 3) for span in _SPANS))
 
 
 def _share_served(calls: list[Call]) -> float:
@@ -111,11 +139,13 @@ def of_the_mix(ledger: Ledger) -> list[Figure]:
 
 
 def of_the_faults(faults: Faults) -> list[Figure]:
-    happened = faults.ledger.happened
+    happened, missed = faults.ledger.happened, sorted({*faults.names} - faults.survived)
+    if missed:
+        faults.ledger.charge("faults the last process missed", ", ".join(missed))
     return [
         *(Figure(f"times: {name}", happened[name], at_least=1) for name in _EVENTS),
         *(Figure(f"times: {name}", happened[name], at_least=1) for name in faults.names),
-        Figure("faults the last process missed", len({*faults.names} - faults.survived), at_most=0),
+        Figure("faults the last process missed", len(missed), at_most=0),
     ]
 
 

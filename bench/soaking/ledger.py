@@ -11,13 +11,14 @@ from typing import TypeVar
 
 from soaking import chat
 from soaking.senders import KEYS, NOBODY, Sender, draw_sender
-from soaking.settings import ATTEMPTS, METERED, OFFERED, REPLAY_BUFFER
+from soaking.settings import ATTEMPTS, FALLBACKS, METERED, MODELS, OFFERED, REPLAY_BUFFER
 
 T = TypeVar("T")
 
 # What the API does with one attempt, and how often in a hundred.
 ACTS = {
-    "answer": 84,
+    "answer": 81,
+    "slow answer": 3,
     "503": 2,
     "reset": 2,
     "reset unread": 1,
@@ -77,10 +78,13 @@ class Call:
     began: float = 0
     # When the API read each attempt's head.
     arrivals: list[float] = field(default_factory=list)
+    # The host that each attempt reached.
+    hosts: list[str] = field(default_factory=list)
     # The API began a response that the guard may have had to break off.
     may_be_cut: bool = False
     # Over all its attempts, in millionths of a dollar.
     billed: int = 0
+    billed_by_fallback: int = 0
     result: str = ""
 
     @property
@@ -89,7 +93,7 @@ class Call:
 
     @property
     def is_sound(self) -> bool:
-        return self.manner == "patient" and self.acts[0] == "answer"
+        return self.manner == "patient" and self.acts[0] in ("answer", "slow answer")
 
     @property
     def path(self) -> str:
@@ -126,12 +130,14 @@ def draw(number: int, rng: random.Random) -> Call:
     acts = tuple(_pick(rng, ACTS) for _ in range(ATTEMPTS))
     if upstream == "cached":
         method, manner = "GET", "patient" if "upload" in manner else manner
-    elif upstream in METERED:
+    elif upstream in MODELS:
         method = rng.choice(["POST", "keyed POST"])
         # A model cannot answer a prompt that it has not read.
         acts = tuple("answer" if act == "early answer" else act for act in acts)
-    elif upstream == "first":
+    if upstream in FALLBACKS:
         acts = _pick(rng, {acts: 1 - sum(_FAILING.values())} | _FAILING)
+        # A POST with no key would not go on.
+        method = "keyed POST" if upstream in MODELS and acts in _FAILING else method
     is_halved = "download" in manner or any(act in CUTTING_ACTS for act in acts)
     return Call(
         number,
@@ -147,7 +153,7 @@ def draw(number: int, rng: random.Random) -> Call:
         chunked_download=rng.random() < 0.3,
         sender=draw_sender(upstream, rng),
         page=rng.choice(_PAGES) if upstream == "cached" else "",
-        model_call=chat.draw_chat(rng) if upstream in METERED else None,
+        model_call=chat.draw_chat(rng) if upstream in MODELS else None,
     )
 
 
@@ -160,6 +166,8 @@ class Ledger:
         self.offences: defaultdict[str, list[str]] = defaultdict(list)
         # The numbers of the calls that each upstream could not be expected to serve.
         self.excused: defaultdict[str, set[int]] = defaultdict(set)
+        # When the process began that lives through the rest of the faults, or 0 until then.
+        self.last_start: float = 0
         self._lock = threading.Lock()
 
     def note(self, event: str) -> None:
@@ -180,6 +188,9 @@ class Ledger:
             with self._lock:
                 for name in upstreams:
                     self.excused[name].update(range(first, len(self.calls) + _RECOVERY_CALLS))
+
+    def of_the_last_process(self) -> list[Call]:
+        return [call for call in self.calls if max([call.began, *call.arrivals]) >= self.last_start]
 
     def add(self, upstream: str, sender: Sender = NOBODY) -> Call:
         """A call with nothing wrong with it."""

@@ -62,6 +62,8 @@ async def _soak(store: str, seconds: float, seed: int, sabotages: Collection[str
         faults = await _start(stack, ledger, store, limits, sabotages)
         stack.callback(faults.callers.hang_up)
         striking = asyncio.create_task(asyncio.to_thread(faults.run, seed, seconds))
+        if "mislabel" in sabotages:
+            stack.callback(asyncio.create_task(sabotage.mislabel(faults, limits)).cancel)
         try:
             await faults.callers.play(rng, striking.done)
         finally:
@@ -72,6 +74,9 @@ async def _soak(store: str, seconds: float, seed: int, sabotages: Collection[str
         figures = await _play_on(ledger, faults.callers, rng)
 
         await caps.spend_the_parts(ledger, faults.callers, limits)
+        if "overcharge" in sabotages:
+            await asyncio.to_thread(sabotage.overcharge, faults.guard, limits)
+        figures += await caps.of_the_charges(faults, limits)
         leaked = sabotage.leak(ledger, faults.callers) if "leak" in sabotages else []
         async with asyncio.timeout(PATIENCE):
             await until(lambda: faults.api.holding.total() == len(leaked))
@@ -79,20 +84,19 @@ async def _soak(store: str, seconds: float, seed: int, sabotages: Collection[str
         faults.api.release.set()
         await asyncio.gather(*leaked)
         faults.api.release.clear()
-        figures += await caps.spend_the_whole(ledger, faults.callers, faults.guard, limits)
+        figures += await caps.spend_the_whole(faults, limits)
+        figures += caps.of_the_limits(ledger, limits)
         figures += await judge.of_the_permits(faults)
+        # Last, since a new process would hide what the old one had leaked.
+        extra = sabotage.FORGOTTEN if "forget" in sabotages else 0
+        figures += await caps.spend_through_a_handover(faults, limits, extra)
         faults.check_process()
 
     results: dict[str, Counter[str]] = {name: Counter() for name in settings.OFFERED}
     for call in ledger.calls:
         results[call.upstream][call.result] += 1
     return Verdict(
-        [
-            *judge.of_the_ledger(ledger),
-            *caps.of_the_limits(ledger, limits),
-            *figures,
-            *judge.of_the_faults(faults),
-        ],
+        [*judge.of_the_ledger(ledger), *figures, *judge.of_the_faults(faults)],
         results,
         [f"  {name}: {each}" for name, cases in ledger.offences.items() for each in cases[:3]],
     )

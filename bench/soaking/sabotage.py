@@ -2,21 +2,37 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import re
 from collections.abc import AsyncIterator, Callable, Collection
 from typing import Any
 
+from harness.guard import Guard
+from harness.waiting import until
+from soaking import caps
 from soaking.api import Certificates
-from soaking.callers import Callers
+from soaking.callers import SERVED, Callers
 from soaking.chat import MODEL, PRICES, TYPICAL
+from soaking.faults import Faults
 from soaking.ledger import Ledger
-from soaking.senders import BARRED, KEYS, TOKENS
-from soaking.settings import ATTEMPTS, HELD, METERED, OVER_TLS, RATE, Limits, cap, dollars
+from soaking.senders import BARRED, KEYS, NEW_JOB, NOBODY, TOKENS, Sender
+from soaking.settings import (
+    ATTEMPTS,
+    HELD,
+    METERED,
+    OVER_TLS,
+    RATE,
+    TOKEN_RATE,
+    Limits,
+    cap,
+    dollars,
+)
 
 # Each with the figures that it must spoil.
 SABOTAGES = {
     "rate": {"attempts over the rate"},
+    "tokens": {"tokens over the rate"},
     "quota": {"attempts over a quota"},
     "resend": {"unsafe POSTs sent twice"},
     "trust": {"sent past a bad certificate"},
@@ -24,6 +40,7 @@ SABOTAGES = {
     "swap": {"another's responses"},
     "splice": {"spliced responses"},
     "drop": {"calls dropped"},
+    "cut": {"responses cut short"},
     "leak": {
         "calls still in the guard",
         "millionths still reserved",
@@ -37,7 +54,12 @@ SABOTAGES = {
         "millionths over a job's cap",
         "millionths over the overall cap",
         "millionths billed and not counted",
+        "calls left over by a handover",
     },
+    "overcharge": {"millionths counted and not owed"},
+    "mislabel": {"calls withheld from a job"},
+    "detour": {"calls that went round a spent cap"},
+    "forget": {"calls left over by a handover"},
     "hoard": {"of those, not let through"},
     "tenant": {"attempts over a tenant's quota"},
     "rekey": {"attempts without the right key"},
@@ -50,14 +72,19 @@ SABOTAGES = {
     "persist": {"calls with too many attempts"},
     "repost": {"unsafe POSTs sent twice"},
 }
-_IN_TURNS = ("swap", "splice", "drop")
-_OF_THE_RELAY = (*_IN_TURNS, "reveal", "share")
+_IN_TURNS = ("swap", "splice", "drop", "cut")
+_OF_THE_RELAY = (*_IN_TURNS, "reveal", "share", "detour")
+# As if the guard that takes over had not heard of the last calls.
+FORGOTTEN = 4 * TYPICAL.bill
+_TYPICAL_LENGTH = b"Content-Length: %d\r\n" % len(TYPICAL.request(""))
 
 
 def loosen(config: dict[str, Any], names: Collection[str], certificates: Certificates) -> None:
     upstreams = config["upstreams"]
     if "rate" in names:
         upstreams["paced"]["rate"]["limit"] = f"{RATE * 3 // 2}/s"
+    if "tokens" in names:
+        upstreams["local"]["tokens"] = f"{TOKEN_RATE * 3}/s"
     if "quota" in names:
         upstreams["late"]["quota"]["limit"] = upstreams["late"]["quota"]["limit"] * 5 // 4
     if "resend" in names:
@@ -87,6 +114,22 @@ def miscount(config: dict[str, Any], names: Collection[str], limits: Limits) -> 
         upstreams["vault"]["each"]["tenant"]["quota"]["limit"] = limits.tenant * 5 // 4
 
 
+def overcharge(guard: Guard, limits: Limits) -> None:
+    used = dollars(round(caps.used(guard.status())) + limits.job)
+    guard.command("spend", "set", "*", used, "--per", "month").check_returncode()
+
+
+async def mislabel(faults: Faults, limits: Limits) -> None:
+    """The guard charges the new job half its cap, for calls that are not the job's."""
+    await until(lambda: faults.ledger.last_start)
+    spent = 0
+    while spent < limits.job // 2:
+        call = faults.ledger.add("agent", Sender(job=NEW_JOB))
+        result = await faults.callers.make(call)
+        call.sender, spent = NOBODY, spent + call.billed
+        await asyncio.sleep(0 if result == SERVED else 0.1)
+
+
 def misdirect(config: dict[str, Any], names: Collection[str]) -> None:
     upstreams = config["upstreams"]
     if "rekey" in names:
@@ -105,11 +148,18 @@ def misdirect(config: dict[str, Any], names: Collection[str]) -> None:
         upstreams["first"].setdefault("retry", {}).update(non_idempotent="always")
 
 
-def _without_tenant(data: bytes) -> bytes:
-    """The guard then takes the tenants of a page for one."""
-    if not data.startswith(b"GET /cached/"):
-        return data
-    return re.sub(rb"Herdguard-Tenant: \w+\r\n", b"", data)
+def _tamper_with_request(names: Collection[str], data: bytes) -> bytes:
+    if "share" in names and data.startswith(b"GET /cached/"):
+        # The guard then takes the tenants of a page for one.
+        return re.sub(rb"Herdguard-Tenant: \w+\r\n", b"", data)
+    if "detour" in names and _TYPICAL_LENGTH in data:
+        # Some of the calls that spend the cap to its end, and hardly any other.
+        return re.sub(rb"^POST /llm/(?=\d*[05]/)", b"POST /second/", data)
+    return data
+
+
+class _LastBytes(bytes):
+    """The relay hangs up after these."""
 
 
 class _Tamperer:
@@ -138,6 +188,8 @@ class _Tamperer:
                 return data[:-50] + last[-50:]
             case "drop":
                 raise ConnectionError
+            case "cut":
+                return _LastBytes(data[:-50])
         return data
 
 
@@ -147,7 +199,7 @@ async def front(port: int, names: Collection[str]) -> AsyncIterator[int]:
     if not any(name in names for name in _OF_THE_RELAY):
         yield port
         return
-    on_request = _without_tenant if "share" in names else bytes
+    on_request = functools.partial(_tamper_with_request, names)
     on_response = _Tamperer(names)
 
     async def copy(
@@ -155,8 +207,10 @@ async def front(port: int, names: Collection[str]) -> AsyncIterator[int]:
     ) -> None:
         with contextlib.suppress(OSError), contextlib.closing(sink):
             while data := await source.read(1 << 16):
-                sink.write(tamper(data))
+                sink.write(data := tamper(data))
                 await sink.drain()
+                if isinstance(data, _LastBytes):
+                    return
 
     async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):

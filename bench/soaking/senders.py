@@ -16,6 +16,8 @@ TOKENS = {name: _secret(f"token of {name}") for name in PRIORITIES}
 BARRED, BARRED_FROM = "batch", ("vault", "second")
 TENANTS = ("acme", "globex", "initech")
 JOBS = ("crawl", "digest", "triage")
+# It begins with the last process, so no kill wastes any of its cap.
+NEW_JOB = JOBS[-1]
 # The callers' own keys to an API, which the guard passes on.
 CREDENTIALS = (_secret("one account"), _secret("another account"))
 

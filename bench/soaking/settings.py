@@ -21,17 +21,23 @@ OFFERED = {
     # Metered: one with a cap of its own, and one whose every call belongs to a job.
     "llm": 15,
     "agent": 15,
+    # A model that is free, with a rate of tokens.
+    "local": 10,
     # The guard holds its key, and each tenant has a quota.
     "vault": 15,
     "cached": 25,
-    # Falls back to `second`, which nobody calls by name.
     "first": 15,
 }
-METERED = ("llm", "agent")
+# Nobody calls `second` by name.
+FALLBACKS = {"first": "second", "llm": "second"}
+METERED = ("llm", "agent", "second")
+MODELS = (*METERED, "local")
 UNLIMITED = ("plain", "secure", "http2")
 OVER_TLS = ("secure", "late")
 
 RATE, BURST = 20, 4
+# Also the burst. It is about two calls.
+TOKEN_RATE = 1400
 CONCURRENCY = 24
 ATTEMPTS = 3
 REPLAY_BUFFER = 64 << 10
@@ -59,11 +65,12 @@ def limits_for(seconds: float) -> Limits:
     quotas = {name: round(share * OFFERED[name] * seconds) for name, share in shares.items()}
     # Any smaller, and the few calls that each kill wastes would be much of the limit.
     seconds = max(seconds, 20)
-    llm = round(0.5 * OFFERED["llm"] * seconds) * TYPICAL.bill
+    llm = round(0.45 * OFFERED["llm"] * seconds) * TYPICAL.bill
     job = round(0.7 * OFFERED["agent"] * seconds / len(JOBS)) * TYPICAL.bill
     tenant = round(0.45 * OFFERED["vault"] * seconds / len(TENANTS))
-    # Over the sum of its parts, so that it has room left however long the faults go on.
-    return Limits(quotas, tenant, llm, job, overall=llm + len(JOBS) * job + 200 * TYPICAL.bill)
+    # Over the sum of its parts and of what falls back, so that it has room left after the faults.
+    overall = llm + llm // 4 + len(JOBS) * job + 200 * TYPICAL.bill
+    return Limits(quotas, tenant, llm, job, overall)
 
 
 def dollars(millionths: int) -> str:
@@ -92,16 +99,19 @@ def _upstreams(urls: Mapping[str, str], ca_file: Path, limits: Limits) -> dict[s
         upstreams[name] |= {"url": urls["secure"], "tls": {"ca_file": str(ca_file)}}
     upstreams["http2"] |= {"url": urls["http2"], "protocol": "http2"}
     upstreams["paced"]["rate"] = {"limit": f"{RATE}/s", "burst": BURST}
+    # It never runs out, so the store is due a write even when every limit is spent.
+    upstreams["paced"]["quota"] = monthly(0, on_limit="allow")
     for name, limit in limits.quotas.items():
         upstreams[name]["quota"] = monthly(limit)
-    for name in METERED:
+    for name in MODELS:
         upstreams[name] |= {
             "meter": "auto",
-            "model_prices": {MODEL: PRICES},
+            "model_prices": {MODEL: PRICES if name in METERED else dict.fromkeys(PRICES, 0)},
             # An unmetered call would be refused once the cap is spent.
             "routes": [held | {"unit_price": 0}],
         }
     upstreams["llm"]["spend"] = cap(limits.llm)
+    upstreams["local"]["tokens"] = f"{TOKEN_RATE}/s"
     for name, field in KEY_FIELDS.items():
         upstreams[name] |= {"url": urls[name], "headers": dict([field])}
     upstreams["vault"]["each"] = {"tenant": {"quota": monthly(limits.tenant)}}
@@ -109,7 +119,8 @@ def _upstreams(urls: Mapping[str, str], ca_file: Path, limits: Limits) -> dict[s
         "cache": {"stale": "1h", "max_body": 2 * REPLAY_BUFFER},
         "loops": {"hold_max": "1s"},
     }
-    upstreams["first"]["fallback"] = "second"
+    for name, fallback in FALLBACKS.items():
+        upstreams[name]["fallback"] = fallback
     return upstreams
 
 

@@ -18,8 +18,10 @@ def test_every_promise_holds_through_a_mix_of_faults(store):
 
 # No two of a group spoil the same figure, so none can pass on another's account.
 GROUPS = {
-    "with-a-relay": "rate resend swap drop permit cap job hoard reveal share stray forward persist",
-    "with-a-leak": "quota trust splice leak price tenant rekey token admit repost",
+    "with-a-relay": "rate resend swap drop permit cap job hoard reveal share stray forward persist"
+    " overcharge mislabel forget",
+    "with-a-leak": "quota trust splice leak price tenant rekey token admit repost"
+    " cut tokens detour",
 }
 
 
@@ -40,5 +42,5 @@ def test_a_broken_guard_fails_the_checks_for_what_is_broken_and_no_others(group)
 
 
 def test_attempts_that_were_read_late_and_together_are_not_taken_for_a_burst():
-    assert most_within([(second, 10) for second in range(10)], 1.5) == 1
-    assert most_within([(9, 10)] * 10, 1.5) == 10
+    assert most_within([(second, 10, 1) for second in range(10)], 1.5) == 1
+    assert most_within([(9, 10, 1)] * 10, 1.5) == 10

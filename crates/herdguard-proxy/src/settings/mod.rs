@@ -4,6 +4,7 @@ mod access;
 mod authority;
 mod callers;
 mod denials;
+mod dots;
 mod fallbacks;
 mod patterns;
 mod target;

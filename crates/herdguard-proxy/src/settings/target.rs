@@ -7,10 +7,10 @@ use herdguard_config::{Config, UpstreamConfig};
 use herdguard_runtime::driver::Guard;
 use herdguard_runtime::pipeline::Pipeline;
 use http::Uri;
-use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::Fallbacks;
+use super::dots::climbs_out;
 use crate::cache::Cache;
 use crate::message::AddedHeaders;
 use crate::outbound::{Endpoint, UsageSource};
@@ -118,32 +118,5 @@ impl Target {
         let mut uri = String::with_capacity(parts.iter().map(|part| part.len()).sum());
         parts.iter().filter(|part| !part.is_empty()).for_each(|part| uri.push_str(part));
         Uri::try_from(uri).map_err(|_| "its path and the upstream's URL do not make a valid URL")
-    }
-}
-
-/// Whether `..`, in any spelling that a server might honour, leads above the path's start.
-fn climbs_out(path: &str) -> bool {
-    let decoded = percent_decode_str(path).decode_utf8_lossy();
-    let mut segments = decoded.split(['/', '\\']);
-    let depth = segments.try_fold(0usize, |depth, segment| match segment.split(';').next() {
-        Some("..") => depth.checked_sub(1),
-        Some("" | ".") => Some(depth),
-        _ => Some(depth + 1),
-    });
-    depth.is_none()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_path_that_leaves_the_base_climbs_out() {
-        for path in ["/..", "/a/../../b", "/%2e%2E/b", "/a/..%2f..%2fb", "/..;x/b", "/.\\.."] {
-            assert!(climbs_out(path), "{path}");
-        }
-        for path in ["", "/a/../b", "/a..b/...", "/a%2Fb"] {
-            assert!(!climbs_out(path), "{path}");
-        }
     }
 }

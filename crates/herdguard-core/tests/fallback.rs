@@ -96,6 +96,12 @@ fn a_body_has_a_secret_in_a_field_and_not_in_its_text() {
         "grant_type=refresh_token&refresh_token=abc",
         "user%5Bpassword%5D=abc",
         r#"<a><wsse:Password type="text">abc</wsse:Password></a>"#,
+        "user%5bpassword%5d=abc",
+        "shop%5Fapi%5Fkey=abc",
+        "<a><Password\n  type='text'>abc</Password></a>",
+        "<a><password><![CDATA[<abc]]></password></a>",
+        "\u{feff}<?xml version='1.0'?><password>abc</password>",
+        "\u{feff}{\"a\": {\"password\": \"abc\"}}",
     ] {
         assert!(has_secret(body), "{body}");
     }
@@ -104,6 +110,7 @@ fn a_body_has_a_secret_in_a_field_and_not_in_its_text() {
         r#"{"messages": [{"content": "is {\"password\": \"abc\"} or api_key=abc safe?"}]}"#,
         r#"{"tools": [{"properties": {"password": {"type": "string"}}}], "max_tokens": 5}"#,
         r#"{"tags": [{"key": "colour", "value": "red"}]}"#,
+        "<a><key><![CDATA[colour]]></key><password><![CDATA[]]></password></a>",
     ] {
         assert!(!has_secret(body), "{body}");
     }

@@ -1,16 +1,20 @@
-//! Describing a request. The input is a method and a target, headers, a blank line and a body.
+//! Describing a request, and finding the secrets that keep it from a fallback. The input is a
+//! method and a target, headers, a blank line and a body.
 //! `$J` stands for a JSON Web Token whose claims are the body's last line.
 
 #![no_main]
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use herdguard_core::cache::{RequestView, Resource, allows_cache};
+use herdguard_core::fallback::{body_has_secret, rename_in_path, url_has_secret};
 use herdguard_core::policy::CallPolicy;
 use herdguard_core::redact::lane_name;
 use herdguard_core::{HeaderFacts, HttpRequest, RouteId, endpoint_label};
 use herdguard_fuzz::{cut, headers, replace};
 use http::header::CACHE_CONTROL;
 use http::{HeaderMap, HeaderValue, Method};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use serde_json::json;
 
 #[allow(dead_code)]
 #[path = "../../crates/herdguard-runtime/src/pipeline/grpc.rs"]
@@ -37,6 +41,50 @@ fn check_grpc(headers: &HeaderMap) {
     let mut sent = headers.clone();
     grpc::mark_attempt(&mut sent, 1, Some(left));
     assert!((1..=left.as_millis().max(1)).contains(&grpc::timeout(&sent).unwrap().as_millis()));
+}
+
+/// A key in a URL is found, whatever stands around it.
+fn check_url(method: &Method, path: &str, query: &str, policy: &CallPolicy) {
+    for (path, query) in [
+        (path, &*format!("{query}&api_key=a&{query}")),
+        (&format!("{path}/Zx81kQ0pLm37Vb52Nc94Hd66/{path}"), query),
+    ] {
+        assert!(url_has_secret(method, path, query, policy), "{path}?{query}");
+    }
+}
+
+/// So is a password in a body, whatever its value, in each way that an encoder may write it.
+fn check_body(headers: &HeaderMap, body: &[u8], policy: &CallPolicy) {
+    let has_secret = |body: &[u8]| body_has_secret(headers, body, policy);
+    has_secret(body);
+    let text = format!("{}a", String::from_utf8_lossy(body));
+    let (form, xml) = (percent_encode(body, NON_ALPHANUMERIC), text.replace('<', "&lt;"));
+    let pick = |choices: &[&'static str]| choices[body.len() % choices.len()];
+    let (mark, space) = (pick(&["", "\u{feff}"]), pick(&[" ", "\t", "\r\n"]));
+    let name =
+        pick(&["password", "a[password]", "a%5Bpassword%5D", "a%5bsecret%5d", "a%5Fapi%5Fkey"]);
+    for body in [
+        format!("{mark}{space}{:#}", json!([text, {"a": text, "password": text}])),
+        format!("a={form}&{name}={form}a"),
+        format!("{mark}<a>{xml}<b:Password{space}c='d'>{xml}</b:Password></a>"),
+        format!("<password>{space}<![CDATA[{text}]]></password>"),
+    ] {
+        assert!(has_secret(body.as_bytes()), "{body:?}");
+    }
+    // A prompt may speak of anything.
+    assert!(!has_secret(json!({"messages": [{"content": text}]}).to_string().as_bytes()));
+}
+
+/// Only the model's segment changes, and a server reads the new name in it.
+fn check_renaming(path: &str, new: &str) {
+    let Some(renamed) = rename_in_path(path, |name| (name == "m").then_some(new)) else { return };
+    assert_eq!(renamed.matches(['/', '?', '#']).count(), path.matches(['/', '?', '#']).count());
+    let mut changes = path.split('/').zip(renamed.split('/')).filter(|(old, new)| old != new);
+    if let Some((before, after)) = changes.next() {
+        let [before, after] = [before, after].map(|it| percent_decode_str(it).decode_utf8_lossy());
+        assert_eq!(after.strip_prefix(new), before.strip_prefix('m'));
+    }
+    assert_eq!(changes.next(), None);
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -77,6 +125,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     assert_eq!(view(&headers).to_bytes(), view(&again).to_bytes());
     assert_eq!(Resource::at("a", path), Resource::at("A", &format!("{path}/")));
     check_grpc(&headers);
+    check_url(method, path, query, &policy);
+    check_body(&headers, body, &policy);
+    check_renaming(path, query);
     headers.append(CACHE_CONTROL, HeaderValue::from_static("a=1, No-Cache"));
     assert!(!allows_cache(&headers));
 });

@@ -10,6 +10,8 @@ mod forward;
 mod identify;
 mod onward;
 mod peer;
+#[cfg(test)]
+mod tests;
 mod tunnel;
 mod unguarded;
 

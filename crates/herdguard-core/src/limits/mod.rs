@@ -11,6 +11,8 @@ mod limiter;
 mod quota;
 mod rate;
 mod slots;
+#[cfg(test)]
+mod tests;
 mod tokens;
 mod units;
 mod usage;

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::{Need, QuotaLease, Shortfall};
 use crate::call::CallId;
+use crate::limits::tests::{DAY, MIDNIGHT, TIMEOUT, at, ms, reservation, secs};
 use crate::policy::{LimitId, Per, Quota, Scope};
 use crate::sync::ledger::Ledger;
 use crate::sync::{
@@ -18,29 +19,9 @@ use crate::sync::{
 use crate::time::Time;
 
 const KEY: &str = "quota";
-const DAY: u64 = 86_400;
-/// The store's clock at `Time::ZERO`, in microseconds. It is a midnight.
-const MIDNIGHT: u64 = 20_000 * DAY * 1_000_000;
-const TIMEOUT: Duration = ms(200);
 
 const WAITS: Result<(), Shortfall> = Err(Shortfall::NeedsLease { is_blocked: false });
 const IS_BLOCKED: Result<(), Shortfall> = Err(Shortfall::NeedsLease { is_blocked: true });
-
-const fn ms(count: u64) -> Duration {
-    Duration::from_millis(count)
-}
-
-const fn secs(count: u64) -> Duration {
-    Duration::from_secs(count)
-}
-
-fn at(seconds: u64) -> Time {
-    Time::ZERO + secs(seconds)
-}
-
-fn reservation(most: u64, least: u64) -> Need {
-    Need { most, least, is_reserved: true }
-}
 
 fn spent_until(until: Time) -> Result<(), Shortfall> {
     Err(Shortfall::Spent { until, stranded: 0 })

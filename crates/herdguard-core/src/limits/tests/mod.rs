@@ -1,13 +1,18 @@
 //! One instance's limits against the store's own ledger.
 
+mod labels;
+mod limiter;
+mod priority;
 mod rates;
+mod slots;
 mod tokens;
 
 use std::time::Duration;
 
+use super::allowances::Slot;
 use super::{Allowances, Limiter, Need, Needs, Used};
 use crate::call::{CallId, Label, Place, QueueKind};
-use crate::policy::{Frequency, LimitId, Limits, Priority, RateLimit};
+use crate::policy::{Currency, Frequency, LimitId, Limits, Per, Priority, Quota, RateLimit};
 use crate::sync::ledger::Ledger;
 use crate::sync::{Exchange, Presence, StoreConnection, StoreParams, SyncRequest};
 use crate::time::Time;
@@ -45,9 +50,21 @@ fn tokens_per_second(count: u64, burst: u64) -> Limits {
     Limits { tokens: vec![rate(count, 1, burst)], ..Limits::default() }
 }
 
+fn slots(count: u32) -> Limits {
+    Limits { concurrency: Some(count), ..Limits::default() }
+}
+
+/// So many units a day, and so much money.
+fn daily(limit: u64) -> Limits {
+    let spend = vec![Quota::of_money(limit, Currency::USD, Per::Day)];
+    Limits { quotas: vec![Quota::new(limit, Per::Day)], spend, ..Limits::default() }
+}
+
 fn needs(tokens: u64) -> Needs {
     Needs { units: Need::exactly(1), money: Need::exactly(0), tokens }
 }
+
+const UNUSED: Used = Used { units: 0, money: 0, tokens: 0, expected_tokens: 0 };
 
 struct Rig {
     limiter: Limiter,
@@ -61,6 +78,9 @@ struct Rig {
     /// How long a reply takes to come back.
     latency: Duration,
     calls: u64,
+    /// The notices that the last sync had for the fleet, and the allowances that its reply woke.
+    posts: usize,
+    woken: Vec<Slot>,
 }
 
 impl Rig {
@@ -77,6 +97,8 @@ impl Rig {
             epoch: MIDNIGHT,
             latency: Duration::ZERO,
             calls: 0,
+            posts: 0,
+            woken: Vec::new(),
         };
         rig.configure(limits);
         rig
@@ -114,8 +136,9 @@ impl Rig {
         let (now, store) = (self.now, &mut self.store);
         store.begin_sync(is_leaving, now);
         let mut request = SyncRequest { serial: store.serial, ..SyncRequest::default() };
-        self.limiter.add_to_request(&mut request, self.limiter.rate_queue.len(), now, store);
-        self.allowances.add_to_request(&mut request, now, store);
+        let awaiting_rate = self.limiter.rate_queue.len();
+        self.posts = self.limiter.add_to_request(&mut request, awaiting_rate, now, store).len()
+            + self.allowances.add_to_request(&mut request, now, store).len();
         request
     }
 
@@ -127,7 +150,7 @@ impl Rig {
         let (now, store) = (self.now, &mut self.store);
         store.on_sync_reply(exchange, true, now);
         let drifts = self.limiter.on_sync_reply(exchange, now, store);
-        self.allowances.on_sync_reply(exchange, was_down, now, store);
+        self.woken = self.allowances.on_sync_reply(exchange, was_down, now, store);
         self.limiter.plan_sync(now, store);
         drifts
     }
@@ -197,6 +220,19 @@ impl Rig {
         let call = self.call(Priority::Normal);
         self.limiter.take(call, &needs, self.now, &mut self.store);
         call.id
+    }
+
+    /// A new call is checked against the quotas.
+    fn offer(&mut self, priority: Priority, needs: &Needs) {
+        let call = self.call(priority);
+        self.limiter.on_quotas_checked((call, needs), usize::MAX, self.now, &mut self.store);
+    }
+
+    /// A new call leaves, after a sync that leases what it needs of the quotas.
+    fn lease_and_take(&mut self, needs: Needs) -> CallId {
+        self.offer(Priority::Normal, &needs);
+        self.sync();
+        self.take(needs)
     }
 
     /// Sends up to `most` calls as fast as the rates allow with no sync. Returns the millisecond at

@@ -24,7 +24,7 @@ fn fetch(rig: &mut Rig, tokens: u64, calls: usize) -> Option<u64> {
 
 fn spend(rig: &mut Rig, expected_tokens: u64, tokens: u64) {
     let call = rig.take(needs(expected_tokens));
-    rig.settle(call, Used { units: 0, money: 0, tokens, expected_tokens });
+    rig.settle(call, Used { tokens, expected_tokens, ..UNUSED });
 }
 
 #[test]

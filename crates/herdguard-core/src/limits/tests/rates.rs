@@ -46,6 +46,14 @@ fn an_idle_rate_promises_no_more_than_its_burst() {
 }
 
 #[test]
+fn an_instance_has_the_whole_burst_of_a_rate_that_is_older_than_it_is() {
+    let monthly = Limits { rates: vec![rate(5, 30 * DAY, 5)], ..Limits::default() };
+    let mut rig = Rig::in_fleet(&monthly, 2);
+    rig.sync_for(Rate, 20);
+    assert_eq!(rig.send_calls(20), [0, 0, 0, 0, 75]);
+}
+
+#[test]
 fn permits_are_spaced_further_apart_where_the_burst_gives_them_too_short_a_life() {
     // The rate, the burst and the round trip; the spacing, and how old a permit may be.
     for (count, burst, latency, spacing, look_back) in [
@@ -90,15 +98,14 @@ fn a_sync_asks_only_for_the_permits_that_waiting_calls_lack() {
 
 #[test]
 fn permits_are_kept_for_a_call_that_waits_at_another_check() {
-    // The call waits for a second, and its timer may be 100 ms late. The last grant is not yet valid.
-    for (after, left) in [(1099, 6), (1100, 0)] {
+    // The call waits for a second, and its timer may be 100 ms late. The second grant lies ahead.
+    for (after, left) in [(1099, 4), (1100, 0)] {
         let mut rig = with_permits(2);
         rig.now += ms(80);
         rig.sync_for(Rate, 10);
         rig.limiter.keep_permits(rig.now + secs(1), rig.now);
         rig.now += ms(after);
-        assert_eq!(permits(&rig), left.min(5), "after {after} ms");
-        assert_eq!(rig.send_calls(10).len(), left.min(4), "after {after} ms");
+        assert_eq!(rig.send_calls(10).len(), left, "after {after} ms");
     }
 }
 
@@ -165,11 +172,11 @@ fn an_instance_that_never_reached_the_store_starts_on_its_share_at_once() {
 }
 
 #[test]
-fn a_share_follows_the_last_grant_even_if_the_stores_clock_has_jumped() {
-    for jump in [0, 1_000_000] {
+fn a_share_follows_the_last_grant_even_after_a_denial_or_a_jump_of_the_stores_clock() {
+    for (jump, waiting) in [(0, 10), (1_000_000, 0)] {
         let mut rig = with_permits(1);
         rig.epoch += jump;
-        rig.sync();
+        rig.sync_for(Rate, waiting);
         rig.lose_store();
         assert_eq!(rig.send_calls(7), [0, 0, 0, 0, 75, 175, 275]);
     }

@@ -56,6 +56,10 @@ fn an_instance_asks_for_nothing_for_a_call_that_stands_back_but_claims_the_next_
     for kind in [Concurrency, Rate, Tokens] {
         let mut rig = Rig::in_fleet(&scarce(), 2);
         contest(&mut rig, kind, 2, 2);
+        if kind == Concurrency {
+            // Even the slot that is in use is to go back once it is free.
+            rig.limiter.concurrency.take();
+        }
         rig.sync();
         rig.now += ms(400);
         rig.limiter.on_awaiting_tokens(60);

@@ -52,7 +52,11 @@ impl<S> Socket<S> {
         let turned_down = matches!((&self.side, &written), (Side::Http1Upstream, Poll::Ready(Err(error)))
             if matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset));
         if written.is_ready() && !turned_down {
-            self.stalled = None;
+            // If the answer came while a write was stalled, hyper ends the write and then sleeps
+            // without a look at its sender. The connection would stay open once that has gone.
+            if self.stalled.take().is_some() && matches!(self.side, Side::Http1Upstream) {
+                cx.waker().wake_by_ref();
+            }
             return written;
         }
         let start = || Box::new((Instant::now() + self.stall_timeout, Alarm::new()));

@@ -184,3 +184,31 @@ async fn start_http2(
     }
     Ok(Version::Http2(sender, Rc::new(max_streams)))
 }
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use http_body_util::Full;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+    use tokio::time::timeout;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_that_was_answered_early_closes_once_its_upload_has_left() {
+        let (patience, body) = (Duration::from_secs(60), Bytes::from(vec![b'x'; 1000]));
+        let (ours, mut server) = duplex(100);
+        let (builder, stream) = http1_client(ours, patience, Arc::default());
+        let (mut sender, connection) = builder.handshake(stream).await.unwrap();
+        tokio::spawn(connection);
+        let response = sender.send_request(Request::new(Full::new(body.clone())));
+        server.read_u8().await.unwrap();
+        server.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").await.unwrap();
+        response.await.unwrap();
+        drop(sender);
+
+        let mut received = Vec::new();
+        timeout(patience, server.read_to_end(&mut received)).await.unwrap().unwrap();
+        assert!(received.ends_with(&body));
+    }
+}

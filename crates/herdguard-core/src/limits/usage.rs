@@ -111,6 +111,11 @@ mod tests {
     }
 
     #[test]
+    fn a_quota_that_has_run_out_names_no_day() {
+        assert_eq!(april(30_000, "01T00:00", "11T00:00").forecast().runs_out_at, None);
+    }
+
+    #[test]
     fn the_pace_counts_from_when_counting_began_and_not_from_one_busy_minute() {
         assert_eq!(april(4000, "10T00:00", "11T00:00").forecast().per_day, 4000);
         assert_eq!(april(100, "01T00:00", "01T00:01").forecast().runs_out_at, None);

@@ -1,6 +1,7 @@
 //! An upstream's or a route's limits together: their keys, their counts, reloads and restarts.
 
 use super::*;
+use crate::limits::{ReportedUnits, price_of};
 use crate::policy::{LabelKind, RouteId, Scope};
 
 /// Of the units and of the money.
@@ -36,6 +37,15 @@ fn units_are_settled_only_if_they_were_reserved_and_money_always_is() {
         rig.settle(call, Used { units: 2, money: 30, ..UNUSED });
         assert_eq!(used(&mut rig), expected);
     }
+}
+
+#[test]
+fn fractions_of_a_unit_add_up_to_whole_units_and_their_price_is_rounded_up() {
+    const TENTH: u64 = 100_000_000;
+    let mut units = ReportedUnits::default();
+    assert_eq!([4, 4, 2, 25, 5, 1].map(|tenths| units.count(tenths * TENTH)), [1, 0, 0, 3, 0, 1]);
+    assert_eq!(units.largest, 3);
+    assert_eq!([0, 1, 25].map(|tenths| price_of(tenths * TENTH, 3)), [0, 1, 8]);
 }
 
 #[test]
@@ -114,6 +124,67 @@ fn a_burst_is_saved_if_it_will_still_be_in_use_and_is_read_after_a_restart() {
     rig.sync_other(&mut next);
     assert!(!next.limiter.has_unread_rate(&next.store));
     assert_eq!(next.send_calls(1), [100]);
+}
+
+#[test]
+fn a_burst_is_written_once_and_only_to_a_folder() {
+    for (fleet_size, writes) in [(None, [1, 0]), (Some(2), [0, 0])] {
+        let mut rig = Rig::unsynced(&per_second(10, 20), fleet_size);
+        rig.latency = ms(10);
+        let mut rig = rig.started();
+        rig.sync_for(QueueKind::Rate, 10);
+        rig.send_calls(10);
+        assert_eq!([(); 2].map(|()| rig.sync().facts.len()), writes);
+    }
+}
+
+#[test]
+fn a_saved_burst_holds_a_call_up_for_one_permit_at_most_and_is_replaced_if_the_clock_went_back() {
+    for (set_back, is_shared, saves_again) in
+        [(0, false, false), (0, true, false), (1000, false, false), (1001, false, true)]
+    {
+        let mut rig = Rig::alone(&per_second(10, 20));
+        rig.send_calls(20);
+        rig.sync();
+        let mut next = Rig::unsynced(&per_second(10, 20), None);
+        next.epoch -= set_back * 1000;
+        next.set_shared(is_shared);
+        rig.sync_other(&mut next);
+        let wait = next.millis_until(next.limiter.rate_readiness(0, next.now).at);
+        assert_eq!((wait, next.next_sync().is_some()), (100, saves_again), "{set_back}");
+    }
+}
+
+#[test]
+fn a_call_waits_for_a_saved_burst_only_from_a_folder_and_if_it_takes_over_a_second_to_refill() {
+    for (fleet_size, burst, waits) in [(None, 11, true), (None, 10, false), (Some(2), 11, false)] {
+        let rig = Rig::unsynced(&per_second(10, burst), fleet_size);
+        assert_eq!(rig.limiter.has_unread_rate(&rig.store), waits, "{fleet_size:?} {burst}");
+    }
+}
+
+#[test]
+fn a_rate_is_forgotten_only_once_its_burst_is_whole_or_would_be_read_back_from_the_store() {
+    for (fleet_size, burst, is_down, after, is_forgotten) in [
+        (None, 11, false, 0, true),
+        (None, 10, false, 0, false),
+        (None, 11, true, 499, false),
+        (None, 11, true, 500, true),
+        (Some(2), 10, false, 0, true),
+        (Some(2), 10, true, 0, false),
+    ] {
+        let mut rig = Rig::unsynced(&per_second(10, burst), fleet_size).started();
+        rig.sync_for(QueueKind::Rate, 5);
+        for _ in rig.send_calls(5) {
+            rig.limiter.book_departure(rig.now);
+        }
+        rig.sync();
+        if is_down {
+            rig.lose_store();
+        }
+        let can = rig.limiter.can_be_forgotten(rig.now + ms(after), &rig.store);
+        assert_eq!(can, is_forgotten, "{fleet_size:?} {burst} {is_down} {after}");
+    }
 }
 
 #[test]

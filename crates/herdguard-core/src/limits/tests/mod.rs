@@ -1,5 +1,6 @@
 //! One instance's limits against the store's own ledger.
 
+mod fairness;
 mod labels;
 mod limiter;
 mod priority;

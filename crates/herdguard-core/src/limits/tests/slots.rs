@@ -93,3 +93,52 @@ fn without_the_store_an_instance_has_its_share_of_the_slots_and_at_least_one() {
         assert_eq!(room(&rig), share);
     }
 }
+
+#[test]
+fn a_share_of_the_slots_outlasts_a_failed_sync_but_not_a_clean_stop() {
+    for (is_leaving, left) in [(false, 3), (true, 0)] {
+        let mut rig = Rig::in_fleet(&slots(9), 3);
+        rig.lose_store();
+        rig.send(is_leaving);
+        assert_eq!(room(&rig), left);
+    }
+}
+
+#[test]
+fn a_spare_slot_is_not_used_once_it_is_on_its_way_back_and_another_instance_can_have_it() {
+    let [mut rig, mut other] = [(); 2].map(|()| Rig::in_fleet(&slots(2), 2));
+    assert_eq!(rig.sync().counters, []);
+    assert_eq!(rig.sync_for(Rate, 2).counters[0].key, "/slots");
+    assert_eq!(room(&rig), 2);
+    let request = rig.send(false);
+    assert_eq!(room(&rig), 0);
+    rig.answer(&request);
+    other.queue(Concurrency, 2);
+    rig.sync_other(&mut other);
+    assert_eq!(room(&other), 2);
+}
+
+#[test]
+fn an_instance_keeps_to_an_even_share_only_while_another_is_short_and_the_odd_slot_goes_round() {
+    for (others_calls, expected) in [(1, [4; 5]), (5, [3, 3, 2, 2, 3])] {
+        let [mut rig, mut other] = [(); 2].map(|()| Rig::in_fleet(&slots(5), 2));
+        rig.sync_for(Concurrency, 4);
+        other.queue(Concurrency, others_calls);
+        rig.sync_other(&mut other);
+        let held = [0, 199, 1, 0, 0].map(|pause| {
+            rig.now += ms(pause);
+            rig.sync_for(Concurrency, 10);
+            room(&rig)
+        });
+        assert_eq!(held, expected);
+    }
+}
+
+#[test]
+fn an_instance_keeps_the_slots_that_it_is_using_when_a_second_one_comes() {
+    let mut rig = Rig::alone(&slots(5));
+    rig.send_calls(2);
+    rig.set_shared(true);
+    rig.limiter.release(&mut rig.store);
+    assert_eq!(room(&rig), 1);
+}

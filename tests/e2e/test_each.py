@@ -8,7 +8,7 @@ from harness.client import call
 from harness.handlers import after, reply
 from harness.llm.billing import budget
 from harness.waiting import wait_for
-from money_support import assert_serves, room_for, send, wait_for_alert
+from money_support import BASE_URL, BIG, assert_serves, room_for, send, wait_for_alert
 from support import assert_refused, upstream_of, wait_for_store
 
 
@@ -114,6 +114,18 @@ def test_a_jobs_budget_stops_that_job_alone(serve_llm, store, level):
     alert = wait_for_alert(guard, "spend-spent")
     assert alert["upstream"] == ("*" if level == "top" else "api")
     assert "job a" in alert["caller"]
+
+
+def test_a_job_that_begins_while_redis_is_frozen_keeps_its_whole_budget(serve_llm, redis):
+    each = {"job": {"spend": f"{room_for(2)} USD"}}
+    guard = serve_llm({"store": redis.url}, spend=None, each=each)
+    assert send(guard, headers={"Herdguard-Job": "a"}).status == 200
+    redis.freeze()
+    with BASE_URL.open(guard, BIG, {"Herdguard-Job": "b"}) as connection:
+        assert connection.answer().refused == "store"
+    # Redis now grants what was asked for, though nobody is left to hear it.
+    redis.thaw()
+    assert_serves(guard, 2, headers={"Herdguard-Job": "b"})
 
 
 def test_the_total_holds_over_jobs_that_are_within_their_own(serve_llm):

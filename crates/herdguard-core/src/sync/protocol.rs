@@ -104,6 +104,9 @@ pub struct Spending {
     /// `None` if the instance has had no reply in this period. A larger `taken` that the store has
     /// recorded for it is then from an earlier lease, and does not go back.
     pub seen: Option<Seen>,
+    /// When the lease was first stated in this period, or zero. A grant that was made with no `seen`
+    /// does go back to a request with the same figure, as its reply was lost.
+    pub first_asked: u64,
     /// All that the instance has spent or holds in this period. The count moves by the difference
     /// from what the store has recorded for it, up or down and whatever the ceiling. That is how a
     /// reservation is settled.

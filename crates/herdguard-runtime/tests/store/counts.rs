@@ -8,6 +8,7 @@ use crate::world::{SECOND, START, World, borrow, lease, of_counter, on_each, wit
 on_each!([memory, sqlite, redis] [
     grants_stop_at_the_ceiling,
     a_lost_grant_and_an_unspent_lease_go_back,
+    a_lost_first_grant_goes_back_only_to_the_lease_that_asked_for_it,
     settling_for_more_than_was_reserved_passes_the_ceiling_and_stops_grants,
     a_new_period_counts_from_zero,
     a_changed_end_keeps_the_count,
@@ -39,6 +40,13 @@ async fn a_lost_grant_and_an_unspent_lease_go_back(world: World) {
         Some(Seen { count: world.counter("a", lease(0, 0, 0)).await.count, taken: 0, by: 1 });
     for (taken, want, reserved) in [(0, 10, 10), (0, 10, 10), (4, 0, 4)] {
         let ask = with(lease(taken, 0, want), |it| it.seen = seen);
+        assert_eq!(world.counter("a", ask).await.count.reserved, reserved);
+    }
+}
+
+async fn a_lost_first_grant_goes_back_only_to_the_lease_that_asked_for_it(world: World) {
+    for (first_asked, want, reserved) in [(5, 30, 30), (5, 20, 20), (6, 10, 30), (6, 0, 20)] {
+        let ask = with(lease(0, 0, want), |it| it.first_asked = first_asked);
         assert_eq!(world.counter("a", ask).await.count.reserved, reserved);
     }
 }

@@ -116,6 +116,7 @@ impl Dice {
             start,
             end: start + period,
             seen,
+            first_asked: self.below(3),
             taken: self.below(60),
             set_used: self.one_in(40).then(|| self.below(200)),
             provider_used: self.one_in(20).then(|| self.below(300)),

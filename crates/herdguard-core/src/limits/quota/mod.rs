@@ -57,6 +57,8 @@ pub(crate) struct QuotaLease {
     /// Since when the fleet's standbys have left too little for leases.
     crowded_since: Option<Time>,
     last_reply: Option<LastReply>,
+    /// When it was first stated in this period, on the store's clock.
+    first_asked: Option<u64>,
     /// When the lease should next be sized and stated, and when the counter must be read.
     review_at: Time,
     read_at: Time,
@@ -165,6 +167,7 @@ impl QuotaLease {
             standby: Standby::default(),
             crowded_since: None,
             last_reply: None,
+            first_asked: None,
             review_at: Time::NEVER,
             read_at: Time::NEVER,
             unsettled_until: Time::ZERO,
@@ -212,6 +215,7 @@ impl QuotaLease {
             self.spent = 0;
             self.held = 0;
             self.last_reply = None;
+            self.first_asked = None;
             self.crowded_since = None;
             self.provider_used = None;
         }

@@ -100,6 +100,7 @@ impl QuotaLease {
             self.recall_standby(now);
         }
         let period = self.prolong(now, store).unwrap_or(period);
+        self.first_asked = self.first_asked.or(store.clock.map(|clock| clock.to_store(now)));
         request.counters.extend(self.standby_request(now, store));
         request.counters.push(CounterRequest {
             key: self.key.clone(),
@@ -107,6 +108,7 @@ impl QuotaLease {
                 start: micros_of(period.wall.start),
                 end: micros_of(period.wall.end),
                 seen: self.last_reply.map(|last| last.seen),
+                first_asked: self.first_asked.unwrap_or(0),
                 taken,
                 set_used: self.set_used,
                 provider_used: self.provider_used,

@@ -75,7 +75,7 @@ impl Counter {
         if !reply.restoring {
             reply.granted = grant(asked, add(self.tally.count.reserved, reply.borrowed));
         }
-        self.tally.reserve(instance, reply.granted, spending.is_last);
+        self.tally.reserve(instance, reply.granted, spending);
         if self.tally.figures(instance) != before {
             self.tally.count.version = add(self.tally.count.version, 1);
         }

@@ -21,6 +21,9 @@ struct Part {
     taken: u64,
     /// The last generation that it has restored.
     restored: u64,
+    /// The `first_asked` of a lease that may not have heard of its first grant, or zero.
+    #[serde(default)]
+    unheard: u64,
 }
 
 /// What instances have told this generation about a count that was lost.
@@ -64,12 +67,13 @@ impl Tally {
         let mut part = self.parts.get(instance).copied().unwrap_or_default();
         let (taken, generation) = (cap(spending.taken), self.count.generation);
         match spending.seen {
+            None if part.unheard > 0 && part.unheard == cap(spending.first_asked) => {}
             None => part.taken = part.taken.min(taken),
             Some(seen) if cap(seen.count.generation) != generation => {
                 self.restore(seen, now);
                 // A repeat means that the reply was lost, and with it a grant that has to go back.
                 if part.restored != generation {
-                    part = Part { taken: seen.taken.min(taken), restored: generation };
+                    (part.taken, part.restored) = (seen.taken.min(taken), generation);
                     self.restored.by = self.restored.by.saturating_add(1);
                 }
             }
@@ -90,11 +94,13 @@ impl Tally {
         }
     }
 
-    pub fn reserve(&mut self, instance: &str, granted: u64, is_last: bool) {
+    pub fn reserve(&mut self, instance: &str, granted: u64, spending: &Spending) {
         self.count.reserved = add(self.count.reserved, granted);
         let mut part = self.parts.remove(instance).unwrap_or_default();
         part.taken = add(part.taken, granted);
-        if !is_last && part != Part::default() {
+        let is_first = granted > 0 && spending.seen.is_none();
+        part.unheard = if is_first { cap(spending.first_asked) } else { 0 };
+        if !spending.is_last && part != Part::default() {
             self.parts.insert(instance.to_owned(), part);
         }
     }

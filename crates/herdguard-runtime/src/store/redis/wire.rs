@@ -73,6 +73,7 @@ fn spending(spending: &Spending) -> Value {
         "start": cap(spending.start),
         "ends": cap(spending.end),
         "seen": or_false(seen),
+        "first_asked": cap(spending.first_asked),
         "taken": cap(spending.taken),
         "set_used": or_false(spending.set_used.map(cap)),
         "provider_used": or_false(spending.provider_used.map(cap)),

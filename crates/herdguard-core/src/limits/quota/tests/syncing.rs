@@ -24,6 +24,21 @@ fn the_count_is_read_as_soon_as_the_time_is_known() {
 }
 
 #[test]
+fn a_first_grant_whose_reply_was_lost_is_not_wasted() {
+    let mut rig = Rig::unsynced(&Quota::new(100, Per::Day), Scope::Upstream, 1);
+    rig.sync();
+    for _ in 0..2 {
+        rig.now += secs(1);
+        rig.offer(Need::exactly(40));
+        let lost = rig.send(false);
+        let reply = rig.ledger.apply("this", &lost.request, rig.store_time()).unwrap();
+        assert_eq!(reply.counters[0].unwrap().granted, 40);
+    }
+    rig.spend(100);
+    assert_eq!(rig.used(), 100);
+}
+
+#[test]
 fn a_sync_that_arrives_in_the_next_period_is_made_again() {
     let mut rig = Rig::daily(100, 1);
     rig.now = at(DAY) - ms(1);

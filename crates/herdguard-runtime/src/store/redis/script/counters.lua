@@ -3,9 +3,10 @@
 local TALLY = {
   'generation', 'heard', 'reserved', 'drift', 'since', 'ends',
   'restored_reserved', 'restored_drift', 'restored_by', 'awaited', 'restoring_since',
-  'taken:' .. instance, 'restored:' .. instance,
+  'taken:' .. instance, 'restored:' .. instance, 'unheard:' .. instance,
 }
-local FIELDS, TAKEN, RESTORED = #TALLY - 2, TALLY[#TALLY - 1], TALLY[#TALLY]
+local FIELDS = #TALLY - 3
+local TAKEN, RESTORED, UNHEARD = unpack(TALLY, FIELDS + 1)
 
 local function to_number(key, text)
   local number = text and string.find(text, '^%d+$') and tonumber(text)
@@ -65,7 +66,9 @@ end
 local function settle(tally, spending, held)
   local seen, taken = spending.seen, spending.taken
   if not seen then
-    tally[TAKEN] = min(tally[TAKEN], taken)
+    if tally[UNHEARD] == 0 or tally[UNHEARD] ~= spending.first_asked then
+      tally[TAKEN] = min(tally[TAKEN], taken)
+    end
   elseif seen.generation ~= tally.generation then
     restore(tally, seen)
     if tally[RESTORED] ~= tally.generation then
@@ -114,8 +117,9 @@ local function reserve(counter, key, leases, borrowed, reply)
     and now < tally.restoring_since + SETTLE_TIME
   local granted = restoring and 0 or grant(counter, add(tally.reserved, borrowed))
   tally.reserved, tally[TAKEN] = add(tally.reserved, granted), add(tally[TAKEN], granted)
+  tally[UNHEARD] = granted > 0 and not spending.seen and spending.first_asked or 0
   if spending.is_last then
-    tally[TAKEN], tally[RESTORED] = 0, 0
+    tally[TAKEN], tally[RESTORED], tally[UNHEARD] = 0, 0, 0
   end
   for _, name in ipairs({ 'generation', 'heard', 'reserved', 'drift', 'since', TAKEN }) do
     if tally[name] ~= (stored[name] or 0) then

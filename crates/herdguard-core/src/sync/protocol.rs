@@ -6,7 +6,8 @@
 //! that it is about, and its cost does not grow with the others.
 //!
 //! An instance always states where it stands and never sends a difference that must arrive. So a
-//! lost reply, or a store that has lost writes, is put right by the next exchange.
+//! lost reply, or a store that has lost writes, is put right by the next exchange. The few cases
+//! that leave a count too high are in `docs/internals/accounting.md`.
 //!
 //! Points in time are microseconds since 1970 on the store's clock.
 
@@ -102,10 +103,11 @@ pub struct Spending {
     pub start: u64,
     pub end: u64,
     /// `None` if the instance has had no reply in this period. A larger `taken` that the store has
-    /// recorded for it is then from an earlier lease, and does not go back.
+    /// recorded for it is then taken to be an earlier lease's, and does not go back.
     pub seen: Option<Seen>,
-    /// When the lease was first stated in this period, or zero. A grant that was made with no `seen`
-    /// does go back to a request with the same figure, as its reply was lost.
+    /// When the lease was first stated in this period. A second request with this time and no `seen`
+    /// shows that a reply was lost, so that grant does go back. It stays if a restoration has begun
+    /// since, as the restored count may not include it.
     pub first_asked: u64,
     /// All that the instance has spent or holds in this period. The count moves by the difference
     /// from what the store has recorded for it, up or down and whatever the ceiling. That is how a

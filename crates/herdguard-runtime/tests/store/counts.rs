@@ -9,6 +9,7 @@ on_each!([memory, sqlite, redis] [
     grants_stop_at_the_ceiling,
     a_lost_grant_and_an_unspent_lease_go_back,
     a_lost_first_grant_goes_back_only_to_the_lease_that_asked_for_it,
+    a_lost_first_grant_is_not_taken_from_a_restored_count,
     settling_for_more_than_was_reserved_passes_the_ceiling_and_stops_grants,
     a_new_period_counts_from_zero,
     a_changed_end_keeps_the_count,
@@ -49,6 +50,16 @@ async fn a_lost_first_grant_goes_back_only_to_the_lease_that_asked_for_it(world:
         let ask = with(lease(0, 0, want), |it| it.first_asked = first_asked);
         assert_eq!(world.counter("a", ask).await.count.reserved, reserved);
     }
+}
+
+async fn a_lost_first_grant_is_not_taken_from_a_restored_count(world: World) {
+    let first = |want| with(lease(0, 0, want), |it| it.first_asked = START);
+    let kept = world.counter("a", first(40)).await.count;
+    // The writes that were rolled back gave back the 40, and spent 70.
+    let count = Count { reserved: 70, version: kept.version + 2, ..kept };
+    let ask = with(lease(70, 0, 0), |it| it.seen = Some(Seen { count, taken: 70, by: 1 }));
+    world.counter("b", ask).await;
+    assert_eq!(world.counter("a", first(0)).await.count.reserved, 70);
 }
 
 async fn settling_for_more_than_was_reserved_passes_the_ceiling_and_stops_grants(world: World) {

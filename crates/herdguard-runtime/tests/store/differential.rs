@@ -116,7 +116,7 @@ impl Dice {
             start,
             end: start + period,
             seen,
-            first_asked: self.below(3),
+            first_asked: start + self.below(2) * period / 2,
             taken: self.below(60),
             set_used: self.one_in(40).then(|| self.below(200)),
             provider_used: self.one_in(20).then(|| self.below(300)),

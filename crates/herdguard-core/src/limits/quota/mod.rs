@@ -57,8 +57,10 @@ pub(crate) struct QuotaLease {
     /// Since when the fleet's standbys have left too little for leases.
     crowded_since: Option<Time>,
     last_reply: Option<LastReply>,
-    /// When it was first stated in this period, on the store's clock.
+    /// When the lease was first stated in this period, on the store's clock.
     first_asked: Option<u64>,
+    /// The lease has asked for more and had no reply, so the store may have granted it.
+    is_unanswered: bool,
     /// When the lease should next be sized and stated, and when the counter must be read.
     review_at: Time,
     read_at: Time,
@@ -168,6 +170,7 @@ impl QuotaLease {
             crowded_since: None,
             last_reply: None,
             first_asked: None,
+            is_unanswered: false,
             review_at: Time::NEVER,
             read_at: Time::NEVER,
             unsettled_until: Time::ZERO,
@@ -309,7 +312,7 @@ impl QuotaLease {
     /// Whether the store has all that it has spent, and it holds nothing.
     pub fn can_be_forgotten(&self) -> bool {
         let stored = self.last_reply.map_or(0, |last| last.seen.taken);
-        self.spent == stored && self.held == 0 && !self.standby.is_stated()
+        self.spent == stored && self.held == 0 && !self.is_unanswered && !self.standby.is_stated()
     }
 
     /// An attempt has been checked against this lease. If it was short, the next sync asks for more.

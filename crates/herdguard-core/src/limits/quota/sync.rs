@@ -101,6 +101,7 @@ impl QuotaLease {
         }
         let period = self.prolong(now, store).unwrap_or(period);
         self.first_asked = self.first_asked.or(store.clock.map(|clock| clock.to_store(now)));
+        self.is_unanswered |= want > 0;
         request.counters.extend(self.standby_request(now, store));
         request.counters.push(CounterRequest {
             key: self.key.clone(),
@@ -235,6 +236,7 @@ impl QuotaLease {
         self.period.filter(|period| micros_of(period.wall.end) == spending.end)?;
         self.provider_used.take_if(|used| Some(*used) == spending.provider_used);
 
+        self.is_unanswered = false;
         let spent = spending.taken - asked.held;
         let signed = |units: u64| i64::try_from(units).unwrap_or(i64::MAX);
         let mut others_used = signed(reply.used()) - signed(spent);

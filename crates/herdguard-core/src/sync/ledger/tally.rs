@@ -66,8 +66,9 @@ impl Tally {
     pub fn settle(&mut self, instance: &str, spending: &Spending, held: u64, now: u64) {
         let mut part = self.parts.get(instance).copied().unwrap_or_default();
         let (taken, generation) = (cap(spending.taken), self.count.generation);
+        let is_repeat = part.unheard == cap(spending.first_asked);
         match spending.seen {
-            None if part.unheard > 0 && part.unheard == cap(spending.first_asked) => {}
+            None if is_repeat && self.restored.began < part.unheard => {}
             None => part.taken = part.taken.min(taken),
             Some(seen) if cap(seen.count.generation) != generation => {
                 self.restore(seen, now);

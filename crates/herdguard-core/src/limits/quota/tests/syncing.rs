@@ -33,9 +33,11 @@ fn a_first_grant_whose_reply_was_lost_is_not_wasted() {
         let lost = rig.send(false);
         let reply = rig.ledger.apply("this", &lost.request, rig.store_time()).unwrap();
         assert_eq!(reply.counters[0].unwrap().granted, 40);
+        assert!(!rig.lease.can_be_forgotten());
     }
     rig.spend(100);
     assert_eq!(rig.used(), 100);
+    assert!(rig.lease.can_be_forgotten());
 }
 
 #[test]

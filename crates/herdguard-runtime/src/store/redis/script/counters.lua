@@ -66,7 +66,7 @@ end
 local function settle(tally, spending, held)
   local seen, taken = spending.seen, spending.taken
   if not seen then
-    if tally[UNHEARD] == 0 or tally[UNHEARD] ~= spending.first_asked then
+    if tally[UNHEARD] ~= spending.first_asked or tally[UNHEARD] <= tally.restoring_since then
       tally[TAKEN] = min(tally[TAKEN], taken)
     end
   elseif seen.generation ~= tally.generation then

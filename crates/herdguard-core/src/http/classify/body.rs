@@ -26,6 +26,9 @@ impl<'a> Body<'a> {
 
     /// The values at a JSON pointer, less the nulls. `*` stands for each item of an array.
     pub fn at(&self, pointer: &str) -> Vec<&Value> {
+        if self.json.is_null() {
+            return Vec::new();
+        }
         let mut found = vec![&self.json];
         found.extend(self.json.get(0).filter(|_| self.is_wrapped));
         for token in pointer.split('/').skip(1) {

@@ -336,10 +336,10 @@ impl<'a> Admission<'a> {
                 self.await_store(WaitCause::ProbeGrant, call.awaits_store_since, now)?;
                 (WaitCause::BreakerOpen, Reason::BreakerOpen, soon, soon)
             }
-            breaker::Blocked::Open { ready_at, next_probe, probing_since } => {
+            breaker::Blocked::Open { ready_at, next_probe, probing_since, follows_lull } => {
                 // A refusal would use up one of the caller's few retries, just as the API may be back.
                 let retries = call.repeat || call.request.caller_retries != CallerRetries::Unknown;
-                if let Some(sent) = probing_since.filter(|_| retries) {
+                if let Some(sent) = probing_since.filter(|_| retries || follows_lull) {
                     deadline = deadline.max(wait_deadline.min(sent + self.route.policy.wait));
                 }
                 (WaitCause::BreakerOpen, Reason::BreakerOpen, ready_at, next_probe)

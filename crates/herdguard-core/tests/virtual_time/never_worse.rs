@@ -92,6 +92,22 @@ fn callers_last_retries_after_a_seconds_outage_are_served() {
 }
 
 #[test]
+fn calls_after_a_lull_wait_for_the_probe_and_are_served_if_the_outage_is_over() {
+    // At 1.5 s the probe is only just due, so the calls beside it are refused.
+    for (outage_ends, burst_at, served, sends) in
+        [(300, 8000, 4, 4), (60_000, 8000, 0, 1), (300, 1500, 1, 1)]
+    {
+        let mut world = World::new(&UpstreamPolicy::default(), outage(0..outage_ends));
+        world.stream(at(0), 8, ms(0), post);
+        let burst: Vec<_> = (100..104).map(|url| world.call(at(burst_at), post(url))).collect();
+        world.run();
+        assert_eq!(world.openings().len(), 1);
+        let count = burst.iter().filter(|&&call| world.calls[call].served()).count();
+        assert_eq!((count, world.sends.len() - 8), (served, sends), "at {burst_at} ms");
+    }
+}
+
+#[test]
 fn retries_in_an_sdks_place_outlast_its_own() {
     for seed in 0..50 {
         let mut world = World::seeded(&UpstreamPolicy::default(), seed, outage(0..1700));

@@ -58,6 +58,8 @@ pub(crate) enum Blocked {
         next_probe: Time,
         /// When the probe in flight left.
         probing_since: Option<Time>,
+        /// That probe is the first call for a while, so little says that the API is still down.
+        follows_lull: bool,
     },
     /// It could probe, if the fleet gives it the turn.
     NeedsProbe,

@@ -44,6 +44,8 @@ struct Probe {
     sent: Time,
     /// When it has hung for so long that another may go.
     lapses: Time,
+    /// It left long after it was due, for want of calls. The outage may have ended meanwhile.
+    follows_lull: bool,
 }
 
 impl Outage {
@@ -136,6 +138,10 @@ impl Outage {
         self.probing.map(|probe| probe.sent)
     }
 
+    pub fn probe_follows_lull(&self) -> bool {
+        self.probing.is_some_and(|probe| probe.follows_lull)
+    }
+
     /// A small part of the time between probes.
     pub fn grace(&self) -> Duration {
         (self.interval / 8).max(Duration::from_millis(1))
@@ -182,7 +188,9 @@ impl Outage {
     ) -> u64 {
         self.probes += 1;
         let (interval, lapse) = self.probe_terms(now, overdue, policy, jitter);
-        self.probing = Some(Probe { serial: self.probes, sent: now, lapses: now + lapse });
+        let follows_lull = now >= self.probe_at + self.interval + self.interval;
+        self.probing =
+            Some(Probe { serial: self.probes, sent: now, lapses: now + lapse, follows_lull });
         if now >= self.probe_at {
             self.interval = interval;
             self.probe_at = now + self.interval;

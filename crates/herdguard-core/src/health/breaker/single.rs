@@ -115,7 +115,8 @@ impl Breaker {
                     return Ok(());
                 }
                 let (next_probe, probing_since) = (outage.next_probe(now), outage.probing_since());
-                (ready_at, Blocked::Open { ready_at, next_probe, probing_since })
+                let follows_lull = outage.probe_follows_lull();
+                (ready_at, Blocked::Open { ready_at, next_probe, probing_since, follows_lull })
             }
             State::Recovering(ramp) if !ramp.is_over(self.queue.len(), now, policy) => {
                 let ready_at = ramp.ready_at(ahead, now);
